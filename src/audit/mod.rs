@@ -1,0 +1,4 @@
+//! The log: records, the chain, the writer and the reader.
+
+pub mod keys;
+pub mod read;

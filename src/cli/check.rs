@@ -1,0 +1,10 @@
+//! `outgate check`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::usage("`check` is not built yet"))
+}

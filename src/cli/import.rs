@@ -1,0 +1,10 @@
+//! `outgate import`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::usage("`import` is not built yet"))
+}

@@ -1,0 +1,70 @@
+//! The command line: one module a command.
+
+mod check;
+mod env;
+mod exec;
+mod explain;
+mod import;
+mod keygen;
+mod log;
+mod output;
+mod policy_args;
+mod presets;
+mod probe;
+mod run;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use output::{Failure, Outcome};
+
+/// An egress-enforcing forward proxy: the only way out of a sandbox that runs untrusted code.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 110,
+    after_help = "Exit status: 0 for yes, 1 for no, 2 for bad usage or policy."
+)]
+enum Command {
+    /// Run the proxy. SIGHUP reloads the policy; SIGTERM drains and ends the log
+    Serve(serve::Args),
+    /// Run one command in a sealed, proven and recorded sandbox
+    Exec(exec::Args),
+    /// Validate a policy, and show what each environment exposes
+    Check(check::Args),
+    /// Give the verdict, reason and rule that a host would get
+    Explain(explain::Args),
+    /// List the built-in allow-lists, or print one
+    Presets(presets::Args),
+    /// Turn another proxy's configuration into a policy file
+    Import(import::Args),
+    /// Start, stop, move and list the runs of a running proxy
+    Run(run::Args),
+    /// Suspend or resume an environment of a running proxy
+    Env(env::Args),
+    /// Prove the boundary from inside a sandbox
+    Probe(probe::Args),
+    /// Read, export and verify logs
+    Log(log::Args),
+    /// Write an Ed25519 key for signing logs
+    Keygen(keygen::Args),
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Serve(args) => serve::run(args),
+        Command::Exec(args) => exec::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Explain(args) => explain::run(args),
+        Command::Presets(args) => presets::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Env(args) => env::run(args),
+        Command::Probe(args) => probe::run(args),
+        Command::Log(args) => log::run(args),
+        Command::Keygen(args) => keygen::run(args),
+    };
+    outcome.unwrap_or_else(Failure::report)
+}

@@ -1,0 +1,1 @@
+//! The `POLICY` arguments that several commands share.

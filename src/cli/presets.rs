@@ -1,0 +1,10 @@
+//! `outgate presets`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::usage("`presets` is not built yet"))
+}

@@ -1,0 +1,10 @@
+//! `outgate probe`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::usage("`probe` is not built yet"))
+}

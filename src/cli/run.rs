@@ -1,0 +1,10 @@
+//! `outgate run`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::usage("`run` is not built yet"))
+}

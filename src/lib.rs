@@ -1,0 +1,17 @@
+//! The inside of the `outgate` program.
+//!
+//! This library exists for the project's tests, benchmarks and fuzz targets. It is not an offered API.
+//! Each module may import only the ones above it in `docs/architecture.md`.
+#![doc(hidden)]
+
+pub mod audit;
+pub mod cli;
+pub mod config;
+pub mod net;
+pub mod policy;
+pub mod proxy;
+pub mod report;
+pub mod runs;
+pub mod sandbox;
+pub mod server;
+pub mod wire;

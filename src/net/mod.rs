@@ -1,0 +1,3 @@
+//! The resolver, the one dialler, the relay and TLS.
+
+pub mod ca;

@@ -1,0 +1,1 @@
+//! Rules, address classes, environments and the decision. Time and DNS answers are arguments.

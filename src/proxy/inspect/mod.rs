@@ -1,0 +1,1 @@
+//! What happens to a request for an inspected host.

@@ -1,0 +1,1 @@
+//! What the `log` commands make of records.

@@ -1,0 +1,1 @@
+//! Live runs, their tokens and their budgets.

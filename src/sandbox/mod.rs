@@ -1,0 +1,1 @@
+//! Sealing a command, and proving the boundary.

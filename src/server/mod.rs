@@ -1,0 +1,1 @@
+//! Listeners, reload, drain, metrics and the control API.

@@ -1,0 +1,5 @@
+//! HTTP/1.1 heads and body framing, on top of `httparse`.
+
+mod headers;
+
+pub use headers::Headers;

@@ -1,0 +1,32 @@
+//! Values and parsers. Nothing here does I/O or reads a clock.
+
+pub mod git;
+mod host;
+pub mod http;
+pub mod path;
+mod reason;
+mod run_id;
+mod target;
+
+pub use host::{Host, InvalidHost, Name};
+pub use reason::{Limit, Reason, Verdict};
+pub use run_id::{InvalidRunId, RunId};
+pub use target::Target;
+
+/// Implements `Serialize` and `Deserialize` through `Display` and `FromStr`.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;

@@ -1,0 +1,1 @@
+//! Request paths, as an origin could read them.

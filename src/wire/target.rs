@@ -1,0 +1,50 @@
+//! Where a client asks to go.
+
+use std::fmt;
+
+use super::{Host, InvalidHost};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Target {
+    pub host: Host,
+    pub port: u16,
+}
+
+impl Target {
+    /// Parses `host[:port]`. Without a `default_port`, the port is required.
+    pub fn parse(authority: &str, default_port: Option<u16>) -> Result<Self, InvalidHost> {
+        let (host, port) = match authority.rsplit_once(':') {
+            Some((host, port)) if !authority.ends_with(']') => (host, parse_port(port)),
+            _ => (authority, default_port),
+        };
+        Ok(Self { host: host.parse()?, port: port.ok_or(InvalidHost::Port)? })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+/// Stricter than `u16::from_str`, which takes `+443` and `0443`.
+fn parse_port(text: &str) -> Option<u16> {
+    text.parse().ok().filter(|_| !text.starts_with(['+', '0']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_port_serves_only_where_none_is_written() {
+        let parse = |text| Target::parse(text, Some(80)).map(|target| target.to_string());
+        assert_eq!(parse("a.test").as_deref(), Ok("a.test:80"));
+        assert_eq!(parse("[::1]").as_deref(), Ok("[::1]:80"));
+        assert_eq!(parse("[::1]:65535").as_deref(), Ok("[::1]:65535"));
+        for text in ["a.test:", "a.test:0", "a.test:65979", "a.test:+443", "a.test:0443", "a.test:x"] {
+            assert_eq!(parse(text), Err(InvalidHost::Port), "{text}");
+        }
+        assert_eq!(Target::parse("a.test", None), Err(InvalidHost::Port));
+    }
+}
