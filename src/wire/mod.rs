@@ -1,6 +1,7 @@
 //! Values and parsers. Nothing here does I/O or reads a clock.
 
 pub mod git;
+pub mod hello;
 mod host;
 pub mod http;
 pub mod path;
@@ -9,7 +10,7 @@ mod run_id;
 mod target;
 
 pub use host::{Host, InvalidHost, Name};
-pub use reason::{Limit, Reason, Verdict};
+pub use reason::{Cause, Limit, Reason, Verdict};
 pub use run_id::{InvalidRunId, RunId};
 pub use target::Target;
 

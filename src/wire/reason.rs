@@ -105,6 +105,25 @@ pub enum Limit {
     Descriptors,
 }
 
+/// A reason, with the limit that it names, if any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cause {
+    pub reason: Reason,
+    pub limit: Option<Limit>,
+}
+
+impl From<Reason> for Cause {
+    fn from(reason: Reason) -> Self {
+        Self { reason, limit: None }
+    }
+}
+
+impl From<Limit> for Cause {
+    fn from(limit: Limit) -> Self {
+        Self { reason: Reason::ResourceLimitExceeded, limit: Some(limit) }
+    }
+}
+
 impl Reason {
     pub const fn verdict(self) -> Verdict {
         match self.status() {

@@ -1,5 +1,19 @@
 //! Header fields in their order and their spelling.
 
+/// Fields that concern one connection, not the message (RFC 9110 §7.6.1). Trailers are dropped, so
+/// their announcement goes too.
+const HOP_BY_HOP: [&str; 9] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
 /// The fields of one head. Names are compared without regard to case.
 ///
 /// It has no `Debug`, since values may be secrets.
@@ -63,5 +77,43 @@ impl Headers {
     pub fn remove(&mut self, name: &str) {
         let text = &self.text;
         self.fields.retain(|field| !text[field.name..field.value].eq_ignore_ascii_case(name.as_bytes()));
+    }
+
+    /// Whether the message asks for, or agrees to, another protocol.
+    pub fn upgrades(&self) -> bool {
+        self.lists("connection", "upgrade") && self.contains("upgrade")
+    }
+
+    /// Removes the fields that are meant for this hop, those that `Connection` names included.
+    /// With `upgrade`, the change of protocol is passed on.
+    pub fn remove_hop_by_hop(&mut self, upgrade: bool) {
+        // Sorted and searched, since a hostile head can name tens of thousands of them.
+        let mut named: Vec<Vec<u8>> = (self.list("connection"))
+            .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
+            .map(<[u8]>::to_ascii_lowercase)
+            .collect();
+        named.sort_unstable();
+        let text = &self.text;
+        self.fields.retain(|field| {
+            let name = &text[field.name..field.value];
+            let lower = || name.iter().map(u8::to_ascii_lowercase);
+            let for_this_hop = HOP_BY_HOP.iter().any(|hop| name.eq_ignore_ascii_case(hop.as_bytes()))
+                || named.binary_search_by(|listed| listed.iter().copied().cmp(lower())).is_ok();
+            !for_this_hop || (upgrade && name.eq_ignore_ascii_case(b"upgrade"))
+        });
+        if upgrade {
+            self.push("Connection", b"Upgrade");
+        }
+    }
+
+    /// Writes each field on a line of its own.
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.reserve(self.text.len() + 4 * self.fields.len());
+        for (name, value) in self.iter() {
+            out.extend_from_slice(name);
+            out.extend_from_slice(b": ");
+            out.extend_from_slice(value);
+            out.extend_from_slice(b"\r\n");
+        }
     }
 }
