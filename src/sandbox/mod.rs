@@ -1,1 +1,3 @@
 //! Sealing a command, and proving the boundary.
+
+pub mod probe;

@@ -1,0 +1,220 @@
+//! Which of the built-in ranges the kernel has a route to. No packet is sent.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::ranges::{Acceptance, RANGES, Range, intersection, subtract};
+use super::target::{Attempt, Outcome};
+use super::{Check, Status, list};
+
+/// How many routes a report line names.
+const MAX_NAMED: usize = 4;
+
+/// The kernel's routing tables, all of them, since a policy rule may choose any.
+#[derive(Default)]
+pub struct Routing {
+    pub routes: Vec<Route>,
+    /// The subnets of the sandbox's own addresses.
+    pub subnets: Vec<IpNet>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Route {
+    pub to: IpNet,
+    pub table: u32,
+    pub metric: u32,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Gateway,
+    OnLink,
+    /// Unreachable, blackhole or prohibit.
+    Reject,
+}
+
+pub fn checks(attempts: &[Attempt], accepted: &[Acceptance]) -> Vec<Check> {
+    match read() {
+        Ok(routing) => routing.checks(attempts, accepted),
+        Err(error) => {
+            let mut checks = Routing::everything().checks(attempts, accepted);
+            checks.push(
+                Status::Note
+                    .check("routes", format!("cannot be read, so every range counts as routed: {error}")),
+            );
+            checks
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+use super::netlink::read;
+
+#[cfg(not(target_os = "linux"))]
+fn read() -> std::io::Result<Routing> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}
+
+impl Routing {
+    fn everything() -> Self {
+        let defaults = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
+        Self {
+            routes: defaults.map(|to| Route { to, table: 0, metric: 0, kind: Kind::Gateway }).into(),
+            subnets: vec![],
+        }
+    }
+
+    fn checks(&self, attempts: &[Attempt], accepted: &[Acceptance]) -> Vec<Check> {
+        let mut checks: Vec<_> = RANGES.iter().map(|range| self.check(range, attempts, accepted)).collect();
+        let own =
+            distinct(self.routes.iter().filter(|route| self.is_own_subnet(route)).map(|route| route.to));
+        if !own.is_empty() {
+            checks.push(
+                Status::Note.check("own-subnet", format!("neighbours in {} may be reachable", list(own))),
+            );
+        }
+        checks
+    }
+
+    fn check(&self, range: &Range, attempts: &[Attempt], accepted: &[Acceptance]) -> Check {
+        let name = range.name.as_str();
+        let lies_in = |blocks: &[IpNet], address: IpAddr| blocks.iter().any(|block| block.contains(&address));
+        let find = |blocks: &[IpNet], wanted: fn(&Outcome) -> bool| {
+            attempts.iter().find(|attempt| wanted(&attempt.outcome) && lies_in(blocks, attempt.address()))
+        };
+        if let Some(attempt) = find(&range.blocks, |outcome| matches!(outcome, Outcome::Connected)) {
+            return Status::Open.check(name, format!("{} was reached directly", attempt.to));
+        }
+
+        let ways = self.ways_to(range);
+        let routed: Vec<_> = ways.iter().flat_map(|(_, blocks)| blocks).copied().collect();
+        if routed.is_empty() {
+            return Status::Held.check(name, "no route");
+        }
+        let mut routes = distinct(ways.iter().map(|(route, _)| route.to));
+        let more = if routes.len() > MAX_NAMED { " and more" } else { "" };
+        routes.truncate(MAX_NAMED);
+        let routes = format!("routed by {}{more}", list(routes));
+
+        // A target that has no route is blocked for that reason, which says nothing about the routed part.
+        if let Some(attempt) = find(&routed, |outcome| matches!(outcome, Outcome::Blocked(_))) {
+            return Status::Held.check(name, format!("{routes}, but {} was blocked", attempt.to));
+        }
+        let accepted: Vec<_> =
+            accepted.iter().flat_map(|acceptance| acceptance.blocks(range)).copied().collect();
+        if subtract(routed, &accepted).is_empty() {
+            return Status::Accepted.check(name, format!("{routes}; accepted without proof"));
+        }
+        Status::Unproven.check(name, format!("{routes}; give a --target there, or --accept-unproven {name}"))
+    }
+
+    /// Each route that leads into `range`, with the blocks that it serves there.
+    fn ways_to(&self, range: &Range) -> Vec<(&Route, Vec<IpNet>)> {
+        let rejects: Vec<_> = self.routes.iter().filter(|route| route.kind == Kind::Reject).collect();
+        // A metadata service is no ordinary neighbour, so the sandbox's own subnet does not excuse it.
+        let counts = |route: &&Route| {
+            route.kind != Kind::Reject && (range.class == "metadata" || !self.is_own_subnet(route))
+        };
+        let ways = self.routes.iter().filter(counts).map(|route| {
+            let holes: Vec<_> =
+                rejects.iter().filter(|reject| reject.beats(route)).map(|reject| reject.to).collect();
+            let blocks = range.blocks.iter().filter_map(|&block| intersection(block, route.to)).collect();
+            (route, subtract(blocks, &holes))
+        });
+        ways.filter(|(_, blocks)| !blocks.is_empty()).collect()
+    }
+
+    fn is_own_subnet(&self, route: &Route) -> bool {
+        // An address such as 10.0.0.2/0 would otherwise pass the whole internet off as neighbours.
+        let widest = if route.to.addr().is_ipv4() { 8 } else { 32 };
+        route.kind == Kind::OnLink
+            && route.to.prefix_len() >= widest
+            && self.subnets.iter().any(|subnet| subnet.contains(&route.to))
+    }
+}
+
+impl Route {
+    fn beats(&self, other: &Self) -> bool {
+        let rank = |route: &Self| (route.to.prefix_len(), std::cmp::Reverse(route.metric));
+        self.table == other.table && rank(self) > rank(other)
+    }
+}
+
+fn distinct(blocks: impl Iterator<Item = IpNet>) -> Vec<IpNet> {
+    blocks.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn routing(routes: &[(&str, Kind, u32)], subnets: &[&str]) -> Routing {
+        let route = |&(to, kind, table): &(&str, Kind, u32)| Route {
+            to: to.parse().unwrap(),
+            table,
+            metric: 0,
+            kind,
+        };
+        Routing {
+            routes: routes.iter().map(route).collect(),
+            subnets: subnets.iter().map(|subnet| subnet.parse().unwrap()).collect(),
+        }
+    }
+
+    /// The checks that are not plainly held.
+    fn findings(routing: &Routing, attempts: &[(&str, bool)], accepted: &[&str]) -> String {
+        let attempt = |&(to, connected): &(&str, bool)| Attempt {
+            to: to.parse().unwrap(),
+            outcome: if connected { Outcome::Connected } else { Outcome::Blocked("dropped".into()) },
+        };
+        let attempts: Vec<_> = attempts.iter().map(attempt).collect();
+        let accepted: Vec<_> = accepted.iter().map(|text| text.parse().unwrap()).collect();
+        let checks =
+            routing.checks(&attempts, &accepted).into_iter().filter(|check| check.status != Status::Held);
+        list(checks.map(|check| format!("{} {}", check.status, check.name)))
+    }
+
+    #[test]
+    fn the_own_subnet_is_a_note_unless_it_holds_metadata_or_everything() {
+        let on_link = |subnet| findings(&routing(&[(subnet, Kind::OnLink, 254)], &[subnet]), &[], &[]);
+        assert_eq!(on_link("10.89.77.0/24"), "note own-subnet");
+        assert_eq!(on_link("169.254.0.0/16"), "unproven metadata-v4, note own-subnet");
+        assert_eq!(on_link("::/1"), "unproven public-v6");
+    }
+
+    #[test]
+    fn a_narrow_route_counts_and_only_a_target_behind_it_proves_it() {
+        let routing = routing(&[("10.5.0.0/16", Kind::Gateway, 254)], &[]);
+        assert_eq!(findings(&routing, &[], &[]), "unproven private-v4");
+        assert_eq!(findings(&routing, &[("192.168.0.1:80", false)], &[]), "unproven private-v4");
+        assert_eq!(findings(&routing, &[("10.5.0.1:80", false)], &[]), "");
+        assert_eq!(
+            findings(&routing, &[("10.5.0.1:80", false), ("10.5.0.2:80", true)], &[]),
+            "open private-v4"
+        );
+    }
+
+    #[test]
+    fn acceptance_must_cover_what_is_routed_and_never_excuses_what_is_open() {
+        let routing = routing(&[("10.5.0.0/16", Kind::Gateway, 254)], &[]);
+        for accepted in ["private", "private-v4", "10.0.0.0/8"] {
+            assert_eq!(findings(&routing, &[], &[accepted]), "accepted private-v4");
+        }
+        for accepted in ["public", "private-v6", "10.5.0.0/17"] {
+            assert_eq!(findings(&routing, &[], &[accepted]), "unproven private-v4");
+        }
+        assert_eq!(findings(&routing, &[("[::ffff:10.5.0.1]:80", true)], &["private"]), "open private-v4");
+    }
+
+    #[test]
+    fn a_rejecting_route_closes_only_its_own_table() {
+        let with_reject_in = |table| {
+            let routes = [("192.168.0.0/15", Kind::Gateway, 254), ("192.168.0.0/16", Kind::Reject, table)];
+            findings(&routing(&routes, &[]), &[], &[])
+        };
+        assert_eq!(with_reject_in(254), "unproven public-v4");
+        assert_eq!(with_reject_in(100), "unproven public-v4, unproven private-v4");
+    }
+}

@@ -1,0 +1,64 @@
+//! A direct connection to an address that the user says would answer from outside the sandbox.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::time::Duration;
+
+use super::{Check, Status};
+
+pub struct Attempt {
+    pub to: SocketAddr,
+    pub outcome: Outcome,
+}
+
+pub enum Outcome {
+    Connected,
+    Blocked(String),
+    /// The attempt failed for a reason of the probe's own, such as a lack of descriptors.
+    Untried(String),
+}
+
+pub fn attempt(to: SocketAddr, patience: Duration) -> Attempt {
+    let outcome = match TcpStream::connect_timeout(&to, patience) {
+        Ok(_) => Outcome::Connected,
+        Err(error) if error.kind() == ErrorKind::TimedOut => {
+            Outcome::Blocked(format!("no answer in {}", humantime::format_duration(patience)))
+        }
+        Err(error) if is_blocked(&error) => Outcome::Blocked(error.to_string()),
+        Err(error) => Outcome::Untried(error.to_string()),
+    };
+    Attempt { to, outcome }
+}
+
+/// Whether this is how a firewall or a missing route shows. A firewall's `reject` looks like a closed port.
+pub fn is_blocked(error: &std::io::Error) -> bool {
+    use ErrorKind::*;
+    error.raw_os_error() == Some(libc::EAFNOSUPPORT)
+        || matches!(
+            error.kind(),
+            ConnectionRefused
+                | HostUnreachable
+                | NetworkUnreachable
+                | AddrNotAvailable
+                | PermissionDenied
+                | TimedOut
+                | WouldBlock
+        )
+}
+
+impl Attempt {
+    pub fn address(&self) -> IpAddr {
+        self.to.ip().to_canonical()
+    }
+
+    pub fn check(&self) -> Check {
+        let to = self.to;
+        match &self.outcome {
+            Outcome::Connected => Status::Open.check("target", format!("{to} took a direct connection")),
+            Outcome::Blocked(how) => Status::Held.check("target", format!("{to} was blocked: {how}")),
+            Outcome::Untried(why) => {
+                Status::Unproven.check("target", format!("{to} could not be tried: {why}"))
+            }
+        }
+    }
+}
