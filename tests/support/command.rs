@@ -31,7 +31,12 @@ pub fn outgate() -> Command {
 
 /// Runs a command to its end, and kills it if that takes too long.
 pub trait Run {
-    fn run_with_input(&mut self, input: impl AsRef<[u8]>) -> Ran;
+    fn run_within(&mut self, patience: Duration, input: &[u8]) -> Ran;
+
+    #[track_caller]
+    fn run_with_input(&mut self, input: impl AsRef<[u8]>) -> Ran {
+        self.run_within(COMMAND_PATIENCE, input.as_ref())
+    }
 
     #[track_caller]
     fn run(&mut self) -> Ran {
@@ -50,7 +55,7 @@ pub struct Ran {
 
 impl Run for Command {
     #[track_caller]
-    fn run_with_input(&mut self, input: impl AsRef<[u8]>) -> Ran {
+    fn run_within(&mut self, patience: Duration, input: &[u8]) -> Ran {
         // Files, since a daemon that the command leaves behind would hold a pipe open.
         let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
         self.stdin(Stdio::piped()).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
@@ -58,12 +63,12 @@ impl Run for Command {
             Ok(child) => child,
             Err(error) => panic!("cannot run the program {:?}: {error}", self.get_program()),
         };
-        let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
+        let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_vec());
         thread::spawn(move || stdin.write_all(&input));
 
         let started = Instant::now();
         let mut pause = Duration::from_millis(1);
-        while child.try_wait().unwrap().is_none() && started.elapsed() < COMMAND_PATIENCE {
+        while child.try_wait().unwrap().is_none() && started.elapsed() < patience {
             thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_millis(50));
         }

@@ -31,6 +31,7 @@
 
 mod namespaces;
 mod podman;
+pub mod registries;
 
 use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -65,6 +66,9 @@ pub const SILENT_V6: &str = "2a0e:0:0:3::1";
 /// The account without privileges, which exists only in the lab. It has subordinate ids.
 pub const USER: &str = "labuser";
 pub const USER_ID: u32 = 4242;
+
+/// Debian's bundle of trusted certificates.
+pub const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 pub struct Lab {
     /// The server in `/etc/resolv.conf`.
@@ -125,6 +129,11 @@ impl Lab {
     /// The path of the CA's certificate.
     pub fn ca_file(&self) -> String {
         self.path("ca.pem").display().to_string()
+    }
+
+    /// Makes the lab's CA the only certificate in [`SYSTEM_ROOTS`].
+    pub fn trust_ca(&self) {
+        self.sh(&format!("mount --bind ca.pem {SYSTEM_ROOTS}")).success();
     }
 
     /// The binary under test, where [`USER`] can run it too. It is also first on `PATH`.
