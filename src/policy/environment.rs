@@ -1,0 +1,120 @@
+//! One kind of sandbox: whom it serves, where they may go, and how much they may send.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::inspect::Inspection;
+use super::{Rule, RuleSet};
+use crate::wire::Target;
+
+#[derive(Debug)]
+pub struct Environment {
+    pub name: Arc<str>,
+    /// An empty list serves tokens only. For `None`, see [`Policy::identify`](super::Policy::identify).
+    pub clients: Option<Vec<IpNet>>,
+    pub listen: Vec<SocketAddr>,
+    pub mode: Mode,
+    /// The ports of each rule that names none.
+    pub ports: Vec<u16>,
+    pub allow: RuleSet,
+    pub deny: RuleSet,
+    pub exceptions: Vec<Exception>,
+    pub limits: Limits,
+    pub inspect: Vec<Arc<Inspection>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// Unlisted names pass, and the log says so. Every other check stays on.
+    Report,
+}
+
+/// Opens non-public addresses to one rule's hosts and ports, for a time. It also allows those hosts.
+#[derive(Clone, Debug)]
+pub struct Exception {
+    pub rule: Rule,
+    pub addresses: Vec<IpNet>,
+    pub owner: String,
+    pub reason: String,
+    /// The first instant at which it no longer holds.
+    pub expires: Timestamp,
+}
+
+/// For each run; outside a started run, for each client address and day. Sizes are in bytes.
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub connections: u32,
+    pub requests_per_second: u32,
+    pub idle: Duration,
+    pub log: u64,
+    pub upload: Option<u64>,
+    pub upload_per_host: Vec<HostBudget>,
+    pub download: Option<u64>,
+}
+
+/// An upload budget that all the hosts of one rule share.
+#[derive(Clone, Debug)]
+pub struct HostBudget {
+    /// The rule in its normal spelling, which names the budget across reloads and restarts.
+    pub key: Arc<str>,
+    pub bytes: u64,
+    pub rule: Rule,
+}
+
+impl Environment {
+    pub const DEFAULT_PORTS: [u16; 2] = [80, 443];
+
+    /// An environment with every default, which allows nothing.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            clients: None,
+            listen: Vec::new(),
+            mode: Mode::default(),
+            ports: Self::DEFAULT_PORTS.to_vec(),
+            allow: RuleSet::default(),
+            deny: RuleSet::default(),
+            exceptions: Vec::new(),
+            limits: Limits::default(),
+            inspect: Vec::new(),
+        }
+    }
+
+    /// The ports that an allowing `rule` opens here.
+    pub fn ports_of<'a>(&'a self, rule: &'a Rule) -> &'a [u16] {
+        rule.ports.as_deref().unwrap_or(&self.ports)
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 1024,
+            requests_per_second: 1000,
+            idle: Duration::from_mins(30),
+            log: 1 << 30,
+            upload: None,
+            upload_per_host: Vec::new(),
+            download: None,
+        }
+    }
+}
+
+impl HostBudget {
+    pub fn new(rule: Rule, bytes: u64) -> Self {
+        Self { key: rule.to_string().into(), bytes, rule }
+    }
+
+    /// A budget holds on every port, unless its rule names one.
+    pub fn covers(&self, target: &Target) -> bool {
+        self.rule.restricts_port(target.port) && self.rule.matches_host(&target.host)
+    }
+}

@@ -1,0 +1,194 @@
+//! The name and port rules: `Target -> Permit`.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::inspect::Inspection;
+use super::{Environment, Exception, Local, Mode, Policy, Rule};
+use crate::wire::{Host, Reason, Target};
+
+/// One environment of one policy, at one instant.
+#[derive(Clone, Copy)]
+pub struct Judge<'a> {
+    pub(super) policy: &'a Policy,
+    pub(super) environment: &'a Environment,
+    pub(super) local: &'a Local,
+    pub(super) now: Timestamp,
+}
+
+/// Proof that the rules allow a target. Nothing is resolved without one.
+#[derive(Clone, Debug)]
+pub struct Permit {
+    target: Target,
+    grounds: Grounds,
+    raw: bool,
+    inspection: Option<Arc<Inspection>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// Where the rule stands that refused, or that came closest to allowing.
+    pub rule: Option<Arc<str>>,
+    /// The address that the guard refused.
+    pub address: Option<IpAddr>,
+}
+
+/// Why something is allowed, and until when.
+#[derive(Clone, Debug)]
+pub(super) struct Grounds {
+    pub reason: Reason,
+    pub rule: Option<Arc<str>>,
+    pub expires: Option<Timestamp>,
+}
+
+impl<'a> Judge<'a> {
+    /// Applies the name and port rules. An address literal meets the guard first.
+    pub fn permit(&self, target: &Target) -> Result<Permit, Refusal> {
+        if let Host::Address(address) = target.host {
+            self.guard(target, address)?;
+        }
+        let denying =
+            self.environment.deny.best(&target.host, |rule| rule.restricts_port(target.port).then_some(()));
+        if let Some(rule) = denying {
+            return Err(Refusal::by(Reason::HostDenied, rule));
+        }
+        // Settled before anything can allow the target, so that no other rule is a way round it.
+        let inspection = self.inspection(target)?;
+        let (grounds, raw) = self.grounds(target, inspection.map(|entry| &entry.rule))?;
+        Ok(Permit {
+            target: target.clone(),
+            grounds,
+            raw: raw && inspection.is_none(),
+            inspection: inspection.cloned(),
+        })
+    }
+
+    /// The exceptions for the target's host and port, expired ones included.
+    pub(super) fn exceptions(&self, target: &Target) -> impl Iterator<Item = &'a Exception> {
+        let exceptions = self.environment.exceptions.iter();
+        exceptions.filter(|each| self.opens(&each.rule, target.port) && each.rule.matches_host(&target.host))
+    }
+
+    /// Leans on whichever of `exceptions` lasts longest. `None` if there are none at all.
+    pub(super) fn excepted(
+        &self,
+        exceptions: impl Iterator<Item = &'a Exception>,
+    ) -> Option<Result<Grounds, Refusal>> {
+        let Exception { rule, expires, .. } =
+            exceptions.min_by_key(|each| std::cmp::Reverse(each.expires))?;
+        Some(if self.now < *expires {
+            Ok(Grounds { expires: Some(*expires), ..Grounds::by(Reason::AllowedByException, rule) })
+        } else {
+            Err(Refusal::by(Reason::ExceptionExpired, rule))
+        })
+    }
+
+    /// The entry that inspects the target: a name's own before a wildcard's, and then a port's own.
+    ///
+    /// An entry that names its ports closes the others. Its credential was not meant for them, and
+    /// without it they would be uninspected.
+    fn inspection(&self, target: &Target) -> Result<Option<&'a Arc<Inspection>>, Refusal> {
+        let entries = self.environment.inspect.iter().filter(|entry| entry.rule.matches_host(&target.host));
+        let closest = entries.min_by_key(|entry| {
+            let rule = &entry.rule;
+            (!rule.restricts_port(target.port), rule.pattern.is_wildcard(), rule.ports.is_none())
+        });
+        match closest {
+            Some(entry) if !entry.rule.restricts_port(target.port) => {
+                Err(Refusal::by(Reason::PortNotAllowed, &entry.rule))
+            }
+            closest => Ok(closest),
+        }
+    }
+
+    /// Finds what allows the target, and whether that is `raw`.
+    fn grounds(&self, target: &Target, inspecting: Option<&Rule>) -> Result<(Grounds, bool), Refusal> {
+        // Rules add up, so a raw one counts wherever it stands in the list.
+        let allowing = self.environment.allow.best(&target.host, |rule| {
+            let open = self.opens(rule, target.port);
+            Some((!open, !(open && rule.raw)))
+        });
+        let mut listing = inspecting.into_iter().chain(allowing);
+        if let Some(rule) = listing.clone().find(|rule| self.opens(rule, target.port)) {
+            return Ok((Grounds::by(Reason::Allowed, rule), rule.raw));
+        }
+        if let Some(grounds) = self.excepted(self.exceptions(target)) {
+            return Ok((grounds?, false));
+        }
+        let live = self.environment.exceptions.iter().filter(|each| self.now < each.expires);
+        let mut excepting = live.map(|each| &each.rule).filter(|rule| rule.matches_host(&target.host));
+        if let Some(rule) = listing.next().or_else(|| excepting.next()) {
+            return Err(Refusal::by(Reason::PortNotAllowed, rule));
+        }
+        Ok((self.unlisted(target)?, false))
+    }
+
+    fn unlisted(&self, target: &Target) -> Result<Grounds, Reason> {
+        match (&target.host, self.environment.mode) {
+            (Host::Address(_), _) => Err(Reason::IpLiteralNotAllowed),
+            (Host::Name(_), Mode::Enforce) => Err(Reason::HostNotAllowed),
+            (Host::Name(_), Mode::Report) if self.environment.ports.contains(&target.port) => {
+                Ok(Grounds { reason: Reason::ReportOnly, rule: None, expires: None })
+            }
+            (Host::Name(_), Mode::Report) => Err(Reason::PortNotAllowed),
+        }
+    }
+
+    fn opens(&self, rule: &Rule, port: u16) -> bool {
+        self.environment.ports_of(rule).contains(&port)
+    }
+}
+
+impl Permit {
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// Why the name is allowed. A [`Hop`](super::Hop) has the last word, as its address may need an exception.
+    pub fn reason(&self) -> Reason {
+        self.grounds.reason
+    }
+
+    pub fn rule(&self) -> Option<&Arc<str>> {
+        self.grounds.rule.as_ref()
+    }
+
+    /// In report mode, what enforcement would have said.
+    pub fn would_deny(&self) -> Option<Reason> {
+        (self.grounds.reason == Reason::ReportOnly).then_some(Reason::HostNotAllowed)
+    }
+
+    /// Whether a tunnel skips the check of its first bytes. Never so for an inspected name.
+    pub fn raw(&self) -> bool {
+        self.raw
+    }
+
+    pub fn inspection(&self) -> Option<&Arc<Inspection>> {
+        self.inspection.as_ref()
+    }
+
+    pub(super) fn grounds(&self) -> &Grounds {
+        &self.grounds
+    }
+}
+
+impl Refusal {
+    fn by(reason: Reason, rule: &Rule) -> Self {
+        Self { reason, rule: Some(Arc::clone(&rule.source)), address: None }
+    }
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self { reason, rule: None, address: None }
+    }
+}
+
+impl Grounds {
+    fn by(reason: Reason, rule: &Rule) -> Self {
+        Self { reason, rule: Some(Arc::clone(&rule.source)), expires: None }
+    }
+}

@@ -1,0 +1,97 @@
+//! Finds the regexes that match more, or less, than their writer meant.
+
+use super::advice;
+use super::branch::Branch;
+use super::tree::{Node, Tree};
+use crate::policy::rules::key::Chars;
+use crate::policy::{RuleError, RuleWarning};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Start,
+    End,
+}
+
+pub fn check(tree: &Tree, branches: &[Branch]) -> Result<Vec<RuleWarning>, RuleError> {
+    if branches.is_empty() {
+        return advice::for_dead(tree).map(|warning| vec![warning]);
+    }
+    if !is_anchored(&tree.root) {
+        return Err(RuleError::Unanchored(advice::for_loose(tree)));
+    }
+    let mut warnings = Vec::new();
+    // One correction mends both faults, so one warning is enough.
+    if !tree.bare_dots.is_empty() {
+        warnings.push(RuleWarning::UnescapedDot(advice::for_loose(tree)));
+    } else if branches.iter().any(reaches_outside) {
+        warnings.push(advice::for_wildcard(tree));
+    }
+    warnings.extend(tree.foreign.map(RuleWarning::DeadPart));
+    Ok(warnings)
+}
+
+/// Whether every match starts at the name's start or with a dot, and ends at the name's end.
+pub fn is_anchored(root: &Node) -> bool {
+    [Side::Start, Side::End].into_iter().all(|side| is_held([root].into_iter(), side))
+}
+
+/// Whether a sequence of nodes is anchored on one side.
+pub fn is_held<'a>(nodes: impl DoubleEndedIterator<Item = &'a Node>, side: Side) -> bool {
+    sequence_edge(nodes, side) == Edge::Held
+}
+
+/// Whether a stranger could register a name that the branch matches, where its writer named a domain.
+pub fn reaches_outside(branch: &Branch) -> bool {
+    let (head, tail) = branch.split_tail();
+    if matches!(head, [] | [Node::Start]) {
+        return false;
+    }
+    let Some((glued, domain)) = tail.split_once('.') else {
+        return true;
+    };
+    // `.*example\.com`, at any depth: the wildcard was meant to end at a dot.
+    let crosses_labels = head.last().and_then(|part| part.as_run()).is_some_and(|chars| chars.contains(b'.'));
+    if crosses_labels && glued.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        return true;
+    }
+    // `^.+\.org$` says what it means, but `^example[0-9]+\.org$` only looks narrow.
+    let looks_narrow = !glued.is_empty() || head.iter().any(|part| matches!(part, Node::Char(_)));
+    looks_narrow && is_open_to_register(domain)
+}
+
+fn is_open_to_register(domain: &str) -> bool {
+    psl::suffix(domain.as_bytes()).is_some_and(|suffix| {
+        suffix.as_bytes() == domain.as_bytes() && suffix.typ() != Some(psl::Type::Private)
+    })
+}
+
+/// What is met first on the way into a node from one side. Alternatives are as bad as their worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Edge {
+    /// Always an anchor.
+    Held,
+    /// An anchor or nothing, so the next node decides.
+    Undecided,
+    /// A character with nothing to hold it.
+    Loose,
+}
+
+fn edge(node: &Node, side: Side) -> Edge {
+    match (node, side) {
+        (Node::Start | Node::Char('.'), Side::Start) | (Node::End, Side::End) => Edge::Held,
+        (Node::Start | Node::End | Node::Boundary, _) => Edge::Undecided,
+        (Node::Char(_) | Node::Class(_), _) => Edge::Loose,
+        // `.*\.example\.com$` admits no name that `\.example\.com$` does not.
+        (Node::Repeat { .. }, Side::Start) if node.as_run() == Some(Chars::ALL) => Edge::Undecided,
+        (Node::Repeat { min: 0, node, .. }, _) => edge(node, side).max(Edge::Undecided),
+        (Node::Repeat { node, .. }, _) => edge(node, side),
+        (Node::Sequence(nodes), _) => sequence_edge(nodes.iter(), side),
+        (Node::Either(nodes), _) => nodes.iter().map(|node| edge(node, side)).max().unwrap_or(Edge::Held),
+    }
+}
+
+fn sequence_edge<'a>(nodes: impl DoubleEndedIterator<Item = &'a Node>, side: Side) -> Edge {
+    let mut edges = nodes.map(|node| edge(node, side)).filter(|edge| *edge != Edge::Undecided);
+    let first = if side == Side::Start { edges.next() } else { edges.next_back() };
+    first.unwrap_or(Edge::Undecided)
+}

@@ -1,0 +1,143 @@
+//! A list of rules, indexed so that a look-up costs the same however long the list is.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use super::key::{Chars, Key, Reach};
+use super::{Pattern, Regex, Rule};
+use crate::policy::address;
+use crate::wire::{Host, Name};
+
+/// The most rules in one environment's `allow` or `deny`.
+pub const MAX_RULES: usize = 1_000_000;
+
+#[derive(Clone, Debug, Default)]
+pub struct RuleSet {
+    rules: Vec<Rule>,
+    addresses: HashMap<IpAddr, Vec<usize>>,
+    /// Exact names and suffixes, those written as regexes too.
+    domains: HashMap<Name, Vec<(Reach, usize)>>,
+    searches: Searches,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RuleSetError {
+    #[error("there are {0} rules, and the limit is {MAX_RULES}; cover whole domains with `.example.com`")]
+    TooMany(usize),
+}
+
+/// The regexes that have to be run. Each is filed under some text that a name must hold to match it, so
+/// that one pass over the name finds the few that are worth running.
+#[derive(Clone, Debug, Default)]
+struct Searches {
+    clues: Vec<String>,
+    /// The rules under each clue.
+    filed: Vec<Vec<usize>>,
+    /// Rules that spell out nothing, such as `^.+$`.
+    unfiled: Vec<usize>,
+}
+
+impl RuleSet {
+    pub fn new(rules: Vec<Rule>) -> Result<Self, RuleSetError> {
+        if rules.len() > MAX_RULES {
+            return Err(RuleSetError::TooMany(rules.len()));
+        }
+        let mut addresses: HashMap<_, Vec<_>> = HashMap::new();
+        let mut domains: HashMap<_, Vec<_>> = HashMap::with_capacity(rules.len());
+        let mut regexes = Vec::new();
+        for (index, rule) in rules.iter().enumerate() {
+            let mut file =
+                |domain: &Name, reach| domains.entry(domain.clone()).or_default().push((reach, index));
+            match &rule.pattern {
+                Pattern::Address(own) => addresses.entry(address::unwrap(*own)).or_default().push(index),
+                Pattern::Exact(name) => file(name, Reach::Itself),
+                Pattern::Below(domain) => file(domain, Reach::Below(Chars::ALL)),
+                Pattern::Domain(domain) => {
+                    file(domain, Reach::Itself);
+                    file(domain, Reach::Below(Chars::ALL));
+                }
+                Pattern::Regex(regex) => {
+                    regex.keys().iter().for_each(|Key { domain, reach }| file(domain, *reach));
+                    regexes.push((index, regex));
+                }
+            }
+        }
+        let searches = Searches::new(&regexes)?;
+        Ok(Self { rules, addresses, domains, searches })
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// The first rule that matches `host`, on whatever port.
+    pub fn find(&self, host: &Host) -> Option<&Rule> {
+        self.best(host, |_| Some(()))
+    }
+
+    /// Of the rules that match `host` and have a `rank`, the first with the lowest.
+    pub(in crate::policy) fn best<R: Ord>(
+        &self,
+        host: &Host,
+        rank: impl Fn(&Rule) -> Option<R>,
+    ) -> Option<&Rule> {
+        let mut best = None;
+        self.each_match(host, |index| {
+            let ranked = rank(&self.rules[index]).map(|rank| (rank, index));
+            best = best.take().into_iter().chain(ranked).min();
+        });
+        best.map(|(_, index)| &self.rules[index])
+    }
+
+    /// Visits the index of each rule that matches, in no order, and some more than once.
+    fn each_match(&self, host: &Host, mut visit: impl FnMut(usize)) {
+        let name = match host {
+            Host::Name(name) => name.as_str(),
+            Host::Address(literal) => {
+                let indexes = self.addresses.get(&address::unwrap(*literal));
+                return indexes.into_iter().flatten().copied().for_each(visit);
+            }
+        };
+        let under = |domain: &str| self.domains.get(domain).into_iter().flatten().copied();
+        under(name).filter(|(reach, _)| *reach == Reach::Itself).for_each(|(_, index)| visit(index));
+        for (dot, _) in name.bytes().enumerate().filter(|(_, byte)| *byte == b'.') {
+            let (labels, domain) = (&name[..dot], &name[dot + 1..]);
+            for (reach, index) in under(domain) {
+                if matches!(reach, Reach::Below(chars) if chars.spell(labels)) {
+                    visit(index);
+                }
+            }
+        }
+        self.searches.candidates(name).filter(|&index| self.rules[index].matches_host(host)).for_each(visit);
+    }
+}
+
+impl Searches {
+    fn new(regexes: &[(usize, &Regex)]) -> Result<Self, RuleSetError> {
+        let branches =
+            || regexes.iter().flat_map(|(index, regex)| regex.clues().iter().map(|clues| (*index, clues)));
+        let mut uses: HashMap<&str, usize> = HashMap::new();
+        for clue in branches().flat_map(|(_, clues)| clues) {
+            *uses.entry(clue).or_default() += 1;
+        }
+
+        // The rarest clue tells rules apart, also where thousands of them end in one domain.
+        let mut filed: HashMap<&str, Vec<usize>> = HashMap::new();
+        let mut unfiled = Vec::new();
+        for (index, clues) in branches() {
+            let rarest =
+                clues.iter().min_by_key(|clue| (uses.get(clue.as_str()), std::cmp::Reverse(clue.len())));
+            let list = rarest.map_or(&mut unfiled, |clue| filed.entry(clue).or_default());
+            if list.last() != Some(&index) {
+                list.push(index);
+            }
+        }
+        let (clues, filed): (Vec<_>, Vec<_>) = filed.into_iter().unzip();
+        Ok(Self { clues: clues.into_iter().map(String::from).collect(), filed, unfiled })
+    }
+
+    fn candidates(&self, name: &str) -> impl Iterator<Item = usize> {
+        let found = self.clues.iter().zip(&self.filed).filter(move |(clue, _)| name.contains(*clue));
+        found.flat_map(|(_, rules)| rules).chain(&self.unfiled).copied()
+    }
+}
