@@ -1,0 +1,142 @@
+//! An entry as the log records it, and as `check` explains it.
+
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
+
+use super::credential::PLACEHOLDER;
+use super::git::{GitRules, RepositoryRule};
+use super::request::RequestRule;
+use super::{Credential, Form, Inspection, Source};
+
+/// What an inspected host lets through.
+#[derive(Clone, Debug, Serialize)]
+pub struct Exposure {
+    pub host: String,
+    pub source: Arc<str>,
+    /// Requests outside `allows` are refused.
+    pub limited: bool,
+    pub brokered: bool,
+    /// Some allowed request can store data at the origin.
+    pub takes_uploads: bool,
+    pub allows: Vec<String>,
+    pub can_leave: Vec<String>,
+}
+
+impl Exposure {
+    pub fn kind(&self) -> &'static str {
+        match (self.limited, self.brokered) {
+            (true, true) => "limited by request, brokered",
+            (true, false) => "limited by request",
+            (false, true) => "brokered",
+            (false, false) => "inspected, every request allowed",
+        }
+    }
+}
+
+impl Inspection {
+    pub fn exposure(&self) -> Exposure {
+        let writes = |rule: &RequestRule| rule.websocket && rule.takes_a_body();
+        let mut allows: Vec<String> = self.requests.iter().map(|rule| rule.text.clone()).collect();
+        if let Some(git) = &self.git {
+            allows.extend(git.fetch.iter().map(|rule| format!("git fetch {}", rule.text)));
+            allows.extend(git.push.iter().map(|rule| format!("git push {}{}", rule.text, exceptions(git))));
+        }
+        Exposure {
+            host: self.rule.pattern.to_string(),
+            source: self.rule.source.clone(),
+            limited: self.limited,
+            brokered: self.credential.is_some(),
+            takes_uploads: !self.limited
+                || self.requests.iter().any(writes)
+                || self.profile.is_some_and(|profile| profile.takes_uploads)
+                || self.git.as_ref().is_some_and(|git| !git.push.is_empty()),
+            can_leave: if self.limited && allows.is_empty() { Vec::new() } else { self.can_leave() },
+            allows,
+        }
+    }
+
+    fn can_leave(&self) -> Vec<String> {
+        let mut ways = Vec::new();
+        let mut add = |what: &str, texts: Vec<&str>| {
+            if !texts.is_empty() {
+                ways.push(format!("{what} {}", texts.join(", ")));
+            }
+        };
+        let requests = |keep: fn(&RequestRule) -> bool| {
+            self.requests.iter().filter(|rule| keep(rule)).map(|rule| rule.text.as_str()).collect()
+        };
+        add("the bodies of", requests(RequestRule::takes_a_body));
+        add(
+            "WebSocket messages, if the origin accepts one at",
+            requests(|rule| rule.websocket && rule.takes("GET")),
+        );
+        if let Some(git) = &self.git {
+            add("commits and LFS objects pushed to", texts(&git.push));
+            add("the negotiation of a fetch from", texts(&git.fetch));
+        }
+        ways.push(match self.limited {
+            true => "the URLs and header fields of allowed requests".into(),
+            false => "anything, in any request".into(),
+        });
+        ways.extend(self.profile.and_then(|profile| profile.caveat).map(String::from));
+        if self.credential.is_none() {
+            ways.push("any of this under the sandbox's own credentials, since none is brokered".into());
+        }
+        ways
+    }
+}
+
+/// Shaped like the policy file's entry, with the profile written out.
+impl Serialize for Inspection {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let requests = self.requests.iter().map(|rule| json!({"rule": rule.text, "source": rule.source}));
+        let git = |git: &GitRules| json!({"fetch": texts(&git.fetch), "push": texts(&git.push), "protect": branches(git)});
+        object([
+            ("host", Some(json!(self.rule.pattern.to_string()))),
+            ("source", Some(json!(self.rule.source))),
+            ("ports", self.rule.ports.as_ref().map(|ports| json!(ports))),
+            ("profile", self.profile.map(|profile| json!(profile.name))),
+            ("requests", self.limited.then(|| requests.collect())),
+            ("git", self.git.as_ref().map(git)),
+            ("credential", self.credential.as_ref().map(credential)),
+        ])
+        .serialize(serializer)
+    }
+}
+
+/// Leaves out a command's arguments, which may hold a secret.
+fn credential(credential: &Credential) -> Value {
+    let form = match &credential.form {
+        Form::Template { before, after } => ("value", Some(json!(format!("{before}{PLACEHOLDER}{after}")))),
+        Form::Basic { user } => ("basic", Some(json!(user))),
+    };
+    let from = match &credential.from {
+        Source::Env(name) => json!({"env": name}),
+        Source::File(path) => json!({"file": path.to_string_lossy()}),
+        Source::Command(words) => json!({"command": words.get(..1)}),
+    };
+    object([
+        ("header", Some(json!(credential.header))),
+        form,
+        ("from", Some(from)),
+        ("variable", credential.variable.as_ref().map(|name| json!(name))),
+    ])
+}
+
+fn object<const N: usize>(fields: [(&str, Option<Value>); N]) -> Value {
+    fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect::<Map<_, _>>().into()
+}
+
+fn texts(rules: &[RepositoryRule]) -> Vec<&str> {
+    rules.iter().map(|rule| rule.text.as_str()).collect()
+}
+
+fn branches(git: &GitRules) -> Vec<&str> {
+    git.protect.iter().map(|rule| rule.text.as_str()).collect()
+}
+
+fn exceptions(git: &GitRules) -> String {
+    if git.protects_any() { format!(" (not to {})", branches(git).join(", ")) } else { String::new() }
+}

@@ -1,0 +1,134 @@
+//! The rules for a host whose TLS outgate opens. See `docs/inspection.md`.
+
+mod credential;
+mod describe;
+mod git;
+mod objection;
+mod pattern;
+mod profile;
+mod request;
+mod spec;
+
+use std::sync::Arc;
+
+pub use credential::{Credential, DEFAULT_STAND_IN, Form, KEY_FIELDS, KEY_PARAMETERS};
+pub use describe::Exposure;
+pub use git::GitRules;
+pub use objection::Objection;
+pub use profile::{PROFILES, Profile};
+pub use request::Request;
+use request::RequestRule;
+use spec::Problems;
+pub use spec::{CredentialSpec, GitSpec, Line, Problem, Source, Spec};
+
+use super::Rule;
+use crate::wire::git::Endpoint;
+use crate::wire::path::{self, Path};
+
+/// One `inspect` entry.
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    /// The entry's `host`.
+    pub rule: Rule,
+    pub credential: Option<Credential>,
+    profile: Option<&'static Profile>,
+    /// Whether a request needs one of `requests` or `git` to allow it.
+    limited: bool,
+    requests: Vec<RequestRule>,
+    git: Option<GitRules>,
+}
+
+/// What a request's head decides.
+pub enum Ruling<'a> {
+    Allowed {
+        rule: &'a Arc<str>,
+        websocket: bool,
+        only_reads: bool,
+    },
+    /// The git rules alone decide, so that no broad request rule gets around `protect`.
+    Git {
+        rules: &'a GitRules,
+        endpoint: Endpoint,
+    },
+}
+
+impl Inspection {
+    pub fn new(rule: Rule, mut spec: Spec) -> Result<Self, Vec<Problem>> {
+        let mut problems = Problems::default();
+        let limited = spec.profile.is_some() || spec.requests.is_some() || spec.git.is_some();
+        let lines = spec.requests.take().unwrap_or_default();
+        let mut requests = problems.parse_each("requests", &lines, RequestRule::parse);
+        let profile = expand_profile(&mut spec, &mut requests, &mut problems);
+        let git = spec.git.map(|git| GitRules::new(&git, &mut problems));
+
+        if rule.raw {
+            problems.add("host", "an inspected host cannot be `raw`");
+        }
+        if spec.credential.is_some() && rule.pattern.is_wildcard() {
+            problems.add("host", "a credential would go to every name that this matches; name one host");
+        }
+        let credential = spec.credential.and_then(|credential| Credential::new(credential, &mut problems));
+        match problems.0 {
+            none if none.is_empty() => Ok(Self { rule, credential, profile, limited, requests, git }),
+            problems => Err(problems),
+        }
+    }
+
+    pub fn judge(&self, request: &Request<'_>) -> Result<Ruling<'_>, Objection> {
+        // A foreign key is the more telling finding, so it is named even where no rule would match.
+        if self.credential.as_ref().is_some_and(|credential| credential.finds_foreign(request)) {
+            return Err(Objection::ForeignCredential);
+        }
+        request.check()?;
+        let websocket = request.asks_for_websocket();
+        let allowed =
+            |rule| Ruling::Allowed { rule, websocket, only_reads: request.only_reads() && !websocket };
+        if !self.limited {
+            return Ok(allowed(&self.rule.source));
+        }
+
+        let (path, query) = path::split(request.target);
+        let path = Path::parse(path).map_err(|_| Objection::AmbiguousPath)?;
+        if let Some(rules) = &self.git
+            && let Some(endpoint) =
+                Endpoint::recognise(request.method, &path, query).map_err(|_| Objection::UnreadableGit)?
+        {
+            return Ok(Ruling::Git { rules, endpoint });
+        }
+        // The entry's own rules come before its profile's, so the first match is the most generous.
+        match self.requests.iter().find(|rule| rule.matches(request.method, &path)) {
+            Some(rule) if websocket && !rule.websocket => Err(Objection::WebSocket),
+            Some(rule) => Ok(allowed(&rule.source)),
+            None => Err(Objection::NoRule),
+        }
+    }
+}
+
+/// Adds the profile's request rules to `requests`, and its other defaults to `spec`.
+fn expand_profile(
+    spec: &mut Spec,
+    requests: &mut Vec<RequestRule>,
+    problems: &mut Problems,
+) -> Option<&'static Profile> {
+    let Some(line) = &spec.profile else {
+        if spec.base.is_some() {
+            problems.add("base", "it moves a profile's paths, so it needs `profile`");
+        }
+        return None;
+    };
+    let profile = Profile::named(&line.text).map_err(|message| problems.add("profile", message)).ok()?;
+    let base = spec.base.as_deref().unwrap_or_default().trim_end_matches('/');
+    let rules = profile.requests(base, line).iter().map(RequestRule::parse).collect::<Result<Vec<_>, _>>();
+    let Ok(rules) = rules else {
+        problems.add("base", "write the mirror's path alone, such as /repository/npm");
+        return None;
+    };
+    requests.extend(rules.into_iter().map(RequestRule::without_websocket));
+
+    let fetch = profile.fetch(base, line);
+    if !fetch.is_empty() && spec.git.as_ref().is_none_or(|git| git.fetch.is_empty()) {
+        spec.git.get_or_insert_default().fetch = fetch;
+    }
+    spec.credential = profile.credential(spec.credential.take());
+    Some(profile)
+}

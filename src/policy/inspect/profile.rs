@@ -1,0 +1,126 @@
+//! Ready-made entries. A profile knows an API's paths, and leaves its host to the user.
+
+use super::spec::{CredentialSpec, Line, Source};
+
+#[derive(Debug)]
+pub struct Profile {
+    pub name: &'static str,
+    /// Each rule's methods and path.
+    requests: &'static [(&'static str, &'static str)],
+    fetch: &'static [&'static str],
+    key: Key,
+    /// What the allowed bodies can do, where that is more than meets the eye.
+    pub(super) caveat: Option<&'static str>,
+    /// Whether the allowed bodies carry whatever the sandbox likes to somewhere that keeps it.
+    pub(super) takes_uploads: bool,
+}
+
+/// How the API takes a key.
+#[derive(Debug)]
+enum Key {
+    /// Always brokered, in this field, from and to this variable.
+    Required {
+        header: &'static str,
+        variable: &'static str,
+    },
+    /// These three are used if the entry has a `credential`.
+    Bearer,
+    Bare,
+    Basic(&'static str),
+}
+
+const DOWNLOADS: (&str, &str) = ("GET,HEAD", "/**");
+const HOSTED_TOOLS: &str =
+    "what a prompt asks the provider's own tools to send on, such as a web fetch or a remote MCP server";
+
+pub const PROFILES: &[Profile] = &[
+    Profile {
+        name: "anthropic",
+        requests: &[
+            ("POST", "/v1/messages"),
+            ("POST", "/v1/messages/count_tokens"),
+            ("GET", "/v1/models/**"),
+        ],
+        fetch: &[],
+        key: Key::Required { header: "x-api-key", variable: "ANTHROPIC_API_KEY" },
+        caveat: Some(HOSTED_TOOLS),
+        takes_uploads: true,
+    },
+    Profile {
+        name: "openai",
+        requests: &[
+            ("POST", "/v1/responses"),
+            ("POST", "/v1/responses/compact"),
+            ("POST", "/v1/responses/input_tokens"),
+            ("POST", "/v1/chat/completions"),
+            ("POST", "/v1/completions"),
+            ("POST", "/v1/embeddings"),
+            ("POST", "/v1/moderations"),
+            ("GET", "/v1/models/**"),
+        ],
+        fetch: &[],
+        key: Key::Required { header: "authorization", variable: "OPENAI_API_KEY" },
+        caveat: Some(HOSTED_TOOLS),
+        takes_uploads: true,
+    },
+    Profile {
+        // A repository has an owner and a name, and a gist only a name.
+        fetch: &["*/*", "*"],
+        ..Profile::downloads("github", Key::Basic("x-access-token"))
+    },
+    Profile {
+        requests: &[
+            DOWNLOADS,
+            ("POST", "/-/npm/v1/security/advisories/bulk"),
+            ("POST", "/-/npm/v1/security/audits"),
+            ("POST", "/-/npm/v1/security/audits/quick"),
+        ],
+        ..Profile::downloads("npm", Key::Bearer)
+    },
+    Profile::downloads("pypi", Key::Basic("__token__")),
+    Profile::downloads("rubygems", Key::Bare),
+];
+
+impl Profile {
+    pub(super) fn named(name: &str) -> Result<&'static Self, String> {
+        PROFILES.iter().find(|profile| profile.name.eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
+            let names: Vec<_> = PROFILES.iter().map(|profile| profile.name).collect();
+            format!("there is no profile {name:?}; the profiles are {}", names.join(", "))
+        })
+    }
+
+    /// Its request rules under `base`, as if they stood at `line`.
+    pub(super) fn requests(&self, base: &str, line: &Line) -> Vec<Line> {
+        let texts = self.requests.iter().map(|(methods, path)| format!("{methods} {base}{path}"));
+        texts.map(|text| Line { text, source: line.source.clone() }).collect()
+    }
+
+    /// Its `git.fetch` patterns under `base`, as if they stood at `line`.
+    pub(super) fn fetch(&self, base: &str, line: &Line) -> Vec<Line> {
+        let texts = self.fetch.iter().map(|pattern| format!("{base}/{pattern}"));
+        texts.map(|text| Line { text, source: line.source.clone() }).collect()
+    }
+
+    /// Fills in what the entry's own `credential` leaves out.
+    pub(super) fn credential(&self, written: Option<CredentialSpec>) -> Option<CredentialSpec> {
+        let required = matches!(self.key, Key::Required { .. });
+        let mut spec = written.or_else(|| required.then(CredentialSpec::default))?;
+        if let Key::Required { variable, .. } = self.key {
+            spec.from.get_or_insert_with(|| Source::Env(variable.into()));
+            spec.variable.get_or_insert_with(|| variable.into());
+        }
+        if spec.header.is_none() && spec.value.is_none() && spec.basic.is_none() {
+            match self.key {
+                Key::Required { header, .. } => spec.header = Some(header.into()),
+                Key::Bearer => {}
+                Key::Bare => spec.value = Some(super::credential::PLACEHOLDER.into()),
+                Key::Basic(user) => spec.basic = Some(user.into()),
+            }
+        }
+        Some(spec)
+    }
+
+    const fn downloads(name: &'static str, key: Key) -> Self {
+        Self { name, requests: &[DOWNLOADS], fetch: &[], key, caveat: None, takes_uploads: false }
+    }
+}

@@ -1,0 +1,104 @@
+//! An `inspect` entry as it was written, and what can be wrong with one.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// An entry's keys other than `host`.
+#[derive(Clone, Default)]
+pub struct Spec {
+    pub profile: Option<Line>,
+    /// The path under which a mirror serves the profile's API.
+    pub base: Option<String>,
+    pub requests: Option<Vec<Line>>,
+    pub git: Option<GitSpec>,
+    pub credential: Option<CredentialSpec>,
+}
+
+/// Some text of a policy, and where it stands, such as `policy.yaml:14`.
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub text: String,
+    pub source: Arc<str>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GitSpec {
+    pub fetch: Vec<Line>,
+    pub push: Vec<Line>,
+    pub protect: Vec<Line>,
+}
+
+/// It has no `Debug`, since people paste secrets into the wrong key.
+#[derive(Clone, Default)]
+pub struct CredentialSpec {
+    pub header: Option<String>,
+    pub value: Option<String>,
+    /// The user name, where the secret is the password of Basic authentication.
+    pub basic: Option<String>,
+    pub from: Option<Source>,
+    pub variable: Option<String>,
+    pub stand_in: Option<String>,
+    pub timeout: Option<Duration>,
+}
+
+/// Where a secret comes from.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Source {
+    Env(String),
+    File(PathBuf),
+    /// A program and its arguments.
+    Command(Vec<String>),
+}
+
+/// A fault in an entry. It never quotes anything under `credential`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{key}: {message}")]
+pub struct Problem {
+    /// Such as `requests` or `credential.from`.
+    pub key: &'static str,
+    /// The item, if `key` holds a list.
+    pub index: Option<usize>,
+    pub message: String,
+}
+
+/// Gathers every fault of an entry, so that one run of `check` shows them all.
+#[derive(Default)]
+pub(super) struct Problems(pub Vec<Problem>);
+
+impl Problems {
+    pub fn add(&mut self, key: &'static str, message: impl fmt::Display) {
+        self.0.push(Problem { key, index: None, message: message.to_string() });
+    }
+
+    /// Parses each line of a list, and keeps those that are sound.
+    pub fn parse_each<T>(
+        &mut self,
+        key: &'static str,
+        lines: &[Line],
+        parse: impl Fn(&Line) -> Result<T, String>,
+    ) -> Vec<T> {
+        let parsed = lines.iter().enumerate().filter_map(|(index, line)| {
+            parse(line).map_err(|message| self.0.push(Problem { key, index: Some(index), message })).ok()
+        });
+        parsed.collect()
+    }
+}
+
+/// Leaves out a command's arguments, which may hold a secret.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Env(name) => write!(f, "the variable {name}"),
+            Self::File(path) => write!(f, "the file {}", path.display()),
+            Self::Command(words) => write!(f, "the command {}", words.first().map_or("", String::as_str)),
+        }
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
