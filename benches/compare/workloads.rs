@@ -1,0 +1,219 @@
+//! What is measured, for which proxies, and what outgate must reach.
+
+use crate::load::Operation;
+use crate::proxies::Proxy::{self, Haproxy, Mitmproxy, Outgate, Squid, SquidDstdomain, Tinyproxy};
+use Metric::*;
+
+pub struct Workload {
+    pub name: &'static str,
+    pub operation: Operation,
+    pub clients: usize,
+    pub rules: Rules,
+    pub log: Log,
+    /// Started runs, each with a token and budgets, in a signed log. Tunnels take them in turn.
+    pub runs: usize,
+    /// Tunnels go to 1,000 names in turn.
+    pub many_names: bool,
+    pub beside: Beside,
+    /// Only those that a target, or a reader's sense of scale, needs.
+    pub proxies: &'static [Proxy],
+    pub metrics: &'static [Metric],
+}
+
+#[derive(Clone, Copy)]
+pub enum Rules {
+    /// Half exact names and half whole domains, written as regexes.
+    Names(usize),
+    /// Regexes that are neither.
+    Regexes(usize),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Log {
+    /// Standard output, into a file on a tmpfs.
+    Stream,
+    /// A log folder on a tmpfs.
+    Folder,
+    Disk,
+    /// With `log.sync`.
+    SyncedDisk,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Beside {
+    Nothing,
+    IdleTunnels,
+    Download,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Metric {
+    PerSecond,
+    Cpu,
+    Median,
+    P99,
+    GbPerSecond,
+    CpuPerGb,
+    LogLines,
+    StartUp,
+    Memory,
+    MemoryEach,
+    DescriptorsEach,
+    Growth,
+    LoadCore,
+    /// The share of a core that went to neither the proxy nor the load.
+    Disturbance,
+}
+
+impl Metric {
+    pub fn label(self) -> &'static str {
+        match self {
+            PerSecond => "per second",
+            Cpu => "CPU each, µs",
+            Median => "median, µs",
+            P99 => "p99, µs",
+            GbPerSecond => "GB/s",
+            CpuPerGb => "CPU per GB, s",
+            LogLines => "log lines each",
+            StartUp => "start-up, ms",
+            Memory => "memory at start, MiB",
+            MemoryEach => "memory each, KiB",
+            DescriptorsEach => "descriptors each",
+            Growth => "growth in memory, MB",
+            LoadCore => "load core, %",
+            Disturbance => "other work, %",
+        }
+    }
+}
+
+const ALL: &[Proxy] = &[Haproxy, Tinyproxy, Squid, SquidDstdomain, Outgate];
+
+const SETUP: Workload = Workload {
+    name: "setup",
+    operation: Operation::Tunnel,
+    clients: 64,
+    rules: Rules::Names(50),
+    log: Log::Stream,
+    runs: 0,
+    many_names: false,
+    beside: Beside::Nothing,
+    proxies: &[Outgate],
+    metrics: &[Cpu],
+};
+const REFUSE: Workload = Workload { name: "refuse", operation: Operation::Refusal, ..SETUP };
+const LATENCY: Workload = Workload { name: "latency", clients: 1, metrics: &[Median, P99], ..SETUP };
+const BULK: Workload = Workload { clients: 1, metrics: &[GbPerSecond, CpuPerGb, LoadCore], ..SETUP };
+const LONG_LIST: Workload =
+    Workload { proxies: &[Squid, Outgate], metrics: &[Cpu, StartUp, Memory], ..SETUP };
+const FOLDER: Workload = Workload { name: "folder", log: Log::Folder, metrics: &[PerSecond, Cpu], ..SETUP };
+
+pub const WORKLOADS: &[Workload] = &[
+    Workload { proxies: ALL, metrics: &[PerSecond, Cpu, LoadCore, LogLines, StartUp, Memory], ..SETUP },
+    Workload { name: "biglist", rules: Rules::Names(10_000), ..LONG_LIST },
+    Workload { name: "regex", rules: Rules::Regexes(50), ..SETUP },
+    Workload { name: "bigregex", rules: Rules::Regexes(10_000), ..LONG_LIST },
+    Workload { name: "crowded", beside: Beside::IdleTunnels, ..SETUP },
+    Workload { name: "names", many_names: true, proxies: &[SquidDstdomain, Outgate], ..SETUP },
+    Workload { proxies: &[Tinyproxy, Squid, SquidDstdomain, Outgate], metrics: &[PerSecond, Cpu], ..REFUSE },
+    Workload { name: "biglist-refuse", rules: Rules::Names(10_000), ..REFUSE },
+    Workload { name: "regex-refuse", rules: Rules::Regexes(50), ..REFUSE },
+    Workload { name: "bigregex-refuse", rules: Rules::Regexes(10_000), ..REFUSE },
+    Workload { proxies: ALL, ..LATENCY },
+    Workload { name: "neighbour", beside: Beside::Download, proxies: &[Haproxy, Squid, Outgate], ..LATENCY },
+    Workload { name: "download", operation: Operation::Download, proxies: ALL, ..BULK },
+    Workload { name: "upload", operation: Operation::Upload, proxies: &[Haproxy, Squid, Outgate], ..BULK },
+    Workload { name: "http", operation: Operation::Get, proxies: ALL, metrics: &[PerSecond, Cpu], ..SETUP },
+    Workload {
+        name: "idle",
+        operation: Operation::Hold,
+        proxies: ALL,
+        metrics: &[MemoryEach, DescriptorsEach],
+        ..SETUP
+    },
+    FOLDER,
+    Workload { name: "runs100", runs: 100, ..FOLDER },
+    Workload { name: "runs1000", runs: 1000, ..FOLDER },
+    Workload { name: "disk", log: Log::Disk, ..FOLDER },
+    Workload { name: "disk-sync", log: Log::SyncedDisk, metrics: &[PerSecond, Cpu, Median], ..FOLDER },
+    Workload {
+        name: "inspect",
+        operation: Operation::InspectedGet,
+        // Few, so that their handshakes are a small part of a slow proxy's sample.
+        clients: 8,
+        proxies: &[Mitmproxy, Outgate],
+        metrics: &[PerSecond, Cpu],
+        ..SETUP
+    },
+    Workload {
+        name: "inspect-download",
+        operation: Operation::InspectedDownload,
+        proxies: &[Mitmproxy, Outgate],
+        ..BULK
+    },
+    Workload {
+        name: "inspect-upload",
+        operation: Operation::InspectedUpload,
+        metrics: &[GbPerSecond, Growth],
+        ..BULK
+    },
+];
+
+/// outgate's `metric` under `workload`, divided by `base`, must keep to `bound`.
+pub struct Target {
+    pub what: &'static str,
+    pub workload: &'static str,
+    pub metric: Metric,
+    pub base: Base,
+    pub bound: Bound,
+}
+
+#[derive(Clone, Copy)]
+pub enum Base {
+    /// The lowest figure of tinyproxy and Squid, in either set-up.
+    BestPeer,
+    Peer(Proxy),
+    /// outgate's own figure under another workload.
+    Own(&'static str),
+    Nothing,
+}
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+pub const TARGETS: &[Target] = {
+    use Base::{BestPeer, Nothing, Own, Peer};
+    use Bound::{AtLeast, AtMost};
+    const fn target(
+        what: &'static str,
+        workload: &'static str,
+        metric: Metric,
+        base: Base,
+        bound: Bound,
+    ) -> Target {
+        Target { what, workload, metric, base, bound }
+    }
+    &[
+        target("CPU per tunnel", "setup", Cpu, BestPeer, AtMost(0.5)),
+        target("Time to the first answer", "latency", Median, BestPeer, AtMost(0.8)),
+        target("CPU per GB", "download", CpuPerGb, BestPeer, AtMost(0.35)),
+        target("CPU per HTTP request", "http", Cpu, BestPeer, AtMost(0.35)),
+        target("CPU per refusal", "refuse", Cpu, BestPeer, AtMost(0.5)),
+        target("Memory per idle tunnel", "idle", MemoryEach, BestPeer, AtMost(0.125)),
+        target("Descriptors per idle tunnel", "idle", DescriptorsEach, Nothing, AtMost(2.0)),
+        target("Tunnel, 10,000 names", "biglist", Cpu, Own("setup"), AtMost(1.1)),
+        target("Refusal, 10,000 names", "biglist-refuse", Cpu, Own("refuse"), AtMost(1.1)),
+        target("Start-up, 10,000 names", "biglist", StartUp, Peer(Squid), AtMost(1.0)),
+        target("Tunnel, 10,000 real regexes", "bigregex", Cpu, Own("regex"), AtMost(1.1)),
+        target("Refusal, 10,000 real regexes", "bigregex-refuse", Cpu, Own("regex-refuse"), AtMost(1.1)),
+        target("Start-up, 10,000 real regexes", "bigregex", StartUp, Peer(Squid), AtMost(1.0)),
+        target("Tunnel, with tokens, budgets and signing", "runs100", Cpu, Own("folder"), AtMost(1.15)),
+        target("Tunnel, 1,000 runs", "runs1000", Cpu, Own("runs100"), AtMost(1.1)),
+        target("Tunnel, beside 5,000 open ones", "crowded", Cpu, Own("setup"), AtMost(1.1)),
+        target("Inspected requests per second", "inspect", PerSecond, Peer(Mitmproxy), AtLeast(10.0)),
+        target("Inspected bulk rate", "inspect-download", GbPerSecond, Peer(Mitmproxy), AtLeast(5.0)),
+        target("Growth in a 1 GB inspected upload, MB", "inspect-upload", Growth, Nothing, AtMost(20.0)),
+    ]
+};
