@@ -121,6 +121,7 @@ impl Authority {
         self.server_config_at(host, OffsetDateTime::now_utc())
     }
 
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
     fn new(certificate: &CertificateDer<'_>, key: KeyPair) -> Result<Self, CaError> {
         Ok(Self {
             pem: to_pem(certificate),

@@ -6,12 +6,7 @@
 pub mod address;
 mod environment;
 mod guard;
-pub mod inspect {
-    #[derive(Debug)]
-    pub struct Inspection {
-        pub rule: super::Rule,
-    }
-}
+pub mod inspect;
 mod judge;
 mod networks;
 mod rules;
