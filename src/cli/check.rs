@@ -1,10 +1,316 @@
-//! `outgate check`.
+//! `outgate check`: validates a policy, and shows what each environment exposes.
 
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::builder::styling::{AnsiColor, Style};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::output::{answer, print_json};
+use super::policy_args::PolicyArgs;
 use super::{Failure, Outcome};
+use crate::config::exposure::{Catalogue, Exposure, Opening};
+use crate::config::text::printable;
+use crate::config::values::{format_expiry, format_size};
+use crate::config::{self, Config};
+use crate::policy::{Limits, Mode};
+
+/// Rows under one heading. `--json` has them all.
+const MAX_ROWS: usize = 100;
+/// A longer cell pushes the rest of its own row along, and not every row's.
+const MAX_COLUMN: usize = 48;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Exit with status 1 if there is a warning. Exposure is not a warning
+    #[arg(long)]
+    strict: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
 
-pub fn run(_: Args) -> Outcome {
-    Err(Failure::usage("`check` is not built yet"))
+pub fn run(args: Args) -> Outcome {
+    let config = match config::load(&args.policy.sources()?) {
+        Ok(config) => config,
+        Err(errors) if args.json => {
+            print_json(&json!({"valid": false, "errors": errors.errors, "truncated": errors.truncated}))?;
+            return Ok(ExitCode::from(2));
+        }
+        Err(errors) => return Err(Failure::usage(errors)),
+    };
+    let (now, catalogue) = (Timestamp::now(), Catalogue::built_in());
+    let warnings = config.lint(now);
+    let exposures: Vec<_> =
+        config.policy.environments.iter().map(|each| Exposure::of(each, &catalogue, now)).collect();
+    let verdict = answer(!args.strict || warnings.is_empty());
+    if args.json {
+        print_json(&json!({"valid": true, "errors": [], "warnings": warnings, "environments": exposures}))?;
+        return Ok(verdict);
+    }
+
+    let styled =
+        io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let mut page = Page { out: BufWriter::new(io::stdout().lock()), styled };
+    page.process(&config)?;
+    for (environment, exposure) in config.policy.environments.iter().zip(&exposures) {
+        page.environment(exposure, &environment.limits, exposures.len() == 1)?;
+    }
+    writeln!(page.out)?;
+    page.out.flush()?;
+    let mut stderr = BufWriter::new(io::stderr().lock());
+    warnings.iter().try_for_each(|warning| writeln!(stderr, "warning: {warning}"))?;
+    stderr.flush()?;
+    match (warnings.len(), args.strict) {
+        (0, _) => writeln!(page.out, "The policy is valid."),
+        (n, false) => writeln!(page.out, "The policy is valid, with {}.", count(n, "warning")),
+        (n, true) => {
+            writeln!(page.out, "The policy is valid, but fails --strict with {}.", count(n, "warning"))
+        }
+    }?;
+    page.out.flush()?;
+    Ok(verdict)
+}
+
+struct Page<W> {
+    out: W,
+    styled: bool,
+}
+
+impl<W: Write> Page<W> {
+    fn process(&mut self, config: &Config) -> io::Result<()> {
+        let Config { log, policy, .. } = config;
+        let folder = log.dir.iter().map(|dir| dir.display().to_string());
+        let places: Vec<_> = folder.chain(log.stdout.then(|| "standard output".into())).collect();
+        let signed = if log.key.is_some() { "signed" } else { "not signed" };
+        self.fact(
+            "",
+            "Listens on",
+            if config.listen.is_empty() {
+                "each environment's own address".into()
+            } else {
+                list(&config.listen)
+            },
+        )?;
+        self.fact("", "Logs to", format!("{}, {signed}", places.join(" and ")))?;
+        if !policy.block.is_empty() {
+            self.fact("", "Blocks", list(&policy.block))?;
+        }
+        Ok(())
+    }
+
+    fn environment(&mut self, exposure: &Exposure, limits: &Limits, alone: bool) -> io::Result<()> {
+        let title = self.style(Style::new().bold().underline());
+        writeln!(self.out, "\n{title}Environment {}{title:#}", exposure.name)?;
+        self.fact("  ", "Serves", serves(exposure, alone))?;
+        self.fact(
+            "  ",
+            "Mode",
+            match exposure.mode {
+                Mode::Enforce => "enforce",
+                Mode::Report => "report: every name that is not denied passes, listed or not",
+            },
+        )?;
+        self.fact(
+            "  ",
+            "Ports",
+            if exposure.ports.is_empty() {
+                "only those that a rule names".into()
+            } else {
+                list(exposure.ports)
+            },
+        )?;
+        self.fact("  ", "Budgets", budgets(limits))?;
+        self.fact(
+            "  ",
+            "Limits",
+            format!(
+                "{}, {} a second, idle {}, log {}",
+                count(limits.connections as usize, "connection"),
+                count(limits.requests_per_second as usize, "request"),
+                humantime::format_duration(limits.idle),
+                format_size(limits.log)
+            ),
+        )?;
+
+        let (red, yellow, green) = (AnsiColor::Red, AnsiColor::Yellow, AnsiColor::Green);
+        self.openings(
+            red,
+            "Takes uploads",
+            "tunnels through which anyone with an account can store data",
+            &exposure.uploads,
+        )?;
+        self.openings(
+            red,
+            "Relays",
+            "tunnels to hosts that fetch whatever the sandbox names",
+            &exposure.relays,
+        )?;
+        self.openings(
+            yellow,
+            "Raw ports",
+            "tunnels for any protocol, with no check of SNI or Host",
+            &exposure.raw,
+        )?;
+        self.openings(
+            yellow,
+            "Wildcards",
+            "tunnels whose names can carry data too, through DNS",
+            &exposure.wildcards,
+        )?;
+        let shown = [&exposure.uploads, &exposure.relays, &exposure.raw, &exposure.wildcards];
+        let shown: std::collections::HashSet<_> =
+            shown.into_iter().flatten().map(|each| (&each.host, each.source)).collect();
+        let others: Vec<_> = exposure
+            .tunnels
+            .iter()
+            .filter(|each| !shown.contains(&(&each.host, each.source)))
+            .cloned()
+            .collect();
+        let heading = if shown.is_empty() { "Tunnels" } else { "Other tunnels" };
+        self.openings(AnsiColor::Blue, heading, "anything that the host accepts can leave", &others)?;
+        self.inspected(exposure)?;
+        self.exceptions(exposure)?;
+        self.openings(green, "Denied", "whatever else allows them", &exposure.denied)?;
+        if exposure.mode == Mode::Enforce && exposure.tunnels.is_empty() && exposure.inspected.is_empty() {
+            writeln!(self.out, "\n  Nothing is allowed.")?;
+        }
+        Ok(())
+    }
+
+    fn openings(
+        &mut self,
+        colour: AnsiColor,
+        title: &str,
+        meaning: &str,
+        openings: &[Opening],
+    ) -> io::Result<()> {
+        self.heading(colour, title, openings.len(), meaning)?;
+        let rows: Vec<_> = openings.iter().take(MAX_ROWS).map(|each| (host_and_ports(each), each)).collect();
+        let hosts = column(rows.iter().map(|(host, _)| host.as_str()));
+        let sources = column(rows.iter().map(|(_, each)| each.source));
+        let dim = self.style(Style::new().dimmed());
+        for (host, Opening { source, note, .. }) in &rows {
+            let rest = format!("{source:sources$}  {note}");
+            writeln!(self.out, "    {host:hosts$}  {dim}{}{dim:#}", rest.trim_end())?;
+        }
+        match openings.len() - rows.len() {
+            0 => Ok(()),
+            more => writeln!(self.out, "    and {more} more, which --json lists"),
+        }
+    }
+
+    fn inspected(&mut self, exposure: &Exposure) -> io::Result<()> {
+        self.heading(
+            AnsiColor::Green,
+            "Inspected",
+            exposure.inspected.len(),
+            "outgate opens TLS and judges each request",
+        )?;
+        let dim = self.style(Style::new().dimmed());
+        for entry in &exposure.inspected {
+            let (kind, entry) = (entry.kind, &entry.exposure);
+            let uploads = if entry.takes_uploads { "; takes uploads" } else { "" };
+            writeln!(
+                self.out,
+                "    {}: {kind}{uploads}  {dim}{}{dim:#}",
+                printable(&entry.host),
+                entry.source
+            )?;
+            for (label, lines) in [("allows", &entry.allows), ("can leave", &entry.can_leave)] {
+                for (index, line) in lines.iter().enumerate() {
+                    self.fact("      ", if index == 0 { label } else { "" }, line)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn exceptions(&mut self, exposure: &Exposure) -> io::Result<()> {
+        self.heading(
+            AnsiColor::Yellow,
+            "Exceptions",
+            exposure.exceptions.len(),
+            "they open inside addresses, for a time",
+        )?;
+        let dim = self.style(Style::new().dimmed());
+        for each in &exposure.exceptions {
+            writeln!(self.out, "    {}  {dim}{}{dim:#}", host_and_ports(&each.opening), each.opening.source)?;
+            self.fact(
+                "      ",
+                "opens",
+                if each.addresses.is_empty() { "public addresses only".into() } else { list(each.addresses) },
+            )?;
+            self.fact(
+                "      ",
+                if each.expired { "expired" } else { "expires" },
+                format_expiry(each.expires),
+            )?;
+            self.fact("      ", "owner", each.owner)?;
+            self.fact("      ", "reason", each.reason)?;
+        }
+        Ok(())
+    }
+
+    fn heading(&mut self, colour: AnsiColor, title: &str, rows: usize, meaning: &str) -> io::Result<()> {
+        let style = self.style(colour.on_default().bold());
+        if rows == 0 { Ok(()) } else { writeln!(self.out, "\n  {style}{title} ({rows}){style:#}: {meaning}") }
+    }
+
+    fn fact(&mut self, indent: &str, label: &str, value: impl AsRef<str>) -> io::Result<()> {
+        writeln!(self.out, "{indent}{label:10}  {}", printable(value.as_ref()))
+    }
+
+    fn style(&self, style: Style) -> Style {
+        if self.styled { style } else { Style::new() }
+    }
+}
+
+fn serves(exposure: &Exposure, alone: bool) -> String {
+    let whom = match exposure.clients {
+        Some([]) => "runs with a token only".into(),
+        Some(ranges) => list(ranges),
+        None if alone => "loopback and private addresses".into(),
+        None => "any client".into(),
+    };
+    match exposure.listen {
+        [] => whom,
+        own => format!("{whom}, on its own listener {}", list(own)),
+    }
+}
+
+fn budgets(limits: &Limits) -> String {
+    let size = |bytes: Option<u64>| bytes.map_or("unlimited".into(), format_size);
+    let per_host = limits
+        .upload_per_host
+        .iter()
+        .map(|budget| format!("{} to {}", format_size(budget.bytes), budget.key));
+    let per_host =
+        if limits.upload_per_host.is_empty() { String::new() } else { format!(" ({})", list(per_host)) };
+    format!("upload {}{per_host}, download {}", size(limits.upload), size(limits.download))
+}
+
+fn host_and_ports(opening: &Opening) -> String {
+    let host = printable(&opening.host);
+    match opening.ports {
+        None => host.into(),
+        Some([port]) => format!("{host}, port {port}"),
+        Some(ports) => format!("{host}, ports {}", list(ports)),
+    }
+}
+
+fn column<'a>(cells: impl Iterator<Item = &'a str>) -> usize {
+    cells.map(str::len).filter(|&width| width <= MAX_COLUMN).max().unwrap_or(0)
+}
+
+fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

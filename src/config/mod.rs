@@ -1,1 +1,172 @@
 //! From files and flags to a policy.
+//!
+//! [`load`] reads everything before it answers, so that one attempt reports every mistake.
+//! `docs/policy.md` describes the formats.
+
+pub mod bounds;
+mod diagnostic;
+mod environment;
+pub mod exposure;
+mod file;
+mod in_force;
+mod inspect;
+mod lint;
+mod loader;
+pub mod presets;
+mod rules;
+mod schema;
+pub mod text;
+pub mod values;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use diagnostic::{Diagnostic, Errors, Place};
+use loader::Loader;
+
+use crate::policy::Policy;
+use crate::wire::Name;
+
+pub const DEFAULT_LISTENER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8888);
+
+/// The one environment that `--allow`, `--allowlist` and `--preset` make.
+pub const DEFAULT_ENVIRONMENT: &str = "default";
+
+/// Where a policy comes from: a file, or rules given as flags. Kept, so that a reload can read it again.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    pub config: Option<PathBuf>,
+    pub allow: Vec<String>,
+    pub allowlists: Vec<PathBuf>,
+    pub presets: Vec<String>,
+    pub overrides: Overrides,
+}
+
+/// Flags that win over the file.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub listen: Vec<SocketAddr>,
+    pub metrics: Option<SocketAddr>,
+    pub control: Option<PathBuf>,
+    pub log_dir: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    /// Puts every environment in report mode. No rule is then needed.
+    pub report: bool,
+}
+
+/// A policy and the settings of the process that enforces it. Every path is absolute.
+pub struct Config {
+    pub policy: Policy,
+    /// The shared listeners. Empty only if some environment has its own.
+    pub listen: Vec<SocketAddr>,
+    pub advertise: Option<String>,
+    pub metrics: Option<SocketAddr>,
+    pub control: Option<PathBuf>,
+    pub log: LogSettings,
+    pub dns: DnsSettings,
+    pub tls: TlsSettings,
+    pub timeouts: Timeouts,
+    pub warnings: Vec<Diagnostic>,
+    /// Every policy and list file that was read.
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogSettings {
+    pub dir: Option<PathBuf>,
+    /// Always true without `dir`.
+    pub stdout: bool,
+    pub key: Option<PathBuf>,
+    pub sync: bool,
+    pub segment: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DnsSettings {
+    /// Empty means those of resolv.conf.
+    pub servers: Vec<DnsServer>,
+    pub hosts: BTreeMap<Name, Vec<IpAddr>>,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DnsServer {
+    pub address: SocketAddr,
+    pub transport: Transport,
+}
+
+/// How a DNS server is spoken to. `name` is the one that its certificate must hold.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Transport {
+    Plain,
+    Tls { name: String },
+    Https { name: String },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TlsSettings {
+    pub trust: Vec<PathBuf>,
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timeouts {
+    /// For a whole request head, and for a tunnel's first bytes.
+    pub head: Duration,
+    pub connect: Duration,
+    pub drain: Duration,
+}
+
+pub fn load(sources: &Sources) -> Result<Config, Errors> {
+    let mut loader = Loader::new(&sources.overrides);
+    let config = match &sources.config {
+        Some(path) => loader.read_file(path).map(|(file, text)| loader.policy_file(file, path, &text)),
+        None => Some(loader.policy_from_flags(sources)),
+    };
+    loader.finish(config)
+}
+
+/// Loads a policy file that is already in memory. `path` names it, and is where its relative paths start.
+pub fn parse(path: &std::path::Path, text: &str) -> Result<Config, Errors> {
+    let overrides = Overrides::default();
+    let mut loader = Loader::new(&overrides);
+    let file = loader.name_file(path);
+    let config = loader.policy_file(file, path, text);
+    loader.finish(Some(config))
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self { dir: None, stdout: true, key: None, sync: false, segment: 256 << 20 }
+    }
+}
+
+impl Default for DnsSettings {
+    fn default() -> Self {
+        Self { servers: Vec::new(), hosts: BTreeMap::new(), timeout: Duration::from_secs(5) }
+    }
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        // The drain ends within the ten seconds that container engines wait before they kill.
+        Self {
+            head: Duration::from_secs(30),
+            connect: Duration::from_secs(10),
+            drain: Duration::from_secs(8),
+        }
+    }
+}
+
+impl std::fmt::Display for DnsServer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.transport {
+            Transport::Plain => self.address.fmt(f),
+            Transport::Tls { name } => write!(f, "tls://{}#{name}", self.address),
+            Transport::Https { name } => write!(f, "https://{}#{name}", self.address),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Every bound on what the loader reads. `docs/limits.md` lists them for users.
+
+use std::time::Duration;
+
+/// One policy or list file, as stored.
+pub const FILE_BYTES: usize = 16 << 20;
+
+/// A policy file and its lists together. A list counts each time that it is named.
+pub const TOTAL_BYTES: usize = 64 << 20;
+
+/// One rule, key or other value.
+pub const VALUE_BYTES: usize = 16 << 10;
+
+/// Lists and mappings inside one another. The deepest key of a policy is at 7.
+pub const DEPTH: usize = 32;
+
+/// Keys and values in a policy file, with each alias counted as what it stands for.
+pub const NODES: usize = 500_000;
+
+/// Rules in all environments together.
+pub const RULES: usize = 250_000;
+
+pub const ENVIRONMENTS: usize = 1_000;
+
+/// Names under one `allowlists` or `presets`.
+pub const LISTS: usize = 256;
+
+/// Addresses under one `listen`.
+pub const LISTENERS: usize = 32;
+
+/// Items under a key whose items are compared with one another or scanned for a request, such as
+/// `exceptions`, `inspect` or `clients`.
+pub const ITEMS: usize = 10_000;
+
+/// Errors reported at once. A file with more is probably the wrong file.
+pub const ERRORS: usize = 200;
+
+/// Keeps every deadline far from overflow.
+pub const DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);

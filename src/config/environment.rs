@@ -1,0 +1,225 @@
+//! The `environments` of a policy file, and the one that flags make.
+
+use std::collections::HashMap;
+
+use ipnet::IpNet;
+
+use super::file::Listeners;
+use super::loader::{Field, Fields, File, Loader};
+use super::yaml::Value;
+use super::{DEFAULT_ENVIRONMENT, Place, Sources, bounds, schema, values};
+use crate::policy::{Environment, Exception, HostBudget, Limits, Mode, Rule};
+
+impl Loader<'_> {
+    pub fn environments(&mut self, field: Field, listeners: &mut Listeners) -> Vec<Environment> {
+        let entries = self.entries(Some(field));
+        if matches!(&field.node.value, Value::Map(pairs) if pairs.is_empty()) {
+            self.error(field.line, "`environments` is empty; add one, as `default: {allow: [example.com]}`");
+        }
+        if entries.len() > bounds::ENVIRONMENTS {
+            let limit = bounds::ENVIRONMENTS;
+            self.error(
+                field.line,
+                format_args!("there are more than the limit of {limit} environments; let runs share one"),
+            );
+            return Vec::new();
+        }
+        let mut claimed = HashMap::new();
+        let mut environments = Vec::new();
+        for &entry in &entries {
+            self.parsed(Field { key: field.key, ..entry }, entry.key, values::environment_name);
+            if schema::ENVIRONMENT.key(entry.key).is_some() && !matches!(entry.node.value, Value::Map(_)) {
+                let key = entry.key;
+                self.error(entry.line, format_args!("`{key}` stands where an environment's name should; indent it under a name, such as `default:`"));
+                continue;
+            }
+            let fields = self.fields(Some(entry), &schema::ENVIRONMENT);
+            let environment = self.environment(entry, &fields, listeners);
+            if entries.len() > 1
+                && environment.clients.is_none()
+                && fields.get("listen").is_none_or(|f| f.is_empty_list())
+            {
+                self.error(
+                    entry.line,
+                    "with several environments, each must say whom it serves; add `clients` (`[]` for tokens only) or `listen`",
+                );
+            }
+            self.claim_clients(&environment, &fields, &environments, &mut claimed);
+            environments.push(environment);
+        }
+        environments
+    }
+
+    pub fn environment_from_flags(&mut self, sources: &Sources) -> Environment {
+        let flag = File::named("--allow");
+        let mut rules: Vec<Rule> =
+            sources.allow.iter().zip(1..).filter_map(|(text, n)| self.rule(text.trim(), &flag, n)).collect();
+        for path in &sources.allowlists {
+            if let Some((file, text)) = self.read_file(path) {
+                rules.extend(self.list_file(&file, &text));
+            }
+        }
+        rules.extend(self.presets(sources.presets.iter().map(|name| (Place::whole("--preset"), name))));
+        Environment {
+            mode: self.mode(None),
+            allow: self.rule_set(rules, &self.file.place.clone()),
+            ..Environment::new(DEFAULT_ENVIRONMENT)
+        }
+    }
+
+    fn environment(&mut self, entry: Field, fields: &Fields, listeners: &mut Listeners) -> Environment {
+        let place = self.file.place.at(entry.line);
+        let allow = self.allowed(fields);
+        let deny = self.optional(fields, "deny");
+        let deny = self.inline_rules(deny);
+        let (exceptions, inspect) = (self.optional(fields, "exceptions"), self.optional(fields, "inspect"));
+        let exceptions = self.items(exceptions, bounds::ITEMS);
+        let environment = Environment {
+            name: entry.key.into(),
+            clients: fields.get("clients").map(|field| self.list(Some(field), values::network)),
+            listen: self.listeners(fields.get("listen"), listeners),
+            mode: self.mode(fields.get("mode")),
+            ports: fields
+                .get("ports")
+                .map_or(Environment::DEFAULT_PORTS.into(), |field| self.list(Some(field), values::port)),
+            allow: self.rule_set(allow, &place),
+            deny: self.rule_set(deny, &place),
+            exceptions: exceptions.into_iter().filter_map(|item| self.exception(item)).collect(),
+            limits: self.limits(fields),
+            inspect: self.inspections(inspect),
+        };
+        self.warn_of_open_doors(&environment, entry, fields);
+        environment
+    }
+
+    /// The operator's own rules come first, so that a decision names one of those where it can.
+    fn allowed(&mut self, fields: &Fields) -> Vec<Rule> {
+        let [allow, lists, presets] =
+            ["allow", "allowlists", "presets"].map(|key| self.optional(fields, key));
+        let mut rules = self.inline_rules(allow);
+        for item in self.items(lists, bounds::LISTS) {
+            let list = self.relative_path(Some(item)).and_then(|path| self.read_named_file(&path, item.line));
+            if let Some((file, text)) = list {
+                rules.extend(self.list_file(&file, &text));
+            }
+        }
+        let items = self.items(presets, bounds::LISTS);
+        let names: Vec<_> = items
+            .into_iter()
+            .filter_map(|item| Some((self.file.place.at(item.line), self.text(item)?)))
+            .collect();
+        rules.extend(self.presets(names));
+        rules
+    }
+
+    fn mode(&mut self, field: Option<Field>) -> Mode {
+        let written = self.value(field, values::mode).unwrap_or(Mode::Enforce);
+        if self.overrides.report { Mode::Report } else { written }
+    }
+
+    fn exception(&mut self, item: Field) -> Option<Exception> {
+        let fields = self.fields(Some(item), &schema::EXCEPTION);
+        let rule = self.long_rule(item, &fields);
+        let addresses = self.list(fields.get("addresses"), values::network);
+        let [owner, reason, expires] =
+            [("owner", "platform-team"), ("reason", "internal mirror"), ("expires", "2027-01-31")]
+                .map(|(key, example)| self.required(item, &fields, key, example));
+        let (owner, reason) = (self.value(owner, values::text), self.value(reason, values::text));
+        let expires = self.value(expires, values::expiry);
+        Some(Exception { rule: rule?, addresses, owner: owner?, reason: reason?, expires: expires? })
+    }
+
+    fn limits(&mut self, environment: &Fields) -> Limits {
+        let limits = self.section(environment, "limits", &schema::LIMITS);
+        let default = Limits::default();
+        let per_host = self.optional(&limits, "upload_per_host");
+        let rate = self.value(limits.get("requests_per_second"), values::count);
+        Limits {
+            connections: self.value(limits.get("connections"), values::count).unwrap_or(default.connections),
+            requests_per_second: rate.unwrap_or(default.requests_per_second),
+            idle: self.value(limits.get("idle"), values::duration).unwrap_or(default.idle),
+            log: self.value(limits.get("log"), values::size).unwrap_or(default.log),
+            upload: self.value(limits.get("upload"), values::size),
+            upload_per_host: self.host_budgets(per_host),
+            download: self.value(limits.get("download"), values::size),
+        }
+    }
+
+    fn host_budgets(&mut self, field: Option<Field>) -> Vec<HostBudget> {
+        let mut lines = HashMap::new();
+        let mut budgets = Vec::new();
+        for entry in self.entries(field) {
+            let bytes = self.value(Some(Field { key: "upload_per_host", ..entry }), values::size);
+            let Some(rule) = self.rule(entry.key, &self.file.clone(), entry.line) else { continue };
+            if budgets.len() == bounds::ITEMS {
+                self.error(
+                    entry.line,
+                    format_args!(
+                        "`upload_per_host` passes the limit of {} keys here; shorten it",
+                        bounds::ITEMS
+                    ),
+                );
+                break;
+            }
+            let budget = HostBudget::new(rule, bytes.unwrap_or(0));
+            if let Some(first) = lines.insert(budget.key.clone(), entry.line) {
+                self.error(
+                    entry.line,
+                    format_args!("duplicate key: line {first} has the same rule; keep one"),
+                );
+            }
+            budgets.push(budget);
+        }
+        budgets
+    }
+
+    /// A shared listener tells environments apart by range alone. `claimed` indexes `earlier`.
+    fn claim_clients(
+        &mut self,
+        environment: &Environment,
+        fields: &Fields,
+        earlier: &[Environment],
+        claimed: &mut HashMap<IpNet, usize>,
+    ) {
+        let Some(Field { line, .. }) = fields.get("clients") else { return };
+        for &range in environment.clients.iter().flatten() {
+            let Some(first) = earlier.get(*claimed.entry(range).or_insert(earlier.len())) else { continue };
+            let cause = format!("{range} is also in the `clients` of `{}`", first.name);
+            let fix = "give each its own range, or use tokens and `clients: []`";
+            if environment.listen.is_empty() {
+                self.error(line, format_args!("{cause}; {fix}"));
+            } else {
+                self.warn(
+                    line,
+                    format_args!("{cause}, so a sandbox there can choose its rules by port; {fix}"),
+                );
+            }
+        }
+    }
+
+    fn warn_of_open_doors(&mut self, environment: &Environment, entry: Field, fields: &Fields) {
+        let grants = ["allow", "allowlists", "presets", "exceptions", "inspect"];
+        if environment.mode == Mode::Enforce && grants.iter().all(|key| fields.get(key).is_none()) {
+            self.warn(entry.line, "this environment allows nothing; add rules, or say so with `allow: []`");
+        }
+        if environment.clients.is_some() {
+            return;
+        }
+        let exposed = environment.listen.iter().find(|address| !address.ip().to_canonical().is_loopback());
+        if let (Some(address), Some(field)) = (exposed, fields.get("listen")) {
+            self.warn(
+                field.line,
+                format_args!("any sandbox that reaches {address} gets this environment; add `clients`"),
+            );
+        }
+        for inspection in environment.inspect.iter().filter(|inspection| inspection.credential.is_some()) {
+            self.warn(
+                entry.line,
+                format_args!(
+                    "any client that this environment serves can use the credential for {}; add `clients` (`[]` for tokens only)",
+                    inspection.rule.pattern
+                ),
+            );
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! What an environment leaves open. None of it is a mistake, so none of it is a warning.
+
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{in_force, presets, rules};
+use crate::policy::{Environment, Mark, Mode, Pattern, Rule, RuleSet, inspect};
+use crate::wire::{Host, Name};
+
+/// Hosts that no preset holds, and that a user's own rule may reach.
+const BEYOND_PRESETS: &str = "
+uploads.github.com                    # [upload]
+central.sonatype.com                  # [upload]
+www.nuget.org                         # [upload]
+hub.docker.com                        # [upload]
+*.hf.space                            # [upload, relay]
+http-intake.logs.us5.datadoghq.com    # [upload]
+browser-intake-us5-datadoghq.com      # [upload]
+";
+
+#[derive(Serialize)]
+pub struct Exposure<'a> {
+    pub name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clients: Option<&'a [IpNet]>,
+    pub listen: &'a [SocketAddr],
+    pub mode: Mode,
+    pub ports: &'a [u16],
+    /// Tunnels to hosts that are known to store what they are sent.
+    pub uploads: Vec<Opening<'a>>,
+    /// Tunnels to hosts that are known to fetch from others for their client.
+    pub relays: Vec<Opening<'a>>,
+    pub wildcards: Vec<Opening<'a>>,
+    pub raw: Vec<Opening<'a>>,
+    /// Every rule that opens a tunnel, those behind the four lists above included.
+    pub tunnels: Vec<Opening<'a>>,
+    pub inspected: Vec<Inspected>,
+    pub exceptions: Vec<Excepted<'a>>,
+    pub denied: Vec<Opening<'a>>,
+    pub limits: serde_json::Value,
+}
+
+/// A rule, or one host that it reaches.
+#[derive(Clone, Serialize)]
+pub struct Opening<'a> {
+    pub host: String,
+    /// Absent for the environment's ports, or under `denied` for every port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ports: Option<&'a [u16]>,
+    pub source: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub note: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct Inspected {
+    pub kind: &'static str,
+    #[serde(flatten)]
+    pub exposure: inspect::Exposure,
+}
+
+#[derive(Serialize)]
+pub struct Excepted<'a> {
+    #[serde(flatten)]
+    pub opening: Opening<'a>,
+    pub addresses: &'a [IpNet],
+    pub owner: &'a str,
+    pub reason: &'a str,
+    pub expires: Timestamp,
+    pub expired: bool,
+}
+
+/// What the presets know about hosts.
+pub struct Catalogue {
+    /// Exact names first, so that their marks win over a wildcard's.
+    rules: RuleSet,
+    /// One name for each marked rule, to try against a user's wildcard.
+    marked: Vec<(Host, Rule)>,
+    notes: HashMap<Arc<str>, &'static str>,
+}
+
+impl<'a> Exposure<'a> {
+    pub fn of(environment: &'a Environment, catalogue: &Catalogue, now: Timestamp) -> Self {
+        let inspected = environment.inspect.iter().map(|entry| Rule { ports: None, ..entry.rule.clone() });
+        let inspected = RuleSet::new(inspected.collect()).unwrap_or_default();
+        let is_tunnel = |pattern: &Pattern, rule: &Rule| {
+            let ports = environment.ports_of(rule);
+            [&environment.deny, &inspected].iter().all(|set| covering(set, pattern, ports).is_none())
+        };
+        let live = environment.exceptions.iter().filter(|exception| now < exception.expires);
+        let mut seen = HashSet::new();
+        let tunnels: Vec<&Rule> =
+            (environment.allow.rules().iter().chain(live.map(|exception| &exception.rule)))
+                .filter(|rule| {
+                    is_tunnel(&rule.pattern, rule) && seen.insert((rule.to_string(), rule.raw, &rule.marks))
+                })
+                .collect();
+
+        let open = |rule: &'a Rule| Opening::new(rule, &rule.pattern, catalogue);
+        let marked = |mark| {
+            let hosts = tunnels
+                .iter()
+                .flat_map(|&rule| catalogue.marked(rule, mark).into_iter().map(move |host| (rule, host)));
+            once_each(
+                hosts
+                    .filter(|(rule, host)| is_tunnel(host, rule))
+                    .map(|(rule, host)| Opening::new(rule, &host, catalogue)),
+            )
+        };
+        let wildcard = |&rule: &&'a Rule| match is_open_to_all(&rule.pattern) {
+            true => Opening { note: "anyone can get a name here", ..open(rule) },
+            false => open(rule),
+        };
+        Self {
+            name: &environment.name,
+            clients: environment.clients.as_deref(),
+            listen: &environment.listen,
+            mode: environment.mode,
+            ports: &environment.ports,
+            uploads: marked(Mark::Upload),
+            relays: marked(Mark::Relay),
+            wildcards: once_each(tunnels.iter().filter(|rule| rule.pattern.is_wildcard()).map(wildcard)),
+            raw: once_each(
+                tunnels
+                    .iter()
+                    .filter(|rule| rule.raw)
+                    .map(|&rule| Opening { ports: Some(environment.ports_of(rule)), ..open(rule) }),
+            ),
+            tunnels: once_each(tunnels.iter().map(|&rule| open(rule))),
+            inspected: (environment.inspect.iter().map(|entry| entry.exposure()))
+                .map(|exposure| Inspected { kind: exposure.kind(), exposure })
+                .collect(),
+            exceptions: (environment.exceptions.iter())
+                .map(|exception| Excepted {
+                    opening: open(&exception.rule),
+                    addresses: &exception.addresses,
+                    owner: &exception.owner,
+                    reason: &exception.reason,
+                    expires: exception.expires,
+                    expired: now >= exception.expires,
+                })
+                .collect(),
+            denied: environment.deny.rules().iter().map(open).collect(),
+            limits: in_force::limits(&environment.limits),
+        }
+    }
+}
+
+impl<'a> Opening<'a> {
+    fn new(rule: &'a Rule, host: &Pattern, catalogue: &Catalogue) -> Self {
+        let note = catalogue.notes.get(&rule.source).copied().unwrap_or_default();
+        Self { host: host.to_string(), ports: rule.ports.as_deref(), source: &rule.source, note }
+    }
+}
+
+impl Catalogue {
+    pub fn built_in() -> Self {
+        let entries: Vec<_> = presets::ALL.iter().flat_map(presets::Preset::entries).collect();
+        let notes = entries.iter().map(|entry| (entry.rule.source.clone(), entry.note)).collect();
+        let beyond = rules::lines(BEYOND_PRESETS)
+            .filter_map(|line| Some(Rule { marks: line.marks, ..Rule::parse(line.rule, "".into()).ok()?.0 }));
+        let mut rules: Vec<_> = entries.into_iter().map(|entry| entry.rule).chain(beyond).collect();
+        rules.sort_by_key(|rule| rule.pattern.is_wildcard());
+        let marked = rules.iter().filter(|rule| !rule.marks.is_empty());
+        let marked = marked.filter_map(|rule| Some((sample(&rule.pattern)?, rule.clone()))).collect();
+        Self { rules: RuleSet::new(rules).unwrap_or_default(), marked, notes }
+    }
+
+    /// The hosts with `mark` that `rule` reaches.
+    fn marked(&self, rule: &Rule, mark: Mark) -> Vec<Pattern> {
+        if rule.marks.contains(&mark) {
+            return vec![rule.pattern.clone()];
+        }
+        let is_marked = |host: &Host| self.rules.find(host).is_some_and(|known| known.marks.contains(&mark));
+        let named = rule.pattern.names().into_iter().filter(|&name| is_marked(&Host::Name(name.clone())));
+        let mut hosts: Vec<_> = named.cloned().map(Pattern::Exact).collect();
+        if rule.pattern.is_wildcard() {
+            let reached = self
+                .marked
+                .iter()
+                .filter(|(host, known)| known.marks.contains(&mark) && rule.matches_host(host));
+            hosts.extend(reached.map(|(_, known)| known.pattern.clone()));
+            if hosts.is_empty() && sample(&rule.pattern).is_some_and(|host| is_marked(&host)) {
+                hosts.push(rule.pattern.clone());
+            }
+        }
+        hosts
+    }
+}
+
+/// A rule of `set` that surely matches every host of `pattern` on all of `ports`. In doubt there
+/// is none, so that exposure is never understated.
+pub(super) fn covering<'s>(set: &'s RuleSet, pattern: &Pattern, ports: &[u16]) -> Option<&'s Rule> {
+    let outer = set.find(&sample(pattern)?)?;
+    let all_names = || pattern.names().into_iter().all(|name| outer.matches_host(&Host::Name(name.clone())));
+    let all_hosts = match (&outer.pattern, pattern) {
+        (outer, inner) if outer == inner => true,
+        (Pattern::Below(_) | Pattern::Domain(_), Pattern::Below(_) | Pattern::Domain(_)) => all_names(),
+        _ => !pattern.is_wildcard() && all_names(),
+    };
+    let all_ports = outer.ports.as_ref().is_none_or(|own| ports.iter().all(|port| own.contains(port)));
+    (all_hosts && all_ports).then_some(outer)
+}
+
+/// A host that `pattern` matches.
+fn sample(pattern: &Pattern) -> Option<Host> {
+    match pattern {
+        Pattern::Address(address) => Some(Host::Address(*address)),
+        Pattern::Below(domain) | Pattern::Domain(domain) => format!("any-name.{domain}").parse().ok(),
+        Pattern::Exact(_) | Pattern::Regex(_) => {
+            pattern.names().first().map(|&name| Host::Name(name.clone()))
+        }
+    }
+}
+
+/// Whether the wildcard stands on a public suffix, such as `com` or `github.io`.
+fn is_open_to_all(pattern: &Pattern) -> bool {
+    let is_suffix = |domain: &Name| {
+        let below = format!("any-name.{domain}");
+        psl::suffix(below.as_bytes())
+            .is_some_and(|suffix| suffix.is_known() && suffix.as_bytes().len() >= domain.as_str().len())
+    };
+    matches!(pattern, Pattern::Below(domain) | Pattern::Domain(domain) if is_suffix(domain))
+}
+
+fn once_each<'a>(openings: impl Iterator<Item = Opening<'a>>) -> Vec<Opening<'a>> {
+    let mut seen = HashSet::new();
+    openings.filter(|opening| seen.insert((opening.host.clone(), opening.ports))).collect()
+}

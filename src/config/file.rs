@@ -1,0 +1,226 @@
+//! The top level of a policy file, and the flags that stand in for one or win over it.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+
+use super::loader::{Field, Fields, File, Loader, absolute};
+use super::yaml::{self, Node, Value};
+use super::{Config, DEFAULT_LISTENER, DnsSettings, LogSettings, Sources, Timeouts, TlsSettings};
+use super::{bounds, schema, values};
+use crate::policy::{Environment, Policy};
+use crate::wire::Name;
+
+/// A smaller segment would hold little but the record that opens it.
+const SMALLEST_SEGMENT: u64 = 1 << 10;
+
+impl Loader<'_> {
+    pub fn policy_file(&mut self, file: File, path: &Path, text: &str) -> Config {
+        self.file = file;
+        self.folder = path.parent().unwrap_or(Path::new("")).into();
+        let root = self.document(text);
+        let top =
+            self.fields(root.as_ref().map(|node| Field { key: "", line: node.line, node }), &schema::TOP);
+        self.value(top.get("version"), values::version);
+        let mut listeners = Listeners::default();
+        let shared = self.shared_listeners(&top, &mut listeners);
+        let environments = match (top.get("environments"), &root) {
+            (Some(field), _) => self.environments(field, &mut listeners),
+            (None, Some(root)) => {
+                self.error(
+                    root.line,
+                    "`environments` is missing; add it, as `environments: {default: {allow: [example.com]}}`",
+                );
+                Vec::new()
+            }
+            (None, None) => Vec::new(),
+        };
+        let own_listeners = environments.iter().any(|environment| !environment.listen.is_empty());
+        if let Some(field) = top.get("listen").filter(|field| field.is_empty_list())
+            && shared.is_empty()
+            && !own_listeners
+        {
+            self.error(
+                field.line,
+                "nothing would listen; give `listen` an address, here or in an environment",
+            );
+        }
+        self.config(&top, shared, environments, &mut listeners)
+    }
+
+    pub fn policy_from_flags(&mut self, sources: &Sources) -> Config {
+        let (top, mut listeners) = (Fields::default(), Listeners::default());
+        let shared = self.shared_listeners(&top, &mut listeners);
+        let environment = self.environment_from_flags(sources);
+        self.config(&top, shared, vec![environment], &mut listeners)
+    }
+
+    /// The file's one mapping.
+    fn document(&mut self, text: &str) -> Option<Node> {
+        let root = yaml::parse(text).map_err(|error| self.error(error.line, error.message)).ok()?;
+        let message = match root.value {
+            Value::Map(_) => return Some(root),
+            Value::Empty => {
+                "the file is empty; start it as `environments: {default: {allow: [example.com]}}`"
+            }
+            Value::Text(_) | Value::List(_) => {
+                "this is not a policy, which has the key `environments`; for a list of rules use --allowlist, \
+                 and for a tinyproxy configuration `outgate import tinyproxy`"
+            }
+        };
+        self.error(root.line, message);
+        None
+    }
+
+    fn shared_listeners(&mut self, top: &Fields, listeners: &mut Listeners) -> Vec<SocketAddr> {
+        if !self.overrides.listen.is_empty() {
+            self.list(top.get("listen"), values::listener);
+            listeners.0.extend(self.overrides.listen.iter().map(|&address| (address, "--listen".into())));
+            return self.overrides.listen.clone();
+        }
+        if top.get("listen").is_none() {
+            listeners.0.push((DEFAULT_LISTENER, "the default of the top-level `listen`".into()));
+            return vec![DEFAULT_LISTENER];
+        }
+        self.listeners(top.get("listen"), listeners)
+    }
+
+    /// Addresses to listen on, none of which is taken by an earlier key.
+    pub fn listeners(&mut self, field: Option<Field>, listeners: &mut Listeners) -> Vec<SocketAddr> {
+        let items = self.items(field, bounds::LISTENERS);
+        items.into_iter().filter_map(|item| self.listener(item, listeners)).collect()
+    }
+
+    fn listener(&mut self, field: Field, listeners: &mut Listeners) -> Option<SocketAddr> {
+        let address = self.value(Some(field), values::listener)?;
+        if address.port() == 0 {
+            return Some(address);
+        }
+        if let Some((_, owner)) = listeners.0.iter().find(|&&(taken, _)| collide(taken, address)) {
+            self.error(
+                field.line,
+                format_args!("{address} is already taken by {owner}; choose another port"),
+            );
+        }
+        listeners.0.push((address, format!("`{}` on line {}", field.key, field.line)));
+        Some(address)
+    }
+
+    fn config(
+        &mut self,
+        top: &Fields,
+        listen: Vec<SocketAddr>,
+        environments: Vec<Environment>,
+        listeners: &mut Listeners,
+    ) -> Config {
+        let block = self.optional(top, "block");
+        let metrics = match self.overrides.metrics {
+            Some(flag) => Some(flag).or(self.value(top.get("metrics"), values::listener)),
+            None => top.get("metrics").and_then(|field| self.listener(field, listeners)),
+        };
+        Config {
+            policy: Policy::new(environments, self.list(block, values::network)),
+            listen,
+            advertise: self.value(top.get("advertise"), values::authority),
+            metrics,
+            control: self.overrides.control.as_deref().map(absolute).or(self.path(top.get("control"))),
+            log: self.log(top),
+            dns: self.dns(top),
+            tls: self.tls(top),
+            timeouts: self.timeouts(top),
+            warnings: Vec::new(),
+            files: Vec::new(),
+        }
+    }
+
+    fn log(&mut self, top: &Fields) -> LogSettings {
+        let log = self.section(top, "log", &schema::LOG);
+        let dir = self.overrides.log_dir.as_deref().map(absolute).or(self.path(log.get("dir")));
+        let stdout = self.value(log.get("stdout"), values::boolean).unwrap_or(dir.is_none());
+        let sync = self.value(log.get("sync"), values::boolean).unwrap_or(false);
+        // Not errors, since `--log-dir` may be given when this file is served.
+        for (key, set, effect) in [
+            ("stdout", !stdout, "the log goes to standard output all the same"),
+            ("sync", sync, "nothing is flushed to disk"),
+        ] {
+            if let (Some(field), true, None) = (log.get(key), set, &dir) {
+                self.warn(field.line, format_args!("without a log folder {effect}; set `dir` or --log-dir"));
+            }
+        }
+        let segment = self.value(log.get("segment"), |text| match values::size(text)? {
+            bytes @ SMALLEST_SEGMENT.. => Ok(bytes),
+            _ => Err("is too small; write 1KiB or more".into()),
+        });
+        LogSettings {
+            stdout: stdout || dir.is_none(),
+            dir,
+            key: self.overrides.key.as_deref().map(absolute).or(self.path(log.get("key"))),
+            sync,
+            segment: segment.unwrap_or(LogSettings::default().segment),
+        }
+    }
+
+    fn dns(&mut self, top: &Fields) -> DnsSettings {
+        let dns = self.section(top, "dns", &schema::DNS);
+        if let Some(field) = dns.get("servers").filter(Field::is_empty_list) {
+            self.error(field.line, "`servers` is empty; name a server, or remove the key to use resolv.conf");
+        }
+        DnsSettings {
+            servers: self.list(dns.get("servers"), values::dns_server),
+            hosts: self.static_hosts(&dns),
+            timeout: self
+                .value(dns.get("timeout"), values::duration)
+                .unwrap_or(DnsSettings::default().timeout),
+        }
+    }
+
+    fn static_hosts(&mut self, dns: &Fields) -> BTreeMap<Name, Vec<IpAddr>> {
+        let mut hosts = BTreeMap::new();
+        let field = self.optional(dns, "hosts");
+        for entry in self.entries(field) {
+            let addresses = self.list(Some(entry), values::address);
+            let Some(name) = self.parsed(Field { key: "hosts", ..entry }, entry.key, values::name) else {
+                continue;
+            };
+            if entry.is_empty_list() {
+                self.error(
+                    entry.line,
+                    format_args!("{name} has no address; give it one, or list it under `deny`"),
+                );
+            } else if hosts.insert(name.clone(), addresses).is_some() {
+                self.error(
+                    entry.line,
+                    format_args!("duplicate key {name}, spelt another way; merge the two"),
+                );
+            }
+        }
+        hosts
+    }
+
+    fn tls(&mut self, top: &Fields) -> TlsSettings {
+        let tls = self.section(top, "tls", &schema::TLS);
+        let trust = self.optional(&tls, "trust");
+        let trust =
+            self.items(trust, bounds::ITEMS).into_iter().filter_map(|item| self.path(Some(item))).collect();
+        TlsSettings { trust, ca: self.path(tls.get("ca")) }
+    }
+
+    fn timeouts(&mut self, top: &Fields) -> Timeouts {
+        let timeouts = self.section(top, "timeouts", &schema::TIMEOUTS);
+        let default = Timeouts::default();
+        Timeouts {
+            head: self.value(timeouts.get("head"), values::duration).unwrap_or(default.head),
+            connect: self.value(timeouts.get("connect"), values::duration).unwrap_or(default.connect),
+            drain: self.value(timeouts.get("drain"), values::duration).unwrap_or(default.drain),
+        }
+    }
+}
+
+/// Every address that will be bound, with what asked for it.
+#[derive(Default)]
+pub struct Listeners(Vec<(SocketAddr, String)>);
+
+fn collide(a: SocketAddr, b: SocketAddr) -> bool {
+    let overlap = a.ip() == b.ip() || a.ip().is_unspecified() || b.ip().is_unspecified();
+    a.port() == b.port() && a.is_ipv4() == b.is_ipv4() && overlap
+}

@@ -1,0 +1,182 @@
+//! The policy in force, as the log records it: shaped like a policy file, with every default and
+//! every rule written out. The same policy always gives the same bytes, which are hashed to name it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use super::Config;
+use super::values::format_size;
+use crate::policy::inspect::Inspection;
+use crate::policy::{Environment, Exception, Limits, Mark, Mode, Pattern, Rule};
+
+impl Config {
+    /// The global keys, and one environment or all. It holds no secret.
+    pub fn in_force(&self, environment: Option<&str>) -> Box<RawValue> {
+        let environments = self.policy.environments.iter();
+        let chosen = environments.filter(|each| environment.is_none_or(|name| *each.name == *name));
+        let document = Document {
+            globals: self.globals(),
+            environments: chosen.map(|each| (&*each.name, EnvironmentView::new(each))).collect(),
+        };
+        to_raw_value(&document).expect("every key is a string, and no value fails to format")
+    }
+
+    fn globals(&self) -> Value {
+        let Self { log, dns, tls, timeouts, .. } = self;
+        without_nulls(json!({
+            "version": 1,
+            "listen": self.listen,
+            "advertise": self.advertise,
+            "metrics": self.metrics,
+            "control": path(self.control.as_deref()),
+            "log": {
+                "dir": path(log.dir.as_deref()),
+                "stdout": log.stdout,
+                "key": path(log.key.as_deref()),
+                "sync": log.sync,
+                "segment": format_size(log.segment),
+            },
+            "dns": {
+                "servers": dns.servers.iter().map(ToString::to_string).collect::<Vec<_>>(),
+                "hosts": dns.hosts,
+                "timeout": duration(dns.timeout),
+            },
+            "tls": {
+                "trust": tls.trust.iter().map(|root| root.to_string_lossy()).collect::<Vec<_>>(),
+                "ca": path(tls.ca.as_deref()),
+            },
+            "timeouts": {
+                "head": duration(timeouts.head),
+                "connect": duration(timeouts.connect),
+                "drain": duration(timeouts.drain),
+            },
+            "block": self.policy.block,
+        }))
+    }
+}
+
+/// An environment's `limits`, as a policy file spells them.
+pub(super) fn limits(limits: &Limits) -> Value {
+    let per_host = limits.upload_per_host.iter().map(|budget| (&*budget.key, format_size(budget.bytes)));
+    let per_host = Some(per_host.collect::<BTreeMap<_, _>>()).filter(|budgets| !budgets.is_empty());
+    without_nulls(json!({
+        "connections": limits.connections,
+        "requests_per_second": limits.requests_per_second,
+        "idle": duration(limits.idle),
+        "log": format_size(limits.log),
+        "upload": limits.upload.map(format_size),
+        "upload_per_host": per_host,
+        "download": limits.download.map(format_size),
+    }))
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    globals: Value,
+    environments: BTreeMap<&'a str, EnvironmentView<'a>>,
+}
+
+/// Borrows the rules, where `json!` would copy each one: there may be very many, and each run that
+/// starts records them.
+#[derive(Serialize)]
+struct EnvironmentView<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clients: Option<&'a [IpNet]>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    listen: &'a [SocketAddr],
+    mode: Mode,
+    ports: &'a [u16],
+    #[serde(serialize_with = "rules")]
+    allow: &'a [Rule],
+    #[serde(serialize_with = "rules")]
+    deny: &'a [Rule],
+    exceptions: Vec<Value>,
+    limits: Value,
+    inspect: &'a [Arc<Inspection>],
+}
+
+#[derive(Serialize)]
+struct RuleView<'a> {
+    #[serde(serialize_with = "as_text")]
+    rule: &'a Pattern,
+    source: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ports: Option<&'a [u16]>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    raw: bool,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    marks: &'a [Mark],
+}
+
+impl<'a> EnvironmentView<'a> {
+    fn new(environment: &'a Environment) -> Self {
+        Self {
+            clients: environment.clients.as_deref(),
+            listen: &environment.listen,
+            mode: environment.mode,
+            ports: &environment.ports,
+            allow: environment.allow.rules(),
+            deny: environment.deny.rules(),
+            exceptions: environment.exceptions.iter().map(exception).collect(),
+            limits: limits(&environment.limits),
+            inspect: &environment.inspect,
+        }
+    }
+}
+
+fn rules<S: Serializer>(rules: &[Rule], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(rules.iter().map(|rule| RuleView {
+        rule: &rule.pattern,
+        source: &rule.source,
+        ports: rule.ports.as_deref(),
+        raw: rule.raw,
+        marks: &rule.marks,
+    }))
+}
+
+pub(super) fn exception(exception: &Exception) -> Value {
+    let Exception { rule, addresses, owner, reason, expires } = exception;
+    without_nulls(json!({
+        "host": rule.pattern.to_string(),
+        "source": rule.source,
+        "addresses": addresses,
+        "ports": rule.ports,
+        "raw": rule.raw.then_some(true),
+        "owner": owner,
+        "reason": reason,
+        "expires": expires,
+    }))
+}
+
+fn as_text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
+}
+
+fn path(path: Option<&Path>) -> Option<Cow<'_, str>> {
+    path.map(Path::to_string_lossy)
+}
+
+fn duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+/// The log leaves out a field that does not apply.
+fn without_nulls(value: Value) -> Value {
+    let Value::Object(fields) = value else { return value };
+    fields
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key, without_nulls(value)))
+        .collect()
+}

@@ -1,0 +1,142 @@
+//! An environment's `inspect` entries. This reads their shape; [`Inspection::new`] judges their meaning.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::loader::{Field, Fields, Loader};
+use super::yaml::Value;
+use super::{bounds, schema, values};
+use crate::policy::Rule;
+use crate::policy::inspect::{CredentialSpec, GitSpec, Inspection, Line, Problem, Source, Spec};
+
+impl Loader<'_> {
+    pub fn inspections(&mut self, field: Option<Field>) -> Vec<Arc<Inspection>> {
+        let mut earlier: HashMap<String, Vec<_>> = HashMap::new();
+        let mut inspections = Vec::new();
+        for item in self.items(field, bounds::ITEMS) {
+            let Some(inspection) = self.inspection(item) else { continue };
+            let Rule { pattern, ports, .. } = &inspection.rule;
+            let same_host = earlier.entry(pattern.to_string()).or_default();
+            if let Some((line, _)) = same_host.iter().find(|(_, other)| overlap(ports, other)) {
+                self.error(
+                    item.line,
+                    format_args!("{pattern} is already inspected on line {line}; merge the two entries"),
+                );
+            }
+            same_host.push((item.line, ports.clone()));
+            inspections.push(Arc::new(inspection));
+        }
+        inspections
+    }
+
+    fn inspection(&mut self, item: Field) -> Option<Inspection> {
+        let errors_before = self.error_count();
+        let fields = self.fields(Some(item), &schema::INSPECT);
+        let git = self.fields(fields.get("git"), &schema::GIT);
+        let rule = self.long_rule(item, &fields);
+        let (credential, credential_spec) = self.without_quoting(|loader| {
+            let credential = loader.fields(fields.get("credential"), &schema::CREDENTIAL);
+            let spec = fields.get("credential").map(|_| loader.credential(&credential));
+            (credential, spec)
+        });
+        let spec = Spec {
+            profile: fields.get("profile").and_then(|field| self.line(field)),
+            base: self.value(fields.get("base"), values::text),
+            requests: fields.get("requests").map(|field| self.lines(Some(field))),
+            git: fields.get("git").map(|_| GitSpec {
+                fetch: self.lines(git.get("fetch")),
+                push: self.lines(git.get("push")),
+                protect: self.lines(git.get("protect")),
+            }),
+            credential: credential_spec,
+        };
+        // A value that was just refused is missing from `spec`, which is not worth a second error.
+        let complete = self.error_count() == errors_before;
+        let problems = match Inspection::new(rule?, spec) {
+            Ok(inspection) => return Some(inspection),
+            Err(problems) => problems,
+        };
+        for problem in problems.iter().filter(|problem| complete || problem.key != "credential.from") {
+            self.error(line_of(problem, [&fields, &git, &credential]).unwrap_or(item.line), problem);
+        }
+        None
+    }
+
+    fn credential(&mut self, fields: &Fields) -> CredentialSpec {
+        let [header, value, basic, variable, stand_in] = ["header", "value", "basic", "variable", "stand_in"]
+            .map(|key| self.value(fields.get(key), values::text));
+        CredentialSpec {
+            header,
+            value,
+            basic,
+            from: fields.get("from").and_then(|field| self.secret_source(field)),
+            variable,
+            stand_in,
+            timeout: self.value(fields.get("timeout"), values::duration),
+        }
+    }
+
+    fn secret_source(&mut self, from: Field) -> Option<Source> {
+        const FORMS: &str =
+            "`from` takes one of {env: NAME}, {file: PATH} and {command: [PROGRAM, ARGUMENT]}";
+        if !matches!(&from.node.value, Value::Map(pairs) if pairs.len() == 1) {
+            self.error(from.line, FORMS);
+            return None;
+        }
+        let field = *self.fields(Some(from), &schema::SOURCE).all().first()?;
+        match (field.key, &field.node.value) {
+            ("env", _) => self.value(Some(field), values::text).map(Source::Env),
+            ("file", _) => self.path(Some(field)).map(Source::File),
+            (_, Value::List(_)) => self.command(field).map(Source::Command),
+            _ => {
+                self.error(
+                    field.line,
+                    "`command` runs without a shell; write it as a list: [PROGRAM, ARGUMENT]",
+                );
+                None
+            }
+        }
+    }
+
+    /// Arguments are kept exactly as written. A program with a `/` is a path, and so starts at the policy file.
+    fn command(&mut self, field: Field) -> Option<Vec<String>> {
+        let mut words = Vec::new();
+        for item in self.items(Some(field), bounds::ITEMS) {
+            words.push(match &item.node.value {
+                Value::Text(word) if !words.is_empty() => word.to_string(),
+                Value::Text(word) if word.contains('/') => self.path(Some(item))?.to_string_lossy().into(),
+                _ => self.text(item)?.into(),
+            });
+        }
+        Some(words)
+    }
+
+    fn lines(&mut self, field: Option<Field>) -> Vec<Line> {
+        self.items(field, bounds::ITEMS).into_iter().filter_map(|item| self.line(item)).collect()
+    }
+
+    fn line(&mut self, field: Field) -> Option<Line> {
+        Some(Line { text: self.text(field)?.into(), source: self.file.source(field.line) })
+    }
+}
+
+/// The line of the key, or of the list item, that `problem` names.
+fn line_of(problem: &Problem, [entry, git, credential]: [&Fields; 3]) -> Option<usize> {
+    let field = match problem.key.split_once('.') {
+        Some(("git", key)) => git.get(key).or(entry.get("git")),
+        Some((_, key)) => credential.get(key).or(entry.get("credential")),
+        None => entry.get(problem.key),
+    }?;
+    match (&field.node.value, problem.index) {
+        (Value::List(items), Some(index)) => items.get(index).map(|item| item.line),
+        _ => Some(field.line),
+    }
+}
+
+/// An entry without ports of its own inspects its host on every port.
+fn overlap(a: &Option<Vec<u16>>, b: &Option<Vec<u16>>) -> bool {
+    match (a, b) {
+        (Some(a), Some(b)) => a.iter().any(|port| b.contains(port)),
+        _ => true,
+    }
+}

@@ -1,0 +1,352 @@
+//! The state of one attempt to load a policy, and typed access to the YAML tree.
+//!
+//! A method that meets a mistake records it and returns nothing or a default, so that reading goes
+//! on. [`Loader::finish`] then throws the result away: no half-read policy ever gets out.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::diagnostic::{self, NOT_SHOWN};
+use super::schema::Section;
+use super::values::Parsed;
+use super::yaml::{Node, Value};
+use super::{Config, Diagnostic, Errors, Overrides, Place, bounds, text};
+
+pub struct Loader<'a> {
+    pub overrides: &'a Overrides,
+    /// The policy file, which every [`Field`] belongs to.
+    pub file: File,
+    /// Where its relative paths start.
+    pub folder: PathBuf,
+    pub rules_read: usize,
+    bytes_read: usize,
+    files: Vec<PathBuf>,
+    short_names: HashMap<Arc<str>, PathBuf>,
+    quoting: bool,
+    errors: Errors,
+    warnings: Vec<Diagnostic>,
+}
+
+/// A file's two names.
+#[derive(Clone)]
+pub struct File {
+    /// For messages: the path, as the user would open it.
+    pub place: Place,
+    /// For the `rule` of a decision: the last part of the path, unless another file has taken that.
+    pub short: Arc<str>,
+}
+
+/// A value, with the key and the line that a message about it names.
+#[derive(Clone, Copy)]
+pub struct Field<'y> {
+    pub key: &'y str,
+    pub line: usize,
+    pub node: &'y Node,
+}
+
+/// The known keys of one mapping.
+#[derive(Default)]
+pub struct Fields<'y>(Vec<Field<'y>>);
+
+impl<'y> Fields<'y> {
+    pub fn get(&self, key: &str) -> Option<Field<'y>> {
+        self.0.iter().copied().find(|field| field.key == key)
+    }
+
+    pub fn all(&self) -> &[Field<'y>] {
+        &self.0
+    }
+}
+
+impl Field<'_> {
+    pub fn is_empty_list(&self) -> bool {
+        matches!(&self.node.value, Value::List(items) if items.is_empty())
+    }
+}
+
+/// Files and diagnostics.
+impl<'a> Loader<'a> {
+    pub fn new(overrides: &'a Overrides) -> Self {
+        Self {
+            overrides,
+            file: File::named("the command line"),
+            folder: PathBuf::new(),
+            rules_read: 0,
+            bytes_read: 0,
+            files: Vec::new(),
+            short_names: HashMap::new(),
+            quoting: true,
+            errors: Errors::default(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn finish(mut self, config: Option<Config>) -> Result<Config, Errors> {
+        diagnostic::tidy(&mut self.errors.errors);
+        let config = config.filter(|_| self.errors.errors.is_empty()).ok_or(self.errors)?;
+        diagnostic::tidy(&mut self.warnings);
+        Ok(Config { warnings: self.warnings, files: self.files, ..config })
+    }
+
+    /// Reads a file that the command line names.
+    pub fn read_file(&mut self, path: &Path) -> Option<(File, String)> {
+        let failure = |cause| (Place::whole(&path.to_string_lossy()), format!("cannot read it: {cause}"));
+        self.try_read(path).map_err(failure).map_err(|(place, cause)| self.error_at(place, cause)).ok()
+    }
+
+    /// Reads a file that the policy file names on `line`.
+    pub fn read_named_file(&mut self, path: &Path, line: usize) -> Option<(File, String)> {
+        let failure = |cause| format!("cannot read {}: {cause}", path.display());
+        self.try_read(path).map_err(failure).map_err(|message| self.error(line, message)).ok()
+    }
+
+    fn try_read(&mut self, path: &Path) -> Result<(File, String), String> {
+        if self.bytes_read > bounds::TOTAL_BYTES {
+            let limit = bounds::TOTAL_BYTES >> 20;
+            return Err(format!(
+                "the policy and its lists have passed the limit of {limit} MiB; name fewer lists"
+            ));
+        }
+        let bytes = text::read_bytes(path);
+        self.bytes_read += match &bytes {
+            Ok(bytes) => bytes.len(),
+            Err(text::Unreadable::TooLarge) => bounds::FILE_BYTES,
+            Err(_) => 0,
+        };
+        let text = bytes.and_then(|bytes| text::decode(&bytes)).map_err(|cause| cause.to_string())?;
+        Ok((self.name_file(path), text))
+    }
+
+    pub fn name_file(&mut self, path: &Path) -> File {
+        let place = Place::whole(&path.to_string_lossy());
+        let last = Place::whole(&path.file_name().unwrap_or_default().to_string_lossy()).file;
+        let path = absolute(path);
+        let owner = self.short_names.entry(last.clone()).or_insert_with(|| path.clone());
+        let short = if *owner == path { last } else { Place::whole(&path.to_string_lossy()).file };
+        if !self.files.contains(&path) {
+            self.files.push(path);
+        }
+        File { place, short }
+    }
+
+    pub fn error(&mut self, line: usize, message: impl Display) {
+        self.error_at(self.file.place.at(line), message);
+    }
+
+    pub fn error_at(&mut self, place: Place, message: impl Display) {
+        self.errors.push(place, message);
+    }
+
+    pub fn warn(&mut self, line: usize, message: impl Display) {
+        self.warn_at(self.file.place.at(line), message);
+    }
+
+    pub fn warn_at(&mut self, place: Place, message: impl Display) {
+        self.warnings.push(Diagnostic::new(place, message));
+    }
+
+    /// Reads keys under which people paste secrets: no message made meanwhile quotes the file.
+    pub fn without_quoting<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        self.quoting = false;
+        let result = read(self);
+        self.quoting = true;
+        result
+    }
+
+    fn quoted(&self, text: &str) -> String {
+        if self.quoting { diagnostic::quoted(text) } else { NOT_SHOWN.into() }
+    }
+
+    pub fn error_count(&self) -> usize {
+        self.errors.errors.len()
+    }
+
+    /// Whether more errors were found than will be shown, so that costly work can stop.
+    pub fn has_given_up(&self) -> bool {
+        self.errors.truncated
+    }
+}
+
+/// Mappings.
+impl Loader<'_> {
+    /// The keys of a mapping that `section` describes. An absent or empty one has none.
+    pub fn fields<'y>(&mut self, field: Option<Field<'y>>, section: &Section) -> Fields<'y> {
+        let mut known = Vec::new();
+        for entry in self.entries(field) {
+            match section.key(entry.key) {
+                Some(key) => known.push(Field { key, ..entry }),
+                None => self.error(entry.line, section.unknown(entry.key, &self.quoted(entry.key))),
+            }
+        }
+        Fields(known)
+    }
+
+    /// The keys under `key`, which may be absent or empty.
+    pub fn section<'y>(&mut self, parent: &Fields<'y>, key: &str, section: &Section) -> Fields<'y> {
+        let field = self.optional(parent, key);
+        self.fields(field, section)
+    }
+
+    /// The entries of a mapping, those merged in with `<<` last. Keys that differ only in case are one key.
+    pub fn entries<'y>(&mut self, field: Option<Field<'y>>) -> Vec<Field<'y>> {
+        let Some(field) = field else { return Vec::new() };
+        let Value::Map(pairs) = &field.node.value else {
+            self.wrong_shape(field, "keys and values, as `key: value` on indented lines");
+            return Vec::new();
+        };
+        let (mut entries, mut merged, mut lines) = (Vec::new(), Vec::new(), HashMap::new());
+        for (key, node) in pairs.iter() {
+            let line = key.line;
+            let Value::Text(key) = &key.value else {
+                self.error(line, "a key must be plain text; put it in quotes");
+                continue;
+            };
+            if let Some(flaw) = text::flaw(key) {
+                self.error(line, flaw);
+            } else if let Some(first) = lines.insert(key.to_ascii_lowercase(), line) {
+                let key = self.quoted(key);
+                self.error(line, format_args!("duplicate key {key}, also on line {first}; merge the two"));
+            } else if &**key == "<<" {
+                for source in self.items(Some(Field { key, line, node }), bounds::ITEMS) {
+                    merged.extend(self.entries(Some(source)));
+                }
+            } else {
+                entries.push(Field { key, line, node });
+            }
+        }
+        merged.retain(|entry| lines.insert(entry.key.to_ascii_lowercase(), entry.line).is_none());
+        entries.extend(merged);
+        entries
+    }
+
+    /// A key that may be left with nothing under it, as happens when its lines are commented out.
+    /// Every other empty key is an error, since its absence would mean more than it says.
+    pub fn optional<'y>(&mut self, fields: &Fields<'y>, key: &str) -> Option<Field<'y>> {
+        let field = fields.get(key)?;
+        if matches!(field.node.value, Value::Empty) {
+            self.warn(
+                field.line,
+                format_args!("`{key}` is empty and has no effect; fill it in or remove it"),
+            );
+            return None;
+        }
+        Some(field)
+    }
+
+    pub fn required<'y>(
+        &mut self,
+        parent: Field<'y>,
+        fields: &Fields<'y>,
+        key: &str,
+        example: &str,
+    ) -> Option<Field<'y>> {
+        let field = fields.get(key);
+        if field.is_none() && matches!(parent.node.value, Value::Map(_)) {
+            self.error(parent.line, format_args!("`{key}` is missing here; add it, as `{key}: {example}`"));
+        }
+        field
+    }
+}
+
+/// Lists and single values.
+impl Loader<'_> {
+    /// The items of a list. A single value stands for a list of one.
+    pub fn items<'y>(&mut self, field: Option<Field<'y>>, most: usize) -> Vec<Field<'y>> {
+        let Some(field @ Field { key, line, node }) = field else { return Vec::new() };
+        match &node.value {
+            Value::Empty => self.wrong_shape(field, "a list"),
+            Value::Text(_) | Value::Map(_) => return vec![Field { line: node.line, ..field }],
+            Value::List(items) if items.len() > most => {
+                self.error(line, format_args!("`{key}` has more than the limit of {most} items; shorten it"));
+            }
+            Value::List(items) => {
+                let (empty, given): (Vec<_>, _) =
+                    items.iter().partition(|item| matches!(item.value, Value::Empty));
+                if !empty.is_empty() {
+                    self.error(line, format_args!("`{key}` has an empty item; fill it in or remove its `-`"));
+                }
+                return given.into_iter().map(|node| Field { key, line: node.line, node }).collect();
+            }
+        }
+        Vec::new()
+    }
+
+    pub fn list<T>(&mut self, field: Option<Field>, parse: impl Fn(&str) -> Parsed<T>) -> Vec<T> {
+        let items = self.items(field, bounds::ITEMS);
+        items.into_iter().filter_map(|item| self.value(Some(item), &parse)).collect()
+    }
+
+    pub fn value<T>(&mut self, field: Option<Field>, parse: impl FnOnce(&str) -> Parsed<T>) -> Option<T> {
+        let field = field?;
+        let text = self.text(field)?;
+        self.parsed(field, text, parse)
+    }
+
+    /// Parses `text`, which is the value or the key of `field`.
+    pub fn parsed<T>(
+        &mut self,
+        field: Field,
+        text: &str,
+        parse: impl FnOnce(&str) -> Parsed<T>,
+    ) -> Option<T> {
+        let report =
+            |cause| self.error(field.line, format_args!("{}: {} {cause}", field.key, self.quoted(text)));
+        parse(text).map_err(report).ok()
+    }
+
+    /// A value without the space around it.
+    pub fn text<'y>(&mut self, field: Field<'y>) -> Option<&'y str> {
+        match &field.node.value {
+            Value::Text(text) if !text.trim().is_empty() => match text::flaw(text) {
+                None => return Some(text.trim()),
+                Some(flaw) => self.error(field.line, flaw),
+            },
+            _ => self.wrong_shape(field, "a single value"),
+        }
+        None
+    }
+
+    /// A path as the user would open it from the working folder.
+    pub fn relative_path(&mut self, field: Option<Field>) -> Option<PathBuf> {
+        let path = self.value(field, |text| match text.starts_with(['~', '$']) {
+            true => Err("is not expanded here; write the path in full".into()),
+            false => Ok(PathBuf::from(text)),
+        })?;
+        Some(self.folder.join(path))
+    }
+
+    pub fn path(&mut self, field: Option<Field>) -> Option<PathBuf> {
+        self.relative_path(field).map(|path| absolute(&path))
+    }
+
+    fn wrong_shape(&mut self, field: Field, expected: &str) {
+        let key = format!("`{}`", field.key);
+        let message = match &field.node.value {
+            Value::Text(text) if !text.trim().is_empty() => {
+                format!("{key} takes {expected}, not a single value")
+            }
+            Value::Empty | Value::Text(_) => format!("{key} is empty; give it {expected}, or remove the key"),
+            Value::List(_) => format!("{key} takes {expected}, not a list; remove the `-` or the brackets"),
+            Value::Map(_) => format!("{key} takes {expected}; put it in quotes if it holds `{{` or `: `"),
+        };
+        self.error(field.line, message);
+    }
+}
+
+impl File {
+    pub fn named(name: &str) -> Self {
+        Self { place: Place::whole(name), short: name.into() }
+    }
+
+    /// How a decision names a rule on `line`.
+    pub fn source(&self, line: usize) -> Arc<str> {
+        format!("{}:{line}", self.short).into()
+    }
+}
+
+/// A sandbox may change the working folder, and a reload must still find the same files.
+pub fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
+}

@@ -1,0 +1,156 @@
+//! Rules, from wherever they are written: the policy file, list files, presets and flags.
+
+use super::loader::{Field, Fields, File, Loader};
+use super::presets::{self, Preset};
+use super::yaml::Value;
+use super::{Place, bounds, schema, text, values};
+use crate::policy::{Mark, Rule, RuleSet};
+
+/// A line of a list file that holds a rule.
+pub struct Line<'a> {
+    pub number: usize,
+    pub rule: &'a str,
+    pub marks: Vec<Mark>,
+    /// The comment, without its marks.
+    pub note: &'a str,
+}
+
+/// Each mark as a list file spells it.
+const MARKS: [(&str, Mark); 2] = [("upload", Mark::Upload), ("relay", Mark::Relay)];
+
+/// The rules of a list file. No host holds a `#`, so the first one always starts a comment.
+pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
+    text.lines().zip(1..).filter_map(|(line, number)| {
+        let (rule, comment) = line.split_once('#').unwrap_or((line, ""));
+        let rule = Some(rule.trim()).filter(|rule| !rule.is_empty())?;
+        let (marks, note) = leading_marks(comment.trim()).unwrap_or((Vec::new(), comment));
+        Some(Line { number, rule, marks, note: note.trim() })
+    })
+}
+
+impl Loader<'_> {
+    /// The rules under `allow` or `deny`.
+    pub fn inline_rules(&mut self, field: Option<Field>) -> Vec<Rule> {
+        let items = self.items(field, bounds::RULES);
+        items.into_iter().filter_map(|item| self.inline_rule(item)).collect()
+    }
+
+    fn inline_rule(&mut self, item: Field) -> Option<Rule> {
+        match item.node.value {
+            Value::Map(_) => {
+                let fields = self.fields(Some(item), &schema::RULE);
+                self.long_rule(item, &fields)
+            }
+            Value::List(_) => {
+                self.error(item.line, "YAML reads these brackets as a list; put the rule in single quotes");
+                None
+            }
+            _ => self.short_rule(item),
+        }
+    }
+
+    /// The `host`, `ports` and `raw` of a mapping.
+    pub fn long_rule(&mut self, item: Field, fields: &Fields) -> Option<Rule> {
+        let raw = self.value(fields.get("raw"), values::boolean);
+        let ports = fields.get("ports").map(|field| (field, self.list(Some(field), values::port)));
+        let host = self.required(item, fields, "host", "example.com")?;
+        let mut rule = self.short_rule(host)?;
+        rule.raw = raw.unwrap_or(false);
+        match ports {
+            Some((field, _)) if field.is_empty_list() => {
+                self.error(
+                    field.line,
+                    "`ports` is empty, so this would match nothing; name a port, or remove the key",
+                );
+            }
+            Some((field, ports)) if rule.ports.as_ref().is_some_and(|own| *own != ports) => {
+                self.error(field.line, "`host` names a port too; keep the ports in one place");
+            }
+            Some((_, ports)) => rule.ports = Some(ports),
+            None => {}
+        }
+        Some(rule)
+    }
+
+    fn short_rule(&mut self, field: Field) -> Option<Rule> {
+        let text = self.text(field)?;
+        self.rule(text, &self.file.clone(), field.line)
+    }
+
+    pub fn list_file(&mut self, file: &File, text: &str) -> Vec<Rule> {
+        if lines(text).next().is_none() {
+            self.warn_at(
+                file.place.clone(),
+                "this list holds no rule, so it allows nothing; add one on each line",
+            );
+        }
+        let mut rules = Vec::new();
+        for line in lines(text) {
+            if self.has_given_up() || self.rules_read > bounds::RULES {
+                break;
+            }
+            rules.extend(
+                self.rule(line.rule, file, line.number).map(|rule| Rule { marks: line.marks, ..rule }),
+            );
+        }
+        rules
+    }
+
+    /// The rules of the named presets, each preset once.
+    pub fn presets(&mut self, names: impl IntoIterator<Item = (Place, impl AsRef<str>)>) -> Vec<Rule> {
+        let mut chosen: Vec<&Preset> = Vec::new();
+        for (place, name) in names {
+            match presets::find(name.as_ref()) {
+                Ok(preset) if chosen.iter().any(|other| other.name == preset.name) => {}
+                Ok(preset) => chosen.push(preset),
+                Err(unknown) => self.error_at(place, unknown),
+            }
+        }
+        let list =
+            |preset: &Preset| self.list_file(&File::named(&format!("preset:{}", preset.name)), preset.text);
+        chosen.into_iter().flat_map(list).collect()
+    }
+
+    /// Every rule passes through here, so this is where they are counted.
+    pub fn rule(&mut self, text: &str, file: &File, line: usize) -> Option<Rule> {
+        let place = || file.place.at(line);
+        self.rules_read += 1;
+        if self.rules_read == bounds::RULES + 1 {
+            let limit = bounds::RULES;
+            self.error_at(
+                place(),
+                format_args!("the policy passes the limit of {limit} rules here; use `*.domain` rules"),
+            );
+        }
+        if self.has_given_up() || self.rules_read > bounds::RULES {
+            return None;
+        }
+        if let Some(flaw) = text::flaw(text) {
+            self.error_at(place(), flaw);
+            return None;
+        }
+        let parsed = Rule::parse(text, file.source(line));
+        let (rule, warnings) = parsed.map_err(|error| self.error_at(place(), error)).ok()?;
+        for warning in warnings {
+            self.warn_at(place(), warning);
+        }
+        Some(rule)
+    }
+
+    /// Indexes `rules`, unless the policy has failed already.
+    pub fn rule_set(&mut self, rules: Vec<Rule>, place: &Place) -> RuleSet {
+        if self.has_given_up() || self.rules_read > bounds::RULES {
+            return RuleSet::default();
+        }
+        RuleSet::new(rules).map_err(|error| self.error_at(place.clone(), error)).unwrap_or_default()
+    }
+}
+
+/// Splits `[upload, relay] note`. Brackets that hold anything else are part of the comment.
+fn leading_marks(comment: &str) -> Option<(Vec<Mark>, &str)> {
+    let (words, note) = comment.strip_prefix('[')?.split_once(']')?;
+    let mark = |word: &str| {
+        MARKS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim())).map(|&(_, mark)| mark)
+    };
+    Some((words.split(',').map(mark).collect::<Option<_>>()?, note))
+}

@@ -1,0 +1,105 @@
+//! The keys that each part of a policy file takes, and what to say about any other.
+
+use super::diagnostic::closest;
+
+/// A mapping with fixed keys.
+pub struct Section {
+    /// Completes "a key …".
+    pub place: &'static str,
+    pub keys: &'static [&'static str],
+}
+
+pub const TOP: Section = Section {
+    place: "at the top level",
+    keys: &[
+        "version",
+        "listen",
+        "advertise",
+        "metrics",
+        "control",
+        "log",
+        "dns",
+        "tls",
+        "timeouts",
+        "block",
+        "environments",
+    ],
+};
+pub const LOG: Section = Section { place: "under `log`", keys: &["dir", "stdout", "key", "sync", "segment"] };
+pub const DNS: Section = Section { place: "under `dns`", keys: &["servers", "hosts", "timeout"] };
+pub const TLS: Section = Section { place: "under `tls`", keys: &["trust", "ca"] };
+pub const TIMEOUTS: Section = Section { place: "under `timeouts`", keys: &["head", "connect", "drain"] };
+pub const ENVIRONMENT: Section = Section {
+    place: "in an environment",
+    keys: &[
+        "clients",
+        "listen",
+        "mode",
+        "presets",
+        "allowlists",
+        "allow",
+        "deny",
+        "ports",
+        "exceptions",
+        "limits",
+        "inspect",
+    ],
+};
+pub const LIMITS: Section = Section {
+    place: "under an environment's `limits`",
+    keys: &["connections", "requests_per_second", "idle", "log", "upload", "upload_per_host", "download"],
+};
+pub const RULE: Section = Section { place: "in a rule", keys: &["host", "ports", "raw"] };
+pub const EXCEPTION: Section = Section {
+    place: "in an exception",
+    keys: &["host", "addresses", "ports", "raw", "owner", "reason", "expires"],
+};
+pub const INSPECT: Section = Section {
+    place: "in an `inspect` entry",
+    keys: &["host", "ports", "profile", "base", "requests", "git", "credential"],
+};
+pub const GIT: Section = Section { place: "under `git`", keys: &["fetch", "push", "protect"] };
+pub const CREDENTIAL: Section = Section {
+    place: "under `credential`",
+    keys: &["header", "value", "basic", "from", "variable", "stand_in", "timeout"],
+};
+pub const SOURCE: Section = Section { place: "under `from`", keys: &["env", "file", "command"] };
+
+const ALL: [&Section; 13] = [
+    &TOP,
+    &ENVIRONMENT,
+    &LIMITS,
+    &LOG,
+    &DNS,
+    &TLS,
+    &TIMEOUTS,
+    &RULE,
+    &EXCEPTION,
+    &INSPECT,
+    &GIT,
+    &CREDENTIAL,
+    &SOURCE,
+];
+
+impl Section {
+    /// The key that `written` spells, in any case.
+    pub fn key(&self, written: &str) -> Option<&'static str> {
+        self.keys.iter().copied().find(|key| key.eq_ignore_ascii_case(written))
+    }
+
+    /// `shown` is `written` as a message may show it.
+    pub fn unknown(&self, written: &str, shown: &str) -> String {
+        let elsewhere = ALL.iter().find(|section| section.key(written).is_some());
+        let near = closest(written, self.keys.iter().copied());
+        let fix = match (written.split_once(':'), near, elsewhere) {
+            (Some((key, _)), ..) if self.key(key).is_some() => format!("put a space after `{key}:`"),
+            (_, Some(key), None) => format!("did you mean `{key}`?"),
+            (_, Some(key), Some(section)) => {
+                format!("did you mean `{key}`? Otherwise it belongs {}", section.place)
+            }
+            (_, None, Some(section)) => format!("it belongs {}, so check its indentation", section.place),
+            (_, None, None) => format!("the keys here are {}", self.keys.join(", ")),
+        };
+        format!("unknown key {shown} {}; {fix}", self.place)
+    }
+}
