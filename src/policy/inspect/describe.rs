@@ -73,7 +73,7 @@ impl Inspection {
             requests(|rule| rule.websocket && rule.takes("GET")),
         );
         if let Some(git) = &self.git {
-            add("commits and LFS objects pushed to", texts(&git.push));
+            add("whatever is pushed to", texts(&git.push));
             add("the negotiation of a fetch from", texts(&git.fetch));
         }
         ways.push(match self.limited {
@@ -92,7 +92,7 @@ impl Inspection {
 impl Serialize for Inspection {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let requests = self.requests.iter().map(|rule| json!({"rule": rule.text, "source": rule.source}));
-        let git = |git: &GitRules| json!({"fetch": texts(&git.fetch), "push": texts(&git.push), "protect": branches(git)});
+        let git = |git: &GitRules| json!({"fetch": texts(&git.fetch), "push": texts(&git.push), "protect": branches(git), "lfs": git.lfs});
         object([
             ("host", Some(json!(self.rule.pattern.to_string()))),
             ("source", Some(json!(self.rule.source))),

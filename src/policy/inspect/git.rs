@@ -7,8 +7,10 @@ use super::spec::{GitSpec, Line, Problems};
 use crate::wire::git::Access;
 use crate::wire::path::Path;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct GitRules {
+    /// Some forges repeat the request's credential in their LFS replies, so it can be turned off.
+    pub lfs: bool,
     pub(super) fetch: Vec<RepositoryRule>,
     pub(super) push: Vec<RepositoryRule>,
     pub(super) protect: Vec<BranchRule>,
@@ -32,6 +34,7 @@ pub(super) struct BranchRule {
 impl GitRules {
     pub(super) fn new(spec: &GitSpec, problems: &mut Problems) -> Self {
         Self {
+            lfs: true,
             fetch: problems.parse_each("git.fetch", &spec.fetch, RepositoryRule::parse),
             push: problems.parse_each("git.push", &spec.push, RepositoryRule::parse),
             protect: problems.parse_each("git.protect", &spec.protect, BranchRule::parse),

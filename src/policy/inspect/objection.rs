@@ -15,6 +15,7 @@ pub enum Objection {
     ForeignCredential,
     Repository(Access),
     ProtectedBranch,
+    Lfs,
     UnreadableGit,
 }
 
@@ -44,6 +45,7 @@ impl Objection {
             Self::Repository(Access::Fetch) => "Fetching from this repository is not allowed.",
             Self::Repository(Access::Push) => "Pushing to this repository is not allowed.",
             Self::ProtectedBranch => "The push would change a protected branch. Push to another branch.",
+            Self::Lfs => "Git LFS is not allowed on this host.",
             Self::UnreadableGit => "This git request is malformed or too large to judge.",
         }
     }

@@ -1,0 +1,97 @@
+//! Getting a credential's secret from its source.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::Error;
+use super::mint::{Mint, Order, Scope};
+use super::secret::{Secret, Unavailable};
+use crate::config::Config;
+use crate::policy::inspect::{Credential, Source};
+use crate::wire::RunId;
+
+/// A client can make a source fail as often as it likes, but not fill standard error.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Broker {
+    variables: HashMap<String, Secret>,
+    /// Outlives a reload, so that one does not mint every token again.
+    mint: Arc<Mint>,
+    /// The policy file's folder, where commands run.
+    folder: PathBuf,
+    warned: Mutex<HashMap<Source, Instant>>,
+}
+
+impl Broker {
+    /// Tries each variable and file now, so that a mistake shows at start and not in mid-run.
+    pub fn load(config: &Config, previous: Option<&Self>) -> Result<Self, Error> {
+        let mut variables = HashMap::new();
+        for inspection in config.policy.environments.iter().flat_map(|environment| &environment.inspect) {
+            let Some(Credential { from, .. }) = &inspection.credential else { continue };
+            let tried = match from {
+                Source::Env(name) => Secret::from_variable(name).map(|secret| {
+                    variables.insert(name.clone(), secret);
+                }),
+                Source::File(path) => Secret::from_file(path).map(drop),
+                Source::Command(_) => Ok(()),
+            };
+            tried.map_err(|why| Error::Secret {
+                entry: inspection.rule.source.clone(),
+                from: from.clone(),
+                why,
+            })?;
+        }
+        Ok(Self {
+            variables,
+            mint: previous.map_or_else(|| Arc::new(Mint::new()), |previous| previous.mint.clone()),
+            folder: config.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("/")).to_owned(),
+            warned: Mutex::default(),
+        })
+    }
+
+    /// `None` if the source fails. Why is for the operator, on standard error, and not for the client.
+    pub async fn secret(
+        &self,
+        credential: &Credential,
+        scope: Scope,
+        run_expires: Option<Timestamp>,
+    ) -> Option<Secret> {
+        let Credential { from, timeout, .. } = credential;
+        let secret = match from {
+            Source::Env(name) => self.variables.get(name).cloned().ok_or(Unavailable::Unset),
+            Source::File(path) => read(path.clone(), *timeout).await,
+            Source::Command(command) => {
+                self.mint
+                    .token(&Order { command, folder: &self.folder, timeout: *timeout, scope, run_expires })
+                    .await
+            }
+        };
+        secret.map_err(|why| self.warn(from, &why)).ok()
+    }
+
+    pub fn forget(&self, run: &RunId) {
+        self.mint.forget(run);
+    }
+
+    fn warn(&self, from: &Source, why: &Unavailable) {
+        let mut warned = self.warned.lock();
+        if warned.get(from).is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+            warned.insert(from.clone(), Instant::now());
+            tracing::warn!("no secret from {from}: {why}");
+        }
+    }
+}
+
+/// Read for each request: a file's times are too coarse to show every change.
+async fn read(path: PathBuf, timeout: Duration) -> Result<Secret, Unavailable> {
+    let reading = tokio::task::spawn_blocking(move || Secret::from_file(&path));
+    tokio::time::timeout(timeout, reading)
+        .await
+        .or(Err(Unavailable::TimedOut))?
+        .map_err(std::io::Error::other)?
+}

@@ -1,0 +1,148 @@
+//! Judging a git request, with as much of its body as that takes.
+
+use std::borrow::Cow;
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
+
+use super::{Canned, Preview, Rejected};
+use crate::policy::inspect::{GitRules, Objection};
+use crate::wire::git::{self, Access, Endpoint, Malformed, Push, Service};
+use crate::wire::http::Headers;
+
+/// For a push's list of refs (some 9,000 of them) and an LFS batch, both as sent and unpacked.
+const MAX_PREVIEW: usize = 1 << 20;
+/// After this many tries a list is parsed again only once it has doubled, so that a client that
+/// sends it byte by byte cannot make the work quadratic.
+const EAGER_TRIES: usize = 16;
+
+const PROTECTED: &str = "REQUEST_NOT_ALLOWED: outgate protects this branch; push to another";
+const BESIDE_PROTECTED: &str =
+    "REQUEST_NOT_ALLOWED: outgate refused the whole push, for a protected branch in it";
+
+/// The rule that allows the request, and the access that it needs.
+pub async fn screen(
+    rules: &GitRules,
+    endpoint: &Endpoint,
+    headers: &mut Headers,
+    body: &mut impl Preview,
+) -> Result<(Arc<str>, Access), Rejected> {
+    let screened = judge(rules, endpoint, headers, body).await;
+    if let Some(media_type) = endpoint.service.media_type() {
+        // Sent as a form, the same bytes could hold other fields than the ones that were judged.
+        headers.remove("content-type");
+        headers.push("Content-Type", media_type.as_bytes());
+    }
+    screened.map_err(|rejected| match endpoint.service {
+        Service::LfsBatch | Service::Lfs(_) => in_lfs_form(rejected),
+        _ => rejected,
+    })
+}
+
+async fn judge(
+    rules: &GitRules,
+    endpoint: &Endpoint,
+    headers: &Headers,
+    body: &mut impl Preview,
+) -> Result<(Arc<str>, Access), Rejected> {
+    let access = match endpoint.service {
+        Service::LfsBatch | Service::Lfs(_) if !rules.lfs => return Err(Objection::Lfs.into()),
+        Service::Discovery(access) | Service::Lfs(access) => access,
+        Service::UploadPack => Access::Fetch,
+        Service::ReceivePack => Access::Push,
+        Service::LfsBatch => read_batch(Coding::of(headers)?, body).await?,
+    };
+    let rule = rules.allowing(&endpoint.repository, access).ok_or(Objection::Repository(access))?;
+    if endpoint.service == Service::ReceivePack && rules.protects_any() {
+        check_push(rules, &read_push(Coding::of(headers)?, body).await?)?;
+    }
+    Ok((rule.clone(), access))
+}
+
+fn check_push(rules: &GitRules, push: &Push) -> Result<(), Rejected> {
+    let Some(rule) = push.refs().find_map(|name| rules.protecting(name)) else { return Ok(()) };
+    let mut rejected = Rejected::from(Objection::ProtectedBranch);
+    rejected.refusal.rule = Some(rule.clone());
+    // Of an error status git shows only the number, but it prints a report's reasons.
+    let report = push.rejection(|name| rules.protecting(name).map_or(BESIDE_PROTECTED, |_| PROTECTED));
+    rejected.reply =
+        report.map(|body| Canned { status: 200, content_type: git::PUSH_RESULT_MEDIA_TYPE, body });
+    Err(rejected)
+}
+
+fn in_lfs_form(rejected: Rejected) -> Rejected {
+    let reason = rejected.refusal.reason;
+    let body = git::lfs_error(&format!("outgate: {reason}. {}", rejected.detail));
+    Rejected {
+        reply: Some(Canned { status: reason.status(), content_type: git::LFS_MEDIA_TYPE, body }),
+        ..rejected
+    }
+}
+
+async fn read_push(coding: Coding, body: &mut impl Preview) -> Result<Push, Rejected> {
+    let mut tries = 0;
+    let mut more = true;
+    loop {
+        if let Some(push) = Push::parse(&coding.decode(body.seen())?)? {
+            return Ok(push);
+        }
+        let seen = body.seen().len();
+        if !more || seen > MAX_PREVIEW {
+            return Err(Malformed.into());
+        }
+        tries += 1;
+        more = read_past(if tries < EAGER_TRIES { seen } else { MAX_PREVIEW.min(seen * 2) }, body).await?;
+    }
+}
+
+async fn read_batch(coding: Coding, body: &mut impl Preview) -> Result<Access, Rejected> {
+    let more = read_past(MAX_PREVIEW, body).await?;
+    let batch = coding.decode(body.seen())?;
+    if more || batch.len() > MAX_PREVIEW {
+        return Err(Malformed.into());
+    }
+    Ok(git::batch_access(&batch)?)
+}
+
+/// Reads until more than `length` bytes are seen. False if the body ends first.
+async fn read_past(length: usize, body: &mut impl Preview) -> Result<bool, Rejected> {
+    while body.seen().len() <= length {
+        if !body.more().await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+#[derive(Clone, Copy)]
+enum Coding {
+    Identity,
+    Gzip,
+}
+
+impl Coding {
+    fn of(headers: &Headers) -> Result<Self, Malformed> {
+        let mut codings = headers.list("content-encoding");
+        match (codings.next(), codings.next()) {
+            (None | Some(b"identity"), None) => Ok(Self::Identity),
+            (Some(b"gzip" | b"x-gzip"), None) => Ok(Self::Gzip),
+            _ => Err(Malformed),
+        }
+    }
+
+    /// As much as these first bytes of a body give, up to just over the bound.
+    fn decode(self, bytes: &[u8]) -> Result<Cow<'_, [u8]>, Malformed> {
+        let Self::Gzip = self else { return Ok(bytes.into()) };
+        let mut plain = Vec::new();
+        match flate2::bufread::MultiGzDecoder::new(bytes).take(MAX_PREVIEW as u64 + 1).read_to_end(&mut plain)
+        {
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(Malformed),
+            _ => Ok(plain.into()),
+        }
+    }
+}
+
+impl From<Malformed> for Rejected {
+    fn from(Malformed: Malformed) -> Self {
+        Objection::UnreadableGit.into()
+    }
+}

@@ -1,0 +1,91 @@
+//! A secret, and the variables and files that one is read from.
+
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use zeroize::Zeroizing;
+
+use crate::config::text;
+use crate::policy::inspect::{Credential, Form};
+use crate::wire::http::Headers;
+
+/// For a file, and for all that a command prints. The longest real tokens have a few KiB.
+pub const MAX_SECRET: usize = 16 << 10;
+
+/// It has no `Debug`, `Display` or `Serialize`, and its text leaves this file only in a request's head.
+#[derive(Clone)]
+pub struct Secret(Arc<Zeroizing<String>>);
+
+/// Why a source gave no secret. No variant quotes what it gave.
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("it is not set")]
+    Unset,
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("it is not a regular file")]
+    NotAFile,
+    #[error("it gave no text")]
+    Empty,
+    #[error("it gave more than {} KiB", MAX_SECRET >> 10)]
+    TooLong,
+    #[error("it must give one line of printable ASCII, with nothing but the secret")]
+    Unprintable,
+    #[error("its JSON must have a `token`, and may have `expires_at` (RFC 3339) or `expires_in` (seconds)")]
+    Json,
+    #[error("the token that it gave has expired")]
+    Expired,
+    #[error("it failed ({0})")]
+    Failed(std::process::ExitStatus),
+    #[error("it did not answer in time")]
+    TimedOut,
+    #[error("it has just failed for another request")]
+    JustFailed,
+}
+
+impl Secret {
+    /// Drops the final newline and other white space around the text, which a field cannot carry.
+    pub fn new(bytes: &[u8]) -> Result<Self, Unavailable> {
+        if bytes.len() > MAX_SECRET {
+            return Err(Unavailable::TooLong);
+        }
+        let decoded = Zeroizing::new(text::decode(bytes).map_err(|_| Unavailable::Unprintable)?);
+        match decoded.trim() {
+            "" => Err(Unavailable::Empty),
+            // A line break would let the source write other fields.
+            text if !text.bytes().all(|byte| matches!(byte, b' '..=b'~')) => Err(Unavailable::Unprintable),
+            text => Ok(Self(Arc::new(Zeroizing::new(text.to_owned())))),
+        }
+    }
+
+    pub fn from_variable(name: &str) -> Result<Self, Unavailable> {
+        Self::new(&Zeroizing::new(std::env::var_os(name).ok_or(Unavailable::Unset)?.into_encoded_bytes()))
+    }
+
+    pub fn from_file(path: &Path) -> Result<Self, Unavailable> {
+        // Opening a pipe would otherwise wait for a writer.
+        let file = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        if !file.metadata()?.is_file() {
+            return Err(Unavailable::NotAFile);
+        }
+        let mut bytes = Zeroizing::new(Vec::new());
+        file.take(MAX_SECRET as u64 + 1).read_to_end(&mut bytes)?;
+        Self::new(&bytes)
+    }
+
+    pub fn add_to(&self, headers: &mut Headers, credential: &Credential) {
+        let secret = self.0.as_str();
+        let value = Zeroizing::new(match &credential.form {
+            Form::Template { before, after } => [before, secret, after].concat(),
+            Form::Basic { user } => {
+                let pair = Zeroizing::new([user, ":", secret].concat());
+                ["Basic ", &Zeroizing::new(STANDARD.encode(&pair))].concat()
+            }
+        });
+        headers.push(&credential.header, value.as_bytes());
+    }
+}
