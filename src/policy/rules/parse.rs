@@ -53,10 +53,12 @@ fn is_regex(text: &str) -> bool {
     if text.starts_with(['^', '(']) || text.starts_with(".*") {
         return true;
     }
-    // A URL's query and an IPv6 literal's brackets are no signs of a regex.
+    // A URL's password and query, and an IPv6 literal's brackets, are no signs of a regex.
     let before_path = text.split('/').next().unwrap_or(text);
     let is_ipv6 = |inner: &str| inner.matches(':').count() >= 2 && !inner.starts_with("[:");
-    before_path.contains(REGEX_SIGNS) && !text.strip_prefix('[').is_some_and(is_ipv6)
+    before_path.contains(REGEX_SIGNS)
+        && !before_path.contains('@')
+        && !text.strip_prefix('[').is_some_and(is_ipv6)
 }
 
 fn plain(text: &str) -> Result<Parsed, RuleError> {
@@ -103,7 +105,9 @@ fn is_punctuation(character: char) -> bool {
 
 /// Names the usual mistakes, which say more than "invalid character".
 fn diagnose(text: &str, error: RuleError) -> RuleError {
-    let is_address_glob = text.contains('*') && text.chars().all(|c| c.is_ascii_digit() || ".*".contains(c));
+    let is_address_glob = text.contains('*')
+        && text.contains(|c: char| c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_digit() || ".*".contains(c));
     match error {
         _ if text == "*" || text == "*.*" => RuleError::Everything,
         _ if is_address_glob || text.parse::<IpNet>().is_ok() => RuleError::Range,

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
 use super::key::{Chars, Key, Reach};
 use super::{Pattern, Regex, Rule};
 use crate::policy::address;
@@ -24,13 +26,15 @@ pub struct RuleSet {
 pub enum RuleSetError {
     #[error("there are {0} rules, and the limit is {MAX_RULES}; cover whole domains with `.example.com`")]
     TooMany(usize),
+    #[error("the regexes cannot be indexed ({0}); write more of them as names or `*.` wildcards")]
+    Index(#[from] aho_corasick::BuildError),
 }
 
 /// The regexes that have to be run. Each is filed under some text that a name must hold to match it, so
 /// that one pass over the name finds the few that are worth running.
 #[derive(Clone, Debug, Default)]
 struct Searches {
-    clues: Vec<String>,
+    clues: Option<AhoCorasick>,
     /// The rules under each clue.
     filed: Vec<Vec<usize>>,
     /// Rules that spell out nothing, such as `^.+$`.
@@ -113,7 +117,7 @@ impl RuleSet {
 }
 
 impl Searches {
-    fn new(regexes: &[(usize, &Regex)]) -> Result<Self, RuleSetError> {
+    fn new(regexes: &[(usize, &Regex)]) -> Result<Self, aho_corasick::BuildError> {
         let branches =
             || regexes.iter().flat_map(|(index, regex)| regex.clues().iter().map(|clues| (*index, clues)));
         let mut uses: HashMap<&str, usize> = HashMap::new();
@@ -133,11 +137,18 @@ impl Searches {
             }
         }
         let (clues, filed): (Vec<_>, Vec<_>) = filed.into_iter().unzip();
-        Ok(Self { clues: clues.into_iter().map(String::from).collect(), filed, unfiled })
+        // The other kinds of automaton search faster, but take longer to build than a start-up should.
+        let build = || {
+            AhoCorasick::builder()
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+                .prefilter(false)
+                .build(&clues)
+        };
+        Ok(Self { clues: (!clues.is_empty()).then(build).transpose()?, filed, unfiled })
     }
 
     fn candidates(&self, name: &str) -> impl Iterator<Item = usize> {
-        let found = self.clues.iter().zip(&self.filed).filter(move |(clue, _)| name.contains(*clue));
-        found.flat_map(|(_, rules)| rules).chain(&self.unfiled).copied()
+        let found = self.clues.iter().flat_map(move |clues| clues.find_overlapping_iter(name));
+        found.flat_map(|clue| &self.filed[clue.pattern().as_usize()]).chain(&self.unfiled).copied()
     }
 }

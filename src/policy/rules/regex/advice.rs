@@ -15,15 +15,17 @@ use crate::policy::{Advice, Fix, RuleError, RuleWarning};
 use crate::wire::Name;
 
 /// Text for the wildcards of an example, in the order tried.
-const FILLERS: [&str; 5] = ["evil", "evil.example", "", "com", "1"];
+const FILLERS: [&str; 4] = ["evil", "evil.example", "", "1"];
 
 /// Branches that examples are drawn from.
 const MAX_SAMPLED: usize = 64;
 
 /// For a regex that lacks an anchor or an escape.
 pub fn for_loose(tree: &Tree) -> Advice {
-    let fix = corrected(tree).map_or(Fix::Unknown, Fix::Write);
-    Advice { admits: counter_example(tree, &fix), fix }
+    match corrected(tree) {
+        Some(text) => Advice { admits: admitted_only_by(tree, &text), fix: Fix::Write(text) },
+        None => Advice { admits: None, fix: Fix::Unknown },
+    }
 }
 
 pub fn for_wildcard(tree: &Tree) -> RuleWarning {
@@ -31,14 +33,24 @@ pub fn for_wildcard(tree: &Tree) -> RuleWarning {
     if samples(tree, "evil").iter().all(is_numeric) {
         return RuleWarning::Address(Fix::Unknown);
     }
-    let one_name = || {
-        let names = ["", "com"].into_iter().flat_map(|filler| samples(tree, filler));
-        let regex = compile(tree.text);
-        let mut names = names.filter(|name| name.contains('.') && regex.is_match(name.as_bytes()));
-        names.find_map(|name| exact_name(&name)).map_or(Fix::Unknown, |name| Fix::Like(name.to_string()))
+    if let Some(text) = corrected(tree).filter(|text| is_narrow(text)) {
+        return RuleWarning::WideWildcard(Advice {
+            admits: admitted_only_by(tree, &text),
+            fix: Fix::Write(text),
+        });
+    }
+    let regex = compile(tree.text);
+    let names = |fillers: &'static [&str]| {
+        let texts = fillers.iter().flat_map(|filler| samples(tree, filler));
+        texts
+            .filter(|text| text.contains('.') && regex.is_match(text.as_bytes()))
+            .filter_map(|text| exact_name(&text))
     };
-    let fix = corrected(tree).filter(|text| is_narrow(text)).map_or_else(one_name, Fix::Write);
-    RuleWarning::WideWildcard(Advice { admits: counter_example(tree, &fix), fix })
+    let meant = names(&["", "com"]).find(|name| !name.as_str().ends_with(".x"));
+    RuleWarning::WideWildcard(Advice {
+        admits: names(&FILLERS).find(|name| Some(name) != meant.as_ref()),
+        fix: meant.map_or(Fix::Unknown, |name| Fix::Like(name.to_string())),
+    })
 }
 
 /// For a regex that matches no name. One that spells an address is harmless, and loads.
@@ -117,23 +129,16 @@ fn is_narrow(text: &str) -> bool {
     Tree::parse(text).is_ok_and(|tree| !Branch::all(&tree.root).iter().any(lint::reaches_outside))
 }
 
-/// A name that `tree` matches and `fix` does not.
-fn counter_example(tree: &Tree, fix: &Fix) -> Option<Name> {
-    let mended = match fix {
-        Fix::Write(text) => Tree::parse(text).ok(),
-        Fix::Like(_) | Fix::Unknown => None,
-    };
-    let (faulty, sound) = (compile(tree.text), mended.as_ref().map(|tree| compile(tree.text)));
+/// A name that `tree` matches and its `correction` does not.
+fn admitted_only_by(tree: &Tree, correction: &str) -> Option<Name> {
+    let (faulty, sound) = (compile(tree.text), compile(correction));
     // Names near the intended ones make the clearest examples.
-    let trees = mended.iter().chain([tree]);
-    let seeds = trees.flat_map(|tree| FILLERS.into_iter().flat_map(|filler| samples(tree, filler)));
-    let mut names = seeds.flat_map(|seed| variations(&seed)).filter_map(|text| exact_name(&text));
-    names.find(|name| {
-        let bytes = name.as_str().as_bytes();
-        faulty.is_match(bytes)
-            && !sound.as_ref().is_some_and(|sound| sound.is_match(bytes))
-            && fix.rule() != Some(name.as_str())
-    })
+    let intended = samples(&Tree::parse(correction).ok()?, "www");
+    let seeds = intended.into_iter().chain(FILLERS.into_iter().flat_map(|filler| samples(tree, filler)));
+    let texts = seeds.flat_map(|seed| variations(&seed));
+    texts
+        .filter(|text| faulty.is_match(text.as_bytes()) && !sound.is_match(text.as_bytes()))
+        .find_map(|text| exact_name(&text))
 }
 
 /// `seed`, and the names that a missing anchor or escape would let in beside it.

@@ -88,6 +88,12 @@ fn expand(node: &Node) -> Vec<Vec<&Node>> {
         Node::Sequence(nodes) => nodes.iter().rev().fold(vec![Vec::with_capacity(nodes.len())], extend),
         Node::Either(nodes) => nodes.iter().flat_map(expand).take(MAX_BRANCHES + 1).collect(),
         Node::Repeat { min: 0, max: Some(1), node } => [Vec::new()].into_iter().chain(expand(node)).collect(),
+        // The last round of a repeated group is written out, to show the dot in `([a-z]+\.)*`. The repeat
+        // stays in front of it, so such a branch is never taken for a key.
+        Node::Repeat { min, max: None | Some(1..), node: group } if matches!(**group, Node::Sequence(_)) => {
+            let rounds = expand(group).into_iter().map(|last| [last, vec![node]].concat());
+            (*min == 0).then(Vec::new).into_iter().chain(rounds).collect()
+        }
         _ => vec![vec![node]],
     };
     if branches.len() > MAX_BRANCHES { vec![vec![node]] } else { branches }

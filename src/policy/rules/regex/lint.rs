@@ -42,6 +42,8 @@ pub fn is_held<'a>(nodes: impl DoubleEndedIterator<Item = &'a Node>, side: Side)
 
 /// Whether a stranger could register a name that the branch matches, where its writer named a domain.
 pub fn reaches_outside(branch: &Branch) -> bool {
+    let parts = branch.parts.iter().copied().filter(|part| **part != Node::Boundary).collect();
+    let branch = Branch { parts };
     let (head, tail) = branch.split_tail();
     if matches!(head, [] | [Node::Start]) {
         return false;
