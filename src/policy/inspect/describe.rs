@@ -37,7 +37,7 @@ impl Exposure {
 
 impl Inspection {
     pub fn exposure(&self) -> Exposure {
-        let writes = |rule: &RequestRule| rule.websocket && rule.takes_a_body();
+        let writes = |rule: &RequestRule| !rule.from_profile && rule.takes_a_body();
         let mut allows: Vec<String> = self.requests.iter().map(|rule| rule.text.clone()).collect();
         if let Some(git) = &self.git {
             allows.extend(git.fetch.iter().map(|rule| format!("git fetch {}", rule.text)));
@@ -70,7 +70,7 @@ impl Inspection {
         add("the bodies of", requests(RequestRule::takes_a_body));
         add(
             "WebSocket messages, if the origin accepts one at",
-            requests(|rule| rule.websocket && rule.takes("GET")),
+            requests(|rule| !rule.from_profile && rule.takes("GET")),
         );
         if let Some(git) = &self.git {
             add("whatever is pushed to", texts(&git.push));

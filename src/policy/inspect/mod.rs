@@ -97,7 +97,7 @@ impl Inspection {
         }
         // The entry's own rules come before its profile's, so the first match is the most generous.
         match self.requests.iter().find(|rule| rule.matches(request.method, &path)) {
-            Some(rule) if websocket && !rule.websocket => Err(Objection::WebSocket),
+            Some(rule) if websocket && rule.from_profile => Err(Objection::WebSocket),
             Some(rule) => Ok(allowed(&rule.source)),
             None => Err(Objection::NoRule),
         }
@@ -123,7 +123,7 @@ fn expand_profile(
         problems.add("base", "write the mirror's path alone, such as /repository/npm");
         return None;
     };
-    requests.extend(rules.into_iter().map(RequestRule::without_websocket));
+    requests.extend(rules.into_iter().map(RequestRule::of_profile));
 
     let fetch = profile.fetch(base, line);
     if !fetch.is_empty() && spec.git.as_ref().is_none_or(|git| git.fetch.is_empty()) {

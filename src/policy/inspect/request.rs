@@ -59,7 +59,7 @@ pub(super) struct RequestRule {
     pub text: String,
     pub source: Arc<str>,
     /// A profile's downloads do not stretch to a WebSocket, which carries anything both ways.
-    pub websocket: bool,
+    pub from_profile: bool,
     /// `None` is any method.
     methods: Option<Vec<&'static str>>,
     path: PathPattern,
@@ -121,11 +121,11 @@ impl RequestRule {
             list => Some(list.split([',', '|']).map(parse_method).collect::<Result<Vec<_>, _>>()?),
         };
         let text = format!("{} {pattern}", methods.as_ref().map_or("*".into(), |methods| methods.join(",")));
-        Ok(Self { text, source: line.source.clone(), websocket: true, methods, path })
+        Ok(Self { text, source: line.source.clone(), from_profile: false, methods, path })
     }
 
-    pub fn without_websocket(self) -> Self {
-        Self { websocket: false, ..self }
+    pub fn of_profile(self) -> Self {
+        Self { from_profile: true, ..self }
     }
 
     pub fn matches(&self, method: &str, path: &Path<'_>) -> bool {

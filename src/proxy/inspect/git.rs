@@ -82,11 +82,12 @@ async fn read_push(coding: Coding, body: &mut impl Preview) -> Result<Push, Reje
     let mut tries = 0;
     let mut more = true;
     loop {
-        if let Some(push) = Push::parse(&coding.decode(body.seen())?)? {
+        let start = coding.decode(body.seen())?;
+        if let Some(push) = Push::parse(&start)? {
             return Ok(push);
         }
         let seen = body.seen().len();
-        if !more || seen > MAX_PREVIEW {
+        if !more || seen.max(start.len()) > MAX_PREVIEW {
             return Err(Malformed.into());
         }
         tries += 1;

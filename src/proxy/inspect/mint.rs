@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 use zeroize::Zeroizing;
 
 use super::secret::{MAX_SECRET, Secret, Unavailable};
+use crate::config::text;
 use crate::wire::{Host, RunId};
 
 const MAX_COMMANDS: usize = 8;
@@ -61,8 +62,8 @@ enum Outcome {
 /// The reply of GitHub's installation tokens, or of an OAuth token endpoint.
 #[derive(Deserialize)]
 struct Reply {
-    #[serde(alias = "access_token")]
-    token: String,
+    token: Option<String>,
+    access_token: Option<String>,
     expires_at: Option<Timestamp>,
     expires_in: Option<u32>,
 }
@@ -149,12 +150,14 @@ impl Drop for Running {
 
 /// The token in a command's output, and until when it may be used again.
 fn parse(output: &[u8], now: Timestamp) -> Result<(Secret, Timestamp), Unavailable> {
-    let (secret, lifetime) = if output.trim_ascii_start().starts_with(b"{") {
-        let reply: Reply = serde_json::from_slice(output).or(Err(Unavailable::Json))?;
+    let text = Zeroizing::new(text::decode(output).or(Err(Unavailable::Unprintable))?);
+    let (secret, lifetime) = if text.trim_start().starts_with('{') {
+        let reply: Reply = serde_json::from_str(&text).or(Err(Unavailable::Json))?;
+        let token = Zeroizing::new(reply.token.or(reply.access_token).ok_or(Unavailable::Json)?);
         let until_then = reply.expires_at.map(|end| end.duration_since(now));
         let lifetime =
             until_then.or(reply.expires_in.map(|seconds| SignedDuration::from_secs(seconds.into())));
-        (Secret::new(Zeroizing::new(reply.token).as_bytes())?, lifetime)
+        (Secret::new(token.as_bytes())?, lifetime)
     } else {
         (Secret::new(output)?, None)
     };

@@ -25,7 +25,7 @@ pub enum Service {
 impl Endpoint {
     /// `None` if no server would take the request for smart HTTP or LFS.
     pub fn recognise(method: &str, path: &Path<'_>, query: &str) -> Result<Option<Self>, Malformed> {
-        if !concerns_git(path, query) {
+        if !concerns_git(method, path, query) {
             return Ok(None);
         }
         let plain = |segment| str::from_utf8(Segment::text(segment)).ok().filter(|_| segment.is_plain());
@@ -85,22 +85,30 @@ fn starts_service(rest: &[&str]) -> bool {
 }
 
 /// Errs towards yes: an odd spelling of a push must not slip past the git rules to a broad request rule.
-fn concerns_git(path: &Path<'_>, query: &str) -> bool {
+fn concerns_git(method: &str, path: &Path<'_>, query: &str) -> bool {
     let pieces: Vec<&[u8]> =
         path.segments().iter().flat_map(Segment::pieces).filter(|piece| !piece.is_empty()).collect();
     // Rails reads `name.json` as `name` with a format.
     let is = |piece: &[u8], name: &str| {
-        piece
-            .split(|&byte| byte == b'.')
-            .next()
-            .is_some_and(|stem| stem.eq_ignore_ascii_case(name.as_bytes()))
+        let stem = piece.split(|&byte| byte == b'.').next().unwrap_or_default();
+        stem.eq_ignore_ascii_case(name.as_bytes())
     };
-    let has =
-        |first, second| pieces.windows(2).any(|pair| matches!(pair, [a, b] if is(a, first) && is(b, second)));
-    pieces.last().is_some_and(|last| is(last, "git-upload-pack") || is(last, "git-receive-pack"))
-        || has("info", "lfs")
-        || has("gitlab-lfs", "objects")
-        || (has("info", "refs") && path::parameters(query).any(|(name, _)| is(&name, "service")))
+    let has = |names: &[&str]| {
+        pieces.windows(names.len()).any(|run| run.iter().zip(names).all(|(piece, name)| is(piece, name)))
+    };
+    let transfers = has(&["gitlab-lfs", "objects"]) || has(&["info", "lfs", "objects"]);
+    let discovers = has(&["info", "refs"]) && path::parameters(query).any(|(name, _)| is(&name, "service"));
+    match method {
+        // A repository may well hold a file called `git-upload-pack.txt`, and a download sends no pack.
+        "GET" | "HEAD" => discovers || transfers || has(&["info", "lfs", "locks"]),
+        _ => {
+            discovers
+                || transfers
+                || has(&["info", "lfs"])
+                || has(&["git-upload-pack"])
+                || has(&["git-receive-pack"])
+        }
+    }
 }
 
 #[cfg(test)]
@@ -137,6 +145,7 @@ mod tests {
     fn an_odd_spelling_is_malformed_and_not_some_other_request() {
         for request in [
             "POST /acme/app/git-receive-pack/",
+            "POST /acme/app/git-receive-pack/x",
             "POST /acme/app//git-receive-pack",
             "POST /acme/app/GIT-RECEIVE-PACK",
             "POST /acme/app/git-receive-pack;x",
@@ -159,7 +168,12 @@ mod tests {
 
     #[test]
     fn other_requests_are_left_to_the_request_rules() {
-        for request in ["GET /", "GET /acme/app/archive/main.zip", "GET /acme/app/info/refs"] {
+        for request in [
+            "GET /",
+            "GET /acme/app/archive/main.zip",
+            "GET /acme/app/info/refs",
+            "GET /a/b/raw/main/git-upload-pack.txt",
+        ] {
             assert_eq!(recognise(request), Ok(None), "{request}");
         }
     }
