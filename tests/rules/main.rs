@@ -5,10 +5,12 @@
 
 mod addresses;
 mod decisions;
+mod entries;
 mod fixture;
 mod forms;
 mod guard;
 mod identify;
+mod manual;
 mod naive;
 mod properties;
 mod regexes;

@@ -18,7 +18,9 @@ use crate::wire::Name;
 const FILLERS: [&str; 4] = ["evil", "evil.example", "", "1"];
 
 /// Branches that examples are drawn from.
-const MAX_SAMPLED: usize = 64;
+const MAX_SAMPLES: usize = 64;
+/// No name is longer.
+const MAX_NAME: usize = 253;
 
 /// For a regex that lacks an anchor or an escape.
 pub fn for_loose(tree: &Tree) -> Advice {
@@ -157,7 +159,8 @@ fn variations(seed: &str) -> Vec<String> {
 /// Text for each branch, with `filler` in the wildcards that can hold it.
 fn samples(tree: &Tree, filler: &str) -> Vec<String> {
     let sample = |branch: Branch| branch.parts.iter().map(|part| sample(part, filler)).collect();
-    Branch::all(&tree.root).into_iter().take(MAX_SAMPLED).map(sample).collect()
+    let samples = Branch::all(&tree.root).into_iter().take(MAX_SAMPLES).map(sample);
+    samples.filter(|text: &String| text.len() <= MAX_NAME).collect()
 }
 
 fn sample(node: &Node, filler: &str) -> String {
