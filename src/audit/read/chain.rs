@@ -1,0 +1,287 @@
+//! Follows one hash chain, line by line, up to the first thing that is wrong with it.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use jiff::Timestamp;
+use ring::digest::{SHA256, digest};
+use serde::Serialize;
+
+use super::fault::{Break, Fault, FaultKind, Finding};
+use super::{Entry, Event, Place, Record};
+use crate::audit::keys::PublicKey;
+
+/// A seal follows within a second. One that is this late has been missed.
+const SEAL_OVERDUE_SECONDS: i64 = 5;
+/// A jump of the clock or a stalled disk can each explain one missed seal, but not this many in a row.
+const MAX_MISSED_SEALS: u32 = 3;
+
+/// Which signatures to check.
+#[derive(Clone, Debug)]
+pub enum Signatures {
+    Ignore,
+    /// Against the key that the log names. That shows accidents only: a forger would name their own.
+    AsNamed,
+    /// Every chain must be signed by one of these keys.
+    Require(Vec<PublicKey>),
+}
+
+#[derive(Debug, Serialize)]
+pub struct Chain {
+    pub run: String,
+    #[serde(rename = "chain")]
+    pub id: String,
+    pub records: u64,
+    pub first: Timestamp,
+    pub last: Timestamp,
+    #[serde(flatten)]
+    pub start: Option<Start>,
+    /// The `why` of its `run_end`. None while it is open.
+    pub ended: Option<String>,
+    /// How many records, from the first, a valid signature covers.
+    pub signed: u64,
+    /// How often a later process took the chain up after a crash.
+    pub restarts: u64,
+    /// The hash of its last sound line, in hex.
+    #[serde(rename = "head", serialize_with = "serialize_head")]
+    pub(super) head: Option<Link>,
+    #[serde(skip)]
+    key: Option<PublicKey>,
+    #[serde(skip)]
+    unsealed: Option<Unsealed>,
+    #[serde(skip)]
+    trouble: Option<Box<Trouble>>,
+}
+
+/// What `run_start` says.
+#[derive(Debug, Serialize)]
+pub struct Start {
+    pub kind: Option<String>,
+    pub tokenless: bool,
+    pub key: Option<String>,
+    pub previous: Option<String>,
+    #[serde(skip)]
+    pub(super) place: Place,
+}
+
+/// As much of a line as it takes to tell where it belongs.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub place: Place,
+    pub seq: u64,
+    /// None if the field is not a hash.
+    pub prev: Option<[u8; 32]>,
+    pub hash: [u8; 32],
+}
+
+/// The lines since the last valid signature.
+#[derive(Debug)]
+struct Unsealed {
+    first: Place,
+    waiting_since: Timestamp,
+    missed: u32,
+}
+
+#[derive(Debug)]
+enum Trouble {
+    /// The lines that follow will tell what happened.
+    Break(Box<Break>),
+    Found(Finding),
+}
+
+impl Chain {
+    pub(super) fn new(record: &Record<'_>) -> Self {
+        Self {
+            run: record.run.to_string(),
+            id: record.chain.to_string(),
+            records: 0,
+            first: record.time,
+            last: record.time,
+            start: None,
+            ended: None,
+            signed: 0,
+            restarts: 0,
+            head: None,
+            key: None,
+            unsealed: None,
+            trouble: None,
+        }
+    }
+
+    pub fn head_hex(&self) -> Option<String> {
+        self.head.as_ref().map(|head| hex::encode(head.hash))
+    }
+
+    /// The first thing that is wrong with the lines that are there.
+    pub fn fault(&self) -> Option<Fault> {
+        let finding = match (self.trouble.as_deref(), &self.unsealed) {
+            (Some(Trouble::Break(broken)), _) => broken.explain(),
+            (Some(Trouble::Found(finding)), _) => finding.clone(),
+            (None, Some(unsealed)) if unsealed.missed >= MAX_MISSED_SEALS => Finding::new(
+                FaultKind::Unsigned,
+                &unsealed.first,
+                "the seals are missing from here on, though outgate writes one within a second of any record",
+            ),
+            (None, _) => return None,
+        };
+        Some(finding.in_chain(self))
+    }
+
+    /// `damage` is the latest line of the input that could not be read.
+    pub(super) fn push(&mut self, entry: &Entry<'_>, link: Link, keys: &Signatures, damage: Option<&Place>) {
+        let record = entry.record;
+        let was_ended = self.ended.is_some();
+        let names_key = self.describe(entry, &link.place);
+
+        match self.trouble.as_deref_mut() {
+            Some(Trouble::Break(broken)) => return broken.observe(link),
+            Some(Trouble::Found(_)) => return,
+            None => {}
+        }
+        if !link.follows(self.head.as_ref()) {
+            let before_is_signed = self.head.as_ref().is_some_and(|head| head.seq == self.signed);
+            let broken = Break::new(self.head.clone(), before_is_signed, link, damage);
+            self.trouble = Some(Box::new(Trouble::Break(Box::new(broken))));
+            return;
+        }
+        let checked = if was_ended {
+            Err(Finding::new(FaultKind::Inserted, &link.place, "nothing may follow run_end"))
+        } else if (record.seq == 1) != (record.event == Event::RunStart) {
+            Err(Finding::new(FaultKind::Edited, &link.place, "run_start must be a chain's first line only"))
+        } else {
+            self.check_signature(entry, &link.place, names_key, keys)
+        };
+        match checked {
+            Ok(()) => self.head = Some(link),
+            Err(finding) => self.trouble = Some(Box::new(Trouble::Found(finding))),
+        }
+    }
+
+    /// Notes what the record says of the chain. True if it says which key signs from here on.
+    fn describe(&mut self, entry: &Entry<'_>, place: &Place) -> bool {
+        let record = entry.record;
+        self.records += 1;
+        self.first = self.first.min(record.time);
+        self.last = self.last.max(record.time);
+        match record.event {
+            Event::RunStart => {
+                let fields = entry.fields();
+                self.start.get_or_insert_with(|| Start {
+                    kind: fields.text("kind"),
+                    tokenless: fields.get("tokenless").unwrap_or(false),
+                    key: fields.text("key"),
+                    previous: fields.text("previous"),
+                    place: place.clone(),
+                });
+                return true;
+            }
+            Event::Control if entry.fields().text("action").as_deref() == Some("restart") => {
+                self.restarts += 1;
+                return true;
+            }
+            Event::RunEnd => self.ended = Some(entry.fields().text("why").unwrap_or_default()),
+            _ => {}
+        }
+        false
+    }
+
+    fn check_signature(
+        &mut self,
+        entry: &Entry<'_>,
+        place: &Place,
+        names_key: bool,
+        keys: &Signatures,
+    ) -> Result<(), Finding> {
+        if matches!(keys, Signatures::Ignore) {
+            return Ok(());
+        }
+        if names_key {
+            self.key = entry.fields().text("key").and_then(|key| PublicKey::from_base64(&key));
+            self.unsealed = None;
+            if let Signatures::Require(trusted) = keys {
+                check_key(self.key, trusted, place)?;
+            }
+        }
+        let Some(key) = self.key else { return Ok(()) };
+        let record = entry.record;
+        if !matches!(record.event, Event::Seal | Event::RunEnd) {
+            let start = || Unsealed { first: place.clone(), waiting_since: record.time, missed: 0 };
+            self.unsealed.get_or_insert_with(start).extend(record.time);
+            return Ok(());
+        }
+
+        let Some((message, signature)) = split_signature(entry.line) else {
+            return Err(Finding::new(FaultKind::Unsigned, place, "its signature is missing or malformed"));
+        };
+        if !key.verifies(message.as_bytes(), &signature) {
+            let mut message = "the signature does not match: this line was edited".to_owned();
+            if let Some(unsealed) = &self.unsealed {
+                message += &format!(", or the chain was rewritten at or after {}", unsealed.first);
+            }
+            return Err(Finding::new(FaultKind::BadSignature, place, message));
+        }
+        self.signed = record.seq;
+        self.unsealed = None;
+        Ok(())
+    }
+}
+
+impl Link {
+    pub(super) fn new(entry: &Entry<'_>, place: Place) -> Self {
+        let mut hash = [0; 32];
+        hash.copy_from_slice(digest(&SHA256, entry.line.as_bytes()).as_ref());
+        Self { place, seq: entry.record.seq, prev: parse_hash(&entry.record.prev), hash }
+    }
+
+    /// The `seq` and `prev` of the line that should come after `before`.
+    pub fn expected(before: Option<&Self>) -> (u64, [u8; 32]) {
+        before.map_or((1, [0; 32]), |before| (before.seq + 1, before.hash))
+    }
+
+    pub fn follows(&self, before: Option<&Self>) -> bool {
+        let (seq, prev) = Self::expected(before);
+        self.seq == seq && self.prev == Some(prev)
+    }
+}
+
+impl Unsealed {
+    fn extend(&mut self, time: Timestamp) {
+        if time.as_second() - self.waiting_since.as_second() > SEAL_OVERDUE_SECONDS {
+            self.waiting_since = time;
+            self.missed += 1;
+        }
+    }
+}
+
+fn check_key(named: Option<PublicKey>, trusted: &[PublicKey], place: &Place) -> Result<(), Finding> {
+    match named {
+        Some(key) if trusted.contains(&key) => Ok(()),
+        Some(key) => {
+            let message = format!("the chain names the key {key}, which is not a key that was given");
+            Err(Finding::new(FaultKind::WrongKey, place, message))
+        }
+        None => {
+            let message =
+                "a key was given, but the chain names none: it was written without one, or stripped";
+            Err(Finding::new(FaultKind::Unsigned, place, message))
+        }
+    }
+}
+
+/// The line as it reads without its last field, and that field's value.
+fn split_signature(line: &str) -> Option<(String, Vec<u8>)> {
+    let (rest, signature) = line.strip_suffix("\"}")?.rsplit_once(",\"sig\":\"")?;
+    Some((format!("{rest}}}"), BASE64.decode(signature).ok()?))
+}
+
+/// Lower case only, since the last line of an unsigned chain has nothing else to pin it. It has no
+/// branch that depends on a digit: this runs for every line, and a hash cannot be predicted.
+fn parse_hash(text: &str) -> Option<[u8; 32]> {
+    let digits: &[u8; 64] = text.as_bytes().try_into().ok()?;
+    let valid = digits.iter().fold(true, |all, d| all & (d.is_ascii_digit() | (b'a'..=b'f').contains(d)));
+    let value = |digit: u8| (digit & 0xf) + 9 * (digit >> 6);
+    valid.then(|| std::array::from_fn(|at| (value(digits[2 * at]) << 4) | value(digits[2 * at + 1])))
+}
+
+fn serialize_head<S: serde::Serializer>(head: &Option<Link>, serializer: S) -> Result<S::Ok, S::Error> {
+    head.as_ref().map(|head| hex::encode(head.hash)).serialize(serializer)
+}

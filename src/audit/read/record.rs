@@ -1,0 +1,148 @@
+//! A record as it is read. `docs/log-format.md` describes the fields.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::value::{Error as CodeError, StrDeserializer};
+use serde_json::value::RawValue;
+
+use super::Text;
+use crate::wire::{Reason, Verdict};
+
+/// The one version of the format that there is.
+pub const VERSION: u64 = 1;
+
+/// The fields of every record, and those of traffic. Nearly all lines are traffic, so these are
+/// parsed in one pass with no allocation; [`Fields`] has the rest.
+#[derive(Debug, Default, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+pub struct Record<'a> {
+    pub v: u64,
+    pub time: Timestamp,
+    pub run: Text<'a>,
+    pub chain: Text<'a>,
+    pub seq: u64,
+    pub event: Event,
+    pub prev: Text<'a>,
+
+    pub id: Option<u64>,
+    pub env: Option<Text<'a>>,
+    pub client: Option<Text<'a>>,
+    pub method: Option<Text<'a>>,
+    pub host: Option<Text<'a>>,
+    pub port: Option<u16>,
+    pub verdict: Option<Verdict>,
+    /// Text, since a later version may have more codes.
+    pub reason: Option<Text<'a>>,
+    pub rule: Option<Text<'a>>,
+    pub address: Option<Text<'a>>,
+    pub protocol: Option<Text<'a>>,
+    #[serde(default)]
+    pub inspected: bool,
+    #[serde(default)]
+    pub brokered: bool,
+    pub would_deny: Option<Text<'a>>,
+    pub offered: Option<Text<'a>>,
+    pub limit: Option<Text<'a>>,
+    pub policy: Option<Text<'a>>,
+    #[serde(default)]
+    pub bytes_up: u64,
+    #[serde(default)]
+    pub bytes_down: u64,
+    pub duration_ms: Option<u64>,
+    #[serde(default)]
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    RunStart,
+    RunEnd,
+    Decision,
+    Progress,
+    Close,
+    Policy,
+    Control,
+    Probe,
+    Suppressed,
+    Seal,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// Every field of a record, each parsed only when it is asked for.
+#[derive(Default)]
+pub struct Fields<'a>(BTreeMap<Text<'a>, &'a RawValue>);
+
+/// The start of a record, which says where it belongs even if the rest is missing.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Stamp {
+    pub time: Timestamp,
+    pub run: String,
+    pub chain: String,
+    pub seq: u64,
+}
+
+impl<'a> Record<'a> {
+    pub fn parse(line: &'a str) -> Result<Self, serde_json::Error> {
+        serde_json::from_str(line).or_else(|error| Self::envelope(line).ok_or(error))
+    }
+
+    /// `reason`, if this version knows the code.
+    pub fn code(&self) -> Option<Reason> {
+        Reason::deserialize(StrDeserializer::<CodeError>::new(self.reason.as_ref()?)).ok()
+    }
+
+    /// An event that is not traffic may use one of traffic's field names for something else.
+    fn envelope(line: &'a str) -> Option<Self> {
+        let fields = Fields::parse(line);
+        let event = fields.get("event")?;
+        if matches!(event, Event::Decision | Event::Progress | Event::Close | Event::Suppressed) {
+            return None;
+        }
+        Some(Self {
+            v: fields.get("v")?,
+            time: fields.get("time")?,
+            run: fields.get("run")?,
+            chain: fields.get("chain")?,
+            seq: fields.get("seq")?,
+            event,
+            prev: fields.get("prev")?,
+            env: fields.get("env"),
+            ..Self::default()
+        })
+    }
+}
+
+impl<'a> Fields<'a> {
+    pub(super) fn parse(line: &'a str) -> Self {
+        Self(serde_json::from_str(line).unwrap_or_default())
+    }
+
+    /// None if the field is missing or is not a `T`.
+    pub fn get<T: Deserialize<'a>>(&self, name: &str) -> Option<T> {
+        serde_json::from_str(self.0.get(name)?.get()).ok()
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.get::<Text<'a>>(name).map(|text| text.to_string())
+    }
+
+    /// The event's own fields, by name, as JSON.
+    pub fn own(&self) -> impl Iterator<Item = (&str, &'a str)> {
+        const ENVELOPE: [&str; 8] = ["v", "time", "run", "chain", "seq", "event", "prev", "sig"];
+        self.0.iter().map(|(name, value)| (&**name, value.get())).filter(|(name, _)| !ENVELOPE.contains(name))
+    }
+}
+
+impl Stamp {
+    /// `line` may have a prefix, and may end anywhere after `"event"`.
+    pub fn peek(line: &[u8]) -> Option<Self> {
+        let line = line.get(memchr::memmem::find(line, super::scan::RECORD_START)?..)?;
+        let head = line.get(..memchr::memmem::find(line, b",\"event\"")?)?;
+        serde_json::from_slice(&[head, b"}"].concat()).ok()
+    }
+}

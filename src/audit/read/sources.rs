@@ -1,0 +1,320 @@
+//! From the paths that a user gives to inputs in the order in which they were written.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::fs::{self, File, Metadata};
+use std::hash::Hash;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use jiff::Timestamp;
+
+use super::lines::Lines;
+use super::record::Stamp;
+use super::text::printable;
+use super::{Input, ReadError, Reader, Visit};
+use crate::wire::RunId;
+
+/// The most files that are open at once to merge them by time.
+const MAX_MERGED: usize = 128;
+
+/// Files, the logs in folders, and pipes.
+pub struct Sources {
+    pub(super) sources: Vec<Source>,
+    ignored: Vec<String>,
+    progress: Arc<AtomicU64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    /// One input after another, which keeps each chain in order.
+    ByInput,
+    /// The runs of a folder are also interleaved as they happened.
+    ByTime,
+}
+
+/// How far the reading is, for another thread to show.
+pub struct Progress {
+    done: Arc<AtomicU64>,
+    /// Unknown for a pipe.
+    pub total: Option<u64>,
+}
+
+pub(super) struct Source {
+    pub name: Arc<str>,
+    pub path: PathBuf,
+    pub metadata: Metadata,
+    /// The part of a file to read.
+    pub range: Range<u64>,
+    in_folder: bool,
+    /// A pipe, or the temporary copy of one. A file is opened only while it is read.
+    handle: Option<File>,
+    first: Option<Stamp>,
+}
+
+impl Sources {
+    /// `-` is standard input.
+    pub fn find(paths: &[PathBuf]) -> Result<Self, ReadError> {
+        let mut found = Self { sources: Vec::new(), ignored: Vec::new(), progress: Arc::default() };
+        for path in paths {
+            found.add(path).map_err(|error| ReadError::Input { name: name_of(path), error })?;
+        }
+        Ok(found)
+    }
+
+    /// Only the files that outgate wrote for `run` in its log folder.
+    pub fn of_run(folder: &Path, run: &RunId) -> Result<Self, ReadError> {
+        let mut found = Self::find(&[folder.to_owned()])?;
+        found.sources.retain(|source| source.segment().is_some_and(|(name, _)| name == run.as_str()));
+        found.ignored.clear();
+        Ok(found)
+    }
+
+    pub fn includes(&self, file: &Metadata) -> bool {
+        self.sources.iter().any(|source| identity(&source.metadata) == identity(file))
+    }
+
+    pub fn has_pipe(&self) -> bool {
+        self.sources.iter().any(|source| source.handle.is_some())
+    }
+
+    pub fn progress(&self) -> Progress {
+        let size = |source: &Source| source.metadata.is_file().then(|| source.metadata.len());
+        Progress { done: self.progress.clone(), total: self.sources.iter().map(size).sum() }
+    }
+
+    pub fn read(mut self, order: Order, reader: &mut Reader, visit: &mut Visit<'_>) -> Result<(), ReadError> {
+        if self.sources.len() > 1 {
+            self.sort()?;
+        }
+        if let Some(run) = &reader.only {
+            self.leave_out_other_runs(run);
+        }
+        reader.reading.skipped.files = self.ignored;
+
+        let most_open = if order == Order::ByTime { MAX_MERGED } else { 1 };
+        let mut waiting = VecDeque::from(self.sources);
+        // Each open input stands at its next line, and is filed under that line's time.
+        let mut open = BTreeMap::<(Timestamp, Reverse<usize>), (Source, Input<'_>)>::new();
+        loop {
+            let is_due = |next: &mut Source| match open.first_key_value() {
+                None => true,
+                Some(((now, _), _)) => {
+                    let shares_run = |(source, _): &(Source, _)| source.run() == next.run();
+                    open.len() < most_open && next.time() <= *now && !open.values().any(shares_run)
+                }
+            };
+            let (time, rank, source, mut input) = if let Some(source) = waiting.pop_front_if(is_due) {
+                let bytes = Metered { input: source.open()?, done: self.progress.clone() };
+                let input = reader.open(source.name.clone(), bytes)?;
+                (source.time(), Reverse(waiting.len()), source, input)
+            } else if let Some(((time, rank), (source, mut input))) = open.pop_first() {
+                reader.take(&input, visit)?;
+                if order == Order::ByInput || (open.is_empty() && waiting.is_empty()) {
+                    while reader.advance(&mut input)? {
+                        reader.take(&input, visit)?;
+                    }
+                    continue;
+                }
+                (time, rank, source, input)
+            } else {
+                return Ok(());
+            };
+            if reader.advance(&mut input)? {
+                let time = Stamp::peek(input.lines.line()).map_or(time, |stamp| stamp.time);
+                open.insert((time, rank), (source, input));
+            }
+        }
+    }
+
+    fn add(&mut self, path: &Path) -> io::Result<()> {
+        if path == Path::new("-") {
+            let stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+            self.sources.push(Source::new(path, stdin.metadata()?, Some(stdin)));
+            return Ok(());
+        }
+        let metadata = fs::metadata(path)?;
+        if !metadata.is_dir() {
+            let pipe = if metadata.is_file() { None } else { Some(File::open(path)?) };
+            self.sources.push(Source::new(path, metadata, pipe));
+            return Ok(());
+        }
+        let mut names =
+            fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+        names.sort();
+        for name in names {
+            let (path, name) = (path.join(&name), name.to_string_lossy());
+            if name == "state" || name.starts_with('.') {
+                continue;
+            }
+            match fs::metadata(&path) {
+                Ok(metadata) if metadata.is_file() && (name.contains(".jsonl") || name.contains(".log")) => {
+                    self.sources.push(Source { in_folder: true, ..Source::new(&path, metadata, None) });
+                }
+                _ => self.ignored.push(name_of(&path).to_string()),
+            }
+        }
+        Ok(())
+    }
+
+    /// By the time of each input's first record. The clock can go back between two starts, so where
+    /// segment numbers or `seq` say otherwise, they win.
+    fn sort(&mut self) -> Result<(), ReadError> {
+        for source in &mut self.sources {
+            source.peek()?;
+        }
+        self.sources.sort_by_key(Source::time);
+        sort_within(&mut self.sources, |source| {
+            let (run, number) = source.segment().filter(|&(name, _)| Some(name) == source.run())?;
+            Some((source.path.with_file_name(run), number))
+        });
+        sort_within(&mut self.sources, |source| {
+            source.first.as_ref().map(|first| ((first.run.clone(), first.chain.clone()), first.seq))
+        });
+        Ok(())
+    }
+
+    /// In a log folder each file holds the run that it is named after.
+    fn leave_out_other_runs(&mut self, run: &RunId) {
+        fn owner(source: &Source) -> Option<&str> {
+            source
+                .segment()
+                .map(|(name, _)| name)
+                .filter(|&name| source.in_folder && Some(name) == source.run())
+        }
+        if self.sources.iter().any(|source| owner(source) == Some(run.as_str())) {
+            self.sources.retain(|source| {
+                let wanted = owner(source).is_none_or(|owner| owner == run.as_str());
+                self.progress.fetch_add(if wanted { 0 } else { source.metadata.len() }, Relaxed);
+                wanted
+            });
+        }
+    }
+}
+
+impl Progress {
+    pub fn done(&self) -> u64 {
+        self.done.load(Relaxed)
+    }
+}
+
+impl Source {
+    fn new(path: &Path, metadata: Metadata, handle: Option<File>) -> Self {
+        let (name, path) = (name_of(path), path.to_owned());
+        Self { name, path, metadata, range: 0..u64::MAX, in_folder: false, handle, first: None }
+    }
+
+    pub fn open_file(&self) -> io::Result<File> {
+        let is_same = |metadata: Metadata| identity(&metadata) == identity(&self.metadata);
+        let file = File::open(&self.path);
+        if !self.in_folder || file.as_ref().is_ok_and(|file| file.metadata().is_ok_and(is_same)) {
+            return file;
+        }
+        // The proxy has rolled the file into a segment since the folder was listed.
+        let mut siblings = fs::read_dir(self.path.parent().unwrap_or(&self.path))?.flatten();
+        siblings
+            .find(|entry| entry.metadata().is_ok_and(is_same))
+            .map_or(file, |entry| File::open(entry.path()))
+    }
+
+    pub fn failed(&self, error: io::Error) -> ReadError {
+        ReadError::Input { name: self.name.clone(), error }
+    }
+
+    fn open(&self) -> Result<impl Read + use<>, ReadError> {
+        let file = match &self.handle {
+            Some(handle) => handle.try_clone(),
+            None => self
+                .open_file()
+                .and_then(|mut file| file.seek(SeekFrom::Start(self.range.start)).map(|_| file)),
+        };
+        Ok(file.map_err(|error| self.failed(error))?.take(self.range.end - self.range.start))
+    }
+
+    /// Finds the first record. A pipe can be read only once, so it is copied to a temporary file.
+    fn peek(&mut self) -> Result<(), ReadError> {
+        if let Some(mut pipe) = self.handle.take() {
+            let copy = tempfile::tempfile().and_then(|mut copy| {
+                io::copy(&mut pipe, &mut copy)?;
+                copy.rewind().map(|()| copy)
+            });
+            self.handle = Some(copy.map_err(|error| self.failed(error))?);
+        }
+        // Whatever is wrong with the content is reported when it is read in earnest.
+        if let Ok(mut lines) = Lines::new(self.open()?) {
+            while self.first.is_none() && lines.advance().unwrap_or(false) {
+                self.first = Stamp::peek(lines.line());
+            }
+        }
+        self.handle.as_ref().map_or(Ok(()), |mut copy| copy.rewind()).map_err(|error| self.failed(error))
+    }
+
+    fn time(&self) -> Timestamp {
+        self.first.as_ref().map_or(Timestamp::MAX, |first| first.time)
+    }
+
+    fn run(&self) -> Option<&str> {
+        self.first.as_ref().map(|first| first.run.as_str())
+    }
+
+    /// The run and the number in a name like `RUN@000001.jsonl`. `RUN.jsonl` is the newest.
+    fn segment(&self) -> Option<(&str, u64)> {
+        let name = self.path.file_name()?.to_str()?;
+        let stem = name.strip_suffix(".gz").unwrap_or(name).strip_suffix(".jsonl")?;
+        match stem.split_once('@') {
+            Some((run, number)) => Some((run, number.parse().ok()?)),
+            None => Some((stem, u64::MAX)),
+        }
+    }
+}
+
+/// What stays the same when a file is renamed.
+pub(super) fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
+fn name_of(path: &Path) -> Arc<str> {
+    match path.to_string_lossy().as_ref() {
+        "-" => "standard input".into(),
+        name => printable(name).into(),
+    }
+}
+
+/// Sorts the members of each group by rank, among the positions that the group already has.
+fn sort_within<G: Hash + Eq>(
+    sources: &mut Vec<Source>,
+    group_and_rank: impl Fn(&Source) -> Option<(G, u64)>,
+) {
+    let mut groups = HashMap::<G, Vec<(u64, usize)>>::new();
+    for (position, source) in sources.iter().enumerate() {
+        if let Some((group, rank)) = group_and_rank(source) {
+            groups.entry(group).or_default().push((rank, position));
+        }
+    }
+    let mut placed: Vec<(usize, Source)> = sources.drain(..).enumerate().collect();
+    for mut members in groups.into_values() {
+        let positions: Vec<usize> = members.iter().map(|&(_, position)| position).collect();
+        members.sort_unstable();
+        for ((_, from), to) in members.into_iter().zip(positions) {
+            placed[from].0 = to;
+        }
+    }
+    placed.sort_by_key(|&(position, _)| position);
+    sources.extend(placed.into_iter().map(|(_, source)| source));
+}
+
+struct Metered<R> {
+    input: R,
+    done: Arc<AtomicU64>,
+}
+
+impl<R: Read> Read for Metered<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.input.read(buffer).inspect(|&read| _ = self.done.fetch_add(read as u64, Relaxed))
+    }
+}

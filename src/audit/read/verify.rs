@@ -1,0 +1,210 @@
+//! The verdict on a whole reading, and the limits of what it proves.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use serde::Serialize;
+
+use super::fault::{Fault, FaultKind, Finding};
+use super::text::{count, list, thousands};
+use super::{Chain, Reading, Signatures, Skipped};
+
+/// The most runs that a note names.
+const MAX_NAMED: usize = 10;
+
+#[derive(Serialize)]
+pub struct Verification<'a> {
+    pub ok: bool,
+    pub proof: Proof,
+    pub records: u64,
+    /// In the order of the input.
+    pub faults: Vec<Fault>,
+    /// What this verification does not show.
+    pub notes: Vec<String>,
+    pub chains: &'a [Chain],
+    pub skipped: &'a Skipped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Proof {
+    /// A given key signed every record, and every chain has its end.
+    Signed,
+    /// A given key signed each chain up to some point. What followed is not proven.
+    SignedInPart,
+    /// The hashes agree. Anyone could have computed them.
+    Hashes,
+    /// There are faults.
+    None,
+}
+
+impl Reading {
+    /// With `allow_open`, what a crash leaves is no fault: a chain without its end, and a torn line.
+    pub fn verify(&self, allow_open: bool) -> Verification<'_> {
+        let keyed = matches!(self.signatures, Signatures::Require(_));
+        let mut faults = self.faults();
+        for chain in self.chains.iter().filter(|chain| chain.fault().is_none()) {
+            faults.extend(check_end(chain, allow_open, keyed));
+        }
+        let named: BTreeSet<_> = faults.iter().filter_map(|fault| fault.place.clone()).collect();
+        for damage in &self.skipped.damage {
+            let kind = if damage.torn { FaultKind::Torn } else { FaultKind::Damaged };
+            if !(damage.harmless || (damage.torn && allow_open) || named.contains(&damage.place)) {
+                faults.push(Finding::new(kind, &damage.place, &damage.cause).into());
+            }
+        }
+        if self.chains.is_empty() {
+            let message = "the input holds no outgate records".into();
+            faults.push(Fault { kind: FaultKind::Empty, place: None, run: None, chain: None, message });
+        }
+        // A line that was moved out of its chain explains the end that the chain then lacks.
+        faults.sort_by_key(|fault| (fault.kind == FaultKind::MissingEnd, fault.place.clone()));
+
+        let proof = match (faults.is_empty(), keyed) {
+            (false, _) => Proof::None,
+            (true, false) => Proof::Hashes,
+            (true, true) if self.chains.iter().all(|chain| chain.ended.is_some()) => Proof::Signed,
+            (true, true) => Proof::SignedInPart,
+        };
+        Verification {
+            ok: faults.is_empty(),
+            proof,
+            records: self.chains.iter().map(|chain| chain.records).sum(),
+            faults,
+            notes: if proof == Proof::None { Vec::new() } else { self.notes(keyed) },
+            chains: &self.chains,
+            skipped: &self.skipped,
+        }
+    }
+
+    /// The faults that neither a crash nor a run that is still live would explain.
+    pub(super) fn faults(&self) -> Vec<Fault> {
+        let broken: HashSet<&str> =
+            self.chains.iter().filter(|chain| chain.fault().is_some()).map(|chain| &*chain.run).collect();
+        let heads: HashSet<_> =
+            self.chains.iter().filter_map(|chain| Some((&*chain.run, chain.head_hex()?))).collect();
+
+        let mut faults: Vec<Fault> = self.chains.iter().filter_map(Chain::fault).collect();
+        for chain in self.chains.iter().filter(|chain| !broken.contains(&*chain.run)) {
+            let Some(start) = &chain.start else { continue };
+            if start.previous.clone().is_some_and(|previous| !heads.contains(&(&*chain.run, previous))) {
+                let message =
+                    "this chain continues an earlier one, whose last line is missing or was changed";
+                faults.push(Finding::new(FaultKind::MissingChain, &start.place, message).in_chain(chain));
+            }
+        }
+        faults.sort_by(|a, b| a.place.cmp(&b.place));
+        faults
+    }
+
+    pub(super) fn tokenless_note(&self) -> Option<String> {
+        let runs = self.runs_where(|chain| chain.start.as_ref().is_some_and(|start| start.tokenless))?;
+        Some(format!(
+            "the record of {runs} may be incomplete: the sandbox could drop its token and still be served, \
+             and such traffic is logged under the proxy's own run"
+        ))
+    }
+
+    fn notes(&self, keyed: bool) -> Vec<String> {
+        let mut notes = Vec::new();
+        if !keyed {
+            let signed = self.chains.iter().any(|chain| chain.signed > 0);
+            notes.push(format!(
+                "without a key the chain shows accidents, not forgery: anyone can rewrite a log and its hashes. {}",
+                if signed {
+                    "This log is signed, but only the key that it names itself was tried; give yours with --key"
+                } else {
+                    "This log is not signed"
+                }
+            ));
+        }
+        if let Some(runs) = self.runs_where(|chain| chain.ended.is_none()) {
+            notes.push(format!("{runs} did not end: any number of later records could be missing"));
+        }
+        let unsigned: u64 = self.chains.iter().map(|chain| chain.records - chain.signed).sum();
+        if keyed && unsigned > 0 {
+            let records = count(unsigned, "record");
+            notes.push(format!(
+                "no signature covers {records} after the last seal: anyone could have written there"
+            ));
+        }
+        if let Some(runs) =
+            self.runs_where(|chain| chain.restarts > 0 || chain.ended.as_deref() == Some("crashed"))
+        {
+            notes.push(format!(
+                "{runs} went through a crash: the next start took the log as it found it on disk, and tunnels \
+                 that were open have no final byte counts"
+            ));
+        }
+        notes.extend(self.tokenless_note());
+        notes.extend(self.completeness_notes());
+        notes
+    }
+
+    /// A chain vouches only for its own lines and, through `previous`, for the chains before it.
+    fn completeness_notes(&self) -> Vec<String> {
+        let mut unlinked = BTreeMap::<&str, u64>::new();
+        for chain in &self.chains {
+            let linked = chain.start.as_ref().is_some_and(|start| start.previous.is_some());
+            *unlinked.entry(&chain.run).or_default() += u64::from(!linked);
+        }
+        let mut notes = Vec::new();
+        if let Some(runs) = self.runs_where(|chain| unlinked.get(&*chain.run).is_some_and(|&count| count > 1))
+        {
+            notes.push(format!(
+                "the chains of {runs} are not linked, so a whole one could be missing between them"
+            ));
+        }
+        let absent = |run: &&String| !unlinked.contains_key(run.as_str()) && !self.other_runs.contains(*run);
+        let absent: Vec<_> = self.started_runs.iter().filter(absent).collect();
+        if !absent.is_empty() {
+            let (number, runs) = (count(absent.len() as u64, "run"), list(absent, MAX_NAMED));
+            notes.push(format!("the proxy started {number} that this input does not hold: {runs}"));
+        }
+        notes.push(
+            "a whole chain could be missing unnoticed: a later one or, if the proxy had no log folder, any other"
+                .into(),
+        );
+        notes
+    }
+
+    /// `run a` or `runs a, b`.
+    fn runs_where(&self, test: impl Fn(&Chain) -> bool) -> Option<String> {
+        let runs: BTreeSet<&str> = self.chains.iter().filter(|c| test(c)).map(|chain| &*chain.run).collect();
+        let noun = if runs.len() == 1 { "run" } else { "runs" };
+        (!runs.is_empty()).then(|| format!("{noun} {}", list(runs, MAX_NAMED)))
+    }
+}
+
+impl Verification<'_> {
+    /// One sentence that claims no more than was shown.
+    pub fn conclusion(&self) -> String {
+        let scope =
+            format!("{} in {}", count(self.records, "record"), count(self.chains.len() as u64, "chain"));
+        match self.proof {
+            Proof::Signed => format!("{scope}, whole from start to end and signed by the given key"),
+            Proof::SignedInPart => {
+                let signed = thousands(self.chains.iter().map(|chain| chain.signed).sum());
+                format!("{scope}, of which the given key signed {signed}; the log is open")
+            }
+            Proof::Hashes => format!("{scope}, with hashes that agree; no key was given"),
+            Proof::None => format!("{} in {scope}", count(self.faults.len() as u64, "fault")),
+        }
+    }
+}
+
+/// For a chain whose lines are sound.
+fn check_end(chain: &Chain, allow_open: bool, keyed: bool) -> Option<Fault> {
+    let (start, head) = (chain.start.as_ref()?, chain.head.as_ref()?);
+    let finding = if chain.ended.is_none() && !allow_open {
+        let message = "no run_end follows this line. The log was cut short, or the run is live or was killed; \
+                       --allow-open accepts that";
+        Finding::new(FaultKind::MissingEnd, &head.place, message)
+    } else if keyed && chain.signed == 0 && chain.records > 1 {
+        // A seal is written together with `run_start`, so no crash leaves traffic without one.
+        let message = "the chain has no signature at all, so anyone could have written it";
+        Finding::new(FaultKind::Unsigned, &start.place, message)
+    } else {
+        return None;
+    };
+    Some(finding.in_chain(chain))
+}
