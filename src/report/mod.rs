@@ -1,1 +1,54 @@
 //! What the `log` commands make of records.
+//!
+//! Each report takes in one record at a time and holds a bounded amount, however long the log is.
+//! A refusal shows that something lay outside the boundary, not that anyone meant harm: reports
+//! state what happened and never why.
+
+pub mod csv;
+pub mod filter;
+pub mod format;
+mod groups;
+pub mod html;
+mod inside;
+mod lookalike;
+mod observe;
+pub mod refusals;
+pub mod replay;
+mod requests;
+pub mod show;
+pub mod suggest;
+pub mod summary;
+
+use std::path::Path;
+
+pub use suggest::Suggestion;
+
+use crate::audit::read::{Entry, Order, ReadError, Reader, Signatures, Sources};
+use crate::wire::RunId;
+use format::Style;
+
+/// The most refused destinations that `exec` prints when its command ends.
+const EXEC_ROWS: usize = 20;
+
+/// What `log summary` prints for one run of a log folder.
+pub fn summary_text(log: &Path, run: &RunId) -> Result<String, ReadError> {
+    let mut tally = summary::Tally::default();
+    read_run(log, run, |entry| tally.add(entry))?;
+    Ok(tally.finish().text(Style::PLAIN, EXEC_ROWS))
+}
+
+/// What `log suggest` proposes for one run of a log folder.
+pub fn suggested_rules(log: &Path, run: &RunId) -> Result<Vec<Suggestion>, ReadError> {
+    let mut needs = suggest::Needs::default();
+    read_run(log, run, |entry| needs.add(entry))?;
+    Ok(needs.finish().rules)
+}
+
+fn read_run(log: &Path, run: &RunId, mut add: impl FnMut(&Entry<'_>)) -> Result<(), ReadError> {
+    let mut reader = Reader::new(Some(run.clone()), Signatures::Ignore);
+    Sources::of_run(log, run)?.read(Order::ByInput, &mut reader, &mut |entry| {
+        add(entry);
+        Ok(())
+    })?;
+    reader.finish()?.require_records().map(drop)
+}

@@ -1,0 +1,45 @@
+//! `outgate log`.
+
+mod export;
+mod input;
+mod reports;
+mod show;
+mod verify;
+
+use super::Outcome;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print records, one a line
+    Show(show::Args),
+    /// Count requests and bytes for each destination
+    Summary(reports::ListArgs),
+    /// Group what was refused, and point out patterns
+    Refusals(reports::ListArgs),
+    /// Print the narrowest allow-list that would have served the requests
+    Suggest(reports::SuggestArgs),
+    /// List the decisions that another policy would change
+    Replay(reports::ReplayArgs),
+    /// Write one run's evidence as JSONL, CSV or an HTML page
+    Export(export::Args),
+    /// Check hash chains and signatures
+    Verify(verify::Args),
+}
+
+pub fn run(args: Args) -> Outcome {
+    match args.command {
+        Command::Show(args) => show::run(args),
+        Command::Summary(args) => reports::summary(args),
+        Command::Refusals(args) => reports::refusals(args),
+        Command::Suggest(args) => reports::suggest(args),
+        Command::Replay(args) => reports::replay(args),
+        Command::Export(args) => export::run(args),
+        Command::Verify(args) => verify::run(args),
+    }
+}

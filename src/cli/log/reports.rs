@@ -1,0 +1,165 @@
+//! `log summary`, `refusals`, `suggest` and `replay`: read everything, then print one report.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::input::{Input, style, tell};
+use crate::audit::read::{Entry, Reading, Signatures, Skipped, Sources, count, list};
+use crate::cli::output::print_json;
+use crate::cli::policy_args::{self, PolicyArgs};
+use crate::cli::{Failure, Outcome};
+use crate::report::filter::Environment;
+use crate::report::{refusals, replay, suggest, summary};
+
+/// Rows in one section, without `--all`.
+const MAX_ROWS: usize = 50;
+
+#[derive(clap::Args)]
+pub struct Scope {
+    #[command(flatten)]
+    input: Input,
+    /// Only this environment
+    #[arg(long, value_name = "NAME")]
+    env: Option<String>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    #[command(flatten)]
+    scope: Scope,
+    /// Print every row of refusals, not the first 50 of each kind
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct SuggestArgs {
+    #[command(flatten)]
+    scope: Scope,
+    /// Only the rules that the policy in the log lacked
+    #[arg(long)]
+    new: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ReplayArgs {
+    #[command(flatten)]
+    input: Input,
+    /// Judge every decision by this environment of the policy
+    #[arg(long, value_name = "NAME")]
+    env: Option<String>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+pub fn summary(args: ListArgs) -> Outcome {
+    let mut tally = summary::Tally::default();
+    let reading = args.scope.read(|entry| tally.add(entry))?;
+    let summary = tally.finish();
+    print(&reading, args.scope.json, &summary, || summary.text(style(), args.rows()))
+}
+
+pub fn refusals(args: ListArgs) -> Outcome {
+    let mut collector = refusals::Collector::default();
+    let reading = args.scope.read(|entry| collector.add(entry))?;
+    let refusals = collector.finish();
+    print(&reading, args.scope.json, &refusals.json(), || refusals.text(style(), args.rows()))
+}
+
+pub fn suggest(args: SuggestArgs) -> Outcome {
+    let mut needs = suggest::Needs::default();
+    let reading = args.scope.read(|entry| needs.add(entry))?;
+    let mut suggestions = needs.finish();
+    if args.new {
+        suggestions.keep_new();
+    }
+    let outcome = print(&reading, args.scope.json, &suggestions, || suggestions.list_file());
+    if !args.scope.json {
+        let left_out = &suggestions.left_out;
+        tell(
+            left_out.iter().take(MAX_ROWS).map(|each| format!("left out {}: {}", each.destination, each.why)),
+        );
+        let more = left_out.len().checked_sub(MAX_ROWS).filter(|&more| more > 0);
+        tell(more.map(|more| format!("left out {}; --json lists them", count(more as u64, "more target"))));
+    }
+    outcome
+}
+
+pub fn replay(args: ReplayArgs) -> Outcome {
+    let config = policy_args::load(&args.policy.sources()?)?;
+    let environment = args.env.as_deref().map(|name| {
+        config.policy.environment(name).map(|environment| &**environment).ok_or_else(|| {
+            let known = list(config.policy.environments.iter().map(|each| &each.name), MAX_ROWS);
+            Failure::usage(format_args!("the policy has no environment {name:?}; it has {known}"))
+        })
+    });
+    let mut replayer = replay::Replayer::new(&config, environment.transpose()?);
+    let reading = read(&args.input, |entry| replayer.add(entry))?;
+    let replay = replayer.finish();
+    print(&reading, args.json, &replay, || replay.text(style()))
+}
+
+impl ListArgs {
+    fn rows(&self) -> usize {
+        if self.all { usize::MAX } else { MAX_ROWS }
+    }
+}
+
+impl Scope {
+    fn read(&self, mut add: impl FnMut(&Entry<'_>)) -> Result<Reading, Failure> {
+        let Some(name) = &self.env else { return read(&self.input, add) };
+        let mut environment = Environment::new(name.clone());
+        let mut known = BTreeSet::new();
+        let reading = read(&self.input, |entry| {
+            if let Some(name) = entry.record.env.as_deref().filter(|&name| !known.contains(name)) {
+                known.insert(name.to_owned());
+            }
+            // A process's `run_start` names no environment, but has the rules of all.
+            if environment.holds(entry) || (entry.record.seq == 1 && entry.record.env.is_none()) {
+                add(entry);
+            }
+        })?;
+        if known.contains(name) {
+            return Ok(reading);
+        }
+        let known = if known.is_empty() { "none".into() } else { list(known, MAX_ROWS) };
+        Err(Failure::usage(format_args!("no record is of the environment {name:?}; the log has {known}")))
+    }
+}
+
+fn read(input: &Input, mut add: impl FnMut(&Entry<'_>)) -> Result<Reading, Failure> {
+    let reading = input.read(Sources::find(&input.sources)?, Signatures::Ignore, true, &mut |entry| {
+        add(entry);
+        Ok(())
+    })?;
+    Ok(reading.require_records()?)
+}
+
+fn print<R: Serialize>(reading: &Reading, json: bool, report: &R, text: impl FnOnce() -> String) -> Outcome {
+    #[derive(Serialize)]
+    struct Document<'a, R> {
+        #[serde(flatten)]
+        report: &'a R,
+        skipped: &'a Skipped,
+        warnings: &'a [String],
+    }
+
+    let warnings = reading.warnings();
+    let printed = if json {
+        print_json(&Document { report, skipped: &reading.skipped, warnings: &warnings })
+    } else {
+        io::stdout().write_all(text().as_bytes())
+    };
+    tell(warnings);
+    printed?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,198 @@
+//! The CSV export: a row for each request, with its bytes and its end.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
+
+use crate::audit::read::{Entry, Event, Record, Text};
+use crate::wire::Verdict;
+
+/// Rows wait for an earlier request's `close`, to stay in order. Past this many, that request gives
+/// way and is written when it ends.
+const MAX_WAITING: usize = 20_000;
+
+const HEADER: [&str; 24] = [
+    "seq",
+    "time",
+    "run",
+    "env",
+    "client",
+    "method",
+    "host",
+    "port",
+    "verdict",
+    "reason",
+    "rule",
+    "address",
+    "protocol",
+    "inspected",
+    "would_deny",
+    "offered",
+    "limit",
+    "policy",
+    "chain",
+    "requests",
+    "bytes_up",
+    "bytes_down",
+    "duration_ms",
+    "ended",
+];
+
+/// The `ended` of a request that has no `close`.
+const NOT_CLOSED: &str = "not closed; bytes are at least these";
+
+pub struct Export<W: Write> {
+    out: csv::Writer<W>,
+    rows: u64,
+    /// By row number.
+    waiting: BTreeMap<u64, Row>,
+    overtaken: BTreeMap<u64, Row>,
+    /// The row number of each request that has no `close` yet.
+    open: HashMap<(usize, u64), u64>,
+}
+
+struct Row {
+    cells: csv::StringRecord,
+    /// The last four cells, which `progress` and `close` fill.
+    outcome: [String; 4],
+    done: bool,
+}
+
+impl<W: Write> Export<W> {
+    pub fn new(out: W) -> Self {
+        let out = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(out);
+        Self { out, rows: 0, waiting: BTreeMap::new(), overtaken: BTreeMap::new(), open: HashMap::new() }
+    }
+
+    pub fn add(&mut self, entry: &Entry<'_>) -> io::Result<()> {
+        let record = entry.record;
+        let request = (entry.chain, record.id.unwrap_or(0));
+        let number = match (record.event, self.open.get(&request)) {
+            (Event::Progress | Event::Close, Some(&number)) => number,
+            // A `progress` or `close` whose decision is not in the input still gets a row, for its bytes.
+            (Event::Decision | Event::Suppressed | Event::Progress | Event::Close, _) => {
+                self.push(record, request)?
+            }
+            _ => return Ok(()),
+        };
+        if let Some(row) = self.waiting.get_mut(&number).or_else(|| self.overtaken.get_mut(&number)) {
+            row.update(record);
+        }
+        if record.event == Event::Close {
+            self.open.remove(&request);
+            self.overtaken.remove(&number).map_or(Ok(()), |row| self.write(&row))?;
+        }
+        loop {
+            let crowded = self.waiting.len() > MAX_WAITING;
+            let first = self.waiting.first_entry().filter(|first| first.get().done || crowded);
+            match first.map(|first| first.remove_entry()) {
+                Some((_, row)) if row.done => self.write(&row)?,
+                Some((number, row)) => _ = self.overtaken.insert(number, row),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        if self.rows == 0 {
+            self.write_header()?;
+        }
+        self.overtaken.append(&mut self.waiting);
+        std::mem::take(&mut self.overtaken).values().try_for_each(|row| self.write(row))?;
+        self.out.flush()
+    }
+
+    fn push(&mut self, record: &Record<'_>, request: (usize, u64)) -> io::Result<u64> {
+        if self.rows == 0 {
+            self.write_header()?;
+        }
+        self.rows += 1;
+        let row = Row::new(record);
+        if !row.done {
+            self.open.insert(request, self.rows);
+        }
+        self.waiting.insert(self.rows, row);
+        Ok(self.rows)
+    }
+
+    /// Without a byte-order mark, Excel takes UTF-8 for the local code page.
+    fn write_header(&mut self) -> io::Result<()> {
+        self.out.write_field(format!("\u{feff}{}", HEADER[0])).map_err(io_error)?;
+        self.out.write_record(&HEADER[1..]).map_err(io_error)
+    }
+
+    fn write(&mut self, row: &Row) -> io::Result<()> {
+        self.out
+            .write_record(row.cells.iter().chain(row.outcome.iter().map(String::as_str)))
+            .map_err(io_error)
+    }
+}
+
+impl Row {
+    fn new(record: &Record<'_>) -> Self {
+        let text = |text: &Option<Text<'_>>| inert(text.as_deref().unwrap_or("")).into_owned();
+        // Hex such as 12e45678 would be read as a number.
+        let hex = |hex: Option<&str>| hex.map(|hex| format!("#{}", inert(hex))).unwrap_or_default();
+        let (verdict, requests) = match record.event {
+            Event::Decision => (record.verdict, 1),
+            Event::Suppressed => (Some(Verdict::Deny), record.count),
+            _ => (Some(Verdict::Allow), 0),
+        };
+        let cells = [
+            record.seq.to_string(),
+            inert(&format!("{:.6}", record.time)).into_owned(),
+            inert(&record.run).into_owned(),
+            text(&record.env),
+            text(&record.client),
+            text(&record.method),
+            text(&record.host),
+            record.port.map(|port| port.to_string()).unwrap_or_default(),
+            verdict.map_or("", Verdict::as_str).to_owned(),
+            if record.event == Event::Close { String::new() } else { text(&record.reason) },
+            text(&record.rule),
+            text(&record.address),
+            text(&record.protocol),
+            if record.inspected { "yes" } else { "" }.to_owned(),
+            text(&record.would_deny),
+            text(&record.offered),
+            text(&record.limit),
+            hex(record.policy.as_deref()),
+            hex(Some(&record.chain)),
+            requests.to_string(),
+        ];
+        let done = verdict != Some(Verdict::Allow);
+        let outcome = if done { [""; 4] } else { ["0", "0", "", NOT_CLOSED] };
+        Self { cells: cells.iter().collect(), outcome: outcome.map(str::to_owned), done }
+    }
+
+    fn update(&mut self, record: &Record<'_>) {
+        let [up, down, duration, ended] = &mut self.outcome;
+        if matches!(record.event, Event::Progress | Event::Close) {
+            (*up, *down) = (record.bytes_up.to_string(), record.bytes_down.to_string());
+        }
+        if record.event == Event::Close {
+            *duration = record.duration_ms.map(|ms| ms.to_string()).unwrap_or_default();
+            *ended = inert(&super::summary::reason_and_limit(record)).into_owned();
+            self.done = true;
+        }
+    }
+}
+
+/// Puts an apostrophe wherever a formula could begin: a valid host may start with `-`. That includes
+/// after each `;`, which starts a new cell in many locales.
+fn inert(text: &str) -> Cow<'_, str> {
+    let is_safe = |part: &str| part.chars().next().is_none_or(|c| c.is_alphanumeric() || "[:/._".contains(c));
+    if text.split(';').all(is_safe) {
+        return text.into();
+    }
+    let parts = text.split(';').map(|part| if is_safe(part) { part.to_owned() } else { format!("'{part}") });
+    parts.collect::<Vec<_>>().join(";").into()
+}
+
+/// Keeps the kind of the error, so that a closed pipe is still known as one.
+fn io_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
+}

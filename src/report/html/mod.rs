@@ -1,0 +1,290 @@
+//! The HTML export: one page about one run, for people who will not read JSON.
+//!
+//! The page has a bounded size however long the run was, and says wherever it condenses. The
+//! template escapes every value, and its content security policy allows no request and only the
+//! page's own script.
+
+mod decisions;
+mod hosts;
+mod policy;
+mod timeline;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use askama::Template;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use jiff::Timestamp;
+use ring::digest::{Context, SHA256, digest};
+
+use super::refusals::{self, Refusals};
+use super::show::{Check, pairs};
+use super::{format, groups};
+use crate::audit::read::{Entry, Event, Proof, Reading, Start, Text, Verification, count, thousands};
+
+const STYLE: &str = include_str!("../../../templates/report.css");
+const SCRIPT: &str = include_str!("../../../templates/filter.js");
+
+/// Rows in each of the page's smaller lists.
+const MAX_ROWS: usize = 100;
+/// Boundary proofs that held, and as many that did not.
+const MAX_PROBES: usize = 10;
+
+#[derive(Default)]
+pub struct Collector {
+    about: Option<About>,
+    refusals: refusals::Collector,
+    decisions: decisions::Table,
+    timeline: timeline::Timeline,
+    policies: policy::Policies,
+    probes: Capped<Probe>,
+    events: Capped<Happening>,
+    /// Of the JSONL export, to tie this page to it.
+    lines: Option<Context>,
+}
+
+#[derive(Template)]
+#[template(path = "report.html")]
+struct Page<'a> {
+    about: About,
+    verification: Verification<'a>,
+    /// What the input held besides records.
+    skipped: Vec<String>,
+    tokenless: bool,
+    export_sha256: String,
+    refusals: Refusals,
+    hosts: hosts::Chart,
+    timeline: timeline::Chart,
+    decisions: decisions::Table,
+    policies: policy::Policies,
+    probes: Capped<Probe>,
+    events: Capped<Happening>,
+}
+
+/// From the run's first record.
+#[derive(Default)]
+struct About {
+    run: String,
+    version: Option<String>,
+    environment: Option<String>,
+    labels: Vec<(String, String)>,
+}
+
+struct Probe {
+    time: Timestamp,
+    phase: String,
+    held: bool,
+    /// Name, status and detail.
+    checks: Vec<[String; 3]>,
+}
+
+/// A record that is not traffic.
+struct Happening {
+    time: Timestamp,
+    title: String,
+    detail: String,
+}
+
+/// The start of a list, and how long the rest is.
+struct Capped<T> {
+    shown: Vec<T>,
+    more: u64,
+}
+
+impl Collector {
+    pub fn add(&mut self, entry: &Entry<'_>) {
+        let lines = self.lines.get_or_insert_with(|| Context::new(&SHA256));
+        lines.update(entry.line.as_bytes());
+        lines.update(b"\n");
+        self.about.get_or_insert_with(|| About::of(entry));
+        self.refusals.add(entry);
+        self.decisions.add(entry);
+        self.timeline.add(entry.record);
+        self.policies.add(entry);
+
+        match entry.record.event {
+            Event::Decision | Event::Progress | Event::Close | Event::Seal | Event::Suppressed => {}
+            Event::Probe => {
+                let probe = Probe::of(entry);
+                let alike = self.probes.shown.iter().filter(|other| other.held == probe.held).count();
+                self.probes.push(alike < MAX_PROBES, || probe);
+            }
+            event => {
+                let room = if event == Event::RunEnd { 2 * MAX_ROWS } else { MAX_ROWS };
+                self.events.push(self.events.shown.len() < room, || Happening::of(entry));
+            }
+        }
+    }
+
+    pub fn write(self, reading: &Reading, out: &mut impl Write) -> io::Result<()> {
+        let refusals = self.refusals.finish();
+        let page = Page {
+            about: self.about.unwrap_or_default(),
+            // An open log is shown as open, which says more than "failed".
+            verification: reading.verify(true),
+            skipped: reading.skipped.notes(),
+            tokenless: reading
+                .chains
+                .iter()
+                .filter_map(|chain| chain.start.as_ref())
+                .any(|start| start.tokenless),
+            export_sha256: self.lines.map(|lines| hex::encode(lines.finish())).unwrap_or_default(),
+            hosts: hosts::Chart::of(&refusals.summary),
+            timeline: self.timeline.chart(),
+            refusals,
+            decisions: self.decisions.finish(),
+            policies: self.policies,
+            probes: self.probes,
+            events: self.events,
+        };
+        out.write_all(page.render().map_err(io::Error::other)?.as_bytes())
+    }
+}
+
+impl Page<'_> {
+    /// The banner's style and its heading.
+    fn banner(&self) -> (&'static str, &'static str) {
+        match self.verification.proof {
+            Proof::Signed => ("good", "Verified"),
+            Proof::SignedInPart => ("caution", "Verified in part: the run has no end in this log"),
+            Proof::Hashes if self.ending().is_none() => {
+                ("caution", "Not authenticated, and the run has no end in this log")
+            }
+            Proof::Hashes => ("caution", "Consistent, but not authenticated"),
+            Proof::None => ("bad", "Verification failed: do not rely on this page"),
+        }
+    }
+
+    fn ending(&self) -> Option<&str> {
+        let chains = self.verification.chains;
+        chains.last()?.ended.as_deref().filter(|_| chains.iter().all(|chain| chain.ended.is_some()))
+    }
+
+    fn period(&self) -> Option<(Timestamp, String)> {
+        let (first, last) = self.refusals.summary.first.zip(self.refusals.summary.last)?;
+        Some((first, format::duration(last.as_millisecond().abs_diff(first.as_millisecond()))))
+    }
+
+    fn script_hash(&self) -> String {
+        BASE64.encode(digest(&SHA256, SCRIPT.as_bytes()))
+    }
+
+    /// The first rows of each class of refusal, and how many more it has.
+    fn refusal_classes(&self) -> impl Iterator<Item = (&[refusals::Group], usize)> {
+        self.refusals.groups.chunk_by(|a, b| a.class == b.class).map(first_rows)
+    }
+}
+
+impl About {
+    fn of(entry: &Entry<'_>) -> Self {
+        let fields = entry.fields();
+        let labels = fields.get::<BTreeMap<Text<'_>, Text<'_>>>("labels").unwrap_or_default();
+        Self {
+            run: entry.record.run.to_string(),
+            version: fields.text("version"),
+            environment: fields.text("env"),
+            labels: labels
+                .iter()
+                .take(MAX_ROWS)
+                .map(|(key, value)| (key.to_string(), value.to_string()))
+                .collect(),
+        }
+    }
+}
+
+impl Probe {
+    fn of(entry: &Entry<'_>) -> Self {
+        let fields = entry.fields();
+        let checks = fields.get::<Vec<Check<'_>>>("checks").unwrap_or_default().into_iter();
+        Self {
+            time: entry.record.time,
+            phase: fields.text("phase").unwrap_or_default(),
+            held: fields.get("held").unwrap_or(false),
+            checks: checks
+                .map(|check| [check.name, check.status, check.detail].map(|text| text.to_string()))
+                .collect(),
+        }
+    }
+}
+
+impl Happening {
+    fn of(entry: &Entry<'_>) -> Self {
+        let fields = entry.fields();
+        let action = fields.text("action").unwrap_or_default();
+        let title = match (entry.record.event, action.as_str()) {
+            (Event::RunStart, _) => "Run started",
+            (Event::RunEnd, _) => "Run ended",
+            (_, "reload") => "Policy reloaded",
+            (_, "reload_failed") => "Policy reload failed",
+            (_, "move") => "Moved to another environment",
+            (_, "env_suspend") => "Environment suspended",
+            (_, "env_resume") => "Environment resumed",
+            (_, "restart") => "Proxy restarted after a crash",
+            (_, "segment") => "New log segment",
+            (_, "sandbox") => "Sandbox",
+            (_, "run_start") => "Operator started a run",
+            (_, "run_stop") => "Operator stopped a run",
+            (_, "run_move") => "Operator moved a run",
+            (_, "refused") => "Operator's request refused",
+            (_, "") => "Unknown record",
+            (_, other) => other,
+        };
+        let detail = pairs(&fields, &["action", "version", "labels", "key", "totals"]).join("  ");
+        Self { time: entry.record.time, title: title.into(), detail }
+    }
+}
+
+impl<T> Capped<T> {
+    fn push(&mut self, has_room: bool, item: impl FnOnce() -> T) {
+        if has_room {
+            self.shown.push(item());
+        } else {
+            self.more += 1;
+        }
+    }
+}
+
+impl<T> Default for Capped<T> {
+    fn default() -> Self {
+        Self { shown: Vec::new(), more: 0 }
+    }
+}
+
+fn first_rows<T>(rows: &[T]) -> (&[T], usize) {
+    let (first, rest) = rows.split_at(rows.len().min(MAX_ROWS));
+    (first, rest.len())
+}
+
+/// The log's text never becomes a class name.
+fn status_class(status: &str) -> &'static str {
+    ["held", "open", "unproven", "accepted"].into_iter().find(|&known| known == status).unwrap_or("note")
+}
+
+fn sentence(note: &str) -> String {
+    let mut characters = note.chars();
+    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).chain(['.']).collect()
+}
+
+/// How the template writes numbers and times.
+mod show {
+    use std::borrow::Borrow;
+
+    use super::{Timestamp, format};
+
+    pub fn number(number: impl Borrow<u64>) -> String {
+        super::thousands(*number.borrow())
+    }
+
+    pub fn count(number: impl Borrow<u64>, noun: &str) -> String {
+        super::count(*number.borrow(), noun)
+    }
+
+    pub fn bytes(bytes: impl Borrow<u64>) -> String {
+        format::bytes(*bytes.borrow())
+    }
+
+    pub fn time(time: &Timestamp) -> String {
+        time.strftime("%Y-%m-%d %H:%M:%S").to_string()
+    }
+}

@@ -1,0 +1,340 @@
+//! `log refusals`: what a run tried and did not get.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::format::{self, Style, Tone, columns};
+use super::groups::{Destination, Groups, Key, condensed_note};
+use super::inside::looks_inside;
+use super::observe::{Listed, Observation, observe};
+use super::summary::{self, Summary, Tally, Totals};
+use crate::audit::read::{Entry, Event, Record, count, list};
+use crate::wire::{Reason, Verdict};
+
+/// The most ports, addresses, offered names and runs that a group keeps.
+const MAX_SAMPLES: usize = 8;
+
+pub const NO_INTENT: &str =
+    "A refusal shows that something lay outside the boundary, not that anyone meant harm.";
+
+#[derive(Default)]
+pub struct Collector {
+    groups: Groups<Group>,
+    traffic: Tally,
+    listed: Listed,
+}
+
+pub struct Refusals {
+    /// By class, and the most frequent first.
+    pub groups: Vec<Group>,
+    pub observations: Vec<Observation>,
+    pub summary: Summary,
+    pub condensed: bool,
+}
+
+/// The refusals of one host for one reason.
+#[derive(Serialize)]
+pub struct Group {
+    pub class: Class,
+    #[serde(flatten)]
+    pub destination: Destination,
+    pub reason: String,
+    pub count: u64,
+    pub first: Timestamp,
+    pub last: Timestamp,
+    /// The rules that would have allowed it, where there are any.
+    pub rules: Vec<String>,
+    pub needed: String,
+    pub ports: Samples<u16>,
+    #[serde(skip_serializing_if = "Samples::is_empty")]
+    pub addresses: Samples<String>,
+    #[serde(skip_serializing_if = "Samples::is_empty")]
+    pub offered: Samples<String>,
+    pub runs: Samples<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<String>,
+    /// The rule that refused it, or that came closest to allowing it.
+    #[serde(skip)]
+    source: Option<String>,
+}
+
+/// In the order of the report.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    Inside,
+    Mismatch,
+    Rules,
+    ReportOnly,
+    Cut,
+    Other,
+}
+
+/// The first few distinct values.
+#[derive(Default, Serialize)]
+#[serde(transparent)]
+pub struct Samples<T> {
+    values: BTreeSet<T>,
+    #[serde(skip)]
+    more: bool,
+}
+
+impl Collector {
+    pub fn add(&mut self, entry: &Entry<'_>) {
+        self.traffic.add(entry);
+        self.listed.add(entry);
+        let record = entry.record;
+        let Some(class) = Class::of(record) else { return };
+        let (reason, limit) = (record.reason.as_deref().unwrap_or(""), record.limit.as_deref());
+        let kind = [reason, limit.unwrap_or("")];
+        let key = Key { class: class as u8, kind, host: record.host.as_deref(), port: None };
+        let group = self.groups.row(key, |destination| Group {
+            class,
+            destination,
+            reason: reason.to_owned(),
+            count: 0,
+            first: record.time,
+            last: record.time,
+            rules: Vec::new(),
+            needed: String::new(),
+            ports: Samples::default(),
+            addresses: Samples::default(),
+            offered: Samples::default(),
+            runs: Samples::default(),
+            limit: limit.map(str::to_owned),
+            source: record.rule.as_deref().map(str::to_owned),
+        });
+        group.count += 1;
+        group.first = group.first.min(record.time);
+        group.last = group.last.max(record.time);
+        group.ports.add(record.port.as_ref());
+        group.addresses.add(record.address.as_deref().filter(|_| class == Class::Inside));
+        group.offered.add(record.offered.as_deref());
+        group.runs.add(Some(&*record.run));
+    }
+
+    pub fn finish(self) -> Refusals {
+        let summary = self.traffic.finish();
+        let mut groups = self.groups.rows;
+        for group in &mut groups {
+            group.rules = group.allowing_rules();
+            group.needed = group.advice();
+        }
+        groups.sort_by_key(|group| (group.class, Reverse(group.count), group.first));
+        let condensed = self.groups.condensed || summary.condensed;
+        Refusals { groups, observations: observe(&summary, &self.listed), summary, condensed }
+    }
+}
+
+impl Refusals {
+    /// Up to `most` rows in each section.
+    pub fn text(&self, style: Style, most: usize) -> String {
+        let summary = &self.summary;
+        let mut text = format!("{}\n", summary.scope());
+        let more = |rows: usize| match rows.saturating_sub(most) {
+            0 => String::new(),
+            more => format!("  and {}; --all prints them\n", count(more as u64, "more row")),
+        };
+        if self.groups.is_empty() && summary.suppressed.is_empty() {
+            text += "\nNothing was refused.\n";
+        }
+        for groups in self.groups.chunk_by(|a, b| a.class == b.class) {
+            text += &format!("\n{}\n", style.paint(Tone::Heading, groups[0].class.title()));
+            text.extend(groups.iter().take(most).map(|group| group.text(style, summary.runs.len() > 1)));
+            text += &more(groups.len());
+        }
+        if !summary.suppressed.is_empty() {
+            text += &format!("\n{}\n", style.paint(Tone::Heading, "Over a limit, and only counted"));
+            text +=
+                &columns(summary.suppressed.iter().map(|(why, number)| (format!("{number}x"), why.clone())));
+        }
+        if !self.observations.is_empty() {
+            text += &format!("\n{}\n", style.paint(Tone::Heading, "Observations"));
+        }
+        for kind in self.observation_kinds() {
+            text += &columns(
+                kind.iter().take(most).map(|each| (format!("{}:", each.kind.title()), each.text.clone())),
+            );
+            text += &more(kind.len());
+        }
+        let Totals { allowed, bytes_up, bytes_down, unclosed, .. } = summary.totals;
+        let (requests, traffic) =
+            (count(allowed, "request"), summary::traffic(bytes_up, bytes_down, unclosed));
+        text +=
+            &format!("\nAllowed meanwhile: {requests}, {traffic}. `outgate log summary` says where to.\n");
+        if self.condensed {
+            text += &format!("{}\n", condensed_note());
+        }
+        text + &style.paint(Tone::Quiet, NO_INTENT) + "\n"
+    }
+
+    pub fn observation_kinds(&self) -> impl Iterator<Item = &[Observation]> {
+        self.observations.chunk_by(|a, b| a.kind == b.kind)
+    }
+
+    pub fn json(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            refusals: &'a [Group],
+            observations: &'a [Observation],
+            totals: &'a Totals,
+            condensed: bool,
+        }
+        let (totals, condensed) = (&self.summary.totals, self.condensed);
+        Json { refusals: &self.groups, observations: &self.observations, totals, condensed }
+    }
+}
+
+impl Group {
+    /// `host:443,8443`.
+    pub fn target(&self) -> String {
+        match self.ports.text(",") {
+            ports if ports.is_empty() => self.destination.to_string(),
+            ports => format!("{}:{ports}", self.destination),
+        }
+    }
+
+    /// What the records add to the reason.
+    pub fn facts(&self) -> Vec<String> {
+        let samples = [("address", &self.addresses), ("offered", &self.offered)];
+        let samples = samples.into_iter().filter(|(_, samples)| !samples.is_empty());
+        let facts = samples.map(|(name, samples)| format!("{name} {}", samples.text(", ")));
+        facts.chain(self.limit.iter().map(|limit| format!("limit {limit}"))).collect()
+    }
+
+    fn text(&self, style: Style, with_runs: bool) -> String {
+        let mut parts =
+            vec![format!("{}x {}", self.count, self.target()), style.paint(Tone::Bad, &self.reason)];
+        parts.extend(self.facts());
+        let mut when = format!("first {}, last {}", format::time(self.first), format::time(self.last));
+        if with_runs {
+            when += &format!(", in {}", self.runs.text(", "));
+        }
+        format!(
+            "  {}\n      {}\n      needed: {}\n",
+            parts.join("  "),
+            style.paint(Tone::Quiet, when),
+            self.needed
+        )
+    }
+
+    fn allowing_rules(&self) -> Vec<String> {
+        use Reason::*;
+        let host = self.destination.host.as_ref();
+        let Some(host) = host.filter(|_| self.class != Class::Inside && !self.destination.is_condensed())
+        else {
+            return Vec::new();
+        };
+        let ports = self.ports.values.iter();
+        match self.reason.parse() {
+            Ok(HostNotAllowed | PortNotAllowed | IpLiteralNotAllowed | ReportOnly) => {
+                ports.map(|port| format!("{host}:{port}")).collect()
+            }
+            Ok(ProtocolNotAllowed) => {
+                ports.map(|port| format!("{{host: '{host}', ports: [{port}], raw: true}}")).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn advice(&self) -> String {
+        use Reason::*;
+        if !self.rules.is_empty() {
+            return format!(
+                "allow {}{}",
+                list(&self.rules, 3),
+                if self.ports.more { ", and more" } else { "" }
+            );
+        }
+        let at = self.source.as_ref().map(|source| format!(" at {source}")).unwrap_or_default();
+        match self.reason.parse() {
+            Ok(AddressMetadata) => "nothing can allow cloud metadata".into(),
+            Ok(AddressBlocked) => "nothing can allow an address in `block`".into(),
+            Ok(AddressSelf) => "no rule; the address is the proxy's own or a client's".into(),
+            Ok(ExceptionExpired) => format!("a renewal of the exception{at}"),
+            Ok(HostDenied) => format!("the removal of the deny rule{at}"),
+            Ok(reason) if reason.is_address() => "no rule; only an exception opens an inside address".into(),
+            _ if self.class == Class::Inside => {
+                "no rule; the name looks local, and was never resolved".into()
+            }
+            Ok(SniMismatch | HostMismatch) => {
+                "no rule; a tunnel must carry the name that it was opened for".into()
+            }
+            Ok(SniMissing) => "no rule; the client must name the host in its TLS hello".into(),
+            Ok(ForeignCredential) => "no rule; only the brokered credential may be used there".into(),
+            Ok(RequestNotAllowed) => format!("a `requests` or `git` rule in the inspect entry{at}"),
+            Ok(ResourceLimitExceeded) => format!("a higher `{}` limit", self.limit.as_deref().unwrap_or("")),
+            Ok(AuthRequired) => "a run's token; some clients send it only after this challenge".into(),
+            Ok(AuthFailed | RunEnded) => "the token of a live run".into(),
+            Ok(ClientUnknown) => "an environment whose `clients` hold the client's address".into(),
+            Ok(EnvironmentSuspended) => "`outgate env resume`".into(),
+            Ok(LogUnavailable) => "a log that can be written".into(),
+            Ok(RequestInvalid | HostInvalid | RequestTooLarge | ClientTimeout) => {
+                "a well-formed request".into()
+            }
+            _ => "a rule for each host".into(),
+        }
+    }
+}
+
+impl Class {
+    /// None for a record that is no refusal.
+    pub fn of(record: &Record<'_>) -> Option<Self> {
+        use Reason::*;
+        match record.event {
+            Event::Close => return summary::is_cut(record).then_some(Self::Cut),
+            Event::Decision => {}
+            _ => return None,
+        }
+        Some(match record.code() {
+            Some(ReportOnly) => Self::ReportOnly,
+            _ if record.verdict != Some(Verdict::Deny) => return None,
+            Some(reason) if reason.is_address() => Self::Inside,
+            Some(SniMismatch | SniMissing | HostMismatch | ForeignCredential) => Self::Mismatch,
+            Some(HostNotAllowed | HostDenied) if record.host.as_deref().is_some_and(looks_inside) => {
+                Self::Inside
+            }
+            Some(
+                HostNotAllowed | HostDenied | PortNotAllowed | IpLiteralNotAllowed | ExceptionExpired
+                | ProtocolNotAllowed | RequestNotAllowed,
+            ) => Self::Rules,
+            _ => Self::Other,
+        })
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Inside => "Inside addresses and names",
+            Self::Mismatch => "Mismatched names and credentials",
+            Self::Rules => "Not allowed by the rules",
+            Self::ReportOnly => "Let through by report mode; enforcement would refuse them",
+            Self::Cut => "Cut in mid-stream",
+            Self::Other => "Limits, identity and malformed requests",
+        }
+    }
+}
+
+impl<T: Ord + ToString> Samples<T> {
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    pub fn add<V: Ord + ToOwned<Owned = T> + ?Sized>(&mut self, value: Option<&V>)
+    where
+        T: std::borrow::Borrow<V>,
+    {
+        match value.filter(|&value| !self.values.contains(value)) {
+            Some(value) if self.values.len() < MAX_SAMPLES => _ = self.values.insert(value.to_owned()),
+            Some(_) => self.more = true,
+            None => {}
+        }
+    }
+
+    pub fn text(&self, separator: &str) -> String {
+        let values = self.values.iter().map(T::to_string).chain(self.more.then(|| "...".into()));
+        values.collect::<Vec<_>>().join(separator)
+    }
+}

@@ -1,0 +1,280 @@
+//! `log replay`: what another policy would have made of the same requests.
+//!
+//! The live code judges each decision again, at the time of its record. The log has no paths and no
+//! addresses for refused names, so some decisions cannot be settled, and are listed as such.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::net::SocketAddr;
+
+use serde::Serialize;
+
+use super::format::{Style, Tone, columns};
+use super::groups::{Destination, Groups, Key, condensed_note};
+use super::inside::parse_address;
+use super::summary::add_to;
+use crate::audit::read::{Entry, Event, Record, count, thousands};
+use crate::config::Config;
+use crate::policy::{Environment, Local, Permit, Refusal};
+use crate::wire::{Host, Reason, Target, Verdict};
+
+pub const NOT_REPLAYED: &str = "Limits and budgets are not replayed, nor what a client would have done next.";
+
+pub struct Replayer<'a> {
+    config: &'a Config,
+    /// Judges every decision, if the user named one.
+    environment: Option<&'a Environment>,
+    local: Local,
+    /// Chains whose clients were known by their address, not by a run.
+    by_address: HashSet<usize>,
+    groups: Groups<Change>,
+    totals: Totals,
+}
+
+#[derive(Serialize)]
+pub struct Replay {
+    pub totals: Totals,
+    pub changed: Vec<Change>,
+    pub unsettled: Vec<Change>,
+    pub condensed: bool,
+}
+
+#[derive(Default, Serialize)]
+pub struct Totals {
+    pub decisions: u64,
+    pub unchanged: u64,
+    pub changed: u64,
+    pub unsettled: u64,
+    /// Requests that the log only counted. They are not among the decisions.
+    pub suppressed: u64,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    pub count: u64,
+    #[serde(flatten)]
+    pub destination: Destination,
+    pub was: Ruling,
+    /// Where it is unsettled: as far as the log lets the policy be applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub now: Option<Ruling>,
+    /// What the log lacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<&'static str>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Ruling {
+    pub verdict: Verdict,
+    pub reason: Reason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+}
+
+enum Outcome {
+    Same,
+    Changed(Ruling),
+    Unsettled(Option<Ruling>, &'static str),
+}
+
+impl<'a> Replayer<'a> {
+    pub fn new(config: &'a Config, environment: Option<&'a Environment>) -> Self {
+        let own = config.policy.environments.iter().flat_map(|environment| &environment.listen);
+        let listeners = config.listen.iter().chain(own).chain(&config.metrics).copied().collect();
+        let local = Local { listeners, addresses: Vec::new() };
+        let (groups, totals) = Default::default();
+        Self { config, environment, local, by_address: HashSet::new(), groups, totals }
+    }
+
+    pub fn add(&mut self, entry: &Entry<'_>) {
+        let record = entry.record;
+        match record.event {
+            Event::RunStart if entry.fields().text("kind").as_deref() == Some("process") => {
+                self.by_address.insert(entry.chain);
+            }
+            Event::Suppressed => add_to(&mut self.totals.suppressed, record.count),
+            Event::Decision => self.decide(entry),
+            _ => {}
+        }
+    }
+
+    pub fn finish(self) -> Replay {
+        let mut rows = self.groups.rows;
+        rows.sort_by_key(|change| (change.was.verdict, Reverse(change.count)));
+        let (changed, unsettled) = rows.into_iter().partition(|change| change.why.is_none());
+        Replay { totals: self.totals, changed, unsettled, condensed: self.groups.condensed }
+    }
+
+    fn decide(&mut self, entry: &Entry<'_>) {
+        let record = entry.record;
+        self.totals.decisions += 1;
+        let Some(was) = record.code() else {
+            self.totals.unsettled += 1;
+            return;
+        };
+        let (total, now, why) = match self.judge(entry, was) {
+            Outcome::Same => return self.totals.unchanged += 1,
+            Outcome::Changed(now) => (&mut self.totals.changed, Some(now), None),
+            Outcome::Unsettled(now, why) => (&mut self.totals.unsettled, now, Some(why)),
+        };
+        *total += 1;
+        let outcome = why.or(now.as_ref().map(|now| now.reason.code())).unwrap_or("");
+        let (class, kind) = (u8::from(why.is_some()), [was.code(), outcome]);
+        let key = Key { class, kind, host: record.host.as_deref(), port: record.port };
+        let was = Ruling::new(was, record.rule.as_deref());
+        self.groups.row(key, |destination| Change { count: 0, destination, was, now, why }).count += 1;
+    }
+
+    fn judge(&self, entry: &Entry<'_>, was: Reason) -> Outcome {
+        use Reason::*;
+        let record = entry.record;
+        let host = record.host.as_deref().and_then(|host| host.parse::<Host>().ok());
+        let Some(target) = host.zip(record.port).map(|(host, port)| Target { host, port }) else {
+            return Outcome::Same;
+        };
+        if matches!(
+            was,
+            RequestInvalid | RequestTooLarge | AuthRequired | AuthFailed | RunEnded | EnvironmentSuspended
+        ) {
+            return Outcome::Same;
+        }
+        let refused = |refusal: Refusal| match was.verdict() {
+            Verdict::Deny => Outcome::Same,
+            _ => Outcome::Changed(Ruling::new(refusal.reason, refusal.rule.as_deref())),
+        };
+        let environment = match self.environment_of(entry) {
+            Some(Ok(environment)) => environment,
+            Some(Err(reason)) => return refused(reason.into()),
+            None => {
+                return Outcome::Unsettled(
+                    None,
+                    "the policy has no environment of that name; choose one with --env",
+                );
+            }
+        };
+        let judge = self.config.policy.judge(environment, &self.local, record.time);
+        let permit = match judge.permit(&target) {
+            Ok(permit) => permit,
+            Err(refusal) => return refused(refusal),
+        };
+
+        let answers = match &target.host {
+            Host::Address(address) => Some(vec![*address]),
+            Host::Name(name) => self.config.dns.hosts.get(name).cloned(),
+        };
+        let answers =
+            answers.or_else(|| record.address.as_deref().and_then(parse_address).map(|one| vec![one]));
+        let route = match answers.map(|answers| judge.route(permit.clone(), &answers)).transpose() {
+            Ok(route) => route,
+            Err(refusal) => return refused(refusal),
+        };
+        let now = match route.as_ref().and_then(|route| route.hops().first()) {
+            Some(hop) => Ruling::new(hop.reason(), hop.rule().map(|rule| &**rule)),
+            None => Ruling::new(permit.reason(), permit.rule().map(|rule| &**rule)),
+        };
+        after_the_rules(record, was, &permit, now, route.is_some())
+    }
+
+    /// None if there is no telling which environment would serve the client.
+    fn environment_of(&self, entry: &Entry<'_>) -> Option<Result<&'a Environment, Reason>> {
+        let policy = &self.config.policy;
+        let lone = match policy.environments.as_slice() {
+            [lone] => Some(&**lone),
+            _ => None,
+        };
+        if let Some(environment) = self.environment.or(lone.filter(|lone| lone.clients.is_none())) {
+            return Some(Ok(environment));
+        }
+        let named =
+            entry.record.env.as_deref().and_then(|name| policy.environment(name)).map(|named| &**named);
+        match entry.record.client.as_deref().and_then(|client| client.parse::<SocketAddr>().ok()) {
+            Some(client) if self.by_address.contains(&entry.chain) => {
+                let listener_of = named.filter(|named| !named.listen.is_empty()).map(|named| &*named.name);
+                Some(policy.identify(client.ip(), listener_of).map(|found| &**found))
+            }
+            _ => named.or(lone).map(Ok),
+        }
+    }
+}
+
+/// For a request that the new rules allow, and that the guard passes if its address is known.
+fn after_the_rules(
+    record: &Record<'_>,
+    was: Reason,
+    permit: &Permit,
+    now: Ruling,
+    address_known: bool,
+) -> Outcome {
+    use Reason::*;
+    let unsettled = |why| Outcome::Unsettled(Some(now.clone()), why);
+    let first_bytes =
+        matches!(was, SniMismatch | SniMissing | HostMismatch | ProtocolNotAllowed | ClientTimeout);
+    let is_tunnel = record.method.as_deref() == Some("CONNECT");
+    match was {
+        _ if was.verdict() == Verdict::Error => Outcome::Same,
+        _ if first_bytes && !(permit.raw() && is_tunnel) => Outcome::Same,
+        ResourceLimitExceeded => unsettled("limits are not replayed"),
+        AddressSelf => unsettled("the address may still be the proxy's own"),
+        // The tunnel to an inspected host is allowed as such; the requests in it have their own records.
+        _ if permit.inspection().is_some()
+            && !(is_tunnel && record.inspected && was.verdict() == Verdict::Allow) =>
+        {
+            Outcome::Unsettled(None, "the host is inspected, and the log holds no paths or headers")
+        }
+        _ if record.protocol.as_deref() == Some("raw") && !permit.raw() => {
+            Outcome::Unsettled(None, "it was relayed raw, so nobody saw whether it was TLS or HTTP")
+        }
+        _ if was == now.reason => Outcome::Same,
+        _ if address_known => Outcome::Changed(now),
+        _ => unsettled("the rules allow it, but the log holds no address for the guard to judge"),
+    }
+}
+
+impl Ruling {
+    fn new(reason: Reason, rule: Option<&str>) -> Self {
+        Self { verdict: reason.verdict(), reason, rule: rule.map(str::to_owned) }
+    }
+
+    fn text(&self, style: Style) -> String {
+        format!("{} {}", style.paint(self.verdict.into(), self.verdict.as_str()), self.reason)
+    }
+}
+
+impl Replay {
+    pub fn text(&self, style: Style) -> String {
+        let Totals { decisions, unchanged, changed, unsettled, suppressed } = self.totals;
+        let [unchanged, changed, unsettled] = [unchanged, changed, unsettled].map(thousands);
+        let decisions = count(decisions, "decision");
+        let mut text =
+            format!("{decisions}: {changed} would change, {unsettled} unsettled, {unchanged} unchanged\n");
+        for (title, changes) in [("Would change", &self.changed), ("The log cannot settle", &self.unsettled)]
+        {
+            if !changes.is_empty() {
+                text += &format!("\n{}\n", style.paint(Tone::Heading, title));
+                text += &columns(changes.iter().map(|change| change.cells(style)));
+            }
+        }
+        text += "\n";
+        if suppressed > 0 {
+            text += &format!(
+                "The log only counted {}, which cannot be replayed.\n",
+                count(suppressed, "more request")
+            );
+        }
+        if self.condensed {
+            text += &format!("{}\n", condensed_note());
+        }
+        text + &style.paint(Tone::Quiet, NOT_REPLAYED) + "\n"
+    }
+}
+
+impl Change {
+    fn cells(&self, style: Style) -> (String, String) {
+        let now = self.now.as_ref().map_or("?".into(), |now| {
+            let rule = now.rule.as_ref().map(|rule| format!(" ({rule})")).unwrap_or_default();
+            format!("{}{rule}{}", now.text(style), if self.why.is_some() { "?" } else { "" })
+        });
+        let why = self.why.map(|why| format!("  {why}")).unwrap_or_default();
+        (format!("{}x {}", self.count, self.destination), format!("{} -> {now}{why}", self.was.text(style)))
+    }
+}

@@ -1,0 +1,244 @@
+//! `log suggest`: the narrowest list that would have served a run.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::groups::{Destination, Groups, Key};
+use super::inside::{is_inside, looks_inside, parse_address};
+use crate::audit::read::{Entry, Event, count, list};
+use crate::config::presets;
+use crate::policy::{Environment, Mark, Rule, RuleSet};
+use crate::wire::{Host, Reason};
+
+#[derive(Default)]
+pub struct Needs {
+    groups: Groups<Need>,
+}
+
+#[derive(Serialize)]
+pub struct Suggestions {
+    pub rules: Vec<Suggestion>,
+    /// Presets that hold some of the hosts. Each allows more than the run used.
+    pub presets: Vec<PresetFit>,
+    pub left_out: Vec<LeftOut>,
+}
+
+/// A line of a list file.
+#[derive(Serialize)]
+pub struct Suggestion {
+    pub rule: String,
+    pub comment: Option<String>,
+    pub host: Host,
+    pub port: u16,
+    pub requests: u64,
+    /// The policy in the log did not allow it.
+    pub new: bool,
+    pub marks: Vec<Mark>,
+    pub preset: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct PresetFit {
+    pub name: &'static str,
+    pub covers: Vec<Host>,
+    /// How many of its rules the run did not need.
+    pub unused_rules: usize,
+}
+
+#[derive(Serialize)]
+pub struct LeftOut {
+    #[serde(flatten)]
+    pub destination: Destination,
+    pub why: String,
+}
+
+/// What the decisions for one host and port add up to.
+#[derive(Default)]
+struct Need {
+    destination: Destination,
+    requests: u64,
+    reasons: BTreeSet<Reason>,
+    /// It led to an address that is not public.
+    inside: bool,
+    /// It led to one that is.
+    public: bool,
+    raw: bool,
+    inspected: bool,
+    /// Some rule allowed it.
+    listed: bool,
+}
+
+impl Needs {
+    pub fn add(&mut self, entry: &Entry<'_>) {
+        let record = entry.record;
+        let (Event::Decision, Some(host), Some(reason)) = (record.event, &record.host, record.code()) else {
+            return;
+        };
+        let address = record.address.as_deref().and_then(parse_address);
+        let inside =
+            reason.is_address() || reason == Reason::AllowedByException || address.is_some_and(is_inside);
+        let key = Key { class: 0, kind: ["", ""], host: Some(host), port: record.port };
+        let need = self.groups.row(key, |destination| Need { destination, ..Need::default() });
+        need.requests += 1;
+        need.reasons.insert(reason);
+        need.inside |= inside;
+        need.public |= address.is_some() && !inside;
+        need.raw |= record.protocol.as_deref() == Some("raw") || reason == Reason::ProtocolNotAllowed;
+        need.inspected |= record.inspected;
+        need.listed |= record.rule.is_some();
+    }
+
+    pub fn finish(self) -> Suggestions {
+        let mut needs = self.groups.rows;
+        needs.sort_by(|a, b| a.destination.cmp(&b.destination));
+        let (mut rules, mut left_out) = (Vec::new(), Vec::new());
+        for same_host in needs.chunk_by(|a, b| a.destination.host == b.destination.host) {
+            let inside = same_host.iter().any(|need| need.inside);
+            for need in same_host {
+                match need.suggestion(inside) {
+                    Ok(suggestion) => rules.push(suggestion),
+                    Err(why) => left_out.push(LeftOut { destination: need.destination.clone(), why }),
+                }
+            }
+        }
+        let presets = fit_presets(&mut rules);
+        Suggestions { rules, presets, left_out }
+    }
+}
+
+impl Suggestions {
+    pub fn keep_new(&mut self) {
+        self.rules.retain(|suggestion| suggestion.new);
+        self.presets.retain(|fit| self.rules.iter().any(|suggestion| suggestion.preset == Some(fit.name)));
+    }
+
+    /// A list file that `--allowlist` loads. What was left out is not in it, even as a comment, so
+    /// that nobody opens it by deleting a `#`.
+    pub fn list_file(&self) -> String {
+        let mut text =
+            "# What the log asked for, by host and port. Read it before you use it: the client chose \
+                        these names.\n"
+                .to_owned();
+        for PresetFit { name, covers, unused_rules } in &self.presets {
+            let (hosts, more) = (list(covers, 4), count(*unused_rules as u64, "more rule"));
+            text += &format!("# The preset {name} (--preset {name}) covers {hosts}, and has {more}.\n");
+        }
+        let width = self.rules.iter().map(|suggestion| suggestion.rule.len()).max().unwrap_or(0).min(48);
+        for Suggestion { rule, comment, .. } in &self.rules {
+            text += &format!("{rule:width$}  # {}\n", comment.as_deref().unwrap_or(""));
+        }
+        text
+    }
+}
+
+impl Need {
+    /// Err says why no rule is proposed. `inside` is true if any port of the host led inside.
+    fn suggestion(&self, inside: bool) -> Result<Suggestion, String> {
+        use Reason::*;
+        let has = |reasons: &[Reason]| reasons.iter().any(|reason| self.reasons.contains(reason));
+        let name = self.destination.host.as_deref().unwrap_or("");
+        let (Ok(host), Some(port @ 1..)) = (name.parse::<Host>(), self.destination.port) else {
+            let why =
+                if self.destination.is_condensed() { "too many hosts to list" } else { "not a valid target" };
+            return Err(why.into());
+        };
+        let refused = has(&[HostNotAllowed, PortNotAllowed, IpLiteralNotAllowed]);
+        let failed = has(&[DnsFailed, UpstreamFailed, UpstreamTimeout, UpstreamTlsFailed]);
+        let served = has(&[Allowed, ReportOnly]);
+        let why = if has(&[AllowedByException, ExceptionExpired]) {
+            "it has an exception, which a list cannot replace".into()
+        } else if inside {
+            "it leads to an inside address".into()
+        } else if looks_inside(name) && !self.public {
+            "it looks like an inside name".into()
+        } else if has(&[HostDenied]) {
+            "a deny rule names it".into()
+        } else if self.inspected {
+            "it is inspected; keep its `inspect` entry, which is narrower than a rule".into()
+        } else if !(refused || failed || served || self.raw) {
+            format!("no rule would have helped: {}", list(&self.reasons, 3))
+        } else {
+            let mut notes = vec![count(self.requests, "request")];
+            let new = refused || has(&[ReportOnly]) || (failed && !self.listed);
+            notes.extend(new.then(|| "new".into()));
+            notes.extend((has(&[DnsFailed]) && !served).then(|| "did not resolve".into()));
+            notes.extend(
+                self.raw.then(|| "neither TLS nor HTTP, so it needs `raw: true` in a policy file".into()),
+            );
+            let (rule, comment) = (format!("{host}:{port}"), Some(notes.join("; ")));
+            let requests = self.requests;
+            return Ok(Suggestion {
+                rule,
+                comment,
+                host,
+                port,
+                requests,
+                new,
+                marks: Vec::new(),
+                preset: None,
+            });
+        };
+        Err(why)
+    }
+}
+
+/// Names presets greedily, the one that covers most first, and copies their marks into the comments.
+fn fit_presets(suggestions: &mut [Suggestion]) -> Vec<PresetFit> {
+    let catalogue = presets::ALL.iter().filter(|preset| !preset.is_bundle());
+    let catalogue: BTreeMap<_, Vec<Rule>> = catalogue.map(|preset| (preset.name, preset.rules())).collect();
+    let serves = |rule: &Rule, suggestion: &Suggestion| {
+        let ports = rule.ports.as_deref().unwrap_or(&Environment::DEFAULT_PORTS);
+        rule.matches_host(&suggestion.host) && ports.contains(&suggestion.port)
+    };
+    let mut candidates: Vec<(&'static str, Vec<usize>, usize)> = Vec::new();
+    for (&name, rules) in &catalogue {
+        let covered =
+            (0..suggestions.len()).filter(|&at| rules.iter().any(|rule| serves(rule, &suggestions[at])));
+        let unused =
+            rules.iter().filter(|rule| !suggestions.iter().any(|suggestion| serves(rule, suggestion)));
+        candidates.push((name, covered.collect(), unused.count()));
+    }
+
+    let mut fits = Vec::new();
+    loop {
+        for (_, covered, _) in &mut candidates {
+            covered.retain(|&at| suggestions[at].preset.is_none());
+        }
+        let best = candidates.iter().max_by_key(|(_, covered, unused)| (covered.len(), Reverse(*unused)));
+        let Some((name, covered, unused_rules)) = best.filter(|(_, covered, _)| !covered.is_empty()) else {
+            break;
+        };
+        covered.iter().for_each(|&at| suggestions[at].preset = Some(name));
+        let mut covers: Vec<Host> = covered.iter().map(|&at| suggestions[at].host.clone()).collect();
+        covers.dedup();
+        fits.push(PresetFit { name, covers, unused_rules: *unused_rules });
+    }
+
+    let known = Catalogue::built_in();
+    for suggestion in suggestions {
+        suggestion.marks = known.marks(&suggestion.host).to_vec();
+        let marks = suggestion.marks.iter().map(|mark| match mark {
+            Mark::Upload => "[upload] ",
+            Mark::Relay => "[relay] ",
+        });
+        let preset = suggestion.preset.map(|name| format!("; in preset {name}")).unwrap_or_default();
+        let notes = suggestion.comment.take().unwrap_or_default();
+        suggestion.comment = Some(format!("{}{notes}{preset}", marks.collect::<String>()));
+    }
+    fits
+}
+
+/// What the presets know of hosts.
+pub(super) struct Catalogue(RuleSet);
+
+impl Catalogue {
+    pub fn built_in() -> Self {
+        Self(RuleSet::new(presets::ALL.iter().flat_map(presets::Preset::rules).collect()).unwrap_or_default())
+    }
+
+    pub fn marks(&self, host: &Host) -> &[Mark] {
+        self.0.find(host).map_or(&[], |rule| &rule.marks)
+    }
+}

@@ -1,0 +1,240 @@
+//! `log summary`: what was talked to, how often, and with how many bytes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::format::{self, Style, Tone, bytes_at_least, columns};
+use super::groups::{Destination, Groups, Key, condensed_note};
+use super::requests::{Request, Requests};
+use crate::audit::read::{Entry, Event, Record, count, list, thousands};
+use crate::wire::{Reason, Verdict};
+
+#[derive(Default)]
+pub struct Tally {
+    summary: Summary,
+    groups: Groups<Row>,
+    /// Each request's row.
+    requests: Requests<usize>,
+    last_chain: Option<usize>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    pub runs: BTreeSet<String>,
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+    pub totals: Totals,
+    /// Allowed, then denied, then failed; the most frequent first.
+    pub rows: Vec<Row>,
+    /// Requests that were refused and only counted, by reason and limit.
+    pub suppressed: BTreeMap<String, u64>,
+    pub condensed: bool,
+}
+
+#[derive(Default, Serialize)]
+pub struct Totals {
+    pub allowed: u64,
+    pub denied: u64,
+    pub errors: u64,
+    pub suppressed: u64,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
+    /// Allowed requests without a `close`. If there are any, the bytes are a lower bound.
+    pub unclosed: u64,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub count: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    #[serde(flatten)]
+    pub destination: Destination,
+    pub verdict: Verdict,
+    pub reason: String,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
+    pub unclosed: u64,
+    /// How many outgate cut in mid-stream, by reason and limit.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub cut: BTreeMap<String, u64>,
+}
+
+impl Tally {
+    pub fn add(&mut self, entry: &Entry<'_>) {
+        let (record, summary) = (entry.record, &mut self.summary);
+        summary.first = Some(summary.first.map_or(record.time, |first| first.min(record.time)));
+        summary.last = summary.last.max(Some(record.time));
+        if self.last_chain.replace(entry.chain) != Some(entry.chain) && !summary.runs.contains(&*record.run) {
+            summary.runs.insert(record.run.to_string());
+        }
+        match record.event {
+            Event::Decision => self.decide(entry),
+            Event::Progress | Event::Close => {
+                let orphan = || position(&mut self.groups, record, Verdict::Allow, "");
+                let Some(request) = self.requests.update(entry, orphan) else { return };
+                if is_cut(record) {
+                    *self.groups.rows[request.tag].cut.entry(reason_and_limit(record)).or_default() += 1;
+                }
+                self.settle(&request);
+            }
+            Event::Suppressed => {
+                add_to(&mut summary.totals.suppressed, record.count);
+                add_to(summary.suppressed.entry(reason_and_limit(record)).or_default(), record.count);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish(mut self) -> Summary {
+        for request in self.requests.finish() {
+            self.settle(&request);
+        }
+        let mut rows = self.groups.rows;
+        rows.retain(|row| row.count > 0 || row.bytes_up > 0 || row.bytes_down > 0);
+        let rank = |row: &Row| (row.verdict, Reverse(row.count));
+        rows.sort_by(|a, b| (rank(a), &a.destination).cmp(&(rank(b), &b.destination)));
+        Summary { rows, condensed: self.groups.condensed, ..self.summary }
+    }
+
+    fn decide(&mut self, entry: &Entry<'_>) {
+        let (record, totals) = (entry.record, &mut self.summary.totals);
+        let verdict = record.verdict.unwrap_or(Verdict::Error);
+        match verdict {
+            Verdict::Allow => totals.allowed += 1,
+            Verdict::Deny => totals.denied += 1,
+            Verdict::Error => totals.errors += 1,
+        }
+        let row = position(&mut self.groups, record, verdict, record.reason.as_deref().unwrap_or(""));
+        self.groups.rows[row].count += 1;
+        if verdict == Verdict::Allow
+            && let Some(displaced) = self.requests.open(entry, row)
+        {
+            self.settle(&displaced);
+        }
+    }
+
+    fn settle(&mut self, request: &Request<usize>) {
+        let (row, totals) = (&mut self.groups.rows[request.tag], &mut self.summary.totals);
+        add_to(&mut row.bytes_up, request.bytes_up);
+        add_to(&mut row.bytes_down, request.bytes_down);
+        add_to(&mut totals.bytes_up, request.bytes_up);
+        add_to(&mut totals.bytes_down, request.bytes_down);
+        row.unclosed += u64::from(!request.closed);
+        totals.unclosed += u64::from(!request.closed);
+    }
+}
+
+impl Summary {
+    /// Every allowed row, and up to `most` of the refused and of the failed.
+    pub fn text(&self, style: Style, most: usize) -> String {
+        let mut text = format!("{}\n", self.scope());
+        let totals = &self.totals;
+        let sections = [
+            (Verdict::Allow, "Allowed", totals.allowed),
+            (Verdict::Deny, "Refused", totals.denied),
+            (Verdict::Error, "Failed", totals.errors),
+        ];
+        for (verdict, title, total) in sections {
+            let rows: Vec<_> = self.rows.iter().filter(|row| row.verdict == verdict).collect();
+            if rows.is_empty() && verdict != Verdict::Allow {
+                continue;
+            }
+            text += &format!("\n{}: {}", style.paint(verdict.into(), title), count(total, "request"));
+            let shown = if verdict == Verdict::Allow { rows.len() } else { most.min(rows.len()) };
+            if verdict == Verdict::Allow {
+                text += &format!(", {}", traffic(totals.bytes_up, totals.bytes_down, totals.unclosed));
+            }
+            text += "\n";
+            text += &columns(rows[..shown].iter().map(|row| (row.title(), row.detail())));
+            if shown < rows.len() {
+                let more = count((rows.len() - shown) as u64, "more row");
+                text += &format!("  and {more}; `outgate log summary --all` prints them\n");
+            }
+        }
+        if totals.suppressed > 0 {
+            let title = style.paint(Tone::Bad, "Refused and only counted");
+            text += &format!("\n{title}: {}\n", count(totals.suppressed, "request"));
+            text += &columns(self.suppressed.iter().map(|(why, number)| (format!("{number}x"), why.clone())));
+        }
+        if self.condensed {
+            text += &format!("\n{}\n", condensed_note());
+        }
+        text
+    }
+
+    /// `Run audit-7, TIME to TIME`.
+    pub fn scope(&self) -> String {
+        let runs = match self.runs.len() {
+            0 => return "No records".into(),
+            1 => "Run".into(),
+            runs => format!("{} runs:", thousands(runs as u64)),
+        };
+        let [first, last] = [self.first, self.last].map(|time| time.map(format::time).unwrap_or_default());
+        format!("{runs} {}, {first} to {last}", list(&self.runs, 5))
+    }
+}
+
+impl Row {
+    fn title(&self) -> String {
+        match &self.method {
+            Some(method) => format!("{}x {method} {}", self.count, self.destination),
+            None => format!("{}x {}", self.count, self.destination),
+        }
+    }
+
+    fn detail(&self) -> String {
+        if self.verdict != Verdict::Allow {
+            return self.reason.clone();
+        }
+        let mut parts = vec![traffic(self.bytes_up, self.bytes_down, self.unclosed)];
+        parts.extend((self.unclosed > 0).then(|| format!("{} not closed", self.unclosed)));
+        parts.extend(self.cut.iter().map(|(why, number)| format!("{number} cut by {why}")));
+        match self.reason.as_str() {
+            "" => parts.push("opened before this input begins".into()),
+            reason if reason != Reason::Allowed.code() => parts.push(reason.into()),
+            _ => {}
+        }
+        parts.join("; ")
+    }
+}
+
+/// Whether a `close` tells of a refusal in mid-stream.
+pub(super) fn is_cut(close: &Record<'_>) -> bool {
+    close.code().is_some_and(|reason| reason.verdict() == Verdict::Deny || reason == Reason::LogUnavailable)
+}
+
+/// `RESOURCE_LIMIT_EXCEEDED (upload)`.
+pub(super) fn reason_and_limit(record: &Record<'_>) -> String {
+    let reason = record.reason.as_deref().unwrap_or("");
+    record.limit.as_ref().map_or_else(|| reason.to_owned(), |limit| format!("{reason} ({limit})"))
+}
+
+pub(super) fn traffic(up: u64, down: u64, unclosed: u64) -> String {
+    format!("{} up, {} down", bytes_at_least(up, unclosed > 0), bytes_at_least(down, unclosed > 0))
+}
+
+/// A file can claim any number.
+pub(super) fn add_to(total: &mut u64, more: u64) {
+    *total = total.saturating_add(more);
+}
+
+fn position(groups: &mut Groups<Row>, record: &Record<'_>, verdict: Verdict, reason: &str) -> usize {
+    let method = record.method.as_deref();
+    let kind = [reason, method.unwrap_or("")];
+    let key = Key { class: verdict as u8, kind, host: record.host.as_deref(), port: record.port };
+    groups.position(key, |destination| Row {
+        count: 0,
+        method: method.map(str::to_owned),
+        destination,
+        verdict,
+        reason: reason.to_owned(),
+        bytes_up: 0,
+        bytes_down: 0,
+        unclosed: 0,
+        cut: BTreeMap::new(),
+    })
+}
