@@ -162,17 +162,9 @@ impl<W: Write> Page<W> {
             "tunnels whose names can carry data too, through DNS",
             &exposure.wildcards,
         )?;
-        let shown = [&exposure.uploads, &exposure.relays, &exposure.raw, &exposure.wildcards];
-        let shown: std::collections::HashSet<_> =
-            shown.into_iter().flatten().map(|each| (&each.host, each.source)).collect();
-        let others: Vec<_> = exposure
-            .tunnels
-            .iter()
-            .filter(|each| !shown.contains(&(&each.host, each.source)))
-            .cloned()
-            .collect();
-        let heading = if shown.is_empty() { "Tunnels" } else { "Other tunnels" };
-        self.openings(AnsiColor::Blue, heading, "anything that the host accepts can leave", &others)?;
+        let others = &exposure.other_tunnels;
+        let heading = if others.len() == exposure.tunnels.len() { "Tunnels" } else { "Other tunnels" };
+        self.openings(AnsiColor::Blue, heading, "anything that the host accepts can leave", others)?;
         self.inspected(exposure)?;
         self.exceptions(exposure)?;
         self.openings(green, "Denied", "whatever else allows them", &exposure.denied)?;
@@ -279,7 +271,7 @@ fn serves(exposure: &Exposure, alone: bool) -> String {
     };
     match exposure.listen {
         [] => whom,
-        own => format!("{whom}, on its own listener {}", list(own)),
+        own => format!("{whom}; its own listener is {}", list(own)),
     }
 }
 

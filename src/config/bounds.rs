@@ -32,6 +32,12 @@ pub const LISTENERS: usize = 32;
 /// `exceptions`, `inspect` or `clients`.
 pub const ITEMS: usize = 10_000;
 
+/// Lines of a tinyproxy configuration, comments aside.
+pub const DIRECTIVES: usize = 2_000;
+
+/// Rules from one tinyproxy filter.
+pub const IMPORTED_RULES: usize = 100_000;
+
 /// Errors reported at once. A file with more is probably the wrong file.
 pub const ERRORS: usize = 200;
 

@@ -39,6 +39,9 @@ pub struct Exposure<'a> {
     pub raw: Vec<Opening<'a>>,
     /// Every rule that opens a tunnel, those behind the four lists above included.
     pub tunnels: Vec<Opening<'a>>,
+    /// The rules that are behind none of those four.
+    #[serde(skip)]
+    pub other_tunnels: Vec<Opening<'a>>,
     pub inspected: Vec<Inspected>,
     pub exceptions: Vec<Excepted<'a>>,
     pub denied: Vec<Opening<'a>>,
@@ -46,7 +49,7 @@ pub struct Exposure<'a> {
 }
 
 /// A rule, or one host that it reaches.
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 pub struct Opening<'a> {
     pub host: String,
     /// Absent for the environment's ports, or under `denied` for every port.
@@ -112,6 +115,10 @@ impl<'a> Exposure<'a> {
                     .map(|(rule, host)| Opening::new(rule, &host, catalogue)),
             )
         };
+        let is_plain = |rule: &Rule| {
+            let is_marked = |mark| catalogue.marked(rule, mark).iter().any(|host| is_tunnel(host, rule));
+            !(rule.raw || rule.pattern.is_wildcard() || is_marked(Mark::Upload) || is_marked(Mark::Relay))
+        };
         let wildcard = |&rule: &&'a Rule| match is_open_to_all(&rule.pattern) {
             true => Opening { note: "anyone can get a name here", ..open(rule) },
             false => open(rule),
@@ -132,6 +139,7 @@ impl<'a> Exposure<'a> {
                     .map(|&rule| Opening { ports: Some(environment.ports_of(rule)), ..open(rule) }),
             ),
             tunnels: once_each(tunnels.iter().map(|&rule| open(rule))),
+            other_tunnels: once_each(tunnels.iter().filter(|rule| is_plain(rule)).map(|&rule| open(rule))),
             inspected: (environment.inspect.iter().map(|entry| entry.exposure()))
                 .map(|exposure| Inspected { kind: exposure.kind(), exposure })
                 .collect(),

@@ -47,6 +47,7 @@ impl Loader<'_> {
                 fetch: self.lines(git.get("fetch")),
                 push: self.lines(git.get("push")),
                 protect: self.lines(git.get("protect")),
+                lfs: self.value(git.get("lfs"), values::boolean),
             }),
             credential: credential_spec,
         };

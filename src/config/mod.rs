@@ -16,6 +16,7 @@ pub mod presets;
 mod rules;
 mod schema;
 pub mod text;
+pub mod tinyproxy;
 pub mod values;
 mod yaml;
 
@@ -70,7 +71,7 @@ pub struct Config {
     pub tls: TlsSettings,
     pub timeouts: Timeouts,
     pub warnings: Vec<Diagnostic>,
-    /// Every policy and list file that was read.
+    /// Every file that was read: the policy file, if there is one, and then the lists.
     pub files: Vec<PathBuf>,
 }
 

@@ -58,7 +58,7 @@ pub const INSPECT: Section = Section {
     place: "in an `inspect` entry",
     keys: &["host", "ports", "profile", "base", "requests", "git", "credential"],
 };
-pub const GIT: Section = Section { place: "under `git`", keys: &["fetch", "push", "protect"] };
+pub const GIT: Section = Section { place: "under `git`", keys: &["fetch", "push", "protect", "lfs"] };
 pub const CREDENTIAL: Section = Section {
     place: "under `credential`",
     keys: &["header", "value", "basic", "from", "variable", "stand_in", "timeout"],

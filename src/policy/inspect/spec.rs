@@ -28,6 +28,8 @@ pub struct GitSpec {
     pub fetch: Vec<Line>,
     pub push: Vec<Line>,
     pub protect: Vec<Line>,
+    /// On unless it is `false`.
+    pub lfs: Option<bool>,
 }
 
 /// It has no `Debug`, since people paste secrets into the wrong key.

@@ -42,7 +42,7 @@ environments:
         credential: {header: x-api-key, value: '{secret}', from: {env: ANTHROPIC_API_KEY},
                      variable: ANTHROPIC_API_KEY, stand_in: not-the-key}
       - host: github.com
-        git: {fetch: ['acme/*'], push: [acme/app], protect: [main, 'release/*']}
+        git: {fetch: ['acme/*'], push: [acme/app], protect: [main, 'release/*'], lfs: false}
         credential: {basic: x-access-token, from: {command: [/usr/local/bin/mint, --app, '7']}, timeout: 3s}
       - host: registry.example.com
         ports: [8443]
