@@ -17,6 +17,9 @@ pub const DEPTH: usize = 32;
 /// Keys and values in a policy file, with each alias counted as what it stands for.
 pub const NODES: usize = 500_000;
 
+/// Brackets, commas, quotes and YAML's other marks in a policy file.
+pub const PUNCTUATION: usize = 1_000_000;
+
 /// Rules in all environments together.
 pub const RULES: usize = 250_000;
 

@@ -179,12 +179,16 @@ impl Catalogue {
         Self { rules: RuleSet::new(rules).unwrap_or_default(), marked, notes }
     }
 
+    pub fn marks(&self, host: &Host) -> &[Mark] {
+        self.rules.find(host).map_or(&[], |known| &known.marks)
+    }
+
     /// The hosts with `mark` that `rule` reaches.
     fn marked(&self, rule: &Rule, mark: Mark) -> Vec<Pattern> {
         if rule.marks.contains(&mark) {
             return vec![rule.pattern.clone()];
         }
-        let is_marked = |host: &Host| self.rules.find(host).is_some_and(|known| known.marks.contains(&mark));
+        let is_marked = |host: &Host| self.marks(host).contains(&mark);
         let named = rule.pattern.names().into_iter().filter(|&name| is_marked(&Host::Name(name.clone())));
         let mut hosts: Vec<_> = named.cloned().map(Pattern::Exact).collect();
         if rule.pattern.is_wildcard() {

@@ -178,8 +178,9 @@ impl Loader<'_> {
         let mut hosts = BTreeMap::new();
         let field = self.optional(dns, "hosts");
         for entry in self.entries(field) {
-            let addresses = self.list(Some(entry), values::address);
-            let Some(name) = self.parsed(Field { key: "hosts", ..entry }, entry.key, values::name) else {
+            let field = Field { key: "hosts", ..entry };
+            let addresses = self.list(Some(field), values::address);
+            let Some(name) = self.parsed(field, entry.key, values::name) else {
                 continue;
             };
             if entry.is_empty_list() {

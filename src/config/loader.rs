@@ -322,7 +322,7 @@ impl Loader<'_> {
     }
 
     fn wrong_shape(&mut self, field: Field, expected: &str) {
-        let key = format!("`{}`", field.key);
+        let key = diagnostic::quoted(field.key);
         let message = match &field.node.value {
             Value::Text(text) if !text.trim().is_empty() => {
                 format!("{key} takes {expected}, not a single value")

@@ -2,7 +2,7 @@
 
 use super::loader::{Field, Fields, File, Loader};
 use super::presets::{self, Preset};
-use super::yaml::Value;
+use super::yaml::{Node, Value};
 use super::{Place, bounds, schema, text, values};
 use crate::policy::{Mark, Rule, RuleSet};
 
@@ -36,7 +36,15 @@ impl Loader<'_> {
     }
 
     fn inline_rule(&mut self, item: Field) -> Option<Rule> {
-        match item.node.value {
+        match &item.node.value {
+            Value::Map(pairs) if matches!(&**pairs, [(Node { value: Value::Text(key), .. }, _)] if key.contains('.')) =>
+            {
+                self.error(
+                    item.line,
+                    "YAML reads `: ` as a key and its value; write a port with no space, as example.com:8443",
+                );
+                None
+            }
             Value::Map(_) => {
                 let fields = self.fields(Some(item), &schema::RULE);
                 self.long_rule(item, &fields)

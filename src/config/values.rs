@@ -72,6 +72,12 @@ pub fn size(text: &str) -> Parsed<u64> {
         );
     }
     let not_a_size = || "is not a size; write a number and a unit, as 256KiB, 50MiB or 10GB".to_owned();
+    if matches!(unit, "Kb" | "Mb" | "Gb" | "Tb") {
+        return Err(format!(
+            "could count bits or bytes; for bytes write {number}{}",
+            unit.to_ascii_uppercase()
+        ));
+    }
     let scale = match unit.to_ascii_uppercase().as_str() {
         "" | "BYTES" => 1,
         prefix @ ("K" | "M" | "G" | "T") => {

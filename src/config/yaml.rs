@@ -35,6 +35,7 @@ pub struct SyntaxError {
 
 /// Parses a file of one document. A file with none is [`Value::Empty`].
 pub fn parse(text: &str) -> Result<Node, SyntaxError> {
+    check_punctuation(text)?;
     let mut tree =
         Tree { text, parser: Parser::new_from_str(text), anchors: HashMap::new(), size: Size::default() };
     let mut root = Node { line: 1, value: Value::Empty };
@@ -50,6 +51,18 @@ pub fn parse(text: &str) -> Result<Node, SyntaxError> {
             },
             _ => {}
         }
+    }
+}
+
+impl Node {
+    /// Levels of lists and mappings in it.
+    fn height(&self) -> usize {
+        let below = match &self.value {
+            Value::Empty | Value::Text(_) => None,
+            Value::List(items) => items.iter().map(Self::height).max(),
+            Value::Map(entries) => entries.iter().map(|(key, value)| key.height().max(value.height())).max(),
+        };
+        below.map_or(0, |below| below + 1)
     }
 }
 
@@ -76,7 +89,7 @@ impl<'a> Tree<'a> {
         }
         let before = self.size;
         let (value, anchor, tag) = match event {
-            Event::Alias(anchor) => return self.alias(anchor, line).map(Some),
+            Event::Alias(anchor) => return self.alias(anchor, line, depth).map(Some),
             Event::Scalar(text, style, anchor, tag) => {
                 self.size.bytes += text.len();
                 let empty =
@@ -121,11 +134,14 @@ impl<'a> Tree<'a> {
         Ok(Value::Map(entries.into()))
     }
 
-    fn alias(&mut self, anchor: usize, line: usize) -> Result<Node, SyntaxError> {
+    fn alias(&mut self, anchor: usize, line: usize, depth: usize) -> Result<Node, SyntaxError> {
         let (node, size) = self.anchors.get(&anchor).cloned().ok_or_else(|| {
             error(line, "this alias stands inside the value that it names; move it outside")
         })?;
         self.grow(size, line)?;
+        if depth + node.height() > bounds::DEPTH {
+            return Err(too_deep(line));
+        }
         Ok(node)
     }
 
@@ -151,6 +167,18 @@ impl<'a> Tree<'a> {
             None => Ok((Event::StreamEnd, 0)),
         }
     }
+}
+
+/// The parser reads to the end of a bracketed list or mapping before it gives the first item, so its
+/// memory has to be bounded beforehand. Each token in brackets stands next to one of these marks.
+fn check_punctuation(text: &str) -> Result<(), SyntaxError> {
+    let mut marks = text.bytes().enumerate().filter(|(_, byte)| b"[]{},:?*&!'\"#".contains(byte));
+    let Some((offset, _)) = marks.nth(bounds::PUNCTUATION) else { return Ok(()) };
+    let limit = bounds::PUNCTUATION;
+    Err(error(
+        text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1,
+        format!("the file passes the limit of {limit} punctuation marks here; move rules to `allowlists`"),
+    ))
 }
 
 /// Adds the likely fix to the parser's words, which never quote more than one character.

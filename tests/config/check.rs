@@ -42,7 +42,10 @@ fn exposure_is_shown_and_is_not_a_warning() {
     assert_eq!(column(&exposure["relays"], "host"), ["proxy.golang.org", "sum.golang.org"]);
     assert_eq!(column(&exposure["wildcards"], "host"), ["*.github.io"]);
     assert_eq!(column(&exposure["raw"], "host"), ["git.example.test"]);
-    assert_eq!(column(&exposure["inspected"], "kind"), ["limited by request, brokered", "limited by request"]);
+    assert_eq!(
+        column(&exposure["inspected"], "kind"),
+        ["limited by request, brokered", "limited by request"]
+    );
     assert!(!column(&exposure["tunnels"], "host").contains(&"api.anthropic.com"));
 }
 
@@ -52,7 +55,10 @@ fn an_upload_host_is_found_however_it_is_allowed() {
         ("allow: [GitHub.com]", &["github.com"]),
         (r"allow: ['^(api|codeload)\.github\.com$']", &["api.github.com"]),
         (r"allow: ['\.docker\.io$']", &["registry-1.docker.io", "index.docker.io"]),
-        ("allow: [maven.pkg.github.com, uploads.github.com]", &["maven.pkg.github.com", "uploads.github.com"]),
+        (
+            "allow: [maven.pkg.github.com, uploads.github.com]",
+            &["maven.pkg.github.com", "uploads.github.com"],
+        ),
         ("allow: [osv-vulnerabilities.storage.googleapis.com, api.osv.dev]", &[]),
         ("allowlists: [allow.txt]", &["paste.example.test"]),
         ("presets: [ghcr], deny: ['.ghcr.io']", &[]),
@@ -61,7 +67,8 @@ fn an_upload_host_is_found_however_it_is_allowed() {
         ("presets: [github-packages], deny: ['.github.com']", &[]),
     ];
     for (keys, expected) in cases {
-        let policy = environment(keys).file("allow.txt", "paste.example.test # [Upload] ours\nb.test # [ticket 7]");
+        let policy =
+            environment(keys).file("allow.txt", "paste.example.test # [Upload] ours\nb.test # [ticket 7]");
         assert_eq!(column(&policy.exposure()["uploads"], "host"), expected, "{keys}");
     }
 }
@@ -77,8 +84,16 @@ fn each_lint_warns_and_fails_strict_and_its_mended_twin_does_not() {
         (credential, "can use the credential for a.test", &format!("clients: [], {credential}")),
         ("allow: [], listen: '10.0.0.2:9000'", "add `clients`", "allow: [], listen: '127.0.0.1:9000'"),
         ("allow: [x.a.test], deny: ['*.a.test']", "has no effect", "allow: ['.a.test'], deny: ['*.a.test']"),
-        ("allow: [10.0.0.7]", "ADDRESS_PRIVATE", &format!("allow: [10.0.0.7], {}", sound.replace("a.test", "10.0.0.7"))),
-        ("allow: [fixed.test]", "in `dns.hosts` is refused", &format!("allow: [fixed.test], {}", sound.replace("a.test", "fixed.test"))),
+        (
+            "allow: [10.0.0.7]",
+            "ADDRESS_PRIVATE",
+            &format!("allow: [10.0.0.7], {}", sound.replace("a.test", "10.0.0.7")),
+        ),
+        (
+            "allow: [fixed.test]",
+            "in `dns.hosts` is refused",
+            &format!("allow: [fixed.test], {}", sound.replace("a.test", "fixed.test")),
+        ),
         (&sound.replace("2127", "2021"), "expired (2021-01-31)", &sound),
         (&exception("addresses: [0.0.0.0/0]"), "every inside address", &sound),
         (&exception("addresses: [169.254.169.254]"), "cloud metadata", &sound),
@@ -95,7 +110,11 @@ fn each_lint_warns_and_fails_strict_and_its_mended_twin_does_not() {
     };
     for (faulty, warning, mended) in cases {
         policy(faulty).check().success().says("with 1 warning");
-        policy(faulty).run("check --strict --config policy.yaml").exits(1).says("warning: policy.yaml:3: ").says(warning);
+        policy(faulty)
+            .run("check --strict --config policy.yaml")
+            .exits(1)
+            .says("warning: policy.yaml:3: ")
+            .says(warning);
         policy(mended).run("check --strict --config policy.yaml").success();
     }
 }

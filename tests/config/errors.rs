@@ -42,7 +42,10 @@ fn every_mistake_is_reported_at_once_in_the_order_of_the_file() {
     ];
     let ran = policy.check().exits(2).says("11 errors");
     for (line, (place, fix)) in ran.stderr.lines().skip(1).zip(expected) {
-        assert!(line.starts_with(&format!("{place}: ")) && line.contains(fix), "expected {place} and {fix}: {ran}");
+        assert!(
+            line.starts_with(&format!("{place}: ")) && line.contains(fix),
+            "expected {place} and {fix}: {ran}"
+        );
     }
     let report = policy.run("check --config policy.yaml --json").exits(2).json();
     assert_has(&report["errors"][10], json!({"file": "allow.txt", "line": 3}));
@@ -86,7 +89,10 @@ fn an_empty_key_never_widens_anything_silently() {
     }
     for key in ["deny", "inspect", "limits", "allow"] {
         let policy = environment(&format!("presets: [alpine], {key}: "));
-        policy.run("check --strict --config policy.yaml").exits(1).says(&format!("policy.yaml:1: `{key}` is empty"));
+        policy
+            .run("check --strict --config policy.yaml")
+            .exits(1)
+            .says(&format!("policy.yaml:1: `{key}` is empty"));
     }
 }
 
@@ -112,7 +118,7 @@ fn yaml_that_does_not_say_what_it_seems_to_is_explained() {
         ("[ab]", "single quotes"),
         ("a.test\n        b.test", "its own line"),
         ("'a.test", "close the quote"),
-        ("a.test: 443", "a.test:443"),
+        ("a.test: 443", "with no space"),
         ("", "empty item"),
         ("&a.test", "empty item"),
     ] {
@@ -146,11 +152,22 @@ fn a_file_of_the_wrong_shape_is_explained() {
 
 #[test]
 fn environments_must_be_told_apart() {
-    let two = |a: &str, b: &str| Folder::with_policy(&format!("environments:\n  a: {{allow: [], {a}}}\n  b: {{allow: [], {b}}}"));
+    let two = |a: &str, b: &str| {
+        Folder::with_policy(&format!("environments:\n  a: {{allow: [], {a}}}\n  b: {{allow: [], {b}}}"))
+    };
     two("clients: []", "").check().exits(2).says("policy.yaml:3: with several environments");
-    two("clients: [10.0.0.0/24]", "clients: ['::ffff:10.0.0.0/120']").check().exits(2).says("`clients` of `a`");
-    two("listen: '0.0.0.0:9000'", "listen: '127.0.0.1:9000'").check().exits(2).says("taken by `listen` on line 2");
-    two("listen: '127.0.0.1:8888'", "clients: []").check().exits(2).says("the default of the top-level `listen`");
+    two("clients: [10.0.0.0/24]", "clients: ['::ffff:10.0.0.0/120']")
+        .check()
+        .exits(2)
+        .says("`clients` of `a`");
+    two("listen: '0.0.0.0:9000'", "listen: '127.0.0.1:9000'")
+        .check()
+        .exits(2)
+        .says("taken by `listen` on line 2");
+    two("listen: '127.0.0.1:8888'", "clients: []")
+        .check()
+        .exits(2)
+        .says("the default of the top-level `listen`");
     two("clients: [10.0.0.0/8]", "clients: [10.0.0.0/24]").check().success();
     two("listen: '127.0.0.1:0'", "listen: '127.0.0.1:0'").check().success();
 }
@@ -184,7 +201,8 @@ fn a_secret_in_the_wrong_place_is_never_repeated() {
 #[test]
 fn text_from_a_file_cannot_drive_the_terminal() {
     environment(r#""\e[2Jkey": 1"#).check().exits(2).says("U+001B").never_says("\u{1b}");
-    let exception = r#"exceptions: [{host: a.test, owner: me, reason: "a\nThe policy", expires: 2127-01-31}]"#;
+    let exception =
+        r#"exceptions: [{host: a.test, owner: me, reason: "a\nThe policy", expires: 2127-01-31}]"#;
     environment(exception).check().success().says(r"a\nThe policy");
     let folder = Folder::new().file("a\u{1b}[2J.txt", "a.test\n^b.test$");
     folder.run("check --allowlist a\u{1b}[2J.txt").success().says(r"a\u{1b}[2J.txt:2").never_says("\u{1b}");
@@ -193,10 +211,18 @@ fn text_from_a_file_cannot_drive_the_terminal() {
 #[test]
 fn flags_make_one_environment_or_name_a_file() {
     let folder = environment("allow: []").file("allow.txt", "b.test");
-    let report = folder.run("check --json --preset alpine --allowlist allow.txt --allow a.test --allow c.test").json();
+    let report =
+        folder.run("check --json --preset alpine --allowlist allow.txt --allow a.test --allow c.test").json();
     assert_eq!(report["environments"][0]["name"], "default");
-    assert_eq!(column(&report["environments"][0]["tunnels"], "source")[..3], ["--allow:1", "--allow:2", "allow.txt:1"]);
+    assert_eq!(
+        column(&report["environments"][0]["tunnels"], "source")[..3],
+        ["--allow:1", "--allow:2", "allow.txt:1"]
+    );
     folder.run("check").exits(2).says("--config FILE");
     folder.run("check --config policy.yaml --allow a.test").exits(2).says("cannot be used with");
-    folder.run("check --allow a.test --allow a..test --preset nope").exits(2).says("--allow:2: ").says("--preset: ");
+    folder
+        .run("check --allow a.test --allow a..test --preset nope")
+        .exits(2)
+        .says("--allow:2: ")
+        .says("--preset: ");
 }

@@ -52,7 +52,8 @@ fn yaml_blocks(markdown: &str) -> Vec<(usize, String)> {
     let mut lines = markdown.lines().zip(1..);
     let mut blocks = Vec::new();
     while let Some((_, fence)) = lines.find(|(line, _)| matches!(line.trim(), "```yaml" | "```yml")) {
-        let body: Vec<_> = lines.by_ref().map(|(line, _)| line).take_while(|line| line.trim() != "```").collect();
+        let body: Vec<_> =
+            lines.by_ref().map(|(line, _)| line).take_while(|line| line.trim() != "```").collect();
         blocks.push((fence, dedent(&body.join("\n"))));
     }
     blocks

@@ -6,7 +6,8 @@ const ALLOW_LIST: &str = "Port 8888\nFilter \"filter\"\nFilterDefaultDeny Yes\n"
 
 /// Imports `ALLOW_LIST` followed by `directives`, which start on line 4, and keeps the result as `policy.yaml`.
 fn import(directives: &str, filter: impl AsRef<[u8]>) -> (Folder, Ran) {
-    let folder = Folder::new().file("tinyproxy.conf", format!("{ALLOW_LIST}{directives}\n")).file("filter", filter);
+    let folder =
+        Folder::new().file("tinyproxy.conf", format!("{ALLOW_LIST}{directives}\n")).file("filter", filter);
     let ran = folder.run("import tinyproxy tinyproxy.conf");
     (folder.file("policy.yaml", &ran.stdout), ran)
 }
@@ -18,7 +19,11 @@ fn assert_line(directives: &str, line: &str, rules: &[&str], note: &str) {
     let ran = ran.success();
     assert_eq!(column(&folder.exposure()["tunnels"], "host"), rules, "{line}: {ran}");
     folder.run("check --strict --config policy.yaml").success();
-    if note.is_empty() { ran.never_says("filter:1") } else { ran.says("filter:1: ").says(note) };
+    if note.is_empty() {
+        ran.never_says("filter:1")
+    } else {
+        ran.says("filter:1: ").says(note)
+    };
 }
 
 #[test]
@@ -52,7 +57,9 @@ fn extended_regexes() {
 
 #[test]
 fn globs() {
-    let line = |line, rules, note| assert_line("FilterExtended Yes\nFilterType fnmatch\nFilterType bre", line, rules, note);
+    let line = |line, rules, note| {
+        assert_line("FilterExtended Yes\nFilterType fnmatch\nFilterType bre", line, rules, note)
+    };
     line("a.test", &["a.test"], "");
     line("*.a.test", &["*.a.test"], "");
     line("api-*.a.test", &[r"^api-.*\.a\.test$"], "");
@@ -79,10 +86,15 @@ fn a_loose_line_is_narrowed_and_reported() {
 #[test]
 fn the_filter_is_read_as_tinyproxy_reads_it() {
     let long = format!("^c\\.test$ #{}\n^{}d\\.test$\n", "x".repeat(600), "d?".repeat(300));
-    let filter = format!("\u{feff}^bom\\.test$\r\n  ^a\\.test$#why\r\n\r\n^b\\.test$ ^second\\.test$\r\n{long}");
+    let filter =
+        format!("\u{feff}^bom\\.test$\r\n  ^a\\.test$#why\r\n\r\n^b\\.test$ ^second\\.test$\r\n{long}");
     let (folder, ran) = import("FilterType ere", filter);
     assert_eq!(column(&folder.exposure()["tunnels"], "host"), ["a.test", "b.test", "c.test"]);
-    ran.says("filter:1: dead: ").says("add 'bom.test'").says("filter:4: dead: ").says("filter:5: ").says("filter:6: ");
+    ran.says("filter:1: dead: ")
+        .says("add 'bom.test'")
+        .says("filter:4: dead: ")
+        .says("filter:5: ")
+        .says("filter:6: ");
 
     let utf16: Vec<_> = "\u{feff}a.test".encode_utf16().flat_map(u16::to_le_bytes).collect();
     import("", utf16).1.exits(2).says("UTF-16");
@@ -100,7 +112,10 @@ fn what_is_not_an_allow_list_of_hosts_is_refused() {
         (&format!("{ALLOW_LIST}Alow 10.0.0.0/8"), "did you mean `allow`?"),
         (&format!("{ALLOW_LIST}ConnectPort https"), ":4: `ConnectPort` takes a port"),
         (&format!("{ALLOW_LIST}Deny bad.example.test\nAllow 10.0.0.0/8"), ":4: `Deny` with a name"),
-        (&format!("{ALLOW_LIST}Upstream http 0.0.0.0:0\nUpstream none \"a.test\""), ":4: this `Upstream` blocks"),
+        (
+            &format!("{ALLOW_LIST}Upstream http 0.0.0.0:0\nUpstream none \"a.test\""),
+            ":4: this `Upstream` blocks",
+        ),
     ] {
         let folder = Folder::new().file("tinyproxy.conf", configuration).file("filter", "a.test");
         assert_eq!(folder.run("import tinyproxy tinyproxy.conf").exits(2).says(cause).stdout, "");
@@ -120,7 +135,8 @@ fn the_first_matching_client_rule_wins() {
 
 #[test]
 fn ports_listeners_and_the_timeout_carry_over() {
-    let directives = "listen 10.0.0.2\nLISTEN ::1  # too\nPort 010000\nTimeout 90\nConnectPort 443\nConnectPort 22";
+    let directives =
+        "listen 10.0.0.2\nLISTEN ::1  # too\nPort 010000\nTimeout 90\nConnectPort 443\nConnectPort 22";
     let (folder, ran) = import(directives, r"^a\.test$");
     ran.says("tinyproxy.conf:9: changed: ").says("raw: true");
     folder.check().success().says("10.0.0.2:4096, [::1]:4096").says("22, 80, 443").says("idle 1m 30s");
@@ -161,6 +177,13 @@ fn the_filter_is_found_beside_the_configuration_or_named_by_a_flag() {
     folder.run("import tinyproxy etc/tinyproxy.conf").exits(2).says("etc/filter").says("--filter");
     let import = folder.run("import tinyproxy etc/tinyproxy.conf --filter other --json").success().json();
     assert!(import["policy"].as_str().unwrap().contains("'.b.test'"));
-    assert_has(import["notes"].as_array().unwrap().last().unwrap(), json!({"kind": "loose", "file": "other", "line": 1}));
-    folder.file("etc/filter", r"^a\.test$").run("import tinyproxy etc/tinyproxy.conf").success().says("'a.test'");
+    assert_has(
+        import["notes"].as_array().unwrap().last().unwrap(),
+        json!({"kind": "loose", "file": "other", "line": 1}),
+    );
+    folder
+        .file("etc/filter", r"^a\.test$")
+        .run("import tinyproxy etc/tinyproxy.conf")
+        .success()
+        .says("'a.test'");
 }

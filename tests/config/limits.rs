@@ -57,7 +57,10 @@ fn depth() {
     }
     // Aliases nest without indenting.
     let chain = numbered(200, |n| format!("  e{}: &a{} {{<<: *a{n}}}\n", n + 1, n + 1));
-    refused(Folder::with_policy(&format!("environments:\n  e0: &a0 {{clients: []}}\n{chain}")), "limit of 32");
+    refused(
+        Folder::with_policy(&format!("environments:\n  e0: &a0 {{clients: []}}\n{chain}")),
+        "limit of 32",
+    );
 }
 
 #[test]
@@ -72,13 +75,18 @@ fn aliases() {
 fn values_in_a_file() {
     refused(Folder::with_policy(&"- a\n".repeat(bounds::NODES + 1)), "limit of 500000 values");
     // The parser looks ahead through a bracketed list before it gives its first item.
-    refused(Folder::with_policy(&format!("[{}]", "a,".repeat(bounds::FILE_BYTES / 2 - 2))), "limit of 500000 values");
+    let bracketed = |items| Folder::with_policy(&format!("[{}]", "a,".repeat(items)));
+    refused(bracketed(bounds::PUNCTUATION - 2), "limit of 500000 values");
+    refused(bracketed(bounds::FILE_BYTES / 2 - 2), "limit of 1000000 punctuation marks");
 }
 
 #[test]
 fn rules() {
     let list = numbered(bounds::RULES / 2 + 1, |n| format!("h{n}.test\n"));
-    refused(environment("allowlists: [allow.txt, allow.txt]").file("allow.txt", list), "limit of 250000 rules");
+    refused(
+        environment("allowlists: [allow.txt, allow.txt]").file("allow.txt", list),
+        "limit of 250000 rules",
+    );
 }
 
 #[test]
@@ -114,6 +122,10 @@ fn tinyproxy_files() {
     import(&"Deny 10.0.0.1\n".repeat(100_000), "").exits(2).says("limit of 2000 directives");
     let holes = numbered(900, |n| format!("Deny {n:x}::1\n"));
     import(&format!("{holes}{}", "Allow ::/0\n".repeat(900)), "").exits(2).says("limit of 10000 ranges");
-    import("", &numbered(bounds::IMPORTED_RULES + 1, |n| format!("^h{n}$\n"))).exits(2).says("limit of 100000 rules");
-    import("FilterType ere", &format!("{}\n{}a\n", "(".repeat(500), "a?*".repeat(170))).success().says("filter:1: dead");
+    import("", &numbered(bounds::IMPORTED_RULES + 1, |n| format!("^h{n}$\n")))
+        .exits(2)
+        .says("limit of 100000 rules");
+    import("FilterType ere", &format!("{}\n{}a\n", "(".repeat(500), "a?*".repeat(170)))
+        .success()
+        .says("filter:1: dead");
 }

@@ -67,7 +67,10 @@ impl Folder {
     /// The reason that `policy.yaml` gives for a target.
     #[track_caller]
     fn reason(&self, target: &str) -> String {
-        self.run(&format!("explain {target} --config policy.yaml --json")).json()["reason"].as_str().unwrap().into()
+        self.run(&format!("explain {target} --config policy.yaml --json")).json()["reason"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 }
 

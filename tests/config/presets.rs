@@ -22,7 +22,10 @@ fn the_presets_are_the_files_in_allowlists_and_load_without_a_warning() {
         assert!(listing.stdout.contains(&format!("\n{name} ")));
         assert!(preset["date"] != "" && preset["sources"] != json!([]), "{name} lacks its source or date");
         for note in column(&preset["rules"], "note") {
-            assert!(!note.is_empty() && !note.starts_with('['), "{name} has a misspelt mark or no note: {note}");
+            assert!(
+                !note.is_empty() && !note.starts_with('['),
+                "{name} has a misspelt mark or no note: {note}"
+            );
         }
         elsewhere.run(&format!("check --strict --preset {name}")).success();
     }
@@ -72,7 +75,9 @@ fn check_shows_the_upload_host_that_a_preset_pulls_in() {
         ("packagist", "api.github.com"),
         ("gradle", "github.com"),
     ] {
-        assert!(column(&environment(&format!("presets: {preset}")).exposure()["uploads"], "host").contains(&host));
+        assert!(
+            column(&environment(&format!("presets: {preset}")).exposure()["uploads"], "host").contains(&host)
+        );
     }
     assert_eq!(environment("presets: [rustup, maven, ubuntu, alpine, nvd]").exposure()["uploads"], json!([]));
 }
@@ -96,8 +101,13 @@ fn a_registry_without_a_preset_gets_the_way_to_learn_its_hosts() {
 
 #[test]
 fn a_near_miss_gets_a_suggestion() {
-    for (name, meant) in [("antropic", "anthropic"), ("docker", "dockerhub"), ("composer", "packagist"), ("dev", "developer")] {
-        Folder::new().run(&format!("check --preset {name}")).exits(2).says(&format!("did you mean `{meant}`?"));
+    for (name, meant) in
+        [("antropic", "anthropic"), ("docker", "dockerhub"), ("composer", "packagist"), ("dev", "developer")]
+    {
+        Folder::new()
+            .run(&format!("check --preset {name}"))
+            .exits(2)
+            .says(&format!("did you mean `{meant}`?"));
     }
     Folder::new().run("presets zzz").exits(2).says("`outgate presets` lists them");
 }

@@ -46,7 +46,10 @@ fn folder(policy: impl AsRef<[u8]>, list: impl AsRef<[u8]>) -> Folder {
 #[test]
 fn every_way_to_save_a_policy_or_a_list_gives_the_same_rules() {
     let clean = folder(POLICY, LIST).exposure();
-    assert_eq!(column(&clean["tunnels"], "source")[..5], ["policy.yaml:8", "policy.yaml:9", "allow.txt:1", "allow.txt:4", "allow.txt:5"]);
+    assert_eq!(
+        column(&clean["tunnels"], "source")[..5],
+        ["policy.yaml:8", "policy.yaml:9", "allow.txt:1", "allow.txt:4", "allow.txt:5"]
+    );
     for (how, policy) in savings(POLICY) {
         assert_eq!(folder(policy, LIST).exposure(), clean, "a policy with {how}");
     }
@@ -78,7 +81,11 @@ fn json_and_the_other_ways_to_write_yaml_are_read() {
         "environments: {\n  default: {\n    allow: [a.test,\n  '^b\\.test$']\n  }\n}\n".into(),
         "environments:\n  default:\n    allow:\t[a.test,\t'^b\\.test$']\n".into(),
     ] {
-        assert_eq!(column(&folder(&policy, "").exposure()["tunnels"], "host"), ["a.test", r"^b\.test$"], "{policy}");
+        assert_eq!(
+            column(&folder(&policy, "").exposure()["tunnels"], "host"),
+            ["a.test", r"^b\.test$"],
+            "{policy}"
+        );
     }
 }
 

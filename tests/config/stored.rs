@@ -9,7 +9,8 @@ use crate::*;
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/config/samples/v1.yaml");
 
 fn in_force(overrides: Overrides, environment: Option<&str>) -> Value {
-    let config = config::load(&Sources { config: Some(SAMPLE.into()), overrides, ..Sources::default() }).unwrap();
+    let config =
+        config::load(&Sources { config: Some(SAMPLE.into()), overrides, ..Sources::default() }).unwrap();
     serde_json::from_str(config.in_force(environment).get()).unwrap()
 }
 
@@ -25,7 +26,8 @@ fn the_sample_gives_its_verdicts() {
         ("mirror.corp.example", "analysis", "ALLOWED_BY_EXCEPTION", json!("v1.yaml:29")),
         ("unlisted.test", "learning", "REPORT_ONLY", json!(null)),
     ] {
-        let ran = outgate().args(["explain", target, "--env", environment, "--config", SAMPLE, "--json"]).run();
+        let ran =
+            outgate().args(["explain", target, "--env", environment, "--config", SAMPLE, "--json"]).run();
         assert_has(&ran.json(), json!({"reason": reason, "rule": rule}));
     }
 }
@@ -36,7 +38,10 @@ fn every_key_of_the_sample_keeps_its_value() {
     let expected = std::fs::read(Path::new(SAMPLE).with_extension("json")).unwrap();
     let mut found = in_force(Overrides::default(), None);
     let analysis = &mut found["environments"]["analysis"];
-    analysis["allow"].as_array_mut().unwrap().retain(|rule| !rule["source"].as_str().unwrap().starts_with("preset:"));
+    analysis["allow"]
+        .as_array_mut()
+        .unwrap()
+        .retain(|rule| !rule["source"].as_str().unwrap().starts_with("preset:"));
     let profile = analysis["inspect"][2].as_object_mut().unwrap().shift_remove("requests").unwrap();
     assert!(column(&profile, "rule").iter().all(|rule| rule.contains(" /repository/js/")));
     assert_eq!(found, serde_json::from_slice::<Value>(&expected).unwrap(), "{found:#}");

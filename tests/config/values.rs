@@ -39,14 +39,17 @@ fn a_length_of_time_needs_a_unit() {
     for (time, expected) in [("90s", "1m 30s"), ("30M", "30m"), ("2 hours", "2h"), ("1h30m", "1h 30m")] {
         assert_eq!(idle(time).exposure()["limits"]["idle"], expected);
     }
-    for (time, fix) in [("30", "write 30s, 30m or 30h"), ("0s", "at once"), ("1:30", "30s"), ("9y", "a year")] {
+    for (time, fix) in [("30", "write 30s, 30m or 30h"), ("0s", "at once"), ("1:30", "30s"), ("9y", "a year")]
+    {
         idle(time).check().exits(2).says(fix);
     }
 }
 
 #[test]
 fn a_date_means_the_end_of_its_day_and_no_order_is_guessed() {
-    let expires = |date| environment(&format!("exceptions: [{{host: a.test, owner: me, reason: why, expires: {date}}}]"));
+    let expires = |date| {
+        environment(&format!("exceptions: [{{host: a.test, owner: me, reason: why, expires: {date}}}]"))
+    };
     for (date, expected) in [
         ("2127-01-31", "2127-02-01T00:00:00Z"),
         ("'2127-12-31'", "2128-01-01T00:00:00Z"),
@@ -71,7 +74,9 @@ fn a_date_means_the_end_of_its_day_and_no_order_is_guessed() {
 #[test]
 fn a_range_has_one_reading() {
     let clients = |range| environment(&format!("allow: [], clients: '{range}'"));
-    for (range, expected) in [("10.0.0.7", "10.0.0.7/32"), ("FD00::/8", "fd00::/8"), ("::ffff:10.0.0.0/104", "10.0.0.0/8")] {
+    for (range, expected) in
+        [("10.0.0.7", "10.0.0.7/32"), ("FD00::/8", "fd00::/8"), ("::ffff:10.0.0.0/104", "10.0.0.0/8")]
+    {
         assert_eq!(clients(range).exposure()["clients"], json!([expected]));
     }
     clients("10.89.77.2/24").check().exits(2).says("write 10.89.77.2 or 10.89.77.0/24");
@@ -101,7 +106,9 @@ fn other_values_name_their_fix() {
         let policy = Folder::with_policy(&format!("environments: {{a: {{allow: []}}}}\n{key}"));
         policy.check().exits(2).says("policy.yaml:2: ").says(fix);
     }
-    for keys in ["ports: [0443]", "ports: [65536]", "ports: 80-443", "limits: {connections: 0}", "mode: audit"] {
+    for keys in
+        ["ports: [0443]", "ports: [65536]", "ports: 80-443", "limits: {connections: 0}", "mode: audit"]
+    {
         environment(keys).check().exits(2).says("write");
     }
     environment("allow: [{host: 'a.test:22', ports: [443]}]").check().exits(2).says("in one place");
