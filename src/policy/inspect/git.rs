@@ -34,7 +34,7 @@ pub(super) struct BranchRule {
 impl GitRules {
     pub(super) fn new(spec: &GitSpec, problems: &mut Problems) -> Self {
         Self {
-            lfs: true,
+            lfs: spec.lfs.unwrap_or(true),
             fetch: problems.parse_each("git.fetch", &spec.fetch, RepositoryRule::parse),
             push: problems.parse_each("git.push", &spec.push, RepositoryRule::parse),
             protect: problems.parse_each("git.protect", &spec.protect, BranchRule::parse),
