@@ -1,4 +1,52 @@
-//! The log: records, the chain, the writer and the reader.
+//! The log: records, the chain, the writer and the reader. `docs/log-format.md` gives the format.
+//!
+//! A [`Journal`] holds one [`Chain`] for each run. A chain turns records into hash-linked lines and
+//! queues them on its sinks, which hand them to the operating system, many in one write.
 
+mod chain;
+mod clock;
+mod folder;
+mod history;
+mod journal;
 pub mod keys;
+mod line;
+mod output;
 pub mod read;
+pub mod record;
+mod sink;
+
+pub use chain::{Chain, ChainEnded, Receipt, Recorded};
+pub use clock::now;
+pub use folder::FolderError;
+pub use journal::{Journal, JournalError, Opening};
+pub use line::LineWriter;
+pub use record::{Totals, Why};
+
+use crate::wire::RunId;
+
+/// The version of the log's format.
+pub const FORMAT: u32 = 1;
+
+/// A record could not be handed to the operating system. It stays queued, and is tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the log cannot be written; make room on its disk, or restart the reader of standard output")]
+pub struct LogUnavailable;
+
+/// An id that sorts by time, such as `20261225-044710-5f0c9a`.
+pub fn new_run_id() -> RunId {
+    let text = format!("{}-{}", now().strftime("%Y%m%d-%H%M%S"), hex::encode(random::<3>()));
+    text.parse().expect("digits, letters and hyphens make an id")
+}
+
+/// Bytes from the operating system's generator.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes)
+        .expect("the operating system has random bytes");
+    bytes
+}
+
+/// The SHA-256 of `bytes`, in hex.
+pub fn sha256_hex(bytes: &[u8]) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
+}

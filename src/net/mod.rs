@@ -1,3 +1,55 @@
 //! The resolver, the one dialler, the relay and TLS.
 
 pub mod ca;
+mod dial;
+mod link;
+mod relay;
+mod resolver;
+#[cfg(target_os = "linux")]
+mod splice;
+mod trust;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+
+pub use dial::{Upstream, dial};
+pub use link::{Direction, Link, Meter, Moved, Reader, Side, Writer};
+pub use relay::{pump, relay};
+pub use resolver::{Resolver, ResolverError};
+pub use trust::{Trust, TrustError};
+
+/// The addresses of this host's interfaces. None if they cannot be listed.
+pub fn own_addresses() -> Vec<IpAddr> {
+    try_own_addresses().unwrap_or_default()
+}
+
+pub fn try_own_addresses() -> std::io::Result<Vec<IpAddr>> {
+    let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
+        let address = interface.address?;
+        let v4 = address.as_sockaddr_in().map(|v4| IpAddr::V4(v4.ip()));
+        v4.or_else(|| address.as_sockaddr_in6().map(|v6| IpAddr::V6(v6.ip())))
+    });
+    Ok(addresses.collect())
+}
+
+/// The one provider of TLS's cryptography.
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange; docs/architecture.md says why it is used"
+    )]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// Closes the pipes that no tunnel is using.
+pub fn release_idle_pipes() {
+    #[cfg(target_os = "linux")]
+    splice::release_idle_pipes();
+}
+
+/// Whether an error means that the process or the system has no descriptor left.
+pub fn is_out_of_descriptors(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}

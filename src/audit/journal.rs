@@ -1,0 +1,201 @@
+//! All the chains of one process.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::chain::{Chain, Receipt, State};
+use super::folder::{FolderError, RunFile};
+use super::history::{History, Last};
+use super::keys::{KeyError, SigningKey};
+use super::output::Output;
+use super::record::RunStart;
+use super::sink::{Health, Sink};
+use super::{LineWriter, Why};
+use crate::config::LogSettings;
+use crate::wire::RunId;
+
+const FOLDER_MODE: u32 = 0o750;
+
+pub struct Journal {
+    settings: LogSettings,
+    key: Option<Arc<SigningKey>>,
+    stdout: Option<Arc<Sink>>,
+    health: Arc<Health>,
+    chains: Mutex<Vec<Arc<Chain>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Opening {
+    /// The run's id must not have been used in the log folder.
+    Fresh,
+    /// An open chain is continued, and an ended one is followed by a new one.
+    Resume,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JournalError {
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error(transparent)]
+    Folder(#[from] FolderError),
+    #[error("cannot log to standard output: {0}; name a folder with --log-dir")]
+    Stdout(io::Error),
+}
+
+/// A `run_start`, with what only the journal knows.
+#[derive(Serialize)]
+struct Start<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    previous: Option<&'a str>,
+    #[serde(flatten)]
+    run: &'a RunStart<'a>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(tag = "action", rename = "restart")]
+struct Restart<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+    #[serde(flatten)]
+    torn: Option<Torn>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    listen: Option<&'a [SocketAddr]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    in_force: Option<&'a RawValue>,
+}
+
+#[derive(Serialize)]
+struct Torn {
+    torn_bytes: usize,
+    torn_sha256: String,
+}
+
+impl Journal {
+    pub fn open(settings: &LogSettings) -> Result<Self, JournalError> {
+        let key = settings.key.as_deref().map(SigningKey::load).transpose()?.map(Arc::new);
+        if let Some(dir) = &settings.dir {
+            let made = DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(dir);
+            made.map_err(|error| FolderError::Io(dir.clone(), error))?;
+        }
+        let health = Arc::<Health>::default();
+        // Without a folder, standard output is the only place: there is no way to run unrecorded.
+        let stdout = (settings.stdout || settings.dir.is_none()).then(|| Output::stdout(settings.sync));
+        let stdout =
+            stdout.transpose().map_err(JournalError::Stdout)?.map(|out| Sink::new(out, health.clone()));
+        Ok(Self { settings: settings.clone(), key, stdout, health, chains: Mutex::default() })
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.health.is_failing()
+    }
+
+    /// The file that a run's newest records go to.
+    pub fn path_of(&self, run: &RunId) -> Option<PathBuf> {
+        self.place_of(run).map(|place| place.path())
+    }
+
+    /// Opens a run's chain, and queues its `run_start` or notes that it goes on.
+    pub fn begin(
+        &self,
+        run: &RunId,
+        opening: Opening,
+        start: &RunStart<'_>,
+    ) -> Result<(Arc<Chain>, Receipt), FolderError> {
+        let (file, history) = self.open_file(run, opening)?;
+        let key = self.key.as_ref().map(|key| key.public_base64());
+        let restart = Restart {
+            key: key.as_deref(),
+            torn: Torn::of(&history),
+            listen: start.listen,
+            policy: Some(start.policy),
+            in_force: Some(start.in_force),
+        };
+        let (continued, previous) = match &history.last {
+            Last::Nothing => (false, None),
+            Last::Ended { hash } => (false, Some(hash.clone())),
+            Last::Open { .. } => (true, None),
+        };
+        let chain = self.add_chain(run, file, history);
+        let mut receipt = None;
+        if !continued {
+            let start = Start { key: key.as_deref(), previous: previous.as_deref(), run: start };
+            receipt = chain.append("run_start", &start).ok();
+        }
+        if continued || restart.torn.is_some() {
+            receipt = chain.append("control", &restart).ok();
+        }
+        // At once, so that no crash leaves a signed chain without a signature.
+        let receipt = chain.seal().or(receipt);
+        Ok((chain, receipt.expect("a chain that was just opened has not ended")))
+    }
+
+    /// Ends the chain that a crash left open, if there is one, for a run that will not go on.
+    pub fn end_abandoned(&self, run: &RunId) -> Result<(), FolderError> {
+        if !self.path_of(run).is_some_and(|path| path.exists()) {
+            return Ok(());
+        }
+        let (file, history) = self.open_file(run, Opening::Resume)?;
+        if let Last::Open { .. } = history.last {
+            let key = self.key.as_ref().map(|key| key.public_base64());
+            let restart = Restart { key: key.as_deref(), torn: Torn::of(&history), ..Restart::default() };
+            let chain = self.add_chain(run, file, history);
+            let _just_opened = chain.append("control", &restart).and_then(|_| chain.try_end(Why::Crashed));
+            chain.maintain();
+        }
+        Ok(())
+    }
+
+    /// Seals, writes and retries. Call it several times a second.
+    pub fn maintain(&self) {
+        self.chains.lock().retain(|chain| chain.maintain());
+        if let Some(stdout) = &self.stdout {
+            stdout.maintain();
+        }
+    }
+
+    fn place_of(&self, run: &RunId) -> Option<RunFile> {
+        self.settings.dir.as_deref().map(|dir| RunFile::new(dir, run, self.settings.sync))
+    }
+
+    fn open_file(&self, run: &RunId, opening: Opening) -> Result<(Option<Output>, History), FolderError> {
+        let Some(place) = self.place_of(run) else { return Ok((None, History::none())) };
+        let file = place.open(opening == Opening::Fresh)?;
+        let history = match opening {
+            Opening::Fresh => History::none(),
+            Opening::Resume => History::recover(&file, &place, run)?,
+        };
+        Ok((Some(Output::file(file, place, self.settings.sync)), history))
+    }
+
+    fn add_chain(&self, run: &RunId, file: Option<Output>, history: History) -> Arc<Chain> {
+        let (lines, totals) = match history.last {
+            Last::Open { lines, totals } => (lines, totals),
+            _ => (LineWriter::new(run, &hex::encode(super::random::<4>())), Default::default()),
+        };
+        let mut state = State::new(lines);
+        (state.totals, state.segment, state.segment_len) = (totals, history.segment, history.segment_len);
+        let sinks = [file.map(|file| Sink::new(file, self.health.clone())), self.stdout.clone()];
+        let chain = Arc::new(Chain::new(state, self.key.clone(), sinks, self.settings.segment));
+        self.chains.lock().push(chain.clone());
+        chain
+    }
+}
+
+impl Torn {
+    fn of(history: &History) -> Option<Self> {
+        let torn = Some(&history.torn).filter(|torn| !torn.is_empty())?;
+        Some(Self { torn_bytes: torn.len(), torn_sha256: super::sha256_hex(torn) })
+    }
+}

@@ -1,0 +1,123 @@
+//! From a record to a hash-linked line. No I/O, and the time is an argument.
+
+use base64::Engine;
+use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
+use serde::Serialize;
+
+use super::FORMAT;
+use super::keys::SigningKey;
+use crate::wire::RunId;
+
+const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
+/// A `run_start` can be megabytes long. The buffer does not stay that large.
+const KEPT_CAPACITY: usize = 4096;
+
+/// Writes the lines of one chain.
+pub struct LineWriter {
+    /// What stands before the time, and between the time and `seq`'s value.
+    opening: String,
+    names: String,
+    seq: u64,
+    prev: [u8; 64],
+    line: Vec<u8>,
+}
+
+impl LineWriter {
+    /// A chain's first line comes next. `chain` is hex digits.
+    pub fn new(run: &RunId, chain: &str) -> Self {
+        Self {
+            opening: format!(r#"{{"v":{FORMAT},"time":""#),
+            names: format!(r#"","run":"{run}","chain":"{chain}","seq":"#),
+            seq: 0,
+            prev: [b'0'; 64],
+            line: Vec::new(),
+        }
+    }
+
+    /// The line after `last`, whose number was `seq`, comes next.
+    pub fn after(run: &RunId, chain: &str, seq: u64, last: &[u8]) -> Self {
+        Self { seq, prev: hash(last), ..Self::new(run, chain) }
+    }
+
+    /// The number of the last line.
+    pub fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    /// The next line, with its line end. `fields` must serialise as a JSON object.
+    pub fn write(
+        &mut self,
+        time: Timestamp,
+        event: &str,
+        fields: &impl Serialize,
+        key: Option<&SigningKey>,
+    ) -> &[u8] {
+        self.line.clear();
+        self.line.shrink_to(KEPT_CAPACITY);
+        self.line.extend_from_slice(self.opening.as_bytes());
+        TIME.print_timestamp(&time, &mut self.line).expect("a Vec takes any write");
+        for part in [&self.names, itoa::Buffer::new().format(self.seq + 1), r#","event":""#, event, "\""] {
+            self.line.extend_from_slice(part.as_bytes());
+        }
+        splice_fields(&mut self.line, fields);
+        for part in [br#","prev":""#, &self.prev[..], br#""}"#] {
+            self.line.extend_from_slice(part);
+        }
+        if let Some(key) = key {
+            let signature = base64::engine::general_purpose::STANDARD.encode(key.sign(&self.line));
+            self.line.pop();
+            self.line.extend_from_slice(format!(r#","sig":"{signature}"}}"#).as_bytes());
+        }
+        self.seq += 1;
+        self.prev = hash(&self.line);
+        self.line.push(b'\n');
+        &self.line
+    }
+}
+
+/// Appends `,"a":1,"b":2` for the object `{"a":1,"b":2}`.
+fn splice_fields(line: &mut Vec<u8>, fields: &impl Serialize) {
+    let start = line.len();
+    serde_json::to_writer(&mut *line, fields).expect("a record's keys are text");
+    match &mut line[start..] {
+        [open @ b'{', _, .., b'}'] => {
+            *open = b',';
+            line.pop();
+        }
+        _ => line.truncate(start),
+    }
+}
+
+fn hash(line: &[u8]) -> [u8; 64] {
+    let mut text = [0; 64];
+    hex::encode_to_slice(ring::digest::digest(&ring::digest::SHA256, line), &mut text)
+        .expect("32 bytes are 64 digits");
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_line_names_the_hash_of_the_one_before() {
+        let (run, time) = ("audit-7".parse().unwrap(), "2026-12-25T04:47:10.12Z".parse().unwrap());
+        let mut writer = LineWriter::new(&run, "5f0c9a1e");
+        let first =
+            String::from_utf8(writer.write(time, "probe", &json!({"held": true}), None).into()).unwrap();
+        let start = r#"{"v":1,"time":"2026-12-25T04:47:10.120000Z","run":"audit-7","chain":"5f0c9a1e""#;
+        assert_eq!(
+            first,
+            format!(r#"{start},"seq":1,"event":"probe","held":true,"prev":"{:064}"}}{}"#, 0, '\n')
+        );
+
+        let hash = crate::audit::sha256_hex(first.trim_end().as_bytes());
+        let second = format!(r#"{start},"seq":2,"event":"seal","prev":"{hash}"}}{}"#, '\n');
+        assert_eq!(writer.write(time, "seal", &json!({}), None), second.as_bytes());
+        let mut resumed = LineWriter::after(&run, "5f0c9a1e", 1, first.trim_end().as_bytes());
+        assert_eq!(resumed.write(time, "seal", &json!({}), None), second.as_bytes());
+    }
+}

@@ -1,0 +1,92 @@
+//! The one place that connects to an origin. It takes a [`Route`], which only the guard can make.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::{Link, Side, Trust};
+use crate::policy::{Hop, Route};
+use crate::wire::{Cause, Host, Limit, Reason};
+
+/// How long one address has before the next is tried beside it (RFC 8305 §5).
+const STAGGER: Duration = Duration::from_millis(250);
+
+/// A connection to an address that passed the guard.
+pub struct Upstream {
+    link: Link,
+    hop: Hop,
+}
+
+/// Connects to the first of the route's addresses that answers, within `limit` for them all.
+pub async fn dial(route: &Route, limit: Duration) -> Result<Upstream, Cause> {
+    let attempts = async {
+        match route.hops() {
+            [only] => connect(only).await,
+            hops => Box::pin(race(hops)).await,
+        }
+    };
+    timeout(limit, attempts).await.unwrap_or(Err(Reason::UpstreamTimeout.into()))
+}
+
+impl Upstream {
+    pub fn hop(&self) -> &Hop {
+        &self.hop
+    }
+
+    pub fn link(&mut self) -> &mut Link {
+        &mut self.link
+    }
+
+    /// Opens TLS, and verifies that the origin is `host`.
+    pub async fn secure(self, host: &Host, trust: &Trust, limit: Duration) -> Result<Self, Cause> {
+        let name = match host {
+            Host::Name(name) => {
+                ServerName::try_from(name.to_string()).map_err(|_| Reason::UpstreamTlsFailed)?
+            }
+            Host::Address(address) => ServerName::from(*address),
+        };
+        let handshake = timeout(limit, self.link.connect_tls(trust.for_origins(), name));
+        let link =
+            handshake.await.map_err(|_| Reason::UpstreamTimeout)?.map_err(|_| Reason::UpstreamTlsFailed)?;
+        Ok(Self { link, hop: self.hop })
+    }
+}
+
+async fn race(hops: &[Hop]) -> Result<Upstream, Cause> {
+    let mut waiting = interleave(hops).into_iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut failure = Reason::UpstreamFailed.into();
+    loop {
+        attempts.extend(waiting.next().map(connect));
+        match timeout(STAGGER, attempts.next()).await {
+            Ok(Some(Ok(upstream))) => return Ok(upstream),
+            Ok(Some(Err(cause))) => failure = cause,
+            Ok(None) => return Err(failure),
+            Err(_still_trying) => {}
+        }
+    }
+}
+
+/// The families take turns, IPv6 first (RFC 8305 §4).
+fn interleave(hops: &[Hop]) -> Vec<&Hop> {
+    let (mut v6, mut v4): (VecDeque<_>, VecDeque<_>) = hops.iter().partition(|hop| hop.address().is_ipv6());
+    (0..hops.len()).flat_map(|_| [v6.pop_front(), v4.pop_front()]).flatten().collect()
+}
+
+async fn connect(hop: &Hop) -> Result<Upstream, Cause> {
+    #[expect(clippy::disallowed_methods, reason = "this is the dialler")]
+    let connected = TcpStream::connect(hop.address()).await.and_then(|stream| {
+        stream.set_nodelay(true)?;
+        Ok(stream)
+    });
+    match connected {
+        Ok(stream) => Ok(Upstream { link: Link::new(stream, Side::Origin), hop: hop.clone() }),
+        Err(error) if super::is_out_of_descriptors(&error) => Err(Limit::Descriptors.into()),
+        Err(error) if error.kind() == std::io::ErrorKind::TimedOut => Err(Reason::UpstreamTimeout.into()),
+        Err(_) => Err(Reason::UpstreamFailed.into()),
+    }
+}

@@ -1,0 +1,270 @@
+//! One connection, plain or in TLS, with the bytes that were read from it but not yet used.
+//!
+//! Reads go through one buffer for each thread, so a link that waits holds none.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpStream, tcp};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::wire::{Cause, Reason};
+
+const SCRATCH_LEN: usize = 64 * 1024;
+/// The most that an emptied link keeps for its next message.
+const KEPT_CAPACITY: usize = 4096;
+
+thread_local! {
+    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; SCRATCH_LEN].into());
+}
+
+type TlsStream = tokio_rustls::TlsStream<TcpStream>;
+
+pub struct Link {
+    stream: Either<TcpStream, Box<TlsStream>>,
+    unread: Vec<u8>,
+    side: Side,
+}
+
+/// Whose connection a link is, which says whom to blame when it fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Client,
+    Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Up,
+    Down,
+}
+
+/// Counts and limits the bytes that pass to and from an origin.
+pub trait Meter: Sync {
+    /// Calls `transfer` with how many of the `wanted` bytes it may move, and counts those that it did.
+    fn pass(&self, direction: Direction, wanted: usize, transfer: &mut dyn FnMut(usize) -> Moved) -> Moved;
+}
+
+/// The outcome of one attempt to read or write.
+pub type Moved = Poll<Result<usize, Cause>>;
+
+pub struct Reader<'a> {
+    half: Either<tcp::ReadHalf<'a>, tokio::io::ReadHalf<&'a mut TlsStream>>,
+    unread: &'a mut Vec<u8>,
+    pub(super) port: Port<'a>,
+}
+
+pub struct Writer<'a> {
+    half: Either<tcp::WriteHalf<'a>, tokio::io::WriteHalf<&'a mut TlsStream>>,
+    pub(super) port: Port<'a>,
+}
+
+/// What every read or write of a link passes through.
+#[derive(Clone, Copy)]
+pub(super) struct Port<'a> {
+    side: Side,
+    meter: Option<(&'a dyn Meter, Direction)>,
+}
+
+enum Either<P, T> {
+    Plain(P),
+    Tls(T),
+}
+
+impl Link {
+    pub fn new(stream: TcpStream, side: Side) -> Self {
+        Self { stream: Either::Plain(stream), unread: Vec::new(), side }
+    }
+
+    pub fn is_tls(&self) -> bool {
+        matches!(self.stream, Either::Tls(_))
+    }
+
+    pub fn unread(&self) -> &[u8] {
+        &self.unread
+    }
+
+    /// The two directions, uncounted.
+    pub fn split(&mut self) -> (Reader<'_>, Writer<'_>) {
+        let (read, write) = match &mut self.stream {
+            Either::Plain(stream) => {
+                let (read, write) = stream.split();
+                (Either::Plain(read), Either::Plain(write))
+            }
+            Either::Tls(stream) => {
+                let (read, write) = tokio::io::split(&mut **stream);
+                (Either::Tls(read), Either::Tls(write))
+            }
+        };
+        let port = Port { side: self.side, meter: None };
+        (Reader { half: read, unread: &mut self.unread, port }, Writer { half: write, port })
+    }
+
+    /// The two directions of a link to an origin.
+    pub fn split_metered<'a>(&'a mut self, meter: &'a dyn Meter) -> (Reader<'a>, Writer<'a>) {
+        let (mut reader, mut writer) = self.split();
+        reader.port.meter = Some((meter, Direction::Down));
+        writer.port.meter = Some((meter, Direction::Up));
+        (reader, writer)
+    }
+
+    /// Whether the peer has neither spoken nor left. Only such a link can carry another request.
+    pub fn is_quiet(&mut self) -> bool {
+        let mut never_woken = Context::from_waker(Waker::noop());
+        self.unread.is_empty() && self.split().0.poll_read(&mut never_woken, &mut [0]).is_pending()
+    }
+
+    /// Answers the ClientHello that is among the unread bytes.
+    pub async fn accept_tls(self, config: Arc<rustls::ServerConfig>) -> io::Result<Self> {
+        let Either::Plain(stream) = self.stream else { return Err(io::ErrorKind::InvalidInput.into()) };
+        let mut hello = &self.unread[..];
+        let handshake = TlsAcceptor::from(config).accept_with(stream, |session| {
+            // The session remembers a failure, and the handshake then reports it.
+            while !hello.is_empty()
+                && session.read_tls(&mut hello).is_ok()
+                && session.process_new_packets().is_ok()
+            {}
+        });
+        Ok(Self {
+            stream: Either::Tls(Box::new(handshake.await?.into())),
+            unread: Vec::new(),
+            side: self.side,
+        })
+    }
+
+    pub(super) async fn connect_tls(
+        self,
+        config: Arc<rustls::ClientConfig>,
+        name: ServerName<'static>,
+    ) -> io::Result<Self> {
+        let Either::Plain(stream) = self.stream else { return Err(io::ErrorKind::InvalidInput.into()) };
+        let stream = TlsConnector::from(config).connect(name, stream).await?;
+        Ok(Self { stream: Either::Tls(Box::new(stream.into())), ..self })
+    }
+
+    /// Makes the close a reset, for a peer that could take a plain close for the end of a message.
+    pub fn reset_on_close(&self) {
+        let stream = match &self.stream {
+            Either::Plain(stream) => stream,
+            Either::Tls(stream) => stream.get_ref().0,
+        };
+        let _closes_either_way = socket2::SockRef::from(stream).set_linger(Some(Duration::ZERO));
+    }
+}
+
+impl Reader<'_> {
+    pub fn unread(&self) -> &[u8] {
+        self.unread
+    }
+
+    pub fn consume(&mut self, len: usize) {
+        self.unread.drain(..len);
+        if self.unread.is_empty() && self.unread.capacity() > KEPT_CAPACITY {
+            self.take_unread();
+        }
+    }
+
+    /// Reads more, behind the unread bytes. False at the end of the stream.
+    pub async fn fill(&mut self) -> Result<bool, Cause> {
+        poll_fn(|cx| {
+            with_scratch(|scratch| {
+                let len = ready!(self.poll_read(cx, scratch))?;
+                self.unread.extend_from_slice(&scratch[..len]);
+                Poll::Ready(Ok(len > 0))
+            })
+        })
+        .await
+    }
+
+    /// The cause to give when the stream ends too soon.
+    pub fn broken(&self) -> Cause {
+        self.port.broken()
+    }
+
+    pub(super) fn take_unread(&mut self) -> Vec<u8> {
+        std::mem::take(self.unread)
+    }
+
+    pub(super) fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Moved {
+        self.port.pass(buffer.len(), |len| {
+            let mut buffer = ReadBuf::new(&mut buffer[..len]);
+            ready!(match &mut self.half {
+                Either::Plain(half) => Pin::new(half).poll_read(cx, &mut buffer),
+                Either::Tls(half) => Pin::new(half).poll_read(cx, &mut buffer),
+            })
+            // Most peers close without TLS's close_notify. HTTP's framing shows what was cut short.
+            .or_else(|error| {
+                if error.kind() == io::ErrorKind::UnexpectedEof { Ok(()) } else { Err(error) }
+            })?;
+            Poll::Ready(Ok(buffer.filled().len()))
+        })
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn socket(&self) -> Option<&TcpStream> {
+        if let Either::Plain(half) = &self.half { Some(half.as_ref()) } else { None }
+    }
+}
+
+impl Writer<'_> {
+    pub async fn send(&mut self, mut bytes: &[u8]) -> Result<(), Cause> {
+        poll_fn(|cx| self.poll_send(cx, &mut bytes)).await
+    }
+
+    /// Ends this direction, and leaves the other open.
+    pub async fn finish(&mut self) -> Result<(), Cause> {
+        poll_fn(|cx| self.stream().poll_shutdown(cx)).await.map_err(|_| self.port.broken())
+    }
+
+    /// Writes and flushes `bytes`, taking off their front what is done.
+    pub(super) fn poll_send(&mut self, cx: &mut Context<'_>, bytes: &mut &[u8]) -> Poll<Result<(), Cause>> {
+        let port = self.port;
+        while !bytes.is_empty() {
+            match ready!(port.pass(bytes.len(), |len| self.stream().poll_write(cx, &bytes[..len])))? {
+                0 => return Poll::Ready(Err(port.broken())),
+                len => *bytes = &bytes[len..],
+            }
+        }
+        self.stream().poll_flush(cx).map_err(|_| port.broken())
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn socket(&self) -> Option<&TcpStream> {
+        if let Either::Plain(half) = &self.half { Some(half.as_ref()) } else { None }
+    }
+
+    fn stream(&mut self) -> Pin<&mut (dyn AsyncWrite + Unpin)> {
+        match &mut self.half {
+            Either::Plain(half) => Pin::new(half),
+            Either::Tls(half) => Pin::new(half),
+        }
+    }
+}
+
+impl Port<'_> {
+    pub fn pass(self, wanted: usize, mut transfer: impl FnMut(usize) -> Poll<io::Result<usize>>) -> Moved {
+        let mut transfer = |len| transfer(len).map_err(|_| self.broken());
+        match self.meter {
+            Some((meter, direction)) => meter.pass(direction, wanted, &mut transfer),
+            None => transfer(wanted),
+        }
+    }
+
+    pub fn broken(self) -> Cause {
+        match self.side {
+            Side::Client => Reason::ClientReset.into(),
+            Side::Origin => Reason::UpstreamReset.into(),
+        }
+    }
+}
+
+pub(super) fn with_scratch<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
+    SCRATCH.with_borrow_mut(|scratch| work(scratch))
+}

@@ -1,0 +1,88 @@
+//! Moving bytes that need not be looked at.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Poll, ready};
+
+use futures_util::future::{Either, select};
+
+use super::link::{Link, Meter, Reader, Writer, with_scratch};
+use crate::wire::Cause;
+
+/// A read of this size marks a busy stream, for which splice costs half of copying.
+#[cfg(target_os = "linux")]
+pub(super) const BUSY: usize = 16 * 1024;
+
+/// Relays both ways until both have ended. The end of one direction is passed on, and the other runs on.
+pub async fn relay(client: &mut Link, origin: &mut Link, meter: &dyn Meter) -> Result<(), Cause> {
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_origin, mut to_origin) = origin.split_metered(meter);
+    let (broken_origin, one_ended) = (from_origin.broken(), AtomicBool::new(false));
+    let up = pin!(one_way(&mut from_client, &mut to_origin, &one_ended));
+    let down = pin!(one_way(&mut from_origin, &mut to_client, &one_ended));
+    match select(up, down).await {
+        // An origin may answer and then reset. Its answer is still the client's.
+        Either::Left((Err(cause), down)) if cause == broken_origin => down.await.and(Err(cause)),
+        Either::Left((first, other)) | Either::Right((first, other)) => {
+            first?;
+            other.await
+        }
+    }
+}
+
+/// Moves `length` bytes, or with `None` all until the end of the stream, starting with the unread ones.
+pub async fn pump(from: &mut Reader<'_>, to: &mut Writer<'_>, length: Option<u64>) -> Result<(), Cause> {
+    let mut left = length.unwrap_or(u64::MAX);
+    let unread = at_most(from.unread().len(), left);
+    to.send(&from.unread()[..unread]).await?;
+    from.consume(unread);
+    left -= unread as u64;
+    if left > 0 {
+        drop(from.take_unread());
+    }
+    while left > 0 {
+        let copied = copy_once(from, to, left).await?;
+        if copied == 0 {
+            return if length.is_some() { Err(from.broken()) } else { Ok(()) };
+        }
+        left -= copied as u64;
+        #[cfg(target_os = "linux")]
+        if copied >= BUSY {
+            // Boxed, so that an idle tunnel has no room set aside for it.
+            left -= Box::pin(super::splice::while_busy(from, to, left)).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn one_way(from: &mut Reader<'_>, to: &mut Writer<'_>, one_ended: &AtomicBool) -> Result<(), Cause> {
+    pump(from, to, None).await?;
+    // The close that follows the second end tells the peer, and saves a system call.
+    if !one_ended.swap(true, Ordering::Relaxed) {
+        let _a_peer_that_left_needs_no_telling = to.finish().await;
+    }
+    Ok(())
+}
+
+/// One read, and the writing of it. Memory is taken only for what the receiver cannot take at once.
+async fn copy_once(from: &mut Reader<'_>, to: &mut Writer<'_>, limit: u64) -> Result<usize, Cause> {
+    let (len, stalled) = poll_fn(|cx| {
+        with_scratch(|scratch| {
+            let room = at_most(scratch.len(), limit);
+            let len = ready!(from.poll_read(cx, &mut scratch[..room]))?;
+            let mut rest = &scratch[..len];
+            let stalled = to.poll_send(cx, &mut rest)?.is_pending().then(|| rest.to_vec());
+            Poll::Ready(Ok::<_, Cause>((len, stalled)))
+        })
+    })
+    .await?;
+    if let Some(rest) = stalled {
+        to.send(&rest).await?;
+    }
+    Ok(len)
+}
+
+pub(super) fn at_most(len: usize, limit: u64) -> usize {
+    usize::try_from(limit).map_or(len, |limit| len.min(limit))
+}

@@ -1,0 +1,133 @@
+//! Moving a busy stream from socket to socket inside the kernel, through a borrowed pipe.
+
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::LazyLock;
+use std::task::{Poll, ready};
+
+use crossbeam_queue::ArrayQueue;
+use rustix::pipe::{PipeFlags, SpliceFlags};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::link::{Port, Reader, Writer};
+use super::relay::{BUSY, at_most};
+use crate::wire::Cause;
+
+/// The default of 64 KiB costs a third more CPU.
+const PIPE_LEN: usize = 512 * 1024;
+/// Together they take half of what Linux lets a user have by default. Past this, streams are copied.
+const MAX_PIPES: usize = 64;
+/// A stream that never has to wait lets its neighbours run after this many bytes.
+const TURN: usize = 1024 * 1024;
+
+static ENABLED: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("OUTGATE_SPLICE").is_none_or(|value| value != "off"));
+static IDLE: LazyLock<ArrayQueue<Pipe>> = LazyLock::new(|| ArrayQueue::new(MAX_PIPES));
+static ALLOWANCE: Semaphore = Semaphore::const_new(MAX_PIPES);
+
+struct Pipe {
+    read: OwnedFd,
+    write: OwnedFd,
+    _allowance: SemaphorePermit<'static>,
+}
+
+/// Moves up to `limit` bytes while they come in bulk, and returns how many. It returns early, for the
+/// caller to copy, if the stream slows or ends, or if it cannot be spliced.
+pub(super) async fn while_busy(from: &mut Reader<'_>, to: &mut Writer<'_>, limit: u64) -> Result<u64, Cause> {
+    let (Some(source), Some(sink), true) = (from.socket(), to.socket(), *ENABLED) else { return Ok(0) };
+    let (mut moved, mut this_turn) = (0, 0);
+    while moved < limit {
+        let Some((pipe, len)) = fill(source, from.port, at_most(PIPE_LEN, limit - moved)).await? else {
+            break;
+        };
+        // On a failure the pipe is dropped, so no stream ever gets another's bytes.
+        empty(&pipe, len, sink, to.port).await?;
+        pipe.give_back();
+        moved += len as u64;
+        if len < BUSY {
+            break;
+        }
+        this_turn += len;
+        if this_turn >= TURN {
+            this_turn = 0;
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(moved)
+}
+
+pub(super) fn release_idle_pipes() {
+    for _ in 0..IDLE.len() {
+        IDLE.pop();
+    }
+}
+
+/// Waits for bytes without a pipe, and then takes one for them.
+async fn fill(source: &TcpStream, port: Port<'_>, wanted: usize) -> Result<Option<(Pipe, usize)>, Cause> {
+    poll_fn(|cx| {
+        loop {
+            ready!(source.poll_read_ready(cx)).map_err(|_| port.broken())?;
+            let Some(pipe) = Pipe::borrow() else { return Poll::Ready(Ok(None)) };
+            // The pipe is empty, so "would block" can only mean the socket.
+            match port.pass(wanted, |len| {
+                attempt(source, Interest::READABLE, || splice(source, &pipe.write, len))
+            })? {
+                Poll::Ready(len) => return Poll::Ready(Ok(Some((pipe, len)))),
+                Poll::Pending => pipe.give_back(),
+            }
+        }
+    })
+    .await
+}
+
+async fn empty(pipe: &Pipe, mut left: usize, sink: &TcpStream, port: Port<'_>) -> Result<(), Cause> {
+    poll_fn(|cx| {
+        while left > 0 {
+            ready!(sink.poll_write_ready(cx)).map_err(|_| port.broken())?;
+            match port
+                .pass(left, |len| attempt(sink, Interest::WRITABLE, || splice(&pipe.read, sink, len)))?
+            {
+                Poll::Ready(0) => return Poll::Ready(Err(port.broken())),
+                Poll::Ready(len) => left -= len,
+                Poll::Pending => {}
+            }
+        }
+        Poll::Ready(Ok(()))
+    })
+    .await
+}
+
+/// `Pending` means that the socket was not ready after all, and that tokio now knows it.
+fn attempt(
+    socket: &TcpStream,
+    interest: Interest,
+    call: impl FnOnce() -> io::Result<usize>,
+) -> Poll<io::Result<usize>> {
+    match socket.try_io(interest, call) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+        outcome => Poll::Ready(outcome),
+    }
+}
+
+fn splice(from: impl AsFd, to: impl AsFd, len: usize) -> io::Result<usize> {
+    Ok(rustix::pipe::splice(from, None, to, None, len, SpliceFlags::MOVE | SpliceFlags::NONBLOCK)?)
+}
+
+impl Pipe {
+    fn borrow() -> Option<Self> {
+        IDLE.pop().or_else(|| {
+            let allowance = ALLOWANCE.try_acquire().ok()?;
+            let (read, write) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+            let _a_small_pipe_still_works = rustix::pipe::fcntl_setpipe_size(&write, PIPE_LEN);
+            Some(Self { read, write, _allowance: allowance })
+        })
+    }
+
+    /// Only for an empty pipe.
+    fn give_back(self) {
+        let _there_is_room_for_all = IDLE.push(self);
+    }
+}

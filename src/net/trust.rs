@@ -1,0 +1,67 @@
+//! The roots that origins and DNS servers are verified against: the system's, and `tls.trust`.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+pub struct Trust {
+    extra: RootCertStore,
+    /// Reading the system's roots takes longer than the rest of a start, and tunnels never need them.
+    for_origins: OnceLock<Arc<ClientConfig>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("tls.trust: {}: {problem}; name a PEM file of root certificates", path.display())]
+pub struct TrustError {
+    path: PathBuf,
+    problem: String,
+}
+
+impl Trust {
+    pub fn load(paths: &[PathBuf]) -> Result<Self, TrustError> {
+        let mut extra = RootCertStore::empty();
+        for path in paths {
+            add_roots(&mut extra, path)
+                .map_err(|problem| TrustError { path: path.clone(), problem: problem.to_string() })?;
+        }
+        Ok(Self { extra, for_origins: OnceLock::new() })
+    }
+
+    /// Offers HTTP/1.1 only.
+    pub fn for_origins(&self) -> Arc<ClientConfig> {
+        let config = self.for_origins.get_or_init(|| {
+            let mut config = self.client_config();
+            config.alpn_protocols = vec![b"http/1.1".to_vec()];
+            Arc::new(config)
+        });
+        config.clone()
+    }
+
+    pub(super) fn client_config(&self) -> ClientConfig {
+        let mut roots = self.extra.clone();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if roots.is_empty() {
+            tracing::warn!(
+                "found no root certificates, so no origin can be verified; name some in tls.trust"
+            );
+        }
+        ClientConfig::builder_with_provider(super::crypto_provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring serves TLS 1.2 and 1.3")
+            .with_root_certificates(roots)
+            .with_no_client_auth()
+    }
+}
+
+fn add_roots(roots: &mut RootCertStore, path: &std::path::Path) -> Result<(), Box<dyn std::error::Error>> {
+    let before = roots.len();
+    for certificate in
+        CertificateDer::pem_slice_iter(crate::config::text::decode(&std::fs::read(path)?)?.as_bytes())
+    {
+        roots.add(certificate?)?;
+    }
+    if roots.len() == before { Err("it holds no certificate".into()) } else { Ok(()) }
+}

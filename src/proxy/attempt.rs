@@ -1,0 +1,134 @@
+//! What is learnt about one request on the way to its decision.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use super::Setup;
+use super::inspect::{Canned, Rejected};
+use crate::audit::record::{Decision, Grounds, Protocol};
+use crate::policy::{Environment, Limits, Refusal};
+use crate::runs::{Account, Identity, Run};
+use crate::wire::http::{Invalid, Method};
+use crate::wire::{Cause, Host, Limit, Reason, Target};
+
+pub(super) struct Attempt {
+    /// The one policy that judges it, and the epoch that was read just before.
+    pub setup: Arc<Setup>,
+    pub epoch: u64,
+    pub identity: Identity,
+    pub environment: Option<Arc<Environment>>,
+    pub account: Arc<Account>,
+    pub method: Option<Method>,
+    pub target: Option<Target>,
+    pub protocol: Option<Protocol>,
+    pub ech: bool,
+    pub inspected: bool,
+    pub brokered: bool,
+    /// The request rule that allowed it, which says more than the host's rule.
+    pub request_rule: Option<Arc<str>>,
+}
+
+/// Why a request goes no further.
+pub(super) struct Denial {
+    pub cause: Cause,
+    pub particulars: Box<Particulars>,
+}
+
+#[derive(Default)]
+pub(super) struct Particulars {
+    pub rule: Option<Arc<str>>,
+    pub address: Option<IpAddr>,
+    pub offered: Option<Host>,
+    /// A sentence for the client. Never its own text.
+    pub detail: Cow<'static, str>,
+    pub canned: Option<Canned>,
+    /// It came after the decision, so the close record tells of it.
+    pub recorded: bool,
+}
+
+impl Attempt {
+    pub fn run(&self) -> Option<&Arc<Run>> {
+        match &self.identity {
+            Identity::Run(run) => Some(run),
+            Identity::Ended(_) | Identity::Address => None,
+        }
+    }
+
+    pub fn limits(&self) -> &Limits {
+        self.environment.as_ref().map_or(&self.setup.stranger_limits, |environment| &environment.limits)
+    }
+
+    /// `in_run` says that it goes to a started run's chain, which knows only its part of the policy.
+    pub fn decision<'a>(&'a self, client: SocketAddr, reason: Reason, grounds: Grounds<'a>, in_run: bool) -> Decision<'a> {
+        let env = self.environment.as_ref().map(|environment| &*environment.name);
+        let in_force = match in_run {
+            true => self.setup.in_force_for(env.unwrap_or_default()),
+            false => &self.setup.in_force,
+        };
+        Decision {
+            env,
+            client,
+            method: self.method,
+            host: self.target.as_ref().map(|target| &target.host),
+            port: self.target.as_ref().map(|target| target.port),
+            verdict: reason.verdict(),
+            reason,
+            grounds: Grounds { protocol: self.protocol, ech: self.ech, inspected: self.inspected, ..grounds },
+            policy: &in_force.name,
+        }
+    }
+}
+
+impl Denial {
+    pub fn with(cause: impl Into<Cause>, particulars: Particulars) -> Self {
+        Self { cause: cause.into(), particulars: Box::new(particulars) }
+    }
+
+    pub fn mismatch(reason: Reason, offered: Option<Host>) -> Self {
+        Self::with(reason, Particulars { offered, ..Particulars::default() })
+    }
+
+    pub fn after_decision(cause: impl Into<Cause>) -> Self {
+        Self::with(cause, Particulars { recorded: true, ..Particulars::default() })
+    }
+}
+
+impl From<Cause> for Denial {
+    fn from(cause: Cause) -> Self {
+        Self::with(cause, Particulars::default())
+    }
+}
+
+impl From<Reason> for Denial {
+    fn from(reason: Reason) -> Self {
+        Cause::from(reason).into()
+    }
+}
+
+impl From<Limit> for Denial {
+    fn from(limit: Limit) -> Self {
+        Cause::from(limit).into()
+    }
+}
+
+impl From<Refusal> for Denial {
+    fn from(Refusal { reason, rule, address }: Refusal) -> Self {
+        Self::with(reason, Particulars { rule, address, ..Particulars::default() })
+    }
+}
+
+impl From<Invalid> for Denial {
+    fn from(invalid: Invalid) -> Self {
+        let detail = format!("The cause: {invalid}.").into();
+        Self::with(invalid.reason(), Particulars { detail, ..Particulars::default() })
+    }
+}
+
+impl From<Rejected> for Denial {
+    fn from(Rejected { refusal, detail, reply }: Rejected) -> Self {
+        let mut denial = Self::from(refusal);
+        (denial.particulars.detail, denial.particulars.canned) = (detail.into(), reply);
+        denial
+    }
+}

@@ -1,0 +1,215 @@
+//! Carrying one allowed request to its origin, and the response back. Both stream at once, so an
+//! early answer is never lost behind a body.
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::future::{Either, select};
+
+use super::flow::Cleared;
+use super::head::{HeadError, read_until};
+use super::reply::{self, Manner};
+use crate::net::{self, Link, Reader, Writer};
+use crate::wire::http::{Decoder, Destination, Encoder, Framing, RequestHead, ResponseHead, Version};
+use crate::wire::{Cause, Reason};
+
+/// How many 1xx responses an origin may send before its answer.
+const MAX_INTERIM: usize = 64;
+
+pub(super) struct Exchange {
+    /// The request's head, as the origin gets it.
+    head: Vec<u8>,
+    body: Body,
+    answer: Answer,
+}
+
+/// A request's body on its way.
+pub(super) struct Body {
+    pub framing: Framing,
+    /// Payload that was read for the request rules, and has yet to be sent.
+    pub seen: Vec<u8>,
+    pub awaits_continue: bool,
+    decoder: Decoder,
+}
+
+pub(super) enum Ending {
+    Complete { client_stays: bool, origin_stays: bool },
+    /// The origin said 101: what follows is no longer HTTP.
+    Upgraded,
+}
+
+/// How the response is to be passed on.
+struct Answer {
+    manner: Manner,
+    version: Version,
+    may_upgrade: bool,
+    drop_cookies: bool,
+    /// Set once the client may have bytes of it.
+    begun: Option<Framing>,
+}
+
+impl Body {
+    /// A head whose framing is invalid is refused before its body matters.
+    pub fn of(head: &RequestHead) -> Self {
+        let framing = head.framing().unwrap_or(Framing::UntilClose);
+        let awaits_continue = framing.has_body() && head.expects_continue();
+        Self { framing, seen: Vec::new(), awaits_continue, decoder: Decoder::new(framing) }
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.decoder.is_done()
+    }
+
+    /// Adds some payload to `seen`. False at the body's end.
+    pub async fn read_more(&mut self, from: &mut Reader<'_>) -> Result<bool, Cause> {
+        let before = self.seen.len();
+        loop {
+            let used = self.decoder.decode(from.unread(), |piece| self.seen.extend_from_slice(piece));
+            from.consume(used.map_err(|invalid| invalid.reason())?);
+            if self.seen.len() > before || self.is_read() {
+                return Ok(self.seen.len() > before);
+            }
+            if !from.fill().await? {
+                return Err(from.broken());
+            }
+        }
+    }
+
+    async fn send(&mut self, head: &[u8], from: &mut Reader<'_>, to: &mut Writer<'_>) -> Result<(), Cause> {
+        if !self.framing.has_body() {
+            return to.send(head).await;
+        }
+        let (encoder, mut out) = (Encoder::new(self.framing), head.to_vec());
+        encoder.piece(&std::mem::take(&mut self.seen), &mut out);
+        Box::pin(carry(from, &mut self.decoder, encoder, out, to, Reason::RequestInvalid)).await
+    }
+}
+
+impl Exchange {
+    pub fn new(mut head: RequestHead, destination: &Destination, body: Body, manner: Manner, drop_cookies: bool) -> Self {
+        let may_upgrade = head.headers.upgrades();
+        if !manner.keep_alive && !may_upgrade {
+            head.headers.push("Connection", b"close");
+        }
+        let answer = Answer { manner, version: head.version, may_upgrade, drop_cookies, begun: None };
+        let mut encoded = Vec::with_capacity(512);
+        head.encode(destination, body.framing, &mut encoded);
+        Self { head: encoded, body, answer }
+    }
+
+    pub fn body_is_read(&self) -> bool {
+        self.body.is_read()
+    }
+
+    /// The framing that the client was given, once it is too late for a reply of outgate's own.
+    pub fn answer_begun(&self) -> Option<Framing> {
+        self.answer.begun
+    }
+
+    pub async fn run(&mut self, client: &mut Link, origin: &mut Link, flow: &Cleared) -> Result<Ending, Cause> {
+        let (mut from_client, mut to_client) = client.split();
+        let (mut from_origin, mut to_origin) = origin.split_metered(flow);
+        // outgate says it itself, since an origin that does not would leave the client waiting.
+        if std::mem::take(&mut self.body.awaits_continue) {
+            to_client.send(reply::CONTINUE).await?;
+        }
+        let sent = AtomicBool::new(false);
+        let request = pin!(self.body.send(&self.head, &mut from_client, &mut to_origin));
+        let response = pin!(self.answer.pass_on(&mut from_origin, &mut to_client, &sent));
+        match select(request, response).await {
+            // An origin may answer and close without reading the rest. Its answer is still the client's.
+            Either::Left((outcome @ (Ok(()) | Err(Cause { reason: Reason::UpstreamReset, .. })), response)) => {
+                sent.store(outcome.is_ok(), Ordering::Relaxed);
+                response.await
+            }
+            Either::Left((Err(cause), _)) => Err(cause),
+            Either::Right((ending, _)) => ending,
+        }
+    }
+}
+
+impl Answer {
+    /// `sent` tells whether the whole request has gone. If not, neither connection can carry another.
+    async fn pass_on(&mut self, from: &mut Reader<'_>, to: &mut Writer<'_>, sent: &AtomicBool) -> Result<Ending, Cause> {
+        let mut head = self.final_head(from, to).await?;
+        let sent = sent.load(Ordering::Relaxed);
+        let mut out = Vec::with_capacity(512 + from.unread().len());
+        if head.status == 101 {
+            if !self.may_upgrade || !sent {
+                return Err(Reason::UpstreamFailed.into());
+            }
+            self.clean(&mut head, true);
+            head.encode(*self.begun.insert(Framing::None), &mut out);
+            return to.send(&out).await.map(|()| Ending::Upgraded);
+        }
+        let received = head.framing(self.manner.head_only).map_err(|_| Reason::UpstreamFailed)?;
+        let given = match (received, self.version) {
+            (Framing::Chunked, Version::Http10) => Framing::UntilClose,
+            _ => received,
+        };
+        let origin_stays = sent && head.keeps_alive() && received != Framing::UntilClose;
+        let client_stays = sent && self.manner.keep_alive && given != Framing::UntilClose;
+        self.clean(&mut head, false);
+        match (client_stays, self.version) {
+            (false, _) => head.headers.push("Connection", b"close"),
+            (true, Version::Http10) => head.headers.push("Connection", b"keep-alive"),
+            (true, Version::Http11) => {}
+        }
+        head.encode(*self.begun.insert(given), &mut out);
+        carry(from, &mut Decoder::new(received), Encoder::new(given), out, to, Reason::UpstreamFailed).await?;
+        Ok(Ending::Complete { client_stays, origin_stays })
+    }
+
+    /// Passes on interim responses, such as 103, and gives the first that is not one.
+    async fn final_head(&mut self, from: &mut Reader<'_>, to: &mut Writer<'_>) -> Result<ResponseHead, Cause> {
+        for _ in 0..=MAX_INTERIM {
+            let (mut head, len) = read_until(from, ResponseHead::parse).await.map_err(|error| match error {
+                HeadError::Invalid(_) => Reason::UpstreamFailed.into(),
+                HeadError::Ended => Reason::UpstreamReset.into(),
+                HeadError::Failed(cause) => cause,
+            })?;
+            from.consume(len);
+            match (head.status, self.version) {
+                (101 | 200.., _) => return Ok(head),
+                (100, _) | (_, Version::Http10) => {}
+                _ => {
+                    let mut out = Vec::new();
+                    self.clean(&mut head, false);
+                    head.encode(*self.begun.insert(Framing::None), &mut out);
+                    to.send(&out).await?;
+                    self.begun = None;
+                }
+            }
+        }
+        Err(Reason::UpstreamFailed.into())
+    }
+
+    fn clean(&self, head: &mut ResponseHead, upgrade: bool) {
+        head.headers.remove_hop_by_hop(upgrade);
+        if self.drop_cookies {
+            head.headers.remove("set-cookie");
+        }
+    }
+}
+
+/// Sends `out` and then a body, each piece as it comes. `malformed` is the blame for bad framing.
+async fn carry(from: &mut Reader<'_>, decoder: &mut Decoder, encoder: Encoder, mut out: Vec<u8>, to: &mut Writer<'_>, malformed: Reason) -> Result<(), Cause> {
+    loop {
+        let used = decoder.decode(from.unread(), |piece| encoder.piece(piece, &mut out)).map_err(|_| malformed)?;
+        from.consume(used);
+        if decoder.is_done() {
+            encoder.end(&mut out);
+            return to.send(&out).await;
+        }
+        to.send(&std::mem::take(&mut out)).await?;
+        let length = match decoder.plain_rest() {
+            Some(Framing::Length(left)) => Some(left),
+            Some(_) => None,
+            None if from.fill().await? => continue,
+            None => return Err(from.broken()),
+        };
+        Box::pin(net::pump(from, to, length)).await?;
+        *decoder = Decoder::new(Framing::None);
+        return Ok(());
+    }
+}

@@ -1,0 +1,242 @@
+//! Judging a request that outgate reads: plain HTTP, `GET https://…`, and whatever a tunnel carries
+//! as HTTP or under inspection.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::attempt::{Attempt, Denial};
+use super::conversation::{Conversation, Next};
+use super::exchange::{Body, Ending, Exchange};
+use super::first_bytes::Checked;
+use super::flow::Cleared;
+use super::inspect::{Preview, Screening};
+use super::reply::{self, Manner};
+use super::standing::Passage;
+use super::visit::Visit;
+use crate::audit::record::Protocol;
+use crate::net::{self, Link, Upstream};
+use crate::policy::inspect::Inspection;
+use crate::policy::{Hop, Permit};
+use crate::runs::Account;
+use crate::wire::http::{Destination, Framing, Headers, Invalid, RequestHead};
+use crate::wire::{Cause, Reason};
+
+/// A connection to an origin that the same client may use again. It is never shared.
+pub(super) struct Held {
+    destination: Destination,
+    account: Arc<Account>,
+    epoch: u64,
+    upstream: Upstream,
+}
+
+/// A request that may go, with the way there.
+struct Ready {
+    permit: Permit,
+    destination: Destination,
+    upstream: Upstream,
+    reused: bool,
+    drop_cookies: bool,
+    flow: Cleared,
+}
+
+/// The client's body, for request rules that must see its start.
+struct Peek<'a> {
+    client: &'a mut Link,
+    body: &'a mut Body,
+    time: Duration,
+}
+
+impl Conversation<'_> {
+    pub async fn forward(&mut self, mut head: RequestHead) -> Next {
+        let url = head.take_destination();
+        let enclosed = self.enclosure.as_ref().map(|enclosure| &enclosure.destination);
+        let destination = enclosed.or(url.as_ref().ok().and_then(Option::as_ref)).cloned();
+        let mut attempt = self.visit.attempt(Some(&head), destination.as_ref().map(|known| known.target.clone()));
+        attempt.protocol = match &destination {
+            Some(Destination { secure: true, .. }) => Some(Protocol::Https),
+            _ => enclosed.map(|_| Protocol::Http),
+        };
+        let manner = Manner { keep_alive: head.keeps_alive(), head_only: head.method == "HEAD" };
+        let mut body = Body::of(&head);
+
+        let next = match self.prepare(&mut attempt, &mut head, url, destination, &mut body).await {
+            Ok(ready) => self.send(&attempt, head, body, ready, manner).await,
+            Err(denial) => {
+                if denial.particulars.canned.is_some() {
+                    // git reads no answer until it has sent everything.
+                    let time = attempt.setup.config.timeouts.head;
+                    let drained = pin!(Peek { client: &mut self.client, body: &mut body, time }.drain());
+                    let _then_it_lingers = self.visit.line.unless_cut(drained).await;
+                }
+                let keep_alive = manner.keep_alive && body.is_read();
+                self.turn_away(&attempt, &denial, Manner { keep_alive, ..manner }).await
+            }
+        };
+        if let Next::Request = next {
+            let passage = &mut self.visit.line.state.lock().passage;
+            passage.take_if(|_| self.enclosure.is_none());
+            passage.iter_mut().for_each(Passage::forget_request);
+        }
+        next
+    }
+
+    async fn prepare(
+        &mut self,
+        attempt: &mut Attempt,
+        head: &mut RequestHead,
+        url: Result<Option<Destination>, Invalid>,
+        destination: Option<Destination>,
+        body: &mut Body,
+    ) -> Result<Ready, Denial> {
+        self.admit(attempt, Some(head))?;
+        let (url, _) = (url?, head.framing()?);
+        let destination = destination.ok_or(Invalid::Form)?;
+        let checked = Checked::request(head, url.as_ref(), self.enclosure.as_ref().map(|_| &destination.target))?;
+        let permit = self.visit.permit(attempt, &destination.target)?;
+
+        head.headers.remove_hop_by_hop(may_upgrade(&head.headers));
+        let (mut as_judged, mut drop_cookies) = (None, false);
+        if let Some(inspection) = permit.inspection() {
+            as_judged = Some(Arc::new((head.clone(), body.framing)));
+            drop_cookies = Box::pin(self.screen(attempt, inspection, head, body, &destination)).await?;
+        }
+
+        let held = self.held.take().and_then(|held| held.reuse(self.visit, attempt, &permit, &destination));
+        let reused = held.is_some();
+        let reach = async {
+            let (upstream, hop) = match held {
+                Some(held) => held,
+                None => Box::pin(self.visit.dial(attempt, &permit)).await.map(|new| {
+                    let hop = new.hop().clone();
+                    (new, hop)
+                })?,
+            };
+            Ok::<_, Denial>((secure(upstream, attempt, &destination).await?, hop))
+        };
+        let (upstream, hop) = self.visit.line.unless_cut(pin!(reach)).await?;
+        let flow = self.visit.open(attempt, Passage::of_request(&permit, &hop, as_judged), &hop, checked).await?;
+        Ok(Ready { permit, destination, upstream, reused, drop_cookies, flow })
+    }
+
+    /// Applies the request rules and the credential. Says whether the response must lose its cookies.
+    async fn screen(&mut self, attempt: &mut Attempt, inspection: &Inspection, head: &mut RequestHead, body: &mut Body, destination: &Destination) -> Result<bool, Denial> {
+        attempt.inspected = true;
+        let process = &self.visit.proxy.process;
+        let (run, run_expires) = match attempt.run() {
+            Some(run) => (run.id(), Some(run.terms.expires)),
+            None => (&process.id, process.sealed.as_ref().and_then(|seal| seal.expires)),
+        };
+        let Destination { target, secure } = destination;
+        let request = Screening { head, framing: body.framing, target, secure: *secure, run, run_expires };
+        let mut peek = Peek { client: &mut self.client, body, time: attempt.setup.config.timeouts.head };
+        let screening = async { Ok::<_, Denial>(attempt.setup.inspector.screen(inspection, request, &mut peek).await?) };
+        let screened = self.visit.line.unless_cut(pin!(screening)).await?;
+        (attempt.request_rule, attempt.brokered) = (screened.rule, screened.brokered);
+        Ok(screened.drop_cookies)
+    }
+
+    async fn send(&mut self, attempt: &Attempt, head: RequestHead, body: Body, ready: Ready, manner: Manner) -> Next {
+        let Ready { permit, destination, mut upstream, reused, drop_cookies, flow } = ready;
+        let may_repeat = reused && head.is_idempotent() && !body.framing.has_body();
+        let mut exchange = Exchange::new(head, &destination, body, manner, drop_cookies);
+        let (visit, client) = (&*self.visit, &mut self.client);
+        let work = async {
+            match exchange.run(client, upstream.link(), &flow).await {
+                // The origin closed its idle connection just as we wrote to it (RFC 9112 §9.3.1).
+                Err(Cause { reason: Reason::UpstreamReset, .. }) if may_repeat && !flow.has_heard_from_origin() => {
+                    upstream = Box::pin(redial(visit, attempt, &permit, &destination, upstream.hop())).await?;
+                    Box::pin(exchange.run(client, upstream.link(), &flow)).await
+                }
+                outcome => outcome,
+            }
+        };
+        let outcome = visit.line.unless_cut(pin!(work)).await;
+        if let Ok(Ending::Upgraded) = outcome {
+            return Next::Relay(upstream, flow);
+        }
+        flow.close(&outcome);
+        match outcome {
+            Ok(Ending::Complete { client_stays: true, origin_stays }) => {
+                self.held = origin_stays.then(|| Held::new(attempt, destination, upstream));
+                Next::Request
+            }
+            Ok(_) if !manner.keep_alive && exchange.body_is_read() && self.client.unread().is_empty() => Next::Close,
+            Ok(_) => Next::Linger,
+            Err(cause) => {
+                drop(upstream);
+                match exchange.answer_begun() {
+                    None => self.turn_away(attempt, &Denial::after_decision(cause), Manner { keep_alive: false, ..manner }).await,
+                    Some(Framing::UntilClose) => Next::Reset,
+                    Some(_) => Next::Linger,
+                }
+            }
+        }
+    }
+}
+
+impl Held {
+    pub fn new(attempt: &Attempt, destination: Destination, upstream: Upstream) -> Self {
+        Self { destination, account: attempt.account.clone(), epoch: attempt.epoch, upstream }
+    }
+
+    /// Its address meets the guard again, as each request's does.
+    fn reuse(mut self, visit: &Visit, attempt: &Attempt, permit: &Permit, destination: &Destination) -> Option<(Upstream, Hop)> {
+        let same = self.destination == *destination && Arc::ptr_eq(&self.account, &attempt.account) && self.epoch == attempt.epoch;
+        if !same || !self.upstream.link().is_quiet() {
+            return None;
+        }
+        let route = visit.route(attempt, permit, &[self.upstream.hop().address().ip()]).ok()?;
+        Some((self.upstream, route.hops().first()?.clone()))
+    }
+}
+
+impl Peek<'_> {
+    async fn drain(mut self) -> Result<(), Cause> {
+        while self.more().await? {
+            self.body.seen.clear();
+        }
+        Ok(())
+    }
+}
+
+impl Preview for Peek<'_> {
+    fn seen(&self) -> &[u8] {
+        &self.body.seen
+    }
+
+    async fn more(&mut self) -> Result<bool, Reason> {
+        let (mut from, mut to) = self.client.split();
+        let read = async {
+            if std::mem::take(&mut self.body.awaits_continue) {
+                to.send(reply::CONTINUE).await?;
+            }
+            self.body.read_more(&mut from).await
+        };
+        tokio::time::timeout(self.time, read).await.map_err(|_| Reason::ClientTimeout)?.map_err(|cause| cause.reason)
+    }
+}
+
+/// After a change to HTTP/2 or TLS, the connection could ask for any host unseen. Such an offer is
+/// dropped, not refused, since Java's client makes one unasked.
+fn may_upgrade(headers: &Headers) -> bool {
+    let carries_requests = |protocol: &[u8]| {
+        let starts = |prefix: &str| protocol.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()));
+        ["h2", "http", "tls"].into_iter().any(starts)
+    };
+    headers.upgrades() && !headers.list("upgrade").any(carries_requests)
+}
+
+async fn secure(mut upstream: Upstream, attempt: &Attempt, destination: &Destination) -> Result<Upstream, Cause> {
+    if !destination.secure || upstream.link().is_tls() {
+        return Ok(upstream);
+    }
+    let setup = &attempt.setup;
+    Box::pin(upstream.secure(&destination.target.host, &setup.trust, setup.config.timeouts.connect)).await
+}
+
+/// To the same address, which is the one that the decision names.
+async fn redial(visit: &Visit, attempt: &Attempt, permit: &Permit, destination: &Destination, hop: &Hop) -> Result<Upstream, Cause> {
+    let route = visit.route(attempt, permit, &[hop.address().ip()]).map_err(|denial| denial.cause)?;
+    secure(net::dial(&route, attempt.setup.config.timeouts.connect).await?, attempt, destination).await
+}

@@ -1,0 +1,83 @@
+//! One loaded policy with all that serves it. A reload swaps it whole, so a request sees only one.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use super::inspect::{self, Inspector};
+use crate::config::Config;
+use crate::net::{Resolver, ResolverError, Trust, TrustError};
+use crate::policy::{Environment, Limits};
+use crate::runs::{Grant, InForce};
+
+pub struct Setup {
+    pub config: Config,
+    pub inspector: Inspector,
+    pub in_force: InForce,
+    pub(super) trust: Trust,
+    pub(super) resolver: Arc<Resolver>,
+    /// For a client that is in no environment, or not yet: the most that any environment would give.
+    pub(super) stranger_limits: Limits,
+    /// What a run in each environment may know of the policy.
+    by_environment: HashMap<Arc<str>, OnceLock<InForce>>,
+    globals_only: OnceLock<InForce>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error(transparent)]
+    Resolver(#[from] ResolverError),
+    #[error(transparent)]
+    Inspector(#[from] inspect::Error),
+}
+
+impl Setup {
+    pub fn new(config: Config, previous: Option<&Self>) -> Result<Self, SetupError> {
+        let trust = Trust::load(&config.tls.trust)?;
+        // The cache outlives a reload, unless resolv.conf is in use and so must be read again.
+        let same_dns = |previous: &&Self| {
+            (&previous.config.dns, &previous.config.tls) == (&config.dns, &config.tls) && !config.dns.servers.is_empty()
+        };
+        let resolver = match previous.filter(same_dns) {
+            Some(previous) => previous.resolver.clone(),
+            None => Arc::new(Resolver::new(&config.dns, &trust)?),
+        };
+        let environments = &config.policy.environments;
+        Ok(Self {
+            inspector: Inspector::load(&config, previous.map(|previous| &previous.inspector))?,
+            in_force: InForce::of(&config, None),
+            stranger_limits: most_generous(environments),
+            by_environment: environments.iter().map(|each| (each.name.clone(), OnceLock::new())).collect(),
+            globals_only: OnceLock::new(),
+            trust,
+            resolver,
+            config,
+        })
+    }
+
+    /// The global keys and one environment, which a reload may have removed.
+    pub fn in_force_for(&self, environment: &str) -> &InForce {
+        let cell = self.by_environment.get(environment).unwrap_or(&self.globals_only);
+        cell.get_or_init(|| InForce::of(&self.config, Some(environment)))
+    }
+
+    pub fn grant(&self, environment: Arc<str>) -> Grant<'_> {
+        let tokens_only = |each: &Arc<Environment>| each.clients.as_ref().is_some_and(Vec::is_empty);
+        Grant {
+            in_force: self.in_force_for(&environment),
+            serves_tokenless: !self.config.policy.environments.iter().all(tokens_only),
+            environment,
+        }
+    }
+}
+
+fn most_generous(environments: &[Arc<Environment>]) -> Limits {
+    let (limits, default) = (environments.iter().map(|environment| &environment.limits), Limits::default());
+    Limits {
+        connections: limits.clone().map(|each| each.connections).max().unwrap_or(default.connections),
+        requests_per_second: limits.clone().map(|each| each.requests_per_second).fold(default.requests_per_second, u32::max),
+        log: limits.map(|each| each.log).fold(default.log, u64::max),
+        ..default
+    }
+}

@@ -1,0 +1,94 @@
+//! Whether a client, and the way that it was given, still stand under the policy of the moment.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::line::Line;
+use super::{Proxy, Setup};
+use crate::policy::inspect::Request;
+use crate::policy::{Environment, Hop, Judge, Permit, Refusal};
+use crate::runs::Identity;
+use crate::wire::http::{Framing, RequestHead};
+use crate::wire::{Reason, Target};
+
+/// All that it takes to judge an open connection again.
+#[derive(Clone)]
+pub(super) struct Passage {
+    pub target: Target,
+    address: IpAddr,
+    /// When the exception that it leans on ends.
+    pub expires: Option<Timestamp>,
+    scrutiny: Scrutiny,
+}
+
+/// How closely the traffic was looked at.
+#[derive(Clone)]
+enum Scrutiny {
+    Raw,
+    FirstBytes,
+    /// With the request under way, if any, as the client sent it.
+    Inspected(Option<Arc<(RequestHead, Framing)>>),
+}
+
+impl Proxy {
+    pub(super) fn environment_of<'a>(&self, setup: &'a Setup, line: &Line, identity: &Identity, now: Timestamp) -> Result<&'a Arc<Environment>, Reason> {
+        let policy = &setup.config.policy;
+        match (identity, &self.process.sealed) {
+            (Identity::Run(run), _) if run.is_live(now) => policy.environment(&run.environment()).ok_or(Reason::ClientUnknown),
+            (Identity::Run(_) | Identity::Ended(_), _) => Err(Reason::RunEnded),
+            (Identity::Address, Some(seal)) => policy.environment(&seal.environment).ok_or(Reason::ClientUnknown),
+            (Identity::Address, None) => policy.identify(line.client.ip(), line.listener_of.as_deref()),
+        }
+    }
+
+    pub(super) fn check_not_suspended(&self, environment: &Environment) -> Result<(), Reason> {
+        if self.runs.is_suspended(&environment.name) { Err(Reason::EnvironmentSuspended) } else { Ok(()) }
+    }
+}
+
+impl Passage {
+    pub fn of_tunnel(permit: &Permit, hop: &Hop) -> Self {
+        let scrutiny = match permit.inspection() {
+            Some(_) => Scrutiny::Inspected(None),
+            None if permit.raw() => Scrutiny::Raw,
+            None => Scrutiny::FirstBytes,
+        };
+        Self::new(permit, hop, scrutiny)
+    }
+
+    /// `inspected` is the head that request rules judged.
+    pub fn of_request(permit: &Permit, hop: &Hop, inspected: Option<Arc<(RequestHead, Framing)>>) -> Self {
+        Self::new(permit, hop, inspected.map_or(Scrutiny::FirstBytes, |head| Scrutiny::Inspected(Some(head))))
+    }
+
+    /// The passage of the tunnel around a request that has ended.
+    pub fn forget_request(&mut self) {
+        if let Scrutiny::Inspected(request) = &mut self.scrutiny {
+            *request = None;
+        }
+    }
+
+    /// Judges it afresh, with the one address that it has: nothing is resolved.
+    pub fn review(&mut self, judge: &Judge<'_>) -> Result<Hop, Refusal> {
+        let permit = judge.permit(&self.target)?;
+        match (&self.scrutiny, permit.inspection()) {
+            (Scrutiny::Inspected(Some(judged)), Some(inspection)) => {
+                let (head, has_body) = (&judged.0, judged.1.has_body());
+                let request = Request { method: &head.method, target: &head.target, headers: &head.headers, has_body };
+                inspection.judge(&request).map_err(|objection| objection.reason())?;
+            }
+            (Scrutiny::Raw | Scrutiny::FirstBytes, Some(_)) => return Err(Reason::RequestNotAllowed.into()),
+            (Scrutiny::Raw, None) if !permit.raw() => return Err(Reason::ProtocolNotAllowed.into()),
+            _ => {}
+        }
+        let hop = judge.route(permit, &[self.address])?.hops().first().ok_or(Reason::InternalError)?.clone();
+        self.expires = hop.expires();
+        Ok(hop)
+    }
+
+    fn new(permit: &Permit, hop: &Hop, scrutiny: Scrutiny) -> Self {
+        Self { target: permit.target().clone(), address: hop.address().ip(), expires: hop.expires(), scrutiny }
+    }
+}

@@ -1,0 +1,256 @@
+//! The steps that every request takes, in their order: admit, permit, dial, and then open or refuse.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use super::Proxy;
+use super::attempt::{Attempt, Denial};
+use super::first_bytes::Checked;
+use super::flow::{Cleared, Closer, Flow};
+use super::line::Line;
+use super::standing::Passage;
+use crate::audit::record::Grounds;
+use crate::audit::{self, ChainEnded};
+use crate::net::{self, Upstream};
+use crate::policy::{Environment, Hop, Judge, Permit, Route};
+use crate::runs::{Account, Allowance, Credentials, Identity, Seat};
+use crate::wire::http::{Method, RequestHead};
+use crate::wire::{Cause, Limit, Reason, Target};
+
+/// One client connection's standing with the proxy.
+pub(super) struct Visit {
+    pub proxy: Arc<Proxy>,
+    pub line: Arc<Line>,
+    key: usize,
+    /// The account of the client's address.
+    home: Arc<Account>,
+    seat: Seat,
+}
+
+impl Visit {
+    /// `None` if the connection is so far over a limit that it is closed at once, and only counted.
+    pub fn begin(proxy: &Arc<Proxy>, client: SocketAddr, listener_of: Option<Arc<str>>) -> Option<Self> {
+        let (epoch, setup) = (proxy.epoch(), proxy.setup.load());
+        let line = Line::new(client, listener_of, epoch, setup.config.timeouts.head);
+        let home = proxy.clients.account(client.ip());
+        let environment = proxy.environment_of(&setup, &line, &Identity::Address, jiff::Timestamp::MIN);
+        let limit = environment.map_or(&setup.stranger_limits, |environment| &environment.limits).connections;
+        let seat = match proxy.connections() < proxy.capacity.load(Ordering::Relaxed) {
+            true => home.seat(limit).or_else(|| home.waiting_seat()).ok_or(Limit::Connections),
+            false => Err(Limit::Descriptors),
+        };
+        let seat = seat.inspect_err(|&limit| proxy.count_only(&home, limit.into())).ok()?;
+        Some(Self { proxy: proxy.clone(), key: proxy.lines.insert(&line), line, home, seat })
+    }
+
+    /// Whether the connection is over its limit, and is kept only to be told so.
+    pub fn is_waiting(&self) -> bool {
+        self.seat.is_waiting()
+    }
+
+    pub fn attempt(&self, head: Option<&RequestHead>, target: Option<Target>) -> Attempt {
+        Attempt {
+            epoch: self.proxy.epoch(),
+            setup: self.proxy.setup(),
+            identity: Identity::Address,
+            environment: None,
+            account: self.home.clone(),
+            method: head.map(Method::of),
+            target,
+            protocol: None,
+            ech: false,
+            inspected: false,
+            brokered: false,
+            request_rule: None,
+        }
+    }
+
+    /// By the head's token if it has one, and else by the client's address.
+    pub fn identify(&self, head: Option<&RequestHead>) -> Result<Identity, Reason> {
+        let mut fields = head.into_iter().flat_map(|head| head.headers.all("proxy-authorization"));
+        let credentials = match (fields.next(), fields.next()) {
+            (None, _) => None,
+            (Some(field), None) => Some(Credentials::parse(field).ok_or(Reason::AuthFailed)?),
+            (Some(_), Some(_)) => return Err(Reason::AuthFailed),
+        };
+        self.proxy.runs.identify(credentials.as_ref(), self.line.client.ip())
+    }
+
+    /// Finds the environment, and applies the limits. Those come before any other refusal, so that
+    /// no kind of bad request is a way to flood the log.
+    pub fn admit(&mut self, attempt: &mut Attempt, identity: Result<Identity, Reason>) -> Result<(), Denial> {
+        let standing = identity.and_then(|identity| {
+            let environment = self.proxy.environment_of(&attempt.setup, &self.line, &identity, audit::now());
+            if let (Identity::Run(run), Ok(_)) = (&identity, environment) {
+                attempt.account = run.account.clone();
+            }
+            attempt.identity = identity;
+            self.proxy.check_not_suspended(attempt.environment.insert(environment?.clone()))
+        });
+        self.apply_limits(attempt)?;
+        standing?;
+        let mut state = self.line.state.lock();
+        state.identity = Some(attempt.identity.clone());
+        state.epoch = state.epoch.min(attempt.epoch);
+        state.idle_limit = attempt.limits().idle;
+        Ok(())
+    }
+
+    /// The name and port rules, and then the budgets.
+    pub fn permit(&self, attempt: &Attempt, target: &Target) -> Result<Permit, Denial> {
+        let permit = self.judge(attempt, |judge| Ok(judge.permit(target)?))?;
+        attempt.account.ledger.admit(&Allowance::of(attempt.limits(), target))?;
+        Ok(permit)
+    }
+
+    /// The address guard.
+    pub fn route(&self, attempt: &Attempt, permit: &Permit, answers: &[IpAddr]) -> Result<Route, Denial> {
+        self.judge(attempt, |judge| Ok(judge.route(permit.clone(), answers)?))
+    }
+
+    /// Resolves once, guards the answers, and connects to one that passed.
+    pub async fn dial(&self, attempt: &Attempt, permit: &Permit) -> Result<Upstream, Denial> {
+        let answers = match attempt.setup.resolver.known(permit) {
+            Some(answers) => answers,
+            None => Box::pin(self.look_up(attempt, permit)).await?,
+        };
+        let route = self.route(attempt, permit, &answers)?;
+        self.check_log()?;
+        Ok(net::dial(&route, attempt.setup.config.timeouts.connect).await?)
+    }
+
+    /// Writes the decision that allows a request.
+    pub async fn open(&self, attempt: &mut Attempt, mut passage: Passage, hop: &Hop, checked: Checked) -> Result<Cleared, Denial> {
+        // Dialling and the first bytes take time, in which the policy or the run may have changed.
+        let stale = attempt.epoch != self.proxy.epoch() || hop.expires().is_some_and(|expires| expires <= audit::now());
+        let reviewed = stale.then(|| self.review(attempt, &mut passage)).transpose()?;
+        let hop = reviewed.as_ref().unwrap_or(hop);
+        self.check_log()?;
+
+        let grounds = Grounds {
+            rule: attempt.request_rule.as_ref().or(hop.rule()).map(|rule| &**rule),
+            address: Some(hop.address().ip()),
+            would_deny: (hop.reason() == Reason::ReportOnly).then_some(Reason::HostNotAllowed),
+            brokered: attempt.brokered,
+            ..Grounds::default()
+        };
+        let decision = attempt.decision(self.line.client, hop.reason(), grounds, attempt.run().is_some());
+        let chain = attempt.run().map_or(&self.proxy.process.chain, |run| &run.chain);
+        let allowance = Allowance::of(attempt.limits(), &passage.target);
+        let (id, receipt) = chain.decide(&decision).map_err(|ChainEnded| Reason::RunEnded)?;
+        let flow = Flow::new(id, passage.target.clone(), chain.clone(), attempt.account.clone(), allowance);
+        let closer = Closer::new(&self.proxy, &self.line, flow);
+        self.line.watch(passage, attempt.epoch);
+        self.proxy.counters.decided(hop.reason());
+        attempt.account.ledger.add_log(receipt.len);
+
+        match chain.commit(receipt).await {
+            Ok(recorded) => Ok(closer.clear(checked, recorded)),
+            Err(_) => {
+                closer.close(Reason::LogUnavailable.into());
+                Err(Denial::after_decision(Reason::LogUnavailable))
+            }
+        }
+    }
+
+    /// Writes the decision that refuses a request, or counts it if it may have none.
+    pub async fn refuse(&self, attempt: &Attempt, Denial { cause, particulars }: &Denial) {
+        if particulars.recorded {
+            return;
+        }
+        let run = attempt.run().filter(|run| cause.reason != Reason::RunEnded && run.is_live(audit::now()));
+        let account = if run.is_some() && attempt.environment.is_some() { &attempt.account } else { &self.home };
+        let counted_only = match cause.limit {
+            _ if self.proxy.journal.is_failing() || cause.reason == Reason::LogUnavailable => true,
+            Some(Limit::Log) => true,
+            Some(Limit::Connections | Limit::RequestsPerSecond) => !account.may_record_excess(),
+            _ => false,
+        };
+        if counted_only {
+            return self.proxy.count_only(account, *cause);
+        }
+        let ended_run = match &attempt.identity {
+            Identity::Run(run) => Some(run.id()),
+            Identity::Ended(id) => Some(id),
+            Identity::Address => None,
+        };
+        let decision = |in_run| {
+            let grounds = Grounds {
+                rule: particulars.rule.as_deref(),
+                address: particulars.address,
+                offered: particulars.offered.as_ref(),
+                limit: cause.limit,
+                ended_run: ended_run.filter(|_| !in_run),
+                ..Grounds::default()
+            };
+            attempt.decision(self.line.client, cause.reason, grounds, in_run)
+        };
+        self.proxy.counters.decided(cause.reason);
+        // A run's chain may end at any moment. What comes too late for it goes to the process's.
+        let mut chains = run.map(|run| (&run.chain, true)).into_iter().chain([(&self.proxy.process.chain, false)]);
+        let queued = chains.find_map(|(chain, in_run)| Some((chain, chain.decide(&decision(in_run)).ok()?.1)));
+        if let Some((chain, receipt)) = queued {
+            account.ledger.add_log(receipt.len);
+            let _refused_either_way = chain.commit(receipt).await;
+        }
+    }
+
+    fn apply_limits(&mut self, attempt: &Attempt) -> Result<(), Denial> {
+        let (account, limits) = (&attempt.account, attempt.limits());
+        self.check_log()?;
+        if !account.ledger.has_log_room(limits.log) {
+            return Err(Limit::Log.into());
+        }
+        if !self.seat.is_in(account) {
+            self.seat = account.seat(limits.connections).ok_or(Limit::Connections)?;
+        }
+        if !account.take_request(limits.requests_per_second, Instant::now()) {
+            return Err(Limit::RequestsPerSecond.into());
+        }
+        Ok(())
+    }
+
+    fn check_log(&self) -> Result<(), Reason> {
+        if self.proxy.journal.is_failing() { Err(Reason::LogUnavailable) } else { Ok(()) }
+    }
+
+    /// A name on its way to DNS is data that leaves, so it counts as upload.
+    async fn look_up(&self, attempt: &Attempt, permit: &Permit) -> Result<Arc<[IpAddr]>, Denial> {
+        let (resolver, target) = (&attempt.setup.resolver, permit.target());
+        let turn = tokio::time::timeout(attempt.setup.config.dns.timeout, attempt.account.lookup_turn());
+        let _turn = turn.await.map_err(|_| Reason::DnsFailed)?;
+        self.check_log()?;
+        let len = target.host.name().map_or(0, |name| name.as_str().len());
+        attempt.account.ledger.upload_whole(&Allowance::of(attempt.limits(), target), len as u64)?;
+        Ok(resolver.resolve(permit).await?)
+    }
+
+    /// Judges the request again, wholly by the policy of the moment.
+    fn review(&self, attempt: &mut Attempt, passage: &mut Passage) -> Result<Hop, Denial> {
+        (attempt.epoch, attempt.setup) = (self.proxy.epoch(), self.proxy.setup());
+        let environment = self.proxy.environment_of(&attempt.setup, &self.line, &attempt.identity, audit::now())?;
+        self.proxy.check_not_suspended(attempt.environment.insert(environment.clone()))?;
+        self.judge(attempt, |judge| Ok(passage.review(&judge)?))
+    }
+
+    fn judge<T>(&self, attempt: &Attempt, ask: impl FnOnce(Judge<'_>) -> Result<T, Denial>) -> Result<T, Denial> {
+        let environment: &Environment = attempt.environment.as_ref().ok_or(Reason::ClientUnknown)?;
+        ask(attempt.setup.config.policy.judge(environment, &self.proxy.local.load(), audit::now()))
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.proxy.lines.remove(&self.line, self.key);
+    }
+}
+
+impl Proxy {
+    fn count_only(&self, account: &Account, cause: Cause) {
+        account.suppress(cause);
+        self.counters.decided(cause.reason);
+        self.counters.suppressed.inc();
+    }
+}

@@ -1,0 +1,146 @@
+//! What limits are counted against: a started run, or outside one a client address.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::Ledger;
+use crate::audit::Chain;
+use crate::audit::record::Suppressed;
+use crate::wire::Cause;
+
+/// How many connections over the limit are kept long enough to be told so.
+const MAX_WAITING: u32 = 64;
+/// How many seconds' worth of requests may come at once.
+const BURST: Duration = Duration::from_secs(5);
+/// How many refusals over a limit get a record of their own each second. The rest are counted.
+const RECORDED_PER_SECOND: u32 = 10;
+/// One account's share of the resolver, so that its slow names cannot hold up a neighbour's.
+const MAX_LOOKUPS: usize = 256;
+
+pub struct Account {
+    pub ledger: Ledger,
+    seated: AtomicU32,
+    waiting: AtomicU32,
+    /// When the requests so far would have ended, had they come at exactly the allowed rate (GCRA).
+    paid_until: Mutex<Instant>,
+    excess: Mutex<Excess>,
+    lookups: Semaphore,
+}
+
+/// One connection's place in an account, given back on drop.
+pub struct Seat {
+    account: Arc<Account>,
+    waiting: bool,
+}
+
+#[derive(Default)]
+struct Excess {
+    recorded: u32,
+    counted: BTreeMap<Cause, u64>,
+}
+
+impl Account {
+    pub(super) fn new(ledger: Ledger) -> Arc<Self> {
+        Arc::new(Self {
+            ledger,
+            seated: AtomicU32::new(0),
+            waiting: AtomicU32::new(0),
+            paid_until: Mutex::new(Instant::now()),
+            excess: Mutex::default(),
+            lookups: Semaphore::new(MAX_LOOKUPS),
+        })
+    }
+
+    pub fn connections(&self) -> u32 {
+        self.seated.load(Ordering::Relaxed)
+    }
+
+    pub fn seat(self: &Arc<Self>, limit: u32) -> Option<Seat> {
+        take_one(&self.seated, limit).then(|| Seat { account: self.clone(), waiting: false })
+    }
+
+    /// A place for a connection that is over the limit, unless it turns out to be another account's.
+    pub fn waiting_seat(self: &Arc<Self>) -> Option<Seat> {
+        take_one(&self.waiting, MAX_WAITING).then(|| Seat { account: self.clone(), waiting: true })
+    }
+
+    pub fn take_request(&self, per_second: u32, now: Instant) -> bool {
+        let Some(cost) = Duration::from_secs(1).checked_div(per_second) else { return false };
+        let mut paid_until = self.paid_until.lock();
+        let next = now.max(*paid_until) + cost;
+        let allowed = next <= now + BURST;
+        if allowed {
+            *paid_until = next;
+        }
+        allowed
+    }
+
+    pub async fn lookup_turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.lookups.acquire().await.ok()
+    }
+
+    /// Whether one more refusal over a limit may have a record of its own.
+    pub fn may_record_excess(&self) -> bool {
+        let recorded = &mut self.excess.lock().recorded;
+        *recorded = recorded.saturating_add(1);
+        *recorded <= RECORDED_PER_SECOND
+    }
+
+    /// Counts a refusal that gets no record.
+    pub fn suppress(&self, cause: Cause) {
+        *self.excess.lock().counted.entry(cause).or_default() += 1;
+    }
+
+    /// Writes the counts as `suppressed` records and saves the ledger. Call it once a second.
+    pub(super) fn settle(&self, chain: &Chain, client: Option<IpAddr>) {
+        let excess = std::mem::take(&mut *self.excess.lock());
+        for (Cause { reason, limit }, count) in excess.counted {
+            let _settled_before_it_ended = chain.suppress(&Suppressed { count, reason, limit, client });
+        }
+        if let Err(error) = self.ledger.save() {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+impl Seat {
+    pub fn is_waiting(&self) -> bool {
+        self.waiting
+    }
+
+    pub fn is_in(&self, account: &Arc<Account>) -> bool {
+        !self.waiting && Arc::ptr_eq(&self.account, account)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let count = if self.waiting { &self.account.waiting } else { &self.account.seated };
+        count.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+fn take_one(count: &AtomicU32, limit: u32) -> bool {
+    count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |taken| (taken < limit).then_some(taken + 1)).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_is_five_seconds_of_requests_and_then_the_rate_holds() {
+        let account = Account::new(Ledger::new(Default::default(), None));
+        let start = Instant::now();
+        let served = |at| (0..1000).filter(|_| account.take_request(20, start + at)).count();
+        assert_eq!(served(Duration::ZERO), 100);
+        assert_eq!(served(Duration::from_millis(500)), 10);
+        assert_eq!(served(Duration::from_secs(3600)), 100);
+    }
+}

@@ -1,0 +1,204 @@
+//! What an account has spent, held against its budgets to the byte.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::store::{self, StoreError};
+use crate::net::{Direction, Moved};
+use crate::policy::Limits;
+use crate::wire::{Cause, Limit, Reason, Target};
+
+/// Spending is saved each time that it grows by this share of a budget, and no one transfer is
+/// larger than that or than `LEAST_TRANSFER`. So a crash gives back at most 1% and 4 KiB.
+const SAVES_PER_BUDGET: u64 = 200;
+const LEAST_TRANSFER: u64 = 4096;
+
+pub struct Ledger {
+    books: Mutex<Books>,
+    file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spent {
+    /// For a client address: the UTC day, counted from 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub day: Option<i64>,
+    pub up: u64,
+    pub down: u64,
+    pub log: u64,
+    /// By the key of `upload_per_host`, so that a move or a reload resets nothing.
+    pub hosts: BTreeMap<Arc<str>, u64>,
+}
+
+/// The budgets that traffic with one target counts against.
+#[derive(Default)]
+pub struct Allowance(Vec<Budget>);
+
+struct Budget {
+    item: Item,
+    bytes: u64,
+}
+
+enum Item {
+    Upload,
+    Host(Arc<str>),
+    Download,
+}
+
+struct Books {
+    spent: Spent,
+    saved: Spent,
+}
+
+impl Allowance {
+    pub fn of(limits: &Limits, target: &Target) -> Self {
+        let hosts = limits.upload_per_host.iter().filter(|budget| budget.covers(target));
+        let hosts = hosts.map(|budget| Budget { item: Item::Host(budget.key.clone()), bytes: budget.bytes });
+        let upload = limits.upload.map(|bytes| Budget { item: Item::Upload, bytes });
+        let download = limits.download.map(|bytes| Budget { item: Item::Download, bytes });
+        Self(upload.into_iter().chain(hosts).chain(download).collect())
+    }
+
+    fn towards(&self, direction: Direction) -> impl Iterator<Item = &Budget> {
+        self.0.iter().filter(move |budget| matches!(budget.item, Item::Download) == (direction == Direction::Down))
+    }
+}
+
+impl Ledger {
+    pub(super) fn new(spent: Spent, file: Option<PathBuf>) -> Self {
+        Self { books: Mutex::new(Books { saved: spent.clone(), spent }), file }
+    }
+
+    pub fn spent(&self) -> Spent {
+        self.books.lock().spent.clone()
+    }
+
+    /// Refuses a new request once any of its budgets is used up.
+    pub fn admit(&self, allowance: &Allowance) -> Result<(), Cause> {
+        let used_up = allowance.0.iter().find(|budget| budget.left(&self.books.lock().spent) == 0);
+        used_up.map_or(Ok(()), |budget| Err(budget.limit().into()))
+    }
+
+    /// Calls `transfer` with how many of the `wanted` bytes the budgets leave, and books what it moved.
+    ///
+    /// Under a budget the account's lock is held for that one non-blocking call, which is what makes
+    /// the count exact across parallel tunnels.
+    pub fn pass(&self, allowance: &Allowance, direction: Direction, wanted: usize, transfer: &mut dyn FnMut(usize) -> Moved) -> Moved {
+        if allowance.towards(direction).next().is_none() {
+            let moved = ready!(transfer(wanted))?;
+            self.books.lock().spent.add(allowance, direction, moved as u64);
+            return Poll::Ready(Ok(moved));
+        }
+        let mut books = self.books.lock();
+        let mut room = wanted as u64;
+        for budget in allowance.towards(direction) {
+            self.save_if_due(&mut books, budget)?;
+            let left = budget.left(&books.spent);
+            if left == 0 {
+                // A download that ends exactly on its budget is not over it, and only a read can tell.
+                let ended = direction == Direction::Down && ready!(transfer(1))? == 0;
+                return Poll::Ready(if ended { Ok(0) } else { Err(budget.limit().into()) });
+            }
+            room = room.min(left).min(budget.step().max(LEAST_TRANSFER));
+        }
+        let moved = ready!(transfer(room as usize))?;
+        books.spent.add(allowance, direction, moved as u64);
+        Poll::Ready(Ok(moved))
+    }
+
+    /// Books bytes that leave all at once or not at all, such as a name on its way to DNS.
+    pub fn upload_whole(&self, allowance: &Allowance, bytes: u64) -> Result<(), Cause> {
+        let mut books = self.books.lock();
+        for budget in allowance.towards(Direction::Up) {
+            self.save_if_due(&mut books, budget)?;
+            if budget.left(&books.spent) < bytes {
+                return Err(budget.limit().into());
+            }
+        }
+        books.spent.add(allowance, Direction::Up, bytes);
+        Ok(())
+    }
+
+    pub fn has_log_room(&self, limit: u64) -> bool {
+        self.books.lock().spent.log < limit
+    }
+
+    pub fn add_log(&self, bytes: u64) {
+        self.books.lock().spent.log += bytes;
+    }
+
+    /// Starts afresh if `day` is a new one, and says whether it was.
+    pub(super) fn begin_day(&self, day: i64) -> bool {
+        let spent = &mut self.books.lock().spent;
+        let new = spent.day < Some(day);
+        if new {
+            *spent = Spent { day: Some(day), ..Spent::default() };
+        }
+        new
+    }
+
+    pub(super) fn save(&self) -> Result<(), StoreError> {
+        self.save_books(&mut self.books.lock())
+    }
+
+    fn save_if_due(&self, books: &mut Books, budget: &Budget) -> Result<(), Cause> {
+        if self.file.is_none() || budget.spent(&books.spent).abs_diff(budget.spent(&books.saved)) <= budget.step() {
+            return Ok(());
+        }
+        // Spending that cannot be saved would come back at the next start.
+        self.save_books(books).map_err(|_| Reason::LogUnavailable.into())
+    }
+
+    fn save_books(&self, books: &mut Books) -> Result<(), StoreError> {
+        if let Some(file) = self.file.as_ref().filter(|_| books.saved != books.spent) {
+            store::overwrite(file, &books.spent)?;
+            books.saved.clone_from(&books.spent);
+        }
+        Ok(())
+    }
+}
+
+impl Spent {
+    fn add(&mut self, allowance: &Allowance, direction: Direction, bytes: u64) {
+        match direction {
+            Direction::Up => self.up += bytes,
+            Direction::Down => self.down += bytes,
+        }
+        for budget in allowance.towards(direction) {
+            if let Item::Host(key) = &budget.item {
+                *self.hosts.entry(key.clone()).or_default() += bytes;
+            }
+        }
+    }
+}
+
+impl Budget {
+    fn spent(&self, spent: &Spent) -> u64 {
+        match &self.item {
+            Item::Upload => spent.up,
+            Item::Host(key) => spent.hosts.get(key).copied().unwrap_or(0),
+            Item::Download => spent.down,
+        }
+    }
+
+    fn left(&self, spent: &Spent) -> u64 {
+        self.bytes.saturating_sub(self.spent(spent))
+    }
+
+    fn step(&self) -> u64 {
+        self.bytes / SAVES_PER_BUDGET
+    }
+
+    fn limit(&self) -> Limit {
+        match self.item {
+            Item::Upload => Limit::Upload,
+            Item::Host(_) => Limit::UploadPerHost,
+            Item::Download => Limit::Download,
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Starting, moving and ending runs, with their records and their stored state.
+//!
+//! The caller does one such thing at a time. Requests only read.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::store::{Stage, StoredRun};
+use super::table::Table;
+use super::{Account, Credentials, Identity, InForce, Ledger, Run, Spent, Store, StoreError, Terms};
+use crate::audit::record::{PolicyChange, RunKind, RunStart};
+use crate::audit::{FolderError, Journal, LogUnavailable, Opening, Receipt, Totals, Why};
+use crate::wire::{Reason, RunId};
+
+pub const MAX_LIVE_RUNS: usize = 10_000;
+
+pub struct Runs {
+    table: RwLock<Table>,
+    journal: Arc<Journal>,
+    store: Option<Arc<Store>>,
+}
+
+/// What the policy gives a run in one environment.
+pub struct Grant<'a> {
+    pub environment: Arc<str>,
+    pub in_force: &'a InForce,
+    /// Whether some environment serves clients that have no token.
+    pub serves_tokenless: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("the run id {0} has been used; choose another, or leave it out")]
+    Used(RunId),
+    #[error("{0} is bound to the live run {1}; stop that run first")]
+    Bound(IpAddr, RunId),
+    #[error("{MAX_LIVE_RUNS} runs are live, which is the most; stop some first")]
+    TooMany,
+    #[error("the run {0} has ended")]
+    Ended(RunId),
+    #[error("there is no run {0}; `outgate run list` shows the live ones")]
+    Unknown(RunId),
+    #[error(transparent)]
+    Folder(#[from] FolderError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Log(#[from] LogUnavailable),
+}
+
+impl Runs {
+    /// Takes up the runs and suspensions that `store` holds.
+    pub fn restore<'a>(journal: Arc<Journal>, store: Option<Arc<Store>>, grant: impl Fn(Arc<str>) -> Grant<'a>) -> Result<Self, RunError> {
+        let runs = Self { table: RwLock::default(), journal, store: store.clone() };
+        let Some(store) = store else { return Ok(runs) };
+        runs.table.write().suspended = store.suspended()?;
+        for (StoredRun { terms, env }, stage) in store.runs()? {
+            if stage == Stage::Live && crate::audit::now() < terms.expires {
+                let spent = store.run_spent(&terms.id)?;
+                let (run, _) = runs.open(terms, &grant(env), Opening::Resume, spent)?;
+                runs.table.write().add(run);
+                continue;
+            }
+            if stage != Stage::Ended {
+                runs.journal.end_abandoned(&terms.id)?;
+                store.advance_run(&terms.id, stage, Stage::Ended)?;
+            }
+            runs.retire(&terms);
+        }
+        Ok(runs)
+    }
+
+    pub fn identify(&self, credentials: Option<&Credentials>, client: IpAddr) -> Result<Identity, Reason> {
+        self.table.read().identify(credentials, client)
+    }
+
+    pub fn is_suspended(&self, environment: &str) -> bool {
+        self.table.read().suspended.contains(environment)
+    }
+
+    pub fn count(&self) -> usize {
+        self.table.read().live.len()
+    }
+
+    pub fn live(&self) -> Vec<Arc<Run>> {
+        self.table.read().live.values().cloned().collect()
+    }
+
+    pub fn find(&self, id: &RunId) -> Result<Arc<Run>, RunError> {
+        let table = self.table.read();
+        let missing = if table.knows(id) { RunError::Ended } else { RunError::Unknown };
+        table.live.get(id).cloned().ok_or_else(|| missing(id.clone()))
+    }
+
+    /// The run is served only once its `run_start` is written.
+    pub async fn start(&self, terms: Terms, grant: &Grant<'_>) -> Result<Arc<Run>, RunError> {
+        self.check_room_for(&terms)?;
+        let (run, receipt) = match self.open(terms.clone(), grant, Opening::Fresh, Spent::default()) {
+            Err(FolderError::Used(_)) => return Err(RunError::Used(terms.id)),
+            opened => opened?,
+        };
+        let stored = self.save(&run, &grant.environment).map_err(RunError::from);
+        if let Err(error) = stored.and(run.chain.commit(receipt).await.map_err(RunError::from)) {
+            // Nobody has its token. Its chain is ended, so that the log stays whole.
+            let _nothing_is_open = run.chain.try_end(Why::Stopped);
+            let _it_may_not_be_stored = self.advance(&run, Stage::Live, Stage::Ended);
+            self.retire(&Terms { client: None, ..terms });
+            return Err(error);
+        }
+        self.table.write().add(run.clone());
+        Ok(run)
+    }
+
+    pub fn move_run(&self, run: &Run, grant: &Grant<'_>) -> Result<(), RunError> {
+        self.save(run, &grant.environment)?;
+        let InForce { name, json } = grant.in_force;
+        let change = PolicyChange::Move { env: &grant.environment, from: &run.environment(), policy: name, in_force: json };
+        run.chain.append("policy", &change).map_err(|_| RunError::Ended(run.id().clone()))?;
+        run.move_to(grant.environment.clone());
+        Ok(())
+    }
+
+    /// From now on the run is refused, even if that cannot be stored. [`finish`](Self::finish) comes next.
+    pub fn revoke(&self, run: &Run) -> Result<(), StoreError> {
+        run.end();
+        self.retire(&run.terms);
+        self.advance(run, Stage::Live, Stage::Ending)
+    }
+
+    /// Ends the chain of a revoked run, once its connections have been cut.
+    pub async fn finish(&self, run: &Run, why: Why) -> Result<Totals, RunError> {
+        let totals = run.end_chain(why).await?;
+        self.advance(run, Stage::Ending, Stage::Ended)?;
+        Ok(totals)
+    }
+
+    /// A suspension holds even if it cannot be stored. A resumption does not.
+    pub fn set_suspended(&self, environment: &Arc<str>, suspend: bool) -> Result<(), StoreError> {
+        let mut suspended = self.table.read().suspended.clone();
+        match suspend {
+            true => suspended.insert(environment.clone()),
+            false => suspended.remove(environment),
+        };
+        let stored = self.store.as_ref().map_or(Ok(()), |store| store.set_suspended(suspended.clone()));
+        if suspend || stored.is_ok() {
+            self.table.write().suspended = suspended;
+        }
+        stored
+    }
+
+    /// Writes each run's `suppressed` counts and saves its ledger. Call it once a second.
+    pub fn settle(&self) {
+        for run in self.live() {
+            run.account.settle(&run.chain, None);
+        }
+    }
+
+    fn check_room_for(&self, terms: &Terms) -> Result<(), RunError> {
+        let table = self.table.read();
+        if table.knows(&terms.id) {
+            return Err(RunError::Used(terms.id.clone()));
+        }
+        if let Some((client, holder)) = terms.client.and_then(|client| Some((client, table.holder(client)?))) {
+            return Err(RunError::Bound(client, holder.clone()));
+        }
+        if table.live.len() >= MAX_LIVE_RUNS {
+            return Err(RunError::TooMany);
+        }
+        if self.journal.is_failing() { Err(LogUnavailable.into()) } else { Ok(()) }
+    }
+
+    fn open(&self, terms: Terms, grant: &Grant<'_>, opening: Opening, spent: Spent) -> Result<(Arc<Run>, Receipt), FolderError> {
+        let start = RunStart {
+            version: env!("CARGO_PKG_VERSION"),
+            kind: RunKind::Run,
+            labels: &terms.labels,
+            policy: &grant.in_force.name,
+            in_force: &grant.in_force.json,
+            env: Some(&grant.environment),
+            expires: Some(terms.expires),
+            client: terms.client,
+            listen: None,
+            tokenless: grant.could_drop_token(&terms),
+        };
+        let (chain, receipt) = self.journal.begin(&terms.id, opening, &start)?;
+        let ledger = Ledger::new(spent, self.store.as_ref().map(|store| store.run_ledger(&terms.id)));
+        Ok((Run::new(terms, grant.environment.clone(), chain, Account::new(ledger)), receipt))
+    }
+
+    fn retire(&self, terms: &Terms) {
+        let forgotten = self.table.write().retire(terms);
+        if let Some((store, forgotten)) = self.store.as_ref().zip(forgotten) {
+            store.forget_run(&forgotten);
+        }
+    }
+
+    fn save(&self, run: &Run, environment: &Arc<str>) -> Result<(), StoreError> {
+        let stored = || StoredRun { terms: run.terms.clone(), env: environment.clone() };
+        self.store.as_ref().map_or(Ok(()), |store| store.save_run(&stored()))
+    }
+
+    fn advance(&self, run: &Run, from: Stage, to: Stage) -> Result<(), StoreError> {
+        self.store.as_ref().map_or(Ok(()), |store| store.advance_run(run.id(), from, to))
+    }
+}
+
+impl Grant<'_> {
+    /// Whether the run's sandbox could leave out its token and be served outside the run.
+    pub fn could_drop_token(&self, terms: &Terms) -> bool {
+        self.serves_tokenless && terms.client.is_none()
+    }
+}

@@ -1,0 +1,72 @@
+//! One started run.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{Account, TokenHash};
+use crate::audit::{Chain, LogUnavailable, Totals, Why};
+use crate::wire::RunId;
+
+pub struct Run {
+    pub terms: Terms,
+    pub chain: Arc<Chain>,
+    pub account: Arc<Account>,
+    environment: Mutex<Arc<str>>,
+    /// The expiry by a clock that cannot be set back.
+    deadline: Instant,
+    ended: AtomicBool,
+}
+
+/// What is fixed when a run starts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Terms {
+    #[serde(rename = "run")]
+    pub id: RunId,
+    pub token_sha256: TokenHash,
+    pub started: Timestamp,
+    pub expires: Timestamp,
+    pub client: Option<IpAddr>,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Run {
+    pub(super) fn new(terms: Terms, environment: Arc<str>, chain: Arc<Chain>, account: Arc<Account>) -> Arc<Self> {
+        let left = terms.expires.duration_since(crate::audit::now().max(terms.started));
+        let deadline = Instant::now() + Duration::try_from(left).unwrap_or_default();
+        let environment = Mutex::new(environment);
+        Arc::new(Self { terms, chain, account, environment, deadline, ended: AtomicBool::new(false) })
+    }
+
+    pub fn id(&self) -> &RunId {
+        &self.terms.id
+    }
+
+    pub fn environment(&self) -> Arc<str> {
+        self.environment.lock().clone()
+    }
+
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        !self.ended.load(Ordering::Acquire) && now < self.terms.expires && Instant::now() < self.deadline
+    }
+
+    /// Settles the account and writes `run_end`, once the last open request has closed.
+    pub async fn end_chain(&self, why: Why) -> Result<Totals, LogUnavailable> {
+        self.account.settle(&self.chain, None);
+        self.chain.end(why).await
+    }
+
+    pub(super) fn move_to(&self, environment: Arc<str>) {
+        *self.environment.lock() = environment;
+    }
+
+    pub(super) fn end(&self) {
+        self.ended.store(true, Ordering::Release);
+    }
+}

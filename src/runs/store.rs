@@ -1,0 +1,235 @@
+//! The `state/` folder: what must survive a restart. Each file is one line of JSON with a version.
+//!
+//! A run's stage is the ending of its file's name. So a stop is a rename, which a full disk allows.
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Spent, Terms};
+use crate::wire::RunId;
+
+const VERSION: u32 = 1;
+const LEDGER: &str = "spent";
+
+pub struct Store {
+    folder: PathBuf,
+    sync: bool,
+    _lock: File,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("another outgate keeps its runs in {}; stop it, or give this one a log folder of its own", .0.display())]
+    Locked(PathBuf),
+    #[error("cannot use {}: {}; the log folder must be writable by this user, and have room", .0.display(), .1)]
+    Io(PathBuf, io::Error),
+    #[error("{} is damaged: {}; restore it, or delete it to give up what it held", .0.display(), .1)]
+    Damaged(PathBuf, serde_json::Error),
+    #[error("{} has version {}, and this outgate reads {VERSION}; use a newer one", .0.display(), .1)]
+    Newer(PathBuf, u32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Live,
+    /// Refused from now on, but its `run_end` may not be written yet.
+    Ending,
+    Ended,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredRun {
+    #[serde(flatten)]
+    pub terms: Terms,
+    pub env: Arc<str>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Suspended {
+    environments: BTreeSet<Arc<str>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Process {
+    run: RunId,
+}
+
+impl Store {
+    /// Takes the state of `log_folder`, which only one process can hold.
+    pub fn open(log_folder: &Path, sync: bool) -> Result<Self, StoreError> {
+        let folder = log_folder.join("state");
+        for part in ["runs", "clients"] {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder.join(part)).map_err(at(&folder))?;
+        }
+        let lock = open_private(&folder.join("lock")).map_err(at(&folder))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { folder, sync, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(StoreError::Locked(folder)),
+            Err(TryLockError::Error(error)) => Err(StoreError::Io(folder, error)),
+        }
+    }
+
+    /// The run of the last process that held this folder, if it did not end its chain.
+    pub fn process_run(&self) -> Result<Option<RunId>, StoreError> {
+        Ok(read::<Process>(&self.folder.join("process.json"))?.map(|process| process.run))
+    }
+
+    pub fn set_process_run(&self, run: Option<&RunId>) -> Result<(), StoreError> {
+        let path = self.folder.join("process.json");
+        match run {
+            Some(run) => self.replace(&path, &Process { run: run.clone() }),
+            None => fs::remove_file(&path).map_err(at(&path)),
+        }
+    }
+
+    pub(super) fn suspended(&self) -> Result<BTreeSet<Arc<str>>, StoreError> {
+        let stored = read::<Suspended>(&self.folder.join("suspended.json"))?;
+        Ok(stored.map(|stored| stored.environments).unwrap_or_default())
+    }
+
+    pub(super) fn set_suspended(&self, environments: BTreeSet<Arc<str>>) -> Result<(), StoreError> {
+        self.replace(&self.folder.join("suspended.json"), &Suspended { environments })
+    }
+
+    /// Oldest first.
+    pub(super) fn runs(&self) -> Result<Vec<(StoredRun, Stage)>, StoreError> {
+        let mut runs = Vec::new();
+        for path in list(&self.folder.join("runs"))? {
+            let stages = [Stage::Live, Stage::Ending, Stage::Ended];
+            if let Some(stage) = stages.into_iter().find(|stage| has_ending(&path, stage.ending())) {
+                runs.extend(read::<StoredRun>(&path)?.map(|run| (run, stage)));
+            }
+        }
+        runs.sort_by_key(|(run, _)| run.terms.started);
+        Ok(runs)
+    }
+
+    pub(super) fn save_run(&self, run: &StoredRun) -> Result<(), StoreError> {
+        self.replace(&self.run_file(&run.terms.id, Stage::Live.ending()), run)
+    }
+
+    pub(super) fn advance_run(&self, run: &RunId, from: Stage, to: Stage) -> Result<(), StoreError> {
+        if to == Stage::Ended {
+            let _may_never_have_spent = fs::remove_file(self.run_ledger(run));
+        }
+        self.rename(&self.run_file(run, from.ending()), &self.run_file(run, to.ending()))
+    }
+
+    pub(super) fn forget_run(&self, run: &RunId) {
+        let _tried_again_at_the_next_start = fs::remove_file(self.run_file(run, Stage::Ended.ending()));
+    }
+
+    pub(super) fn run_ledger(&self, run: &RunId) -> PathBuf {
+        self.run_file(run, LEDGER)
+    }
+
+    pub(super) fn run_spent(&self, run: &RunId) -> Result<Spent, StoreError> {
+        Ok(read(&self.run_ledger(run))?.unwrap_or_default())
+    }
+
+    pub(super) fn client_ledger(&self, address: IpAddr) -> PathBuf {
+        self.folder.join(format!("clients/{address}.{LEDGER}"))
+    }
+
+    pub(super) fn client_ledgers(&self) -> Result<Vec<(IpAddr, Spent)>, StoreError> {
+        let mut ledgers = Vec::new();
+        for path in list(&self.folder.join("clients"))?.iter().filter(|path| has_ending(path, LEDGER)) {
+            ledgers.extend(path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()).zip(read(path)?));
+        }
+        Ok(ledgers)
+    }
+
+    fn run_file(&self, run: &RunId, ending: &str) -> PathBuf {
+        self.folder.join(format!("runs/{run}.{ending}"))
+    }
+
+    /// All or nothing, whenever the process or the machine dies.
+    fn replace(&self, path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
+        let draft = path.with_extension("draft");
+        let file = write_line(&draft, content).map_err(at(&draft))?;
+        if self.sync {
+            file.sync_data().map_err(at(&draft))?;
+        }
+        self.rename(&draft, path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> Result<(), StoreError> {
+        fs::rename(from, to).map_err(at(to))?;
+        match to.parent().filter(|_| self.sync) {
+            Some(folder) => File::open(folder).and_then(|folder| folder.sync_all()).map_err(at(folder)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// One small write in place, for ledgers: it is cheap, and it needs no free space.
+pub(super) fn overwrite(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
+    write_line(path, content).map(drop).map_err(at(path))
+}
+
+impl Stage {
+    fn ending(self) -> &'static str {
+        match self {
+            Self::Live => "live",
+            Self::Ending => "ending",
+            Self::Ended => "ended",
+        }
+    }
+}
+
+fn write_line(path: &Path, content: &impl Serialize) -> io::Result<File> {
+    let mut line = serde_json::to_vec(&Versioned { version: VERSION, content })?;
+    line.push(b'\n');
+    let mut file = open_private(path)?;
+    file.write_all(&line)?;
+    file.set_len(line.len() as u64)?;
+    Ok(file)
+}
+
+/// Only the first line counts: a crash can leave the tail of a longer one behind it, or an empty file.
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        bytes => bytes.map_err(at(path))?,
+    };
+    if bytes.is_empty() && has_ending(path, LEDGER) {
+        return Ok(None);
+    }
+    let line = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let damaged = |error| StoreError::Damaged(path.to_owned(), error);
+    match serde_json::from_slice::<Versioned<serde_json::Value>>(line).map_err(damaged)? {
+        Versioned { version: VERSION, content } => serde_json::from_value(content).map(Some).map_err(damaged),
+        Versioned { version, .. } => Err(StoreError::Newer(path.to_owned(), version)),
+    }
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+fn list(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {
+    fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()).map_err(at(folder))
+}
+
+fn has_ending(path: &Path, ending: &str) -> bool {
+    path.extension().is_some_and(|found| found == ending)
+}
+
+fn at(path: &Path) -> impl Fn(io::Error) -> StoreError {
+    move |error| StoreError::Io(path.to_owned(), error)
+}

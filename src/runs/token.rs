@@ -1,0 +1,52 @@
+//! Run tokens, and the `Proxy-Authorization` field that carries them.
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_NO_PAD};
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+
+use crate::audit::{random, sha256_hex};
+
+/// 192 random bits, safe in a URL. It is shown once, and cannot be printed by accident.
+pub struct Token(String);
+
+/// All that is kept of a token. With so many random bits behind it, a plain hash is enough.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TokenHash(String);
+
+/// What a client says that it is.
+pub struct Credentials {
+    pub user: String,
+    password: TokenHash,
+}
+
+impl Token {
+    pub fn generate() -> Self {
+        Self(URL_SAFE_NO_PAD.encode(random::<24>()))
+    }
+
+    pub fn hash(&self) -> TokenHash {
+        TokenHash(sha256_hex(self.0.as_bytes()))
+    }
+
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Credentials {
+    /// Reads a field of the Basic scheme (RFC 7617).
+    pub fn parse(field: &[u8]) -> Option<Self> {
+        let (scheme, encoded) = str::from_utf8(field).ok()?.split_once(' ')?;
+        let decoded = STANDARD_PAD_INDIFFERENT.decode(encoded.trim()).ok()?;
+        let (user, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
+        scheme
+            .eq_ignore_ascii_case("basic")
+            .then(|| Self { user: user.to_owned(), password: TokenHash(sha256_hex(password.as_bytes())) })
+    }
+
+    /// In constant time.
+    pub fn prove(&self, token: &TokenHash) -> bool {
+        self.password.0.as_bytes().ct_eq(token.0.as_bytes()).into()
+    }
+}

@@ -1,0 +1,81 @@
+//! The one timer of the process. Whatever is due by the clock, and not by a client, happens here.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, getrlimit};
+use tokio::time::MissedTickBehavior;
+
+use super::Shared;
+use crate::policy::Local;
+use crate::proxy::{Pressure, Proxy};
+use crate::wire::Reason;
+
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_PER_SWEEP: u64 = 3;
+const TICKS_PER_SETTLING: u64 = 10;
+/// How long open connections go on once the log has failed.
+const LOG_GRACE: Duration = Duration::from_secs(5);
+/// Descriptors kept from clients: for pipes, look-ups, reloads and the control socket. Never over a
+/// quarter of the limit.
+const RESERVED_DESCRIPTORS: usize = 256;
+
+pub(super) async fn run(shared: Arc<Shared>) {
+    let proxy = &shared.proxy;
+    let mut ticks = tokio::time::interval_at((Instant::now() + TICK).into(), TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut failing_since = None;
+    for tick in 1_u64.. {
+        ticks.tick().await;
+        proxy.journal.maintain();
+        failing_since = proxy.journal.is_failing().then(|| failing_since.unwrap_or_else(Instant::now));
+
+        if tick % TICKS_PER_SWEEP == 0 {
+            shared.end_expired_runs();
+            match failing_since {
+                Some(since) if since.elapsed() >= LOG_GRACE => proxy.sweep(Pressure::CutAll(Reason::LogUnavailable)),
+                _ => shared.sweep(),
+            }
+        }
+        if tick % TICKS_PER_SETTLING == 0 {
+            // While the log fails, counts take no more memory as they grow, and records would.
+            if failing_since.is_none() {
+                proxy.runs.settle();
+                proxy.clients.settle(&proxy.process.chain, crate::audit::now());
+            }
+            crate::net::release_idle_pipes();
+            size_capacity(proxy);
+            shared.refresh_local();
+        }
+    }
+}
+
+/// A connection takes two descriptors, and a run's log one. The limit can be changed from outside.
+pub(super) fn size_capacity(proxy: &Proxy) {
+    let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+    let reserved = RESERVED_DESCRIPTORS.min(limit / 4) + proxy.runs.count();
+    proxy.set_capacity(limit.saturating_sub(reserved) / 2);
+}
+
+impl Shared {
+    /// Tells the guard where this host listens and which addresses it has.
+    pub(super) fn learn_local(&self, proxy_listeners: &[SocketAddr], addresses: Vec<IpAddr>) {
+        // A sandbox's listener is in another network, where nothing that outgate dials can arrive.
+        let reachable = proxy_listeners.iter().filter(|_| self.proxy.process.sealed.is_none());
+        let listeners: Vec<_> = reachable.copied().chain(self.metrics_address).collect();
+        let known = self.proxy.local();
+        if (&known.listeners, &known.addresses) != (&listeners, &addresses) {
+            self.proxy.replace_local(Local { listeners, addresses });
+        }
+    }
+
+    /// Interfaces come and go. If they cannot be listed just now, the last list stands.
+    fn refresh_local(&self) {
+        let listeners = self.listeners.lock();
+        if let Some(addresses) = crate::net::try_own_addresses().ok().filter(|_| !self.is_stopping()) {
+            let bound: Vec<_> = listeners.listening().iter().map(|each| each.address).collect();
+            self.learn_local(&bound, addresses);
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The proxy's listening sockets, which a reload can add to, take from and give to other environments.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use socket2::{Domain, SockRef, Socket, Type};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::config::Config;
+use crate::proxy::Proxy;
+
+/// The kernel lowers it to its own limit.
+const BACKLOG: i32 = 8192;
+/// How long to wait after `accept` fails for want of descriptors or memory.
+pub(super) const BACK_OFF: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub(super) struct Listeners(Vec<Running>);
+
+#[derive(Clone)]
+pub struct Listening {
+    pub address: SocketAddr,
+    /// The environment whose own listener it is.
+    pub environment: Option<Arc<str>>,
+}
+
+/// The listeners that a policy asks for, all bound, with nothing changed yet.
+pub(super) struct Plan(Vec<(Arc<Port>, Option<Arc<str>>)>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {error}; {}", remedy(.error))]
+pub struct BindError {
+    address: SocketAddr,
+    error: io::Error,
+}
+
+struct Running {
+    port: Arc<Port>,
+    /// Aborted on drop.
+    _accepting: JoinSet<()>,
+}
+
+struct Port {
+    listener: TcpListener,
+    /// As in the policy, where the port may be 0.
+    configured: SocketAddr,
+    bound: SocketAddr,
+    environment: Mutex<Option<Arc<str>>>,
+    failing: AtomicBool,
+}
+
+impl Listeners {
+    pub fn listening(&self) -> Vec<Listening> {
+        let describe = |Running { port, .. }: &Running| Listening { address: port.bound, environment: port.environment.lock().clone() };
+        self.0.iter().map(describe).collect()
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.0.iter().any(|running| running.port.failing.load(Ordering::Relaxed))
+    }
+
+    /// Keeps the sockets that `config` still names, and binds the rest.
+    pub fn plan(&self, config: &Config) -> Result<Plan, BindError> {
+        let own = config.policy.environments.iter().flat_map(|each| each.listen.iter().map(|address| (*address, Some(each.name.clone()))));
+        let wanted: Vec<_> = config.listen.iter().map(|address| (*address, None)).chain(own).collect();
+        let mut unclaimed: Vec<_> = self.0.iter().map(|running| running.port.clone()).collect();
+        let mut plan = Vec::new();
+        for (address, environment) in &wanted {
+            // Port 0 does not say which socket is meant, but the owner does.
+            let same = |port: &Arc<Port>| port.configured == *address && (address.port() != 0 || *port.environment.lock() == *environment);
+            let port = match unclaimed.iter().position(same) {
+                Some(index) => unclaimed.remove(index),
+                None => {
+                    let beside_v4 = wanted.iter().any(|(other, _)| other.is_ipv4() && other.port() == address.port());
+                    let (listener, bound) = bind(*address, beside_v4 && address.port() != 0)?;
+                    Port::new(listener, *address, bound)
+                }
+            };
+            plan.push((port, environment.clone()));
+        }
+        Ok(Plan(plan))
+    }
+
+    pub fn apply(&mut self, Plan(plan): Plan, proxy: &Arc<Proxy>) {
+        let mut before = std::mem::take(&mut self.0);
+        for (port, environment) in plan {
+            *port.environment.lock() = environment;
+            self.0.push(match before.iter().position(|running| Arc::ptr_eq(&running.port, &port)) {
+                Some(index) => before.swap_remove(index),
+                None => {
+                    let mut accepting = JoinSet::new();
+                    accepting.spawn(accept(port.clone(), proxy.clone()));
+                    Running { port, _accepting: accepting }
+                }
+            });
+        }
+    }
+
+    pub fn close(&mut self) {
+        self.0.clear();
+    }
+}
+
+impl Plan {
+    pub fn adopt(listener: std::net::TcpListener) -> io::Result<Self> {
+        let (listener, bound) = prepare(listener)?;
+        Ok(Self(vec![(Port::new(listener, bound, bound), None)]))
+    }
+
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.0.iter().map(|(port, _)| port.bound).collect()
+    }
+}
+
+impl Port {
+    fn new(listener: TcpListener, configured: SocketAddr, bound: SocketAddr) -> Arc<Self> {
+        Arc::new(Self { listener, configured, bound, environment: Mutex::default(), failing: AtomicBool::new(false) })
+    }
+}
+
+/// `[::]` serves IPv4 too, unless it is `only_v6`. Gives the address that was bound.
+pub(super) fn bind(address: SocketAddr, only_v6: bool) -> Result<(TcpListener, SocketAddr), BindError> {
+    let bind = || {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(only_v6)?;
+        }
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        prepare(socket.into())
+    };
+    bind().map_err(|error| BindError { address, error })
+}
+
+fn prepare(listener: std::net::TcpListener) -> io::Result<(TcpListener, SocketAddr)> {
+    // Accepted sockets inherit it.
+    SockRef::from(&listener).set_tcp_nodelay(true)?;
+    listener.set_nonblocking(true)?;
+    let bound = listener.local_addr()?;
+    Ok((TcpListener::from_std(listener)?, bound))
+}
+
+/// Never ends: no error of `accept` is the listener's last word.
+async fn accept(port: Arc<Port>, proxy: Arc<Proxy>) {
+    loop {
+        match port.listener.accept().await {
+            Ok((stream, client)) => {
+                let environment = port.environment.lock().clone();
+                proxy.accept(stream, client, environment);
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => back_off(&port, &proxy, error).await,
+        }
+    }
+}
+
+/// Tries again until `accept` works or has nothing to do, so that readiness needs no client to recover.
+async fn back_off(port: &Port, proxy: &Arc<Proxy>, error: io::Error) {
+    tracing::warn!("cannot accept connections on {} for now: {error}", port.bound);
+    port.failing.store(true, Ordering::Relaxed);
+    loop {
+        crate::net::release_idle_pipes();
+        tokio::time::sleep(BACK_OFF).await;
+        match futures_util::FutureExt::now_or_never(port.listener.accept()) {
+            Some(Err(_)) => continue,
+            Some(Ok((stream, client))) => proxy.accept(stream, client, port.environment.lock().clone()),
+            None => {}
+        }
+        return port.failing.store(false, Ordering::Relaxed);
+    }
+}
+
+fn remedy(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => "stop what listens there, or choose another port",
+        io::ErrorKind::AddrNotAvailable => "choose an address that this host has",
+        io::ErrorKind::PermissionDenied => "choose a port from 1024 up",
+        _ => "choose another address",
+    }
+}
