@@ -127,7 +127,9 @@ impl Drop for Seat {
 }
 
 fn take_one(count: &AtomicU32, limit: u32) -> bool {
-    count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |taken| (taken < limit).then_some(taken + 1)).is_ok()
+    count
+        .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |taken| (taken < limit).then_some(taken + 1))
+        .is_ok()
 }
 
 #[cfg(test)]

@@ -55,7 +55,8 @@ impl Clients {
     /// Settles each account into the process's `chain`, and turns the day. Call it once a second.
     pub fn settle(&self, chain: &Chain, now: Timestamp) {
         let today = day(now);
-        let accounts: Vec<_> = self.accounts.read().iter().map(|(&address, account)| (address, account.clone())).collect();
+        let accounts: Vec<_> =
+            self.accounts.read().iter().map(|(&address, account)| (address, account.clone())).collect();
         for (address, account) in accounts {
             account.settle(chain, Some(address));
             if account.ledger.begin_day(today) {

@@ -65,7 +65,9 @@ impl Allowance {
     }
 
     fn towards(&self, direction: Direction) -> impl Iterator<Item = &Budget> {
-        self.0.iter().filter(move |budget| matches!(budget.item, Item::Download) == (direction == Direction::Down))
+        self.0
+            .iter()
+            .filter(move |budget| matches!(budget.item, Item::Download) == (direction == Direction::Down))
     }
 }
 
@@ -88,7 +90,13 @@ impl Ledger {
     ///
     /// Under a budget the account's lock is held for that one non-blocking call, which is what makes
     /// the count exact across parallel tunnels.
-    pub fn pass(&self, allowance: &Allowance, direction: Direction, wanted: usize, transfer: &mut dyn FnMut(usize) -> Moved) -> Moved {
+    pub fn pass(
+        &self,
+        allowance: &Allowance,
+        direction: Direction,
+        wanted: usize,
+        transfer: &mut dyn FnMut(usize) -> Moved,
+    ) -> Moved {
         if allowance.towards(direction).next().is_none() {
             let moved = ready!(transfer(wanted))?;
             self.books.lock().spent.add(allowance, direction, moved as u64);
@@ -147,7 +155,9 @@ impl Ledger {
     }
 
     fn save_if_due(&self, books: &mut Books, budget: &Budget) -> Result<(), Cause> {
-        if self.file.is_none() || budget.spent(&books.spent).abs_diff(budget.spent(&books.saved)) <= budget.step() {
+        if self.file.is_none()
+            || budget.spent(&books.spent).abs_diff(budget.spent(&books.saved)) <= budget.step()
+        {
             return Ok(());
         }
         // Spending that cannot be saved would come back at the next start.

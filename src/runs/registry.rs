@@ -52,7 +52,11 @@ pub enum RunError {
 
 impl Runs {
     /// Takes up the runs and suspensions that `store` holds.
-    pub fn restore<'a>(journal: Arc<Journal>, store: Option<Arc<Store>>, grant: impl Fn(Arc<str>) -> Grant<'a>) -> Result<Self, RunError> {
+    pub fn restore<'a>(
+        journal: Arc<Journal>,
+        store: Option<Arc<Store>>,
+        grant: impl Fn(Arc<str>) -> Grant<'a>,
+    ) -> Result<Self, RunError> {
         let runs = Self { table: RwLock::default(), journal, store: store.clone() };
         let Some(store) = store else { return Ok(runs) };
         runs.table.write().suspended = store.suspended()?;
@@ -116,7 +120,12 @@ impl Runs {
     pub fn move_run(&self, run: &Run, grant: &Grant<'_>) -> Result<(), RunError> {
         self.save(run, &grant.environment)?;
         let InForce { name, json } = grant.in_force;
-        let change = PolicyChange::Move { env: &grant.environment, from: &run.environment(), policy: name, in_force: json };
+        let change = PolicyChange::Move {
+            env: &grant.environment,
+            from: &run.environment(),
+            policy: name,
+            in_force: json,
+        };
         run.chain.append("policy", &change).map_err(|_| RunError::Ended(run.id().clone()))?;
         run.move_to(grant.environment.clone());
         Ok(())
@@ -162,7 +171,8 @@ impl Runs {
         if table.knows(&terms.id) {
             return Err(RunError::Used(terms.id.clone()));
         }
-        if let Some((client, holder)) = terms.client.and_then(|client| Some((client, table.holder(client)?))) {
+        if let Some((client, holder)) = terms.client.and_then(|client| Some((client, table.holder(client)?)))
+        {
             return Err(RunError::Bound(client, holder.clone()));
         }
         if table.live.len() >= MAX_LIVE_RUNS {
@@ -171,7 +181,13 @@ impl Runs {
         if self.journal.is_failing() { Err(LogUnavailable.into()) } else { Ok(()) }
     }
 
-    fn open(&self, terms: Terms, grant: &Grant<'_>, opening: Opening, spent: Spent) -> Result<(Arc<Run>, Receipt), FolderError> {
+    fn open(
+        &self,
+        terms: Terms,
+        grant: &Grant<'_>,
+        opening: Opening,
+        spent: Spent,
+    ) -> Result<(Arc<Run>, Receipt), FolderError> {
         let start = RunStart {
             version: env!("CARGO_PKG_VERSION"),
             kind: RunKind::Run,

@@ -37,7 +37,12 @@ pub struct Terms {
 }
 
 impl Run {
-    pub(super) fn new(terms: Terms, environment: Arc<str>, chain: Arc<Chain>, account: Arc<Account>) -> Arc<Self> {
+    pub(super) fn new(
+        terms: Terms,
+        environment: Arc<str>,
+        chain: Arc<Chain>,
+        account: Arc<Account>,
+    ) -> Arc<Self> {
         let left = terms.expires.duration_since(crate::audit::now().max(terms.started));
         let deadline = Instant::now() + Duration::try_from(left).unwrap_or_default();
         let environment = Mutex::new(environment);
@@ -54,6 +59,11 @@ impl Run {
 
     pub fn is_live(&self, now: Timestamp) -> bool {
         !self.ended.load(Ordering::Acquire) && now < self.terms.expires && Instant::now() < self.deadline
+    }
+
+    /// True once: the first time that the run is found to have outlived its time.
+    pub fn notice_expiry(&self, now: Timestamp) -> bool {
+        !self.is_live(now) && !self.ended.swap(true, Ordering::AcqRel)
     }
 
     /// Settles the account and writes `run_end`, once the last open request has closed.

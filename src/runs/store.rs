@@ -97,6 +97,11 @@ impl Store {
         }
     }
 
+    /// Whether a started run has or had this id.
+    pub fn has_run(&self, run: &RunId) -> bool {
+        Stage::ALL.iter().any(|stage| self.run_file(run, stage.ending()).exists())
+    }
+
     pub(super) fn suspended(&self) -> Result<BTreeSet<Arc<str>>, StoreError> {
         let stored = read::<Suspended>(&self.folder.join("suspended.json"))?;
         Ok(stored.map(|stored| stored.environments).unwrap_or_default())
@@ -110,8 +115,7 @@ impl Store {
     pub(super) fn runs(&self) -> Result<Vec<(StoredRun, Stage)>, StoreError> {
         let mut runs = Vec::new();
         for path in list(&self.folder.join("runs"))? {
-            let stages = [Stage::Live, Stage::Ending, Stage::Ended];
-            if let Some(stage) = stages.into_iter().find(|stage| has_ending(&path, stage.ending())) {
+            if let Some(stage) = Stage::ALL.into_iter().find(|stage| has_ending(&path, stage.ending())) {
                 runs.extend(read::<StoredRun>(&path)?.map(|run| (run, stage)));
             }
         }
@@ -183,6 +187,8 @@ pub(super) fn overwrite(path: &Path, content: &impl Serialize) -> Result<(), Sto
 }
 
 impl Stage {
+    const ALL: [Self; 3] = [Self::Live, Self::Ending, Self::Ended];
+
     fn ending(self) -> &'static str {
         match self {
             Self::Live => "live",
@@ -223,7 +229,9 @@ fn open_private(path: &Path) -> io::Result<File> {
 }
 
 fn list(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {
-    fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()).map_err(at(folder))
+    fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        .map_err(at(folder))
 }
 
 fn has_ending(path: &Path, ending: &str) -> bool {

@@ -33,7 +33,9 @@ impl Table {
     /// A wrong token never falls back to the address.
     pub fn identify(&self, credentials: Option<&Credentials>, client: IpAddr) -> Result<Identity, Reason> {
         let Some(credentials) = credentials else {
-            let of = |id| self.live.get(id).cloned().map_or_else(|| Identity::Ended(RunId::clone(id)), Identity::Run);
+            let of = |id| {
+                self.live.get(id).cloned().map_or_else(|| Identity::Ended(RunId::clone(id)), Identity::Run)
+            };
             return Ok(self.bound.get(&client).map_or(Identity::Address, of));
         };
         let user = credentials.user.as_str();
