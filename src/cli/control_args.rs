@@ -24,11 +24,19 @@ pub struct ControlArgs {
 }
 
 impl ControlArgs {
-    pub fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<&impl Serialize>) -> Result<T, Failure> {
+    pub fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&impl Serialize>,
+    ) -> Result<T, Failure> {
         let socket = self.control.as_deref();
-        let socket = socket.ok_or_else(|| Failure::usage("add --control PATH, the socket that `outgate serve` was given"))?;
+        let socket = socket
+            .ok_or_else(|| Failure::usage("add --control PATH, the socket that `outgate serve` was given"))?;
         client::call(socket, method, path, body).map_err(|error| match error {
-            CallError::Refused(StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE, _) => Failure::usage(error),
+            CallError::Refused(StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE, _) => {
+                Failure::usage(error)
+            }
             _ => Failure::no(error),
         })
     }

@@ -36,7 +36,8 @@ pub fn print_in_background() -> WorkerGuard {
 fn install(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
     // Libraries' messages quote names and frames, so only ours pass.
     let ours = filter_fn(|event| event.target().starts_with("outgate") && *event.level() <= Level::INFO);
-    let printer = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(writer).log_internal_errors(false);
+    let printer =
+        tracing_subscriber::fmt::layer().event_format(Plain).with_writer(writer).log_internal_errors(false);
     tracing_subscriber::registry().with(ours.with_max_level_hint(Level::INFO)).with(printer).init();
 }
 
@@ -45,7 +46,12 @@ where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
 {
-    fn format_event(&self, context: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
         out.write_str(match *event.metadata().level() {
             Level::ERROR => "outgate: error: ",
             Level::WARN => "outgate: warning: ",

@@ -1,6 +1,8 @@
 //! The command line: one module a command.
 
 mod check;
+mod control_args;
+mod diagnostics;
 mod env;
 mod exec;
 mod explain;
@@ -53,7 +55,11 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let command = Command::parse();
+    if !matches!(command, Command::Serve(_)) {
+        diagnostics::print_directly();
+    }
+    let outcome = match command {
         Command::Serve(args) => serve::run(args),
         Command::Exec(args) => exec::run(args),
         Command::Check(args) => check::run(args),

@@ -1,10 +1,139 @@
 //! `outgate run`.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use hyper::Method;
+use jiff::Timestamp;
+
+use super::control_args::{ControlArgs, NO_BODY};
 use super::{Failure, Outcome};
+use crate::config::text::printable;
+use crate::server::control::api::{MoveRun, RunList, RunState, StartRun, Started, Stopped};
+use crate::wire::RunId;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    control: ControlArgs,
+}
 
-pub fn run(_: Args) -> Outcome {
-    Err(Failure::usage("`run` is not built yet"))
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Start a run, and print its proxy URL
+    Start(Start),
+    /// Cut a run's connections, and end its log
+    Stop { id: RunId },
+    /// Put a run in another environment. What that refuses is cut, and no budget is reset
+    Move {
+        id: RunId,
+        /// The environment to move to
+        #[arg(long, value_name = "NAME")]
+        env: String,
+    },
+    /// List the live runs
+    List,
+}
+
+#[derive(clap::Args)]
+struct Start {
+    /// The environment whose rules apply
+    #[arg(long, value_name = "NAME")]
+    env: String,
+    /// The run's id, which names its log. One is made up if this is left out
+    #[arg(long)]
+    id: Option<RunId>,
+    /// When the run ends by itself, such as 90m [default: 24h]
+    #[arg(long, value_name = "DURATION")]
+    ttl: Option<String>,
+    /// Count this address's requests to the run, for programs that cannot send a token
+    #[arg(long, value_name = "IP")]
+    client: Option<IpAddr>,
+    /// A note for the log. May be repeated
+    #[arg(long, value_name = "K=V")]
+    label: Vec<String>,
+}
+
+pub fn run(Args { action, control }: Args) -> Outcome {
+    match action {
+        Action::Start(Start { env, id, ttl, client, label }) => {
+            let request = StartRun { env, id, ttl, client, labels: labels(&label)? };
+            let started: Started = control.call(Method::POST, "/v1/runs", Some(&request))?;
+            started.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            control.print(&started, |Started { run, proxy_url, expires, .. }| {
+                format!("run: {run}\nproxy_url: {proxy_url}\nexpires: {}", to_the_second(*expires))
+            })
+        }
+        Action::Stop { id } => {
+            let stopped: Stopped = control.call(Method::DELETE, &format!("/v1/runs/{id}"), NO_BODY)?;
+            control.print(&stopped, |Stopped { run, totals }| {
+                let refused = totals.denied + totals.suppressed;
+                let counts =
+                    format!("{} allowed, {refused} refused, {} failed", totals.allowed, totals.errors);
+                format!(
+                    "{run} is stopped: {counts}; {} bytes up, {} down",
+                    totals.bytes_up, totals.bytes_down
+                )
+            })
+        }
+        Action::Move { id, env } => {
+            let moved: RunState =
+                control.call(Method::POST, &format!("/v1/runs/{id}/move"), Some(&MoveRun { env }))?;
+            control.print(&moved, |moved| format!("{} is now in {}", moved.run, moved.env))
+        }
+        Action::List => control.print(&control.call(Method::GET, "/v1/runs", NO_BODY)?, table),
+    }
+}
+
+/// Reads `K=V` arguments.
+pub fn labels(arguments: &[String]) -> Result<BTreeMap<String, String>, Failure> {
+    let mut labels = BTreeMap::new();
+    for argument in arguments {
+        let problem = |what| Failure::usage(format_args!("--label {}: {what}", printable(argument)));
+        let (key, value) = argument
+            .split_once('=')
+            .filter(|(key, _)| !key.is_empty())
+            .ok_or_else(|| problem("write it as K=V"))?;
+        if labels.insert(key.to_owned(), value.to_owned()).is_some() {
+            return Err(problem("that name is given twice; keep one"));
+        }
+    }
+    Ok(labels)
+}
+
+fn table(list: &RunList) -> String {
+    if list.runs.is_empty() {
+        return "no run is live".to_owned();
+    }
+    let heading =
+        ["RUN", "ENVIRONMENT", "EXPIRES", "CLIENT", "CONNECTIONS", "BYTES UP", "BYTES DOWN", "LABELS"]
+            .map(String::from);
+    let rows: Vec<_> = std::iter::once(heading).chain(list.runs.iter().map(row)).collect();
+    let widths: [usize; 8] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; 8]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        cells.trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn row(run: &RunState) -> [String; 8] {
+    let labels: Vec<_> = run.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    [
+        run.run.to_string(),
+        format!("{}{}", run.env, if run.suspended { " (suspended)" } else { "" }),
+        to_the_second(run.expires),
+        run.client.map_or("-".to_owned(), |client| client.to_string()),
+        run.connections.to_string(),
+        run.bytes_up.to_string(),
+        run.bytes_down.to_string(),
+        printable(&labels.join(" ")).into_owned(),
+    ]
+}
+
+fn to_the_second(time: Timestamp) -> String {
+    format!("{time:.0}")
 }

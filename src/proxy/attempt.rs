@@ -60,7 +60,13 @@ impl Attempt {
     }
 
     /// `in_run` says that it goes to a started run's chain, which knows only its part of the policy.
-    pub fn decision<'a>(&'a self, client: SocketAddr, reason: Reason, grounds: Grounds<'a>, in_run: bool) -> Decision<'a> {
+    pub fn decision<'a>(
+        &'a self,
+        client: SocketAddr,
+        reason: Reason,
+        grounds: Grounds<'a>,
+        in_run: bool,
+    ) -> Decision<'a> {
         let env = self.environment.as_ref().map(|environment| &*environment.name);
         let in_force = match in_run {
             true => self.setup.in_force_for(env.unwrap_or_default()),

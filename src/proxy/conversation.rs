@@ -56,8 +56,13 @@ pub(super) enum Next {
 }
 
 pub(super) async fn serve(mut visit: Visit, stream: TcpStream) {
-    let conversation =
-        Conversation { visit: &mut visit, client: Link::new(stream, Side::Client), enclosure: None, held: None, challenges: 0 };
+    let conversation = Conversation {
+        visit: &mut visit,
+        client: Link::new(stream, Side::Client),
+        enclosure: None,
+        held: None,
+        challenges: 0,
+    };
     // Boxed, so that an open tunnel keeps none of the room that setting it up took.
     let Some(mut relayed) = Box::pin(conversation.run()).await else { return };
     let (client, upstream, flow) = &mut *relayed;
@@ -85,7 +90,9 @@ impl Conversation<'_> {
                 Next::Request => {}
                 Next::Relay(upstream, flow) => return Some(Box::new((self.client, upstream, flow))),
                 Next::Inspect(config, flow) => {
-                    self.client = Box::pin(super::tunnel::open_tls(self.visit, self.client, config, flow, head_time)).await?;
+                    self.client =
+                        Box::pin(super::tunnel::open_tls(self.visit, self.client, config, flow, head_time))
+                            .await?;
                 }
                 Next::Reset => {
                     self.client.reset_on_close();
@@ -103,13 +110,19 @@ impl Conversation<'_> {
 
     /// `None` if the client asks nothing more. The first head has a `deadline` that runs from the
     /// accept. A later one has `head_time` from its first byte, and the idle limit before that.
-    async fn next_head(&mut self, deadline: Option<Instant>, head_time: Duration) -> Result<Option<RequestHead>, Denial> {
+    async fn next_head(
+        &mut self,
+        deadline: Option<Instant>,
+        head_time: Duration,
+    ) -> Result<Option<RequestHead>, Denial> {
         let (line, (mut from, _)) = (&self.visit.line, self.client.split());
         line.enter(Phase::Resting);
         let arrival = async {
             let arrival = await_request(&mut from);
             match deadline {
-                Some(deadline) => timeout_at(deadline, arrival).await.unwrap_or(Err(Reason::ClientTimeout.into())),
+                Some(deadline) => {
+                    timeout_at(deadline, arrival).await.unwrap_or(Err(Reason::ClientTimeout.into()))
+                }
                 None => arrival.await,
             }
         };
@@ -117,7 +130,9 @@ impl Conversation<'_> {
         line.enter(Phase::Judging);
         match arrived {
             Ok(true) => {}
-            Err(Cause { reason: Reason::ClientTimeout, .. }) if self.visit.is_waiting() => return Err(Reason::ClientTimeout.into()),
+            Err(Cause { reason: Reason::ClientTimeout, .. }) if self.visit.is_waiting() => {
+                return Err(Reason::ClientTimeout.into());
+            }
             Ok(false) | Err(_) => return Ok(None),
         }
         let deadline = deadline.unwrap_or_else(|| Instant::now() + head_time);

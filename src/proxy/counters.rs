@@ -31,12 +31,21 @@ impl Counters {
 
 impl Default for Counters {
     fn default() -> Self {
-        let family = |name, help, labels| IntCounterVec::new(Opts::new(name, help), labels).expect("the names are valid");
-        let decisions = family("outgate_decisions_total", "Requests judged, suppressed ones included.", &["verdict", "reason"]);
+        let family = |name, help, labels| {
+            IntCounterVec::new(Opts::new(name, help), labels).expect("the names are valid")
+        };
+        let decisions = family(
+            "outgate_decisions_total",
+            "Requests judged, suppressed ones included.",
+            &["verdict", "reason"],
+        );
         let closes = family("outgate_closes_total", "Allowed requests that have ended.", &["reason"]);
-        let suppressed = family("outgate_suppressed_total", "Refusals that were counted without a record.", &[]);
+        let suppressed =
+            family("outgate_suppressed_total", "Refusals that were counted without a record.", &[]);
         let bytes = family("outgate_bytes_total", "Bytes to (up) and from (down) origins.", &["direction"]);
-        let decision = |reason: &Reason| decisions.with_label_values(&[Verdict::as_str(reason.verdict()), reason.code()]);
+        let decision = |reason: &Reason| {
+            decisions.with_label_values(&[Verdict::as_str(reason.verdict()), reason.code()])
+        };
         Self {
             decisions: Reason::ALL.iter().map(decision).collect(),
             closes: Reason::ALL.iter().map(|reason| closes.with_label_values(&[reason.code()])).collect(),

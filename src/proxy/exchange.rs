@@ -33,7 +33,10 @@ pub(super) struct Body {
 }
 
 pub(super) enum Ending {
-    Complete { client_stays: bool, origin_stays: bool },
+    Complete {
+        client_stays: bool,
+        origin_stays: bool,
+    },
     /// The origin said 101: what follows is no longer HTTP.
     Upgraded,
 }
@@ -86,7 +89,13 @@ impl Body {
 }
 
 impl Exchange {
-    pub fn new(mut head: RequestHead, destination: &Destination, body: Body, manner: Manner, drop_cookies: bool) -> Self {
+    pub fn new(
+        mut head: RequestHead,
+        destination: &Destination,
+        body: Body,
+        manner: Manner,
+        drop_cookies: bool,
+    ) -> Self {
         let may_upgrade = head.headers.upgrades();
         if !manner.keep_alive && !may_upgrade {
             head.headers.push("Connection", b"close");
@@ -106,7 +115,12 @@ impl Exchange {
         self.answer.begun
     }
 
-    pub async fn run(&mut self, client: &mut Link, origin: &mut Link, flow: &Cleared) -> Result<Ending, Cause> {
+    pub async fn run(
+        &mut self,
+        client: &mut Link,
+        origin: &mut Link,
+        flow: &Cleared,
+    ) -> Result<Ending, Cause> {
         let (mut from_client, mut to_client) = client.split();
         let (mut from_origin, mut to_origin) = origin.split_metered(flow);
         // outgate says it itself, since an origin that does not would leave the client waiting.
@@ -118,7 +132,10 @@ impl Exchange {
         let response = pin!(self.answer.pass_on(&mut from_origin, &mut to_client, &sent));
         match select(request, response).await {
             // An origin may answer and close without reading the rest. Its answer is still the client's.
-            Either::Left((outcome @ (Ok(()) | Err(Cause { reason: Reason::UpstreamReset, .. })), response)) => {
+            Either::Left((
+                outcome @ (Ok(()) | Err(Cause { reason: Reason::UpstreamReset, .. })),
+                response,
+            )) => {
                 sent.store(outcome.is_ok(), Ordering::Relaxed);
                 response.await
             }
@@ -130,7 +147,12 @@ impl Exchange {
 
 impl Answer {
     /// `sent` tells whether the whole request has gone. If not, neither connection can carry another.
-    async fn pass_on(&mut self, from: &mut Reader<'_>, to: &mut Writer<'_>, sent: &AtomicBool) -> Result<Ending, Cause> {
+    async fn pass_on(
+        &mut self,
+        from: &mut Reader<'_>,
+        to: &mut Writer<'_>,
+        sent: &AtomicBool,
+    ) -> Result<Ending, Cause> {
         let mut head = self.final_head(from, to).await?;
         let sent = sent.load(Ordering::Relaxed);
         let mut out = Vec::with_capacity(512 + from.unread().len());
@@ -156,18 +178,24 @@ impl Answer {
             (true, Version::Http11) => {}
         }
         head.encode(*self.begun.insert(given), &mut out);
-        carry(from, &mut Decoder::new(received), Encoder::new(given), out, to, Reason::UpstreamFailed).await?;
+        carry(from, &mut Decoder::new(received), Encoder::new(given), out, to, Reason::UpstreamFailed)
+            .await?;
         Ok(Ending::Complete { client_stays, origin_stays })
     }
 
     /// Passes on interim responses, such as 103, and gives the first that is not one.
-    async fn final_head(&mut self, from: &mut Reader<'_>, to: &mut Writer<'_>) -> Result<ResponseHead, Cause> {
+    async fn final_head(
+        &mut self,
+        from: &mut Reader<'_>,
+        to: &mut Writer<'_>,
+    ) -> Result<ResponseHead, Cause> {
         for _ in 0..=MAX_INTERIM {
-            let (mut head, len) = read_until(from, ResponseHead::parse).await.map_err(|error| match error {
-                HeadError::Invalid(_) => Reason::UpstreamFailed.into(),
-                HeadError::Ended => Reason::UpstreamReset.into(),
-                HeadError::Failed(cause) => cause,
-            })?;
+            let (mut head, len) =
+                read_until(from, ResponseHead::parse).await.map_err(|error| match error {
+                    HeadError::Invalid(_) => Reason::UpstreamFailed.into(),
+                    HeadError::Ended => Reason::UpstreamReset.into(),
+                    HeadError::Failed(cause) => cause,
+                })?;
             from.consume(len);
             match (head.status, self.version) {
                 (101 | 200.., _) => return Ok(head),
@@ -193,9 +221,17 @@ impl Answer {
 }
 
 /// Sends `out` and then a body, each piece as it comes. `malformed` is the blame for bad framing.
-async fn carry(from: &mut Reader<'_>, decoder: &mut Decoder, encoder: Encoder, mut out: Vec<u8>, to: &mut Writer<'_>, malformed: Reason) -> Result<(), Cause> {
+async fn carry(
+    from: &mut Reader<'_>,
+    decoder: &mut Decoder,
+    encoder: Encoder,
+    mut out: Vec<u8>,
+    to: &mut Writer<'_>,
+    malformed: Reason,
+) -> Result<(), Cause> {
     loop {
-        let used = decoder.decode(from.unread(), |piece| encoder.piece(piece, &mut out)).map_err(|_| malformed)?;
+        let used =
+            decoder.decode(from.unread(), |piece| encoder.piece(piece, &mut out)).map_err(|_| malformed)?;
         from.consume(used);
         if decoder.is_done() {
             encoder.end(&mut out);

@@ -36,7 +36,11 @@ impl Checked {
     }
 
     /// Outside a tunnel, outgate writes Host itself. Inside one, Host and any URL must be the tunnel's.
-    pub fn request(head: &RequestHead, url: Option<&Destination>, tunnel: Option<&Target>) -> Result<Self, Denial> {
+    pub fn request(
+        head: &RequestHead,
+        url: Option<&Destination>,
+        tunnel: Option<&Target>,
+    ) -> Result<Self, Denial> {
         let Some(tunnel) = tunnel else { return Ok(Self(())) };
         let offered = match url {
             Some(url) if url.target.host != tunnel.host => Some(url.target.host.clone()),

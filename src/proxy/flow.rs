@@ -54,7 +54,13 @@ struct Bytes {
 }
 
 impl Flow {
-    pub fn new(id: u64, target: Target, chain: Arc<Chain>, account: Arc<Account>, allowance: Allowance) -> Self {
+    pub fn new(
+        id: u64,
+        target: Target,
+        chain: Arc<Chain>,
+        account: Arc<Account>,
+        allowance: Allowance,
+    ) -> Self {
         let (started, none) = (Instant::now(), Bytes::default());
         let tally = Tally { allowance, bytes: none, counted: none, reported: (none, started) };
         Self { id, target, chain, account, started, tally: Mutex::new(tally) }

@@ -52,7 +52,8 @@ impl Conversation<'_> {
         let url = head.take_destination();
         let enclosed = self.enclosure.as_ref().map(|enclosure| &enclosure.destination);
         let destination = enclosed.or(url.as_ref().ok().and_then(Option::as_ref)).cloned();
-        let mut attempt = self.visit.attempt(Some(&head), destination.as_ref().map(|known| known.target.clone()));
+        let mut attempt =
+            self.visit.attempt(Some(&head), destination.as_ref().map(|known| known.target.clone()));
         attempt.protocol = match &destination {
             Some(Destination { secure: true, .. }) => Some(Protocol::Https),
             _ => enclosed.map(|_| Protocol::Http),
@@ -92,7 +93,8 @@ impl Conversation<'_> {
         self.admit(attempt, Some(head))?;
         let (url, _) = (url?, head.framing()?);
         let destination = destination.ok_or(Invalid::Form)?;
-        let checked = Checked::request(head, url.as_ref(), self.enclosure.as_ref().map(|_| &destination.target))?;
+        let checked =
+            Checked::request(head, url.as_ref(), self.enclosure.as_ref().map(|_| &destination.target))?;
         let permit = self.visit.permit(attempt, &destination.target)?;
 
         head.headers.remove_hop_by_hop(may_upgrade(&head.headers));
@@ -115,12 +117,20 @@ impl Conversation<'_> {
             Ok::<_, Denial>((secure(upstream, attempt, &destination).await?, hop))
         };
         let (upstream, hop) = self.visit.line.unless_cut(pin!(reach)).await?;
-        let flow = self.visit.open(attempt, Passage::of_request(&permit, &hop, as_judged), &hop, checked).await?;
+        let flow =
+            self.visit.open(attempt, Passage::of_request(&permit, &hop, as_judged), &hop, checked).await?;
         Ok(Ready { permit, destination, upstream, reused, drop_cookies, flow })
     }
 
     /// Applies the request rules and the credential. Says whether the response must lose its cookies.
-    async fn screen(&mut self, attempt: &mut Attempt, inspection: &Inspection, head: &mut RequestHead, body: &mut Body, destination: &Destination) -> Result<bool, Denial> {
+    async fn screen(
+        &mut self,
+        attempt: &mut Attempt,
+        inspection: &Inspection,
+        head: &mut RequestHead,
+        body: &mut Body,
+        destination: &Destination,
+    ) -> Result<bool, Denial> {
         attempt.inspected = true;
         let process = &self.visit.proxy.process;
         let (run, run_expires) = match attempt.run() {
@@ -130,13 +140,21 @@ impl Conversation<'_> {
         let Destination { target, secure } = destination;
         let request = Screening { head, framing: body.framing, target, secure: *secure, run, run_expires };
         let mut peek = Peek { client: &mut self.client, body, time: attempt.setup.config.timeouts.head };
-        let screening = async { Ok::<_, Denial>(attempt.setup.inspector.screen(inspection, request, &mut peek).await?) };
+        let screening =
+            async { Ok::<_, Denial>(attempt.setup.inspector.screen(inspection, request, &mut peek).await?) };
         let screened = self.visit.line.unless_cut(pin!(screening)).await?;
         (attempt.request_rule, attempt.brokered) = (screened.rule, screened.brokered);
         Ok(screened.drop_cookies)
     }
 
-    async fn send(&mut self, attempt: &Attempt, head: RequestHead, body: Body, ready: Ready, manner: Manner) -> Next {
+    async fn send(
+        &mut self,
+        attempt: &Attempt,
+        head: RequestHead,
+        body: Body,
+        ready: Ready,
+        manner: Manner,
+    ) -> Next {
         let Ready { permit, destination, mut upstream, reused, drop_cookies, flow } = ready;
         let may_repeat = reused && head.is_idempotent() && !body.framing.has_body();
         let mut exchange = Exchange::new(head, &destination, body, manner, drop_cookies);
@@ -144,8 +162,11 @@ impl Conversation<'_> {
         let work = async {
             match exchange.run(client, upstream.link(), &flow).await {
                 // The origin closed its idle connection just as we wrote to it (RFC 9112 §9.3.1).
-                Err(Cause { reason: Reason::UpstreamReset, .. }) if may_repeat && !flow.has_heard_from_origin() => {
-                    upstream = Box::pin(redial(visit, attempt, &permit, &destination, upstream.hop())).await?;
+                Err(Cause { reason: Reason::UpstreamReset, .. })
+                    if may_repeat && !flow.has_heard_from_origin() =>
+                {
+                    upstream =
+                        Box::pin(redial(visit, attempt, &permit, &destination, upstream.hop())).await?;
                     Box::pin(exchange.run(client, upstream.link(), &flow)).await
                 }
                 outcome => outcome,
@@ -161,12 +182,21 @@ impl Conversation<'_> {
                 self.held = origin_stays.then(|| Held::new(attempt, destination, upstream));
                 Next::Request
             }
-            Ok(_) if !manner.keep_alive && exchange.body_is_read() && self.client.unread().is_empty() => Next::Close,
+            Ok(_) if !manner.keep_alive && exchange.body_is_read() && self.client.unread().is_empty() => {
+                Next::Close
+            }
             Ok(_) => Next::Linger,
             Err(cause) => {
                 drop(upstream);
                 match exchange.answer_begun() {
-                    None => self.turn_away(attempt, &Denial::after_decision(cause), Manner { keep_alive: false, ..manner }).await,
+                    None => {
+                        self.turn_away(
+                            attempt,
+                            &Denial::after_decision(cause),
+                            Manner { keep_alive: false, ..manner },
+                        )
+                        .await
+                    }
                     Some(Framing::UntilClose) => Next::Reset,
                     Some(_) => Next::Linger,
                 }
@@ -181,8 +211,16 @@ impl Held {
     }
 
     /// Its address meets the guard again, as each request's does.
-    fn reuse(mut self, visit: &Visit, attempt: &Attempt, permit: &Permit, destination: &Destination) -> Option<(Upstream, Hop)> {
-        let same = self.destination == *destination && Arc::ptr_eq(&self.account, &attempt.account) && self.epoch == attempt.epoch;
+    fn reuse(
+        mut self,
+        visit: &Visit,
+        attempt: &Attempt,
+        permit: &Permit,
+        destination: &Destination,
+    ) -> Option<(Upstream, Hop)> {
+        let same = self.destination == *destination
+            && Arc::ptr_eq(&self.account, &attempt.account)
+            && self.epoch == attempt.epoch;
         if !same || !self.upstream.link().is_quiet() {
             return None;
         }
@@ -213,7 +251,10 @@ impl Preview for Peek<'_> {
             }
             self.body.read_more(&mut from).await
         };
-        tokio::time::timeout(self.time, read).await.map_err(|_| Reason::ClientTimeout)?.map_err(|cause| cause.reason)
+        tokio::time::timeout(self.time, read)
+            .await
+            .map_err(|_| Reason::ClientTimeout)?
+            .map_err(|cause| cause.reason)
     }
 }
 
@@ -221,13 +262,19 @@ impl Preview for Peek<'_> {
 /// dropped, not refused, since Java's client makes one unasked.
 fn may_upgrade(headers: &Headers) -> bool {
     let carries_requests = |protocol: &[u8]| {
-        let starts = |prefix: &str| protocol.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()));
+        let starts = |prefix: &str| {
+            protocol.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+        };
         ["h2", "http", "tls"].into_iter().any(starts)
     };
     headers.upgrades() && !headers.list("upgrade").any(carries_requests)
 }
 
-async fn secure(mut upstream: Upstream, attempt: &Attempt, destination: &Destination) -> Result<Upstream, Cause> {
+async fn secure(
+    mut upstream: Upstream,
+    attempt: &Attempt,
+    destination: &Destination,
+) -> Result<Upstream, Cause> {
     if !destination.secure || upstream.link().is_tls() {
         return Ok(upstream);
     }
@@ -236,7 +283,13 @@ async fn secure(mut upstream: Upstream, attempt: &Attempt, destination: &Destina
 }
 
 /// To the same address, which is the one that the decision names.
-async fn redial(visit: &Visit, attempt: &Attempt, permit: &Permit, destination: &Destination, hop: &Hop) -> Result<Upstream, Cause> {
+async fn redial(
+    visit: &Visit,
+    attempt: &Attempt,
+    permit: &Permit,
+    destination: &Destination,
+    hop: &Hop,
+) -> Result<Upstream, Cause> {
     let route = visit.route(attempt, permit, &[hop.address().ip()]).map_err(|denial| denial.cause)?;
     secure(net::dial(&route, attempt.setup.config.timeouts.connect).await?, attempt, destination).await
 }

@@ -60,9 +60,27 @@ pub(super) struct Lines {
 }
 
 impl Line {
-    pub fn new(client: SocketAddr, listener_of: Option<Arc<str>>, epoch: u64, idle_limit: Duration) -> Arc<Self> {
-        let state = State { identity: None, passage: None, epoch, phase: Phase::Judging, idle_limit, unchanged_since: None };
-        Arc::new(Self { client, listener_of, state: Mutex::new(state), cut: OnceLock::new(), task: AtomicWaker::new() })
+    pub fn new(
+        client: SocketAddr,
+        listener_of: Option<Arc<str>>,
+        epoch: u64,
+        idle_limit: Duration,
+    ) -> Arc<Self> {
+        let state = State {
+            identity: None,
+            passage: None,
+            epoch,
+            phase: Phase::Judging,
+            idle_limit,
+            unchanged_since: None,
+        };
+        Arc::new(Self {
+            client,
+            listener_of,
+            state: Mutex::new(state),
+            cut: OnceLock::new(),
+            task: AtomicWaker::new(),
+        })
     }
 
     /// The first cause stands.
@@ -78,7 +96,10 @@ impl Line {
 
     /// Drives `work`, which takes no further step once the line is cut. It comes pinned because a
     /// future that is passed by value is stored twice.
-    pub fn unless_cut<T, E: From<Cause>>(&self, mut work: Pin<&mut impl Future<Output = Result<T, E>>>) -> impl Future<Output = Result<T, E>> {
+    pub fn unless_cut<T, E: From<Cause>>(
+        &self,
+        mut work: Pin<&mut impl Future<Output = Result<T, E>>>,
+    ) -> impl Future<Output = Result<T, E>> {
         poll_fn(move |cx| {
             self.task.register(cx.waker());
             match self.cut.get() {

@@ -33,7 +33,11 @@ pub(super) fn refusal(denial: &Denial, target: Option<&Target>, manner: Manner) 
     };
     let mut head = String::with_capacity(320 + body.len());
     let phrase = if status == 200 { "OK" } else { reason.code() };
-    let _infallible = write!(head, "HTTP/1.1 {status} {phrase}\r\nProxy-Status: outgate; error={}; details=\"{reason}\"", error_type(reason));
+    let _infallible = write!(
+        head,
+        "HTTP/1.1 {status} {phrase}\r\nProxy-Status: outgate; error={}; details=\"{reason}\"",
+        error_type(reason)
+    );
     if let Some(limit) = limit {
         head.extend(["; limit=", limit.as_str()]);
     }
@@ -43,8 +47,17 @@ pub(super) fn refusal(denial: &Denial, target: Option<&Target>, manner: Manner) 
     if matches!(limit, Some(Limit::Connections | Limit::RequestsPerSecond | Limit::Descriptors)) {
         head.push_str("\r\nRetry-After: 1");
     }
-    head.extend(["\r\nContent-Type: ", content_type, "\r\nContent-Length: ", itoa::Buffer::new().format(body.len())]);
-    head.extend(["\r\nCache-Control: no-store\r\nConnection: ", if manner.keep_alive { "keep-alive" } else { "close" }, "\r\n\r\n"]);
+    head.extend([
+        "\r\nContent-Type: ",
+        content_type,
+        "\r\nContent-Length: ",
+        itoa::Buffer::new().format(body.len()),
+    ]);
+    head.extend([
+        "\r\nCache-Control: no-store\r\nConnection: ",
+        if manner.keep_alive { "keep-alive" } else { "close" },
+        "\r\n\r\n",
+    ]);
     let mut reply = head.into_bytes();
     if !manner.head_only {
         reply.extend_from_slice(body);
@@ -67,7 +80,9 @@ pub(super) fn alert(reason: Reason) -> Vec<u8> {
 fn error_type(reason: Reason) -> &'static str {
     match reason {
         _ if reason.is_address() => "destination_ip_prohibited",
-        Reason::RequestInvalid | Reason::HostInvalid | Reason::ClientTimeout | Reason::RequestTooLarge => "http_request_error",
+        Reason::RequestInvalid | Reason::HostInvalid | Reason::ClientTimeout | Reason::RequestTooLarge => {
+            "http_request_error"
+        }
         _ if reason.verdict() == Verdict::Deny => "http_request_denied",
         Reason::DnsFailed => "dns_error",
         Reason::UpstreamFailed => "destination_unavailable",
@@ -85,7 +100,10 @@ fn explain(denial: &Denial, target: Option<&Target>) -> String {
     let (what, kind) = match reason.status() {
         400 | 408 | 431 => ("refused", "The fault is in the request, so sending it again will not help."),
         ..500 => ("refused", "This is the sandbox's network policy, not an outage."),
-        _ => ("could not serve", "This is a failure, not a refusal by policy. It may pass if you try again later."),
+        _ => (
+            "could not serve",
+            "This is a failure, not a refusal by policy. It may pass if you try again later.",
+        ),
     };
     let mut text = String::with_capacity(320);
     let _infallible = match target {
@@ -108,32 +126,71 @@ fn advice(reason: Reason) -> (&'static str, &'static str) {
     const TELL: &str = "If it goes on, tell the operator.";
     match reason {
         Reason::RequestInvalid => ("The request is not one that a proxy can pass on.", ""),
-        Reason::HostInvalid => ("The target is not a valid host and port. A user name or password may not stand in it.", ""),
+        Reason::HostInvalid => {
+            ("The target is not a valid host and port. A user name or password may not stand in it.", "")
+        }
         Reason::ClientTimeout => ("The request did not arrive in time.", ""),
         Reason::RequestTooLarge => ("The request's head is too large.", ""),
-        Reason::AuthRequired => ("This proxy needs a run's token, as in http://RUN:TOKEN@proxy:8888.", NEW_RUN),
+        Reason::AuthRequired => {
+            ("This proxy needs a run's token, as in http://RUN:TOKEN@proxy:8888.", NEW_RUN)
+        }
         Reason::AuthFailed => ("The run or the token in the proxy URL is wrong.", NEW_RUN),
         Reason::RunEnded => ("This run has been stopped, or its time is up.", NEW_RUN),
-        Reason::ClientUnknown => ("No environment serves this client.", "Ask the operator to add its address to an environment's `clients`."),
+        Reason::ClientUnknown => (
+            "No environment serves this client.",
+            "Ask the operator to add its address to an environment's `clients`.",
+        ),
         Reason::EnvironmentSuspended => ("This environment is suspended.", "Ask the operator to resume it."),
-        Reason::HostNotAllowed => ("This host is not on the allow-list.", "If the task needs it, ask the operator to allow this host."),
-        Reason::HostDenied => ("This host is on the deny-list.", "If the task needs it, ask the operator why it is denied."),
-        Reason::PortNotAllowed => ("This port is not allowed for this host.", "If the task needs it, ask the operator to allow this host and port."),
-        Reason::IpLiteralNotAllowed => ("Hosts are allowed by name, and this is an address.", "Use the host's name, or ask the operator to allow this address."),
-        Reason::ExceptionExpired => ("The exception for this host has expired.", "Ask the operator to renew it."),
-        Reason::AddressMetadata | Reason::AddressSelf | Reason::AddressBlocked => {
-            ("This host leads to an address that a sandbox may not reach.", "If the task needs this service, ask the operator for another way to it.")
+        Reason::HostNotAllowed => (
+            "This host is not on the allow-list.",
+            "If the task needs it, ask the operator to allow this host.",
+        ),
+        Reason::HostDenied => {
+            ("This host is on the deny-list.", "If the task needs it, ask the operator why it is denied.")
         }
-        _ if reason.is_address() => ("This host leads to an address that is not on the public internet.", EXCEPTION),
-        Reason::HostMismatch => ("Inside a tunnel, each request's Host must be the host of the CONNECT.", "Open a tunnel for each host; the operator must allow each one."),
-        Reason::ProtocolNotAllowed => ("A tunnel may carry only TLS or HTTP/1.", "For another protocol, ask the operator for a rule with `raw: true`."),
-        Reason::RequestNotAllowed => ("Only some requests are allowed on this host, and this is not one.", "If the task needs it, ask the operator to allow it."),
-        Reason::ForeignCredential => ("On this host, only the credential that the operator provides may be used.", "Send the stand-in that the sandbox was given, or ask the operator for it."),
+        Reason::PortNotAllowed => (
+            "This port is not allowed for this host.",
+            "If the task needs it, ask the operator to allow this host and port.",
+        ),
+        Reason::IpLiteralNotAllowed => (
+            "Hosts are allowed by name, and this is an address.",
+            "Use the host's name, or ask the operator to allow this address.",
+        ),
+        Reason::ExceptionExpired => {
+            ("The exception for this host has expired.", "Ask the operator to renew it.")
+        }
+        Reason::AddressMetadata | Reason::AddressSelf | Reason::AddressBlocked => (
+            "This host leads to an address that a sandbox may not reach.",
+            "If the task needs this service, ask the operator for another way to it.",
+        ),
+        _ if reason.is_address() => {
+            ("This host leads to an address that is not on the public internet.", EXCEPTION)
+        }
+        Reason::HostMismatch => (
+            "Inside a tunnel, each request's Host must be the host of the CONNECT.",
+            "Open a tunnel for each host; the operator must allow each one.",
+        ),
+        Reason::ProtocolNotAllowed => (
+            "A tunnel may carry only TLS or HTTP/1.",
+            "For another protocol, ask the operator for a rule with `raw: true`.",
+        ),
+        Reason::RequestNotAllowed => (
+            "Only some requests are allowed on this host, and this is not one.",
+            "If the task needs it, ask the operator to allow it.",
+        ),
+        Reason::ForeignCredential => (
+            "On this host, only the credential that the operator provides may be used.",
+            "Send the stand-in that the sandbox was given, or ask the operator for it.",
+        ),
         Reason::DnsFailed => ("The name did not resolve.", "Check its spelling."),
-        Reason::UpstreamFailed => ("The origin did not accept the connection, or its answer was not valid HTTP.", ""),
+        Reason::UpstreamFailed => {
+            ("The origin did not accept the connection, or its answer was not valid HTTP.", "")
+        }
         Reason::UpstreamTimeout | Reason::IdleTimeout => ("The origin did not answer in time.", ""),
         Reason::UpstreamReset => ("The origin closed the connection before it answered.", ""),
-        Reason::UpstreamTlsFailed => ("The origin's TLS failed, or its certificate could not be verified.", TELL),
+        Reason::UpstreamTlsFailed => {
+            ("The origin's TLS failed, or its certificate could not be verified.", TELL)
+        }
         Reason::CredentialUnavailable => ("The proxy could not get the credential for this host.", TELL),
         Reason::LogUnavailable => ("The proxy cannot write its log, and nothing may leave unrecorded.", TELL),
         Reason::Shutdown => ("The proxy is shutting down.", ""),
@@ -145,11 +202,15 @@ fn limit_advice(limit: Limit) -> (&'static str, &'static str) {
     const RAISE: &str = "If the task needs more, ask the operator to raise that limit.";
     match limit {
         Limit::Connections => ("The `connections` limit is reached. Close some, and try again.", RAISE),
-        Limit::RequestsPerSecond => ("The `requests_per_second` limit is reached. Slow down, and try again.", RAISE),
+        Limit::RequestsPerSecond => {
+            ("The `requests_per_second` limit is reached. Slow down, and try again.", RAISE)
+        }
         Limit::Log => ("The `log` limit is used up.", RAISE),
         Limit::Upload => ("The `upload` budget is used up.", RAISE),
         Limit::UploadPerHost => ("The `upload_per_host` budget for this host is used up.", RAISE),
         Limit::Download => ("The `download` budget is used up.", RAISE),
-        Limit::Descriptors => ("The proxy has reached its limit on open files (`descriptors`). Try again.", RAISE),
+        Limit::Descriptors => {
+            ("The proxy has reached its limit on open files (`descriptors`). Try again.", RAISE)
+        }
     }
 }

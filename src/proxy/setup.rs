@@ -37,7 +37,8 @@ impl Setup {
         let trust = Trust::load(&config.tls.trust)?;
         // The cache outlives a reload, unless resolv.conf is in use and so must be read again.
         let same_dns = |previous: &&Self| {
-            (&previous.config.dns, &previous.config.tls) == (&config.dns, &config.tls) && !config.dns.servers.is_empty()
+            (&previous.config.dns, &previous.config.tls) == (&config.dns, &config.tls)
+                && !config.dns.servers.is_empty()
         };
         let resolver = match previous.filter(same_dns) {
             Some(previous) => previous.resolver.clone(),
@@ -76,7 +77,10 @@ fn most_generous(environments: &[Arc<Environment>]) -> Limits {
     let (limits, default) = (environments.iter().map(|environment| &environment.limits), Limits::default());
     Limits {
         connections: limits.clone().map(|each| each.connections).max().unwrap_or(default.connections),
-        requests_per_second: limits.clone().map(|each| each.requests_per_second).fold(default.requests_per_second, u32::max),
+        requests_per_second: limits
+            .clone()
+            .map(|each| each.requests_per_second)
+            .fold(default.requests_per_second, u32::max),
         log: limits.map(|each| each.log).fold(default.log, u64::max),
         ..default
     }

@@ -33,12 +33,22 @@ enum Scrutiny {
 }
 
 impl Proxy {
-    pub(super) fn environment_of<'a>(&self, setup: &'a Setup, line: &Line, identity: &Identity, now: Timestamp) -> Result<&'a Arc<Environment>, Reason> {
+    pub(super) fn environment_of<'a>(
+        &self,
+        setup: &'a Setup,
+        line: &Line,
+        identity: &Identity,
+        now: Timestamp,
+    ) -> Result<&'a Arc<Environment>, Reason> {
         let policy = &setup.config.policy;
         match (identity, &self.process.sealed) {
-            (Identity::Run(run), _) if run.is_live(now) => policy.environment(&run.environment()).ok_or(Reason::ClientUnknown),
+            (Identity::Run(run), _) if run.is_live(now) => {
+                policy.environment(&run.environment()).ok_or(Reason::ClientUnknown)
+            }
             (Identity::Run(_) | Identity::Ended(_), _) => Err(Reason::RunEnded),
-            (Identity::Address, Some(seal)) => policy.environment(&seal.environment).ok_or(Reason::ClientUnknown),
+            (Identity::Address, Some(seal)) => {
+                policy.environment(&seal.environment).ok_or(Reason::ClientUnknown)
+            }
             (Identity::Address, None) => policy.identify(line.client.ip(), line.listener_of.as_deref()),
         }
     }
@@ -76,7 +86,8 @@ impl Passage {
         match (&self.scrutiny, permit.inspection()) {
             (Scrutiny::Inspected(Some(judged)), Some(inspection)) => {
                 let (head, has_body) = (&judged.0, judged.1.has_body());
-                let request = Request { method: &head.method, target: &head.target, headers: &head.headers, has_body };
+                let request =
+                    Request { method: &head.method, target: &head.target, headers: &head.headers, has_body };
                 inspection.judge(&request).map_err(|objection| objection.reason())?;
             }
             (Scrutiny::Raw | Scrutiny::FirstBytes, Some(_)) => return Err(Reason::RequestNotAllowed.into()),
@@ -89,6 +100,11 @@ impl Passage {
     }
 
     fn new(permit: &Permit, hop: &Hop, scrutiny: Scrutiny) -> Self {
-        Self { target: permit.target().clone(), address: hop.address().ip(), expires: hop.expires(), scrutiny }
+        Self {
+            target: permit.target().clone(),
+            address: hop.address().ip(),
+            expires: hop.expires(),
+            scrutiny,
+        }
     }
 }

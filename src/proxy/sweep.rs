@@ -33,7 +33,14 @@ impl Proxy {
     pub fn sweep(&self, pressure: Pressure) {
         let epoch = self.epoch();
         let (setup, local) = (self.setup(), self.local());
-        let sweep = Sweep { proxy: self, epoch, setup: &setup, local: &local, now: crate::audit::now(), instant: Instant::now() };
+        let sweep = Sweep {
+            proxy: self,
+            epoch,
+            setup: &setup,
+            local: &local,
+            now: crate::audit::now(),
+            instant: Instant::now(),
+        };
         self.lines.for_each(|line| {
             if let Err(cause) = sweep.look_at(line, pressure) {
                 line.cut(cause);

@@ -59,11 +59,17 @@ impl Conversation<'_> {
     pub async fn await_opening(&mut self, time: Duration) -> Result<Opening, Denial> {
         self.say(reply::ESTABLISHED).await?;
         let (mut from, _) = self.client.split();
-        let opening = async { timeout(time, first_bytes::read(&mut from)).await.map_err(|_| Reason::ClientTimeout)? };
+        let opening =
+            async { timeout(time, first_bytes::read(&mut from)).await.map_err(|_| Reason::ClientTimeout)? };
         self.visit.line.unless_cut(pin!(opening)).await
     }
 
-    async fn reach(&mut self, attempt: &mut Attempt, head: &RequestHead, target: Result<Target, Invalid>) -> Result<(Permit, Upstream), Denial> {
+    async fn reach(
+        &mut self,
+        attempt: &mut Attempt,
+        head: &RequestHead,
+        target: Result<Target, Invalid>,
+    ) -> Result<(Permit, Upstream), Denial> {
         self.held = None;
         self.admit(attempt, Some(head))?;
         head.framing()?;
@@ -92,7 +98,13 @@ impl Conversation<'_> {
         Next::Relay(upstream, flow)
     }
 
-    async fn establish(&mut self, attempt: &mut Attempt, permit: &Permit, passage: Passage, upstream: Upstream) -> Result<Next, Denial> {
+    async fn establish(
+        &mut self,
+        attempt: &mut Attempt,
+        permit: &Permit,
+        passage: Passage,
+        upstream: Upstream,
+    ) -> Result<Next, Denial> {
         self.visit.line.watch(passage.clone(), attempt.epoch);
         let Opening::Tls(hello) = self.await_opening(attempt.setup.config.timeouts.head).await? else {
             self.enclose(attempt, permit, upstream, false);
@@ -103,6 +115,8 @@ impl Conversation<'_> {
         let checked = Checked::hello(hello, host)?;
         if permit.inspection().is_none() {
             let flow = self.visit.open(attempt, passage, upstream.hop(), checked).await?;
+            #[cfg(debug_assertions)]
+            panic_if_asked(permit.target());
             return Ok(Next::Relay(upstream, flow));
         }
         attempt.inspected = true;
@@ -125,14 +139,28 @@ impl Conversation<'_> {
 
 /// Answers the client's handshake. The CONNECT's `flow` lasts until the first request, since some
 /// clients check the certificate only after the handshake, and then just leave.
-pub(super) async fn open_tls(visit: &Visit, client: Link, config: Arc<rustls::ServerConfig>, flow: Cleared, time: Duration) -> Option<Link> {
+pub(super) async fn open_tls(
+    visit: &Visit,
+    client: Link,
+    config: Arc<rustls::ServerConfig>,
+    flow: Cleared,
+    time: Duration,
+) -> Option<Link> {
     let failed = Cause::from(Reason::ClientTlsFailed);
     let handshake = async {
-        let mut client = timeout(time, client.accept_tls(config)).await.map_err(|_| failed)?.map_err(|_| failed)?;
+        let mut client =
+            timeout(time, client.accept_tls(config)).await.map_err(|_| failed)?.map_err(|_| failed)?;
         let spoke = client.split().0.fill().await;
         if spoke == Ok(true) { Ok(client) } else { Err(failed) }
     };
     let outcome = visit.line.unless_cut(pin!(handshake)).await;
     flow.close(&outcome);
     outcome.ok()
+}
+
+/// No input is known to cause a panic, so this is how tests show that one ends only its own connection.
+#[cfg(debug_assertions)]
+fn panic_if_asked(target: &Target) {
+    let asked = std::env::var("OUTGATE_DEBUG_PANIC_PORT").is_ok_and(|port| port == target.port.to_string());
+    assert!(!asked, "OUTGATE_DEBUG_PANIC_PORT");
 }

@@ -122,9 +122,16 @@ impl Visit {
     }
 
     /// Writes the decision that allows a request.
-    pub async fn open(&self, attempt: &mut Attempt, mut passage: Passage, hop: &Hop, checked: Checked) -> Result<Cleared, Denial> {
+    pub async fn open(
+        &self,
+        attempt: &mut Attempt,
+        mut passage: Passage,
+        hop: &Hop,
+        checked: Checked,
+    ) -> Result<Cleared, Denial> {
         // Dialling and the first bytes take time, in which the policy or the run may have changed.
-        let stale = attempt.epoch != self.proxy.epoch() || hop.expires().is_some_and(|expires| expires <= audit::now());
+        let stale = attempt.epoch != self.proxy.epoch()
+            || hop.expires().is_some_and(|expires| expires <= audit::now());
         let reviewed = stale.then(|| self.review(attempt, &mut passage)).transpose()?;
         let hop = reviewed.as_ref().unwrap_or(hop);
         self.check_log()?;
@@ -161,7 +168,8 @@ impl Visit {
             return;
         }
         let run = attempt.run().filter(|run| cause.reason != Reason::RunEnded && run.is_live(audit::now()));
-        let account = if run.is_some() && attempt.environment.is_some() { &attempt.account } else { &self.home };
+        let account =
+            if run.is_some() && attempt.environment.is_some() { &attempt.account } else { &self.home };
         let counted_only = match cause.limit {
             _ if self.proxy.journal.is_failing() || cause.reason == Reason::LogUnavailable => true,
             Some(Limit::Log) => true,
@@ -176,7 +184,7 @@ impl Visit {
             Identity::Ended(id) => Some(id),
             Identity::Address => None,
         };
-        let decision = |in_run| {
+        let decision = |in_run: bool| {
             let grounds = Grounds {
                 rule: particulars.rule.as_deref(),
                 address: particulars.address,
@@ -189,8 +197,10 @@ impl Visit {
         };
         self.proxy.counters.decided(cause.reason);
         // A run's chain may end at any moment. What comes too late for it goes to the process's.
-        let mut chains = run.map(|run| (&run.chain, true)).into_iter().chain([(&self.proxy.process.chain, false)]);
-        let queued = chains.find_map(|(chain, in_run)| Some((chain, chain.decide(&decision(in_run)).ok()?.1)));
+        let mut chains =
+            run.map(|run| (&run.chain, true)).into_iter().chain([(&self.proxy.process.chain, false)]);
+        let queued =
+            chains.find_map(|(chain, in_run)| Some((chain, chain.decide(&decision(in_run)).ok()?.1)));
         if let Some((chain, receipt)) = queued {
             account.ledger.add_log(receipt.len);
             let _refused_either_way = chain.commit(receipt).await;
@@ -230,12 +240,17 @@ impl Visit {
     /// Judges the request again, wholly by the policy of the moment.
     fn review(&self, attempt: &mut Attempt, passage: &mut Passage) -> Result<Hop, Denial> {
         (attempt.epoch, attempt.setup) = (self.proxy.epoch(), self.proxy.setup());
-        let environment = self.proxy.environment_of(&attempt.setup, &self.line, &attempt.identity, audit::now())?;
+        let environment =
+            self.proxy.environment_of(&attempt.setup, &self.line, &attempt.identity, audit::now())?;
         self.proxy.check_not_suspended(attempt.environment.insert(environment.clone()))?;
         self.judge(attempt, |judge| Ok(passage.review(&judge)?))
     }
 
-    fn judge<T>(&self, attempt: &Attempt, ask: impl FnOnce(Judge<'_>) -> Result<T, Denial>) -> Result<T, Denial> {
+    fn judge<T>(
+        &self,
+        attempt: &Attempt,
+        ask: impl FnOnce(Judge<'_>) -> Result<T, Denial>,
+    ) -> Result<T, Denial> {
         let environment: &Environment = attempt.environment.as_ref().ok_or(Reason::ClientUnknown)?;
         ask(attempt.setup.config.policy.judge(environment, &self.proxy.local.load(), audit::now()))
     }

@@ -34,7 +34,9 @@ pub(super) async fn run(shared: Arc<Shared>) {
         if tick % TICKS_PER_SWEEP == 0 {
             shared.end_expired_runs();
             match failing_since {
-                Some(since) if since.elapsed() >= LOG_GRACE => proxy.sweep(Pressure::CutAll(Reason::LogUnavailable)),
+                Some(since) if since.elapsed() >= LOG_GRACE => {
+                    proxy.sweep(Pressure::CutAll(Reason::LogUnavailable))
+                }
                 _ => shared.sweep(),
             }
         }
@@ -53,7 +55,8 @@ pub(super) async fn run(shared: Arc<Shared>) {
 
 /// A connection takes two descriptors, and a run's log one. The limit can be changed from outside.
 pub(super) fn size_capacity(proxy: &Proxy) {
-    let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+    let limit =
+        getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
     let reserved = RESERVED_DESCRIPTORS.min(limit / 4) + proxy.runs.count();
     proxy.set_capacity(limit.saturating_sub(reserved) / 2);
 }

@@ -18,8 +18,10 @@ const MAX_HEAD: usize = 16 * 1024;
 
 pub(super) type Response = hyper::Response<Full<Bytes>>;
 
-pub(super) async fn serve_connection<F>(stream: impl AsyncRead + AsyncWrite + Unpin, answer: impl Fn(Request<Incoming>) -> F)
-where
+pub(super) async fn serve_connection<F>(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    answer: impl Fn(Request<Incoming>) -> F,
+) where
     F: Future<Output = Response>,
 {
     let service = service_fn(|request| {
@@ -27,7 +29,11 @@ where
         async { Ok::<_, Infallible>(response.await) }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIME).max_header_size(MAX_HEAD).half_close(true);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(REQUEST_TIME)
+        .max_header_size(MAX_HEAD)
+        .half_close(true);
     let _the_clients_own_affair = builder.serve_connection(TokioIo::new(stream), service).await;
 }
 

@@ -22,7 +22,7 @@ pub(super) const BACK_OFF: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub(super) struct Listeners(Vec<Running>);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Listening {
     pub address: SocketAddr,
     /// The environment whose own listener it is.
@@ -56,7 +56,10 @@ struct Port {
 
 impl Listeners {
     pub fn listening(&self) -> Vec<Listening> {
-        let describe = |Running { port, .. }: &Running| Listening { address: port.bound, environment: port.environment.lock().clone() };
+        let describe = |Running { port, .. }: &Running| Listening {
+            address: port.bound,
+            environment: port.environment.lock().clone(),
+        };
         self.0.iter().map(describe).collect()
     }
 
@@ -66,17 +69,25 @@ impl Listeners {
 
     /// Keeps the sockets that `config` still names, and binds the rest.
     pub fn plan(&self, config: &Config) -> Result<Plan, BindError> {
-        let own = config.policy.environments.iter().flat_map(|each| each.listen.iter().map(|address| (*address, Some(each.name.clone()))));
+        let own = config
+            .policy
+            .environments
+            .iter()
+            .flat_map(|each| each.listen.iter().map(|address| (*address, Some(each.name.clone()))));
         let wanted: Vec<_> = config.listen.iter().map(|address| (*address, None)).chain(own).collect();
         let mut unclaimed: Vec<_> = self.0.iter().map(|running| running.port.clone()).collect();
         let mut plan = Vec::new();
         for (address, environment) in &wanted {
             // Port 0 does not say which socket is meant, but the owner does.
-            let same = |port: &Arc<Port>| port.configured == *address && (address.port() != 0 || *port.environment.lock() == *environment);
+            let same = |port: &Arc<Port>| {
+                port.configured == *address
+                    && (address.port() != 0 || *port.environment.lock() == *environment)
+            };
             let port = match unclaimed.iter().position(same) {
                 Some(index) => unclaimed.remove(index),
                 None => {
-                    let beside_v4 = wanted.iter().any(|(other, _)| other.is_ipv4() && other.port() == address.port());
+                    let beside_v4 =
+                        wanted.iter().any(|(other, _)| other.is_ipv4() && other.port() == address.port());
                     let (listener, bound) = bind(*address, beside_v4 && address.port() != 0)?;
                     Port::new(listener, *address, bound)
                 }
@@ -119,7 +130,13 @@ impl Plan {
 
 impl Port {
     fn new(listener: TcpListener, configured: SocketAddr, bound: SocketAddr) -> Arc<Self> {
-        Arc::new(Self { listener, configured, bound, environment: Mutex::default(), failing: AtomicBool::new(false) })
+        Arc::new(Self {
+            listener,
+            configured,
+            bound,
+            environment: Mutex::default(),
+            failing: AtomicBool::new(false),
+        })
     }
 }
 

@@ -37,7 +37,8 @@ impl Metrics {
     }
 
     fn register(proxy: &Proxy) -> prometheus::Result<Self> {
-        let reloads = IntCounterVec::new(Opts::new("outgate_reloads_total", "Reloads of the policy."), &["result"])?;
+        let reloads =
+            IntCounterVec::new(Opts::new("outgate_reloads_total", "Reloads of the policy."), &["result"])?;
         for result in ["ok", "failed"] {
             reloads.get_metric_with_label_values(&[result])?;
         }
@@ -45,7 +46,8 @@ impl Metrics {
         let runs = IntGauge::new("outgate_runs", "Live started runs.")?;
         let log_failing = IntGauge::new("outgate_log_failing", "1 while the log cannot be written.")?;
         let registry = Registry::new();
-        let gauges = [&connections, &runs, &log_failing].map(|gauge| Box::new(gauge.clone()) as Box<dyn Collector>);
+        let gauges =
+            [&connections, &runs, &log_failing].map(|gauge| Box::new(gauge.clone()) as Box<dyn Collector>);
         for collector in proxy.counters.collectors().chain(gauges).chain([Box::new(reloads.clone()) as _]) {
             registry.register(collector)?;
         }
@@ -69,7 +71,9 @@ pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
         };
         let shared = shared.clone();
         oldest_first.push_back(tasks.spawn(tokio::time::timeout(MAX_LIFETIME, async move {
-            let answer = |request: hyper::Request<_>| std::future::ready(answer(&shared, request.method(), request.uri().path()));
+            let answer = |request: hyper::Request<_>| {
+                std::future::ready(answer(&shared, request.method(), request.uri().path()))
+            };
             http::serve_connection(stream, answer).await;
         })));
         while tasks.try_join_next().is_some() {}
@@ -88,7 +92,8 @@ fn answer(shared: &Shared, method: &Method, path: &str) -> Response {
         Some(problem) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, problem),
         None => respond(StatusCode::OK, TEXT, "ok\n"),
     };
-    let accept_problem = || shared.listeners.lock().is_failing().then_some("connections cannot be accepted\n");
+    let accept_problem =
+        || shared.listeners.lock().is_failing().then_some("connections cannot be accepted\n");
     match path {
         "/metrics" => match shared.metrics.render(&shared.proxy) {
             Ok(text) => respond(StatusCode::OK, prometheus::TEXT_FORMAT, text),

@@ -35,7 +35,8 @@ impl Server {
         let loaded = loading.await.unwrap_or(Err(ReloadError::Crashed));
 
         let _turn = shared.turn.lock().await;
-        let planned = loaded.and_then(|setup| Ok((shared.listeners.lock().plan(&setup.config)?, Arc::new(setup))));
+        let planned =
+            loaded.and_then(|setup| Ok((shared.listeners.lock().plan(&setup.config)?, Arc::new(setup))));
         shared.metrics.reloaded(planned.is_ok());
         let outcome = match planned {
             Ok((plan, setup)) => {
@@ -45,7 +46,10 @@ impl Server {
             Err(error) => {
                 let mut message = error.to_string();
                 message.truncate(message.floor_char_boundary(MAX_RECORDED_ERROR));
-                let failure = PolicyChange::ReloadFailed { policy: &shared.proxy.setup().in_force.name, error: &message };
+                let failure = PolicyChange::ReloadFailed {
+                    policy: &shared.proxy.setup().in_force.name,
+                    error: &message,
+                };
                 let _the_process_is_ending = shared.proxy.process.chain.append("policy", &failure);
                 Err(error)
             }
@@ -61,7 +65,8 @@ impl Shared {
         let (proxy, before) = (&self.proxy, self.proxy.setup());
         let mut listeners = self.listeners.lock();
         let record = |chain: &crate::audit::Chain, InForce { name, json }: &InForce| {
-            let _ended_meanwhile = chain.append("policy", &PolicyChange::Reload { policy: name, in_force: json });
+            let _ended_meanwhile =
+                chain.append("policy", &PolicyChange::Reload { policy: name, in_force: json });
         };
         for run in proxy.runs.live() {
             let environment = run.environment();
@@ -88,6 +93,10 @@ fn load(sources: &Sources, current: &Setup) -> Result<Setup, ReloadError> {
 }
 
 fn changed_fixture(old: &Config, new: &Config) -> Option<&'static str> {
-    let changes = [("log", old.log != new.log), ("control", old.control != new.control), ("metrics", old.metrics != new.metrics)];
+    let changes = [
+        ("log", old.log != new.log),
+        ("control", old.control != new.control),
+        ("metrics", old.metrics != new.metrics),
+    ];
     changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
 }

@@ -114,7 +114,9 @@ fn open_store(config: &Config) -> Result<Option<Arc<Store>>, StoreError> {
     match Store::open(folder, config.log.sync) {
         Err(StoreError::Locked(state)) if config.control.is_none() => {
             let state = state.display();
-            tracing::warn!("another outgate holds {state}, so this one has no runs or suspensions, and saves no budgets");
+            tracing::warn!(
+                "another outgate holds {state}, so this one has no runs or suspensions, and saves no budgets"
+            );
             Ok(None)
         }
         opened => opened.map(|store| Some(Arc::new(store))),
@@ -122,7 +124,11 @@ fn open_store(config: &Config) -> Result<Option<Arc<Store>>, StoreError> {
 }
 
 /// A process that crashed is continued, unless this one is given another id.
-fn choose_run(given: Option<RunId>, store: Option<&Store>, journal: &Journal) -> Result<(RunId, Opening), StartError> {
+fn choose_run(
+    given: Option<RunId>,
+    store: Option<&Store>,
+    journal: &Journal,
+) -> Result<(RunId, Opening), StartError> {
     let Some(store) = store else {
         return Ok(given.map_or_else(|| (audit::new_run_id(), Opening::Fresh), |id| (id, Opening::Resume)));
     };

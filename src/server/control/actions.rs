@@ -60,14 +60,21 @@ impl Shared {
         if grant.could_drop_token(&terms) {
             warnings.push(
                 "a sandbox could drop its token and still be served, outside this run and its budgets; \
-                 give every environment `clients: []`, or bind the sandbox's address with --client".to_owned(),
+                 give every environment `clients: []`, or bind the sandbox's address with --client"
+                    .to_owned(),
             );
         }
         let address = self.advertised(&setup, &mut warnings);
         let run = self.proxy.runs.start(terms, &grant).await?;
         self.note(&Action::RunStart { subject: run.id(), env: &request.env }).await;
         let proxy_url = format!("http://{}:{}@{address}", run.id(), token.reveal());
-        Ok(Started { run: run.id().clone(), env: request.env, proxy_url, expires: run.terms.expires, warnings })
+        Ok(Started {
+            run: run.id().clone(),
+            env: request.env,
+            proxy_url,
+            expires: run.terms.expires,
+            warnings,
+        })
     }
 
     pub(super) async fn stop_run(&self, id: &RunId) -> Result<Stopped, Refused> {
@@ -76,7 +83,10 @@ impl Shared {
         self.enforce();
         self.note(&Action::RunStop { subject: id, env: &run.environment() }).await;
         let finished = self.finish(&run, Why::Stopped).await;
-        let totals = stored.map_err(RunError::from).and(finished).map_err(|error| Refused::from(error).though("the run is stopped"))?;
+        let totals = stored
+            .map_err(RunError::from)
+            .and(finished)
+            .map_err(|error| Refused::from(error).though("the run is stopped"))?;
         Ok(Stopped { run: id.clone(), totals })
     }
 
@@ -88,13 +98,19 @@ impl Shared {
         Ok(self.state_of(&run))
     }
 
-    pub(super) async fn set_suspended(&self, name: &str, suspended: bool) -> Result<EnvironmentState, Refused> {
+    pub(super) async fn set_suspended(
+        &self,
+        name: &str,
+        suspended: bool,
+    ) -> Result<EnvironmentState, Refused> {
         let runs = &self.proxy.runs;
         // One that a reload has removed can still be resumed.
-        let env = if runs.is_suspended(name) { name.into() } else { find_environment(&self.proxy.setup(), name)? };
+        let env =
+            if runs.is_suspended(name) { name.into() } else { find_environment(&self.proxy.setup(), name)? };
         let stored = runs.set_suspended(&env, suspended);
         if runs.is_suspended(&env) == suspended {
-            let action = if suspended { Action::EnvSuspend { env: &env } } else { Action::EnvResume { env: &env } };
+            let action =
+                if suspended { Action::EnvSuspend { env: &env } } else { Action::EnvResume { env: &env } };
             for run in runs.live().iter().filter(|run| run.environment() == env) {
                 let _ended_meanwhile = run.chain.append("control", &action);
             }
@@ -103,7 +119,9 @@ impl Shared {
         }
         match stored {
             Ok(()) => Ok(EnvironmentState { env: name.to_owned(), suspended }),
-            Err(error) if suspended => Err(Refused::from(error).though("the environment is suspended until a restart")),
+            Err(error) if suspended => {
+                Err(Refused::from(error).though("the environment is suspended until a restart"))
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -147,7 +165,10 @@ impl Shared {
         }
         let environment = find_environment(setup, name)?;
         if self.proxy.runs.is_suspended(&environment) {
-            return Err(Refused::new(StatusCode::CONFLICT, format!("the environment {environment} is suspended; resume it first")));
+            return Err(Refused::new(
+                StatusCode::CONFLICT,
+                format!("the environment {environment} is suspended; resume it first"),
+            ));
         }
         Ok(environment)
     }
@@ -158,14 +179,18 @@ impl Shared {
             let mut address = first.unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
             if address.ip().is_unspecified() {
                 address.set_ip(Ipv4Addr::LOCALHOST.into());
-                warnings.push("the proxy listens on every address, so the URL names loopback; set `advertise`".to_owned());
+                warnings.push(
+                    "the proxy listens on every address, so the URL names loopback; set `advertise`"
+                        .to_owned(),
+                );
             }
             address.to_string()
         })
     }
 
     fn state_of(&self, run: &Run) -> RunState {
-        let (Terms { id, started, expires, client, labels, .. }, env) = (run.terms.clone(), run.environment());
+        let (Terms { id, started, expires, client, labels, .. }, env) =
+            (run.terms.clone(), run.environment());
         let spent = run.account.ledger.spent();
         RunState {
             run: id,
@@ -206,7 +231,9 @@ impl From<RunError> for Refused {
             RunError::Used(_) | RunError::Bound(..) | RunError::Ended(_) => StatusCode::CONFLICT,
             RunError::Unknown(_) => StatusCode::NOT_FOUND,
             RunError::TooMany => StatusCode::TOO_MANY_REQUESTS,
-            RunError::Folder(_) | RunError::Store(_) | RunError::Log(LogUnavailable) => StatusCode::SERVICE_UNAVAILABLE,
+            RunError::Folder(_) | RunError::Store(_) | RunError::Log(LogUnavailable) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         };
         Self::new(status, error)
     }
@@ -234,9 +261,12 @@ fn ttl(text: Option<&str>) -> Result<Duration, Refused> {
 }
 
 fn checked_labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Refused> {
-    let fits = |(key, value): (&String, &String)| !key.is_empty() && key.len().max(value.len()) <= MAX_LABEL_LEN;
+    let fits =
+        |(key, value): (&String, &String)| !key.is_empty() && key.len().max(value.len()) <= MAX_LABEL_LEN;
     if labels.len() <= MAX_LABELS && labels.iter().all(fits) {
         return Ok(labels);
     }
-    Err(Refused::invalid(format_args!("a run may have {MAX_LABELS} labels, each with a name, and {MAX_LABEL_LEN} bytes in a name or a value")))
+    Err(Refused::invalid(format_args!(
+        "a run may have {MAX_LABELS} labels, each with a name, and {MAX_LABEL_LEN} bytes in a name or a value"
+    )))
 }

@@ -25,12 +25,22 @@ pub enum CallError {
 }
 
 /// Makes one request, and waits for its answer.
-pub fn call<T: DeserializeOwned>(socket: &Path, method: Method, path: &str, body: Option<&impl Serialize>) -> Result<T, CallError> {
+pub fn call<T: DeserializeOwned>(
+    socket: &Path,
+    method: Method,
+    path: &str,
+    body: Option<&impl Serialize>,
+) -> Result<T, CallError> {
     let exchange = || -> Result<Result<T, CallError>, Box<dyn Error>> {
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
-        let request = Request::builder().method(method).uri(path).header(header::HOST, "outgate").body(Full::from(body))?;
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::HOST, "outgate")
+            .body(Full::from(body))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (status, body) = runtime.block_on(async { tokio::time::timeout(TIMEOUT, send(socket, request)).await })??;
+        let (status, body) =
+            runtime.block_on(async { tokio::time::timeout(TIMEOUT, send(socket, request)).await })??;
         Ok(match status.is_success() {
             true => Ok(serde_json::from_slice(&body)?),
             false => Err(CallError::Refused(status, serde_json::from_slice::<Problem>(&body)?.error)),

@@ -20,8 +20,11 @@ const MAX_BODY: usize = 64 * 1024;
 pub(super) async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> Response {
     // In a task of its own, so that a client that leaves cannot stop an action half way.
     let outcome = tokio::spawn(async move { route(&shared, request).await }).await;
-    let crashed = || Refused::new(StatusCode::INTERNAL_SERVER_ERROR, "the action crashed, which is a fault in outgate");
-    outcome.unwrap_or_else(|_| Err(crashed())).unwrap_or_else(|refused| json(refused.status, &Problem { error: refused.message }))
+    let crashed =
+        || Refused::new(StatusCode::INTERNAL_SERVER_ERROR, "the action crashed, which is a fault in outgate");
+    outcome
+        .unwrap_or_else(|_| Err(crashed()))
+        .unwrap_or_else(|refused| json(refused.status, &Problem { error: refused.message }))
 }
 
 async fn route(shared: &Shared, request: Request<Incoming>) -> Result<Response, Refused> {
@@ -32,7 +35,8 @@ async fn route(shared: &Shared, request: Request<Incoming>) -> Result<Response, 
         (&Method::GET, ["v1", "runs"]) => Ok(json(StatusCode::OK, &shared.list_runs())),
         (&Method::GET, ["v1", "runs", id]) => Ok(json(StatusCode::OK, &shared.show_run(&run_id(id)?)?)),
         (&Method::POST, ["v1", "runs"]) => {
-            act(shared, "run_start", StatusCode::CREATED, async { shared.start_run(parse(&body)?).await }).await
+            act(shared, "run_start", StatusCode::CREATED, async { shared.start_run(parse(&body)?).await })
+                .await
         }
         (&Method::DELETE, ["v1", "runs", id]) => {
             act(shared, "run_stop", StatusCode::OK, async { shared.stop_run(&run_id(id)?).await }).await
@@ -49,21 +53,39 @@ async fn route(shared: &Shared, request: Request<Incoming>) -> Result<Response, 
         }
         (&Method::GET, ["v1", "ca.pem"]) => match shared.ca_pem() {
             Some(pem) => Ok(respond(StatusCode::OK, "application/x-pem-file", pem)),
-            None => Err(Refused::new(StatusCode::NOT_FOUND, "the policy inspects no host, so there is no CA")),
+            None => {
+                Err(Refused::new(StatusCode::NOT_FOUND, "the policy inspects no host, so there is no CA"))
+            }
         },
-        (_, ["v1", "runs"] | ["v1", "runs", _] | ["v1", "runs", _, "move"] | ["v1", "environments", _, "suspend" | "resume"]) => {
-            Err(Refused::new(StatusCode::METHOD_NOT_ALLOWED, "wrong method: GET reads, DELETE stops a run, and POST does the rest"))
-        }
-        _ => Err(Refused::new(StatusCode::NOT_FOUND, "no such route; they start with /v1/runs and /v1/environments")),
+        (
+            _,
+            ["v1", "runs"]
+            | ["v1", "runs", _]
+            | ["v1", "runs", _, "move"]
+            | ["v1", "environments", _, "suspend" | "resume"],
+        ) => Err(Refused::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "wrong method: GET reads, DELETE stops a run, and POST does the rest",
+        )),
+        _ => Err(Refused::new(
+            StatusCode::NOT_FOUND,
+            "no such route; they start with /v1/runs and /v1/environments",
+        )),
     }
 }
 
 /// Runs one action in its turn. It records itself if it succeeds, and is recorded here if not.
-async fn act<T: Serialize>(shared: &Shared, request: &str, status: StatusCode, action: impl Future<Output = Result<T, Refused>>) -> Result<Response, Refused> {
+async fn act<T: Serialize>(
+    shared: &Shared,
+    request: &str,
+    status: StatusCode,
+    action: impl Future<Output = Result<T, Refused>>,
+) -> Result<Response, Refused> {
     let _turn = shared.turn.lock().await;
     let outcome = action.await;
     if let Some(refused) = outcome.as_ref().err().filter(|_| !shared.proxy.journal.is_failing()) {
-        let _refused_either_way = shared.record("control", &Action::Refused { request, error: &refused.recorded }).await;
+        let _refused_either_way =
+            shared.record("control", &Action::Refused { request, error: &refused.recorded }).await;
     }
     outcome.map(|value| json(status, &value))
 }
@@ -71,14 +93,20 @@ async fn act<T: Serialize>(shared: &Shared, request: &str, status: StatusCode, a
 async fn read(body: Incoming) -> Result<Bytes, Refused> {
     match tokio::time::timeout(REQUEST_TIME, Limited::new(body, MAX_BODY).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refused::new(StatusCode::PAYLOAD_TOO_LARGE, "a request's body may have 64 KiB")),
-        Ok(Err(_)) | Err(_) => Err(Refused::new(StatusCode::BAD_REQUEST, "the request's body did not arrive whole")),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err(Refused::new(StatusCode::PAYLOAD_TOO_LARGE, "a request's body may have 64 KiB"))
+        }
+        Ok(Err(_)) | Err(_) => {
+            Err(Refused::new(StatusCode::BAD_REQUEST, "the request's body did not arrive whole"))
+        }
     }
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refused> {
-    let text = crate::config::text::decode(body).map_err(|_| Refused::invalid("the body must be JSON text"))?;
-    serde_json::from_str(&text).map_err(|error| Refused::invalid("the body is not the JSON that this route takes").quoting(error))
+    let text =
+        crate::config::text::decode(body).map_err(|_| Refused::invalid("the body must be JSON text"))?;
+    serde_json::from_str(&text)
+        .map_err(|error| Refused::invalid("the body is not the JSON that this route takes").quoting(error))
 }
 
 fn run_id(text: &str) -> Result<RunId, Refused> {

@@ -37,10 +37,14 @@ impl Socket {
     pub fn bind(path: &Path) -> Result<(Self, UnixListener), SocketError> {
         let failed = |error| SocketError::Io(path.to_owned(), error);
         match fs::symlink_metadata(path) {
-            Ok(found) if !found.file_type().is_socket() => return Err(SocketError::Occupied(path.to_owned())),
+            Ok(found) if !found.file_type().is_socket() => {
+                return Err(SocketError::Occupied(path.to_owned()));
+            }
             Ok(_) => match std::os::unix::net::UnixStream::connect(path) {
                 Ok(_) => return Err(SocketError::InUse(path.to_owned())),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path).map_err(failed)?,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                    fs::remove_file(path).map_err(failed)?
+                }
                 Err(error) => return Err(failed(error)),
             },
             Err(_) => {}
@@ -60,7 +64,9 @@ pub async fn serve(listener: UnixListener, shared: Arc<Shared>) {
     let mut spare: Vec<OwnedFd> = Vec::new();
     while let Ok(place) = places.clone().acquire_owned().await {
         if places.available_permits() + 1 == MAX_CONNECTIONS {
-            spare.extend((spare.len()..SPARE_DESCRIPTORS).map_while(|_| listener.as_fd().try_clone_to_owned().ok()));
+            spare.extend(
+                (spare.len()..SPARE_DESCRIPTORS).map_while(|_| listener.as_fd().try_clone_to_owned().ok()),
+            );
         }
         let mut accepted = listener.accept().await;
         if accepted.as_ref().is_err_and(crate::net::is_out_of_descriptors) {
