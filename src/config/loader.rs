@@ -327,7 +327,7 @@ impl Loader<'_> {
             Value::Text(text) if !text.trim().is_empty() => {
                 format!("{key} takes {expected}, not a single value")
             }
-            Value::Empty | Value::Text(_) => format!("{key} is empty; give it {expected}, or remove the key"),
+            Value::Empty | Value::Text(_) => format!("{key} is empty; give it {expected}"),
             Value::List(_) => format!("{key} takes {expected}, not a list; remove the `-` or the brackets"),
             Value::Map(_) => format!("{key} takes {expected}; put it in quotes if it holds `{{` or `: `"),
         };

@@ -195,6 +195,10 @@ fn explain(cause: &ScanError, text: &str) -> SyntaxError {
         "a backslash is special in double quotes, so put a regex in single quotes: '^api\\.example\\.com$'"
     } else if info.contains("tab") || source.starts_with('\t') {
         "indent with spaces, not tabs"
+    } else if source.starts_with("```") {
+        "remove the Markdown fence around the policy"
+    } else if text.lines().take(line).any(|line| line.trim_start().starts_with("//")) {
+        "start a comment with `#`, not `//`"
     } else if info.contains("quoted scalar") {
         "close the quote that opens here"
     } else if source.contains("]:") {

@@ -72,6 +72,7 @@ fn an_empty_key_never_widens_anything_silently() {
         "clients: ~",
         "clients: ''",
         "clients: [~]",
+        "deny: [&a.test , b.test]",
         "listen: ",
         "mode: ",
         "ports: ",
@@ -119,8 +120,6 @@ fn yaml_that_does_not_say_what_it_seems_to_is_explained() {
         ("a.test\n        b.test", "its own line"),
         ("'a.test", "close the quote"),
         ("a.test: 443", "with no space"),
-        ("", "empty item"),
-        ("&a.test", "empty item"),
     ] {
         let policy = format!("environments:\n  default:\n    deny:\n      - {item}\n      - ok.test\n");
         Folder::new().file("policy.yaml", policy).check().exits(2).says("policy.yaml:4: ").says(fix);
@@ -142,6 +141,8 @@ fn a_file_of_the_wrong_shape_is_explained() {
         ("environments:\n\tdefault: {}\n", ":2: this is not valid YAML"),
         ("environments: {a: {mode:report}}\n", "put a space after `mode:`"),
         ("environments: {a: {allow: []}}\n---\nblock: [1.2.3.4]\n", ":2: a second YAML document"),
+        ("```yaml\nenvironments: {a: {allow: []}}\n```\n", "Markdown fence"),
+        ("// ours\n{\n  \"environments\": {}\n}\n", "not `//`"),
         ("environments: &all {a: *all}\n", "inside the value that it names"),
     ] {
         Folder::new().file("policy.yaml", policy).check().exits(2).says("policy.yaml:").says(expected);

@@ -52,7 +52,7 @@ fn length_of_a_value() {
 
 #[test]
 fn depth() {
-    for nesting in ["[".repeat(1 << 20), "{a: ".repeat(1 << 18), "- ".repeat(1 << 20)] {
+    for nesting in ["[".repeat(1 << 19), "{a: ".repeat(1 << 18), "- ".repeat(1 << 20)] {
         refused(Folder::with_policy(&nesting), "limit of 32");
     }
     // Aliases nest without indenting.

@@ -59,10 +59,10 @@ fn a_date_means_the_end_of_its_day_and_no_order_is_guessed() {
         assert_eq!(expires(date).exposure()["exceptions"][0]["expires"], expected);
     }
     for (date, fix) in [
-        ("01/02/2127", "year first"),
-        ("01-02-2127", "year first"),
-        ("21270131", "year first"),
-        ("never", "year first"),
+        ("01/02/2127", "not year-month-day"),
+        ("01-02-2127", "not year-month-day"),
+        ("21270131", "not year-month-day"),
+        ("never", "not year-month-day"),
         ("2127-02-30", "not a day"),
         ("2127-01-31T18:00:00", "with its zone"),
         ("9999-12-31", "too far off"),

@@ -142,7 +142,7 @@ impl Line<'_> {
             );
         }
         for warning in warnings {
-            self.note(Kind::Loose, format_args!("{shown} became `{text}`, but {warning}"));
+            self.note(Kind::Loose, format_args!("{shown} is kept as `{text}`, but {warning}"));
         }
         if matches!(rule.pattern, Pattern::Address(own) if address::classify(own).is_some()) {
             self.note(
