@@ -1,1 +1,195 @@
-fn main() {}
+//! Shows that cost grows no faster than the job: each job at its usual size, and at ten times that.
+//!
+//! `cargo bench --bench limits`, as root, since it runs in a lab. It prints the table of `docs/limits.md`,
+//! and exits with status 1 if a cost grew much faster than its job.
+#![allow(clippy::unwrap_used, reason = "like the harness that it uses, it fails by panicking")]
+
+#[cfg(target_os = "linux")]
+#[path = "common/mod.rs"]
+mod common;
+#[cfg(target_os = "linux")]
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+#[cfg(not(target_os = "linux"))]
+fn main() {
+    eprintln!("this benchmark needs Linux");
+}
+
+#[cfg(target_os = "linux")]
+fn main() -> std::process::ExitCode {
+    common::main(|| {
+        support::lab::main(&[], |_| jobs::measure_all());
+        Ok(true)
+    })
+}
+
+#[cfg(target_os = "linux")]
+mod jobs {
+    use std::io::{BufRead, BufReader};
+    use std::process::Stdio;
+    use std::time::{Duration, Instant};
+
+    use crate::common::process::{self, Family};
+    use crate::common::table::{self, figure, median};
+    use crate::support::*;
+
+    const SCALE: usize = 10;
+    /// Caches make a larger job somewhat dearer by the piece. A square law would give 100.
+    const MOST_GROWTH: f64 = 20.0;
+    const ROUNDS: usize = 5;
+    const REQUESTS: u32 = 2_000;
+    const HOST: &str = "ok.example.test";
+
+    /// What is measured, its usual size, and how.
+    type Job = (&'static str, usize, fn(usize) -> Cost);
+
+    const JOBS: [Job; 10] = [
+        ("Start-up: names in a list", 10_000, |count| {
+            start_with_list(count, |n| format!("host{n}.example.test"))
+        }),
+        ("Start-up: regexes for a domain", 10_000, |count| {
+            start_with_list(count, |n| format!(r"(^|\.)host{n}\.example\.test$"))
+        }),
+        ("Start-up: regexes that must be run", 10_000, |count| {
+            start_with_list(count, |n| format!(r"^(api|cdn)[0-9]+\.host{n}\.example\.test$"))
+        }),
+        ("Start-up: rules in the policy file", 10_000, inline_rules),
+        ("Start-up: environments that share an alias", 100, environments),
+        ("One request: bytes of head", 6_000, request_head),
+        ("One tunnel: bytes of ClientHello", 2_000, client_hello),
+        ("Starting and stopping: runs", 100, runs),
+        ("`log verify`: rules in one log line", 10_000, log_line),
+        ("`import tinyproxy`: filter lines", 1_000, import),
+    ];
+
+    struct Cost {
+        time: Duration,
+        /// Of a running proxy.
+        peak_kib: Option<f64>,
+    }
+
+    pub fn measure_all() {
+        let head = ["Job", "Usual size", "Time, ms", "At ten times", "Growth", "Memory, MiB", "At ten times"];
+        let (mut rows, mut too_steep) = (vec![head.map(String::from).to_vec()], Vec::new());
+        for (name, size, job) in JOBS {
+            let [usual, tenfold] = [size, size * SCALE].map(|size| {
+                let costs: Vec<_> = (0..ROUNDS).map(|_| job(size)).collect();
+                let times: Vec<_> = costs.iter().map(|cost| cost.time.as_secs_f64() * 1000.0).collect();
+                let peaks: Vec<_> = costs.iter().filter_map(|cost| Some(cost.peak_kib? / 1024.0)).collect();
+                (median(&times).unwrap(), median(&peaks).map(figure).unwrap_or_default())
+            });
+            let growth = tenfold.0 / usual.0;
+            too_steep.extend((growth > MOST_GROWTH).then_some(name));
+            let figures = [figure(size as f64), figure(usual.0), figure(tenfold.0), format!("{growth:.1}×")];
+            rows.push([name.into()].into_iter().chain(figures).chain([usual.1, tenfold.1]).collect());
+        }
+        table::print(&rows);
+        println!(
+            "Medians of {ROUNDS}, in elapsed time and peak resident memory. {}",
+            process::machine().unwrap()
+        );
+        assert!(too_steep.is_empty(), "these grew more than {MOST_GROWTH} times: {too_steep:?}");
+    }
+
+    fn start_with_list(count: usize, rule: fn(usize) -> String) -> Cost {
+        start("environments: {default: {allowlists: [allow.txt]}}", &lines(count, rule))
+    }
+
+    fn inline_rules(count: usize) -> Cost {
+        let rules = lines(count, |n| format!("      - host{n}.example.test"));
+        start(&format!("environments:\n  default:\n    allow:\n{rules}"), "")
+    }
+
+    fn environments(count: usize) -> Cost {
+        let rules = lines(50, |n| format!("      - host{n}.example.test"));
+        let others = lines(count - 1, |n| format!("  other{n}: *first"));
+        start(&format!("environments:\n  first: &first\n    clients: []\n    allow:\n{rules}{others}"), "")
+    }
+
+    /// From the start of the process to `ready`, which follows the record of the whole policy.
+    fn start(policy: &str, list: &str) -> Cost {
+        let folder = tempfile::tempdir().unwrap();
+        write(folder.path().join("policy.yaml"), policy);
+        write(folder.path().join("allow.txt"), list);
+        let mut command = outgate();
+        command.args(["serve", "--config", "policy.yaml", "--listen", "127.0.0.1:0", "--log-dir", "log"]);
+        let started = Instant::now();
+        let mut child = command.current_dir(&folder).stderr(Stdio::piped()).spawn().unwrap();
+        let mut said = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        assert!(said.any(|line| line.contains("outgate: ready")), "outgate did not start");
+        let cost = cost(started.elapsed(), child.id());
+        child.kill().and_then(|()| child.wait()).unwrap();
+        cost
+    }
+
+    fn request_head(bytes: usize) -> Cost {
+        let origin = Origin::http(|_| Response::ok(""));
+        let proxy = unthrottled(&origin);
+        let fields = lines(bytes / 300, |n| format!("X-Field-{n:03}: {}\r", "v".repeat(285)));
+        let (mut client, url) = (proxy.client(), origin.url(HOST, "/"));
+        each_request(&proxy, || {
+            client.get(&url, &fields).assert_status(200);
+        })
+    }
+
+    fn client_hello(bytes: usize) -> Cost {
+        let origin = Origin::echo();
+        let proxy = unthrottled(&origin);
+        let hello = Hello::new(HOST).padding(bytes).bytes();
+        each_request(&proxy, || {
+            proxy.tunnel(&origin.authority(HOST)).assert_echoes(&hello);
+        })
+    }
+
+    fn runs(count: usize) -> Cost {
+        let proxy = Proxy::start("environments: {default: {clients: [], presets: [analysis]}}");
+        let started = Instant::now();
+        let runs: Vec<_> = (0..count).map(|_| proxy.start_run(json!({"env": "default"}))).collect();
+        for run in runs {
+            proxy.api("DELETE", &format!("/v1/runs/{}", run.id), "").assert_status(200);
+        }
+        cost(started.elapsed(), proxy.pid())
+    }
+
+    fn log_line(rules: usize) -> Cost {
+        let setup = Proxy::with("environments: {default: {allowlists: [allow.txt]}}");
+        let mut proxy = setup.file("allow.txt", lines(rules, |n| format!("host{n}.example.test"))).start();
+        proxy.stop();
+        timed(outgate().args(["log", "verify"]).arg(proxy.log_dir()))
+    }
+
+    fn import(count: usize) -> Cost {
+        let folder = tempfile::tempdir().unwrap();
+        write(folder.path().join("filter"), lines(count, |n| format!("host{n}.example.test")));
+        let configuration = write(folder.path().join("conf"), "Filter \"filter\"\nFilterDefaultDeny Yes\n");
+        timed(outgate().args(["import", "tinyproxy"]).arg(configuration))
+    }
+
+    fn unthrottled(origin: &Origin) -> Proxy {
+        let keys =
+            format!("exceptions: [{}], limits: {{requests_per_second: 1000000}}", exception(HOST, origin));
+        Proxy::with(&format!("environments: {{default: {{{keys}}}}}")).resolve(HOST, origin).start()
+    }
+
+    fn each_request(proxy: &Proxy, mut request: impl FnMut()) -> Cost {
+        let started = Instant::now();
+        (0..REQUESTS).for_each(|_| request());
+        cost(started.elapsed() / REQUESTS, proxy.pid())
+    }
+
+    fn timed(command: &mut std::process::Command) -> Cost {
+        let started = Instant::now();
+        let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
+        assert!(status.success(), "{command:?}: {status}");
+        Cost { time: started.elapsed(), peak_kib: None }
+    }
+
+    fn cost(time: Duration, pid: u32) -> Cost {
+        Cost { time, peak_kib: Some(Family::alone(pid).peak_kib().unwrap()) }
+    }
+
+    fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
+        (0..count).map(|n| line(n) + "\n").collect()
+    }
+}
