@@ -13,11 +13,11 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose, SanType, SerialNumber,
 };
+use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime};
-use rustls::server::{ParsedCertificate, ServerSessionMemoryCache};
-use rustls::{RootCertStore, ServerConfig};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::server::ServerSessionMemoryCache;
 use time::{Duration, OffsetDateTime};
 use zeroize::Zeroizing;
 
@@ -105,10 +105,8 @@ impl Authority {
                 certificate
             }
         };
-        let authority = Self::new(&certificate, key).ok().filter(|new| new.is_trusted_by(certificate));
-        authority.ok_or_else(|| {
-            unusable(&certificate_path, "it is not the certificate of ca.key; remove it to have one made")
-        })
+        check(&certificate, &key).map_err(|problem| unusable(&certificate_path, problem))?;
+        Self::new(&certificate, key)
     }
 
     /// The certificate that clients must trust.
@@ -162,24 +160,20 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         Ok(params.signed_by(&self.leaf_key, &self.issuer)?.into())
     }
+}
 
-    /// Tries what a client will do, so that a mismatched pair fails at start and not in every handshake.
-    fn is_trusted_by(&self, certificate: CertificateDer<'_>) -> bool {
-        let host = Host::Address([192, 0, 2, 1].into());
-        let Ok(leaf) = self.issue(&host, OffsetDateTime::now_utc()) else { return false };
-        let mut roots = RootCertStore::empty();
-        let algorithms = self.provider.signature_verification_algorithms.all;
-        let verified = roots.add(certificate).and_then(|()| {
-            let leaf = ParsedCertificate::try_from(&leaf)?;
-            rustls::client::verify_server_cert_signed_by_trust_anchor(
-                &leaf,
-                &roots,
-                &[],
-                UnixTime::now(),
-                algorithms,
-            )
-        });
-        verified.is_ok()
+/// What would fail every client's handshake fails the start instead.
+fn check(certificate: &[u8], key: &KeyPair) -> Result<(), &'static str> {
+    let (_, parsed) =
+        x509_parser::parse_x509_certificate(certificate).or(Err("its certificate is damaged"))?;
+    if *parsed.public_key().subject_public_key.data != *key.public_key_raw() {
+        Err("it is not the certificate of ca.key; remove it to have one made")
+    } else if !parsed.is_ca() {
+        Err("it is not a CA's certificate; remove it to have one made")
+    } else if !parsed.validity().is_valid() {
+        Err("it has expired, or is not valid yet; check the clock, or remove it to have one made")
+    } else {
+        Ok(())
     }
 }
 
@@ -268,6 +262,15 @@ mod tests {
         let second = at(12);
         assert!(!Arc::ptr_eq(&first, &second));
         assert!(!Arc::ptr_eq(&second, &at(3)));
+    }
+
+    #[test]
+    fn an_expired_certificate_is_refused() {
+        let key = KeyPair::generate().unwrap();
+        let mut old = params("old", OffsetDateTime::now_utc() - CA_LIFETIME * 2, CA_LIFETIME).unwrap();
+        old.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        assert!(check(old.self_signed(&key).unwrap().der(), &key).unwrap_err().contains("expired"));
+        assert_eq!(check(&self_signed(&key).unwrap(), &key), Ok(()));
     }
 
     #[test]

@@ -159,8 +159,7 @@ impl From<Reason> for Rejected {
     }
 }
 
-/// After an upgrade to HTTP/2, no later request would be judged. Java's client offers one unasked, so
-/// the offer is dropped and the request goes on.
+/// What follows an upgrade is not judged, so the origin is offered an allowed WebSocket and nothing else.
 fn limit_upgrade(headers: &mut Headers, websocket: bool) {
     if !headers.contains("upgrade") {
         return;
