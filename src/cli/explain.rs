@@ -1,10 +1,238 @@
-//! `outgate explain`.
+//! `outgate explain`: the live path's verdict on one host, without the traffic.
 
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::output::{answer, print_json};
+use super::policy_args::{self, PolicyArgs};
 use super::{Failure, Outcome};
+use crate::config::Config;
+use crate::config::text::printable;
+use crate::net::{self, Resolver, Trust};
+use crate::policy::{Environment, Hop, Local, Permit, Refusal, Rule};
+use crate::wire::{Host, InvalidHost, Reason, Target, Verdict};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The host, or a URL. The port is 443 unless one is given
+    #[arg(value_name = "HOST[:PORT]")]
+    target: String,
+    /// The environment to ask, if the policy has several
+    #[arg(long, value_name = "NAME")]
+    env: Option<String>,
+    /// Judge as if DNS gave this address. May be repeated
+    #[arg(long, value_name = "IP", conflicts_with = "resolve")]
+    address: Vec<IpAddr>,
+    /// Look an allowed name up with the policy's DNS servers, and judge its addresses. Nothing is dialled
+    #[arg(long)]
+    resolve: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
 
-pub fn run(_: Args) -> Outcome {
-    Err(Failure::usage("`explain` is not built yet"))
+/// Fields that a `decision` record has too bear the same names.
+#[derive(Serialize)]
+struct Explanation {
+    verdict: Verdict,
+    reason: Reason,
+    rule: Option<Arc<str>>,
+    /// What stands at `rule`.
+    pattern: Option<String>,
+    env: Arc<str>,
+    host: Option<Host>,
+    port: Option<u16>,
+    address: Option<IpAddr>,
+    would_deny: Option<Reason>,
+    raw: Option<bool>,
+    inspected: Option<bool>,
+    expires: Option<Timestamp>,
+    note: Option<String>,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let config = policy_args::load(&args.policy.sources()?)?;
+    for warning in &config.warnings {
+        writeln!(io::stderr(), "outgate: {warning}")?;
+    }
+    let environment = choose(&config, args.env.as_deref())?;
+    let explanation = match parse_target(&args.target) {
+        Ok(target) => explain(&args, &config, environment, target)?,
+        Err(cause) => Explanation {
+            note: Some(cause.to_string()),
+            ..Explanation::new(environment, Reason::HostInvalid)
+        },
+    };
+
+    let mut fields = serde_json::to_value(&explanation).map_err(io::Error::from)?;
+    let fields = fields.as_object_mut().expect("a struct becomes an object");
+    fields.retain(|_, value| !value.is_null());
+    if args.json {
+        print_json(fields)?;
+    } else {
+        for (key, value) in fields {
+            let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+            writeln!(io::stdout(), "{key}: {}", printable(&text))?;
+        }
+    }
+    Ok(answer(explanation.verdict == Verdict::Allow))
+}
+
+fn choose<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Environment, Failure> {
+    let environments = &config.policy.environments;
+    let found = match (name, environments.as_slice()) {
+        (Some(name), _) => config.policy.environment(name).ok_or("the policy has no such environment"),
+        (None, [lone]) => Ok(lone),
+        (None, _) => Err("the policy has several environments"),
+    };
+    found.map(Arc::as_ref).map_err(|cause| {
+        let names: Vec<_> = environments.iter().map(|environment| &*environment.name).collect();
+        Failure::usage(format_args!("{cause}; give --env one of: {}", names.join(", ")))
+    })
+}
+
+fn parse_target(text: &str) -> Result<Target, InvalidHost> {
+    let url = [("https://", 443), ("http://", 80)]
+        .into_iter()
+        .find_map(|(scheme, port)| Some((text.strip_prefix(scheme)?.split(['/', '?']).next()?, port)));
+    let (authority, port) = url.unwrap_or((text, 443));
+    Target::parse(authority, Some(port))
+}
+
+/// Takes the steps of a request up to the dial.
+fn explain(
+    args: &Args,
+    config: &Config,
+    environment: &Environment,
+    target: Target,
+) -> Result<Explanation, Failure> {
+    let own_listeners = config.policy.environments.iter().flat_map(|environment| &environment.listen);
+    let local = Local {
+        listeners: config.listen.iter().chain(own_listeners).chain(&config.metrics).copied().collect(),
+        // Listing them takes a socket.
+        addresses: if args.resolve { net::own_addresses() } else { Vec::new() },
+    };
+    let judge = config.policy.judge(environment, &local, Timestamp::now());
+    let refused = |refusal| Explanation::refused(environment, &target, refusal);
+
+    let mut explanation = match judge.permit(&target) {
+        Err(refusal) => refused(refusal),
+        Ok(permit) => match answers(args, config, &permit)? {
+            None => Explanation::permitted(environment, &permit, None),
+            Some(answers) => {
+                match answers.map_err(Refusal::from).and_then(|answers| judge.route(permit, &answers)) {
+                    Ok(route) => Explanation::permitted(environment, route.permit(), route.hops().first()),
+                    Err(refusal) => refused(refusal),
+                }
+            }
+        },
+    };
+    explanation.pattern =
+        explanation.rule.as_deref().and_then(|source| pattern_at(environment, source, &target));
+    Ok(Explanation { host: Some(target.host), port: Some(target.port), ..explanation })
+}
+
+/// The addresses of a permitted target, or `None` if they are not known without a look-up.
+fn answers(
+    args: &Args,
+    config: &Config,
+    permit: &Permit,
+) -> Result<Option<Result<Vec<IpAddr>, Reason>>, Failure> {
+    let known = match &permit.target().host {
+        Host::Address(literal) => Some(vec![*literal]),
+        Host::Name(_) if !args.address.is_empty() => Some(args.address.clone()),
+        Host::Name(name) => config.dns.hosts.get(name).cloned(),
+    };
+    if known.is_some() || !args.resolve {
+        return Ok(known.map(Ok));
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(Failure::usage)?.block_on(async {
+        let trust = Trust::load(&config.tls.trust).map_err(Failure::usage)?;
+        let resolver = Resolver::new(&config.dns, &trust).map_err(Failure::usage)?;
+        Ok(Some(resolver.resolve(permit).await.map(|answers| answers.to_vec())))
+    })
+}
+
+/// Several rules can share a line, so the source alone does not tell which one is meant.
+fn pattern_at(environment: &Environment, source: &str, target: &Target) -> Option<String> {
+    let listed = environment.deny.rules().iter().chain(environment.allow.rules());
+    let exceptions = environment.exceptions.iter().map(|exception| &exception.rule);
+    let inspected = environment.inspect.iter().map(|entry| &entry.rule);
+    let candidates = listed.chain(exceptions).chain(inspected);
+    let here = candidates.filter(|rule| *rule.source == *source && rule.matches_host(&target.host));
+    here.min_by_key(|rule| !environment.ports_of(rule).contains(&target.port)).map(Rule::to_string)
+}
+
+impl Explanation {
+    fn new(environment: &Environment, reason: Reason) -> Self {
+        Self {
+            verdict: reason.verdict(),
+            reason,
+            rule: None,
+            pattern: None,
+            env: Arc::clone(&environment.name),
+            host: None,
+            port: None,
+            address: None,
+            would_deny: None,
+            raw: None,
+            inspected: None,
+            expires: None,
+            note: None,
+        }
+    }
+
+    fn permitted(environment: &Environment, permit: &Permit, hop: Option<&Hop>) -> Self {
+        let unresolved =
+            "the name's addresses must pass the guard too; add --resolve or --address to judge them";
+        Self {
+            rule: hop.map_or(permit.rule(), Hop::rule).cloned(),
+            address: hop.map(|hop| hop.address().ip()),
+            would_deny: permit.would_deny(),
+            raw: permit.raw().then_some(true),
+            inspected: permit.inspection().map(|_| true),
+            expires: hop.and_then(Hop::expires),
+            note: hop.is_none().then(|| unresolved.into()),
+            ..Self::new(environment, hop.map_or(permit.reason(), Hop::reason))
+        }
+    }
+
+    fn refused(
+        environment: &Environment,
+        target: &Target,
+        Refusal { reason, rule, address }: Refusal,
+    ) -> Self {
+        Self { rule, address, note: remedy(environment, target, reason), ..Self::new(environment, reason) }
+    }
+}
+
+/// What an operator would have to change.
+fn remedy(environment: &Environment, target: &Target, reason: Reason) -> Option<String> {
+    let Target { host, port } = target;
+    let rule = if environment.ports.contains(port) { host.to_string() } else { target.to_string() };
+    let is_inspected = || environment.inspect.iter().any(|entry| entry.rule.matches_host(host));
+    Some(match reason {
+        Reason::HostNotAllowed => format!("no rule matches; `{rule}` would"),
+        Reason::IpLiteralNotAllowed => format!("no pattern matches an address; the rule `{rule}` would"),
+        Reason::PortNotAllowed if is_inspected() => {
+            format!("the host is inspected, and no `inspect` entry has port {port}")
+        }
+        Reason::PortNotAllowed => format!("no rule opens this port; `{target}` would"),
+        Reason::HostDenied => "a `deny` rule wins over every other".into(),
+        Reason::ExceptionExpired => "the exception needs a later `expires`".into(),
+        Reason::AddressMetadata => "no exception opens a cloud metadata address".into(),
+        Reason::AddressBlocked => "no exception opens an address under `block`".into(),
+        Reason::AddressSelf => {
+            "the address is this host's or a client's; no exception opens a listener".into()
+        }
+        _ if reason.is_address() => format!("the address needs an exception for {host} and port {port}"),
+        _ => return None,
+    })
 }
