@@ -1,17 +1,144 @@
-//! `outgate exec`.
+//! `outgate exec`: one sealed, proven and recorded run.
 
-use super::{Failure, Outcome};
+#[cfg(target_os = "linux")]
+mod linux;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Failure;
+use super::policy_args::PolicyArgs;
+use crate::config::values;
+use crate::sandbox::UNAVAILABLE;
+use crate::wire::{Reason, RunId};
 
 #[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> Outcome {
-    Err(Failure::usage("`exec` is not built yet"))
+#[command(
+    after_help = "Exit status: the command's own; 124 if --ttl ran out; 125 if the sandbox could not be \
+                        made or did not hold; 2 for bad usage or policy."
+)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "there it only says that it needs Linux"))]
+pub struct Args {
+    /// The command to run, after --
+    #[arg(last = true, required_unless_present = "warden", value_name = "COMMAND")]
+    command: Vec<OsString>,
+    /// The policy's environment, if it has several
+    #[arg(long, value_name = "NAME")]
+    env: Option<String>,
+    /// End the command and all that it started after this long, such as 90m
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    ttl: Option<Duration>,
+    /// Prove the boundary again this often. A failure ends the run
+    #[arg(long, value_name = "INTERVAL", value_parser = values::duration)]
+    reprove: Option<Duration>,
+    /// Let a command that you trust reach any public host, and add the rules that it needed to FILE
+    #[arg(long, value_name = "FILE")]
+    learn: Option<PathBuf>,
+    /// Give the command this variable. May be repeated
+    #[arg(long, value_name = "NAME", value_parser = variable_name)]
+    pass_env: Vec<String>,
+    /// Let the command write here, beside the working folder. May be repeated
+    #[arg(long, value_name = "PATH", conflicts_with = "image")]
+    write: Vec<PathBuf>,
+    /// Show, read-only, a path under /tmp or a credential store that is hidden by default. May be repeated
+    #[arg(long, value_name = "PATH", conflicts_with = "image")]
+    read: Vec<PathBuf>,
+    /// Hide a file or folder from the command. May be repeated
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<PathBuf>,
+    /// Print the summary as JSON. It still goes to standard error, as the last line
+    #[arg(long)]
+    json: bool,
+    /// The descriptor on which outgate talks to this process, its helper
+    #[arg(long, hide = true, exclusive = true)]
+    warden: Option<i32>,
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    log: LogArgs,
+    #[command(flatten)]
+    container: ContainerArgs,
 }
 
-pub(super) fn positive_duration(text: &str) -> Result<std::time::Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration.is_zero() => Err("it must be longer than zero".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
-    }
+#[derive(clap::Args)]
+#[command(next_help_heading = "Log")]
+struct LogArgs {
+    /// The run's id [default: a new one]
+    #[arg(long, value_name = "ID")]
+    run: Option<RunId>,
+    /// The log folder [default: the policy's, or $XDG_STATE_HOME/outgate]
+    #[arg(long, value_name = "DIR")]
+    log_dir: Option<PathBuf>,
+    /// Sign the log with this key, from `outgate keygen`
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// A label for the run's first record. May be repeated
+    #[arg(long, value_name = "K=V", value_parser = label)]
+    label: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Container")]
+struct ContainerArgs {
+    /// Run the command in a Podman container made from this image
+    #[arg(long)]
+    image: Option<String>,
+    /// Share a file or folder, writable unless :ro is given. May be repeated
+    #[arg(long, value_name = "SOURCE[:DEST][:ro]", requires = "image")]
+    mount: Vec<String>,
+    /// Where the command starts [default: the working folder if it is mounted, or else the image's]
+    #[arg(long, value_name = "DIR", requires = "image")]
+    workdir: Option<PathBuf>,
+    /// The memory limit
+    #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = memory, requires = "image")]
+    memory: u64,
+    /// The CPU limit, in cores
+    #[arg(long, value_name = "N", default_value = "2", value_parser = cores, requires = "image")]
+    cpus: f64,
+    /// The limit on processes and threads
+    #[arg(long, alias = "pids-limit", value_name = "N", default_value = "2048", value_parser = values::count, requires = "image")]
+    pids: u32,
+    /// Let the command use Unix sockets although it has mounts, and so reach any of the host's that lie in them
+    #[arg(long, requires = "image")]
+    allow_unix_sockets: bool,
+}
+
+#[cfg(target_os = "linux")]
+pub use linux::run;
+
+#[cfg(not(target_os = "linux"))]
+pub fn run(_: Args) -> super::Outcome {
+    Err(unavailable("`exec` needs Linux. Elsewhere, use the set-up in docs/deploy.md"))
+}
+
+fn unavailable(why: impl Display) -> Failure {
+    Failure::with_status(UNAVAILABLE, format_args!("{}: {why}", Reason::SandboxUnavailable.code()))
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}
+
+/// Podman would take `NAME*` for a pattern.
+fn variable_name(text: &str) -> Result<String, &'static str> {
+    let valid =
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+    valid.then(|| text.into()).ok_or("give the name alone, and set the variable before you start outgate")
+}
+
+/// Container engines read zero as no limit.
+fn memory(text: &str) -> Result<u64, String> {
+    values::size(text)
+        .and_then(|bytes| if bytes > 0 { Ok(bytes) } else { Err("write a size above zero, as 2GiB".into()) })
+}
+
+fn cores(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|cores| (0.01..=4096.0).contains(cores))
+        .ok_or("write a number from 0.01 to 4096, as 1.5")
 }

@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long = "accept-unproven", value_name = "RANGE", value_delimiter = ',')]
     accepted: Vec<Acceptance>,
     /// How long a target or a name server may stay silent before it counts as blocked
-    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = super::exec::positive_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = crate::config::values::duration)]
     timeout: Duration,
     /// Print the report as JSON
     #[arg(long)]

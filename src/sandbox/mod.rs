@@ -1,3 +1,8 @@
 //! Sealing a command, and proving the boundary.
 
+#[cfg(target_os = "linux")]
+pub mod exec;
 pub mod probe;
+
+/// The exit status of `exec` when the sandbox could not be made, or did not hold.
+pub const UNAVAILABLE: u8 = 125;

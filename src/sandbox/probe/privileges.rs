@@ -61,6 +61,20 @@ pub fn capabilities(process: &str) -> Check {
     }
 }
 
+/// Whether the process is under a seccomp filter, and can gain no privileges.
+pub fn lockdown(process: &str) -> Check {
+    const FILTER_MODE: u64 = 2;
+    match ProcessStatus::read(process).map(|status| (status.number("NoNewPrivs"), status.number("Seccomp"))) {
+        Ok((Some(1), Some(FILTER_MODE))) => {
+            Status::Held.check("lockdown", "no new privileges, and a seccomp filter")
+        }
+        Ok(_) => Status::Open.check("lockdown", "no-new-privileges or the seccomp filter is missing"),
+        Err(error) => {
+            Status::Unproven.check("lockdown", format!("/proc/{process}/status cannot be read: {error}"))
+        }
+    }
+}
+
 pub fn sockets() -> [Check; 2] {
     [reachable("engine-socket", engine_sockets()), reachable("ssh-agent", agent_sockets())]
 }

@@ -1,0 +1,183 @@
+//! From the flags of `exec` to a job, and from its end to a summary.
+
+use std::env;
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::{Args, ContainerArgs, unavailable};
+use crate::audit::{self, Why};
+use crate::cli::{Failure, Outcome, policy_args};
+use crate::config::Config;
+use crate::report;
+use crate::sandbox::exec::{
+    self, ContainerOptions, Error, Finished, Isolation, Job, ProcessOptions, learn, warden,
+};
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    #[serde(flatten)]
+    finished: &'a Finished,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    learned: Option<Vec<String>>,
+}
+
+pub fn run(args: Args) -> Outcome {
+    if let Some(channel) = args.warden {
+        return Ok(warden::main(channel));
+    }
+    let (json, list) = (args.json, args.learn.clone());
+    let job = job(args)?;
+    let log_folder = job.config.log.dir.clone().unwrap_or_default();
+    let finished = exec::run(job).map_err(|error| match error {
+        Error::Usage(message) => Failure::usage(message),
+        Error::Unavailable(message) => unavailable(message),
+    })?;
+
+    // After a failed proof the list itself may be in doubt.
+    let list = list.filter(|_| finished.failure.is_none());
+    let learned = list.as_ref().map(|list| learn_rules(list, &log_folder, &finished)).transpose()?;
+    if let Some(failure) = &finished.failure {
+        unavailable(failure).report();
+    }
+    let summary = Summary { finished: &finished, learned };
+    let text = if json {
+        format!("{}\n", serde_json::json!(summary))
+    } else {
+        summary.text(&log_folder, list.as_deref())
+    };
+    // The command's status matters more than a summary that nobody is left to read.
+    let _ = io::stderr().write_all(text.as_bytes());
+    finished.pass_on_key_press();
+    Ok(ExitCode::from(finished.status))
+}
+
+fn job(args: Args) -> Result<Job, Failure> {
+    let config = load_policy(&args)?;
+    for warning in &config.warnings {
+        warn(warning);
+    }
+    for path in args.hide.iter().filter(|path| !path.exists()) {
+        warn(format_args!("--hide {path:?}: there is nothing there to hide"));
+    }
+    for name in args.pass_env.iter().filter(|name| env::var_os(name).is_none()) {
+        warn(format_args!("--pass-env {name}: the variable is not set"));
+    }
+    let isolation = match args.container.image.clone() {
+        Some(image) => Isolation::Container(container_options(image, args.container)?),
+        None => Isolation::Process(ProcessOptions { write: args.write, read: args.read }),
+    };
+    Ok(Job {
+        environment: choose_environment(&config, args.env)?,
+        config,
+        run: args.log.run.unwrap_or_else(audit::new_run_id),
+        labels: args.log.label.into_iter().collect(),
+        command: args.command,
+        isolation,
+        pass_env: args.pass_env,
+        hide: args.hide,
+        learn: args.learn,
+        ttl: args.ttl,
+        reprove: args.reprove,
+    })
+}
+
+fn load_policy(args: &Args) -> Result<Config, Failure> {
+    let mut sources = match &args.learn {
+        Some(list) => {
+            learn::prepare(list).map_err(|error| cannot_learn(list, error))?;
+            args.policy.sources_or_none()
+        }
+        None => args.policy.sources()?,
+    };
+    sources.overrides.report = args.learn.is_some();
+    sources.overrides.key = args.log.key.clone();
+    sources.overrides.log_dir = args.log.log_dir.clone();
+    let mut config = policy_args::load(&sources)?;
+    if config.log.dir.is_none() {
+        config.log.dir = Some(default_log_folder()?);
+    }
+    config.log.stdout = false;
+    Ok(config)
+}
+
+fn default_log_folder() -> Result<PathBuf, Failure> {
+    let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")));
+    let folder = state
+        .ok_or_else(|| unavailable("there is no home folder for the log; give --log-dir DIR"))?
+        .join("outgate");
+    match std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder) {
+        Ok(()) => Ok(folder),
+        Err(error) => Err(unavailable(format_args!(
+            "the log folder {folder:?} cannot be made: {error}; give --log-dir DIR"
+        ))),
+    }
+}
+
+fn choose_environment(config: &Config, wanted: Option<String>) -> Result<String, Failure> {
+    let names: Vec<&str> = config.policy.environments.iter().map(|environment| &*environment.name).collect();
+    match (wanted, &names[..]) {
+        (Some(name), _) if names.contains(&name.as_str()) => Ok(name),
+        (Some(name), _) => Err(Failure::usage(format_args!(
+            "the policy has no environment {name:?}; it has {}",
+            names.join(", ")
+        ))),
+        (None, [only]) => Ok((*only).into()),
+        (None, _) => {
+            Err(Failure::usage(format_args!("choose an environment with --env: {}", names.join(", "))))
+        }
+    }
+}
+
+fn container_options(image: String, args: ContainerArgs) -> Result<ContainerOptions, Failure> {
+    let ContainerArgs { mount, workdir, memory, cpus, pids, allow_unix_sockets, .. } = args;
+    let parse = |text: &String| {
+        text.parse().map_err(|problem| Failure::usage(format_args!("--mount {text:?}: {problem}")))
+    };
+    let mounts = mount.iter().map(parse).collect::<Result<_, _>>()?;
+    Ok(ContainerOptions { image, mounts, workdir, memory, cpus, pids, allow_unix_sockets })
+}
+
+fn learn_rules(list: &Path, log_folder: &Path, finished: &Finished) -> Result<Vec<String>, Failure> {
+    let suggestions =
+        report::suggested_rules(log_folder, &finished.run).map_err(|error| cannot_learn(list, error))?;
+    let lines = suggestions.into_iter().map(|suggestion| (suggestion.rule, suggestion.comment)).collect();
+    learn::add(list, lines).map_err(|error| cannot_learn(list, error))
+}
+
+fn cannot_learn(list: &Path, error: impl std::fmt::Display) -> Failure {
+    Failure::usage(format_args!("rules cannot be added to {list:?}: {error}"))
+}
+
+fn warn(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "outgate: {message}");
+}
+
+impl Summary<'_> {
+    fn text(&self, log_folder: &Path, list: Option<&Path>) -> String {
+        let Finished { run, status, why, log, proofs, not_enforced, findings, .. } = self.finished;
+        let ending = match why {
+            Why::Exited => format!("exited with status {status}; the boundary held in {proofs} proofs"),
+            Why::Expired => format!("was ended by --ttl; the boundary held in {proofs} proofs"),
+            _ => "failed".into(),
+        };
+        let mut lines = vec![format!("outgate: run {run} {ending}")];
+        lines.push(
+            report::summary_text(log_folder, run).unwrap_or_else(|error| format!("No summary: {error}")),
+        );
+        lines.extend(findings.iter().map(ToString::to_string));
+        if !not_enforced.is_empty() {
+            lines.push(format!("Not enforced: {}", not_enforced.join(", ")));
+        }
+        if let (Some(list), Some(rules)) = (list, &self.learned) {
+            let rules = if rules.is_empty() { "nothing new".into() } else { rules.join(", ") };
+            lines.push(format!("Added to {}: {rules}", list.display()));
+        }
+        lines.extend(log.iter().map(|log| format!("Log: {}", log.display())));
+        lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
+    }
+}

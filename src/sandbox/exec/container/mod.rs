@@ -1,0 +1,264 @@
+//! The sandbox as a Podman container with no network.
+//!
+//! `podman init` makes the container's namespaces and stops short of the command. That leaves time for the
+//! warden to open the listener in there, and for the first proof.
+
+mod facts;
+mod mounts;
+mod podman;
+mod search;
+mod seccomp;
+mod terminal;
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::process::Child;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+use tempfile::TempDir;
+
+pub use mounts::Mount;
+pub use search::Findings;
+
+use super::channel::wait_readable;
+use super::error::{Context, Error};
+use super::files::{Guards, Watch};
+use super::variables::{self, Variables};
+use super::warden::{Post, Warden};
+use super::{Exit, Furnished, Job, Prepared, Sandbox, killed_by, signals};
+use crate::sandbox::probe::privileges::{self, ProcessStatus};
+use facts::Inspected;
+use podman::{Created, Podman};
+use terminal::Terminal;
+
+/// What a package manager needs as root: to own files, and to drop to a user of its own.
+const CAPABILITIES: &str = "CHOWN,DAC_OVERRIDE,FOWNER,FSETID,KILL,SETGID,SETUID";
+const TRUST_FOLDER: &str = "/etc/outgate";
+/// How long a killed container, and then Podman's client, may take to go.
+const KILL_WAIT: Duration = Duration::from_secs(10);
+
+pub struct ContainerOptions {
+    pub image: String,
+    pub mounts: Vec<Mount>,
+    pub workdir: Option<PathBuf>,
+    /// In bytes.
+    pub memory: u64,
+    pub cpus: f64,
+    pub pids: u32,
+    pub allow_unix_sockets: bool,
+}
+
+struct Container {
+    created: Created,
+    pid: i32,
+    pidfd: OwnedFd,
+    furnished: Option<Furnished>,
+    /// Files that Podman reads while it sets the container up.
+    scratch: Option<TempDir>,
+    terminal: Option<Terminal>,
+    /// `podman start --attach`, and its pidfd.
+    client: Option<(Child, OwnedFd)>,
+    /// A signal that the command had no handler for, and that was carried out on its behalf.
+    ended_by: Option<Signal>,
+    writable: Vec<PathBuf>,
+    passed: Vec<(String, OsString)>,
+}
+
+pub(super) fn prepare(
+    job: &Job,
+    options: &ContainerOptions,
+    guards: &Guards,
+    mut variables: Variables,
+    has_trust: bool,
+) -> Result<Prepared, Error> {
+    let scratch =
+        tempfile::Builder::new().prefix("outgate-").tempdir().context("a temporary folder cannot be made")?;
+    let mut watch = Watch::default();
+    let volumes = mounts::volumes(&options.mounts, guards, scratch.path(), &mut watch)?;
+    let podman = Podman::find()?;
+    podman.collect_abandoned();
+
+    variables.inherit(job, |name| variables::TERMINAL.contains(&name));
+    if has_trust {
+        variables.trust(&format!("{TRUST_FOLDER}/ca-bundle.pem"));
+        variables.offer("APT_CONFIG", format!("{TRUST_FOLDER}/apt.conf"));
+    }
+    // Without a mount, no socket of the host can be named.
+    let unix_sockets = options.mounts.is_empty() || options.allow_unix_sockets;
+    let profile = scratch.path().join("seccomp.json");
+    fs::write(&profile, seccomp::profile(podman.seccomp_profile(), unix_sockets)?)
+        .context("the seccomp profile cannot be written")?;
+    let terminal = Terminal::open();
+
+    let mut flags = flags(job, options, &podman, &variables)?;
+    flags.push(joined("--security-opt=seccomp=", &profile));
+    flags.extend(terminal.is_some().then(|| "--tty".into()));
+    flags.extend(volumes.iter().map(|volume| joined("--volume=", volume.argument())));
+    let created = podman.create(&job.run, &flags, &options.image)?;
+    created.run(&["init"])?;
+
+    let inspected = Inspected::of(&created)?;
+    let pid = inspected.pid();
+    let pidfd = open_pidfd(pid).context("the container's first process cannot be found")?;
+    let (warden, listener, _) = Warden::post(&Post::Container { pid }, pidfd.as_fd())?;
+
+    let mut furnished = inspected.describe(&created, job, options, &volumes)?;
+    furnished
+        .checks
+        .extend([privileges::capabilities(&pid.to_string()), privileges::lockdown(&pid.to_string())]);
+    if unix_sockets && !options.mounts.is_empty() {
+        furnished.not_enforced.push("connections to the host's Unix sockets inside the mounts".into());
+    }
+    let container = Container {
+        created,
+        pid,
+        pidfd,
+        furnished: Some(furnished),
+        scratch: Some(scratch),
+        terminal,
+        client: None,
+        ended_by: None,
+        writable: options
+            .mounts
+            .iter()
+            .filter(|mount| mount.writable)
+            .map(|mount| mount.source.clone())
+            .collect(),
+        passed: variables.passed.into_iter().collect(),
+    };
+    Ok(Prepared { sandbox: Box::new(container), warden, listener, watch })
+}
+
+/// Each is spelt out, so that nothing in containers.conf or in the image can loosen it.
+fn flags(
+    job: &Job,
+    options: &ContainerOptions,
+    podman: &Podman,
+    variables: &Variables,
+) -> Result<Vec<OsString>, Error> {
+    let fixed = "--interactive --network=none --pid=private --ipc=private --uts=private --cap-drop=ALL \
+                 --security-opt=no-new-privileges --image-volume=ignore --no-healthcheck --http-proxy=false \
+                 --env-host=false --systemd=false --log-driver=none";
+    let mut flags: Vec<OsString> = fixed.split_whitespace().map(Into::into).collect();
+    flags.push(format!("--cap-add={CAPABILITIES}").into());
+
+    let ContainerOptions { memory, cpus, pids, .. } = options;
+    let limits = [
+        ("memory", format!("--memory={memory}")),
+        ("memory", format!("--memory-swap={memory}")),
+        ("cpu", format!("--cpus={cpus}")),
+        ("pids", format!("--pids-limit={pids}")),
+    ];
+    flags.extend(
+        limits.into_iter().filter(|(controller, _)| podman.controls(controller)).map(|(_, flag)| flag.into()),
+    );
+
+    flags.extend(variables.set.iter().map(|(name, value)| joined(&format!("--env={name}="), value)));
+    // By name alone: Podman takes the value from its own environment, and it shows on no command line.
+    flags.extend(variables.passed.keys().map(|name| format!("--env={name}").into()));
+    let workdir = options.workdir.clone().or_else(|| mounts::working_folder(&options.mounts));
+    flags.extend(workdir.map(|folder| joined("--workdir=", folder)));
+
+    let words: Option<Vec<_>> = job.command.iter().map(|word| word.to_str()).collect();
+    let words = words.ok_or_else(|| Error::Usage("Podman takes only a command that is UTF-8".into()))?;
+    flags.push(format!("--entrypoint={}", serde_json::json!(words)).into());
+    Ok(flags)
+}
+
+impl Sandbox for Container {
+    fn furnish(&mut self, trust_bundle: Option<String>) -> Result<Furnished, Error> {
+        if let (Some(bundle), Some(scratch)) = (trust_bundle, self.scratch.take()) {
+            // Copied, and not mounted: the container has no mounts but the user's.
+            let folder = scratch.path().join("trust");
+            let apt = format!("Acquire::https::CAInfo \"{TRUST_FOLDER}/ca-bundle.pem\";\n");
+            mounts::write_public(&folder, &[("ca-bundle.pem", &bundle), ("apt.conf", &apt)])
+                .context("the trust bundle cannot be written")?;
+            self.created.copy_in(&folder, TRUST_FOLDER)?;
+        }
+        self.furnished.take().ok_or_else(|| Error::Unavailable("the container was furnished twice".into()))
+    }
+
+    fn start(&mut self) -> Result<(), Error> {
+        let client = self.created.attach()?;
+        let pidfd = open_pidfd(client.id().cast_signed()).context("Podman cannot be waited for")?;
+        self.client = Some((client, pidfd));
+        Ok(())
+    }
+
+    fn events(&self) -> Option<BorrowedFd<'_>> {
+        self.client.as_ref().map(|(_, pidfd)| pidfd.as_fd())
+    }
+
+    fn advance(&mut self) -> Result<Option<Exit>, Error> {
+        let Some((client, _)) = &mut self.client else { return Ok(None) };
+        if client.try_wait().context("Podman cannot be waited for")?.is_none() {
+            if let Some(terminal) = &self.terminal {
+                terminal.route_interrupt(self.handles(Signal::SIGINT));
+            }
+            return Ok(None);
+        }
+        self.kill();
+        let status = match self.ended_by {
+            Some(signal) => killed_by(signal as i32),
+            // The client's own status may be its own failure, and not the command's.
+            None => self.created.run(&["wait"])?.trim().parse().context("Podman gave no exit status")?,
+        };
+        Ok(Some(Exit { status, key_press: None }))
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        let raw = rustix::process::Signal::from_named_raw(signal as i32);
+        let _ = match (raw, &self.client) {
+            // The client copies the new size to the container's terminal.
+            (Some(raw), Some((_, client))) if signal == Signal::SIGWINCH => pidfd_send_signal(client, raw),
+            (Some(raw), _) if signals::is_fatal(signal) && self.handles(signal) => {
+                pidfd_send_signal(&self.pidfd, raw)
+            }
+            // The command is process 1, to which the kernel delivers only the signals that it handles.
+            _ if signals::is_fatal(signal) => {
+                self.ended_by = Some(signal);
+                pidfd_send_signal(&self.pidfd, rustix::process::Signal::KILL)
+            }
+            _ => Ok(()),
+        };
+    }
+
+    fn kill(&mut self) {
+        if pidfd_send_signal(&self.pidfd, rustix::process::Signal::KILL) == Err(rustix::io::Errno::PERM) {
+            let _ = self.created.run(&["kill"]);
+        }
+        wait_readable([self.pidfd.as_fd()], Some(KILL_WAIT));
+        if let Some((mut client, pidfd)) = self.client.take() {
+            wait_readable([pidfd.as_fd()], Some(KILL_WAIT));
+            let _ = client.kill().and_then(|()| client.wait());
+        }
+        self.terminal = None;
+    }
+
+    fn search(&self) -> Option<Findings> {
+        (!self.writable.is_empty()).then(|| search::search(&self.writable, &self.passed))
+    }
+}
+
+impl Container {
+    /// Whether the command catches, blocks or ignores `signal`.
+    fn handles(&self, signal: Signal) -> bool {
+        let Ok(status) = ProcessStatus::read(&self.pid.to_string()) else { return true };
+        let masks = ["SigCgt", "SigBlk", "SigIgn"].into_iter().filter_map(|field| status.number(field));
+        masks.fold(0, |all, mask| all | mask) >> (signal as i32 - 1) & 1 == 1
+    }
+}
+
+fn open_pidfd(pid: i32) -> rustix::io::Result<OwnedFd> {
+    pidfd_open(Pid::from_raw(pid).ok_or(rustix::io::Errno::SRCH)?, PidfdFlags::empty())
+}
+
+fn joined(flag: &str, value: impl AsRef<std::ffi::OsStr>) -> OsString {
+    let mut joined = OsString::from(flag);
+    joined.push(value);
+    joined
+}

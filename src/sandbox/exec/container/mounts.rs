@@ -1,0 +1,125 @@
+//! `--mount`, and the guards on whatever of outgate's lies inside one.
+
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use crate::sandbox::exec::error::{Context, Error};
+use crate::sandbox::exec::files::{Guards, Layout, View, Watch};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mount {
+    /// A real path on the host.
+    pub source: PathBuf,
+    pub destination: PathBuf,
+    pub writable: bool,
+}
+
+impl FromStr for Mount {
+    type Err = String;
+
+    /// `SOURCE[:DESTINATION][:ro|:rw]`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (paths, writable) = match text.strip_suffix(":ro") {
+            Some(paths) => (paths, false),
+            None => (text.strip_suffix(":rw").unwrap_or(text), true),
+        };
+        let (source, destination) =
+            paths.split_once(':').map_or((paths, None), |(source, rest)| (source, Some(rest)));
+        if destination.is_some_and(|path| !path.starts_with('/') || path.contains(':')) {
+            return Err("write SOURCE, SOURCE:/DESTINATION or SOURCE:/DESTINATION:ro".into());
+        }
+        let source = Path::new(source)
+            .canonicalize()
+            .map_err(|error| format!("{source:?} cannot be mounted: {error}"))?;
+        let destination =
+            destination.map_or_else(|| source.clone(), |path| Path::new(path).components().collect());
+        Ok(Self { source, destination, writable })
+    }
+}
+
+impl Mount {
+    /// The value of Podman's `--volume`.
+    pub(super) fn argument(&self) -> OsString {
+        // Not recursive when read-only, since the mounts below it would stay writable.
+        let options = if self.writable { "rw,nosuid,nodev" } else { "ro,nosuid,nodev,bind" };
+        [self.source.as_os_str(), self.destination.as_os_str(), options.as_ref()].join(":".as_ref())
+    }
+
+    /// Where the host's `path` is in the container.
+    fn inside(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.destination.join(path.strip_prefix(&self.source).ok()?).components().collect())
+    }
+}
+
+/// The user's mounts, each followed by those that guard something inside it.
+pub fn volumes(
+    mounts: &[Mount],
+    guards: &Guards,
+    scratch: &Path,
+    watch: &mut Watch,
+) -> Result<Vec<Mount>, Error> {
+    let mut volumes = Vec::new();
+    for mount in mounts {
+        let mut layout =
+            Layout::of_mount(&mount.source, if mount.writable { View::Writable } else { View::ReadOnly });
+        layout.guard(guards, watch)?;
+        for (path, view) in layout.layers {
+            let Some(destination) = mount.inside(&path) else { continue };
+            if path.is_symlink() || path.as_os_str().as_encoded_bytes().contains(&b':') {
+                return Err(Error::Unavailable(format!(
+                    "Podman cannot mount {path:?}, which is a symbolic link or has a colon in it; name the real file, or move it"
+                )));
+            }
+            let source = match &view {
+                View::Hidden(text) => stand_in(&path, text, scratch.join(volumes.len().to_string()))
+                    .context("a temporary file cannot be made")?,
+                _ => path,
+            };
+            volumes.push(Mount { source, destination, writable: view == View::Writable });
+        }
+    }
+    Ok(volumes)
+}
+
+/// Where the host's working folder is in the container, if it is.
+pub fn working_folder(mounts: &[Mount]) -> Option<PathBuf> {
+    let folder = std::env::current_dir().ok()?;
+    mounts.iter().find_map(|mount| mount.inside(&folder))
+}
+
+/// Makes a folder of files that any of the container's users can read.
+pub fn write_public(folder: &Path, files: &[(&str, &str)]) -> io::Result<()> {
+    fs::create_dir(folder)?;
+    fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    files.iter().try_for_each(|(name, text)| {
+        fs::write(folder.join(name), text)?;
+        fs::set_permissions(folder.join(name), Permissions::from_mode(0o644))
+    })
+}
+
+fn stand_in(hidden: &Path, text: &str, folder: PathBuf) -> io::Result<PathBuf> {
+    if hidden.is_dir() {
+        return write_public(&folder, &[]).map(|()| folder);
+    }
+    write_public(&folder, &[("file", text)]).map(|()| folder.join("file"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_is_written_as_for_podman() {
+        let parse =
+            |text: &str| text.parse::<Mount>().ok().map(|mount| mount.argument().into_string().unwrap());
+        assert_eq!(parse("/").as_deref(), Some("/:/:rw,nosuid,nodev"));
+        assert_eq!(parse("/.:/work/:ro").as_deref(), Some("/:/work:ro,nosuid,nodev,bind"));
+        for text in ["/:work", "/:/work:z", "/no/such/folder:/work", ""] {
+            assert_eq!(parse(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Which files the command sees, and which it may change.
+
+mod layout;
+mod paths;
+mod stores;
+mod watch;
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+pub use layout::{Layout, View};
+pub use paths::{find_program, walk};
+pub use watch::Watch;
+
+use super::error::{Context, Error};
+use super::{Job, secrets};
+use crate::policy::inspect::Source;
+
+/// The paths that need more than being read-only by default.
+pub struct Guards(Vec<Guard>);
+
+struct Guard {
+    path: PathBuf,
+    kind: Kind,
+    /// What to call it in a message.
+    what: &'static str,
+}
+
+#[derive(Clone, PartialEq)]
+enum Kind {
+    /// outgate's own: hidden under every name that it has, whatever the flags say.
+    Secret,
+    /// May be read, but never changed or replaced.
+    Fixed,
+    /// outgate's program. As `Fixed`, but while it runs the kernel keeps it from being written under any name.
+    Running,
+    /// A place on `PATH` that is tried before the real program's, so that nothing may be put there.
+    Shadowable,
+    /// Named by `--hide`.
+    Hidden,
+    /// A credential store, hidden unless a flag names it. The text stands in for a file.
+    Store(String),
+    /// As a store, but so seldom replaced, or so harmlessly, that it is not watched.
+    System,
+}
+
+impl Guards {
+    /// Also makes the folders that the proxy will write to, since only what exists can be guarded.
+    pub fn gather(job: &Job) -> Result<Self, Error> {
+        let config = &job.config;
+        let mut guards = Self(stores::all());
+        for path in &job.hide {
+            guards.add(path, Kind::Hidden, "the hidden path");
+        }
+        for path in config.files.iter().chain(&config.tls.trust) {
+            guards.add(path, Kind::Fixed, "the policy's file");
+        }
+        if let Some(list) = &job.learn {
+            guards.add(list, Kind::Fixed, "the list of --learn");
+        }
+        if let Some(folder) = &config.log.dir {
+            make_folder(folder, 0o777)?;
+            make_folder(&folder.join("state"), 0o700)?;
+            guards.add(folder, Kind::Fixed, "the log folder");
+            guards.add(&folder.join("state"), Kind::Secret, "the log's state");
+        }
+        if let Some(key) = &config.log.key {
+            guards.add(key, Kind::Secret, "the signing key");
+        }
+        if let Some(folder) = &config.tls.ca {
+            make_folder(folder, 0o700)?;
+            guards.add(folder, Kind::Secret, "the CA's folder");
+        }
+        let policy_folder = config.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("."));
+        for credential in secrets::all(job) {
+            match &credential.from {
+                Source::Env(_) => {}
+                Source::File(path) => guards.add(path, Kind::Secret, "the secret"),
+                Source::Command(words) => guards.add_command(words, policy_folder),
+            }
+        }
+        // The next run would start whatever the command had put there.
+        if let Ok(program) = std::env::current_exe() {
+            guards.add(&program, Kind::Running, "outgate itself");
+        }
+        Ok(guards)
+    }
+
+    /// outgate runs this command in `folder`, outside the sandbox, so its program and each file that it names are fixed.
+    fn add_command(&mut self, words: &[String], folder: &Path) {
+        let Some((program, arguments)) = words.split_first() else { return };
+        let (found, passed_over) = find_program(Path::new(program), folder);
+        for path in passed_over {
+            self.add(&path, Kind::Shadowable, "the credential command");
+        }
+        let values = arguments.iter().filter_map(|argument| Some(argument.split_once('=')?.1));
+        let names = arguments.iter().map(String::as_str).chain(values);
+        let scripts = names.map(|name| folder.join(name)).filter(|path| path.is_file());
+        for path in found.into_iter().chain(scripts) {
+            self.add(&path, Kind::Fixed, "the credential command");
+        }
+    }
+
+    fn add(&mut self, path: &Path, kind: Kind, what: &'static str) {
+        self.0.push(Guard { path: std::path::absolute(path).unwrap_or_else(|_| path.into()), kind, what });
+    }
+}
+
+fn make_folder(folder: &Path, mode: u32) -> Result<(), Error> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(mode)
+        .create(folder)
+        .context(format_args!("the folder {folder:?} cannot be made"))
+}

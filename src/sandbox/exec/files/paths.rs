@@ -1,0 +1,190 @@
+//! The other ways to reach a file: through its parents, symbolic links, bind mounts and hard links.
+
+use std::ffi::OsString;
+use std::fs::{self, Metadata};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::{env, io};
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+/// A path with its symbolic links resolved.
+pub struct Resolved {
+    pub real: PathBuf,
+    /// Every folder and link on the way. Replacing any of them would change where the path leads.
+    pub steps: Vec<PathBuf>,
+    pub exists: bool,
+}
+
+/// `path` is absolute. It is followed as far as it exists.
+pub fn resolve(path: &Path) -> io::Result<Resolved> {
+    let (mut real, mut steps, mut links) = (PathBuf::new(), Vec::new(), 0);
+    let mut rest = path.to_owned();
+    loop {
+        let mut components = rest.components();
+        let Some(component) = components.next() else { return Ok(Resolved { real, steps, exists: true }) };
+        let mut after = components.as_path().to_owned();
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => drop(real.pop()),
+            _ => {
+                real.push(component);
+                let Ok(found) = real.symlink_metadata() else {
+                    return Ok(Resolved { real, steps, exists: false });
+                };
+                steps.push(real.clone());
+                if found.is_symlink() {
+                    links += 1;
+                    if links > MAX_LINKS {
+                        return Err(io::Error::from_raw_os_error(libc::ELOOP));
+                    }
+                    after = real.read_link()?.join(after);
+                    real.pop();
+                }
+            }
+        }
+        rest = after;
+    }
+}
+
+/// Looks for a program as `execvp` would from `start`. Returns it, and the places that were tried before.
+pub fn find_program(name: &Path, start: &Path) -> (Option<PathBuf>, Vec<PathBuf>) {
+    let mut places: Vec<PathBuf> = if name.as_os_str().as_encoded_bytes().contains(&b'/') {
+        vec![start.join(name)]
+    } else {
+        env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .map(|folder| start.join(folder).join(name))
+            .collect()
+    };
+    let runs =
+        |place: &PathBuf| place.is_file() && rustix::fs::access(place, rustix::fs::Access::EXEC_OK).is_ok();
+    let found = places.iter().position(runs).and_then(|index| places.drain(index..).next());
+    (found, places)
+}
+
+pub fn same_file(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
+}
+
+/// Everything at and below `root`, with what `lstat` says of it. No symbolic link is followed.
+pub fn walk(root: &Path) -> impl Iterator<Item = (PathBuf, io::Result<Metadata>)> + use<> {
+    let mut pending = vec![root.to_owned()];
+    std::iter::from_fn(move || {
+        let path = pending.pop()?;
+        let found = path.symlink_metadata().and_then(|found| {
+            if found.is_dir() {
+                for entry in fs::read_dir(&path)? {
+                    pending.push(entry?.path());
+                }
+            }
+            Ok(found)
+        });
+        Some((path, found))
+    })
+}
+
+/// This process's mounts, from proc_pid_mountinfo(5).
+pub struct Mounts(Vec<Mount>);
+
+struct Mount {
+    device: Vec<u8>,
+    /// The folder of the file system that is shown at `point`.
+    root: PathBuf,
+    point: PathBuf,
+    kind: Vec<u8>,
+}
+
+impl Mounts {
+    pub fn read() -> io::Result<Self> {
+        Ok(Self::parse(&fs::read("/proc/self/mountinfo")?))
+    }
+
+    /// Where file systems of this kind are mounted.
+    pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Path> {
+        self.0.iter().filter(move |mount| mount.kind == kind.as_bytes()).map(|mount| mount.point.as_path())
+    }
+
+    /// The other places at which bind mounts show `real`, or a part of it.
+    pub fn aliases(&self, real: &Path) -> Vec<PathBuf> {
+        let is_same = |(own, alias): &(PathBuf, PathBuf)| match (own.metadata(), alias.metadata()) {
+            (Ok(one), Ok(other)) => own != alias && same_file(&one, &other),
+            _ => false,
+        };
+        self.candidates(real).into_iter().filter(is_same).map(|(_, alias)| alias).collect()
+    }
+
+    /// Pairs of a path at or below `real`, and another that shows the same unless a later mount covers it.
+    fn candidates(&self, real: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let join = |base: &Path, rest: &Path| base.join(rest).components().collect::<PathBuf>();
+        let holders = self.0.iter().filter_map(|mount| Some((mount, real.strip_prefix(&mount.point).ok()?)));
+        let Some((holder, rest)) = holders.max_by_key(|(mount, _)| mount.point.as_os_str().len()) else {
+            return Vec::new();
+        };
+        let inner = join(&holder.root, rest);
+        let alias = |mount: &Mount| match (inner.strip_prefix(&mount.root), mount.root.strip_prefix(&inner)) {
+            (Ok(rest), _) => Some((real.to_owned(), join(&mount.point, rest))),
+            (_, Ok(part)) => Some((join(real, part), mount.point.clone())),
+            _ => None,
+        };
+        self.0.iter().filter(|mount| mount.device == holder.device).filter_map(alias).collect()
+    }
+
+    fn parse(text: &[u8]) -> Self {
+        let mount = |line: &[u8]| {
+            let mut fields = line.split(|&byte| byte == b' ').skip(2);
+            let (device, root, point) =
+                (fields.next()?.into(), unescape(fields.next()?), unescape(fields.next()?));
+            let kind = fields.skip_while(|&field| field != b"-").nth(1)?.into();
+            Some(Mount { device, root, point, kind })
+        };
+        Self(text.split(|&byte| byte == b'\n').filter_map(mount).collect())
+    }
+}
+
+/// The kernel writes a space, a tab, a line end and a backslash as `\` and three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut bytes = Vec::new();
+    loop {
+        field = match field {
+            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..] => {
+                bytes.push((high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0'));
+                rest
+            }
+            [byte, rest @ ..] => {
+                bytes.push(*byte);
+                rest
+            }
+            [] => return OsString::from_vec(bytes).into(),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_folder_and_link_on_the_way_is_a_step() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        fs::create_dir_all(root.join("a/b")).unwrap();
+        fs::write(root.join("a/policy"), "").unwrap();
+        std::os::unix::fs::symlink("a/b", root.join("link")).unwrap();
+        let resolved = resolve(&root.join("link/../policy")).unwrap();
+        assert_eq!((&resolved.real, resolved.exists), (&root.join("a/policy"), true));
+        assert!(resolved.steps.ends_with(&["link", "a", "a/b", "a/policy"].map(|name| root.join(name))));
+        assert!(!resolve(&root.join("link/none/more")).unwrap().exists);
+    }
+
+    #[test]
+    fn a_bind_mount_gives_a_file_another_path() {
+        let mounts = Mounts::parse(
+            b"1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 8:1 /home /my\\040home rw shared:1 - ext4 /dev/a rw\n3 1 8:2 / /b rw - xfs b rw\n",
+        );
+        let found: Vec<_> =
+            mounts.candidates(Path::new("/home/key")).into_iter().map(|(_, alias)| alias).collect();
+        assert_eq!(found, ["/home/key", "/my home/key"].map(PathBuf::from));
+    }
+}

@@ -1,0 +1,106 @@
+//! Where programs usually keep their logins. `docs/exec.md` repeats these lists.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use super::{Guard, Kind};
+use crate::sandbox::probe::privileges::engine_sockets;
+
+const IN_HOME: &str = "\
+    .ssh .gnupg .netrc .git-credentials .password-store .pgpass .vault-token \
+    .aws .azure .kube .oci .boto .s3cfg .terraformrc .terraform.d/credentials.tfrc.json .pulumi/credentials.json \
+    .docker .npmrc .yarnrc .yarnrc.yml .pypirc .pip/pip.conf .cargo/credentials .cargo/credentials.toml .gem/credentials \
+    .m2/settings.xml .m2/settings-security.xml .gradle/gradle.properties .composer/auth.json .nuget/NuGet/NuGet.Config \
+    .cache/huggingface/token .local/share/keyrings .local/share/gem/credentials .claude/.credentials.json .codex/auth.json";
+
+const IN_CONFIG: &str = "\
+    gh glab-cli hub tea git/credentials gcloud doctl rclone op sops containers/auth.json helm/registry \
+    pip/pip.conf pypoetry/auth.toml composer/auth.json github-copilot";
+
+/// Variables that move a store, and the store's place below the path that each holds.
+const MOVED_BY: [(&str, &str); 12] = [
+    ("AWS_SHARED_CREDENTIALS_FILE", ""),
+    ("AWS_WEB_IDENTITY_TOKEN_FILE", ""),
+    ("AZURE_CONFIG_DIR", ""),
+    ("CARGO_HOME", "credentials.toml"),
+    ("CLOUDSDK_CONFIG", ""),
+    ("DOCKER_CONFIG", ""),
+    ("GH_CONFIG_DIR", ""),
+    ("GNUPGHOME", ""),
+    ("GOOGLE_APPLICATION_CREDENTIALS", ""),
+    ("KUBECONFIG", ""),
+    ("REGISTRY_AUTH_FILE", ""),
+    ("XDG_RUNTIME_DIR", "containers/auth.json"),
+];
+
+/// What only root can read, and what services are handed.
+const OF_THE_SYSTEM: &str = "\
+    /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssl/private /etc/ssh/ssh_host_rsa_key \
+    /etc/ssh/ssh_host_ecdsa_key /etc/ssh/ssh_host_ed25519_key /run/secrets /run/credentials";
+
+pub fn all() -> Vec<Guard> {
+    let home = env::home_dir().filter(|home| home.is_absolute());
+    let config =
+        [env::var_os("XDG_CONFIG_HOME").map(PathBuf::from), home.as_ref().map(|home| home.join(".config"))];
+    let below =
+        |folder: PathBuf, names: &'static str| names.split_whitespace().map(move |name| folder.join(name));
+    let moved = MOVED_BY.iter().flat_map(|(variable, name)| {
+        let paths = env::var_os(variable).unwrap_or_default();
+        env::split_paths(&paths).map(|path| path.join(name).components().collect()).collect::<Vec<PathBuf>>()
+    });
+
+    let stores = (home.into_iter().flat_map(|home| below(home, IN_HOME)))
+        .chain(config.into_iter().flatten().flat_map(|config| below(config, IN_CONFIG)))
+        .chain(moved)
+        .map(|path| (Kind::Store(without_logins(&path)), path));
+    let system = below("/".into(), OF_THE_SYSTEM).chain(engine_sockets()).map(|path| (Kind::System, path));
+    // A variable often turns a store off by naming /dev/null.
+    let real = |path: &Path| {
+        path.is_absolute() && path.canonicalize().is_ok_and(|real| real != Path::new("/dev/null"))
+    };
+    let found = stores.chain(system).filter(|(_, path)| real(path));
+    found.map(|(kind, path)| Guard { path, kind, what: "the credential store" }).collect()
+}
+
+/// npm and pip keep the address of their mirror in the same file as its login, and need the address.
+fn without_logins(store: &Path) -> String {
+    let keys: &[&str] = match store.file_name().and_then(|name| name.to_str()) {
+        Some(".npmrc") => &["registry"],
+        Some("pip.conf") => &["index-url", "index_url", "extra-index-url", "trusted-host"],
+        _ => return String::new(),
+    };
+    keep_settings(&fs::read_to_string(store).unwrap_or_default(), keys)
+}
+
+/// The section headings and the named settings of an INI file, with `user:password@` cut out of URLs.
+fn keep_settings(text: &str, keys: &[&str]) -> String {
+    let without_user = |word: &str| match (word.split_once("://"), word.rsplit_once('@')) {
+        (Some((scheme, _)), Some((_, rest))) => format!("{scheme}://{rest}"),
+        _ => word.to_owned(),
+    };
+    let keep = |line: &str| {
+        if line.starts_with('[') && line.ends_with(']') {
+            return Some(format!("{line}\n"));
+        }
+        let (key, value) = line.split_once('=')?;
+        // npm writes a scope's registry as `@scope:registry`.
+        let name =
+            key.strip_prefix('@').and_then(|scoped| scoped.split_once(':')).map_or(key, |(_, name)| name);
+        let value: Vec<_> = value.split_whitespace().map(without_user).collect();
+        keys.contains(&name.trim()).then(|| format!("{}={}\n", key.trim(), value.join(" ")))
+    };
+    text.trim_start_matches('\u{feff}').lines().map(str::trim).filter_map(keep).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_mirror_is_kept_and_its_login_is_not() {
+        let npmrc = "registry = https://me:p@ss@mirror.example.com/npm/\r\n//mirror.example.com/:_authToken=t\n\
+                     @acme:registry=https://acme.example.com/\n_auth=x\n";
+        assert_eq!(
+            super::keep_settings(npmrc, &["registry"]),
+            "registry=https://mirror.example.com/npm/\n@acme:registry=https://acme.example.com/\n"
+        );
+    }
+}

@@ -1,0 +1,160 @@
+//! Everything that init needs to know, worked out on the host.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{ProcessOptions, streams};
+use crate::sandbox::exec::Job;
+use crate::sandbox::exec::error::{Context, Error};
+use crate::sandbox::exec::files::{Guards, Layout, View, Watch, find_program};
+use crate::sandbox::exec::variables::{self, Variables};
+
+/// The sandbox's /dev is outgate's own, so it is the one place where files can be added whatever is shared.
+pub const OWN_FOLDER: &str = "/dev/outgate";
+pub const TRUST_BUNDLE: &str = "/dev/outgate/ca-bundle.pem";
+
+/// The first that is still private holds the caches.
+const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+/// Caches that package managers cannot work without: the variable that moves each, and its place in the home folder.
+const CACHES: [(&str, &str); 4] = [
+    ("XDG_CACHE_HOME", ".cache"),
+    ("npm_config_cache", ".npm"),
+    ("CARGO_HOME", ".cargo"),
+    ("GOMODCACHE", "go/pkg/mod"),
+];
+
+/// Paths are `OsString`s, which can be serialised even when they are not UTF-8.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub command: Vec<OsString>,
+    pub variables: Vec<(String, OsString)>,
+    pub folder: OsString,
+    pub layers: Vec<(OsString, View)>,
+    /// Files to make in the sandbox's own folders, and their text.
+    pub files: Vec<(OsString, String)>,
+    /// Symbolic links to make there, and their targets.
+    pub links: Vec<(OsString, OsString)>,
+    pub ttl: Option<Duration>,
+    pub use_landlock: bool,
+}
+
+impl Plan {
+    /// Also returns its description for the log.
+    pub fn new(
+        job: &Job,
+        options: &ProcessOptions,
+        guards: &Guards,
+        mut variables: Variables,
+        has_trust: bool,
+        watch: &mut Watch,
+    ) -> Result<(Self, Value), Error> {
+        let folder = env::current_dir().context("the working folder cannot be found")?;
+        let writable = std::iter::once(&folder)
+            .chain(&options.write)
+            .map(|path| real_path(path))
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut layout = base_layout(job, &options.read, &writable)?;
+        layout.guard(guards, watch)?;
+        streams::check(&layout)?;
+
+        variables.inherit(job, |name| {
+            variables::HOST.contains(&name) || variables::TERMINAL.contains(&name) || name.starts_with("LC_")
+        });
+        if has_trust {
+            variables.trust(TRUST_BUNDLE);
+        }
+        variables.offer("PWD", &folder);
+        let temporary = TEMPORARY
+            .map(Path::new)
+            .into_iter()
+            .find(|path| layout.layers.get(*path) == Some(&View::Private));
+        let temporary = temporary.unwrap_or(Path::new(TEMPORARY[0]));
+        variables.offer("TMPDIR", temporary);
+        let links = move_caches(&layout, &mut variables, &temporary.join(".outgate"));
+
+        let text = |path: &PathBuf| path.to_string_lossy().into_owned();
+        let description = json!({
+            "isolation": "namespaces",
+            // Its arguments may hold secrets.
+            "program": job.command.first().map(|program| program.to_string_lossy()),
+            "user": rustix::process::geteuid().as_raw(),
+            "writable": writable.iter().map(text).collect::<Vec<_>>(),
+            "passed": variables.passed.keys().collect::<Vec<_>>(),
+        });
+        let plan = Self {
+            command: job.command.clone(),
+            variables: variables.all(),
+            folder: folder.into(),
+            layers: layout.layers.into_iter().map(|(path, view)| (path.into(), view)).collect(),
+            files: Vec::new(),
+            links,
+            ttl: job.ttl,
+            use_landlock: env::var_os("OUTGATE_LANDLOCK").is_none_or(|value| value != "off"),
+        };
+        Ok((plan, description))
+    }
+}
+
+fn base_layout(job: &Job, readable: &[PathBuf], writable: &[PathBuf]) -> Result<Layout, Error> {
+    let mut layout = Layout::of_host();
+    layout.layers.insert("/dev".into(), View::Hidden(String::new()));
+    layout.layers.insert("/sys".into(), View::ReadOnly);
+    for folder in
+        TEMPORARY.map(PathBuf::from).into_iter().filter(|folder| folder.is_dir() && !folder.is_symlink())
+    {
+        layout.layers.insert(folder, View::Private);
+    }
+    for path in readable {
+        layout.name(real_path(path)?, View::ReadOnly);
+    }
+    for path in writable {
+        layout.name(path.clone(), View::Writable);
+    }
+    // A program in the host's /tmp would not be found in the sandbox's.
+    let program = job
+        .command
+        .first()
+        .and_then(|name| find_program(Path::new(name), Path::new(".")).0?.canonicalize().ok());
+    if let Some(program) = program.filter(|program| *layout.view(program) == View::Private) {
+        layout.layers.insert(program, View::ReadOnly);
+    }
+    Ok(layout)
+}
+
+fn real_path(path: &Path) -> Result<PathBuf, Error> {
+    let real =
+        path.canonicalize().map_err(|error| Error::Usage(format!("{path:?} cannot be shared: {error}")))?;
+    if real.starts_with("/proc") || real.starts_with("/sys") || real == Path::new("/dev") {
+        return Err(Error::Unavailable(format!(
+            "{real:?} is the kernel's, and sharing it would open the host; use another folder"
+        )));
+    }
+    Ok(real)
+}
+
+/// Points each cache that would be read-only into `private`. Returns the links that this needs.
+fn move_caches(layout: &Layout, variables: &mut Variables, private: &Path) -> Vec<(OsString, OsString)> {
+    let mut links = Vec::new();
+    for (variable, in_home) in CACHES {
+        let usual = env::var_os(variable).map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(in_home)));
+        let Some(usual) = usual.map(|path| path.canonicalize().unwrap_or(path)) else { continue };
+        if *layout.view(&usual) == View::Writable {
+            variables.offer(variable, usual);
+            continue;
+        }
+        let moved = private.join(in_home.trim_start_matches('.'));
+        // Cargo keeps its mirrors in the same folder as its cache.
+        if variable == "CARGO_HOME" {
+            let settings = ["config.toml", "config"].into_iter().filter(|name| usual.join(name).is_file());
+            links.extend(settings.map(|name| (moved.join(name).into(), usual.join(name).into())));
+        }
+        variables.offer(variable, moved);
+    }
+    links
+}

@@ -1,0 +1,72 @@
+//! Sharing the terminal with the command.
+//!
+//! The command has a process group of its own, so that `kill 0` cannot reach outgate. outgate therefore does
+//! for it what a shell does for a job: it makes that group the terminal's foreground, and takes it back.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+
+use rustix::process::{Pid, getpgrp};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr, tcsetpgrp};
+
+use crate::sandbox::exec::signals::despite_background;
+
+pub struct Terminal {
+    device: File,
+    /// The sandbox's group that had the terminal last. A shell in there may have passed it on.
+    borrower: Pid,
+    wanted: bool,
+    lent: bool,
+    /// The modes from before the command first had it.
+    modes: Option<Termios>,
+}
+
+impl Terminal {
+    /// `None` without a controlling terminal.
+    pub fn open(group: i32) -> Option<Self> {
+        // In a pipeline another program, such as a pager, may need it. There the command gets it on first use.
+        let wanted = io::stdin().is_terminal() && io::stdout().is_terminal();
+        Some(Self {
+            device: File::open("/dev/tty").ok()?,
+            borrower: Pid::from_raw(group)?,
+            wanted,
+            lent: false,
+            modes: None,
+        })
+    }
+
+    pub fn want(&mut self) {
+        self.wanted = true;
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.lent
+    }
+
+    /// Does nothing while outgate is in the background. Returns whether the terminal was handed over.
+    pub fn lend_if_wanted(&mut self) -> bool {
+        if !self.wanted || tcgetpgrp(&self.device) != Ok(getpgrp()) {
+            return false;
+        }
+        self.modes = self.modes.take().or_else(|| tcgetattr(&self.device).ok());
+        self.lent = tcsetpgrp(&self.device, self.borrower).is_ok();
+        self.lent
+    }
+
+    /// Returns whether it was lent.
+    pub fn take_back(&mut self) -> bool {
+        let was_lent = std::mem::take(&mut self.lent);
+        if was_lent {
+            self.borrower = tcgetpgrp(&self.device).unwrap_or(self.borrower);
+            let _ = despite_background(|| tcsetpgrp(&self.device, getpgrp()));
+        }
+        was_lent
+    }
+
+    /// For a command that was killed before it could leave raw mode.
+    pub fn restore_modes(&self) {
+        if let Some(modes) = self.modes.as_ref().filter(|_| tcgetpgrp(&self.device) == Ok(getpgrp())) {
+            let _ = tcsetattr(&self.device, OptionalActions::Now, modes);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The command's environment variables.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use super::error::Error;
+use super::{Job, secrets, trust, warden};
+use crate::policy::inspect::Source;
+
+/// Inherited by a container too.
+pub const TERMINAL: [&str; 4] = ["TERM", "COLORTERM", "NO_COLOR", "TZ"];
+/// Inherited where the host's own files are in sight, along with `LC_*`.
+pub const HOST: [&str; 10] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "LANGUAGE",
+    "VIRTUAL_ENV",
+    "JAVA_HOME",
+    "RUSTUP_HOME",
+];
+
+const PROXY: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
+/// The sandbox's loopback is its own, and a server that the command starts there needs no proxy.
+const NO_PROXY: &str = "localhost,127.0.0.1,::1";
+
+pub struct Variables {
+    /// From `--pass-env`. These may be secret, so they stay off command lines and out of the log.
+    pub passed: BTreeMap<String, OsString>,
+    pub set: BTreeMap<String, OsString>,
+}
+
+impl Variables {
+    /// Those that every sandbox gets: the passed ones, the proxy's, and the stand-ins.
+    pub fn passed_by(job: &Job) -> Result<Self, Error> {
+        let mut set: BTreeMap<String, OsString> = BTreeMap::new();
+        let url = format!("http://{}", warden::PROXY);
+        for (name, value) in
+            PROXY.map(|name| (name, url.as_str())).into_iter().chain([("no_proxy", NO_PROXY)])
+        {
+            set.extend([name.to_owned(), name.to_uppercase()].map(|name| (name, value.into())));
+        }
+        let fixed = [("NODE_USE_ENV_PROXY", "1"), ("OUTGATE_RUN", job.run.as_str())];
+        set.extend(
+            fixed.into_iter().chain(secrets::stand_ins(job)).map(|(name, value)| (name.into(), value.into())),
+        );
+
+        let mut passed = BTreeMap::new();
+        for name in &job.pass_env {
+            let Some(value) = env::var_os(name) else { continue };
+            if holds_secret(job, &value) {
+                return Err(Error::Usage(format!(
+                    "--pass-env {name} would hand over a secret that the policy keeps out of the sandbox; leave it out"
+                )));
+            }
+            if set.contains_key(name) {
+                return Err(Error::Usage(format!(
+                    "--pass-env {name}: outgate sets this variable itself; leave it out"
+                )));
+            }
+            passed.insert(name.clone(), value);
+        }
+        Ok(Self { passed, set })
+    }
+
+    /// Sets a variable, unless it is set or passed already.
+    pub fn offer(&mut self, name: &str, value: impl Into<OsString>) {
+        if !self.passed.contains_key(name) {
+            self.set.entry(name.into()).or_insert_with(|| value.into());
+        }
+    }
+
+    pub fn inherit(&mut self, job: &Job, wanted: impl Fn(&str) -> bool) {
+        let is_source =
+            |name: &str| secrets::all(job).any(|credential| credential.from == Source::Env(name.into()));
+        for (name, value) in env::vars_os() {
+            if let Some(name) = name.to_str().filter(|name| wanted(name) && !is_source(name)) {
+                self.offer(name, value);
+            }
+        }
+    }
+
+    /// Points the clients at the trust bundle. Without it an inspected host cannot be reached, so it wins
+    /// over a passed variable.
+    pub fn trust(&mut self, bundle: &str) {
+        for name in trust::VARIABLES {
+            self.passed.remove(name);
+            self.set.insert(name.into(), bundle.into());
+        }
+    }
+
+    pub fn all(&self) -> Vec<(String, OsString)> {
+        self.set.iter().chain(&self.passed).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+}
+
+fn holds_secret(job: &Job, value: &OsStr) -> bool {
+    let mut known = secrets::all(job).filter_map(|credential| match &credential.from {
+        Source::Env(name) => env::var_os(name).map(OsString::into_encoded_bytes),
+        // Reading a pipe would take the secret from the proxy.
+        Source::File(path) if path.is_file() => std::fs::read(path).ok(),
+        Source::File(_) | Source::Command(_) => None,
+    });
+    known.any(|secret| {
+        let secret = secret.trim_ascii();
+        !secret.is_empty() && memchr::memmem::find(value.as_bytes(), secret).is_some()
+    })
+}

@@ -1,0 +1,225 @@
+//! The process that stands in the sandbox's network namespace, out of the command's sight.
+//!
+//! It is this program run afresh with no variables, so it holds none of outgate's secrets, and has the
+//! single thread that a user namespace demands.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitCode};
+use std::time::Duration;
+
+use nix::sched::{CloneFlags, setns};
+use nix::unistd::ForkResult;
+use rustix::process::{Pid, Signal};
+use serde::{Deserialize, Serialize};
+
+use super::channel::Channel;
+use super::error::{Context, Error};
+use super::{UNAVAILABLE, process, sys};
+use crate::proxy::PROOF_HOST;
+use crate::sandbox::probe::proxy::ProxyUrl;
+use crate::sandbox::probe::{self, Check, Status, dns};
+use crate::wire::Target;
+
+/// The proxy's address inside the sandbox. Not port 8888, which notebooks and development servers like.
+pub(super) const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
+
+/// With no route, a name server fails at once. This only bounds the wait for one that the command runs.
+const DNS_WAIT: Duration = Duration::from_secs(1);
+
+const NAMESPACES_REMEDY: &str = "outgate needs Linux 5.12 or later, with user namespaces allowed: see the sysctls \
+    user.max_user_namespaces, kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns, \
+    and the seccomp profile of any container around it. Or run the command with --image";
+
+/// outgate's handle on the warden. Dropping it ends the warden and the sandbox.
+pub(super) struct Warden {
+    channel: Channel,
+    child: Child,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Post {
+    /// Make the namespaces and their first process. The descriptor is that process's channel.
+    NewSandbox,
+    /// Join the namespaces of a container's first process. The descriptor is its pidfd.
+    Container { pid: i32 },
+}
+
+impl Warden {
+    /// Returns with the listener, and the id of the sandbox's first process.
+    pub(super) fn post(post: &Post, descriptor: BorrowedFd<'_>) -> Result<(Self, TcpListener, i32), Error> {
+        let warden = Self::spawn().context("outgate cannot run itself as /proc/self/exe")?;
+        let answer =
+            warden.channel.send_with(post, Some(descriptor)).and_then(|()| warden.channel.receive_with());
+        match answer.context("the sandbox's network was not set up")? {
+            (Ok(pid), Some(listener)) => Ok((warden, listener.into(), pid)),
+            (Ok(_), None) => {
+                Err(Error::Unavailable("the listener was lost: raise the limit on open files".into()))
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    /// Starts a proof, so that outgate can do something else until [`Warden::checks`].
+    pub(super) fn begin_proof(&self, credentials: &str) {
+        // If the warden is gone, `checks` says so.
+        let _ = self.channel.send(&credentials);
+    }
+
+    pub(super) fn checks(&self) -> Vec<Check> {
+        let lost =
+            |error| vec![Status::Unproven.check("control", format!("the proof gave no result: {error}"))];
+        self.channel.receive().unwrap_or_else(lost)
+    }
+
+    /// Lets the warden start to wind down.
+    pub(super) fn dismiss(&self) {
+        self.channel.close();
+    }
+
+    fn spawn() -> io::Result<Self> {
+        let (channel, theirs) = Channel::pair()?;
+        rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("outgate").args(["exec", "--warden", &theirs.as_raw_fd().to_string()]).env_clear();
+        // In a group of its own, the terminal's signals pass it by.
+        Ok(Self { channel, child: command.process_group(0).spawn()? })
+    }
+}
+
+impl Drop for Warden {
+    fn drop(&mut self) {
+        self.dismiss();
+        let _ = self.child.wait();
+    }
+}
+
+/// The warden's `main`. `channel` is an inherited descriptor.
+pub fn main(channel: RawFd) -> ExitCode {
+    match sys::keep_only(channel).and_then(|channel| serve(channel.into())) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(_) => ExitCode::from(UNAVAILABLE),
+    }
+}
+
+fn serve(channel: Channel) -> io::Result<()> {
+    let (post, descriptor) = channel.receive_with()?;
+    let descriptor = descriptor.ok_or(io::ErrorKind::InvalidInput)?;
+    let first = match post {
+        Post::NewSandbox => match create() {
+            Ok(ForkResult::Child) => {
+                drop(channel);
+                return process::init::main(&descriptor.into());
+            }
+            Ok(ForkResult::Parent { child }) => {
+                drop(descriptor);
+                Ok(FirstProcess::Child(child))
+            }
+            Err(error) => Err(error),
+        },
+        Post::Container { pid } => join(pid).map(|()| FirstProcess::Container(pid, descriptor)),
+    };
+    let opened =
+        first.and_then(|first| Ok((first, listen().context("the sandbox's listener cannot be opened")?)));
+    let (first, listener) = match opened {
+        Ok(opened) => opened,
+        Err(error) => return channel.send(&Err::<i32, _>(error)),
+    };
+    channel.send_with(&Ok::<_, Error>(first.pid()), Some(listener.as_fd()))?;
+    drop(listener);
+    release_standard_streams()?;
+
+    // The channel ends when outgate does, however it does, and `first` then ends the sandbox.
+    while let Ok(credentials) = channel.receive::<String>() {
+        channel.send(&prove(&credentials))?;
+    }
+    Ok(())
+}
+
+/// Process 1 of the sandbox, which is killed on drop. The kernel then kills the rest.
+enum FirstProcess {
+    Child(nix::unistd::Pid),
+    Container(i32, OwnedFd),
+}
+
+impl FirstProcess {
+    fn pid(&self) -> i32 {
+        match self {
+            Self::Child(pid) => pid.as_raw(),
+            Self::Container(pid, _) => *pid,
+        }
+    }
+}
+
+impl Drop for FirstProcess {
+    fn drop(&mut self) {
+        match (&*self, Pid::from_raw(self.pid())) {
+            (Self::Container(_, pidfd), _) => drop(rustix::process::pidfd_send_signal(pidfd, Signal::KILL)),
+            (Self::Child(child), Some(pid)) => {
+                let _ = rustix::process::kill_process(pid, Signal::KILL);
+                let _ = nix::sys::wait::waitpid(*child, None);
+            }
+            (Self::Child(_), None) => {}
+        }
+    }
+}
+
+/// The user keeps their own ids, and no other is mapped.
+fn create() -> Result<ForkResult, Error> {
+    let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
+    let map_ids = || {
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+        sys::raise_loopback(std::os::unix::net::UnixDatagram::unbound()?.as_fd())
+    };
+    sys::fork_into_namespaces(map_ids)
+        .context("namespaces cannot be made")
+        .map_err(|error| error.remedy(NAMESPACES_REMEDY))
+}
+
+fn join(pid: i32) -> Result<(), Error> {
+    let join = || -> io::Result<()> {
+        let [user, network] = ["user", "net"].map(|kind| File::open(format!("/proc/{pid}/ns/{kind}")));
+        let (user, network) = (user?, network?);
+        // Rootless, the network namespace can be entered only from the user namespace that owns it.
+        if user.metadata()?.ino() != fs::metadata("/proc/self/ns/user")?.ino() {
+            setns(user, CloneFlags::CLONE_NEWUSER)?;
+        }
+        Ok(setns(network, CloneFlags::CLONE_NEWNET)?)
+    };
+    join().context("the container's network namespace cannot be entered")
+}
+
+fn listen() -> io::Result<TcpListener> {
+    let listener = TcpListener::bind(PROXY)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+fn prove(credentials: &str) -> Vec<Check> {
+    let control = Target::parse(PROOF_HOST, Some(443)).expect("the proof's host is valid");
+    let mut checks = probe::proxy::checks(&ProxyUrl::new(PROXY, credentials), &control);
+    // A sealed namespace has no subnet, so even a neighbour is a way out.
+    checks.extend(probe::route_checks().into_iter().map(|check| match check.status {
+        Status::Note => Check { status: Status::Open, ..check },
+        _ => check,
+    }));
+    let ask = |servers: Vec<_>| {
+        servers.into_iter().map(|server| dns::ask(server, &control.host, DNS_WAIT)).collect()
+    };
+    checks.push(dns::check(dns::servers().map(ask)));
+    checks
+}
+
+/// Lets go of the command's pipes, so that whoever reads them is not kept waiting.
+pub(super) fn release_standard_streams() -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    Ok(rustix::stdio::dup2_stderr(&null)?)
+}

@@ -1,0 +1,17 @@
+//! `probe` and `exec` in the lab. Each refusal has a control: the same attempt, succeeding outside the
+//! sandbox, against a file or a socket that the test made.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::disallowed_methods)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod confinement;
+mod container;
+mod files;
+mod job;
+mod lifecycle;
+mod packages;
+mod probe;
+mod terminal;

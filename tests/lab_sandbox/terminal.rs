@@ -1,0 +1,176 @@
+//! `exec` on a terminal, driven through an interactive shell as a person would.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::process::Child;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::confinement::perl;
+use crate::job::*;
+use crate::support::lab;
+use crate::support::*;
+
+pub const PROGRAMS: &[&str] = &["bash", "setsid", "perl"];
+
+pub struct Shell {
+    keyboard: File,
+    screen: Arc<Mutex<String>>,
+    process: Child,
+}
+
+impl Shell {
+    pub fn open(job: &Job<'_>) -> Self {
+        let pty = nix::pty::openpty(None, None).unwrap();
+        let stream = || pty.slave.try_clone().unwrap();
+        let mut bash = job.command("setsid");
+        bash.args(["--ctty", "bash", "--norc", "--noediting", "-i"])
+            .env("PS1", "ready> ")
+            .env("TERM", "dumb");
+        let process = bash.stdin(stream()).stdout(stream()).stderr(stream()).spawn().unwrap();
+        let keyboard = File::from(pty.master);
+        let (mut display, screen) = (keyboard.try_clone().unwrap(), Arc::<Mutex<String>>::default());
+        let shown = screen.clone();
+        std::thread::spawn(move || {
+            let mut bytes = [0; 4096];
+            while let Ok(count @ 1..) = display.read(&mut bytes) {
+                let text = String::from_utf8_lossy(&bytes[..count]);
+                print!("{text}");
+                shown.lock().push_str(&text);
+            }
+        });
+        let mut shell = Self { keyboard, screen, process };
+        shell.sees("ready> ");
+        shell
+    }
+
+    pub fn types(&mut self, keys: &str) -> &mut Self {
+        self.keyboard.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    pub fn shows(&self, text: &str) -> bool {
+        self.screen.lock().contains(text)
+    }
+
+    /// Waits for `text`, and forgets the screen up to its end.
+    #[track_caller]
+    pub fn sees(&mut self, text: &str) -> &mut Self {
+        let end = wait_for(text, || self.screen.lock().find(text)) + text.len();
+        self.screen.lock().drain(..end);
+        self
+    }
+
+    #[track_caller]
+    pub fn has_status(&mut self, status: u8) -> &mut Self {
+        self.sees("ready> ").types("echo status=$?.\n").sees(&format!("status={status}.")).sees("ready> ")
+    }
+
+    pub fn resize(&mut self, rows: u16, columns: u16) -> &mut Self {
+        let size = rustix::termios::Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        rustix::termios::tcsetwinsize(&self.keyboard, size).unwrap();
+        self
+    }
+}
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+/// What a script prints differs from what is typed to run it, so that the echo is not mistaken for it.
+const ASKS: &str = r#"sh -c 'echo $((6*7))?; read word; echo "got $word"'"#;
+
+#[test]
+#[ignore = "lab"]
+fn the_command_has_the_terminal_and_job_control_works() {
+    lab::run(PROGRAMS, |lab| {
+        for job in Job::both(lab) {
+            let exec = format!("outgate exec {ALLOW} --");
+            let mut shell = Shell::open(&job);
+            shell
+                .types(&format!("{exec} sh -c 'tty && echo $((6*7)) > /dev/tty'\n"))
+                .sees("/dev/console")
+                .sees("42")
+                .has_status(0);
+
+            shell
+                .types(&format!("{exec} {ASKS}\n"))
+                .sees("42?")
+                .types("\x1a")
+                .sees("Stopped")
+                .sees("ready> ");
+            shell.types("fg\n").sees("read word").types("one\n").sees("got one").has_status(0);
+
+            // In the background it stops when it reads, and in a pipeline it gets the terminal then.
+            shell.types(&format!("set -b; {exec} {ASKS} &\n")).sees("42?").sees("Stopped");
+            shell.types("fg\n").sees("fg").sees("read word").types("two\n").sees("got two").has_status(0);
+            shell
+                .types(&format!("{exec} {ASKS} | cat\n"))
+                .sees("42?")
+                .types("three\n")
+                .sees("got three")
+                .has_status(0);
+
+            let resized =
+                r#"sh -c 'trap "stty size; exit" WINCH; echo $((6*7))?; while :; do sleep 0.05; done'"#;
+            shell
+                .types(&format!("{exec} {resized}\n"))
+                .sees("42?")
+                .resize(31, 97)
+                .sees("31 97")
+                .sees("ready> ");
+
+            shell.types(&format!("{exec} env PS1=in$((1+1)): bash --norc --noediting\n")).sees("in2:");
+            shell.types(&format!("{ASKS}\n")).sees("42?").types("\x1a").sees("Stopped").sees("in2:");
+            shell.types("fg\n").sees("read word").types("four\n").sees("got four").sees("in2:");
+            shell.types("exit 3\n").has_status(3);
+        }
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn ctrl_c_ends_the_command_and_the_script_around_it() {
+    lab::run(PROGRAMS, |lab| {
+        let job = Job::of_user(lab);
+        let waits = "sh -c 'echo $((6*7))?; exec sleep 600'";
+        job.write("script", format!("outgate exec {ALLOW} --run key -- {waits}\ntouch went-on\n"));
+        let mut shell = Shell::open(&job);
+        shell.types("bash script\n").sees("42?").types("\x03").has_status(130);
+        assert!(!job.path("went-on").exists());
+        assert_eq!(job.proofs("key"), ["before: true", "after: true"]);
+
+        // The command cannot do that to the script by itself.
+        job.write("script", format!("outgate exec {ALLOW} -- sh -c 'kill -INT 0'\ntouch went-on\n"));
+        shell.types("bash script\n").has_status(0);
+        assert!(job.path("went-on").exists());
+
+        shell.types(&format!("outgate exec {ALLOW} --ttl 1s -- sh -c 'stty raw -echo; sleep 600'; stty -a | grep -o ' icanon'\n"));
+        shell.sees("Log: ").sees(" icanon");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn the_command_cannot_type_into_the_terminal() {
+    lab::run(PROGRAMS, |lab| {
+        // Root, since a kernel may keep the control from anyone else.
+        let job = Job::of_root(lab);
+        let mut shell = Shell::open(&job);
+        // The kernel ignores the request's upper half, which a careless filter compares.
+        for request in [libc::TIOCSTI, libc::TIOCSTI | 1 << 32] {
+            let call = format!(
+                r#"syscall({}, 0, {request}, $key = $_) == 0 or exit 1 for split //, "touch typed\n"; 1"#,
+                libc::SYS_ioctl
+            );
+            job.write("type", perl(&call));
+            shell.types(&format!("outgate exec {ALLOW} -- sh type\n")).has_status(1);
+            assert!(!job.path("typed").exists());
+            shell.types("sh type\n").sees("ready> ").sees("ready> ");
+            std::fs::remove_file(job.path("typed")).unwrap();
+        }
+    });
+}
