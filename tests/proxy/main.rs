@@ -1,0 +1,26 @@
+//! The running proxy, seen from outside: real sockets on loopback, and the log that it writes.
+#![allow(clippy::unwrap_used, reason = "tests fail by panicking")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod fixtures;
+
+mod bad_requests;
+mod budgets;
+mod connect;
+mod control;
+mod dns;
+mod ending;
+mod environments;
+mod first_bytes;
+mod forward;
+mod framing;
+mod identity;
+mod limits;
+mod log;
+mod names;
+mod operation;
+mod relay;
+mod restart;
+mod rules;
