@@ -70,7 +70,7 @@ pub enum CaError {
 impl Authority {
     /// A CA that ends with the process.
     pub fn in_memory() -> Result<Self, CaError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Self::new(&self_signed(&key)?, key)
     }
 
@@ -91,7 +91,7 @@ impl Authority {
                 ));
             }
             None => {
-                let key = KeyPair::generate()?;
+                let key = new_key()?;
                 store(folder, &key_path, &Zeroizing::new(key.serialize_pem()), 0o600)?;
                 key
             }
@@ -119,14 +119,13 @@ impl Authority {
         self.server_config_at(host, OffsetDateTime::now_utc())
     }
 
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
     fn new(certificate: &CertificateDer<'_>, key: KeyPair) -> Result<Self, CaError> {
         Ok(Self {
             pem: to_pem(certificate),
             issuer: Issuer::from_ca_cert_der(certificate, key)?,
-            leaf_key: KeyPair::generate()?,
+            leaf_key: new_key()?,
             leaves: Mutex::new(LruCache::new(MAX_LEAVES)),
-            provider: Arc::new(rustls::crypto::ring::default_provider()),
+            provider: super::crypto_provider(),
             sessions: ServerSessionMemoryCache::new(MAX_SESSIONS),
         })
     }
@@ -204,6 +203,11 @@ fn params(name: &str, now: OffsetDateTime, lifetime: Duration) -> Result<Certifi
     Ok(params)
 }
 
+/// rcgen's default is P-384, which makes each handshake several times slower.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn parse_key(text: &[u8], path: &Path) -> Result<KeyPair, CaError> {
     if fs::metadata(path).map_err(failed(path))?.permissions().mode() & 0o077 != 0 {
         return Err(unusable(path, "others than its owner have access to it; run `chmod 600` on it"));
@@ -266,7 +270,7 @@ mod tests {
 
     #[test]
     fn an_expired_certificate_is_refused() {
-        let key = KeyPair::generate().unwrap();
+        let key = new_key().unwrap();
         let mut old = params("old", OffsetDateTime::now_utc() - CA_LIFETIME * 2, CA_LIFETIME).unwrap();
         old.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         assert!(check(old.self_signed(&key).unwrap().der(), &key).unwrap_err().contains("expired"));

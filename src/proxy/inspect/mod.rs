@@ -165,7 +165,6 @@ fn limit_upgrade(headers: &mut Headers, websocket: bool) {
         return;
     }
     headers.remove("upgrade");
-    headers.remove("http2-settings");
     if websocket {
         headers.push("Upgrade", b"websocket");
     } else {
