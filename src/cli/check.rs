@@ -4,14 +4,15 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
 
-use clap::builder::styling::{AnsiColor, Style};
+use clap::builder::styling::AnsiColor::{self, Blue, Green, Red, Yellow};
+use clap::builder::styling::Style;
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::output::{answer, print_json};
 use super::policy_args::PolicyArgs;
 use super::{Failure, Outcome};
-use crate::config::exposure::{Catalogue, Exposure, Opening};
+use crate::config::exposure::{Catalogue, Exposure, Opening, Tunnels};
 use crate::config::text::printable;
 use crate::config::values::{format_expiry, format_size};
 use crate::config::{self, Config};
@@ -87,15 +88,7 @@ impl<W: Write> Page<W> {
         let folder = log.dir.iter().map(|dir| dir.display().to_string());
         let places: Vec<_> = folder.chain(log.stdout.then(|| "standard output".into())).collect();
         let signed = if log.key.is_some() { "signed" } else { "not signed" };
-        self.fact(
-            "",
-            "Listens on",
-            if config.listen.is_empty() {
-                "each environment's own address".into()
-            } else {
-                list(&config.listen)
-            },
-        )?;
+        self.fact("", "Listens on", list_or(&config.listen, "each environment's own address"))?;
         self.fact("", "Logs to", format!("{}, {signed}", places.join(" and ")))?;
         if !policy.block.is_empty() {
             self.fact("", "Blocks", list(&policy.block))?;
@@ -107,68 +100,30 @@ impl<W: Write> Page<W> {
         let title = self.style(Style::new().bold().underline());
         writeln!(self.out, "\n{title}Environment {}{title:#}", exposure.name)?;
         self.fact("  ", "Serves", serves(exposure, alone))?;
-        self.fact(
-            "  ",
-            "Mode",
-            match exposure.mode {
-                Mode::Enforce => "enforce",
-                Mode::Report => "report: every name that is not denied passes, listed or not",
-            },
-        )?;
-        self.fact(
-            "  ",
-            "Ports",
-            if exposure.ports.is_empty() {
-                "only those that a rule names".into()
-            } else {
-                list(exposure.ports)
-            },
-        )?;
+        let mode = match exposure.mode {
+            Mode::Enforce => "enforce",
+            Mode::Report => "report: every name that is not denied passes, listed or not",
+        };
+        self.fact("  ", "Mode", mode)?;
+        self.fact("  ", "Ports", list_or(exposure.ports, "only those that a rule names"))?;
         self.fact("  ", "Budgets", budgets(limits))?;
-        self.fact(
-            "  ",
-            "Limits",
-            format!(
-                "{}, {} a second, idle {}, log {}",
-                count(limits.connections as usize, "connection"),
-                count(limits.requests_per_second as usize, "request"),
-                humantime::format_duration(limits.idle),
-                format_size(limits.log)
-            ),
-        )?;
+        self.fact("  ", "Limits", other_limits(limits))?;
 
-        let (red, yellow, green) = (AnsiColor::Red, AnsiColor::Yellow, AnsiColor::Green);
-        self.openings(
-            red,
-            "Takes uploads",
-            "tunnels through which anyone with an account can store data",
-            &exposure.uploads,
-        )?;
-        self.openings(
-            red,
-            "Relays",
-            "tunnels to hosts that fetch whatever the sandbox names",
-            &exposure.relays,
-        )?;
-        self.openings(
-            yellow,
-            "Raw ports",
-            "tunnels for any protocol, with no check of SNI or Host",
-            &exposure.raw,
-        )?;
-        self.openings(
-            yellow,
-            "Wildcards",
-            "tunnels whose names can carry data too, through DNS",
-            &exposure.wildcards,
-        )?;
-        let others = &exposure.other_tunnels;
-        let heading = if others.len() == exposure.tunnels.len() { "Tunnels" } else { "Other tunnels" };
-        self.openings(AnsiColor::Blue, heading, "anything that the host accepts can leave", others)?;
+        let Tunnels { uploads, relays, wildcards, raw, others, all } = &exposure.tunnels;
+        let rest = if others.len() == all.len() { "Tunnels" } else { "Other tunnels" };
+        for (colour, title, meaning, openings) in [
+            (Red, "Takes uploads", "tunnels through which anyone with an account can store data", uploads),
+            (Red, "Relays", "tunnels to hosts that fetch whatever the sandbox names", relays),
+            (Yellow, "Raw ports", "tunnels for any protocol, with no check of SNI or Host", raw),
+            (Yellow, "Wildcards", "tunnels whose names can carry data too, through DNS", wildcards),
+            (Blue, rest, "anything that the host accepts can leave", others),
+        ] {
+            self.openings(colour, title, meaning, openings)?;
+        }
         self.inspected(exposure)?;
         self.exceptions(exposure)?;
-        self.openings(green, "Denied", "whatever else allows them", &exposure.denied)?;
-        if exposure.mode == Mode::Enforce && exposure.tunnels.is_empty() && exposure.inspected.is_empty() {
+        self.openings(Green, "Denied", "whatever else allows them", &exposure.denied)?;
+        if exposure.mode == Mode::Enforce && all.is_empty() && exposure.inspected.is_empty() {
             writeln!(self.out, "\n  Nothing is allowed.")?;
         }
         Ok(())
@@ -198,7 +153,7 @@ impl<W: Write> Page<W> {
 
     fn inspected(&mut self, exposure: &Exposure) -> io::Result<()> {
         self.heading(
-            AnsiColor::Green,
+            Green,
             "Inspected",
             exposure.inspected.len(),
             "outgate opens TLS and judges each request",
@@ -224,7 +179,7 @@ impl<W: Write> Page<W> {
 
     fn exceptions(&mut self, exposure: &Exposure) -> io::Result<()> {
         self.heading(
-            AnsiColor::Yellow,
+            Yellow,
             "Exceptions",
             exposure.exceptions.len(),
             "they open inside addresses, for a time",
@@ -232,11 +187,7 @@ impl<W: Write> Page<W> {
         let dim = self.style(Style::new().dimmed());
         for each in &exposure.exceptions {
             writeln!(self.out, "    {}  {dim}{}{dim:#}", host_and_ports(&each.opening), each.opening.source)?;
-            self.fact(
-                "      ",
-                "opens",
-                if each.addresses.is_empty() { "public addresses only".into() } else { list(each.addresses) },
-            )?;
+            self.fact("      ", "opens", list_or(each.addresses, "public addresses only"))?;
             self.fact(
                 "      ",
                 if each.expired { "expired" } else { "expires" },
@@ -286,6 +237,13 @@ fn budgets(limits: &Limits) -> String {
     format!("upload {}{per_host}, download {}", size(limits.upload), size(limits.download))
 }
 
+fn other_limits(limits: &Limits) -> String {
+    let connections = count(limits.connections as usize, "connection");
+    let requests = count(limits.requests_per_second as usize, "request");
+    let (idle, log) = (humantime::format_duration(limits.idle), format_size(limits.log));
+    format!("{connections}, {requests} a second, idle {idle}, log {log}")
+}
+
 fn host_and_ports(opening: &Opening) -> String {
     let host = printable(&opening.host);
     match opening.ports {
@@ -301,6 +259,10 @@ fn column<'a>(cells: impl Iterator<Item = &'a str>) -> usize {
 
 fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn list_or(items: &[impl Display], none: &str) -> String {
+    if items.is_empty() { none.into() } else { list(items) }
 }
 
 fn count(n: usize, noun: &str) -> String {

@@ -10,7 +10,7 @@ const HEADING: &str = "Policy";
 #[derive(clap::Args)]
 pub struct PolicyArgs {
     /// The policy file
-    #[arg(short, long, help_heading = HEADING, value_name = "FILE", conflicts_with_all = ["allow", "allowlist", "preset"])]
+    #[arg(short, long, help_heading = HEADING, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Allow a name, '*.domain' or an anchored regex. May be repeated
     #[arg(long, help_heading = HEADING, value_name = "RULE")]

@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{in_force, presets, rules};
-use crate::policy::{Environment, Mark, Mode, Pattern, Rule, RuleSet, inspect};
+use crate::policy::inspect::{self, Inspection};
+use crate::policy::{Environment, Exception, Mark, Mode, Pattern, Rule, RuleSet};
 use crate::wire::{Host, Name};
 
 /// Hosts that no preset holds, and that a user's own rule may reach.
@@ -31,25 +32,32 @@ pub struct Exposure<'a> {
     pub listen: &'a [SocketAddr],
     pub mode: Mode,
     pub ports: &'a [u16],
-    /// Tunnels to hosts that are known to store what they are sent.
-    pub uploads: Vec<Opening<'a>>,
-    /// Tunnels to hosts that are known to fetch from others for their client.
-    pub relays: Vec<Opening<'a>>,
-    pub wildcards: Vec<Opening<'a>>,
-    pub raw: Vec<Opening<'a>>,
-    /// Every rule that opens a tunnel, those behind the four lists above included.
-    pub tunnels: Vec<Opening<'a>>,
-    /// The rules that are behind none of those four.
-    #[serde(skip)]
-    pub other_tunnels: Vec<Opening<'a>>,
+    #[serde(flatten)]
+    pub tunnels: Tunnels<'a>,
     pub inspected: Vec<Inspected>,
     pub exceptions: Vec<Excepted<'a>>,
     pub denied: Vec<Opening<'a>>,
     pub limits: serde_json::Value,
 }
 
+/// What is allowed, and neither denied nor inspected.
+#[derive(Default, Serialize)]
+pub struct Tunnels<'a> {
+    /// To hosts that are known to store what they are sent.
+    pub uploads: Vec<Opening<'a>>,
+    /// To hosts that are known to fetch from others for their client.
+    pub relays: Vec<Opening<'a>>,
+    pub wildcards: Vec<Opening<'a>>,
+    pub raw: Vec<Opening<'a>>,
+    /// The rules behind none of those four.
+    #[serde(skip)]
+    pub others: Vec<Opening<'a>>,
+    #[serde(rename = "tunnels")]
+    pub all: Vec<Opening<'a>>,
+}
+
 /// A rule, or one host that it reaches.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Opening<'a> {
     pub host: String,
     /// Absent for the environment's ports, or under `denied` for every port.
@@ -89,39 +97,18 @@ pub struct Catalogue {
 
 impl<'a> Exposure<'a> {
     pub fn of(environment: &'a Environment, catalogue: &Catalogue, now: Timestamp) -> Self {
-        let inspected = environment.inspect.iter().map(|entry| Rule { ports: None, ..entry.rule.clone() });
-        let inspected = RuleSet::new(inspected.collect()).unwrap_or_default();
-        let is_tunnel = |pattern: &Pattern, rule: &Rule| {
-            let ports = environment.ports_of(rule);
-            [&environment.deny, &inspected].iter().all(|set| covering(set, pattern, ports).is_none())
-        };
-        let live = environment.exceptions.iter().filter(|exception| now < exception.expires);
-        let mut seen = HashSet::new();
-        let tunnels: Vec<&Rule> =
-            (environment.allow.rules().iter().chain(live.map(|exception| &exception.rule)))
-                .filter(|rule| {
-                    is_tunnel(&rule.pattern, rule) && seen.insert((rule.to_string(), rule.raw, &rule.marks))
-                })
-                .collect();
-
         let open = |rule: &'a Rule| Opening::new(rule, &rule.pattern, catalogue);
-        let marked = |mark| {
-            let hosts = tunnels
-                .iter()
-                .flat_map(|&rule| catalogue.marked(rule, mark).into_iter().map(move |host| (rule, host)));
-            once_each(
-                hosts
-                    .filter(|(rule, host)| is_tunnel(host, rule))
-                    .map(|(rule, host)| Opening::new(rule, &host, catalogue)),
-            )
+        let inspected = |entry: &Arc<Inspection>| {
+            let exposure = entry.exposure();
+            Inspected { kind: exposure.kind(), exposure }
         };
-        let is_plain = |rule: &Rule| {
-            let is_marked = |mark| catalogue.marked(rule, mark).iter().any(|host| is_tunnel(host, rule));
-            !(rule.raw || rule.pattern.is_wildcard() || is_marked(Mark::Upload) || is_marked(Mark::Relay))
-        };
-        let wildcard = |&rule: &&'a Rule| match is_open_to_all(&rule.pattern) {
-            true => Opening { note: "anyone can get a name here", ..open(rule) },
-            false => open(rule),
+        let excepted = |exception: &'a Exception| Excepted {
+            opening: open(&exception.rule),
+            addresses: &exception.addresses,
+            owner: &exception.owner,
+            reason: &exception.reason,
+            expires: exception.expires,
+            expired: now >= exception.expires,
         };
         Self {
             name: &environment.name,
@@ -129,32 +116,65 @@ impl<'a> Exposure<'a> {
             listen: &environment.listen,
             mode: environment.mode,
             ports: &environment.ports,
-            uploads: marked(Mark::Upload),
-            relays: marked(Mark::Relay),
-            wildcards: once_each(tunnels.iter().filter(|rule| rule.pattern.is_wildcard()).map(wildcard)),
-            raw: once_each(
-                tunnels
-                    .iter()
-                    .filter(|rule| rule.raw)
-                    .map(|&rule| Opening { ports: Some(environment.ports_of(rule)), ..open(rule) }),
-            ),
-            tunnels: once_each(tunnels.iter().map(|&rule| open(rule))),
-            other_tunnels: once_each(tunnels.iter().filter(|rule| is_plain(rule)).map(|&rule| open(rule))),
-            inspected: (environment.inspect.iter().map(|entry| entry.exposure()))
-                .map(|exposure| Inspected { kind: exposure.kind(), exposure })
-                .collect(),
-            exceptions: (environment.exceptions.iter())
-                .map(|exception| Excepted {
-                    opening: open(&exception.rule),
-                    addresses: &exception.addresses,
-                    owner: &exception.owner,
-                    reason: &exception.reason,
-                    expires: exception.expires,
-                    expired: now >= exception.expires,
-                })
-                .collect(),
+            tunnels: Tunnels::of(environment, catalogue, now),
+            inspected: environment.inspect.iter().map(inspected).collect(),
+            exceptions: environment.exceptions.iter().map(excepted).collect(),
             denied: environment.deny.rules().iter().map(open).collect(),
             limits: in_force::limits(&environment.limits),
+        }
+    }
+}
+
+impl<'a> Tunnels<'a> {
+    fn of(environment: &'a Environment, catalogue: &Catalogue, now: Timestamp) -> Self {
+        // An entry closes the ports that it does not inspect, so its host is a tunnel on none.
+        let inspected = environment.inspect.iter().map(|entry| Rule { ports: None, ..entry.rule.clone() });
+        let inspected = RuleSet::new(inspected.collect()).unwrap_or_default();
+        let live = environment.exceptions.iter().filter(|exception| now < exception.expires);
+
+        let mut tunnels = Self::default();
+        for rule in environment.allow.rules().iter().chain(live.map(|exception| &exception.rule)) {
+            let ports = environment.ports_of(rule);
+            let is_tunnel = |host: &Pattern| {
+                [&environment.deny, &inspected].iter().all(|set| covering(set, host, ports).is_none())
+            };
+            if !is_tunnel(&rule.pattern) {
+                continue;
+            }
+            let open = |host: &Pattern| Opening::new(rule, host, catalogue);
+            let [uploads, relays] = [Mark::Upload, Mark::Relay].map(|mark| {
+                catalogue
+                    .marked(rule, mark)
+                    .iter()
+                    .filter(|host| is_tunnel(host))
+                    .map(open)
+                    .collect::<Vec<_>>()
+            });
+            let whole = open(&rule.pattern);
+            if rule.raw {
+                tunnels.raw.push(Opening { ports: Some(ports), ..whole.clone() });
+            }
+            if is_open_to_all(&rule.pattern) {
+                tunnels.wildcards.push(Opening { note: "anyone can get a name here", ..whole.clone() });
+            } else if rule.pattern.is_wildcard() {
+                tunnels.wildcards.push(whole.clone());
+            } else if !rule.raw && uploads.is_empty() && relays.is_empty() {
+                tunnels.others.push(whole.clone());
+            }
+            tunnels.uploads.extend(uploads);
+            tunnels.relays.extend(relays);
+            tunnels.all.push(whole);
+        }
+        tunnels.drop_repeats();
+        tunnels
+    }
+
+    /// Presets overlap, with one another and with an operator's own rules.
+    fn drop_repeats(&mut self) {
+        let Self { uploads, relays, wildcards, raw, others, all } = self;
+        for openings in [uploads, relays, wildcards, raw, others, all] {
+            let mut seen = HashSet::new();
+            openings.retain(|opening| seen.insert((opening.host.clone(), opening.ports)));
         }
     }
 }
@@ -238,9 +258,4 @@ fn is_open_to_all(pattern: &Pattern) -> bool {
             .is_some_and(|suffix| suffix.is_known() && suffix.as_bytes().len() >= domain.as_str().len())
     };
     matches!(pattern, Pattern::Below(domain) | Pattern::Domain(domain) if is_suffix(domain))
-}
-
-fn once_each<'a>(openings: impl Iterator<Item = Opening<'a>>) -> Vec<Opening<'a>> {
-    let mut seen = HashSet::new();
-    openings.filter(|opening| seen.insert((opening.host.clone(), opening.ports))).collect()
 }

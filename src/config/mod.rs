@@ -123,6 +123,11 @@ pub struct Timeouts {
 
 pub fn load(sources: &Sources) -> Result<Config, Errors> {
     let mut loader = Loader::new(&sources.overrides);
+    let has_rule_flags =
+        !(sources.allow.is_empty() && sources.allowlists.is_empty() && sources.presets.is_empty());
+    if sources.config.is_some() && has_rule_flags {
+        loader.error_at(Place::whole("--config"), "it cannot be used with --allow, --allowlist or --preset; put those rules in the file, under `allow`, `allowlists` or `presets`");
+    }
     let config = match &sources.config {
         Some(path) => loader.read_file(path).map(|(file, text)| loader.policy_file(file, path, &text)),
         None => Some(loader.policy_from_flags(sources)),

@@ -46,7 +46,8 @@ impl Loader<'_> {
                 None
             }
             Value::Map(_) => {
-                let fields = self.fields(Some(item), &schema::RULE);
+                let section = if item.key == "deny" { &schema::DENIAL } else { &schema::RULE };
+                let fields = self.fields(Some(item), section);
                 self.long_rule(item, &fields)
             }
             Value::List(_) => {

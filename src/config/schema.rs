@@ -49,11 +49,10 @@ pub const LIMITS: Section = Section {
     place: "under an environment's `limits`",
     keys: &["connections", "requests_per_second", "idle", "log", "upload", "upload_per_host", "download"],
 };
-pub const RULE: Section = Section { place: "in a rule", keys: &["host", "ports", "raw"] };
-pub const EXCEPTION: Section = Section {
-    place: "in an exception",
-    keys: &["host", "addresses", "ports", "raw", "owner", "reason", "expires"],
-};
+pub const RULE: Section = Section { place: "in a rule under `allow`", keys: &["host", "ports", "raw"] };
+pub const DENIAL: Section = Section { place: "in a rule under `deny`", keys: &["host", "ports"] };
+pub const EXCEPTION: Section =
+    Section { place: "in an exception", keys: &["host", "addresses", "ports", "owner", "reason", "expires"] };
 pub const INSPECT: Section = Section {
     place: "in an `inspect` entry",
     keys: &["host", "ports", "profile", "base", "requests", "git", "credential"],
@@ -97,7 +96,7 @@ impl Section {
             (_, Some(key), Some(section)) => {
                 format!("did you mean `{key}`? Otherwise it belongs {}", section.place)
             }
-            (_, None, Some(section)) => format!("it belongs {}, so check its indentation", section.place),
+            (_, None, Some(section)) => format!("it belongs {}", section.place),
             (_, None, None) => format!("the keys here are {}", self.keys.join(", ")),
         };
         format!("unknown key {shown} {}; {fix}", self.place)

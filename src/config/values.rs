@@ -128,7 +128,9 @@ pub fn expiry(text: &str) -> Parsed<Timestamp> {
             _ => byte == shape,
         });
     if !iso_date {
-        return Err("is not year-month-day, and other forms are not guessed at; write it as 2027-01-31".into());
+        return Err(
+            "is not year-month-day, and other forms are not guessed at; write it as 2027-01-31".into()
+        );
     }
     if text.len() > 10 {
         return text.parse().map_err(|_| {

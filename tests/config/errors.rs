@@ -174,6 +174,16 @@ fn environments_must_be_told_apart() {
 }
 
 #[test]
+fn raw_is_refused_where_it_would_do_nothing() {
+    for key in ["deny", "exceptions", "inspect"] {
+        environment(&format!("{key}: [{{host: a.test, raw: true}}]"))
+            .check()
+            .exits(2)
+            .says("in a rule under `allow`");
+    }
+}
+
+#[test]
 fn one_host_has_one_inspect_entry_for_a_port() {
     environment("inspect: [{host: a.test}, {host: 'A.test:443'}]").check().exits(2).says("already inspected");
     environment("inspect: [{host: 'a.test:8443'}, {host: 'a.test:443'}]").check().success();

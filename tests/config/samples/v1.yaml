@@ -26,7 +26,7 @@ environments:
     deny: [gist.githubusercontent.com]
     ports: [443, 8443]
     exceptions:
-      - {host: mirror.corp.example, addresses: [10.20.0.0/24], ports: [443], raw: false,
+      - {host: mirror.corp.example, addresses: [10.20.0.0/24], ports: [443],
          owner: platform-team, reason: internal mirror, expires: 2127-01-31}
     limits:
       connections: 64
