@@ -1,0 +1,121 @@
+//! A proxy that inspects one host, and the origin behind it.
+
+use std::fs;
+
+use crate::support::origin::Binding;
+use crate::support::proxy::Setup;
+use crate::support::*;
+
+pub const HOST: &str = "api.example.test";
+pub const SECRET: &str = "canary-7f3a9c51e2";
+pub const STAND_IN: &str = "outgate-stand-in";
+/// Brokers [`SECRET`] in `x-api-key`.
+pub const KEYED: &str = "credential: {header: x-api-key, from: {env: REAL_KEY}}";
+
+pub struct Inspected {
+    pub proxy: Proxy,
+    pub origin: Origin,
+}
+
+impl Inspected {
+    /// `keys` are the entry's keys beside `host`, each on a line of its own. The origin says 200 to anything.
+    pub fn start(keys: &str) -> Self {
+        Self::with(keys, answering, |setup| setup)
+    }
+
+    pub fn with(
+        keys: &str,
+        serve: impl FnOnce(Binding) -> Origin,
+        adjust: impl FnOnce(Setup) -> Setup,
+    ) -> Self {
+        let ca = Ca::generate();
+        let origin = serve(Origin::at("127.0.0.1:0").tls(&ca, &[HOST]));
+        Self { proxy: adjust(setup(&policy(keys, &origin), &origin, &ca)).start(), origin }
+    }
+
+    pub fn ca_pem(&self) -> String {
+        fs::read_to_string(self.proxy.path("ca/ca.pem")).unwrap()
+    }
+
+    /// A tunnel with its TLS handshake done.
+    pub fn open(&self) -> Conn {
+        self.open_with("")
+    }
+
+    /// As [`Self::open`], with more fields on the CONNECT.
+    pub fn open_with(&self, fields: &str) -> Conn {
+        let mut client = self.proxy.client();
+        client.connect(&self.origin.authority(HOST), fields).assert_status(200);
+        client.tls(&self.ca_pem(), HOST)
+    }
+
+    /// `line` is a method and a target, and each of `fields` ends in CRLF.
+    pub fn head(&self, line: &str, fields: &str) -> String {
+        format!("{line} HTTP/1.1\r\nHost: {}\r\n{fields}\r\n", self.origin.authority(HOST))
+    }
+
+    /// One request without a body, in a new tunnel.
+    pub fn ask(&self, line: &str, fields: &str) -> Response {
+        self.open().exchange(self.head(line, fields))
+    }
+
+    /// One request with a body, in a new tunnel.
+    pub fn send(&self, line: &str, fields: &str, body: impl AsRef<[u8]>) -> Response {
+        let body = body.as_ref();
+        let head = self.head(line, &format!("{fields}Content-Length: {}\r\n", body.len()));
+        self.open().exchange([head.as_bytes(), body].concat())
+    }
+
+    /// Asserts that each of `allowed` reaches the origin unchanged, and that none of `refused` does.
+    #[track_caller]
+    pub fn assert_splits(&self, allowed: &[&str], refused: &[&str]) {
+        let before = self.seen().len();
+        for line in refused {
+            assert_eq!(self.ask(line, "").phrase, "REQUEST_NOT_ALLOWED", "{line}");
+        }
+        for line in allowed {
+            assert_eq!(self.ask(line, "").status, 200, "{line}");
+        }
+        assert_eq!(self.seen()[before..], *allowed);
+    }
+
+    /// The method and target of each request that reached the origin.
+    pub fn seen(&self) -> Vec<String> {
+        self.origin
+            .requests()
+            .iter()
+            .map(|request| format!("{} {}", request.method, request.target))
+            .collect()
+    }
+
+    /// The values of one field in the last request that reached the origin.
+    pub fn received(&self, name: &str) -> Vec<String> {
+        let fields = self.origin.requests().pop().unwrap().fields.into_iter();
+        fields.filter(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value).collect()
+    }
+}
+
+pub fn answering(binding: Binding) -> Origin {
+    binding.http(|_| Response::ok(""))
+}
+
+/// The entry's `host` is on line 6, and `keys` start on line 7.
+pub fn policy(keys: &str, origin: &Origin) -> String {
+    let keys: String = dedent(keys).lines().map(|line| format!("        {line}\n")).collect();
+    let exception = exception(HOST, origin);
+    let start = format!(
+        "
+        tls: {{ca: ca, trust: [origin-ca.pem]}}
+        environments:
+          default:
+            exceptions: [{exception}]
+            inspect:
+              - host: {HOST}
+        "
+    );
+    dedent(&start) + &keys
+}
+
+pub fn setup(policy: &str, origin: &Origin, ca: &Ca) -> Setup {
+    Proxy::with(policy).file("origin-ca.pem", ca.pem()).resolve(HOST, origin).env("REAL_KEY", SECRET)
+}

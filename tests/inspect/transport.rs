@@ -1,0 +1,118 @@
+//! No way to an inspected host goes around inspection, and both ends of it are verified.
+
+use crate::fixture::*;
+use crate::support::*;
+
+#[test]
+fn the_inner_host_must_be_the_one_that_was_connected_to() {
+    let host = Inspected::start(KEYED);
+    let (port, own) = (host.origin.port(), host.origin.authority(HOST));
+    for head in [
+        format!("GET / HTTP/1.1\r\nHost: other.example.test:{port}\r\n\r\n"),
+        format!("GET https://other.example.test:{port}/ HTTP/1.1\r\nHost: {own}\r\n\r\n"),
+    ] {
+        host.open().exchange(head).assert_refused(403, "HOST_MISMATCH");
+    }
+    host.proxy.record(json!({"reason": "HOST_MISMATCH", "offered": "other.example.test"}));
+    host.assert_splits(&["GET /control"], &[]);
+    assert_eq!(host.seen(), ["GET /control"]);
+}
+
+#[test]
+fn the_server_name_must_be_the_one_that_was_connected_to() {
+    let host = Inspected::start("");
+    let mut tunnel = host.proxy.tunnel(&host.origin.authority(HOST));
+    assert_eq!(tunnel.send(Hello::new("other.example.test").bytes()).alert(), 112);
+    host.proxy.record(json!({"reason": "SNI_MISMATCH"}));
+    assert!(host.origin.received().is_empty());
+}
+
+#[test]
+fn a_client_that_does_not_trust_the_ca_leaves_a_record() {
+    let host = Inspected::start("");
+    let tunnel = host.proxy.tunnel(&host.origin.authority(HOST));
+    assert!(tunnel.try_tls(tls::client_config(Ca::generate().pem()), HOST).is_err());
+    host.proxy.record(json!({"event": "close", "host": HOST, "reason": "CLIENT_TLS_FAILED"}));
+    assert!(host.origin.received().is_empty());
+}
+
+#[test]
+fn an_origin_that_cannot_be_verified_gets_nothing() {
+    let (trusted, stranger) = (Ca::generate(), Ca::generate());
+    for (ca, name) in [(&stranger, HOST), (&trusted, "other.example.test")] {
+        let origin = answering(Origin::at("127.0.0.1:0").tls(ca, &[name]));
+        let host = Inspected { proxy: setup(&policy(KEYED, &origin), &origin, &trusted).start(), origin };
+        host.ask("GET /", "").assert_refused(502, "UPSTREAM_TLS_FAILED");
+        host.proxy.record(json!({"reason": "UPSTREAM_TLS_FAILED", "verdict": "error"}));
+        assert!(host.origin.received().is_empty());
+    }
+}
+
+#[test]
+fn only_http_1_1_is_offered() {
+    let host = Inspected::start("");
+    let handshake = |protocols: &[&str]| {
+        let mut config = tls::client_config(&host.ca_pem());
+        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+        host.proxy.tunnel(&host.origin.authority(HOST)).try_tls(config, HOST)
+    };
+    handshake(&["h2", "http/1.1"]).unwrap().exchange(host.head("GET /", "")).assert_status(200);
+    assert!(handshake(&["h2"]).is_err());
+}
+
+#[test]
+fn plain_http_meets_the_rules_and_never_gets_the_secret() {
+    let origin = Origin::http(|_| Response::ok(""));
+    let keys = format!("requests: ['GET /ok']\n{KEYED}");
+    let host = Inspected { proxy: setup(&policy(&keys, &origin), &origin, &Ca::generate()).start(), origin };
+    let stand_in = format!("x-api-key: {STAND_IN}\r\n");
+    let forwarded = |path, fields| host.proxy.client().get(&host.origin.url(HOST, path), fields);
+    let tunnelled =
+        |line, fields| host.proxy.tunnel(&host.origin.authority(HOST)).exchange(host.head(line, fields));
+
+    forwarded("/no", "").assert_refused(403, "REQUEST_NOT_ALLOWED");
+    tunnelled("GET /no", "").assert_refused(403, "REQUEST_NOT_ALLOWED");
+    forwarded("/ok", "x-api-key: mine\r\n").assert_refused(403, "FOREIGN_CREDENTIAL");
+    forwarded("/ok", &stand_in).assert_status(200);
+    tunnelled("GET /ok", &stand_in).assert_status(200);
+
+    assert_eq!(host.seen(), ["GET /ok", "GET /ok"]);
+    assert!(!String::from_utf8_lossy(&host.origin.received()).contains(SECRET));
+    assert!(host.proxy.records(json!({"brokered": true})).is_empty());
+}
+
+#[test]
+fn an_https_url_without_a_tunnel_is_inspected_too() {
+    let host = Inspected::start(&format!("requests: ['GET /ok']\n{KEYED}"));
+    host.proxy.get(&host.origin.url(HOST, "/no")).assert_refused(403, "REQUEST_NOT_ALLOWED");
+    host.proxy.get(&host.origin.url(HOST, "/ok")).assert_status(200);
+    assert_eq!(host.seen(), ["GET /ok"]);
+    assert_eq!(host.received("x-api-key"), [SECRET]);
+}
+
+#[test]
+fn a_raw_rule_does_not_open_an_inspected_name() {
+    let origin = Origin::echo();
+    let raw = format!("    allow: [{{host: '*.example.test', ports: [{}], raw: true}}]\n", origin.port());
+    let proxy = setup(&(policy("", &origin) + &raw), &origin, &Ca::generate()).start();
+    proxy.tunnel(&origin.authority(HOST)).send("SSH-2.0-client\r\n").rest();
+    proxy.record(json!({"reason": "PROTOCOL_NOT_ALLOWED"}));
+    assert!(origin.received().is_empty());
+}
+
+#[test]
+fn another_host_stays_a_tunnel_and_gets_no_secret() {
+    const OTHER: &str = "other.example.test";
+    let ca = Ca::generate();
+    let origin = answering(Origin::at("127.0.0.1:0").tls(&ca, &[HOST, OTHER]));
+    let policy = policy(KEYED, &origin).replacen(HOST, "*.example.test", 1);
+    let host = Inspected { proxy: setup(&policy, &origin, &ca).resolve(OTHER, &origin).start(), origin };
+
+    let mut tunnel = host.proxy.tunnel(&host.origin.authority(OTHER)).tls(ca.pem(), OTHER);
+    tunnel
+        .exchange(format!("GET / HTTP/1.1\r\nHost: {OTHER}\r\nx-api-key: {STAND_IN}\r\n\r\n"))
+        .assert_status(200);
+    assert_eq!(host.received("x-api-key"), [STAND_IN]);
+    host.ask("GET /", "").assert_status(200);
+    assert_eq!(host.received("x-api-key"), [SECRET]);
+}
