@@ -6,6 +6,7 @@ pub mod dns;
 pub mod process;
 pub mod seal;
 pub mod table;
+pub mod tls;
 pub mod wire;
 
 use std::io;

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -42,11 +41,6 @@ where
             }
         }
     }
-}
-
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, which benchmarks do not need")]
-pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
 }
 
 /// A TLS 1.3 ClientHello of `HELLO_LEN` bytes that names `host`.

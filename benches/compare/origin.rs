@@ -3,12 +3,10 @@
 use std::collections::HashSet;
 use std::io;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
 
 use crate::common::seal::{ORIGIN, SECOND_ORIGIN, Sealed};
 use crate::common::wire::{self, HELLO_LEN};
@@ -28,7 +26,7 @@ static SMALL_REPLY: LazyLock<Vec<u8>> =
 /// Serves from a thread of its own. Returns the root of the HTTPS origin's certificate, as PEM.
 pub fn start(sealed: Sealed) -> io::Result<String> {
     dns::start(sealed, address_of)?;
-    let (root, tls) = certificates().map_err(io::Error::other)?;
+    let (root, tls) = common::tls::server(INSPECTED_HOST)?;
     LazyLock::force(&HELLOS);
 
     let runtime = common::runtime()?;
@@ -104,20 +102,4 @@ async fn serve_http(mut stream: impl AsyncRead + AsyncWrite + Unpin, key: Option
 
 fn reply_head(length: usize) -> String {
     format!("HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: {length}\r\n\r\n")
-}
-
-fn certificates() -> Result<(String, TlsAcceptor), Box<dyn std::error::Error + Send + Sync>> {
-    let mut root = CertificateParams::default();
-    root.distinguished_name.push(DnType::CommonName, "benchmark root");
-    root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    root.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let root = CertifiedIssuer::self_signed(root, KeyPair::generate()?)?;
-
-    let key = KeyPair::generate()?;
-    let leaf = CertificateParams::new([INSPECTED_HOST.into()])?.signed_by(&key, &root)?;
-    let config = rustls::ServerConfig::builder_with_provider(wire::crypto())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(vec![leaf.der().clone()], key.serialize_der().try_into()?)?;
-    Ok((root.pem(), Arc::new(config).into()))
 }

@@ -10,15 +10,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use tempfile::TempDir;
 use tokio::time::sleep;
-use tokio_rustls::TlsConnector;
 
 use crate::common::process::{self, Family};
 use crate::common::seal::Sealed;
-use crate::common::{control, wire};
+use crate::common::{control, ensure, tls, wire};
 use crate::load::{Operation, Script, Tally, Until};
 use crate::proxies::{self, LOG_FILE, Proxy};
 use crate::traffic;
@@ -132,7 +129,7 @@ impl Bench {
                 .collect::<Result<_, _>>()?,
         };
         let inspected = workload.operation.is_inspected();
-        let tls = inspected.then(|| trusting(&folder.join(proxy.ca_file()))).transpose()?;
+        let tls = inspected.then(|| tls::client(&folder.join(proxy.ca_file()))).transpose()?;
         let script = Script::new(self.sealed, proxy, &hosts, &logins, tls);
         let first = match workload.operation {
             _ if inspected => Operation::InspectedGet,
@@ -231,18 +228,10 @@ async fn hold_tunnels(script: Arc<Script>, family: &Family) -> io::Result<Sample
 
 async fn open_idle_tunnels(script: Arc<Script>) -> io::Result<Tally> {
     let tunnels = script.run(Operation::Hold, 32, Until::Count(IDLE_TUNNELS)).await?;
-    crate::common::ensure(tunnels.held.len() == IDLE_TUNNELS, "too slow to open the idle tunnels")?;
+    ensure(tunnels.held.len() == IDLE_TUNNELS, "too slow to open the idle tunnels")?;
     Ok(tunnels)
 }
 
 fn log_lines(folder: &Path) -> io::Result<usize> {
     Ok(memchr::memchr_iter(b'\n', &fs::read(folder.join(LOG_FILE))?).count())
-}
-
-fn trusting(ca_file: &Path) -> io::Result<TlsConnector> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(ca_file).map_err(io::Error::other)?).map_err(io::Error::other)?;
-    let builder = rustls::ClientConfig::builder_with_provider(wire::crypto());
-    let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
 }

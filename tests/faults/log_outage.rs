@@ -1,0 +1,84 @@
+//! The log fails. A full disk needs root, and is in `tests/lab_faults`.
+
+use std::fs;
+
+use rustix::process::Resource;
+
+use crate::gauges::set_limit;
+use crate::log_pipe::{LogPipe, TO_STDOUT};
+use crate::outage::assert_stops_and_recovers;
+use crate::site::{Site, assert_log_is_whole, await_readiness};
+use crate::support::*;
+
+#[test]
+fn traffic_stops_while_the_reader_of_the_log_stalls() {
+    let site = Site::new();
+    let (pipe, proxy) = LogPipe::start(site.proxy(TO_STDOUT, ""));
+    assert_stops_and_recovers(&site, &proxy, || pipe.stall(), || pipe.recover());
+    assert_stream_is_whole(&pipe, proxy);
+}
+
+#[test]
+fn traffic_stops_while_the_reader_of_the_log_is_dead() {
+    let site = Site::new();
+    let (pipe, proxy) = LogPipe::start(site.proxy(TO_STDOUT, ""));
+    assert_stops_and_recovers(&site, &proxy, || pipe.die(), || pipe.recover());
+    assert_stream_is_whole(&pipe, proxy);
+}
+
+#[test]
+fn a_stalled_reader_stops_traffic_even_if_the_folder_works() {
+    let site = Site::new();
+    let (pipe, mut proxy) = LogPipe::start(site.proxy("log: {dir: log, stdout: true}", ""));
+    assert_stops_and_recovers(&site, &proxy, || pipe.stall(), || pipe.recover());
+    assert_log_is_whole(&mut proxy);
+    pipe.drain();
+    assert_eq!(log::text(&proxy.path("stdout")), proxy.log_text());
+}
+
+#[test]
+fn a_line_that_was_half_written_is_finished_when_there_is_room() {
+    let site = Site::new();
+    let mut proxy = site.proxy("", "").signed().args(&["--run", "full"]).start();
+    let cap_in_mid_line = || {
+        let length = fs::metadata(proxy.path("log/full.jsonl")).unwrap().len();
+        set_limit(&proxy, Resource::Fsize, Some(length + 50));
+    };
+    assert_stops_and_recovers(&site, &proxy, cap_in_mid_line, || set_limit(&proxy, Resource::Fsize, None));
+    assert_log_is_whole(&mut proxy);
+    proxy.command(&["log", "verify", "log", "--key", "signing.key.pub"]).success();
+}
+
+#[test]
+fn sigterm_ends_a_proxy_whose_log_is_stalled_and_the_status_says_so() {
+    let site = Site::new();
+    let (pipe, mut proxy) = LogPipe::start(site.proxy(TO_STDOUT, ""));
+    site.assert_served(&proxy);
+    pipe.stall();
+    proxy.get(&site.url()).assert_refused(503, "LOG_UNAVAILABLE");
+    proxy.signal(Signal::SIGTERM);
+    assert_eq!(proxy.wait().code(), Some(1));
+}
+
+#[test]
+fn no_run_starts_unrecorded_and_a_suspension_holds_even_so() {
+    let site = Site::new();
+    let (pipe, proxy) = LogPipe::start(site.proxy(TO_STDOUT, ""));
+    pipe.stall();
+    proxy.api("POST", "/v1/runs", json!({"env": "default"})).assert_status(503);
+    await_readiness(&proxy, 503);
+    assert_eq!(proxy.api("GET", "/v1/runs", "").assert_status(200).json()["runs"], json!([]));
+    proxy.api("POST", "/v1/environments/default/suspend", "");
+
+    pipe.recover();
+    await_readiness(&proxy, 200);
+    proxy.get(&site.url()).assert_refused(403, "ENVIRONMENT_SUSPENDED");
+    proxy.record(json!({"event": "control", "action": "env_suspend"}));
+    assert!(site.web.connections().is_empty());
+}
+
+fn assert_stream_is_whole(pipe: &LogPipe, mut proxy: Proxy) {
+    proxy.stop();
+    pipe.drain();
+    crate::site::assert_stopped_log_is_whole(&proxy);
+}
