@@ -121,7 +121,8 @@ fn two_processes_on_one_folder_never_write_to_one_file() {
     let mut first = site.proxy("", "").start();
     let run = first.start_run(json!({"env": "default", "id": "ours"}));
     let folder = first.log_dir().display().to_string();
-    let mut second = site.proxy("control: null", "").args(&["--log-dir", &folder]).start();
+    let without_control = ["sh", "-c", r#"sed -i /^control:/d policy.yaml; exec "$@""#, "sh"];
+    let mut second = site.proxy("", "").through(&without_control).args(&["--log-dir", &folder]).start();
 
     for proxy in [&first, &second, &first, &second] {
         site.assert_served(proxy);

@@ -4,15 +4,14 @@
 #[path = "../../benches/common/process.rs"]
 mod process;
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
+use std::time::Instant;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::support::*;
 
-/// What a hostile peer offers before it gives up.
-pub const FLOOD: usize = 256 << 20;
-/// Far less than [`FLOOD`], with room for code that is paged in.
+/// Far less than a flood offers, with room for code that is paged in.
 const MAX_GROWTH_KIB: usize = 48 << 10;
 /// Keeps a proxy without bounds from taking the machine with it.
 const DATA_CAP: u64 = 2 << 30;
@@ -57,10 +56,12 @@ pub fn set_limit(proxy: &Proxy, resource: Resource, limit: Option<u64>) {
     prlimit(Pid::from_raw(proxy.pid().cast_signed()), resource, Rlimit { current, maximum }).unwrap();
 }
 
-/// Sends `start`, then `piece` over and over. False if the peer took the whole [`FLOOD`].
+/// Sends `start`, then `piece` over and over. False if the peer never closes the connection.
 pub fn is_cut_off(mut to: impl Write, start: &[u8], piece: &[u8]) -> bool {
-    let block = piece.repeat((64 << 10) / piece.len() + 1);
-    to.write_all(start)
-        .and_then(|()| (0..FLOOD / block.len()).try_for_each(|_| to.write_all(&block)))
-        .is_err()
+    let (block, started) = (piece.repeat((64 << 10) / piece.len() + 1), Instant::now());
+    let mut outcome = to.write_all(start);
+    while outcome.is_ok() && started.elapsed() < PATIENCE {
+        outcome = to.write_all(&block);
+    }
+    outcome.is_err_and(|error| error.kind() != ErrorKind::WouldBlock)
 }

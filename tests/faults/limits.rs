@@ -42,7 +42,7 @@ fn an_endless_request_head_is_cut_off_in_bounded_memory() {
     let mut proxy = site.proxy("", "").start();
     let memory = MemoryWatch::start(&proxy);
     let line = format!("GET {} HTTP/1.1\r\n", site.url());
-    let shapes = [("", "A"), ("", "\r\n"), ("GET http://a.test/", "a"), (&line, "A: b\r\n"), (&line, "A")];
+    let shapes = [("", "A"), ("GET http://a.test/", "a"), (&line, "A: b\r\n"), (&line, "A")];
     for (start, piece) in shapes {
         assert!(is_cut_off(proxy.client(), start.as_bytes(), piece.as_bytes()), "{start:?} {piece:?}");
     }
@@ -52,6 +52,15 @@ fn an_endless_request_head_is_cut_off_in_bounded_memory() {
     assert!(site.web.connections().is_empty());
     site.assert_served(&proxy);
     assert_log_is_whole(&mut proxy);
+}
+
+#[test]
+fn endless_empty_lines_are_cut_off() {
+    let site = Site::new();
+    let proxy = site.proxy("", "").start();
+    let mut client = proxy.client();
+    client.get(&site.url(), "").assert_status(200);
+    assert!(is_cut_off(client, b"", b"\r\n"));
 }
 
 #[test]

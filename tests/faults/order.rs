@@ -84,7 +84,7 @@ fn assert_waits_for_the_log(origin: &Origin, keys: &str, message: Vec<u8>, open:
     let mut client = open(&proxy);
     wait_until("earlier records to be written", || {
         pipe.drain();
-        proxy.records(json!({"verdict": "allow"})).len() == proxy.records(json!({"event": "close"})).len()
+        proxy.records(json!({"method": "GET"})).len() == proxy.records(json!({"event": "close"})).len()
     });
     let before = origin.received();
     pipe.stall();

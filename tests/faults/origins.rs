@@ -65,6 +65,15 @@ fn a_reset_by_the_client_is_blamed_on_the_client() {
 }
 
 #[test]
+fn a_client_that_resets_while_it_waits_frees_the_origin() {
+    let scene = Scene::new("", |mut conn| drop(conn.rest()));
+    let client = scene.request("GET", "");
+    wait_until("the request to arrive", || !scene.origin.received().is_empty());
+    client.reset();
+    scene.assert_closed_for("CLIENT_RESET");
+}
+
+#[test]
 fn a_reset_in_place_of_a_reply_gives_502() {
     let scene = Scene::new("", |mut conn| {
         conn.request();
@@ -122,7 +131,7 @@ fn a_tunnel_to_an_origin_that_never_reads_holds_the_client_back() {
 #[test]
 fn an_upload_to_an_origin_that_never_reads_holds_the_client_back() {
     let scene = Scene::new(SHORT_IDLE, |_conn| thread::sleep(PATIENCE));
-    assert!(is_cut_off(scene.request("POST", "Transfer-Encoding: chunked\r\n"), b"ffffffff\r\n", b"x"));
+    assert!(is_cut_off(scene.request("POST", "Transfer-Encoding: chunked\r\n"), b"ffffffffff\r\n", b"x"));
     scene.assert_closed_for("IDLE_TIMEOUT");
 }
 
@@ -133,7 +142,7 @@ fn a_client_that_never_reads_holds_the_origin_back() {
         is_cut_off(conn, b"HTTP/1.1 200 OK\r\n\r\n", b"x");
     });
     let _client = scene.request("GET", "");
-    assert!(scene.origin.finished(1)[0].bytes_out < crate::gauges::FLOOD as u64 / 2);
+    assert!(scene.origin.finished(1)[0].bytes_out < 128 << 20);
     scene.assert_closed_for("IDLE_TIMEOUT");
 }
 

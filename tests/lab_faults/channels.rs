@@ -34,7 +34,10 @@ const CHANNELS: [Channel; 7] = [
     ("A host inspected with `GET /**`: bodies", false, |proxy| {
         for method in ["POST", "GET"] {
             send_inspected(proxy, OFFERED / 2, |data| {
-                format!("{method} / HTTP/1.1\r\nHost: {INSPECTED}\r\nContent-Length: {}\r\n\r\n{data}", data.len())
+                format!(
+                    "{method} / HTTP/1.1\r\nHost: {INSPECTED}\r\nContent-Length: {}\r\n\r\n{data}",
+                    data.len()
+                )
             });
         }
     }),
@@ -42,7 +45,9 @@ const CHANNELS: [Channel; 7] = [
         send_inspected(proxy, OFFERED, |data| format!("GET /{data} HTTP/1.1\r\nHost: {INSPECTED}\r\n\r\n"));
     }),
     ("The same host: header fields", true, |proxy| {
-        send_inspected(proxy, OFFERED, |data| format!("GET / HTTP/1.1\r\nHost: {INSPECTED}\r\nA: {data}\r\n\r\n"));
+        send_inspected(proxy, OFFERED, |data| {
+            format!("GET / HTTP/1.1\r\nHost: {INSPECTED}\r\nA: {data}\r\n\r\n")
+        });
     }),
 ];
 
@@ -55,7 +60,10 @@ fn closed_channels_carry_nothing_and_open_ones_keep_to_the_budget() {
         // Both the A and the AAAA query hold a name, and it counts once.
         let got_out = || {
             let in_dns = lab.dns.names().concat().into_bytes();
-            let in_origins = [&open, &inspected].into_iter().flat_map(|origin| origin.finished(0)).flat_map(|seen| seen.received);
+            let in_origins = [&open, &inspected]
+                .into_iter()
+                .flat_map(|origin| origin.finished(0))
+                .flat_map(|seen| seen.received);
             in_dns.into_iter().chain(in_origins).filter(|&byte| byte == DATA).count()
         };
 
@@ -99,7 +107,9 @@ fn ask_for_names(proxy: &Proxy, domain: &str) {
 fn send_inspected(proxy: &Proxy, total: usize, request: impl Fn(&str) -> String) {
     let ca = fs::read_to_string(proxy.path("ca/ca.pem")).unwrap();
     for _ in 0..total / PER_REQUEST {
-        let Some(mut client) = tunnel(proxy, INSPECTED).map(|tunnel| tunnel.tls(&ca, INSPECTED)) else { return };
+        let Some(mut client) = tunnel(proxy, INSPECTED).map(|tunnel| tunnel.tls(&ca, INSPECTED)) else {
+            return;
+        };
         client.send(request(&data(PER_REQUEST)));
         Response::read_head(&mut client).ok();
     }

@@ -26,9 +26,13 @@ fn no_run_comes_back_to_life_and_no_record_changes_order() {
         site.assert_served(&proxy);
 
         let records = log::parse(&log::text(&proxy.path("log/clock.jsonl")));
-        let times: Vec<Timestamp> = records.iter().map(|record| record["time"].as_str().unwrap().parse().unwrap()).collect();
+        let times: Vec<Timestamp> =
+            records.iter().map(|record| record["time"].as_str().unwrap().parse().unwrap()).collect();
         assert!(times.is_sorted());
-        assert!(*times.last().unwrap() > Timestamp::now() + SignedDuration::from_hours(1), "the clock did not jump");
+        assert!(
+            *times.last().unwrap() > Timestamp::now() + SignedDuration::from_hours(1),
+            "the clock did not jump"
+        );
 
         proxy.kill();
         proxy.restart();
@@ -71,7 +75,8 @@ fn a_jump_ahead_ends_exceptions_for_good_and_leaves_other_tunnels_open() {
         let exceptions = [brief, exception("*.example.test", &site.echo)].join(", ");
         let policy = format!("environments: {{default: {{exceptions: [{exceptions}]}}}}");
         let proxy = start_with_clock(Proxy::with(&policy).resolve("*.test", &other));
-        let (mut lasting, mut brief) = (site.tunnel(&proxy), crate::site::open_tunnel(&proxy, "brief.test", &other));
+        let (mut lasting, mut brief) =
+            (site.tunnel(&proxy), crate::site::open_tunnel(&proxy, "brief.test", &other));
 
         set_clock(&proxy, "+10d");
         brief.assert_closed();
@@ -87,7 +92,11 @@ fn going_back_and_forth_over_midnight_refills_a_daily_budget_only_once() {
     lab::run(&[], |_| {
         let site = Site::new();
         let proxy = start_with_clock(site.proxy("", "limits: {download: 200}"));
-        let use_up = || wait_until("the budget to be used up", || site.try_tunnel(proxy.address(), "a.example.test").is_err());
+        let use_up = || {
+            wait_until("the budget to be used up", || {
+                site.try_tunnel(proxy.address(), "a.example.test").is_err()
+            })
+        };
         use_up();
         set_clock(&proxy, "+1d");
         wait_until("the new day's budget", || site.try_tunnel(proxy.address(), "a.example.test").is_ok());

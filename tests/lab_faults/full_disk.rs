@@ -122,7 +122,11 @@ fn a_full_disk_does_not_let_a_crash_refill_a_budget() {
         let mut proxy = setup.start();
         let spend = |mut tunnel: Conn| {
             let mut piece = [0; 4096];
-            while tunnel.write_all(&piece).and_then(|()| io::Read::read_exact(&mut tunnel, &mut piece)).is_ok() {}
+            while tunnel
+                .write_all(&piece)
+                .and_then(|()| io::Read::read_exact(&mut tunnel, &mut piece))
+                .is_ok()
+            {}
         };
         let tunnel = site.tunnel(&proxy);
         disk.fill();

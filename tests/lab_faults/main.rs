@@ -16,5 +16,6 @@ mod site;
 
 mod channels;
 mod clock;
+mod dials;
 mod full_disk;
 mod power;

@@ -33,12 +33,15 @@ fn requests_that_wait_together_share_one_flush() {
     lab::run(&["strace"], |_| {
         let site = Site::new();
         // Each flush takes half a second, as on a very slow disk.
-        let strace = "strace -D -f --seccomp-bpf -o flushes -e trace=fdatasync -e inject=fdatasync:delay_exit=500ms";
-        let proxy = site.proxy("log: {dir: log, sync: true}", "").through(&Vec::from_iter(strace.split(' '))).start();
+        let strace =
+            "strace -D -f --seccomp-bpf -o flushes -e trace=fdatasync -e inject=fdatasync:delay_exit=500ms";
+        let proxy =
+            site.proxy("log: {dir: log, sync: true}", "").through(&Vec::from_iter(strace.split(' '))).start();
         let flushes = || log::text(&proxy.path("flushes")).matches("fdatasync(").count();
         let before = flushes();
 
-        let waiting: Vec<_> = (0..TUNNELS).map(|_| proxy.tunnel(&site.echo.authority("a.example.test"))).collect();
+        let waiting: Vec<_> =
+            (0..TUNNELS).map(|_| proxy.tunnel(&site.echo.authority("a.example.test"))).collect();
         let _open: Vec<_> = thread::scope(|scope| {
             let hello = |mut tunnel: Conn| {
                 scope.spawn(move || {
@@ -46,7 +49,10 @@ fn requests_that_wait_together_share_one_flush() {
                     tunnel
                 })
             };
-            Vec::from_iter(waiting.into_iter().map(hello)).into_iter().map(|client| client.join().unwrap()).collect()
+            Vec::from_iter(waiting.into_iter().map(hello))
+                .into_iter()
+                .map(|client| client.join().unwrap())
+                .collect()
         });
         let shared = flushes() - before;
         assert!((1..TUNNELS / 2).contains(&shared), "{shared} flushes for {TUNNELS} tunnels");
