@@ -63,9 +63,13 @@ fn https_that_outgate_opens_sends_nothing_before_its_decision_is_written() {
 #[test]
 fn an_inspected_request_sends_nothing_before_its_decision_is_written() {
     let origin = secure_web();
-    let inspect = format!("inspect: [{{host: '{}', requests: ['POST /']}}]", origin.authority(HOST));
+    let inspect = format!("inspect: [{{host: '{}', requests: ['GET /', 'POST /']}}]", origin.authority(HOST));
     assert_waits_for_the_log(&origin, &inspect, post(&origin, "/"), |proxy| {
-        proxy.tunnel(&origin.authority(HOST)).tls(&fs::read_to_string(proxy.path("ca/ca.pem")).unwrap(), HOST)
+        let ca = fs::read_to_string(proxy.path("ca/ca.pem")).unwrap();
+        let mut client = proxy.tunnel(&origin.authority(HOST)).tls(&ca, HOST);
+        // The CONNECT's own close comes with the first request, and must not be the write that blocks.
+        client.exchange(format!("GET / HTTP/1.1\r\nHost: {HOST}\r\n\r\n")).assert_status(200);
+        client
     });
 }
 
@@ -84,7 +88,7 @@ fn assert_waits_for_the_log(origin: &Origin, keys: &str, message: Vec<u8>, open:
     let mut client = open(&proxy);
     wait_until("earlier records to be written", || {
         pipe.drain();
-        proxy.records(json!({"method": "GET"})).len() == proxy.records(json!({"event": "close"})).len()
+        proxy.records(json!({"verdict": "allow"})).len() == proxy.records(json!({"event": "close"})).len()
     });
     let before = origin.received();
     pipe.stall();

@@ -96,11 +96,12 @@ fn a_tunnel_that_waits_out_a_reload_before_its_hello_meets_the_new_policy() {
     let proxy = site.proxy("", "").start();
     let mut waiting = proxy.tunnel(&site.echo.authority("late.example.test"));
     let policy = fs::read_to_string(proxy.path("policy.yaml")).unwrap();
-    proxy.reload(&policy.replace("exceptions:", "deny: [late.example.test], exceptions:"));
+    let reload = proxy.reload(&policy.replace("exceptions:", "deny: [late.example.test], exceptions:"));
 
     std::io::Write::write_all(&mut waiting, &Hello::new("late.example.test").bytes()).ok();
     waiting.rest();
     assert_eq!(site.echo.finished(1)[0].bytes_in, 0);
-    proxy.record(json!({"event": "decision", "host": "late.example.test", "reason": "HOST_DENIED"}));
+    let refusal = proxy.record(json!({"event": "decision", "host": "late.example.test"}));
+    assert_has(&refusal, json!({"reason": "HOST_DENIED", "policy": reload["policy"]}));
     site.assert_served(&proxy);
 }
