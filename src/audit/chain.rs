@@ -31,7 +31,7 @@ pub(super) struct State {
     pub segment: u64,
     pub segment_len: u64,
     last_id: u64,
-    /// Allowed requests that have no `close` yet.
+    /// Allowed requests that have no `close` yet, and holds.
     open: u64,
     unsealed_since: Option<Instant>,
     ended: bool,
@@ -40,6 +40,9 @@ pub(super) struct State {
 /// Nothing may follow a `run_end`.
 #[derive(Debug)]
 pub struct ChainEnded;
+
+/// Keeps a chain from ending while a request is on its way to a decision.
+pub struct Hold(Arc<Chain>);
 
 /// A line that is queued. It is written with the next batch, or sooner through [`Chain::commit`].
 #[derive(Clone, Copy)]
@@ -69,6 +72,18 @@ impl State {
     }
 }
 
+impl Hold {
+    pub fn chain(&self) -> &Arc<Chain> {
+        &self.0
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.state.lock().open -= 1;
+    }
+}
+
 impl Chain {
     pub(super) fn new(
         state: State,
@@ -77,6 +92,11 @@ impl Chain {
         segment_limit: u64,
     ) -> Self {
         Self { state: Mutex::new(state), key, file, stdout, segment_limit }
+    }
+
+    pub fn hold(self: &Arc<Self>) -> Result<Hold, ChainEnded> {
+        self.live()?.open += 1;
+        Ok(Hold(self.clone()))
     }
 
     /// Queues a record that counts towards no total.
@@ -117,12 +137,19 @@ impl Chain {
         Ok(receipt)
     }
 
-    /// Writes `run_end` once the last open request has closed. The caller has cut them all.
+    /// Waits until no request is open. The caller has cut them all.
+    pub async fn quiet(&self) {
+        while self.state.lock().open > 0 {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    /// Writes `run_end` once the chain is [`quiet`](Self::quiet).
     pub async fn end(&self, why: Why) -> Result<Totals, LogUnavailable> {
         loop {
             match self.try_end(why) {
                 Ok(Some((totals, receipt))) => return self.commit(receipt).await.map(|_| totals),
-                Ok(None) => tokio::time::sleep(Duration::from_millis(2)).await,
+                Ok(None) => self.quiet().await,
                 Err(ChainEnded) => return Ok(self.state.lock().totals),
             }
         }

@@ -15,7 +15,7 @@ pub mod read;
 pub mod record;
 mod sink;
 
-pub use chain::{Chain, ChainEnded, Receipt, Recorded};
+pub use chain::{Chain, ChainEnded, Hold, Receipt, Recorded};
 pub use clock::now;
 pub use folder::FolderError;
 pub use journal::{Journal, JournalError, Opening};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Setup;
 use super::inspect::{Canned, Rejected};
+use crate::audit::Hold;
 use crate::audit::record::{Decision, Grounds, Protocol};
 use crate::policy::{Environment, Limits, Refusal};
 use crate::runs::{Account, Identity, Run};
@@ -19,6 +20,9 @@ pub(super) struct Attempt {
     pub identity: Identity,
     pub environment: Option<Arc<Environment>>,
     pub account: Arc<Account>,
+    /// A request that arrives in a live run is that run's, even if the run ends before its decision:
+    /// by then its name may have gone to DNS.
+    pub hold: Option<Hold>,
     pub method: Option<Method>,
     pub target: Option<Target>,
     pub protocol: Option<Protocol>,

@@ -160,7 +160,7 @@ impl Conversation<'_> {
     }
 
     /// Records a refusal and replies. `wanted` says whether the connection could go on afterwards.
-    pub async fn turn_away(&mut self, attempt: &Attempt, denial: &Denial, wanted: Manner) -> Next {
+    pub async fn turn_away(&mut self, attempt: &mut Attempt, denial: &Denial, wanted: Manner) -> Next {
         self.visit.refuse(attempt, denial).await;
         let status = denial.cause.reason.status();
         self.challenges += u8::from(status == 407);
@@ -190,7 +190,7 @@ impl Conversation<'_> {
         let mut attempt = self.visit.attempt(None, target);
         // Without a head there is no token to ask for, so only a limit says more than the fault does.
         let limited = self.admit(&mut attempt, None).err().filter(|other| other.cause.reason.status() > 407);
-        self.turn_away(&attempt, &limited.unwrap_or(denial), Manner::CLOSING).await
+        self.turn_away(&mut attempt, &limited.unwrap_or(denial), Manner::CLOSING).await
     }
 }
 

@@ -4,7 +4,7 @@
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use futures_util::future::{Either, select};
+use futures_util::future::select;
 
 use super::flow::Cleared;
 use super::head::{HeadError, read_until};
@@ -128,20 +128,19 @@ impl Exchange {
             to_client.send(reply::CONTINUE).await?;
         }
         let sent = AtomicBool::new(false);
-        let request = pin!(self.body.send(&self.head, &mut from_client, &mut to_origin));
-        let response = pin!(self.answer.pass_on(&mut from_origin, &mut to_client, &sent));
-        match select(request, response).await {
-            // An origin may answer and close without reading the rest. Its answer is still the client's.
-            Either::Left((
-                outcome @ (Ok(()) | Err(Cause { reason: Reason::UpstreamReset, .. })),
-                response,
-            )) => {
-                sent.store(outcome.is_ok(), Ordering::Relaxed);
-                response.await
+        let request = async {
+            match self.body.send(&self.head, &mut from_client, &mut to_origin).await {
+                Ok(()) => sent.store(true, Ordering::Relaxed),
+                // An origin may answer and close without reading the rest. Its answer is still the client's.
+                Err(Cause { reason: Reason::UpstreamReset, .. }) => {}
+                Err(cause) => return Err(cause),
             }
-            Either::Left((Err(cause), _)) => Err(cause),
-            Either::Right((ending, _)) => ending,
-        }
+            // A client that resets has left. One that only ends its side, or sends more, is still waiting.
+            from_client.fill().await?;
+            std::future::pending().await
+        };
+        let response = self.answer.pass_on(&mut from_origin, &mut to_client, &sent);
+        select(pin!(request), pin!(response)).await.factor_first().0
     }
 }
 

@@ -62,7 +62,7 @@ impl Conversation<'_> {
         let mut body = Body::of(&head);
 
         let next = match self.prepare(&mut attempt, &mut head, url, destination, &mut body).await {
-            Ok(ready) => self.send(&attempt, head, body, ready, manner).await,
+            Ok(ready) => self.send(&mut attempt, head, body, ready, manner).await,
             Err(denial) => {
                 if denial.particulars.canned.is_some() {
                     // git reads no answer until it has sent everything.
@@ -71,7 +71,7 @@ impl Conversation<'_> {
                     let _then_it_lingers = self.visit.line.unless_cut(drained).await;
                 }
                 let keep_alive = manner.keep_alive && body.is_read();
-                self.turn_away(&attempt, &denial, Manner { keep_alive, ..manner }).await
+                self.turn_away(&mut attempt, &denial, Manner { keep_alive, ..manner }).await
             }
         };
         if let Next::Request = next {
@@ -149,7 +149,7 @@ impl Conversation<'_> {
 
     async fn send(
         &mut self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         head: RequestHead,
         body: Body,
         ready: Ready,

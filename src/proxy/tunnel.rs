@@ -26,20 +26,20 @@ impl Conversation<'_> {
         let mut attempt = self.visit.attempt(Some(&head), target.clone().ok());
         let (permit, upstream) = match self.reach(&mut attempt, &head, target).await {
             Ok(reached) => reached,
-            Err(denial) => return self.refuse_connect(&attempt, &denial, &head).await,
+            Err(denial) => return self.refuse_connect(&mut attempt, &denial, &head).await,
         };
         let passage = Passage::of_tunnel(&permit, upstream.hop());
         if let Some(checked) = Checked::raw(&permit) {
             attempt.protocol = Some(Protocol::Raw);
             return match self.visit.open(&mut attempt, passage, upstream.hop(), checked).await {
                 Ok(flow) => self.relay_raw(upstream, flow).await,
-                Err(denial) => self.refuse_connect(&attempt, &denial, &head).await,
+                Err(denial) => self.refuse_connect(&mut attempt, &denial, &head).await,
             };
         }
         match self.establish(&mut attempt, &permit, passage, upstream).await {
             Ok(next) => next,
             Err(denial) => {
-                self.visit.refuse(&attempt, &denial).await;
+                self.visit.refuse(&mut attempt, &denial).await;
                 self.refuse_in_tunnel(&denial, permit.target()).await
             }
         }
@@ -57,10 +57,12 @@ impl Conversation<'_> {
 
     /// Says 200, and waits for the client's first bytes.
     pub async fn await_opening(&mut self, time: Duration) -> Result<Opening, Denial> {
-        self.say(reply::ESTABLISHED).await?;
-        let (mut from, _) = self.client.split();
-        let opening =
-            async { timeout(time, first_bytes::read(&mut from)).await.map_err(|_| Reason::ClientTimeout)? };
+        let (mut from, mut to) = self.client.split();
+        let opening = async {
+            to.send(reply::ESTABLISHED).await?;
+            first_bytes::read(&mut from).await
+        };
+        let opening = async { timeout(time, opening).await.map_err(|_| Reason::ClientTimeout)? };
         self.visit.line.unless_cut(pin!(opening)).await
     }
 
@@ -78,7 +80,7 @@ impl Conversation<'_> {
         Ok((permit, upstream))
     }
 
-    async fn refuse_connect(&mut self, attempt: &Attempt, denial: &Denial, head: &RequestHead) -> Next {
+    async fn refuse_connect(&mut self, attempt: &mut Attempt, denial: &Denial, head: &RequestHead) -> Next {
         // git and Maven answer a challenge on the same socket. But bytes that were sent early for the
         // tunnel must never be taken for that answer.
         let nothing_follows = self.client.unread().is_empty() && head.framing().is_ok();
@@ -90,7 +92,7 @@ impl Conversation<'_> {
     }
 
     async fn relay_raw(&mut self, upstream: Upstream, flow: Cleared) -> Next {
-        let said = self.say(reply::ESTABLISHED).await;
+        let said = self.visit.line.unless_cut(pin!(self.client.split().1.send(reply::ESTABLISHED))).await;
         if said.is_err() {
             flow.close(&said);
             return Next::Close;

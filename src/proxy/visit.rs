@@ -12,7 +12,7 @@ use super::flow::{Cleared, Closer, Flow};
 use super::line::Line;
 use super::standing::Passage;
 use crate::audit::record::Grounds;
-use crate::audit::{self, ChainEnded};
+use crate::audit::{self, ChainEnded, Hold};
 use crate::net::{self, Upstream};
 use crate::policy::{Environment, Hop, Judge, Permit, Route};
 use crate::runs::{Account, Allowance, Credentials, Identity, Seat};
@@ -57,6 +57,7 @@ impl Visit {
             identity: Identity::Address,
             environment: None,
             account: self.home.clone(),
+            hold: None,
             method: head.map(Method::of),
             target,
             protocol: None,
@@ -83,7 +84,10 @@ impl Visit {
     pub fn admit(&mut self, attempt: &mut Attempt, identity: Result<Identity, Reason>) -> Result<(), Denial> {
         let standing = identity.and_then(|identity| {
             let environment = self.proxy.environment_of(&attempt.setup, &self.line, &identity, audit::now());
-            if let (Identity::Run(run), Ok(_)) = (&identity, environment) {
+            if let Identity::Run(run) = &identity
+                && !matches!(environment, Err(Reason::RunEnded))
+            {
+                attempt.hold = Some(run.chain.hold().map_err(|ChainEnded| Reason::RunEnded)?);
                 attempt.account = run.account.clone();
             }
             attempt.identity = identity;
@@ -135,6 +139,8 @@ impl Visit {
         let reviewed = stale.then(|| self.review(attempt, &mut passage)).transpose()?;
         let hop = reviewed.as_ref().unwrap_or(hop);
         self.check_log()?;
+        // From its decision on, the request itself keeps the chain open.
+        let _hold = attempt.hold.take();
 
         let grounds = Grounds {
             rule: attempt.request_rule.as_ref().or(hop.rule()).map(|rule| &**rule),
@@ -163,46 +169,34 @@ impl Visit {
     }
 
     /// Writes the decision that refuses a request, or counts it if it may have none.
-    pub async fn refuse(&self, attempt: &Attempt, Denial { cause, particulars }: &Denial) {
+    pub async fn refuse(&self, attempt: &mut Attempt, Denial { cause, particulars }: &Denial) {
+        let hold = attempt.hold.take();
         if particulars.recorded {
             return;
         }
-        let run = attempt.run().filter(|run| cause.reason != Reason::RunEnded && run.is_live(audit::now()));
-        let account =
-            if run.is_some() && attempt.environment.is_some() { &attempt.account } else { &self.home };
         let counted_only = match cause.limit {
             _ if self.proxy.journal.is_failing() || cause.reason == Reason::LogUnavailable => true,
             Some(Limit::Log) => true,
-            Some(Limit::Connections | Limit::RequestsPerSecond) => !account.may_record_excess(),
+            Some(Limit::Connections | Limit::RequestsPerSecond) => !attempt.account.may_record_excess(),
             _ => false,
         };
         if counted_only {
-            return self.proxy.count_only(account, *cause);
+            return self.proxy.count_only(&attempt.account, *cause);
         }
-        let ended_run = match &attempt.identity {
-            Identity::Run(run) => Some(run.id()),
-            Identity::Ended(id) => Some(id),
-            Identity::Address => None,
-        };
-        let decision = |in_run: bool| {
-            let grounds = Grounds {
-                rule: particulars.rule.as_deref(),
-                address: particulars.address,
-                offered: particulars.offered.as_ref(),
-                limit: cause.limit,
-                ended_run: ended_run.filter(|_| !in_run),
-                ..Grounds::default()
-            };
-            attempt.decision(self.line.client, cause.reason, grounds, in_run)
+        let grounds = Grounds {
+            rule: particulars.rule.as_deref(),
+            address: particulars.address,
+            offered: particulars.offered.as_ref(),
+            limit: cause.limit,
+            ended_run: attempt.identity.run_id().filter(|_| hold.is_none()),
+            ..Grounds::default()
         };
         self.proxy.counters.decided(cause.reason);
-        // A run's chain may end at any moment. What comes too late for it goes to the process's.
-        let mut chains =
-            run.map(|run| (&run.chain, true)).into_iter().chain([(&self.proxy.process.chain, false)]);
-        let queued =
-            chains.find_map(|(chain, in_run)| Some((chain, chain.decide(&decision(in_run)).ok()?.1)));
-        if let Some((chain, receipt)) = queued {
-            account.ledger.add_log(receipt.len);
+        let chain = hold.as_ref().map_or(&self.proxy.process.chain, Hold::chain);
+        if let Ok((_, receipt)) =
+            chain.decide(&attempt.decision(self.line.client, cause.reason, grounds, hold.is_some()))
+        {
+            attempt.account.ledger.add_log(receipt.len);
             let _refused_either_way = chain.commit(receipt).await;
         }
     }

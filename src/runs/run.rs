@@ -68,6 +68,7 @@ impl Run {
 
     /// Settles the account and writes `run_end`, once the last open request has closed.
     pub async fn end_chain(&self, why: Why) -> Result<Totals, LogUnavailable> {
+        self.chain.quiet().await;
         self.account.settle(&self.chain, None);
         self.chain.end(why).await
     }

@@ -29,6 +29,16 @@ pub(super) struct Table {
     bound: HashMap<IpAddr, RunId>,
 }
 
+impl Identity {
+    pub fn run_id(&self) -> Option<&RunId> {
+        match self {
+            Self::Run(run) => Some(run.id()),
+            Self::Ended(id) => Some(id),
+            Self::Address => None,
+        }
+    }
+}
+
 impl Table {
     /// A wrong token never falls back to the address.
     pub fn identify(&self, credentials: Option<&Credentials>, client: IpAddr) -> Result<Identity, Reason> {
