@@ -1,7 +1,7 @@
 //! Shows that cost grows no faster than the job: each job at its usual size, and at ten times that.
 //!
 //! `cargo bench --bench limits`, as root, since it runs in a lab. It prints the table of `docs/limits.md`,
-//! and exits with status 1 if a cost grew much faster than its job.
+//! and fails if a cost grew much faster than its job. `-- --quick` tries each job once, at a tenth of the size.
 #![allow(clippy::unwrap_used, reason = "like the harness that it uses, it fails by panicking")]
 
 #[cfg(target_os = "linux")]
@@ -72,9 +72,12 @@ mod jobs {
     pub fn measure_all() {
         let head = ["Job", "Usual size", "Time, ms", "At ten times", "Growth", "Memory, MiB", "At ten times"];
         let (mut rows, mut too_steep) = (vec![head.map(String::from).to_vec()], Vec::new());
+        let quick = std::env::args().any(|argument| argument == "--quick");
+        let rounds = if quick { 1 } else { ROUNDS };
         for (name, size, job) in JOBS {
+            let size = if quick { size / SCALE } else { size };
             let [usual, tenfold] = [size, size * SCALE].map(|size| {
-                let costs: Vec<_> = (0..ROUNDS).map(|_| job(size)).collect();
+                let costs: Vec<_> = (0..rounds).map(|_| job(size)).collect();
                 let times: Vec<_> = costs.iter().map(|cost| cost.time.as_secs_f64() * 1000.0).collect();
                 let peaks: Vec<_> = costs.iter().filter_map(|cost| Some(cost.peak_kib? / 1024.0)).collect();
                 (median(&times).unwrap(), median(&peaks).map(figure).unwrap_or_default())
@@ -86,7 +89,7 @@ mod jobs {
         }
         table::print(&rows);
         println!(
-            "Medians of {ROUNDS}, in elapsed time and peak resident memory. {}",
+            "Medians of {rounds}, in elapsed time and peak resident memory. {}",
             process::machine().unwrap()
         );
         assert!(too_steep.is_empty(), "these grew more than {MOST_GROWTH} times: {too_steep:?}");
