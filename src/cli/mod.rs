@@ -33,7 +33,7 @@ enum Command {
     /// Run the proxy. SIGHUP reloads the policy; SIGTERM drains and ends the log
     Serve(serve::Args),
     /// Run one command in a sealed, proven and recorded sandbox
-    Exec(exec::Args),
+    Exec(Box<exec::Args>),
     /// Validate a policy, and show what each environment exposes
     Check(check::Args),
     /// Give the verdict, reason and rule that a host would get
@@ -61,7 +61,7 @@ pub fn main() -> ExitCode {
     }
     let outcome = match command {
         Command::Serve(args) => serve::run(args),
-        Command::Exec(args) => exec::run(args),
+        Command::Exec(args) => exec::run(*args),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Presets(args) => presets::run(args),

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
+use futures_util::future::select_all;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -14,6 +14,8 @@ use crate::wire::{Cause, Host, Limit, Reason};
 
 /// How long one address has before the next is tried beside it (RFC 8305 §5).
 const STAGGER: Duration = Duration::from_millis(250);
+/// How many addresses are tried at once. Each takes a descriptor.
+const MAX_ATTEMPTS: usize = 3;
 
 /// A connection to an address that passed the guard.
 pub struct Upstream {
@@ -58,14 +60,25 @@ impl Upstream {
 
 async fn race(hops: &[Hop]) -> Result<Upstream, Cause> {
     let mut waiting = interleave(hops).into_iter();
-    let mut attempts = FuturesUnordered::new();
+    let mut attempts = Vec::new();
     let mut failure = Reason::UpstreamFailed.into();
     loop {
-        attempts.extend(waiting.next().map(connect));
-        match timeout(STAGGER, attempts.next()).await {
-            Ok(Some(Ok(upstream))) => return Ok(upstream),
-            Ok(Some(Err(cause))) => failure = cause,
-            Ok(None) => return Err(failure),
+        if let Some(hop) = waiting.next() {
+            if attempts.len() == MAX_ATTEMPTS {
+                // The oldest stays, in case the origin is only slow.
+                drop(attempts.remove(1));
+            }
+            attempts.push(Box::pin(connect(hop)));
+        }
+        if attempts.is_empty() {
+            return Err(failure);
+        }
+        match timeout(STAGGER, select_all(&mut attempts)).await {
+            Ok((Ok(upstream), ..)) => return Ok(upstream),
+            Ok((Err(cause), index, _)) => {
+                failure = cause;
+                drop(attempts.remove(index));
+            }
             Err(_still_trying) => {}
         }
     }

@@ -19,6 +19,8 @@ pub(super) struct Attempt {
     pub epoch: u64,
     pub identity: Identity,
     pub environment: Option<Arc<Environment>>,
+    /// If it is in none: the one that its address is in. A bad token is no way round that one's limits.
+    pub environment_of_address: Option<Arc<Environment>>,
     pub account: Arc<Account>,
     /// A request that arrives in a live run is that run's, even if the run ends before its decision:
     /// by then its name may have gone to DNS.
@@ -60,7 +62,8 @@ impl Attempt {
     }
 
     pub fn limits(&self) -> &Limits {
-        self.environment.as_ref().map_or(&self.setup.stranger_limits, |environment| &environment.limits)
+        let environment = self.environment.as_ref().or(self.environment_of_address.as_ref());
+        environment.map_or(&self.setup.stranger_limits, |environment| &environment.limits)
     }
 
     /// `in_run` says that it goes to a started run's chain, which knows only its part of the policy.

@@ -4,6 +4,9 @@ use crate::net::Reader;
 use crate::wire::Cause;
 use crate::wire::http::{Invalid, MAX_HEAD};
 
+/// In bytes.
+const MAX_EMPTY_LINES: usize = 64;
+
 pub(super) enum HeadError {
     Invalid(Invalid),
     /// The stream ended first.
@@ -36,8 +39,15 @@ pub(super) async fn read_until<T>(
 
 /// Waits for the first byte of a request, past any empty lines (RFC 9112 §2.2). False if the stream ends.
 pub(super) async fn await_request(from: &mut Reader<'_>) -> Result<bool, Cause> {
+    let mut skipped = 0;
     loop {
-        from.consume(from.unread().iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
+        let empty = from.unread().iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        skipped += empty;
+        if skipped > MAX_EMPTY_LINES {
+            // They are part of a head now, and fall under its limits.
+            return Ok(true);
+        }
+        from.consume(empty);
         if !from.unread().is_empty() {
             return Ok(true);
         }

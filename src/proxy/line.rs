@@ -14,8 +14,10 @@ use atomic_waker::AtomicWaker;
 use parking_lot::Mutex;
 use slab::Slab;
 
+use super::Setup;
 use super::flow::Flow;
 use super::standing::Passage;
+use crate::policy::Environment;
 use crate::runs::Identity;
 use crate::wire::Cause;
 
@@ -38,6 +40,8 @@ pub(super) struct State {
     pub passage: Option<Passage>,
     /// The oldest epoch that any of this was judged in.
     pub epoch: u64,
+    /// The policy and environment that refused the passage, for the decision of a request that is cut.
+    pub refused_by: Option<(Arc<Setup>, Arc<Environment>)>,
     pub phase: Phase,
     pub idle_limit: Duration,
     /// When the sweep first saw things as they are. `None` after any change.
@@ -70,6 +74,7 @@ impl Line {
             identity: None,
             passage: None,
             epoch,
+            refused_by: None,
             phase: Phase::Judging,
             idle_limit,
             unchanged_since: None,

@@ -40,16 +40,24 @@ impl Proxy {
         identity: &Identity,
         now: Timestamp,
     ) -> Result<&'a Arc<Environment>, Reason> {
+        match identity {
+            Identity::Run(run) if run.is_live(now) => {
+                setup.config.policy.environment(&run.environment()).ok_or(Reason::ClientUnknown)
+            }
+            Identity::Run(_) | Identity::Ended(_) => Err(Reason::RunEnded),
+            Identity::Address => self.environment_of_address(setup, line),
+        }
+    }
+
+    pub(super) fn environment_of_address<'a>(
+        &self,
+        setup: &'a Setup,
+        line: &Line,
+    ) -> Result<&'a Arc<Environment>, Reason> {
         let policy = &setup.config.policy;
-        match (identity, &self.process.sealed) {
-            (Identity::Run(run), _) if run.is_live(now) => {
-                policy.environment(&run.environment()).ok_or(Reason::ClientUnknown)
-            }
-            (Identity::Run(_) | Identity::Ended(_), _) => Err(Reason::RunEnded),
-            (Identity::Address, Some(seal)) => {
-                policy.environment(&seal.environment).ok_or(Reason::ClientUnknown)
-            }
-            (Identity::Address, None) => policy.identify(line.client.ip(), line.listener_of.as_deref()),
+        match &self.process.sealed {
+            Some(seal) => policy.environment(&seal.environment).ok_or(Reason::ClientUnknown),
+            None => policy.identify(line.client.ip(), line.listener_of.as_deref()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! One look at every open connection: cuts those that no longer stand or have gone idle, and notes
 //! the progress of the rest.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -23,7 +24,7 @@ pub enum Pressure {
 struct Sweep<'a> {
     proxy: &'a Proxy,
     epoch: u64,
-    setup: &'a Setup,
+    setup: &'a Arc<Setup>,
     local: &'a Local,
     now: Timestamp,
     instant: Instant,
@@ -81,7 +82,10 @@ impl Sweep<'_> {
         state.idle_limit = environment.limits.idle;
         let Some(passage) = &mut state.passage else { return Ok(()) };
         let judge = self.setup.config.policy.judge(environment, self.local, self.now);
-        passage.review(&judge).map_err(|refusal| refusal.reason)?;
+        if let Err(refusal) = passage.review(&judge) {
+            state.refused_by.get_or_insert_with(|| (self.setup.clone(), environment.clone()));
+            return Err(refusal.reason.into());
+        }
         if let Phase::Flowing(flow) = &state.phase {
             flow.allow(Allowance::of(&environment.limits, &passage.target));
         }

@@ -35,7 +35,7 @@ impl Visit {
         let (epoch, setup) = (proxy.epoch(), proxy.setup.load());
         let line = Line::new(client, listener_of, epoch, setup.config.timeouts.head);
         let home = proxy.clients.account(client.ip());
-        let environment = proxy.environment_of(&setup, &line, &Identity::Address, jiff::Timestamp::MIN);
+        let environment = proxy.environment_of_address(&setup, &line);
         let limit = environment.map_or(&setup.stranger_limits, |environment| &environment.limits).connections;
         let seat = match proxy.connections() < proxy.capacity.load(Ordering::Relaxed) {
             true => home.seat(limit).or_else(|| home.waiting_seat()).ok_or(Limit::Connections),
@@ -56,6 +56,7 @@ impl Visit {
             setup: self.proxy.setup(),
             identity: Identity::Address,
             environment: None,
+            environment_of_address: None,
             account: self.home.clone(),
             hold: None,
             method: head.map(Method::of),
@@ -93,6 +94,10 @@ impl Visit {
             attempt.identity = identity;
             self.proxy.check_not_suspended(attempt.environment.insert(environment?.clone()))
         });
+        if attempt.environment.is_none() {
+            attempt.environment_of_address =
+                self.proxy.environment_of_address(&attempt.setup, &self.line).ok().cloned();
+        }
         self.apply_limits(attempt)?;
         standing?;
         let mut state = self.line.state.lock();
@@ -173,6 +178,9 @@ impl Visit {
         let hold = attempt.hold.take();
         if particulars.recorded {
             return;
+        }
+        if let Some((setup, environment)) = self.line.state.lock().refused_by.take() {
+            (attempt.setup, attempt.environment) = (setup, Some(environment));
         }
         let counted_only = match cause.limit {
             _ if self.proxy.journal.is_failing() || cause.reason == Reason::LogUnavailable => true,

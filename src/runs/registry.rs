@@ -5,7 +5,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::store::{Stage, StoredRun};
 use super::table::Table;
@@ -20,6 +20,7 @@ pub struct Runs {
     table: RwLock<Table>,
     journal: Arc<Journal>,
     store: Option<Arc<Store>>,
+    suspensions_unsaved: Mutex<bool>,
 }
 
 /// What the policy gives a run in one environment.
@@ -57,7 +58,12 @@ impl Runs {
         store: Option<Arc<Store>>,
         grant: impl Fn(Arc<str>) -> Grant<'a>,
     ) -> Result<Self, RunError> {
-        let runs = Self { table: RwLock::default(), journal, store: store.clone() };
+        let runs = Self {
+            table: RwLock::default(),
+            journal,
+            store: store.clone(),
+            suspensions_unsaved: Mutex::default(),
+        };
         let Some(store) = store else { return Ok(runs) };
         runs.table.write().suspended = store.suspended()?;
         for (StoredRun { terms, env }, stage) in store.runs()? {
@@ -147,6 +153,7 @@ impl Runs {
 
     /// A suspension holds even if it cannot be stored. A resumption does not.
     pub fn set_suspended(&self, environment: &Arc<str>, suspend: bool) -> Result<(), StoreError> {
+        let mut unsaved = self.suspensions_unsaved.lock();
         let mut suspended = self.table.read().suspended.clone();
         match suspend {
             true => suspended.insert(environment.clone()),
@@ -155,14 +162,20 @@ impl Runs {
         let stored = self.store.as_ref().map_or(Ok(()), |store| store.set_suspended(suspended.clone()));
         if suspend || stored.is_ok() {
             self.table.write().suspended = suspended;
+            *unsaved = stored.is_err();
         }
         stored
     }
 
-    /// Writes each run's `suppressed` counts and saves its ledger. Call it once a second.
+    /// Writes each run's `suppressed` counts, and saves what is unsaved. Call it once a second.
     pub fn settle(&self) {
         for run in self.live() {
             run.account.settle(&run.chain, None);
+        }
+        let mut unsaved = self.suspensions_unsaved.lock();
+        if let Some(store) = self.store.as_ref().filter(|_| *unsaved) {
+            let suspended = self.table.read().suspended.clone();
+            *unsaved = store.set_suspended(suspended).is_err();
         }
     }
 

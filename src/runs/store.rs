@@ -166,9 +166,7 @@ impl Store {
     fn replace(&self, path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
         let draft = path.with_extension("draft");
         let file = write_line(&draft, content).map_err(at(&draft))?;
-        if self.sync {
-            file.sync_data().map_err(at(&draft))?;
-        }
+        file.sync_data().map_err(at(&draft))?;
         self.rename(&draft, path)
     }
 
@@ -207,13 +205,15 @@ fn write_line(path: &Path, content: &impl Serialize) -> io::Result<File> {
     Ok(file)
 }
 
-/// Only the first line counts: a crash can leave the tail of a longer one behind it, or an empty file.
+/// Only the first line counts: a crash can leave the tail of a longer one behind it.
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         bytes => bytes.map_err(at(path))?,
     };
-    if bytes.is_empty() && has_ending(path, LEDGER) {
+    // Ledgers are not synced, so a power loss can leave one's length without its content.
+    if has_ending(path, LEDGER) && bytes.iter().all(|&byte| byte == 0) {
+        tracing::warn!("{} never reached the disk, so its budgets start afresh", path.display());
         return Ok(None);
     }
     let line = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default();

@@ -54,11 +54,13 @@ pub(super) async fn run(shared: Arc<Shared>) {
 }
 
 /// A connection takes two descriptors, and a run's log one. The limit can be changed from outside.
-pub(super) fn size_capacity(proxy: &Proxy) {
+pub(super) fn size_capacity(proxy: &Proxy) -> usize {
     let limit =
         getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
     let reserved = RESERVED_DESCRIPTORS.min(limit / 4) + proxy.runs.count();
-    proxy.set_capacity(limit.saturating_sub(reserved) / 2);
+    let capacity = limit.saturating_sub(reserved) / 2;
+    proxy.set_capacity(capacity);
+    capacity
 }
 
 impl Shared {

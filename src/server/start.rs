@@ -95,7 +95,15 @@ impl Server {
         shared.proxy.process.chain.commit(receipt).await?;
 
         shared.learn_local(&plan.addresses(), own_addresses);
-        housekeeping::size_capacity(&shared.proxy);
+        let capacity = housekeeping::size_capacity(&shared.proxy);
+        let one_may_fill =
+            config.policy.environments.iter().any(|each| each.limits.connections as usize >= capacity);
+        if one_may_fill && shared.proxy.process.sealed.is_none() {
+            tracing::warn!(
+                "the limit on open files leaves room for {capacity} connections, which one client could fill; \
+                 raise `ulimit -Hn`, or lower limits.connections"
+            );
+        }
         shared.listeners.lock().apply(plan, &shared.proxy);
         if let Some((listener, _)) = metrics_listener {
             tasks.spawn(metrics::serve(listener, shared.clone()));

@@ -119,9 +119,8 @@ impl Shared {
         }
         match stored {
             Ok(()) => Ok(EnvironmentState { env: name.to_owned(), suspended }),
-            Err(error) if suspended => {
-                Err(Refused::from(error).though("the environment is suspended until a restart"))
-            }
+            Err(error) if suspended => Err(Refused::from(error)
+                .though("the environment is suspended, and that is stored as soon as it can be")),
             Err(error) => Err(error.into()),
         }
     }
