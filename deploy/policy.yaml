@@ -1,0 +1,9 @@
+# The policy of compose.yaml and run-job. Change the rules, and keep the addresses and paths.
+version: 1
+listen: 10.89.77.2:8888
+control: /var/lib/outgate/control.sock
+log: {dir: /var/lib/outgate/log}
+environments:
+  sandbox:
+    clients: [10.89.77.0/24]
+    presets: [developer]
