@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Outcome {
     let explanation = match parse_target(&args.target) {
         Ok(target) => explain(&args, &config, environment, target)?,
         Err(cause) => Explanation {
-            note: Some(cause.to_string()),
+            note: Some(why_invalid(&args.target, cause)),
             ..Explanation::new(environment, Reason::HostInvalid)
         },
     };
@@ -103,6 +103,15 @@ fn parse_target(text: &str) -> Result<Target, InvalidHost> {
         .find_map(|(scheme, port)| Some((text.strip_prefix(scheme)?.split(['/', '?']).next()?, port)));
     let (authority, port) = url.unwrap_or((text, 443));
     Target::parse(authority, Some(port))
+}
+
+/// People type a Unicode name, or an IPv6 address without brackets, where a client would not.
+fn why_invalid(text: &str, cause: InvalidHost) -> String {
+    let as_rule = Rule::parse(text, "".into()).map(|(rule, _)| rule.to_string());
+    match as_rule.ok().filter(|spelling| parse_target(spelling).is_ok()) {
+        Some(spelling) => format!("{cause}; a client would ask for `{spelling}`"),
+        None => cause.to_string(),
+    }
 }
 
 /// Takes the steps of a request up to the dial.

@@ -72,6 +72,8 @@ fn it_prints_the_verdict_reason_and_rule() {
         .says("verdict: deny\nreason: HOST_NOT_ALLOWED\n")
         .says("`b.test:8443` would");
     explain("https://a.test/canary?canary").exits(0).says("port: 443").never_says("canary");
+    explain("::1").exits(1).says("HOST_INVALID").says("ask for `[::1]`");
+    explain("bücher.b.test").exits(1).says("ask for `xn--bcher-kva.b.test`");
     explain("http://a.test").exits(0).says("port: 80");
     explain("http://canary@a.test/").exits(1).says("HOST_INVALID").never_says("canary");
 }

@@ -85,6 +85,13 @@ fn a_rule_knows_the_names_that_it_spells_out() {
 }
 
 #[test]
+fn a_regex_weighs_what_it_expands_to() {
+    let texts =
+        ["a.test", r"^a\.test$", r"(^|\.)a\.test$", r"^[ab][abc](x|[0-9]+)\.a\.test$", r"^1\.2\.3\.4$"];
+    assert_eq!(texts.map(|text| rule(text).pattern.weight()), [1, 1, 1, 11, 1]);
+}
+
+#[test]
 fn a_mistake_gets_its_cause_and_the_rule_to_write() {
     for (text, cause, fix) in [
         ("https://GitHub.com/acme/app?x=(1)", "not a URL", "github.com"),

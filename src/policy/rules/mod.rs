@@ -107,6 +107,14 @@ impl Pattern {
         }
     }
 
+    /// Roughly how many plain rules take as much memory. A short regex can stand for hundreds of names.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Regex(regex) => regex.weight(),
+            _ => 1,
+        }
+    }
+
     /// The names that it spells out and matches: none for `*.a.test`, two for `^(a|b)\.test$`.
     pub fn names(&self) -> Vec<&Name> {
         match self {

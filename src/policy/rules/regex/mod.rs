@@ -70,6 +70,11 @@ impl Regex {
         !self.0.clues.is_empty() || self.0.keys.iter().any(|key| key.reach != Reach::Itself)
     }
 
+    pub(super) fn weight(&self) -> usize {
+        // `(^|\.)example\.com$` has two keys, and is no heavier than `.example.com`.
+        (self.0.keys.len() + self.0.clues.len()).saturating_sub(1).max(1)
+    }
+
     pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
         self.0.keys.iter().filter(|key| key.reach == Reach::Itself).map(|key| &key.domain)
     }
