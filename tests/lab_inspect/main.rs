@@ -1,0 +1,13 @@
+//! Inspection with real clients, under `exec`.
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod canary;
+mod git;
+mod job;
+mod models;
+mod packages;
+mod trust;
