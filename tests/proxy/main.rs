@@ -24,3 +24,4 @@ mod operation;
 mod relay;
 mod restart;
 mod rules;
+mod stored_state;
