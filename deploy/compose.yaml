@@ -9,6 +9,8 @@ x-sandbox: &sandbox
   networks: [inside]
   cap_drop: [ALL]
   security_opt: [no-new-privileges]
+  # Even on an IPv4 network, the host answers at its bridge's IPv6 link-local address.
+  sysctls: [net.ipv6.conf.all.disable_ipv6=1]
   environment:
     http_proxy: http://10.89.77.2:8888
     https_proxy: http://10.89.77.2:8888
