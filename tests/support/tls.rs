@@ -22,7 +22,7 @@ impl Ca {
         let mut params = params("outgate test CA", &[]);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let issuer = CertifiedIssuer::self_signed(params, key()).unwrap();
         Self { pem: issuer.pem(), issuer }
     }
 
@@ -36,7 +36,7 @@ impl Ca {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate().unwrap();
+        let key = key();
         (params.signed_by(&key, &self.issuer).unwrap().pem(), key.serialize_pem())
     }
 
@@ -68,6 +68,11 @@ pub fn client_config(ca_pem: &str) -> ClientConfig {
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, which tests do not need")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// P-256, which a debug build signs with far faster than the default.
+fn key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }
 
 fn params(common_name: &str, names: &[&str]) -> CertificateParams {
