@@ -75,8 +75,8 @@ struct LogArgs {
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     /// A label for the run's first record. May be repeated
-    #[arg(long, value_name = "K=V", value_parser = label)]
-    label: Vec<(String, String)>,
+    #[arg(long, value_name = "K=V")]
+    label: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -115,12 +115,6 @@ pub fn run(_: Args) -> super::Outcome {
 
 fn unavailable(why: impl Display) -> Failure {
     Failure::with_status(UNAVAILABLE, format_args!("{}: {why}", Reason::SandboxUnavailable.code()))
-}
-
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) =
-        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
-    Ok((key.into(), value.into()))
 }
 
 /// Podman would take `NAME*` for a pattern.

@@ -38,7 +38,7 @@ fn a_whole_job_leaves_an_export_that_verifies() {
             "cd root; rm -f bin/dpkg bin/dpkg-deb bin/tar
              mkdir -p etc/apt/apt.conf.d etc/apt/preferences.d var/lib/apt/lists var/cache/apt var/log/apt var/lib/dpkg/updates var/lib/dpkg/info
              cp -r --parents /usr/share/dpkg .; touch var/lib/dpkg/status; echo '{APT_SOURCE}' > etc/apt/sources.list
-             ln -s true bin/ldconfig
+             ln -s true bin/ldconfig; echo root:x:0: > etc/group
              printf 'root:x:0:0::/:/bin/sh\\n_apt:x:42:65534::/:/bin/false\\n' > etc/passwd"
         ))
         .success();

@@ -22,7 +22,7 @@ fn with_everything_inside(mut job: Job<'_>) -> Job<'_> {
     job.variables.push(("C_KEY", "CANARY-env"));
     job.write("conf/policy.yaml", POLICY);
     job.write("conf/allow.txt", "ok.example.test\n");
-    job.write("conf/mint.sh", "echo token\n");
+    job.write("conf/mint.sh", "echo CANARY-minted\n");
     job.write("conf/keys/token", "CANARY-file\n");
     job.outside("outgate keygen conf/keys/signing.key; ln -s conf link").success();
     job.inside(&format!("{CONFIG} --run earlier"), "true").success();

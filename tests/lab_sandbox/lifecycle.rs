@@ -181,6 +181,7 @@ fn the_command_does_not_run_if_any_part_is_missing() {
             ),
             (format!("{exec} --log-dir /run/not-mine -- touch ran"), "/run/not-mine"),
             (format!("{exec} --log-dir . -- touch ran"), "subfolder"),
+            (format!("{exec} --hide / -- touch ran"), "the root folder"),
             (format!("{exec} -- touch ran < /"), "standard input is a folder"),
             (format!("PATH={} {exec} --image any -- touch ran", lab.path("bin").display()), "needs Podman"),
         ] {

@@ -15,7 +15,7 @@ fn learn_and_enforce(lab: &Lab, registry: &Registry) {
         .says(GREETING)
         .says("Added to allow.txt");
     let list = job.read("allow.txt");
-    let mut rules: Vec<_> = list.lines().filter_map(|line| line.split_whitespace().next()).collect();
+    let mut rules: Vec<_> = list.lines().filter_map(|line| line.split(':').next()).collect();
     let mut hosts = registry.hosts.clone();
     rules.sort_unstable();
     hosts.sort_unstable();
@@ -33,7 +33,7 @@ fn learn_and_enforce(lab: &Lab, registry: &Registry) {
     fresh.inside("--allowlist allow.txt --learn allow.txt", "curl -sf no.example.test").success();
     assert_eq!(
         fresh.read("allow.txt").strip_prefix(&list).unwrap().split_whitespace().next(),
-        Some("no.example.test")
+        Some("no.example.test:80")
     );
 }
 
@@ -94,7 +94,9 @@ fn npm_ci_pip_and_cargo_need_no_flags() {
             "Cargo.toml",
             "[package]\nname = 'job'\n[dependencies]\nlab-hello = { version = '1', registry = 'lab' }\n",
         );
-        job.inside(config, "cargo fetch").success().says("Downloaded lab-hello");
+        job.inside(&format!("{config} --read {}", lab.path("toolchain").display()), "cargo fetch")
+            .success()
+            .says("Downloaded lab-hello");
     });
 }
 

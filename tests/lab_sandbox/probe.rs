@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::job::ALLOWED;
+use crate::job::{ALLOW, ALLOWED, Job};
 use crate::support::lab::{self, Lab};
 use crate::support::*;
 
@@ -196,5 +196,19 @@ fn reports_capabilities_and_powerful_sockets() {
         let as_root =
             format!("ip netns exec box outgate probe --allowed {ALLOWED} --proxy http://run:CANARY@{PROXY}");
         lab.sh(&as_root).exits(1).says("CAP_NET_ADMIN, CAP_NET_RAW").never_says("CANARY");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn passes_inside_exec() {
+    lab::run(&[], |lab| {
+        let _origin = lab.https(ALLOWED, |_| Response::ok("hello"));
+        let _engine = std::os::unix::net::UnixListener::bind("/run/docker.sock").unwrap();
+        for job in Job::both(lab) {
+            job.inside(ALLOW, &format!("outgate probe --allowed {ALLOWED}"))
+                .success()
+                .says("The boundary held.");
+        }
     });
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde::Serialize;
+use tracing::warn;
 
 use super::{Args, ContainerArgs, unavailable};
 use crate::audit::{self, Why};
@@ -35,6 +36,7 @@ pub fn run(args: Args) -> Outcome {
     let finished = exec::run(job).map_err(|error| match error {
         Error::Usage(message) => Failure::usage(message),
         Error::Unavailable(message) => unavailable(message),
+        Error::NotFound(message) => Failure::with_status(exec::NOT_FOUND, message),
     })?;
 
     // After a failed proof the list itself may be in doubt.
@@ -58,13 +60,13 @@ pub fn run(args: Args) -> Outcome {
 fn job(args: Args) -> Result<Job, Failure> {
     let config = load_policy(&args)?;
     for warning in &config.warnings {
-        warn(warning);
+        warn!("{warning}");
     }
     for path in args.hide.iter().filter(|path| !path.exists()) {
-        warn(format_args!("--hide {path:?}: there is nothing there to hide"));
+        warn!("--hide {path:?}: there is nothing there to hide");
     }
     for name in args.pass_env.iter().filter(|name| env::var_os(name).is_none()) {
-        warn(format_args!("--pass-env {name}: the variable is not set"));
+        warn!("--pass-env {name}: the variable is not set");
     }
     let isolation = match args.container.image.clone() {
         Some(image) => Isolation::Container(container_options(image, args.container)?),
@@ -74,7 +76,7 @@ fn job(args: Args) -> Result<Job, Failure> {
         environment: choose_environment(&config, args.env)?,
         config,
         run: args.log.run.unwrap_or_else(audit::new_run_id),
-        labels: args.log.label.into_iter().collect(),
+        labels: crate::cli::run::labels(&args.log.label)?,
         command: args.command,
         isolation,
         pass_env: args.pass_env,
@@ -145,16 +147,11 @@ fn container_options(image: String, args: ContainerArgs) -> Result<ContainerOpti
 fn learn_rules(list: &Path, log_folder: &Path, finished: &Finished) -> Result<Vec<String>, Failure> {
     let suggestions =
         report::suggested_rules(log_folder, &finished.run).map_err(|error| cannot_learn(list, error))?;
-    let lines = suggestions.into_iter().map(|suggestion| (suggestion.rule, suggestion.comment)).collect();
-    learn::add(list, lines).map_err(|error| cannot_learn(list, error))
+    learn::add(list, suggestions).map_err(|error| cannot_learn(list, error))
 }
 
 fn cannot_learn(list: &Path, error: impl std::fmt::Display) -> Failure {
     Failure::usage(format_args!("rules cannot be added to {list:?}: {error}"))
-}
-
-fn warn(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "outgate: {message}");
 }
 
 impl Summary<'_> {

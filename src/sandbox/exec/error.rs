@@ -12,6 +12,9 @@ pub enum Error {
     /// Some part cannot be set up. The text names it, and the remedy where there is one.
     #[error("{0}")]
     Unavailable(String),
+    /// The image has no such program.
+    #[error("{0}")]
+    NotFound(String),
 }
 
 impl Error {

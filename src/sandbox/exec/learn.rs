@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-/// A rule, and the comment for its line.
-pub type Line = (String, Option<String>);
+use crate::policy::{Environment, Rule};
+use crate::report::Suggestion;
+use crate::wire::Host;
 
 /// Makes the list if there is none, and checks that lines can be added, before a run is spent on it.
 pub fn prepare(list: &Path) -> io::Result<()> {
@@ -14,10 +15,16 @@ pub fn prepare(list: &Path) -> io::Result<()> {
 }
 
 /// Adds the rules that the list lacks, and returns them. What it held stays as it is.
-pub fn add(list: &Path, suggestions: Vec<Line>) -> io::Result<Vec<String>> {
-    let (addition, rules) = addition(&read(list)?, suggestions);
-    File::options().append(true).open(list)?.write_all(addition.as_bytes())?;
-    Ok(rules)
+pub fn add(list: &Path, mut suggestions: Vec<Suggestion>) -> io::Result<Vec<String>> {
+    let text = read(list)?;
+    let listed = rules(&text);
+    suggestions.retain(|suggestion| !serves(&listed, &suggestion.host, suggestion.port));
+    let lines = suggestions.iter().map(|Suggestion { rule, comment, .. }| match comment {
+        Some(comment) => format!("{rule}  # {comment}"),
+        None => rule.clone(),
+    });
+    File::options().append(true).open(list)?.write_all(continuation(&text, lines).as_bytes())?;
+    Ok(suggestions.into_iter().map(|suggestion| suggestion.rule).collect())
 }
 
 fn read(list: &Path) -> io::Result<String> {
@@ -25,23 +32,25 @@ fn read(list: &Path) -> io::Result<String> {
     text.ok_or_else(|| io::Error::other("it is not UTF-8; save it as UTF-8, or name a new file"))
 }
 
-fn addition(text: &str, suggestions: Vec<Line>) -> (String, Vec<String>) {
-    let listed = |rule: &str| {
-        let mut rules =
-            text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_whitespace().next());
-        rules.any(|listed| listed.eq_ignore_ascii_case(rule))
-    };
+fn rules(text: &str) -> Vec<Rule> {
+    let words = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_whitespace().next());
+    let words = words.filter(|word| !word.starts_with('#'));
+    words.filter_map(|word| Some(Rule::parse(word, "--learn".into()).ok()?.0)).collect()
+}
+
+fn serves(rules: &[Rule], host: &Host, port: u16) -> bool {
+    rules.iter().any(|rule| {
+        rule.ports.as_deref().unwrap_or(&Environment::DEFAULT_PORTS).contains(&port)
+            && rule.matches_host(host)
+    })
+}
+
+/// What to append to `text` so that `lines` follow it, with the line ends that it uses.
+fn continuation(text: &str, lines: impl Iterator<Item = String>) -> String {
     let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    let (mut lines, mut rules) = (String::new(), Vec::new());
-    for (rule, comment) in suggestions.into_iter().filter(|(rule, _)| !listed(rule)) {
-        lines += &comment
-            .map_or_else(|| format!("{rule}{line_end}"), |comment| format!("{rule}  # {comment}{line_end}"));
-        rules.push(rule);
-    }
-    if !lines.is_empty() && !text.is_empty() && !text.ends_with('\n') {
-        lines.insert_str(0, line_end);
-    }
-    (lines, rules)
+    let lines: String = lines.map(|line| line + line_end).collect();
+    let is_unfinished = !text.is_empty() && !text.ends_with('\n');
+    if is_unfinished && !lines.is_empty() { format!("{line_end}{lines}") } else { lines }
 }
 
 #[cfg(test)]
@@ -49,10 +58,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_new_rules_are_added_and_each_gets_a_line_of_its_own() {
-        let suggestions = || ["a.test", "b.test"].map(|rule| (rule.into(), None)).into();
-        assert_eq!(addition("", suggestions()).0, "a.test\nb.test\n");
-        assert_eq!(addition("\u{feff}A.test # old\r\n# b.test", suggestions()).0, "\r\nb.test\r\n");
-        assert_eq!(addition("a.test\nb.test", suggestions()).0, "");
+    fn what_the_list_serves_already_is_not_added() {
+        let listed = rules("\u{feff}A.test # old\r\n# b.test\n  *.c.test:8443");
+        let served = |host: &str, port| serves(&listed, &host.parse().unwrap(), port);
+        assert!(served("a.test", 443) && served("x.c.test", 8443));
+        assert!(!served("a.test", 8443) && !served("b.test", 443) && !served("x.c.test", 443));
+    }
+
+    #[test]
+    fn each_new_rule_gets_a_line_of_its_own() {
+        let line = || std::iter::once("b.test".to_owned());
+        assert_eq!(continuation("", line()), "b.test\n");
+        assert_eq!(continuation("a.test\r\n# note", line()), "\r\nb.test\r\n");
+        assert_eq!(continuation("a.test", std::iter::empty()), "");
     }
 }

@@ -52,6 +52,9 @@ use warden::Warden;
 
 /// The exit status when `--ttl` ran out, as with timeout(1).
 pub const EXPIRED: u8 = 124;
+/// The exit statuses for a program that cannot be run, and for one that is missing, as in a shell.
+const NOT_EXECUTABLE: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
 
 /// One sandbox's traffic does not need a thread for each core, and each one adds to the start-up time.
 const PROXY_THREADS: usize = 2;

@@ -21,8 +21,9 @@ impl Signals {
     pub fn catch() -> io::Result<Self> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         sys::set_signal_pipe(writer);
-        // The command could have the terminal send SIGIO, which kills by default.
-        for signal in PASSED_ON.into_iter().chain([SIGIO]) {
+        // The other two would kill outgate: the command can have the terminal send SIGIO, and SIGXFSZ
+        // should be a failed write to the log.
+        for signal in PASSED_ON.into_iter().chain([SIGIO, SIGXFSZ]) {
             // What `nohup` or a shell has set to be ignored stays ignored, for the command too.
             if sys::set_disposition(signal, Disposition::Note)? {
                 sys::set_disposition(signal, Disposition::Ignore)?;

@@ -204,16 +204,14 @@ fn dial(proxy: &Target) -> io::Result<TcpStream> {
 }
 
 /// The first flight of a real TLS client. The handshake goes no further, so no certificate is verified.
-#[expect(deprecated, reason = "no secret is ever sent, so the choice of key exchange does not matter")]
 fn client_hello(server_name: &str) -> io::Result<Vec<u8>> {
     let name =
         ServerName::try_from(server_name.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)?;
-    let config =
-        rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_root_certificates(rustls::RootCertStore::empty())
-            .with_no_client_auth();
+    let config = rustls::ClientConfig::builder_with_provider(crate::net::crypto_provider())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .with_root_certificates(rustls::RootCertStore::empty())
+        .with_no_client_auth();
     let mut hello = Vec::new();
     rustls::ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)?.write_tls(&mut hello)?;
     Ok(hello)

@@ -99,7 +99,11 @@ pub(super) fn prepare(
     flags.extend(terminal.is_some().then(|| "--tty".into()));
     flags.extend(volumes.iter().map(|volume| joined("--volume=", volume.argument())));
     let created = podman.create(&job.run, &flags, &options.image)?;
-    created.run(&["init"])?;
+    created.run(&["init"]).map_err(|error| match error.to_string() {
+        // Podman's exit status is the same for every failure, so only its words tell this one apart.
+        text if text.contains("a command that was not found") => Error::NotFound(text),
+        _ => error,
+    })?;
 
     let inspected = Inspected::of(&created)?;
     let pid = inspected.pid();

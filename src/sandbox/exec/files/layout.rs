@@ -181,6 +181,9 @@ impl Layout {
             Kind::Secret if self.named.iter().any(|named| named.starts_with(real)) => {
                 return clash("must be hidden, but the command is to use it or something in it");
             }
+            // No mount can cover the root, and every later guard would take its files for hidden.
+            Kind::Secret | Kind::Hidden if real.parent().is_none() => return clash("is the root folder"),
+            Kind::Store(_) | Kind::System if real.parent().is_none() => return Ok(false),
             Kind::Hidden if is_named => return clash("is also one that the command is to use"),
             Kind::Fixed | Kind::Running if *self.view(real) != View::Writable => return Ok(false),
             Kind::Fixed | Kind::Running if is_named => {

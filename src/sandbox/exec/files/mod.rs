@@ -16,6 +16,7 @@ pub use watch::Watch;
 use super::error::{Context, Error};
 use super::{Job, secrets};
 use crate::policy::inspect::Source;
+use paths::is_program;
 
 /// The paths that need more than being read-only by default.
 pub struct Guards(Vec<Guard>);
@@ -87,18 +88,25 @@ impl Guards {
         Ok(guards)
     }
 
-    /// outgate runs this command in `folder`, outside the sandbox, so its program and each file that it names are fixed.
+    /// outgate runs this command in `folder`, outside the sandbox, so nothing that it names may be changed.
+    /// Its scripts and keys could mint the secret again, so only programs that others use too stay in sight.
     fn add_command(&mut self, words: &[String], folder: &Path) {
+        const WHAT: &str = "the credential command's file";
         let Some((program, arguments)) = words.split_first() else { return };
-        let (found, passed_over) = find_program(Path::new(program), folder);
-        for path in passed_over {
-            self.add(&path, Kind::Shadowable, "the credential command");
+        let mut names: Vec<&str> = arguments.iter().map(String::as_str).collect();
+        names.extend(arguments.iter().filter_map(|argument| Some(argument.split_once('=')?.1)));
+        if program.contains('/') {
+            names.push(program);
         }
-        let values = arguments.iter().filter_map(|argument| Some(argument.split_once('=')?.1));
-        let names = arguments.iter().map(String::as_str).chain(values);
-        let scripts = names.map(|name| folder.join(name)).filter(|path| path.is_file());
-        for path in found.into_iter().chain(scripts) {
-            self.add(&path, Kind::Fixed, "the credential command");
+        let (found, passed_over) = find_program(Path::new(program), folder);
+        passed_over.iter().for_each(|path| self.add(path, Kind::Shadowable, "the credential command"));
+        found.iter().for_each(|path| self.add(path, Kind::Fixed, WHAT));
+
+        let own_folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
+        for path in names.into_iter().map(|name| folder.join(name)).filter(|path| path.is_file()) {
+            let is_shared =
+                is_program(&path) && path.canonicalize().is_ok_and(|real| !real.starts_with(&own_folder));
+            self.add(&path, if is_shared { Kind::Fixed } else { Kind::Secret }, WHAT);
         }
     }
 

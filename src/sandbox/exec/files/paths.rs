@@ -58,10 +58,13 @@ pub fn find_program(name: &Path, start: &Path) -> (Option<PathBuf>, Vec<PathBuf>
             .map(|folder| start.join(folder).join(name))
             .collect()
     };
-    let runs =
-        |place: &PathBuf| place.is_file() && rustix::fs::access(place, rustix::fs::Access::EXEC_OK).is_ok();
-    let found = places.iter().position(runs).and_then(|index| places.drain(index..).next());
+    let found =
+        places.iter().position(|place| is_program(place)).and_then(|index| places.drain(index..).next());
     (found, places)
+}
+
+pub fn is_program(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
 }
 
 pub fn same_file(one: &Metadata, other: &Metadata) -> bool {

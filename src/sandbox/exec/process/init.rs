@@ -20,11 +20,7 @@ use super::{Confined, Event, Order, confine, mounts};
 use crate::sandbox::exec::channel::{Channel, is_readable, wait_readable};
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::warden::release_standard_streams;
-use crate::sandbox::exec::{EXPIRED, killed_by};
-
-/// As shells report them.
-const NOT_EXECUTABLE: u8 = 126;
-const NOT_FOUND: u8 = 127;
+use crate::sandbox::exec::{EXPIRED, NOT_EXECUTABLE, NOT_FOUND, killed_by};
 
 const OWN_GROUP: Pid = Pid::from_raw(0);
 /// Within a PID namespace this is every process of it but init.

@@ -116,13 +116,15 @@ fn base_layout(job: &Job, readable: &[PathBuf], writable: &[PathBuf]) -> Result<
     for path in writable {
         layout.name(path.clone(), View::Writable);
     }
-    // A program in the host's /tmp would not be found in the sandbox's.
-    let program = job
-        .command
-        .first()
-        .and_then(|name| find_program(Path::new(name), Path::new(".")).0?.canonicalize().ok());
-    if let Some(program) = program.filter(|program| *layout.view(program) == View::Private) {
-        layout.layers.insert(program, View::ReadOnly);
+    // Programs in the host's /tmp would not be found in the sandbox's.
+    let search_path = env::var_os("PATH").unwrap_or_default();
+    let program = job.command.first().and_then(|name| find_program(Path::new(name), Path::new(".")).0);
+    let tools =
+        env::var_os("VIRTUAL_ENV").map(PathBuf::from).into_iter().chain(env::split_paths(&search_path));
+    for path in tools.chain(program).filter_map(|path| path.canonicalize().ok()) {
+        if *layout.view(&path) == View::Private && !layout.layers.contains_key(&path) {
+            layout.layers.insert(path, View::ReadOnly);
+        }
     }
     Ok(layout)
 }

@@ -6,8 +6,8 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 
-use rustix::process::{Pid, getpgrp};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr, tcsetpgrp};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 
 use crate::sandbox::exec::signals::despite_background;
 
@@ -28,7 +28,7 @@ impl Terminal {
         let wanted = io::stdin().is_terminal() && io::stdout().is_terminal();
         Some(Self {
             device: File::open("/dev/tty").ok()?,
-            borrower: Pid::from_raw(group)?,
+            borrower: Pid::from_raw(group),
             wanted,
             lent: false,
             modes: None,
