@@ -184,3 +184,21 @@ fn the_canary_is_in_nothing_that_outgate_writes() {
         assert!(written.contains("x-api-key") && !written.contains(SECRET), "{from}");
     }
 }
+
+#[test]
+fn a_run_that_moves_to_another_environment_leaves_the_secret_behind() {
+    let host = Inspected::start(KEYED);
+    let exception = exception(HOST, &host.origin);
+    let rest = format!(
+        "    clients: []\n  plain: {{clients: [], exceptions: [{exception}], inspect: [{{host: {HOST}}}]}}\n"
+    );
+    assert_has(&host.proxy.reload(&(policy(KEYED, &host.origin) + &rest)), json!({"action": "reload"}));
+    let run = host.proxy.start_run(json!({"env": "default"}));
+    let mut client = host.open_with(&run.authorization());
+    client.exchange(host.head("GET /", "")).assert_status(200);
+    assert_eq!(host.received("x-api-key"), [SECRET]);
+
+    host.proxy.control(&["run", "move", &run.id, "--env", "plain"]).success();
+    client.exchange(host.head("GET /", "")).assert_status(200);
+    assert!(host.received("x-api-key").is_empty());
+}

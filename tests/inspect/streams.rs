@@ -97,3 +97,31 @@ fn a_download_profile_opens_no_websocket() {
     host.ask("GET /", WEBSOCKET).assert_refused(403, "REQUEST_NOT_ALLOWED");
     host.assert_splits(&["GET /"], &[]);
 }
+
+#[test]
+fn a_reload_that_takes_its_rule_away_cuts_a_websocket() {
+    let holding = |mut conn: Conn| {
+        conn.request();
+        conn.send("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+            .rest();
+    };
+    let host = Inspected::with("requests: ['GET /ws']", |at| at.raw(holding), |setup| setup);
+    let mut client = host.open();
+    client.exchange(host.head("GET /ws", WEBSOCKET)).assert_status(101);
+    host.proxy.reload(&policy("requests: ['GET /other']", &host.origin));
+    client.assert_closed();
+    host.proxy.record(json!({"event": "close", "reason": "REQUEST_NOT_ALLOWED"}));
+}
+
+#[test]
+fn an_upload_budget_holds_inside_inspection() {
+    let host = Inspected::start("");
+    host.proxy.reload(&(policy("", &host.origin) + "    limits: {upload: 64KiB}\n"));
+    host.send("POST /small", "", noise(1000)).assert_status(200);
+
+    let mut client = host.open();
+    client.send(host.head("POST /large", "Content-Length: 1000000\r\n"));
+    let _cut = std::io::Write::write_all(&mut client, &noise(1_000_000));
+    host.proxy.record(json!({"event": "close", "reason": "RESOURCE_LIMIT_EXCEEDED", "limit": "upload"}));
+    assert!(host.origin.received().len() <= 64 << 10);
+}

@@ -116,3 +116,29 @@ fn another_host_stays_a_tunnel_and_gets_no_secret() {
     host.ask("GET /", "").assert_status(200);
     assert_eq!(host.received("x-api-key"), [SECRET]);
 }
+
+#[test]
+fn an_entry_with_a_port_closes_the_other_ports_of_its_name() {
+    let (host, other) = (Inspected::start(""), Origin::echo());
+    let entry = format!("- host: {}", host.origin.authority(HOST));
+    let both = format!("exceptions: [{}, ", exception(HOST, &other));
+    let ported =
+        policy("", &host.origin).replace(&format!("- host: {HOST}"), &entry).replace("exceptions: [", &both);
+    assert_has(&host.proxy.reload(&ported), json!({"action": "reload"}));
+
+    host.proxy.connect(&other.authority(HOST)).assert_refused(403, "PORT_NOT_ALLOWED");
+    host.assert_splits(&["GET /"], &[]);
+    assert!(other.connections().is_empty());
+}
+
+#[test]
+fn a_reload_that_inspects_a_name_cuts_its_open_tunnels() {
+    let origin = Origin::echo();
+    let proxy = Proxy::serving(HOST, &origin);
+    let mut tunnel = proxy.tunnel(&origin.authority(HOST));
+    tunnel.assert_echoes(Hello::new(HOST).bytes());
+
+    let inspecting = policy("", &origin).replace(", trust: [origin-ca.pem]", "");
+    assert_has(&proxy.reload(&inspecting), json!({"action": "reload"}));
+    tunnel.assert_closed();
+}
