@@ -18,3 +18,4 @@ mod manual;
 mod naive;
 mod properties;
 mod regexes;
+mod wire;
