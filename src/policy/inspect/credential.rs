@@ -130,6 +130,10 @@ impl Credential {
         is_one_of(name, KEY_FIELDS) || is_one_of(name, &[&self.header])
     }
 
+    pub(super) fn sends_the_same_as(&self, other: &Self) -> bool {
+        (&self.from, &self.header, &self.form) == (&other.from, &other.header, &other.form)
+    }
+
     /// Whether the request brings a key other than the stand-in.
     pub(super) fn finds_foreign(&self, request: &Request<'_>) -> bool {
         let in_field = |(name, value): (&[u8], &[u8])| self.is_key_field(name) && !self.is_stand_in(value);

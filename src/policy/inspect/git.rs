@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::pattern::{PathPattern, glob};
 use super::spec::{GitSpec, Line, Problems};
-use crate::wire::git::Access;
+use crate::wire::git::{Access, Endpoint, Service};
 use crate::wire::path::Path;
 
 #[derive(Clone, Debug)]
@@ -61,6 +61,22 @@ impl GitRules {
         let name = String::from_utf8_lossy(name).to_lowercase();
         let rule = self.protect.iter().find(|rule| glob(rule.pattern.as_bytes(), name.as_bytes()));
         rule.map(|rule| &rule.source)
+    }
+
+    /// Whether these rules allow every request to `endpoint` that the `earlier` ones, or none, let through.
+    pub(super) fn upholds(&self, earlier: Option<&Self>, endpoint: &Endpoint) -> bool {
+        let gives = |rules: &Self, access| rules.allowing(&endpoint.repository, access).is_some();
+        let keeps = |access| gives(self, access) || earlier.is_some_and(|earlier| !gives(earlier, access));
+        let was_checked = |rule: &BranchRule| {
+            earlier.is_some_and(|earlier| earlier.protect.iter().any(|old| old.pattern == rule.pattern))
+        };
+        match endpoint.service {
+            Service::Discovery(access) => gives(self, access),
+            Service::UploadPack => gives(self, Access::Fetch),
+            Service::ReceivePack => gives(self, Access::Push) && self.protect.iter().all(was_checked),
+            Service::Lfs(access) => self.lfs && gives(self, access),
+            Service::LfsBatch => self.lfs && keeps(Access::Fetch) && keeps(Access::Push),
+        }
     }
 }
 

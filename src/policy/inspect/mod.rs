@@ -22,6 +22,7 @@ use spec::Problems;
 pub use spec::{CredentialSpec, GitSpec, Line, Problem, Source, Spec};
 
 use super::Rule;
+use crate::wire::Reason;
 use crate::wire::git::Endpoint;
 use crate::wire::path::{self, Path};
 
@@ -101,6 +102,19 @@ impl Inspection {
             Some(rule) => Ok(allowed(&rule.source)),
             None => Err(Objection::NoRule),
         }
+    }
+
+    /// Whether a request that this entry allowed may go on under the entry now in force, or under none.
+    /// Its body is not at hand any more, so it goes on only if no body could make a difference.
+    pub fn upheld_by(&self, now: Option<&Self>, request: &Request<'_>) -> Result<(), Reason> {
+        let keeps_credential = self.credential.as_ref().is_none_or(|old| {
+            now.and_then(|now| now.credential.as_ref()).is_some_and(|new| new.sends_the_same_as(old))
+        });
+        let keeps_git = match now.map(|now| now.judge(request)).transpose().map_err(Objection::reason)? {
+            Some(Ruling::Git { rules, endpoint }) => rules.upholds(self.git.as_ref(), &endpoint),
+            Some(Ruling::Allowed { .. }) | None => true,
+        };
+        if keeps_credential && keeps_git { Ok(()) } else { Err(Reason::RequestNotAllowed) }
     }
 }
 
