@@ -6,13 +6,17 @@ use ipnet::IpNet;
 
 use super::file::Listeners;
 use super::loader::{Field, Fields, File, Loader};
-use super::yaml::Value;
+use super::yaml::{Node, Value};
 use super::{DEFAULT_ENVIRONMENT, Place, Sources, bounds, schema, values};
 use crate::policy::{Environment, Exception, HostBudget, Limits, Mode, Rule};
 
 impl Loader<'_> {
     pub fn environments(&mut self, field: Field, listeners: &mut Listeners) -> Vec<Environment> {
-        let entries = self.entries(Some(field));
+        let (strays, entries): (Vec<_>, Vec<_>) =
+            self.entries(Some(field)).into_iter().partition(is_stray_key);
+        for Field { key, line, .. } in strays {
+            self.error(line, format_args!("`{key}` stands where an environment's name should; indent it under a name, such as `default:`"));
+        }
         if matches!(&field.node.value, Value::Map(pairs) if pairs.is_empty()) {
             self.error(field.line, "`environments` is empty; add one, as `default: {allow: [example.com]}`");
         }
@@ -28,11 +32,6 @@ impl Loader<'_> {
         let mut environments = Vec::new();
         for &entry in &entries {
             self.parsed(Field { key: field.key, ..entry }, entry.key, values::environment_name);
-            if schema::ENVIRONMENT.key(entry.key).is_some() && !matches!(entry.node.value, Value::Map(_)) {
-                let key = entry.key;
-                self.error(entry.line, format_args!("`{key}` stands where an environment's name should; indent it under a name, such as `default:`"));
-                continue;
-            }
             let fields = self.fields(Some(entry), &schema::ENVIRONMENT);
             let environment = self.environment(entry, &fields, listeners);
             if entries.len() > 1
@@ -222,4 +221,12 @@ impl Loader<'_> {
             );
         }
     }
+}
+
+/// Whether a key of an environment has lost its indentation. An environment may also be called `inspect`.
+fn is_stray_key(entry: &Field) -> bool {
+    let is_own = |key: &str| schema::ENVIRONMENT.key(key).is_some();
+    let fits =
+        |(key, _): &(Node, Node)| matches!(&key.value, Value::Text(key) if is_own(key) || &**key == "<<");
+    is_own(entry.key) && !matches!(&entry.node.value, Value::Map(pairs) if pairs.iter().all(fits))
 }

@@ -45,6 +45,10 @@ struct Lints<'a> {
 impl Lints<'_> {
     fn rule(&mut self, rule: &Rule) {
         let ports = self.environment.ports_of(rule);
+        if ports.is_empty() {
+            let message = format!("`{rule}` has no effect, since `ports` is empty; give one of them a port");
+            return self.warn(&rule.source, message);
+        }
         // Denying a part of a preset or of a shared list is what `deny` is for.
         if let Some(deny) = covering(&self.environment.deny, &rule.pattern, ports)
             && file_of(&deny.source) == file_of(&rule.source)

@@ -174,6 +174,10 @@ impl Loader<'_> {
     /// The keys of a mapping that `section` describes. An absent or empty one has none.
     pub fn fields<'y>(&mut self, field: Option<Field<'y>>, section: &Section) -> Fields<'y> {
         let mut known = Vec::new();
+        if let Some(field) = field.filter(|field| !matches!(field.node.value, Value::Map(_))) {
+            self.wrong_shape(field, &format!("keys and values ({})", section.keys.join(", ")));
+            return Fields(known);
+        }
         for entry in self.entries(field) {
             match section.key(entry.key) {
                 Some(key) => known.push(Field { key, ..entry }),
@@ -193,7 +197,7 @@ impl Loader<'_> {
     pub fn entries<'y>(&mut self, field: Option<Field<'y>>) -> Vec<Field<'y>> {
         let Some(field) = field else { return Vec::new() };
         let Value::Map(pairs) = &field.node.value else {
-            self.wrong_shape(field, "keys and values, as `key: value` on indented lines");
+            self.wrong_shape(field, "names with their values, as `name: value` on indented lines");
             return Vec::new();
         };
         let (mut entries, mut merged, mut lines) = (Vec::new(), Vec::new(), HashMap::new());
@@ -257,6 +261,10 @@ impl Loader<'_> {
         let Some(field @ Field { key, line, node }) = field else { return Vec::new() };
         match &node.value {
             Value::Empty => self.wrong_shape(field, "a list"),
+            // `-a.test` is a valid name, and under `deny` it would deny nothing that was meant.
+            Value::Text(text) if text.starts_with('-') => {
+                self.error(node.line, "put a space after the `-` of a list item")
+            }
             Value::Text(_) | Value::Map(_) => return vec![Field { line: node.line, ..field }],
             Value::List(items) if items.len() > most => {
                 self.error(line, format_args!("`{key}` has more than the limit of {most} items; shorten it"));

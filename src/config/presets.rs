@@ -131,6 +131,11 @@ impl Preset {
 impl UnknownPreset {
     fn new(name: &str) -> Self {
         let shown = quoted(name);
+        if name.contains([',', ' ']) {
+            return Self(format!(
+                "{shown} reads as several presets; write a list, as [github, go], or repeat --preset"
+            ));
+        }
         let left_out =
             |(names, _): &&(&[&str], _)| name.split(['.', '-', '_']).any(|word| names.contains(&word));
         if let Some((_, command)) = LEFT_OUT.iter().find(left_out) {

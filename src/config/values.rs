@@ -183,7 +183,7 @@ pub fn listener(text: &str) -> Parsed<SocketAddr> {
     text.parse().map_err(|_| {
         let port = text.rsplit(':').next().and_then(whole::<u16>);
         match (address(text), port) {
-            (Ok(address), _) => format!("has no port; write it as {}", SocketAddr::new(address, 8888)),
+            (Ok(address), _) => format!("has no port; write it as '{}'", SocketAddr::new(address, 8888)),
             (_, Some(port)) => format!(
                 "does not start with an IP address; write 127.0.0.1:{port} for this machine alone, \
                  or 0.0.0.0:{port} for every interface"

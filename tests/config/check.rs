@@ -78,8 +78,9 @@ fn each_lint_warns_and_fails_strict_and_its_mended_twin_does_not() {
     let exception = |keys: &str| format!("exceptions: [{{host: a.test, {keys}, {EXCEPTION}}}]");
     let credential = "inspect: [{host: a.test, credential: {from: {env: KEY}}}]";
     let sound = exception("addresses: [10.0.0.0/24]");
-    let cases: [(&str, &str, &str); 12] = [
+    let cases: [(&str, &str, &str); 13] = [
         ("allow: ['^api.a\\.test$']", "unescaped dot", "allow: ['^api\\.a\\.test$']"),
+        ("allow: [a.test], ports: []", "`ports` is empty", "allow: ['a.test:443'], ports: []"),
         ("mode: enforce", "allows nothing", "allow: []"),
         (credential, "can use the credential for a.test", &format!("clients: [], {credential}")),
         ("allow: [], listen: '10.0.0.2:9000'", "add `clients`", "allow: [], listen: '127.0.0.1:9000'"),

@@ -136,6 +136,13 @@ fn a_file_of_the_wrong_shape_is_explained() {
         ("version: 2\nenvironments: {a: {allow: []}}\n", "upgrade outgate"),
         ("allow: [a.test]\n", "it belongs in an environment"),
         ("environments:\n  allow: [a.test]\n", ":2: `allow` stands where an environment's name should"),
+        (
+            "environments:\n  a: {allow: []}\n  limits: {upload: 1}\n",
+            "outgate: policy.yaml:3: `limits` stands where",
+        ),
+        ("environments:\n  a:\n    deny:\n      -a.test\n", ":4: put a space after the `-`"),
+        ("environments:\n  a:\n    presets: github, go\n", "several presets"),
+        ("environments: {a: {exceptions: [a.test]}}", "takes keys and values (host, addresses"),
         ("environments:\n  - name: a\n", "not a list"),
         ("environments:\n  a/b: {allow: []}\n", ":2: environments: `a/b` cannot name an environment"),
         ("environments:\n\tdefault: {}\n", ":2: this is not valid YAML"),
@@ -169,6 +176,7 @@ fn environments_must_be_told_apart() {
         .check()
         .exits(2)
         .says("the default of the top-level `listen`");
+    Folder::with_policy("environments: {inspect: {allow: []}}").check().success();
     two("clients: [10.0.0.0/8]", "clients: [10.0.0.0/24]").check().success();
     two("listen: '127.0.0.1:0'", "listen: '127.0.0.1:0'").check().success();
 }
