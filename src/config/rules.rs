@@ -95,7 +95,7 @@ impl Loader<'_> {
         }
         let mut rules = Vec::new();
         for line in lines(text) {
-            if self.has_given_up() || self.rules_read > bounds::RULES {
+            if self.has_stopped_reading_rules() {
                 break;
             }
             rules.extend(
@@ -123,15 +123,7 @@ impl Loader<'_> {
     /// Every rule passes through here, so this is where they are counted.
     pub fn rule(&mut self, text: &str, file: &File, line: usize) -> Option<Rule> {
         let place = || file.place.at(line);
-        self.rules_read += 1;
-        if self.rules_read == bounds::RULES + 1 {
-            let limit = bounds::RULES;
-            self.error_at(
-                place(),
-                format_args!("the policy passes the limit of {limit} rules here; use `*.domain` rules"),
-            );
-        }
-        if self.has_given_up() || self.rules_read > bounds::RULES {
+        if self.has_stopped_reading_rules() {
             return None;
         }
         if let Some(flaw) = text::flaw(text) {
@@ -143,15 +135,27 @@ impl Loader<'_> {
         for warning in warnings {
             self.warn_at(place(), warning);
         }
+        self.rules_read += rule.pattern.weight();
+        if self.rules_read > bounds::RULES {
+            let limit = bounds::RULES;
+            let message = format!(
+                "the policy passes the limit of {limit} rules here, where a regex counts once for each alternative; use `*.domain` rules"
+            );
+            self.error_at(place(), message);
+        }
         Some(rule)
     }
 
     /// Indexes `rules`, unless the policy has failed already.
     pub fn rule_set(&mut self, rules: Vec<Rule>, place: &Place) -> RuleSet {
-        if self.has_given_up() || self.rules_read > bounds::RULES {
+        if self.has_stopped_reading_rules() {
             return RuleSet::default();
         }
         RuleSet::new(rules).map_err(|error| self.error_at(place.clone(), error)).unwrap_or_default()
+    }
+
+    fn has_stopped_reading_rules(&self) -> bool {
+        self.has_given_up() || self.rules_read > bounds::RULES
     }
 }
 

@@ -91,6 +91,8 @@ fn rules() {
 
 #[test]
 fn regexes() {
+    let expanding = numbered(100_000, |n| format!("^{}x{n}\\.test$\n", "[ab]".repeat(8)));
+    refused(environment("allowlists: [allow.txt]").file("allow.txt", expanding), "limit of 250000 rules");
     for regex in ["a".repeat(5000), "(a{99}){999}".into(), format!("{}a{}", "(".repeat(99), ")".repeat(99))] {
         refused(environment(&format!("allow: ['^{regex}(a|b)$']")), "the regex is too large");
     }
