@@ -181,6 +181,7 @@ impl Loader<'_> {
         for entry in self.entries(field) {
             match section.key(entry.key) {
                 Some(key) => known.push(Field { key, ..entry }),
+                None if self.has_given_up() => break,
                 None => self.error(entry.line, section.unknown(entry.key, &self.quoted(entry.key))),
             }
         }
