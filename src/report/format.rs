@@ -77,7 +77,7 @@ pub fn duration(milliseconds: u64) -> String {
 
 /// Lines whose first cells are padded to one width. A very long one is left to stick out.
 pub fn columns(rows: impl IntoIterator<Item = (String, String)>) -> String {
-    const MAX_WIDTH: usize = 60;
+    const MAX_WIDTH: usize = 72;
     let rows: Vec<_> = rows.into_iter().collect();
     let width = rows.iter().map(|(first, _)| first.len()).filter(|&width| width <= MAX_WIDTH).max();
     let width = width.unwrap_or(0);

@@ -62,7 +62,7 @@ impl<'a> Lookalikes<'a> {
         let word = first_label(own);
         match self.words.closest(word) {
             Some((other, _)) if first_label(other) == word && word.len() >= MIN_WORD => {
-                Some((other, "has another ending than"))
+                Some((other, "has a domain that differs only in its ending from"))
             }
             Some((other, _)) if first_label(other).len() >= MIN_WORD => {
                 Some((other, "has a domain close to"))

@@ -122,15 +122,22 @@ fn lookalikes(hosts: &BTreeMap<&str, Vec<&Row>>, listed: &Listed) -> Vec<Observa
     };
     let used = having([Reason::Allowed, Reason::AllowedByException]).take(MAX_NAMES / 2);
     let index = Lookalikes::new(used.chain(listed.names.iter().map(String::as_str)));
-    let observation = |host: &str| {
-        let (allowed, how) = index.find(host)?;
-        Some(Observation {
-            kind: Kind::LookAlike,
-            subject: host.into(),
-            text: format!("{host} {how} {allowed}"),
-        })
+
+    // A domain that resembles another makes one observation, however many names lie under it.
+    let mut found = BTreeMap::<_, (&str, u64)>::new();
+    for host in having([Reason::HostNotAllowed, Reason::ReportOnly]) {
+        if let Some(resemblance) = index.find(host) {
+            found.entry((domain(host), resemblance)).or_insert((host, 0)).1 += 1;
+        }
+    }
+    let observation = |((domain, (allowed, how)), (host, names)): ((&str, (&str, &str)), (&str, u64))| {
+        let mut text = format!("{host} {how} {allowed}");
+        if names > 1 {
+            text += &format!(", like {} under {domain}", count(names - 1, "more name"));
+        }
+        Observation { kind: Kind::LookAlike, subject: host.into(), text }
     };
-    having([Reason::HostNotAllowed, Reason::ReportOnly]).filter_map(observation).collect()
+    found.into_iter().map(observation).collect()
 }
 
 fn port_sweep(host: &str, rows: &[&Row], condensed: bool) -> Option<Observation> {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::format::{self, Style, Tone, columns};
-use super::groups::{Destination, Groups, Key, condensed_note};
+use super::groups::{Destination, Groups, Key, condensed_note, is_address};
 use super::inside::looks_inside;
 use super::observe::{Listed, Observation, observe};
 use super::summary::{self, Summary, Tally, Totals};
@@ -111,7 +111,9 @@ impl Collector {
         group.first = group.first.min(record.time);
         group.last = group.last.max(record.time);
         group.ports.add(record.port.as_ref());
-        group.addresses.add(record.address.as_deref().filter(|_| class == Class::Inside));
+        let is_resolved =
+            class == Class::Inside && record.host.as_deref().is_some_and(|host| !is_address(host));
+        group.addresses.add(record.address.as_deref().filter(|_| is_resolved));
         group.offered.add(record.offered.as_deref());
         group.runs.add(Some(&*record.run));
     }
@@ -155,8 +157,8 @@ impl Refusals {
             text += &format!("\n{}\n", style.paint(Tone::Heading, "Observations"));
         }
         for kind in self.observation_kinds() {
-            text += &columns(
-                kind.iter().take(most).map(|each| (format!("{}:", each.kind.title()), each.text.clone())),
+            text.extend(
+                kind.iter().take(most).map(|each| format!("  {}: {}\n", each.kind.title(), each.text)),
             );
             text += &more(kind.len());
         }

@@ -52,15 +52,14 @@ pub fn line(entry: &Entry<'_>, style: Style) -> String {
             &["action"]
         }
     };
-    match pairs(&fields, said) {
-        pairs if pairs.is_empty() => {}
-        pairs => parts.push(style.paint(Tone::Quiet, pairs.join(" "))),
-    }
+    let pairs: Vec<_> =
+        pairs(&fields, said).into_iter().map(|(name, value)| format!("{name}={value}")).collect();
+    parts.extend((!pairs.is_empty()).then(|| style.paint(Tone::Quiet, pairs.join(" "))));
     parts.join(" ")
 }
 
-/// `name=value` for each of the event's own fields that is not in `said`. The policy is left out.
-pub fn pairs(fields: &Fields<'_>, said: &[&str]) -> Vec<String> {
+/// The name and value of each of the event's own fields that is not in `said`. The policy is left out.
+pub fn pairs(fields: &Fields<'_>, said: &[&str]) -> Vec<(String, String)> {
     let unsaid = fields
         .own()
         .filter(|(name, json)| !said.contains(name) && *name != "in_force" && !matches!(*json, "{}" | "[]"));
@@ -76,8 +75,8 @@ pub fn pairs(fields: &Fields<'_>, said: &[&str]) -> Vec<String> {
             None => json.to_owned(),
         };
         match value.char_indices().nth(MAX_VALUE) {
-            Some((end, _)) => format!("{name}={}...", printable(&value[..end])),
-            None => format!("{name}={}", printable(&value)),
+            Some((end, _)) => (name.to_owned(), format!("{}...", printable(&value[..end]))),
+            None => (name.to_owned(), printable(&value).into_owned()),
         }
     };
     unsaid.map(pair).collect()

@@ -1,15 +1,16 @@
 //! `log suggest`: the narrowest list that would have served a run.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
 use super::groups::{Destination, Groups, Key};
 use super::inside::{is_inside, looks_inside, parse_address};
 use crate::audit::read::{Entry, Event, count, list};
-use crate::config::presets;
-use crate::policy::{Environment, Mark, Rule, RuleSet};
+use crate::config::exposure::Catalogue;
+use crate::config::presets::{self, Preset};
+use crate::policy::{Environment, Mark, Rule};
 use crate::wire::{Host, Reason};
 
 #[derive(Default)]
@@ -103,7 +104,8 @@ impl Needs {
                 }
             }
         }
-        let presets = fit_presets(&mut rules);
+        let (presets, catalogue) = (fit_presets(&mut rules), Catalogue::built_in());
+        rules.iter_mut().for_each(|suggestion| suggestion.annotate(&catalogue));
         Suggestions { rules, presets, left_out }
     }
 }
@@ -184,61 +186,65 @@ impl Need {
     }
 }
 
-/// Names presets greedily, the one that covers most first, and copies their marks into the comments.
+/// Names presets greedily, the one that covers most first.
 fn fit_presets(suggestions: &mut [Suggestion]) -> Vec<PresetFit> {
-    let catalogue = presets::ALL.iter().filter(|preset| !preset.is_bundle());
-    let catalogue: BTreeMap<_, Vec<Rule>> = catalogue.map(|preset| (preset.name, preset.rules())).collect();
-    let serves = |rule: &Rule, suggestion: &Suggestion| {
-        let ports = rule.ports.as_deref().unwrap_or(&Environment::DEFAULT_PORTS);
-        rule.matches_host(&suggestion.host) && ports.contains(&suggestion.port)
-    };
-    let mut candidates: Vec<(&'static str, Vec<usize>, usize)> = Vec::new();
-    for (&name, rules) in &catalogue {
-        let covered =
-            (0..suggestions.len()).filter(|&at| rules.iter().any(|rule| serves(rule, &suggestions[at])));
-        let unused =
-            rules.iter().filter(|rule| !suggestions.iter().any(|suggestion| serves(rule, suggestion)));
-        candidates.push((name, covered.collect(), unused.count()));
-    }
-
+    let presets = presets::ALL.iter().filter(|preset| !preset.is_bundle());
+    let mut candidates: Vec<_> = presets.filter_map(|preset| Candidate::new(preset, suggestions)).collect();
     let mut fits = Vec::new();
-    loop {
-        for (_, covered, _) in &mut candidates {
-            covered.retain(|&at| suggestions[at].preset.is_none());
-        }
-        let best = candidates.iter().max_by_key(|(_, covered, unused)| (covered.len(), Reverse(*unused)));
-        let Some((name, covered, unused_rules)) = best.filter(|(_, covered, _)| !covered.is_empty()) else {
-            break;
-        };
-        covered.iter().for_each(|&at| suggestions[at].preset = Some(name));
-        let mut covers: Vec<Host> = covered.iter().map(|&at| suggestions[at].host.clone()).collect();
+    while let Some(best) = candidates.iter().max_by_key(|candidate| candidate.rank()) {
+        best.covered.iter().for_each(|&at| suggestions[at].preset = Some(best.name));
+        let mut covers: Vec<Host> = best.covered.iter().map(|&at| suggestions[at].host.clone()).collect();
         covers.dedup();
-        fits.push(PresetFit { name, covers, unused_rules: *unused_rules });
-    }
-
-    let known = Catalogue::built_in();
-    for suggestion in suggestions {
-        suggestion.marks = known.marks(&suggestion.host).to_vec();
-        let marks = suggestion.marks.iter().map(|mark| match mark {
-            Mark::Upload => "[upload] ",
-            Mark::Relay => "[relay] ",
+        fits.push(PresetFit { name: best.name, covers, unused_rules: best.unused_rules });
+        candidates.retain_mut(|candidate| {
+            candidate.covered.retain(|&at| suggestions[at].preset.is_none());
+            !candidate.covered.is_empty()
         });
-        let preset = suggestion.preset.map(|name| format!("; in preset {name}")).unwrap_or_default();
-        let notes = suggestion.comment.take().unwrap_or_default();
-        suggestion.comment = Some(format!("{}{notes}{preset}", marks.collect::<String>()));
     }
     fits
 }
 
-/// What the presets know of hosts.
-pub(super) struct Catalogue(RuleSet);
+struct Candidate {
+    name: &'static str,
+    /// Indexes into the suggestions.
+    covered: Vec<usize>,
+    first_used_rule: usize,
+    unused_rules: usize,
+}
 
-impl Catalogue {
-    pub fn built_in() -> Self {
-        Self(RuleSet::new(presets::ALL.iter().flat_map(presets::Preset::rules).collect()).unwrap_or_default())
+impl Candidate {
+    fn new(preset: &Preset, suggestions: &[Suggestion]) -> Option<Self> {
+        let serves = |rule: &Rule, suggestion: &Suggestion| {
+            let ports = rule.ports.as_deref().unwrap_or(&Environment::DEFAULT_PORTS);
+            rule.matches_host(&suggestion.host) && ports.contains(&suggestion.port)
+        };
+        let is_used = |rule: &Rule| suggestions.iter().any(|suggestion| serves(rule, suggestion));
+        let rules = preset.rules();
+        let is_covered = |at: &usize| rules.iter().any(|rule| serves(rule, &suggestions[*at]));
+        Some(Self {
+            name: preset.name,
+            first_used_rule: rules.iter().position(is_used)?,
+            covered: (0..suggestions.len()).filter(is_covered).collect(),
+            unused_rules: rules.iter().filter(|rule| !is_used(rule)).count(),
+        })
     }
 
-    pub fn marks(&self, host: &Host) -> &[Mark] {
-        self.0.find(host).map_or(&[], |rule| &rule.marks)
+    /// A preset lists its own hosts before those that it borrows, as `gradle` borrows github.com.
+    fn rank(&self) -> impl Ord + use<> {
+        (self.covered.len(), Reverse(self.first_used_rule), Reverse(self.unused_rules))
+    }
+}
+
+impl Suggestion {
+    /// Marks lead the comment, where a list file reads them back.
+    fn annotate(&mut self, catalogue: &Catalogue) {
+        self.marks = catalogue.marks(&self.host).to_vec();
+        let marks = self.marks.iter().map(|mark| match mark {
+            Mark::Upload => "[upload] ",
+            Mark::Relay => "[relay] ",
+        });
+        let preset = self.preset.map(|name| format!("; in preset {name}")).unwrap_or_default();
+        let notes = self.comment.take().unwrap_or_default();
+        self.comment = Some(format!("{}{notes}{preset}", marks.collect::<String>()));
     }
 }

@@ -85,7 +85,9 @@ fn resembles_record(text: &[u8]) -> bool {
 }
 
 /// A power loss can leave NUL bytes where the last writes should be, and DOS ends a file with ^Z.
+/// A byte-order mark at the end is that of a file which was appended.
 fn trim(bytes: &[u8]) -> &[u8] {
+    let bytes = bytes.strip_suffix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let is_text = |byte: &u8| !byte.is_ascii_whitespace() && !matches!(byte, 0 | 0x1a);
     let end = bytes.iter().rposition(is_text).map_or(0, |last| last + 1);
     bytes[..end].trim_ascii_start()

@@ -56,8 +56,14 @@ impl Reading {
             let message = "the input holds no outgate records".into();
             faults.push(Fault { kind: FaultKind::Empty, place: None, run: None, chain: None, message });
         }
-        // A line that was moved out of its chain explains the end that the chain then lacks.
-        faults.sort_by_key(|fault| (fault.kind == FaultKind::MissingEnd, fault.place.clone()));
+        // An edit to `run` or `chain` moves a line out of its chain. Name that line first, and not the one
+        // before it, which now lacks its end. A `run_start` that was moved so is itself that line.
+        let starts: BTreeSet<_> =
+            self.chains.iter().filter_map(|chain| Some(&chain.start.as_ref()?.place)).collect();
+        faults.sort_by_key(|fault| {
+            let is_start = fault.place.as_ref().is_some_and(|place| starts.contains(place));
+            (fault.kind == FaultKind::MissingEnd && !is_start, fault.place.clone())
+        });
 
         let proof = match (faults.is_empty(), keyed) {
             (false, _) => Proof::None,

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::audit::read::count;
+use crate::config::exposure::Catalogue;
 use crate::policy::Mark;
-use crate::report::suggest::Catalogue;
 use crate::report::summary::{Row, Summary, add_to};
 use crate::wire::{Reason, Verdict};
 

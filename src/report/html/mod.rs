@@ -21,7 +21,7 @@ use ring::digest::{Context, SHA256, digest};
 use super::refusals::{self, Refusals};
 use super::show::{Check, pairs};
 use super::{format, groups};
-use crate::audit::read::{Entry, Event, Proof, Reading, Start, Text, Verification, count, thousands};
+use crate::audit::read::{Entry, Event, Proof, Reading, Start, Text, Verification, count, list, thousands};
 
 const STYLE: &str = include_str!("../../../templates/report.css");
 const SCRIPT: &str = include_str!("../../../templates/filter.js");
@@ -75,7 +75,7 @@ struct Probe {
     time: Timestamp,
     phase: String,
     held: bool,
-    /// Name, status and detail.
+    /// Names, status and detail. Neighbours with the same result share a row.
     checks: Vec<[String; 3]>,
 }
 
@@ -83,7 +83,7 @@ struct Probe {
 struct Happening {
     time: Timestamp,
     title: String,
-    detail: String,
+    detail: Vec<(String, String)>,
 }
 
 /// The start of a list, and how long the rest is.
@@ -161,6 +161,11 @@ impl Page<'_> {
         chains.last()?.ended.as_deref().filter(|_| chains.iter().all(|chain| chain.ended.is_some()))
     }
 
+    /// None without a proof. The first that failed is always among those shown.
+    fn boundary_held(&self) -> Option<bool> {
+        self.probes.shown.iter().map(|probe| probe.held).reduce(|all, held| all && held)
+    }
+
     fn period(&self) -> Option<(Timestamp, String)> {
         let (first, last) = self.refusals.summary.first.zip(self.refusals.summary.last)?;
         Some((first, format::duration(last.as_millisecond().abs_diff(first.as_millisecond()))))
@@ -196,14 +201,16 @@ impl About {
 impl Probe {
     fn of(entry: &Entry<'_>) -> Self {
         let fields = entry.fields();
-        let checks = fields.get::<Vec<Check<'_>>>("checks").unwrap_or_default().into_iter();
+        let checks = fields.get::<Vec<Check<'_>>>("checks").unwrap_or_default();
+        let rows = checks.chunk_by(|a, b| (&a.status, &a.detail) == (&b.status, &b.detail)).map(|alike| {
+            let names = list(alike.iter().map(|check| &check.name), MAX_ROWS);
+            [names, alike[0].status.to_string(), alike[0].detail.to_string()]
+        });
         Self {
             time: entry.record.time,
             phase: fields.text("phase").unwrap_or_default(),
             held: fields.get("held").unwrap_or(false),
-            checks: checks
-                .map(|check| [check.name, check.status, check.detail].map(|text| text.to_string()))
-                .collect(),
+            checks: rows.collect(),
         }
     }
 }
@@ -230,7 +237,10 @@ impl Happening {
             (_, "") => "Unknown record",
             (_, other) => other,
         };
-        let detail = pairs(&fields, &["action", "version", "labels", "key", "totals"]).join("  ");
+        let mut detail = pairs(&fields, &["action", "version", "labels", "key", "totals", "listen"]);
+        detail.iter_mut().for_each(|(_, value)| {
+            *value = value.replace("\",\"", ", ").trim_matches(['[', ']', '"']).into()
+        });
         Self { time: entry.record.time, title: title.into(), detail }
     }
 }
