@@ -39,6 +39,11 @@ impl RunFile {
         self.folder.join(format!("{}.jsonl", self.run))
     }
 
+    /// A crash in the middle of a roll leaves only segments.
+    pub fn has_files(&self) -> bool {
+        self.path().exists() || !matches!(self.last_segment(), Ok(None))
+    }
+
     /// Opens and locks the file. With `fresh`, it must not exist yet.
     pub fn open(&self, fresh: bool) -> Result<File, FolderError> {
         let mut options = File::options();

@@ -54,6 +54,11 @@ impl History {
         Self { last: Last::Nothing, torn: Vec::new(), segment: 1, segment_len: 0 }
     }
 
+    /// Of the chain that goes on, if one does.
+    pub fn totals(&self) -> Totals {
+        if let Last::Open { totals, .. } = self.last { totals } else { Totals::default() }
+    }
+
     /// Reads `file`, and cuts off a torn last line. No request went out on the strength of one.
     pub fn recover(file: &File, place: &RunFile, run: &RunId) -> Result<Self, FolderError> {
         let failed = |error| place.error(error);

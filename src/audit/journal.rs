@@ -9,16 +9,15 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::value::RawValue;
 
 use super::chain::{Chain, Receipt, State};
 use super::folder::{FolderError, RunFile};
 use super::history::{History, Last};
 use super::keys::{KeyError, SigningKey};
 use super::output::Output;
-use super::record::RunStart;
+use super::record::{NewPolicy, RunStart};
 use super::sink::{Health, Sink};
-use super::{LineWriter, Why};
+use super::{LineWriter, LogUnavailable, Totals, Why};
 use crate::config::LogSettings;
 use crate::wire::RunId;
 
@@ -46,6 +45,8 @@ pub enum JournalError {
     Key(#[from] KeyError),
     #[error(transparent)]
     Folder(#[from] FolderError),
+    #[error(transparent)]
+    Unavailable(#[from] LogUnavailable),
     #[error("cannot log to standard output: {0}; name a folder with --log-dir")]
     Stdout(io::Error),
 }
@@ -70,10 +71,10 @@ struct Restart<'a> {
     torn: Option<Torn>,
     #[serde(skip_serializing_if = "Option::is_none")]
     listen: Option<&'a [SocketAddr]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    policy: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    in_force: Option<&'a RawValue>,
+    /// So far, which spares the next restart from reading further back.
+    totals: Totals,
+    #[serde(flatten)]
+    terms: Option<NewPolicy<'a>>,
 }
 
 #[derive(Serialize)]
@@ -119,8 +120,8 @@ impl Journal {
             key: key.as_deref(),
             torn: Torn::of(&history),
             listen: start.listen,
-            policy: Some(start.policy),
-            in_force: Some(start.in_force),
+            totals: history.totals(),
+            terms: Some(start.terms),
         };
         let (continued, previous) = match &history.last {
             Last::Nothing => (false, None),
@@ -142,17 +143,18 @@ impl Journal {
     }
 
     /// Ends the chain that a crash left open, if there is one, for a run that will not go on.
-    pub fn end_abandoned(&self, run: &RunId) -> Result<(), FolderError> {
-        if !self.path_of(run).is_some_and(|path| path.exists()) {
+    pub async fn end_abandoned(&self, run: &RunId) -> Result<(), JournalError> {
+        if !self.place_of(run).is_some_and(|place| place.has_files()) {
             return Ok(());
         }
         let (file, history) = self.open_file(run, Opening::Resume)?;
-        if let Last::Open { .. } = history.last {
+        if let Last::Open { totals, .. } = history.last {
             let key = self.key.as_ref().map(|key| key.public_base64());
-            let restart = Restart { key: key.as_deref(), torn: Torn::of(&history), ..Restart::default() };
+            let restart =
+                Restart { key: key.as_deref(), torn: Torn::of(&history), totals, ..Restart::default() };
             let chain = self.add_chain(run, file, history);
-            let _just_opened = chain.append("control", &restart).and_then(|_| chain.try_end(Why::Crashed));
-            chain.maintain();
+            let _just_opened = chain.append("control", &restart);
+            chain.end(Why::Crashed).await?;
         }
         Ok(())
     }

@@ -17,14 +17,14 @@ use crate::wire::{Host, Limit, Reason, RunId, Verdict};
 /// Declares a record whose `Option` fields are left out when empty, and whose flags are when false.
 macro_rules! record {
     ($(#[$meta:meta])* pub struct $name:ident $(<$life:lifetime>)? {
-        always { $($field:ident: $type:ty,)* }
+        always { $($(#[$field_meta:meta])* $field:ident: $type:ty,)* }
         $(optional { $($optional:ident: $optional_type:ty,)* })?
         $(flags { $($flag:ident,)* })?
     }) => {
         $(#[$meta])*
         #[derive(Serialize)]
         pub struct $name $(<$life>)? {
-            $(pub $field: $type,)*
+            $($(#[$field_meta])* pub $field: $type,)*
             $($(#[serde(skip_serializing_if = "Option::is_none")] pub $optional: Option<$optional_type>,)*)?
             $($(#[serde(skip_serializing_if = "Not::not")] pub $flag: bool,)*)?
         }
@@ -37,8 +37,8 @@ record! {
             version: &'static str,
             kind: RunKind,
             labels: &'a BTreeMap<String, String>,
-            policy: &'a str,
-            in_force: &'a RawValue,
+            #[serde(flatten)]
+            terms: NewPolicy<'a>,
         }
         optional {
             env: &'a str,
@@ -46,7 +46,6 @@ record! {
             client: IpAddr,
             listen: &'a [SocketAddr],
         }
-        flags { tokenless, }
     }
 }
 
@@ -118,13 +117,36 @@ record! {
     }
 }
 
+record! {
+    /// The policy that holds from this record on.
+    #[derive(Clone, Copy)]
+    pub struct NewPolicy<'a> {
+        always {
+            policy: &'a str,
+            in_force: &'a RawValue,
+        }
+        flags { tokenless, }
+    }
+}
+
 /// A `policy` record.
 #[derive(Serialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum PolicyChange<'a> {
-    Reload { policy: &'a str, in_force: &'a RawValue },
-    ReloadFailed { policy: &'a str, error: &'a str },
-    Move { env: &'a str, from: &'a str, policy: &'a str, in_force: &'a RawValue },
+    Reload {
+        #[serde(flatten)]
+        terms: NewPolicy<'a>,
+    },
+    ReloadFailed {
+        policy: &'a str,
+        error: &'a str,
+    },
+    Move {
+        env: &'a str,
+        from: &'a str,
+        #[serde(flatten)]
+        terms: NewPolicy<'a>,
+    },
 }
 
 /// A `control` record of an operator's action.

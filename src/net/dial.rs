@@ -8,7 +8,7 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Link, Side, Trust};
+use super::{Link, Meter, Reader, Side, Trust, Writer};
 use crate::policy::{Hop, Route};
 use crate::wire::{Cause, Host, Limit, Reason};
 
@@ -39,8 +39,18 @@ impl Upstream {
         &self.hop
     }
 
-    pub fn link(&mut self) -> &mut Link {
-        &mut self.link
+    /// The only way to read or write it.
+    pub fn split<'a>(&'a mut self, meter: &'a dyn Meter) -> (Reader<'a>, Writer<'a>) {
+        self.link.split_metered(meter)
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.link.is_tls()
+    }
+
+    /// Whether the origin has neither spoken nor left, so that it can take another request.
+    pub fn is_quiet(&mut self) -> bool {
+        self.link.is_quiet()
     }
 
     /// Opens TLS, and verifies that the origin is `host`.

@@ -108,15 +108,14 @@ impl Link {
     }
 
     /// The two directions of a link to an origin.
-    pub fn split_metered<'a>(&'a mut self, meter: &'a dyn Meter) -> (Reader<'a>, Writer<'a>) {
+    pub(super) fn split_metered<'a>(&'a mut self, meter: &'a dyn Meter) -> (Reader<'a>, Writer<'a>) {
         let (mut reader, mut writer) = self.split();
         reader.port.meter = Some((meter, Direction::Down));
         writer.port.meter = Some((meter, Direction::Up));
         (reader, writer)
     }
 
-    /// Whether the peer has neither spoken nor left. Only such a link can carry another request.
-    pub fn is_quiet(&mut self) -> bool {
+    pub(super) fn is_quiet(&mut self) -> bool {
         let mut never_woken = Context::from_waker(Waker::noop());
         self.unread.is_empty() && self.split().0.poll_read(&mut never_woken, &mut [0]).is_pending()
     }

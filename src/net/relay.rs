@@ -7,6 +7,7 @@ use std::task::{Poll, ready};
 
 use futures_util::future::{Either, select};
 
+use super::Upstream;
 use super::link::{Link, Meter, Reader, Writer, with_scratch};
 use crate::wire::Cause;
 
@@ -15,9 +16,9 @@ use crate::wire::Cause;
 pub(super) const BUSY: usize = 16 * 1024;
 
 /// Relays both ways until both have ended. The end of one direction is passed on, and the other runs on.
-pub async fn relay(client: &mut Link, origin: &mut Link, meter: &dyn Meter) -> Result<(), Cause> {
+pub async fn relay(client: &mut Link, origin: &mut Upstream, meter: &dyn Meter) -> Result<(), Cause> {
     let (mut from_client, mut to_client) = client.split();
-    let (mut from_origin, mut to_origin) = origin.split_metered(meter);
+    let (mut from_origin, mut to_origin) = origin.split(meter);
     let (broken_origin, one_ended) = (from_origin.broken(), AtomicBool::new(false));
     let up = pin!(one_way(&mut from_client, &mut to_origin, &one_ended));
     let down = pin!(one_way(&mut from_origin, &mut to_client, &one_ended));

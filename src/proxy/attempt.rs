@@ -28,6 +28,10 @@ pub(super) struct Attempt {
     pub method: Option<Method>,
     pub target: Option<Target>,
     pub protocol: Option<Protocol>,
+    /// Its name may have gone to DNS, or its address been dialled.
+    pub reached_out: bool,
+    /// Its decision is queued, and a close record tells of whatever follows.
+    pub decided: bool,
     pub ech: bool,
     pub inspected: bool,
     pub brokered: bool,
@@ -49,8 +53,6 @@ pub(super) struct Particulars {
     /// A sentence for the client. Never its own text.
     pub detail: Cow<'static, str>,
     pub canned: Option<Canned>,
-    /// It came after the decision, so the close record tells of it.
-    pub recorded: bool,
 }
 
 impl Attempt {
@@ -100,10 +102,6 @@ impl Denial {
 
     pub fn mismatch(reason: Reason, offered: Option<Host>) -> Self {
         Self::with(reason, Particulars { offered, ..Particulars::default() })
-    }
-
-    pub fn after_decision(cause: impl Into<Cause>) -> Self {
-        Self::with(cause, Particulars { recorded: true, ..Particulars::default() })
     }
 }
 

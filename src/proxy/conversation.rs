@@ -9,8 +9,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::attempt::{Attempt, Denial};
 use super::flow::Cleared;
-use super::forward::Held;
 use super::head::{HeadError, await_request, read_until};
+use super::held::Held;
 use super::line::Phase;
 use super::reply::{self, Manner};
 use super::visit::Visit;
@@ -66,7 +66,7 @@ pub(super) async fn serve(mut visit: Visit, stream: TcpStream) {
     // Boxed, so that an open tunnel keeps none of the room that setting it up took.
     let Some(mut relayed) = Box::pin(conversation.run()).await else { return };
     let (client, upstream, flow) = &mut *relayed;
-    let outcome = visit.line.unless_cut(pin!(net::relay(client, upstream.link(), flow))).await;
+    let outcome = visit.line.unless_cut(pin!(net::relay(client, upstream, flow))).await;
     // The seat is free before the client can see the close, and so before it can come again.
     relayed.2.close(&outcome);
     drop(visit);
@@ -133,6 +133,7 @@ impl Conversation<'_> {
             Err(Cause { reason: Reason::ClientTimeout, .. }) if self.visit.is_waiting() => {
                 return Err(Reason::ClientTimeout.into());
             }
+            Err(Cause { reason: Reason::RequestInvalid, .. }) => return Err(Invalid::Syntax.into()),
             Ok(false) | Err(_) => return Ok(None),
         }
         let deadline = deadline.unwrap_or_else(|| Instant::now() + head_time);
@@ -162,6 +163,11 @@ impl Conversation<'_> {
     /// Records a refusal and replies. `wanted` says whether the connection could go on afterwards.
     pub async fn turn_away(&mut self, attempt: &mut Attempt, denial: &Denial, wanted: Manner) -> Next {
         self.visit.refuse(attempt, denial).await;
+        self.reply(attempt, denial, wanted).await
+    }
+
+    /// Tells the client of a refusal that is on record.
+    pub async fn reply(&mut self, attempt: &Attempt, denial: &Denial, wanted: Manner) -> Next {
         let status = denial.cause.reason.status();
         self.challenges += u8::from(status == 407);
         let keep_alive = wanted.keep_alive

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::select;
 
+use super::body::{Body, carry};
 use super::flow::Cleared;
 use super::head::{HeadError, read_until};
-use super::reply::{self, Manner};
-use crate::net::{self, Link, Reader, Writer};
+use super::reply::Manner;
+use crate::net::{Link, Reader, Upstream, Writer};
 use crate::wire::http::{Decoder, Destination, Encoder, Framing, RequestHead, ResponseHead, Version};
 use crate::wire::{Cause, Reason};
 
@@ -21,15 +22,6 @@ pub(super) struct Exchange {
     head: Vec<u8>,
     body: Body,
     answer: Answer,
-}
-
-/// A request's body on its way.
-pub(super) struct Body {
-    pub framing: Framing,
-    /// Payload that was read for the request rules, and has yet to be sent.
-    pub seen: Vec<u8>,
-    pub awaits_continue: bool,
-    decoder: Decoder,
 }
 
 pub(super) enum Ending {
@@ -49,43 +41,6 @@ struct Answer {
     drop_cookies: bool,
     /// Set once the client may have bytes of it.
     begun: Option<Framing>,
-}
-
-impl Body {
-    /// A head whose framing is invalid is refused before its body matters.
-    pub fn of(head: &RequestHead) -> Self {
-        let framing = head.framing().unwrap_or(Framing::UntilClose);
-        let awaits_continue = framing.has_body() && head.expects_continue();
-        Self { framing, seen: Vec::new(), awaits_continue, decoder: Decoder::new(framing) }
-    }
-
-    pub fn is_read(&self) -> bool {
-        self.decoder.is_done()
-    }
-
-    /// Adds some payload to `seen`. False at the body's end.
-    pub async fn read_more(&mut self, from: &mut Reader<'_>) -> Result<bool, Cause> {
-        let before = self.seen.len();
-        loop {
-            let used = self.decoder.decode(from.unread(), |piece| self.seen.extend_from_slice(piece));
-            from.consume(used.map_err(|invalid| invalid.reason())?);
-            if self.seen.len() > before || self.is_read() {
-                return Ok(self.seen.len() > before);
-            }
-            if !from.fill().await? {
-                return Err(from.broken());
-            }
-        }
-    }
-
-    async fn send(&mut self, head: &[u8], from: &mut Reader<'_>, to: &mut Writer<'_>) -> Result<(), Cause> {
-        if !self.framing.has_body() {
-            return to.send(head).await;
-        }
-        let (encoder, mut out) = (Encoder::new(self.framing), head.to_vec());
-        encoder.piece(&std::mem::take(&mut self.seen), &mut out);
-        Box::pin(carry(from, &mut self.decoder, encoder, out, to, Reason::RequestInvalid)).await
-    }
 }
 
 impl Exchange {
@@ -118,15 +73,12 @@ impl Exchange {
     pub async fn run(
         &mut self,
         client: &mut Link,
-        origin: &mut Link,
+        origin: &mut Upstream,
         flow: &Cleared,
     ) -> Result<Ending, Cause> {
         let (mut from_client, mut to_client) = client.split();
-        let (mut from_origin, mut to_origin) = origin.split_metered(flow);
-        // outgate says it itself, since an origin that does not would leave the client waiting.
-        if std::mem::take(&mut self.body.awaits_continue) {
-            to_client.send(reply::CONTINUE).await?;
-        }
+        let (mut from_origin, mut to_origin) = origin.split(flow);
+        self.body.invite(&mut to_client).await?;
         let sent = AtomicBool::new(false);
         let request = async {
             match self.body.send(&self.head, &mut from_client, &mut to_origin).await {
@@ -216,35 +168,5 @@ impl Answer {
         if self.drop_cookies {
             head.headers.remove("set-cookie");
         }
-    }
-}
-
-/// Sends `out` and then a body, each piece as it comes. `malformed` is the blame for bad framing.
-async fn carry(
-    from: &mut Reader<'_>,
-    decoder: &mut Decoder,
-    encoder: Encoder,
-    mut out: Vec<u8>,
-    to: &mut Writer<'_>,
-    malformed: Reason,
-) -> Result<(), Cause> {
-    loop {
-        let used =
-            decoder.decode(from.unread(), |piece| encoder.piece(piece, &mut out)).map_err(|_| malformed)?;
-        from.consume(used);
-        if decoder.is_done() {
-            encoder.end(&mut out);
-            return to.send(&out).await;
-        }
-        to.send(&std::mem::take(&mut out)).await?;
-        let length = match decoder.plain_rest() {
-            Some(Framing::Length(left)) => Some(left),
-            Some(_) => None,
-            None if from.fill().await? => continue,
-            None => return Err(from.broken()),
-        };
-        Box::pin(net::pump(from, to, length)).await?;
-        *decoder = Decoder::new(Framing::None);
-        return Ok(());
     }
 }

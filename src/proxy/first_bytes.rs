@@ -24,6 +24,11 @@ impl Checked {
         permit.raw().then_some(Self(()))
     }
 
+    /// For the CONNECT of a tunnel that carries HTTP, which sends nothing itself.
+    pub fn by_each_request() -> Self {
+        Self(())
+    }
+
     /// The SNI must be the CONNECT host. An address has none (RFC 6066 §3), though some clients send it.
     pub fn hello(hello: Hello, host: &Host) -> Result<Self, Denial> {
         match (hello.server_name, host) {

@@ -3,32 +3,26 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::attempt::{Attempt, Denial};
+use super::body::{Body, Peek};
 use super::conversation::{Conversation, Next};
-use super::exchange::{Body, Ending, Exchange};
+use super::exchange::{Ending, Exchange};
 use super::first_bytes::Checked;
 use super::flow::Cleared;
-use super::inspect::{Preview, Screening};
-use super::reply::{self, Manner};
-use super::standing::Passage;
+use super::held::Held;
+use super::inspect::Screening;
+use super::reply::Manner;
+use super::standing::{Judged, Passage};
 use super::visit::Visit;
 use crate::audit::record::Protocol;
-use crate::net::{self, Link, Upstream};
+use crate::net::{self, Upstream};
 use crate::policy::inspect::Inspection;
 use crate::policy::{Hop, Permit};
-use crate::runs::Account;
 use crate::wire::http::{Destination, Framing, Headers, Invalid, RequestHead};
 use crate::wire::{Cause, Reason};
-
-/// A connection to an origin that the same client may use again. It is never shared.
-pub(super) struct Held {
-    destination: Destination,
-    account: Arc<Account>,
-    epoch: u64,
-    upstream: Upstream,
-}
 
 /// A request that may go, with the way there.
 struct Ready {
@@ -38,13 +32,6 @@ struct Ready {
     reused: bool,
     drop_cookies: bool,
     flow: Cleared,
-}
-
-/// The client's body, for request rules that must see its start.
-struct Peek<'a> {
-    client: &'a mut Link,
-    body: &'a mut Body,
-    time: Duration,
 }
 
 impl Conversation<'_> {
@@ -62,16 +49,17 @@ impl Conversation<'_> {
         let mut body = Body::of(&head);
 
         let next = match self.prepare(&mut attempt, &mut head, url, destination, &mut body).await {
-            Ok(ready) => self.send(&mut attempt, head, body, ready, manner).await,
+            Ok(ready) => self.send(&attempt, head, body, ready, manner).await,
             Err(denial) => {
+                self.visit.refuse(&mut attempt, &denial).await;
                 if denial.particulars.canned.is_some() {
                     // git reads no answer until it has sent everything.
-                    let time = attempt.setup.config.timeouts.head;
-                    let drained = pin!(Peek { client: &mut self.client, body: &mut body, time }.drain());
+                    let deadline = Instant::now() + attempt.setup.config.timeouts.head;
+                    let drained = pin!(Peek { client: &mut self.client, body: &mut body, deadline }.drain());
                     let _then_it_lingers = self.visit.line.unless_cut(drained).await;
                 }
                 let keep_alive = manner.keep_alive && body.is_read();
-                self.turn_away(&mut attempt, &denial, Manner { keep_alive, ..manner }).await
+                self.reply(&attempt, &denial, Manner { keep_alive, ..manner }).await
             }
         };
         if let Next::Request = next {
@@ -100,7 +88,11 @@ impl Conversation<'_> {
         head.headers.remove_hop_by_hop(may_upgrade(&head.headers));
         let (mut as_judged, mut drop_cookies) = (None, false);
         if let Some(inspection) = permit.inspection() {
-            as_judged = Some(Arc::new((head.clone(), body.framing)));
+            as_judged = Some(Arc::new(Judged {
+                by: inspection.clone(),
+                head: head.clone(),
+                has_body: body.framing.has_body(),
+            }));
             drop_cookies = Box::pin(self.screen(attempt, inspection, head, body, &destination)).await?;
         }
 
@@ -139,7 +131,8 @@ impl Conversation<'_> {
         };
         let Destination { target, secure } = destination;
         let request = Screening { head, framing: body.framing, target, secure: *secure, run, run_expires };
-        let mut peek = Peek { client: &mut self.client, body, time: attempt.setup.config.timeouts.head };
+        let deadline = Instant::now() + attempt.setup.config.timeouts.head;
+        let mut peek = Peek { client: &mut self.client, body, deadline };
         let screening =
             async { Ok::<_, Denial>(attempt.setup.inspector.screen(inspection, request, &mut peek).await?) };
         let screened = self.visit.line.unless_cut(pin!(screening)).await?;
@@ -149,7 +142,7 @@ impl Conversation<'_> {
 
     async fn send(
         &mut self,
-        attempt: &mut Attempt,
+        attempt: &Attempt,
         head: RequestHead,
         body: Body,
         ready: Ready,
@@ -160,14 +153,14 @@ impl Conversation<'_> {
         let mut exchange = Exchange::new(head, &destination, body, manner, drop_cookies);
         let (visit, client) = (&*self.visit, &mut self.client);
         let work = async {
-            match exchange.run(client, upstream.link(), &flow).await {
+            match exchange.run(client, &mut upstream, &flow).await {
                 // The origin closed its idle connection just as we wrote to it (RFC 9112 §9.3.1).
                 Err(Cause { reason: Reason::UpstreamReset, .. })
                     if may_repeat && !flow.has_heard_from_origin() =>
                 {
                     upstream =
                         Box::pin(redial(visit, attempt, &permit, &destination, upstream.hop())).await?;
-                    Box::pin(exchange.run(client, upstream.link(), &flow)).await
+                    Box::pin(exchange.run(client, &mut upstream, &flow)).await
                 }
                 outcome => outcome,
             }
@@ -186,75 +179,12 @@ impl Conversation<'_> {
                 Next::Close
             }
             Ok(_) => Next::Linger,
-            Err(cause) => {
-                drop(upstream);
-                match exchange.answer_begun() {
-                    None => {
-                        self.turn_away(
-                            attempt,
-                            &Denial::after_decision(cause),
-                            Manner { keep_alive: false, ..manner },
-                        )
-                        .await
-                    }
-                    Some(Framing::UntilClose) => Next::Reset,
-                    Some(_) => Next::Linger,
-                }
-            }
+            Err(cause) => match exchange.answer_begun() {
+                None => self.reply(attempt, &cause.into(), Manner { keep_alive: false, ..manner }).await,
+                Some(Framing::UntilClose) => Next::Reset,
+                Some(_) => Next::Linger,
+            },
         }
-    }
-}
-
-impl Held {
-    pub fn new(attempt: &Attempt, destination: Destination, upstream: Upstream) -> Self {
-        Self { destination, account: attempt.account.clone(), epoch: attempt.epoch, upstream }
-    }
-
-    /// Its address meets the guard again, as each request's does.
-    fn reuse(
-        mut self,
-        visit: &Visit,
-        attempt: &Attempt,
-        permit: &Permit,
-        destination: &Destination,
-    ) -> Option<(Upstream, Hop)> {
-        let same = self.destination == *destination
-            && Arc::ptr_eq(&self.account, &attempt.account)
-            && self.epoch == attempt.epoch;
-        if !same || !self.upstream.link().is_quiet() {
-            return None;
-        }
-        let route = visit.route(attempt, permit, &[self.upstream.hop().address().ip()]).ok()?;
-        Some((self.upstream, route.hops().first()?.clone()))
-    }
-}
-
-impl Peek<'_> {
-    async fn drain(mut self) -> Result<(), Cause> {
-        while self.more().await? {
-            self.body.seen.clear();
-        }
-        Ok(())
-    }
-}
-
-impl Preview for Peek<'_> {
-    fn seen(&self) -> &[u8] {
-        &self.body.seen
-    }
-
-    async fn more(&mut self) -> Result<bool, Reason> {
-        let (mut from, mut to) = self.client.split();
-        let read = async {
-            if std::mem::take(&mut self.body.awaits_continue) {
-                to.send(reply::CONTINUE).await?;
-            }
-            self.body.read_more(&mut from).await
-        };
-        tokio::time::timeout(self.time, read)
-            .await
-            .map_err(|_| Reason::ClientTimeout)?
-            .map_err(|cause| cause.reason)
     }
 }
 
@@ -271,11 +201,11 @@ fn may_upgrade(headers: &Headers) -> bool {
 }
 
 async fn secure(
-    mut upstream: Upstream,
+    upstream: Upstream,
     attempt: &Attempt,
     destination: &Destination,
 ) -> Result<Upstream, Cause> {
-    if !destination.secure || upstream.link().is_tls() {
+    if !destination.secure || upstream.is_tls() {
         return Ok(upstream);
     }
     let setup = &attempt.setup;

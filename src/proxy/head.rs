@@ -1,8 +1,8 @@
 //! Reading a request's or a response's head off a link.
 
 use crate::net::Reader;
-use crate::wire::Cause;
 use crate::wire::http::{Invalid, MAX_HEAD};
+use crate::wire::{Cause, Reason};
 
 /// In bytes.
 const MAX_EMPTY_LINES: usize = 64;
@@ -44,8 +44,7 @@ pub(super) async fn await_request(from: &mut Reader<'_>) -> Result<bool, Cause> 
         let empty = from.unread().iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
         skipped += empty;
         if skipped > MAX_EMPTY_LINES {
-            // They are part of a head now, and fall under its limits.
-            return Ok(true);
+            return Err(Reason::RequestInvalid.into());
         }
         from.consume(empty);
         if !from.unread().is_empty() {

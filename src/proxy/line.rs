@@ -11,7 +11,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use atomic_waker::AtomicWaker;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use slab::Slab;
 
 use super::Setup;
@@ -26,12 +26,14 @@ const SHARDS: usize = 32;
 
 pub(super) struct Line {
     pub client: SocketAddr,
-    /// The environment that owns the listener.
-    pub listener_of: Option<Arc<str>>,
+    pub listener: Arc<Owner>,
     pub state: Mutex<State>,
     cut: OnceLock<Cause>,
     task: AtomicWaker,
 }
+
+/// The environment whose own listener a connection came to, if any. A reload can change it.
+pub type Owner = RwLock<Option<Arc<str>>>;
 
 pub(super) struct State {
     /// Set once a request has been admitted.
@@ -64,12 +66,7 @@ pub(super) struct Lines {
 }
 
 impl Line {
-    pub fn new(
-        client: SocketAddr,
-        listener_of: Option<Arc<str>>,
-        epoch: u64,
-        idle_limit: Duration,
-    ) -> Arc<Self> {
+    pub fn new(client: SocketAddr, listener: Arc<Owner>, epoch: u64, idle_limit: Duration) -> Arc<Self> {
         let state = State {
             identity: None,
             passage: None,
@@ -81,7 +78,7 @@ impl Line {
         };
         Arc::new(Self {
             client,
-            listener_of,
+            listener,
             state: Mutex::new(state),
             cut: OnceLock::new(),
             task: AtomicWaker::new(),

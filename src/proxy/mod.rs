@@ -10,6 +10,7 @@
 //! Each client connection has a [`line`], through which the `sweep` sees it and can cut it.
 
 mod attempt;
+mod body;
 mod conversation;
 mod counters;
 mod exchange;
@@ -17,6 +18,7 @@ mod first_bytes;
 mod flow;
 mod forward;
 mod head;
+mod held;
 pub mod inspect;
 mod line;
 mod proof;
@@ -36,6 +38,7 @@ use jiff::Timestamp;
 use tokio::net::TcpStream;
 
 pub use counters::Counters;
+pub use line::Owner;
 pub use proof::{PROOF_HOST, Proof};
 pub use setup::{Setup, SetupError};
 pub use sweep::Pressure;
@@ -98,10 +101,9 @@ impl Proxy {
     }
 
     /// Serves a connection in a task of its own, so that a panic ends no other.
-    /// `listener_of` names the environment that owns the listener.
-    pub fn accept(self: &Arc<Self>, stream: TcpStream, client: SocketAddr, listener_of: Option<Arc<str>>) {
+    pub fn accept(self: &Arc<Self>, stream: TcpStream, client: SocketAddr, listener: Arc<Owner>) {
         let client = SocketAddr::new(client.ip().to_canonical(), client.port());
-        if let Some(visit) = visit::Visit::begin(self, client, listener_of) {
+        if let Some(visit) = visit::Visit::begin(self, client, listener) {
             tokio::spawn(conversation::serve(visit, stream));
         }
     }

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 
 use super::line::Line;
 use super::{Proxy, Setup};
-use crate::policy::inspect::Request;
+use crate::policy::inspect::{Inspection, Request};
 use crate::policy::{Environment, Hop, Judge, Permit, Refusal};
 use crate::runs::Identity;
-use crate::wire::http::{Framing, RequestHead};
+use crate::wire::http::RequestHead;
 use crate::wire::{Reason, Target};
 
 /// All that it takes to judge an open connection again.
@@ -28,8 +28,15 @@ pub(super) struct Passage {
 enum Scrutiny {
     Raw,
     FirstBytes,
-    /// With the request under way, if any, as the client sent it.
-    Inspected(Option<Arc<(RequestHead, Framing)>>),
+    /// With the request under way, if any.
+    Inspected(Option<Arc<Judged>>),
+}
+
+/// A request as the client sent it, and the entry that let it through.
+pub(super) struct Judged {
+    pub by: Arc<Inspection>,
+    pub head: RequestHead,
+    pub has_body: bool,
 }
 
 impl Proxy {
@@ -57,7 +64,7 @@ impl Proxy {
         let policy = &setup.config.policy;
         match &self.process.sealed {
             Some(seal) => policy.environment(&seal.environment).ok_or(Reason::ClientUnknown),
-            None => policy.identify(line.client.ip(), line.listener_of.as_deref()),
+            None => policy.identify(line.client.ip(), line.listener.read().as_deref()),
         }
     }
 
@@ -77,7 +84,7 @@ impl Passage {
     }
 
     /// `inspected` is the head that request rules judged.
-    pub fn of_request(permit: &Permit, hop: &Hop, inspected: Option<Arc<(RequestHead, Framing)>>) -> Self {
+    pub fn of_request(permit: &Permit, hop: &Hop, inspected: Option<Arc<Judged>>) -> Self {
         Self::new(permit, hop, inspected.map_or(Scrutiny::FirstBytes, |head| Scrutiny::Inspected(Some(head))))
     }
 
@@ -92,11 +99,12 @@ impl Passage {
     pub fn review(&mut self, judge: &Judge<'_>) -> Result<Hop, Refusal> {
         let permit = judge.permit(&self.target)?;
         match (&self.scrutiny, permit.inspection()) {
-            (Scrutiny::Inspected(Some(judged)), Some(inspection)) => {
-                let (head, has_body) = (&judged.0, judged.1.has_body());
-                let request =
-                    Request { method: &head.method, target: &head.target, headers: &head.headers, has_body };
-                inspection.judge(&request).map_err(|objection| objection.reason())?;
+            (Scrutiny::Inspected(Some(judged)), now) => {
+                let Judged { by, head: RequestHead { method, target, headers, .. }, has_body } = &**judged;
+                by.upheld_by(
+                    now.map(Arc::as_ref),
+                    &Request { method, target, headers, has_body: *has_body },
+                )?;
             }
             (Scrutiny::Raw | Scrutiny::FirstBytes, Some(_)) => return Err(Reason::RequestNotAllowed.into()),
             (Scrutiny::Raw, None) if !permit.raw() => return Err(Reason::ProtocolNotAllowed.into()),

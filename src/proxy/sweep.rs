@@ -59,7 +59,9 @@ impl Sweep<'_> {
             _ => {}
         }
         let expires = state.passage.as_ref().and_then(|passage| passage.expires);
-        if state.epoch != self.epoch || expires.is_some_and(|expires| expires <= self.now) {
+        let expired = expires.is_some_and(|expires| expires <= self.now);
+        // A line that is newer than this sweep was judged by a newer policy than the sweep has.
+        if state.epoch < self.epoch || (state.epoch == self.epoch && expired) {
             self.review(line, state)?;
         }
         let busy = match &state.phase {

@@ -10,7 +10,7 @@ use super::attempt::{Attempt, Denial};
 use super::conversation::{Conversation, Enclosure, Next};
 use super::first_bytes::{self, Checked, Opening};
 use super::flow::Cleared;
-use super::forward::Held;
+use super::held::Held;
 use super::reply::{self, Manner};
 use super::standing::Passage;
 use super::visit::Visit;
@@ -109,6 +109,10 @@ impl Conversation<'_> {
     ) -> Result<Next, Denial> {
         self.visit.line.watch(passage.clone(), attempt.epoch);
         let Opening::Tls(hello) = self.await_opening(attempt.setup.config.timeouts.head).await? else {
+            // Its name has been resolved and dialled, so it is on record whatever its requests come to.
+            attempt.protocol = Some(Protocol::Http);
+            let flow = self.visit.open(attempt, passage, upstream.hop(), Checked::by_each_request()).await?;
+            flow.close(&Ok(()));
             self.enclose(attempt, permit, upstream, false);
             return Ok(Next::Request);
         };

@@ -9,7 +9,7 @@ use super::Proxy;
 use super::attempt::{Attempt, Denial};
 use super::first_bytes::Checked;
 use super::flow::{Cleared, Closer, Flow};
-use super::line::Line;
+use super::line::{Line, Owner};
 use super::standing::Passage;
 use crate::audit::record::Grounds;
 use crate::audit::{self, ChainEnded, Hold};
@@ -31,9 +31,9 @@ pub(super) struct Visit {
 
 impl Visit {
     /// `None` if the connection is so far over a limit that it is closed at once, and only counted.
-    pub fn begin(proxy: &Arc<Proxy>, client: SocketAddr, listener_of: Option<Arc<str>>) -> Option<Self> {
+    pub fn begin(proxy: &Arc<Proxy>, client: SocketAddr, listener: Arc<Owner>) -> Option<Self> {
         let (epoch, setup) = (proxy.epoch(), proxy.setup.load());
-        let line = Line::new(client, listener_of, epoch, setup.config.timeouts.head);
+        let line = Line::new(client, listener, epoch, setup.config.timeouts.head);
         let home = proxy.clients.account(client.ip());
         let environment = proxy.environment_of_address(&setup, &line);
         let limit = environment.map_or(&setup.stranger_limits, |environment| &environment.limits).connections;
@@ -62,6 +62,8 @@ impl Visit {
             method: head.map(Method::of),
             target,
             protocol: None,
+            reached_out: false,
+            decided: false,
             ech: false,
             inspected: false,
             brokered: false,
@@ -120,7 +122,8 @@ impl Visit {
     }
 
     /// Resolves once, guards the answers, and connects to one that passed.
-    pub async fn dial(&self, attempt: &Attempt, permit: &Permit) -> Result<Upstream, Denial> {
+    pub async fn dial(&self, attempt: &mut Attempt, permit: &Permit) -> Result<Upstream, Denial> {
+        attempt.reached_out = true;
         let answers = match attempt.setup.resolver.known(permit) {
             Some(answers) => answers,
             None => Box::pin(self.look_up(attempt, permit)).await?,
@@ -145,7 +148,7 @@ impl Visit {
         let hop = reviewed.as_ref().unwrap_or(hop);
         self.check_log()?;
         // From its decision on, the request itself keeps the chain open.
-        let _hold = attempt.hold.take();
+        let hold = attempt.hold.take();
 
         let grounds = Grounds {
             rule: attempt.request_rule.as_ref().or(hop.rule()).map(|rule| &**rule),
@@ -154,12 +157,13 @@ impl Visit {
             brokered: attempt.brokered,
             ..Grounds::default()
         };
-        let decision = attempt.decision(self.line.client, hop.reason(), grounds, attempt.run().is_some());
-        let chain = attempt.run().map_or(&self.proxy.process.chain, |run| &run.chain);
+        let decision = attempt.decision(self.line.client, hop.reason(), grounds, hold.is_some());
+        let chain = hold.as_ref().map_or(&self.proxy.process.chain, Hold::chain);
         let allowance = Allowance::of(attempt.limits(), &passage.target);
         let (id, receipt) = chain.decide(&decision).map_err(|ChainEnded| Reason::RunEnded)?;
         let flow = Flow::new(id, passage.target.clone(), chain.clone(), attempt.account.clone(), allowance);
         let closer = Closer::new(&self.proxy, &self.line, flow);
+        attempt.decided = true;
         self.line.watch(passage, attempt.epoch);
         self.proxy.counters.decided(hop.reason());
         attempt.account.ledger.add_log(receipt.len);
@@ -168,7 +172,7 @@ impl Visit {
             Ok(recorded) => Ok(closer.clear(checked, recorded)),
             Err(_) => {
                 closer.close(Reason::LogUnavailable.into());
-                Err(Denial::after_decision(Reason::LogUnavailable))
+                Err(Reason::LogUnavailable.into())
             }
         }
     }
@@ -176,13 +180,14 @@ impl Visit {
     /// Writes the decision that refuses a request, or counts it if it may have none.
     pub async fn refuse(&self, attempt: &mut Attempt, Denial { cause, particulars }: &Denial) {
         let hold = attempt.hold.take();
-        if particulars.recorded {
+        if attempt.decided {
             return;
         }
         if let Some((setup, environment)) = self.line.state.lock().refused_by.take() {
             (attempt.setup, attempt.environment) = (setup, Some(environment));
         }
         let counted_only = match cause.limit {
+            _ if attempt.reached_out => false,
             _ if self.proxy.journal.is_failing() || cause.reason == Reason::LogUnavailable => true,
             Some(Limit::Log) => true,
             Some(Limit::Connections | Limit::RequestsPerSecond) => !attempt.account.may_record_excess(),

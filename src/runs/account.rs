@@ -99,10 +99,12 @@ impl Account {
 
     /// Writes the counts as `suppressed` records and saves the ledger. Call it once a second.
     pub(super) fn settle(&self, chain: &Chain, client: Option<IpAddr>) {
-        let excess = std::mem::take(&mut *self.excess.lock());
-        for (Cause { reason, limit }, count) in excess.counted {
+        // Held until the records are queued, so that a run's end cannot come between.
+        let mut excess = self.excess.lock();
+        for (Cause { reason, limit }, count) in std::mem::take(&mut *excess).counted {
             let _settled_before_it_ended = chain.suppress(&Suppressed { count, reason, limit, client });
         }
+        drop(excess);
         if let Err(error) = self.ledger.save() {
             tracing::warn!("{error}");
         }

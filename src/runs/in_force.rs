@@ -2,6 +2,7 @@
 
 use serde_json::value::RawValue;
 
+use crate::audit::record::NewPolicy;
 use crate::audit::sha256_hex;
 use crate::config::Config;
 
@@ -20,5 +21,9 @@ impl InForce {
         let mut name = sha256_hex(json.get().as_bytes());
         name.truncate(NAME_LEN);
         Self { name, json }
+    }
+
+    pub fn record(&self) -> NewPolicy<'_> {
+        NewPolicy { policy: &self.name, in_force: &self.json, tokenless: false }
     }
 }

@@ -10,8 +10,8 @@ use parking_lot::{Mutex, RwLock};
 use super::store::{Stage, StoredRun};
 use super::table::Table;
 use super::{Account, Credentials, Identity, InForce, Ledger, Run, Spent, Store, StoreError, Terms};
-use crate::audit::record::{PolicyChange, RunKind, RunStart};
-use crate::audit::{FolderError, Journal, LogUnavailable, Opening, Receipt, Totals, Why};
+use crate::audit::record::{NewPolicy, PolicyChange, RunKind, RunStart};
+use crate::audit::{FolderError, Journal, JournalError, LogUnavailable, Opening, Receipt, Totals, Why};
 use crate::wire::{Reason, RunId};
 
 pub const MAX_LIVE_RUNS: usize = 10_000;
@@ -41,10 +41,12 @@ pub enum RunError {
     TooMany,
     #[error("the run {0} has ended")]
     Ended(RunId),
-    #[error("there is no run {0}; `outgate run list` shows the live ones")]
+    #[error("there is no run of that id")]
     Unknown(RunId),
     #[error(transparent)]
     Folder(#[from] FolderError),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -53,7 +55,7 @@ pub enum RunError {
 
 impl Runs {
     /// Takes up the runs and suspensions that `store` holds.
-    pub fn restore<'a>(
+    pub async fn restore<'a>(
         journal: Arc<Journal>,
         store: Option<Arc<Store>>,
         grant: impl Fn(Arc<str>) -> Grant<'a>,
@@ -74,7 +76,7 @@ impl Runs {
                 continue;
             }
             if stage != Stage::Ended {
-                runs.journal.end_abandoned(&terms.id)?;
+                runs.journal.end_abandoned(&terms.id).await?;
                 store.advance_run(&terms.id, stage, Stage::Ended)?;
             }
             runs.retire(&terms);
@@ -125,12 +127,10 @@ impl Runs {
 
     pub fn move_run(&self, run: &Run, grant: &Grant<'_>) -> Result<(), RunError> {
         self.save(run, &grant.environment)?;
-        let InForce { name, json } = grant.in_force;
         let change = PolicyChange::Move {
             env: &grant.environment,
             from: &run.environment(),
-            policy: name,
-            in_force: json,
+            terms: grant.to(&run.terms),
         };
         run.chain.append("policy", &change).map_err(|_| RunError::Ended(run.id().clone()))?;
         run.move_to(grant.environment.clone());
@@ -205,13 +205,11 @@ impl Runs {
             version: env!("CARGO_PKG_VERSION"),
             kind: RunKind::Run,
             labels: &terms.labels,
-            policy: &grant.in_force.name,
-            in_force: &grant.in_force.json,
+            terms: grant.to(&terms),
             env: Some(&grant.environment),
             expires: Some(terms.expires),
             client: terms.client,
             listen: None,
-            tokenless: grant.could_drop_token(&terms),
         };
         let (chain, receipt) = self.journal.begin(&terms.id, opening, &start)?;
         let ledger = Ledger::new(spent, self.store.as_ref().map(|store| store.run_ledger(&terms.id)));
@@ -235,9 +233,10 @@ impl Runs {
     }
 }
 
-impl Grant<'_> {
-    /// Whether the run's sandbox could leave out its token and be served outside the run.
-    pub fn could_drop_token(&self, terms: &Terms) -> bool {
-        self.serves_tokenless && terms.client.is_none()
+impl<'a> Grant<'a> {
+    /// As one run's log tells it. `tokenless` says that its sandbox could leave out the token and be
+    /// served outside the run.
+    pub fn to(&self, terms: &Terms) -> NewPolicy<'a> {
+        NewPolicy { tokenless: self.serves_tokenless && terms.client.is_none(), ..self.in_force.record() }
     }
 }

@@ -1,11 +1,11 @@
-//! The one timer of the process. Whatever is due by the clock, and not by a client, happens here.
+//! Whatever is due by the clock, and not by a client.
 
 use std::net::{IpAddr, SocketAddr};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit};
-use tokio::time::MissedTickBehavior;
 
 use super::Shared;
 use crate::policy::Local;
@@ -14,42 +14,53 @@ use crate::wire::Reason;
 
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_SWEEP: u64 = 3;
-const TICKS_PER_SETTLING: u64 = 10;
+const SETTLE_EVERY: Duration = Duration::from_secs(1);
 /// How long open connections go on once the log has failed.
 const LOG_GRACE: Duration = Duration::from_secs(5);
 /// Descriptors kept from clients: for pipes, look-ups, reloads and the control socket. Never over a
 /// quarter of the limit.
 const RESERVED_DESCRIPTORS: usize = 256;
 
-pub(super) async fn run(shared: Arc<Shared>) {
+/// Writes and seals the log, and sweeps the connections.
+pub(super) async fn keep_watch(shared: Arc<Shared>) {
     let proxy = &shared.proxy;
-    let mut ticks = tokio::time::interval_at((Instant::now() + TICK).into(), TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut failing_since = None;
     for tick in 1_u64.. {
-        ticks.tick().await;
-        proxy.journal.maintain();
-        failing_since = proxy.journal.is_failing().then(|| failing_since.unwrap_or_else(Instant::now));
-
-        if tick % TICKS_PER_SWEEP == 0 {
-            shared.end_expired_runs();
-            match failing_since {
-                Some(since) if since.elapsed() >= LOG_GRACE => {
-                    proxy.sweep(Pressure::CutAll(Reason::LogUnavailable))
+        tokio::time::sleep(TICK).await;
+        // If this task died, nothing would ever be cut again.
+        let _reported_by_the_panic_hook = catch_unwind(AssertUnwindSafe(|| {
+            proxy.journal.maintain();
+            failing_since = proxy.journal.is_failing().then(|| failing_since.unwrap_or_else(Instant::now));
+            if tick % TICKS_PER_SWEEP == 0 {
+                shared.end_expired_runs();
+                match failing_since {
+                    Some(since) if since.elapsed() >= LOG_GRACE => {
+                        proxy.sweep(Pressure::CutAll(Reason::LogUnavailable))
+                    }
+                    _ => shared.sweep(),
                 }
-                _ => shared.sweep(),
             }
-        }
-        if tick % TICKS_PER_SETTLING == 0 {
+        }));
+    }
+}
+
+/// Settles the accounts, and looks at the host again. It touches many files, so it has a thread.
+pub(super) async fn keep_books(shared: Arc<Shared>) {
+    loop {
+        tokio::time::sleep(SETTLE_EVERY).await;
+        let shared = shared.clone();
+        let settling = tokio::task::spawn_blocking(move || {
+            let proxy = &shared.proxy;
             // While the log fails, counts take no more memory as they grow, and records would.
-            if failing_since.is_none() {
+            if !proxy.journal.is_failing() {
                 proxy.runs.settle();
                 proxy.clients.settle(&proxy.process.chain, crate::audit::now());
             }
             crate::net::release_idle_pipes();
             size_capacity(proxy);
             shared.refresh_local();
-        }
+        });
+        let _reported_by_the_panic_hook = settling.await;
     }
 }
 

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::config::Config;
-use crate::proxy::Proxy;
+use crate::proxy::{Owner, Proxy};
 
 /// The kernel lowers it to its own limit.
 const BACKLOG: i32 = 8192;
@@ -50,7 +49,7 @@ struct Port {
     /// As in the policy, where the port may be 0.
     configured: SocketAddr,
     bound: SocketAddr,
-    environment: Mutex<Option<Arc<str>>>,
+    owner: Arc<Owner>,
     failing: AtomicBool,
 }
 
@@ -58,7 +57,7 @@ impl Listeners {
     pub fn listening(&self) -> Vec<Listening> {
         let describe = |Running { port, .. }: &Running| Listening {
             address: port.bound,
-            environment: port.environment.lock().clone(),
+            environment: port.owner.read().clone(),
         };
         self.0.iter().map(describe).collect()
     }
@@ -80,8 +79,7 @@ impl Listeners {
         for (address, environment) in &wanted {
             // Port 0 does not say which socket is meant, but the owner does.
             let same = |port: &Arc<Port>| {
-                port.configured == *address
-                    && (address.port() != 0 || *port.environment.lock() == *environment)
+                port.configured == *address && (address.port() != 0 || *port.owner.read() == *environment)
             };
             let port = match unclaimed.iter().position(same) {
                 Some(index) => unclaimed.remove(index),
@@ -100,7 +98,7 @@ impl Listeners {
     pub fn apply(&mut self, Plan(plan): Plan, proxy: &Arc<Proxy>) {
         let mut before = std::mem::take(&mut self.0);
         for (port, environment) in plan {
-            *port.environment.lock() = environment;
+            *port.owner.write() = environment;
             self.0.push(match before.iter().position(|running| Arc::ptr_eq(&running.port, &port)) {
                 Some(index) => before.swap_remove(index),
                 None => {
@@ -130,13 +128,7 @@ impl Plan {
 
 impl Port {
     fn new(listener: TcpListener, configured: SocketAddr, bound: SocketAddr) -> Arc<Self> {
-        Arc::new(Self {
-            listener,
-            configured,
-            bound,
-            environment: Mutex::default(),
-            failing: AtomicBool::new(false),
-        })
+        Arc::new(Self { listener, configured, bound, owner: Arc::default(), failing: AtomicBool::new(false) })
     }
 }
 
@@ -167,10 +159,7 @@ fn prepare(listener: std::net::TcpListener) -> io::Result<(TcpListener, SocketAd
 async fn accept(port: Arc<Port>, proxy: Arc<Proxy>) {
     loop {
         match port.listener.accept().await {
-            Ok((stream, client)) => {
-                let environment = port.environment.lock().clone();
-                proxy.accept(stream, client, environment);
-            }
+            Ok((stream, client)) => proxy.accept(stream, client, port.owner.clone()),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => back_off(&port, &proxy, error).await,
         }
@@ -186,7 +175,7 @@ async fn back_off(port: &Port, proxy: &Arc<Proxy>, error: io::Error) {
         tokio::time::sleep(BACK_OFF).await;
         match futures_util::FutureExt::now_or_never(port.listener.accept()) {
             Some(Err(_)) => continue,
-            Some(Ok((stream, client))) => proxy.accept(stream, client, port.environment.lock().clone()),
+            Some(Ok((stream, client))) => proxy.accept(stream, client, port.owner.clone()),
             None => {}
         }
         return port.failing.store(false, Ordering::Relaxed);

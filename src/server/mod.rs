@@ -127,6 +127,7 @@ impl Server {
         let _turn = shared.turn.lock().await;
         shared.press(Pressure::CutAll(reason), CUT_TIME).await;
 
+        proxy.runs.settle();
         let runs = proxy.runs.live();
         let ended = futures_util::future::join_all(runs.iter().map(|run| run.end_chain(Why::Shutdown))).await;
         proxy.clients.settle(&proxy.process.chain, crate::audit::now());

@@ -7,7 +7,6 @@ use super::{Server, Shared};
 use crate::audit::record::PolicyChange;
 use crate::config::{self, Config, Sources};
 use crate::proxy::{Setup, SetupError};
-use crate::runs::InForce;
 
 /// The most bytes of a failure's message that go into the log. Standard error gets them all.
 const MAX_RECORDED_ERROR: usize = 4096;
@@ -64,23 +63,19 @@ impl Shared {
     fn swap(&self, plan: Plan, setup: &Arc<Setup>) {
         let (proxy, before) = (&self.proxy, self.proxy.setup());
         let mut listeners = self.listeners.lock();
-        let record = |chain: &crate::audit::Chain, InForce { name, json }: &InForce| {
-            let _ended_meanwhile =
-                chain.append("policy", &PolicyChange::Reload { policy: name, in_force: json });
-        };
         for run in proxy.runs.live() {
-            let environment = run.environment();
-            let in_force = setup.in_force_for(&environment);
-            if in_force.name != before.in_force_for(&environment).name {
-                record(&run.chain, in_force);
+            let [old, new] = [&before, setup].map(|setup| setup.grant(run.environment()).to(&run.terms));
+            if (old.policy, old.tokenless) != (new.policy, new.tokenless) {
+                let _ended_meanwhile = run.chain.append("policy", &PolicyChange::Reload { terms: new });
             }
         }
-        record(&proxy.process.chain, &setup.in_force);
+        let whole = PolicyChange::Reload { terms: setup.in_force.record() };
+        let _the_process_is_ending = proxy.process.chain.append("policy", &whole);
         self.learn_local(&plan.addresses(), proxy.local().addresses.clone());
         proxy.replace_setup(setup.clone());
         listeners.apply(plan, proxy);
         drop(listeners);
-        self.sweep();
+        self.enforce();
     }
 }
 

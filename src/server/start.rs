@@ -63,19 +63,18 @@ impl Server {
         let journal = Arc::new(Journal::open(&config.log)?);
         let store = if seal.is_some() { None } else { open_store(config)? };
         let clients = if seal.is_some() { Clients::one_for_all() } else { Clients::restore(store.clone())? };
-        let (id, opening) = choose_run(run, store.as_deref(), &journal)?;
-        let runs = Runs::restore(journal.clone(), store.clone(), |environment| setup.grant(environment))?;
+        let (id, opening) = choose_run(run, store.as_deref(), &journal).await?;
+        let runs =
+            Runs::restore(journal.clone(), store.clone(), |environment| setup.grant(environment)).await?;
         let start = RunStart {
             version: env!("CARGO_PKG_VERSION"),
             kind: if seal.is_some() { RunKind::Exec } else { RunKind::Process },
             labels: &labels,
-            policy: &setup.in_force.name,
-            in_force: &setup.in_force.json,
+            terms: setup.in_force.record(),
             env: seal.as_ref().map(|seal| seal.environment.as_str()),
             expires: seal.as_ref().and_then(|seal| seal.expires),
             client: None,
             listen: Some(&plan.addresses()),
-            tokenless: false,
         };
         let (chain, receipt) = journal.begin(&id, opening, &start)?;
         store.iter().try_for_each(|store| store.set_process_run(Some(&id)))?;
@@ -91,7 +90,8 @@ impl Server {
             turn: tokio::sync::Mutex::default(),
         });
         let mut tasks = JoinSet::new();
-        tasks.spawn(housekeeping::run(shared.clone()));
+        tasks.spawn(housekeeping::keep_watch(shared.clone()));
+        tasks.spawn(housekeeping::keep_books(shared.clone()));
         shared.proxy.process.chain.commit(receipt).await?;
 
         shared.learn_local(&plan.addresses(), own_addresses);
@@ -132,7 +132,7 @@ fn open_store(config: &Config) -> Result<Option<Arc<Store>>, StoreError> {
 }
 
 /// A process that crashed is continued, unless this one is given another id.
-fn choose_run(
+async fn choose_run(
     given: Option<RunId>,
     store: Option<&Store>,
     journal: &Journal,
@@ -143,7 +143,7 @@ fn choose_run(
     match (given, store.process_run()?) {
         (Some(given), _) if store.has_run(&given) => Err(RunError::Used(given).into()),
         (Some(given), Some(crashed)) if given != crashed => {
-            journal.end_abandoned(&crashed)?;
+            journal.end_abandoned(&crashed).await?;
             Ok((given, Opening::Resume))
         }
         (Some(id), _) | (None, Some(id)) => Ok((id, Opening::Resume)),

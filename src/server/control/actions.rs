@@ -1,5 +1,5 @@
-//! What an operator can do. An action that takes access away holds even if it cannot be recorded yet.
-//! One that gives access does not.
+//! What an operator can do. An action that takes access away holds even while the log is failing.
+//! One that could give access is refused then.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -57,7 +57,7 @@ impl Shared {
             return Err(RunError::Used(terms.id).into());
         }
         let mut warnings = Vec::new();
-        if grant.could_drop_token(&terms) {
+        if grant.to(&terms).tokenless {
             warnings.push(
                 "a sandbox could drop its token and still be served, outside this run and its budgets; \
                  give every environment `clients: []`, or bind the sandbox's address with --client"
@@ -92,6 +92,7 @@ impl Shared {
 
     pub(super) async fn move_run(&self, id: &RunId, environment: &str) -> Result<RunState, Refused> {
         let (run, setup) = (self.proxy.runs.find(id)?, self.proxy.setup());
+        self.check_log()?;
         self.proxy.runs.move_run(&run, &setup.grant(find_environment(&setup, environment)?))?;
         self.enforce();
         self.note(&Action::RunMove { subject: id, env: environment }).await;
@@ -107,6 +108,9 @@ impl Shared {
         // One that a reload has removed can still be resumed.
         let env =
             if runs.is_suspended(name) { name.into() } else { find_environment(&self.proxy.setup(), name)? };
+        if !suspended {
+            self.check_log()?;
+        }
         let stored = runs.set_suspended(&env, suspended);
         if runs.is_suspended(&env) == suspended {
             let action =
@@ -156,6 +160,10 @@ impl Shared {
     async fn note(&self, action: &Action<'_>) {
         let _stays_queued = self.record("control", action).await;
         self.proxy.journal.maintain();
+    }
+
+    fn check_log(&self) -> Result<(), RunError> {
+        if self.proxy.journal.is_failing() { Err(LogUnavailable.into()) } else { Ok(()) }
     }
 
     fn open_environment(&self, setup: &Setup, name: &str) -> Result<Arc<str>, Refused> {
@@ -228,11 +236,15 @@ impl From<RunError> for Refused {
     fn from(error: RunError) -> Self {
         let status = match error {
             RunError::Used(_) | RunError::Bound(..) | RunError::Ended(_) => StatusCode::CONFLICT,
-            RunError::Unknown(_) => StatusCode::NOT_FOUND,
-            RunError::TooMany => StatusCode::TOO_MANY_REQUESTS,
-            RunError::Folder(_) | RunError::Store(_) | RunError::Log(LogUnavailable) => {
-                StatusCode::SERVICE_UNAVAILABLE
+            RunError::Unknown(ref id) => {
+                return Self::new(StatusCode::NOT_FOUND, &error)
+                    .quoting(format_args!("{id}; `outgate run list` shows the live ones"));
             }
+            RunError::TooMany => StatusCode::TOO_MANY_REQUESTS,
+            RunError::Folder(_)
+            | RunError::Journal(_)
+            | RunError::Store(_)
+            | RunError::Log(LogUnavailable) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error)
     }
