@@ -19,9 +19,10 @@ pub fn server(host: &str) -> io::Result<(String, TlsAcceptor)> {
         root.distinguished_name.push(DnType::CommonName, "benchmark root");
         root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         root.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let root = CertifiedIssuer::self_signed(root, KeyPair::generate()?)?;
+        let root =
+            CertifiedIssuer::self_signed(root, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)?;
 
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let leaf = CertificateParams::new([host.into()])?.signed_by(&key, &root)?;
         let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
