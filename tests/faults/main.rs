@@ -13,6 +13,7 @@ mod gauges;
 mod limits;
 mod log_outage;
 mod log_pipe;
+mod manual;
 mod order;
 mod origins;
 mod outage;
