@@ -46,7 +46,7 @@ pub const MIX: [(Kind, u32, &[&str], &[&str]); 20] = [
     (Kind::NewName, 300, &["ALLOWED"], &["CLOSED"]),
     (Kind::Bulk, 46, &["ALLOWED"], &["CLOSED"]),
     (Kind::Http, 2500, &["ALLOWED"], &["CLOSED"]),
-    (Kind::HttpInTunnel, 500, &["ALLOWED"], &["CLOSED"]),
+    (Kind::HttpInTunnel, 500, &["ALLOWED"; 2], &["CLOSED"; 2]),
     (Kind::Inspected, 250, &["ALLOWED"; 2], &["CLOSED"; 2]),
     (Kind::Refused, 1000, &["HOST_NOT_ALLOWED"], &[]),
     (Kind::Inside, 200, &["ADDRESS_LOOPBACK"], &[]),

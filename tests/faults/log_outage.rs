@@ -1,6 +1,7 @@
 //! The log fails. A full disk needs root, and is in `tests/lab_faults`.
 
 use std::fs;
+use std::io::Write;
 
 use rustix::process::Resource;
 
@@ -61,7 +62,7 @@ fn sigterm_ends_a_proxy_whose_log_is_stalled_and_the_status_says_so() {
 }
 
 #[test]
-fn no_run_starts_unrecorded_and_a_suspension_holds_even_so() {
+fn while_the_log_fails_an_operator_can_take_access_away_but_not_give_it() {
     let site = Site::new();
     let (pipe, proxy) = LogPipe::start(site.proxy(TO_STDOUT, ""));
     pipe.stall();
@@ -69,12 +70,28 @@ fn no_run_starts_unrecorded_and_a_suspension_holds_even_so() {
     await_readiness(&proxy, 503);
     assert_eq!(proxy.api("GET", "/v1/runs", "").assert_status(200).json()["runs"], json!([]));
     proxy.api("POST", "/v1/environments/default/suspend", "");
+    proxy.api("POST", "/v1/environments/default/resume", "").assert_status(503);
 
     pipe.recover();
     await_readiness(&proxy, 200);
     proxy.get(&site.url()).assert_refused(403, "ENVIRONMENT_SUSPENDED");
     proxy.record(json!({"event": "control", "action": "env_suspend"}));
     assert!(site.web.connections().is_empty());
+}
+
+#[test]
+fn a_tunnel_that_was_dialled_before_the_log_failed_keeps_its_decision() {
+    let site = Site::new();
+    let (pipe, proxy) = LogPipe::start(site.proxy(TO_STDOUT, ""));
+    let mut dialled = proxy.tunnel(&site.echo.authority("early.example.test"));
+    pipe.stall();
+    proxy.get(&site.url()).assert_refused(503, "LOG_UNAVAILABLE");
+    dialled.write_all(&Hello::new("early.example.test").bytes()).ok();
+    dialled.rest();
+    assert_eq!(site.echo.finished(1)[0].bytes_in, 0);
+
+    pipe.recover();
+    proxy.record(json!({"event": "decision", "host": "early.example.test", "reason": "LOG_UNAVAILABLE"}));
 }
 
 fn assert_stream_is_whole(pipe: &LogPipe, mut proxy: Proxy) {

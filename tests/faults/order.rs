@@ -55,6 +55,16 @@ fn http_in_a_tunnel_sends_nothing_before_its_decision_is_written() {
 }
 
 #[test]
+fn a_second_request_in_a_tunnel_waits_for_its_own_decision() {
+    let origin = web();
+    assert_waits_for_the_log(&origin, "", post(&origin, "/"), |proxy| {
+        let mut client = proxy.tunnel(&origin.authority(HOST));
+        client.exchange(format!("GET / HTTP/1.1\r\nHost: {HOST}\r\n\r\n")).assert_status(200);
+        client
+    });
+}
+
+#[test]
 fn https_that_outgate_opens_sends_nothing_before_its_decision_is_written() {
     let origin = secure_web();
     assert_waits_for_the_log(&origin, "", post(&origin, &origin.url(HOST, "/")), Proxy::client);
