@@ -201,6 +201,7 @@ impl Loader<'_> {
         if environment.mode == Mode::Enforce && grants.iter().all(|key| fields.get(key).is_none()) {
             self.warn(entry.line, "this environment allows nothing; add rules, or say so with `allow: []`");
         }
+        // `exec` has no clients but its own sandbox, and drops the warnings that say "add `clients`".
         if environment.clients.is_some() {
             return;
         }

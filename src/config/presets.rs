@@ -61,7 +61,7 @@ pub const ALL: &[Preset] = presets![
 
 /// Registries and their tools that have no preset on purpose, each with a command that would show its hosts.
 const LEFT_OUT: [(&[&str], &str); 5] = [
-    (&["npm", "npmjs", "node", "nodejs", "yarn", "pnpm", "bun", "javascript"], "npm ci"),
+    (&["npm", "node", "nodejs", "yarn", "pnpm", "bun", "javascript"], "npm ci"),
     (&["pypi", "pip", "pip3", "pipx", "python", "uv", "poetry"], "pip install -r requirements.txt"),
     (&["cargo", "crates", "crate", "rust"], "cargo fetch"),
     (&["debian", "apt", "apt-get", "deb"], "apt-get download PACKAGE"),
