@@ -15,6 +15,7 @@ use crate::sandbox::UNAVAILABLE;
 use crate::wire::{Reason, RunId};
 
 #[derive(clap::Args)]
+#[command(override_usage = "outgate exec POLICY [OPTIONS] -- COMMAND...")]
 #[command(
     after_help = "Exit status: the command's own; 124 if --ttl ran out; 125 if the sandbox could not be \
                         made or did not hold; 2 for bad usage or policy."

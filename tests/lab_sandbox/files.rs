@@ -208,7 +208,13 @@ fn a_credential_command_that_could_be_shadowed_is_refused() {
     lab::run(&[], |lab| {
         let job = Job::of_user(lab);
         job.write("policy.yaml", "environments: {default: {inspect: [{host: a.example.test, credential: {from: {command: [echo, x]}}}]}}");
-        job.outside("outgate exec --config policy.yaml -- true").success();
+        job.inside("--config policy.yaml", "true")
+            .success()
+            .says("could load a module")
+            .never_says("clients");
+        job.outside("mkdir below; cd below; outgate exec --config ../policy.yaml -- true")
+            .success()
+            .never_says("warning");
         job.outside("PATH=$PWD/bin:$PATH outgate exec --config policy.yaml -- true")
             .exits(125)
             .says("full path");

@@ -1,6 +1,6 @@
 //! From folders and guards to a list of mounts. It reads the file system, and changes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -70,7 +70,7 @@ impl Layout {
             }
         }
 
-        let (mut steps, mut hidden_files) = (Vec::new(), Vec::new());
+        let (mut steps, mut hidden_files, mut exposed) = (Vec::new(), Vec::new(), BTreeSet::new());
         for guard in &guards.0 {
             let resolved = resolve(&guard.path).context(format_args!("{} {:?}", guard.what, guard.path))?;
             // What lies under /proc is a pipe, such as a shell's `<(…)`, which the command does not inherit.
@@ -78,6 +78,10 @@ impl Layout {
                 continue;
             }
             steps.extend(resolved.steps.iter().cloned());
+            if guard.kind == Kind::Surroundings {
+                exposed.extend((*self.view(&resolved.real) == View::Writable).then_some(resolved.real));
+                continue;
+            }
             for real in self.names_of(guard, &resolved, &mounts)? {
                 steps.extend(real.ancestors().map(PathBuf::from));
                 if !self.cover(guard, &real)? || matches!(guard.kind, Kind::System | Kind::Running) {
@@ -89,6 +93,12 @@ impl Layout {
                     watch.add(&real).context(format_args!("{real:?} cannot be watched"))?;
                 }
             }
+        }
+        for folder in exposed {
+            tracing::warn!(
+                "the command can write to {folder:?}, from which a credential command could load a module or a \
+                 setting outside the sandbox; move the policy and that command out of the writable folders"
+            );
         }
         for (written, real) in hidden_files {
             // A new version may also be put beside a link to the old one, as Kubernetes does.
@@ -211,7 +221,8 @@ impl Layout {
             return false;
         };
         self.layers.insert(folder.into(), NOTHING);
-        for entry in entries {
+        // One that cannot even be looked at, such as a dead network mount, is left out.
+        for entry in entries.into_iter().filter(|entry| entry.path().symlink_metadata().is_ok()) {
             self.layers.entry(entry.path()).or_insert(View::ReadOnly);
         }
         true

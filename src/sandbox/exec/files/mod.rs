@@ -38,6 +38,8 @@ enum Kind {
     Running,
     /// A place on `PATH` that is tried before the real program's, so that nothing may be put there.
     Shadowable,
+    /// A folder from which a credential command may load files that nobody has named. It cannot be guarded.
+    Surroundings,
     /// Named by `--hide`.
     Hidden,
     /// A credential store, hidden unless a flag names it. The text stands in for a file.
@@ -102,11 +104,15 @@ impl Guards {
         passed_over.iter().for_each(|path| self.add(path, Kind::Shadowable, "the credential command"));
         found.iter().for_each(|path| self.add(path, Kind::Fixed, WHAT));
 
+        self.add(folder, Kind::Surroundings, "a credential command's folder");
         let own_folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
         for path in names.into_iter().map(|name| folder.join(name)).filter(|path| path.is_file()) {
             let is_shared =
                 is_program(&path) && path.canonicalize().is_ok_and(|real| !real.starts_with(&own_folder));
             self.add(&path, if is_shared { Kind::Fixed } else { Kind::Secret }, WHAT);
+            path.parent()
+                .iter()
+                .for_each(|beside| self.add(beside, Kind::Surroundings, "a credential command's folder"));
         }
     }
 

@@ -156,6 +156,7 @@ fn filter_syscalls(unix_sockets: bool) -> Result<(), seccompiler::Error> {
     }
     // In a new user namespace the command would have capabilities again.
     let new_user = when(vec![(0, MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER as u64)])?;
+    #[allow(clippy::unnecessary_cast, reason = "the type of a request differs between C libraries")]
     let terminal =
         [libc::TIOCSTI, libc::TIOCLINUX, libc::TIOCSETD].map(|request| when(vec![(1, Eq, request as u64)]));
 
