@@ -184,3 +184,40 @@ fn lfs_can_be_turned_off() {
     host.send("POST /a/b/info/lfs/objects/batch", "", r#"{"operation":"download"}"#).assert_status(403);
     host.assert_splits(&["POST /a/b/git-upload-pack"], &["GET /a/b/info/lfs/locks"]);
 }
+
+#[test]
+fn a_push_under_way_outlives_only_a_reload_that_would_allow_it() {
+    let entry = |git: &str, credential: &str| format!("git: {{{git}}}\n{credential}");
+    let before = entry("push: [acme/app], protect: [main]", KEYED);
+    let host = Inspected::start(&before);
+    let body = push(&["refs/heads/topic"]);
+    for (after, goes_on) in [
+        (entry("fetch: [acme/app]", KEYED), false),
+        (entry("push: [acme/app], protect: [main, topic]", KEYED), false),
+        (entry("push: [acme/app], protect: [main]", ""), false),
+        (format!("{KEYED}\ngit: {{push: ['acme/*'], protect: [main]}}"), true),
+    ] {
+        // First while its list of refs is still being read, then once it is flowing.
+        for sent in [10, body.len() - 1] {
+            host.proxy.reload(&policy(&before, &host.origin));
+            let (requests, received) = (host.seen().len(), host.origin.received().len());
+            let mut client = host.open();
+            let fields =
+                format!("Expect: 100-continue\r\nConnection: close\r\nContent-Length: {}\r\n", body.len());
+            client.exchange(host.head(PUSH, &fields)).assert_status(100);
+            client.send(&body[..sent]);
+            wait_until("the push to flow", || sent == 10 || host.origin.received().len() > received);
+
+            host.proxy.reload(&policy(&after, &host.origin));
+            if goes_on {
+                client.exchange(&body[sent..]).assert_status(200);
+            } else {
+                if sent == 10 {
+                    let _cut = client.write_all(&body[sent..]);
+                }
+                client.rest();
+            }
+            assert_eq!(host.seen().len() - requests, usize::from(goes_on), "{after} at {sent}");
+        }
+    }
+}
