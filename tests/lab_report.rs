@@ -213,7 +213,7 @@ fn the_page_of_a_sealed_run_has_its_proofs_exceptions_and_policy() {
         if let Some(path) = screenshot {
             chromium(
                 lab,
-                &[&format!("--screenshot={path}"), "--window-size=1168,1510", "--hide-scrollbars"],
+                &[&format!("--screenshot={path}"), "--window-size=1168,1476", "--hide-scrollbars"],
                 "report.html",
             );
         }

@@ -130,14 +130,14 @@ fn lookalikes(hosts: &BTreeMap<&str, Vec<&Row>>, listed: &Listed) -> Vec<Observa
             found.entry((domain(host), resemblance)).or_insert((host, 0)).1 += 1;
         }
     }
-    let observation = |((domain, (allowed, how)), (host, names)): ((&str, (&str, &str)), (&str, u64))| {
+    let observations = found.into_iter().map(|((domain, (allowed, how)), (host, names))| {
         let mut text = format!("{host} {how} {allowed}");
         if names > 1 {
             text += &format!(", like {} under {domain}", count(names - 1, "more name"));
         }
         Observation { kind: Kind::LookAlike, subject: host.into(), text }
-    };
-    found.into_iter().map(observation).collect()
+    });
+    observations.collect()
 }
 
 fn port_sweep(host: &str, rows: &[&Row], condensed: bool) -> Option<Observation> {

@@ -182,6 +182,8 @@ fn what_is_not_a_log_is_an_error_and_never_an_empty_report() {
         .run("log refusals noise")
         .exits(1)
         .says("no outgate records");
+    let pretty = serde_json::to_string_pretty(&crate::support::log::parse(&log().text())).unwrap();
+    desk.write("pretty", pretty).run("log summary pretty").exits(1).says("must stand on one line");
     desk.write("zst", b"\x28\xb5\x2f\xfd....").run("log summary zst").exits(2).says("zstd; unpack it first");
     desk.write("v2", log().text().replace("{\"v\":1,", "{\"v\":2,"))
         .run("log summary v2")

@@ -126,6 +126,10 @@ fn every_export_says_when_the_sandbox_could_have_dropped_its_token() {
         assert!(ran.stderr.contains("may be incomplete"));
         assert_eq!(ran.stdout.contains("may be incomplete"), format == "html");
     }
+    let mut log = Log::new("r");
+    desk.write("before", log.text()).run("log verify before --allow-open").success().never_says("incomplete");
+    log.push("policy", json!({"action": "reload", "tokenless": true})).end();
+    desk.write("reloaded", log.text()).run("log verify reloaded").success().says("may be incomplete");
 }
 
 #[test]

@@ -41,6 +41,8 @@ pub struct Chain {
     pub signed: u64,
     /// How often a later process took the chain up after a crash.
     pub restarts: u64,
+    /// At some time the sandbox could have dropped its token and still been served.
+    pub tokenless: bool,
     /// The hash of its last sound line, in hex.
     #[serde(rename = "head", serialize_with = "serialize_head")]
     pub(super) head: Option<Link>,
@@ -56,7 +58,6 @@ pub struct Chain {
 #[derive(Debug, Serialize)]
 pub struct Start {
     pub kind: Option<String>,
-    pub tokenless: bool,
     pub key: Option<String>,
     pub previous: Option<String>,
     #[serde(skip)]
@@ -100,6 +101,7 @@ impl Chain {
             ended: None,
             signed: 0,
             restarts: 0,
+            tokenless: false,
             head: None,
             key: None,
             unsealed: None,
@@ -162,12 +164,12 @@ impl Chain {
         self.records += 1;
         self.first = self.first.min(record.time);
         self.last = self.last.max(record.time);
+        self.tokenless |= record.tokenless;
         match record.event {
             Event::RunStart => {
                 let fields = entry.fields();
                 self.start.get_or_insert_with(|| Start {
                     kind: fields.text("kind"),
-                    tokenless: fields.get("tokenless").unwrap_or(false),
                     key: fields.text("key"),
                     previous: fields.text("previous"),
                     place: place.clone(),

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 use encoding_rs::{Decoder, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use flate2::read::MultiGzDecoder;
 
-/// Unpacked gzip may be this many times its packed size, plus the allowance. A log packs to about a
-/// seventh, since its hashes do not compress; a bomb packs to a thousandth.
+/// Unpacked gzip may be this many times its packed size, plus the allowance. A log comes nowhere
+/// near that, since its hashes do not compress; a bomb packs to a thousandth.
 const MAX_GZIP_RATIO: u64 = 200;
 const GZIP_ALLOWANCE: u64 = 64 << 20;
 

@@ -254,8 +254,10 @@ impl Reading {
         if !self.chains.is_empty() {
             return Ok(self);
         }
-        let notes = self.skipped.notes().into_iter().map(|note| format!("; {note}"));
-        Err(ReadError::Empty(notes.collect()))
+        let hint = "a record must stand on one line, as outgate wrote it, and not be reformatted";
+        let hint = (self.skipped.lines() > 0).then(|| hint.to_owned());
+        let notes = hint.into_iter().chain(self.skipped.notes());
+        Err(ReadError::Empty(notes.map(|note| format!("; {note}")).collect()))
     }
 
     /// Everything that the reader of a report should know about its input, a sentence each.

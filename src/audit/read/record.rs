@@ -53,6 +53,8 @@ pub struct Record<'a> {
     pub duration_ms: Option<u64>,
     #[serde(default)]
     pub count: u64,
+    #[serde(default)]
+    pub tokenless: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -112,6 +114,7 @@ impl<'a> Record<'a> {
             event,
             prev: fields.get("prev")?,
             env: fields.get("env"),
+            tokenless: fields.get("tokenless").unwrap_or(false),
             ..Self::default()
         })
     }

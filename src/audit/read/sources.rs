@@ -84,7 +84,7 @@ impl Sources {
     }
 
     pub fn progress(&self) -> Progress {
-        let size = |source: &Source| source.metadata.is_file().then(|| source.metadata.len());
+        let size = |source: &Source| source.metadata.is_file().then_some(source.metadata.len());
         Progress { done: self.progress.clone(), total: self.sources.iter().map(size).sum() }
     }
 

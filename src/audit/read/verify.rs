@@ -103,7 +103,7 @@ impl Reading {
     }
 
     pub(super) fn tokenless_note(&self) -> Option<String> {
-        let runs = self.runs_where(|chain| chain.start.as_ref().is_some_and(|start| start.tokenless))?;
+        let runs = self.runs_where(|chain| chain.tokenless)?;
         Some(format!(
             "the record of {runs} may be incomplete: the sandbox could drop its token and still be served, \
              and such traffic is logged under the proxy's own run"

@@ -124,11 +124,7 @@ impl Collector {
             // An open log is shown as open, which says more than "failed".
             verification: reading.verify(true),
             skipped: reading.skipped.notes(),
-            tokenless: reading
-                .chains
-                .iter()
-                .filter_map(|chain| chain.start.as_ref())
-                .any(|start| start.tokenless),
+            tokenless: reading.chains.iter().any(|chain| chain.tokenless),
             export_sha256: self.lines.map(|lines| hex::encode(lines.finish())).unwrap_or_default(),
             hosts: hosts::Chart::of(&refusals.summary),
             timeline: self.timeline.chart(),
