@@ -37,7 +37,7 @@ fn a_listed_name_is_reached_on_the_default_ports_only() {
 
         assert!(web.requests().iter().all(|request| request.header("host") == Some(OK)));
         assert_eq!((tls.connections().len(), mail.connections().len()), (1, 0));
-        assert_eq!(proxy.records(json!({"reason": "ALLOWED", "address": lab::ORIGIN_V4})).len(), 3);
+        assert_eq!(proxy.records(json!({"reason": "ALLOWED", "address": lab::ORIGIN_V4})).len(), 4);
     });
 }
 

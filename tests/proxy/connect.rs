@@ -76,7 +76,8 @@ fn a_tunnel_may_carry_plain_http_and_its_refusal_is_a_whole_reply() {
     let reply =
         proxy.tunnel(&authority).exchange(format!("GET /inside HTTP/1.1\r\nHost: {authority}\r\n\r\n"));
     assert_eq!(reply.text(), "/inside");
-    assert_has(&proxy.record(json!({"protocol": "http"})), json!({"host": OK, "verdict": "allow"}));
+    let decisions = proxy.records(json!({"protocol": "http", "host": OK, "verdict": "allow"}));
+    assert_eq!(column(&decisions, "method"), ["CONNECT", "GET"]);
 }
 
 #[test]

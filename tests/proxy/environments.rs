@@ -65,3 +65,17 @@ fn environments_share_no_upstream_connection() {
     }
     assert_eq!(origin.connections().len(), 2);
 }
+
+#[test]
+fn open_connections_follow_their_listener_to_its_new_environment() {
+    let origin = Origin::echo();
+    // The port must be fixed. While the origin has it on one address, no other test picks it on this one.
+    let listen = format!("listen: '127.0.7.7:{}'", origin.port());
+    let (open, tokens) = (environment(&origin, &listen), environment(&origin, "clients: []"));
+    let proxy = setup(&format!("environments: {{open: {open}}}")).start();
+    let mut tunnel = live_tunnel_on(Conn::open(proxy.address_of("open")), OK, &origin, "");
+
+    proxy.reload(&format!("environments: {{open: {tokens}, closed: {{{listen}, allow: []}}}}"));
+    tunnel.assert_closed();
+    assert_has(&proxy.record(json!({"event": "close"})), json!({"reason": "HOST_NOT_ALLOWED"}));
+}

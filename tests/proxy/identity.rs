@@ -162,3 +162,13 @@ fn a_run_that_could_drop_its_token_is_marked() {
         assert_eq!(proxy.record(json!({"run": run.id}))["tokenless"] == true, tokenless);
     }
 }
+
+#[test]
+fn a_reload_that_lets_a_run_drop_its_token_says_so_in_that_runs_log() {
+    let origin = website();
+    let proxy = serve(&origin, "clients: []");
+    let run = proxy.start_run(json!({"env": "default"}));
+
+    proxy.reload(&(policy(&origin, "clients: []") + "  other: {clients: [127.0.0.0/8], allow: []}"));
+    proxy.record(json!({"run": run.id, "event": "policy", "tokenless": true}));
+}

@@ -126,3 +126,24 @@ fn the_proxy_accepts_again_after_running_out_of_descriptors() {
     });
     wait_until("the proxy to be healthy", || proxy.scrape("/healthz").status == 200);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn health_follows_a_listener_that_cannot_accept() {
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+
+    let origin = website();
+    let proxy = serve(&origin, "");
+    let mut monitor = Conn::open(proxy.announced("metrics on", ""));
+    let mut health = || monitor.exchange("GET /healthz HTTP/1.1\r\nHost: m\r\n\r\n").status;
+    let limit = |limit| prlimit(Pid::from_raw(proxy.pid().cast_signed()), Resource::Nofile, limit).unwrap();
+    assert_eq!(health(), 200);
+
+    let usual = limit(Rlimit { current: Some(0), ..getrlimit(Resource::Nofile) });
+    let mut waiting = proxy.client();
+    wait_until("the proxy to say that it is unhealthy", || health() == 503);
+
+    limit(usual);
+    waiting.get(&origin.url(OK, "/"), "").assert_status(200);
+    wait_until("the proxy to be healthy", || health() == 200);
+}

@@ -15,38 +15,26 @@
 //! for the address of the DNS stub. These top-level keys are added at the end where they are missing:
 //! `listen` and `metrics` on free loopback ports, `control`, `log` in the folder `log`, and `dns`.
 
-use std::ffi::OsString;
-use std::fs::{self, File};
+mod setup;
+
 use std::io::{BufReader, Write};
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::path::PathBuf;
+use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use super::{
-    Conn, Dns, OUTGATE, Origin, PATIENCE, Ran, Response, Run, basic, dedent, log, outgate, wait_for, write,
-};
+pub use self::setup::Setup;
+use super::{Conn, Dns, Origin, PATIENCE, Ran, Response, Run, basic, log, outgate, wait_for};
 
 pub struct Proxy {
     pub dns: Arc<Dns>,
     child: Child,
     setup: Setup,
-}
-
-/// A proxy that has not started yet.
-pub struct Setup {
-    dir: TempDir,
-    policy: String,
-    dns: Arc<Dns>,
-    launcher: Vec<OsString>,
-    args: Vec<OsString>,
-    variables: Vec<(OsString, OsString)>,
 }
 
 /// What `POST /v1/runs` answered.
@@ -79,14 +67,7 @@ impl Proxy {
     }
 
     pub fn with(policy: &str) -> Setup {
-        Setup {
-            dir: tempfile::Builder::new().prefix("outgate-").tempdir().unwrap(),
-            policy: policy.to_owned(),
-            dns: Arc::new(Dns::start()),
-            launcher: Vec::new(),
-            args: Vec::new(),
-            variables: Vec::new(),
-        }
+        Setup::new(policy)
     }
 
     /// The first shared listener.
@@ -161,7 +142,7 @@ impl Proxy {
 
     /// A path in the proxy's folder.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.setup.dir.path().join(name)
+        self.setup.dir().join(name)
     }
 
     /// What it has written to standard error since it last started.
@@ -225,7 +206,7 @@ impl Proxy {
     /// Runs outgate in the proxy's folder, where `policy.yaml`, `log` and `control.sock` are.
     #[track_caller]
     pub fn command(&self, args: &[&str]) -> Ran {
-        outgate().current_dir(self.setup.dir.path()).args(args).run()
+        outgate().current_dir(self.setup.dir()).args(args).run()
     }
 
     /// Runs `outgate run …` or `outgate env …` against this proxy.
@@ -301,100 +282,6 @@ impl Drop for Proxy {
                 eprintln!("{:.420}", line.split(",\"prev\":").next().unwrap());
             }
         }
-    }
-}
-
-impl Setup {
-    /// Writes a file beside the policy.
-    pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
-        write(self.dir.path().join(name), content);
-        self
-    }
-
-    /// Adds arguments to `serve`.
-    pub fn args(mut self, args: &[&str]) -> Self {
-        self.args.extend(args.iter().map(OsString::from));
-        self
-    }
-
-    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
-        self.variables.push((name.into(), value.into()));
-        self
-    }
-
-    /// Starts it through a program that ends by exec'ing its arguments, such as `prlimit --nofile=64`.
-    pub fn through(mut self, launcher: &[&str]) -> Self {
-        self.launcher = launcher.iter().map(OsString::from).collect();
-        self
-    }
-
-    /// Signs the log with a new key, whose public half is `signing.key.pub`.
-    pub fn signed(self) -> Self {
-        outgate().current_dir(self.dir.path()).args(["keygen", "signing.key"]).run().success();
-        self.args(&["--key", "signing.key"])
-    }
-
-    /// Uses this DNS stub in place of a new one.
-    pub fn dns(self, dns: &Arc<Dns>) -> Self {
-        Self { dns: Arc::clone(dns), ..self }
-    }
-
-    /// Has the DNS stub give `origin`'s address for `host`.
-    pub fn resolve(self, host: &str, origin: &Origin) -> Self {
-        self.dns.set(host, &[origin.address().ip()]);
-        self
-    }
-
-    pub fn dir(&self) -> &Path {
-        self.dir.path()
-    }
-
-    #[track_caller]
-    pub fn start(self) -> Proxy {
-        self.save(&self.policy);
-        let mut proxy = Proxy { dns: Arc::clone(&self.dns), child: self.spawn(), setup: self };
-        proxy.await_ready();
-        proxy
-    }
-
-    /// Runs a `serve` that is expected to stop by itself.
-    #[track_caller]
-    pub fn run(&self) -> Ran {
-        self.save(&self.policy);
-        self.command().run()
-    }
-
-    fn save(&self, policy: &str) {
-        let mut text = dedent(policy);
-        for (key, value) in [
-            ("listen:", "127.0.0.1:0"),
-            ("metrics:", "127.0.0.1:0"),
-            ("control:", "control.sock"),
-            ("log:", "{dir: log}"),
-            ("dns:", "{servers: ['$DNS']}"),
-        ] {
-            if !text.lines().any(|line| line.starts_with(key)) {
-                text += &format!("{key} {value}\n");
-            }
-        }
-        // Only in a lab does resolv.conf name a server of the test's own.
-        let in_lab = std::env::var_os("OUTGATE_LAB").is_some();
-        assert!(in_lab || text.contains("servers:"), "a policy with `dns` needs `servers: ['$DNS']`");
-        write(self.dir.path().join("policy.yaml"), text.replace("$DNS", &self.dns.address().to_string()));
-    }
-
-    fn command(&self) -> Command {
-        let mut words = self.launcher.clone();
-        words.extend([OUTGATE, "serve", "--config", "policy.yaml"].map(OsString::from));
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).args(&self.args).envs(self.variables.clone()).current_dir(self.dir.path());
-        command
-    }
-
-    fn spawn(&self) -> Child {
-        let stdout = fs::OpenOptions::new().create(true).append(true).open(self.dir.path().join("stdout"));
-        let stderr = File::create(self.dir.path().join("stderr"));
-        self.command().stdin(Stdio::null()).stdout(stdout.unwrap()).stderr(stderr.unwrap()).spawn().unwrap()
     }
 }
 
