@@ -207,7 +207,10 @@ fn dial(proxy: &Target) -> io::Result<TcpStream> {
 fn client_hello(server_name: &str) -> io::Result<Vec<u8>> {
     let name =
         ServerName::try_from(server_name.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)?;
-    let config = rustls::ClientConfig::builder_with_provider(crate::net::crypto_provider())
+    let mut provider = Arc::unwrap_or_clone(crate::net::crypto_provider());
+    // A key is made for the first group alone, and this one is the cheapest.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let config = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_root_certificates(rustls::RootCertStore::empty())

@@ -86,24 +86,29 @@ impl FromStr for Acceptance {
 }
 
 /// The addresses of `blocks` that are in none of `holes`.
-pub fn subtract(mut blocks: Vec<IpNet>, holes: &[IpNet]) -> Vec<IpNet> {
+pub fn subtract(blocks: impl IntoIterator<Item = IpNet>, holes: &[IpNet]) -> Vec<IpNet> {
     let mut left = Vec::new();
-    blocks.reverse();
-    while let Some(block) = blocks.pop() {
-        if holes.iter().any(|hole| hole.contains(&block)) {
-            continue;
-        }
-        match block.subnets(block.prefix_len() + 1) {
-            Ok(halves) if holes.iter().any(|hole| block.contains(hole)) => blocks.extend(halves),
-            _ => left.push(block),
-        }
-    }
+    blocks.into_iter().for_each(|block| carve(block, holes, &mut left));
     left
 }
 
 /// Two blocks either nest or are apart.
 pub fn intersection(one: IpNet, other: IpNet) -> Option<IpNet> {
     one.contains(&other).then_some(other).or_else(|| other.contains(&one).then_some(one))
+}
+
+/// Halves `block` until each part lies inside a hole or is clear of them all.
+fn carve(block: IpNet, holes: &[IpNet], left: &mut Vec<IpNet>) {
+    let holes: Vec<_> = holes.iter().filter_map(|&hole| intersection(block, hole)).collect();
+    if holes.is_empty() {
+        left.push(block);
+    } else if !holes.contains(&block) {
+        block
+            .subnets(block.prefix_len() + 1)
+            .into_iter()
+            .flatten()
+            .for_each(|half| carve(half, &holes, left));
+    }
 }
 
 fn parse(blocks: &str) -> Vec<IpNet> {

@@ -120,7 +120,7 @@ impl Routing {
         let ways = self.routes.iter().filter(counts).map(|route| {
             let holes: Vec<_> =
                 rejects.iter().filter(|reject| reject.beats(route)).map(|reject| reject.to).collect();
-            let blocks = range.blocks.iter().filter_map(|&block| intersection(block, route.to)).collect();
+            let blocks = range.blocks.iter().filter_map(|&block| intersection(block, route.to));
             (route, subtract(blocks, &holes))
         });
         ways.filter(|(_, blocks)| !blocks.is_empty()).collect()
