@@ -16,6 +16,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use futures_util::future::join_all;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use rustix::process::{Resource, getrlimit};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -79,10 +81,8 @@ async fn soak(sealed: Sealed, options: &Options) -> io::Result<bool> {
 
     let room = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(SPARE_DESCRIPTORS) / 2;
     let idle = options.idle.unwrap_or(room.min(MAX_IDLE));
-    let mut held = Vec::new();
-    for login in clients.logins.iter().cycle().take(idle as usize) {
-        held.push(clients.tunnel(login).await?);
-    }
+    let opening = clients.logins.iter().cycle().take(idle as usize).map(|login| clients.tunnel(login));
+    let held: Vec<_> = stream::iter(opening).buffer_unordered(CLIENTS).try_collect().await?;
 
     let (started, mut counts, mut memory) = (Instant::now(), Counts::default(), Vec::new());
     let load = async {
@@ -102,10 +102,9 @@ async fn soak(sealed: Sealed, options: &Options) -> io::Result<bool> {
     let seconds = started.elapsed().as_secs_f64();
 
     let mut checks = Checks::default();
-    let mut alive = 0;
-    for mut tunnel in held {
-        alive += u64::from(matches!(timeout(PATIENCE, mix::bounce(&mut tunnel, 1)).await, Ok(Ok(()))));
-    }
+    let pings =
+        held.into_iter().map(async |mut tunnel| timeout(PATIENCE, mix::bounce(&mut tunnel, 1)).await?);
+    let alive = join_all(pings).await.iter().filter(|outcome| outcome.is_ok()).count() as u64;
     checks.equal("Idle tunnels that still carry data", idle, alive);
     checks.at_most(
         "Descriptors, as at the start",

@@ -25,7 +25,7 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn start(origin_root: &str) -> io::Result<Self> {
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+        let folder = TempDir::with_prefix_in("soak-", env!("CARGO_TARGET_TMPDIR"))?;
         fs::write(folder.path().join("origin-root.pem"), origin_root)?;
         fs::write(folder.path().join("policy.yaml"), policy(0))?;
         output(outgate(&folder).args(["keygen", "signing.key"]))?;
