@@ -180,6 +180,14 @@ impl Chain {
         Ok(Recorded(()))
     }
 
+    /// Waits until every line so far is written.
+    pub(super) async fn flush(&self) -> Result<(), LogUnavailable> {
+        for sink in [&self.file, &self.stdout].into_iter().flatten() {
+            sink.write_through(sink.queue(&[])).await?;
+        }
+        Ok(())
+    }
+
     /// Queues a signature, if there is a key and a record that needs one.
     pub(super) fn seal(&self) -> Option<Receipt> {
         let mut state = self.live().ok()?;

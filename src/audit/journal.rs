@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -165,6 +166,12 @@ impl Journal {
         if let Some(stdout) = &self.stdout {
             stdout.maintain();
         }
+    }
+
+    /// Waits until every line of every chain is written, those of ended ones included.
+    pub async fn flush(&self) -> Result<(), LogUnavailable> {
+        let chains = self.chains.lock().clone();
+        join_all(chains.iter().map(|chain| chain.flush())).await.into_iter().collect()
     }
 
     fn place_of(&self, run: &RunId) -> Option<RunFile> {

@@ -40,7 +40,10 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
         deprecated,
         reason = "ring has no post-quantum key exchange; docs/architecture.md says why it is used"
     )]
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // A client makes a key for its first group in every handshake, and ring's first is the slowest.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 /// Closes the pipes that no tunnel is using.

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Poll, ready};
+use std::task::ready;
 
 use futures_util::future::{Either, select};
 
@@ -67,21 +67,24 @@ async fn one_way(from: &mut Reader<'_>, to: &mut Writer<'_>, one_ended: &AtomicB
 }
 
 /// One read, and the writing of it. Memory is taken only for what the receiver cannot take at once.
-async fn copy_once(from: &mut Reader<'_>, to: &mut Writer<'_>, limit: u64) -> Result<usize, Cause> {
-    let (len, stalled) = poll_fn(|cx| {
+///
+/// An idle tunnel waits here, twice, so this is one small state and not a nest of futures.
+fn copy_once(from: &mut Reader<'_>, to: &mut Writer<'_>, limit: u64) -> impl Future<Output = Result<usize, Cause>> {
+    let (mut len, mut stalled) = (0, None::<Vec<u8>>);
+    poll_fn(move |cx| {
         with_scratch(|scratch| {
-            let room = at_most(scratch.len(), limit);
-            let len = ready!(from.poll_read(cx, &mut scratch[..room]))?;
-            let mut rest = &scratch[..len];
-            let stalled = to.poll_send(cx, &mut rest)?.is_pending().then(|| rest.to_vec());
-            Poll::Ready(Ok::<_, Cause>((len, stalled)))
+            if stalled.is_none() {
+                let room = at_most(scratch.len(), limit);
+                len = ready!(from.poll_read(cx, &mut scratch[..room]))?;
+            }
+            let mut rest = stalled.as_deref().unwrap_or(&scratch[..len]);
+            let sent = to.poll_send(cx, &mut rest)?;
+            if sent.is_pending() {
+                stalled = Some(rest.to_vec());
+            }
+            sent.map(|()| Ok(len))
         })
     })
-    .await?;
-    if let Some(rest) = stalled {
-        to.send(&rest).await?;
-    }
-    Ok(len)
 }
 
 pub(super) fn at_most(len: usize, limit: u64) -> usize {

@@ -200,11 +200,7 @@ fn may_upgrade(headers: &Headers) -> bool {
     headers.upgrades() && !headers.list("upgrade").any(carries_requests)
 }
 
-async fn secure(
-    upstream: Upstream,
-    attempt: &Attempt,
-    destination: &Destination,
-) -> Result<Upstream, Cause> {
+async fn secure(upstream: Upstream, attempt: &Attempt, destination: &Destination) -> Result<Upstream, Cause> {
     if !destination.secure || upstream.is_tls() {
         return Ok(upstream);
     }

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -129,13 +130,13 @@ impl Server {
 
         proxy.runs.settle();
         let runs = proxy.runs.live();
-        let ended = futures_util::future::join_all(runs.iter().map(|run| run.end_chain(Why::Shutdown))).await;
+        let _the_flush_below_tells = join_all(runs.iter().map(|run| run.end_chain(Why::Shutdown))).await;
         proxy.clients.settle(&proxy.process.chain, crate::audit::now());
         let totals = proxy.process.chain.end(why).await?;
         if let Some(Err(error)) = shared.store.as_ref().map(|store| store.set_process_run(None)) {
             tracing::warn!("{error}");
         }
-        ended.into_iter().try_for_each(|ended| ended.map(drop)).map(|()| totals)
+        proxy.journal.flush().await.map(|()| totals)
     }
 }
 
