@@ -24,7 +24,10 @@ fn every_tunnel_that_reached_an_origin_is_on_record_after_100_kills() {
             for _ in 0..4 {
                 scope.spawn(|| {
                     let host = || format!("t{}.example.test", names.fetch_add(1, SeqCst));
-                    while !dying.load(SeqCst) && site.try_tunnel(address, &host()).is_ok() {}
+                    while !dying.load(SeqCst) {
+                        // Those under way fail when the proxy dies.
+                        site.try_tunnel(address, &host()).ok();
+                    }
                 });
             }
             wait_until("some tunnels to open", || names.load(SeqCst) >= enough);
