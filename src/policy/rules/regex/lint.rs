@@ -85,7 +85,9 @@ fn edge(node: &Node, side: Side) -> Edge {
         (Node::Char(_) | Node::Class(_), _) => Edge::Loose,
         // `.*\.example\.com$` admits no name that `\.example\.com$` does not.
         (Node::Repeat { .. }, Side::Start) if node.as_run() == Some(Chars::ALL) => Edge::Undecided,
-        (Node::Repeat { min: 0, node, .. }, _) => edge(node, side).max(Edge::Undecided),
+        // Not `edge(…).max(Undecided)`: Rust 1.95 (LLVM 22) miscompiles `max` around a tail call.
+        (Node::Repeat { min: 0, node, .. }, _) if edge(node, side) == Edge::Loose => Edge::Loose,
+        (Node::Repeat { min: 0, .. }, _) => Edge::Undecided,
         (Node::Repeat { node, .. }, _) => edge(node, side),
         (Node::Sequence(nodes), _) => sequence_edge(nodes.iter(), side),
         (Node::Either(nodes), _) => nodes.iter().map(|node| edge(node, side)).max().unwrap_or(Edge::Held),
