@@ -65,7 +65,7 @@ const LEFT_OUT: [(&[&str], &str); 5] = [
     (&["pypi", "pip", "pip3", "pipx", "python", "uv", "poetry"], "pip install -r requirements.txt"),
     (&["cargo", "crates", "crate", "rust"], "cargo fetch"),
     (&["debian", "apt", "apt-get", "deb"], "apt-get download PACKAGE"),
-    (&["conda", "anaconda", "miniconda", "mamba", "micromamba", "pixi"], "conda create -p ./env PACKAGE"),
+    (&["conda", "miniconda", "mamba", "micromamba", "pixi"], "conda create -p ./env PACKAGE"),
 ];
 
 /// Names that people try for a preset, which no spelling check would find.
