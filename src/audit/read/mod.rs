@@ -1,12 +1,13 @@
 //! Reading logs as people collect them.
 //!
-//! Bytes become lines (`decode`, `lines`), lines become records (`scan`), and each record is set
+//! Bytes become lines (`decode`, `lines`), lines become records (`scan`, `flat`), and each record is set
 //! against its chain (`ledger`, `chain`) before a report sees it. So every command reads a repeated line
 //! once and knows of a broken chain; `verify` adds only the signatures and the verdict.
 
 mod chain;
 mod decode;
 mod fault;
+mod flat;
 mod follow;
 mod ledger;
 mod lines;
@@ -50,7 +51,10 @@ pub struct Reader {
     ledger: Ledger,
     /// From `RUN CHAIN` to an index into `reading.chains`.
     index: HashMap<String, usize>,
+    /// Reused, so that a look-up allocates nothing.
     key: String,
+    /// The chain of the line before, which is most often that of the next.
+    latest: Option<usize>,
     inputs: u32,
 }
 
@@ -124,6 +128,7 @@ impl Reader {
             ledger: Ledger::default(),
             index: HashMap::new(),
             key: String::new(),
+            latest: None,
             inputs: 0,
         }
     }
@@ -229,15 +234,19 @@ impl Reader {
     }
 
     fn chain_of(&mut self, record: &Record<'_>) -> usize {
-        self.key.clear();
-        self.key.extend([&*record.run, " ", &*record.chain]);
-        if let Some(&chain) = self.index.get(&self.key) {
+        let chains = &mut self.reading.chains;
+        let is_own = |&chain: &usize| chains[chain].id == *record.chain && chains[chain].run == *record.run;
+        if let Some(chain) = self.latest.filter(is_own) {
             return chain;
         }
-        let chain = self.reading.chains.len();
-        self.reading.chains.push(Chain::new(record));
-        self.index.insert(self.key.clone(), chain);
-        chain
+        self.key.clear();
+        self.key.extend([&*record.run, " ", &*record.chain]);
+        let chain = self.index.get(&self.key).copied().unwrap_or(chains.len());
+        if chain == chains.len() {
+            chains.push(Chain::new(record));
+            self.index.insert(self.key.clone(), chain);
+        }
+        *self.latest.insert(chain)
     }
 }
 

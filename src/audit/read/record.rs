@@ -15,7 +15,7 @@ pub const VERSION: u64 = 1;
 
 /// The fields of every record, and those of traffic. Nearly all lines are traffic, so these are
 /// parsed in one pass with no allocation; [`Fields`] has the rest.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
 pub struct Record<'a> {
     pub v: u64,

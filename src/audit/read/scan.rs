@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
 
+use super::flat;
 use super::record::{Record, VERSION};
 use super::text::printable;
 
@@ -56,7 +57,15 @@ fn scan_unusual<E>(text: &[u8], found: &mut impl FnMut(Piece<'_>) -> Result<(), 
 }
 
 fn parse<E>(bytes: &[u8], found: &mut impl FnMut(Piece<'_>) -> Result<(), E>) -> Result<(), E> {
-    let cause = match str::from_utf8(bytes).map(|text| (text, Record::parse(text))) {
+    let text = str::from_utf8(bytes);
+    let mut traffic = Record::default();
+    if let Ok(text) = text
+        && flat::parse(text, &mut traffic).is_some()
+        && traffic.v == VERSION
+    {
+        return found(Piece::Record(&traffic, text));
+    }
+    let cause = match text.map(|text| (text, Record::parse(text))) {
         Ok((text, Ok(record))) if record.v == VERSION => return found(Piece::Record(&record, text)),
         Ok((_, Ok(record))) => {
             format!("it is of format version {}, and this outgate reads version {VERSION}", record.v)

@@ -13,9 +13,7 @@ pub struct Text<'a>(Cow<'a, str>);
 
 /// Replaces control characters and invisible ones by escapes such as `\u{1b}`.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    // A fold has no early exit, so the compiler turns it into vector instructions.
-    let plain = text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte));
-    if plain {
+    if is_plain(text) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::with_capacity(text.len());
@@ -57,6 +55,20 @@ pub fn list(items: impl IntoIterator<Item: Display>, most: usize) -> String {
         let _ = write!(text, " and {} more", thousands(more as u64));
     }
     text
+}
+
+/// Whether it is all printable ASCII.
+pub(super) fn is_plain(text: &str) -> bool {
+    // A fold has no early exit, so the compiler turns it into vector instructions.
+    text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte))
+}
+
+impl<'a> Text<'a> {
+    /// For part of a line that passed [`is_plain`] as a whole.
+    pub(super) fn known_plain(text: &'a str) -> Self {
+        debug_assert!(is_plain(text));
+        Self(Cow::Borrowed(text))
+    }
 }
 
 impl Deref for Text<'_> {
