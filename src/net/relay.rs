@@ -69,7 +69,11 @@ async fn one_way(from: &mut Reader<'_>, to: &mut Writer<'_>, one_ended: &AtomicB
 /// One read, and the writing of it. Memory is taken only for what the receiver cannot take at once.
 ///
 /// An idle tunnel waits here, twice, so this is one small state and not a nest of futures.
-fn copy_once(from: &mut Reader<'_>, to: &mut Writer<'_>, limit: u64) -> impl Future<Output = Result<usize, Cause>> {
+fn copy_once(
+    from: &mut Reader<'_>,
+    to: &mut Writer<'_>,
+    limit: u64,
+) -> impl Future<Output = Result<usize, Cause>> {
     let (mut len, mut stalled) = (0, None::<Vec<u8>>);
     poll_fn(move |cx| {
         with_scratch(|scratch| {
