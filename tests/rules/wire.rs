@@ -1,6 +1,6 @@
 //! Edges of the parsers and values that the rules stand on, through their public functions.
 
-use outgate::wire::git::{Push, lfs_error};
+use outgate::wire::git::{Access, Push, Service, lfs_error};
 use outgate::wire::hello::{self, InvalidHello, MAX_HELLO};
 use outgate::wire::http::{Decoder, Framing, Headers, Invalid, MAX_HEAD, RequestHead, ResponseHead};
 use outgate::wire::path::{self, Path};
@@ -142,6 +142,12 @@ fn a_query_is_split_and_decoded() {
     let (path, query) = path::split("/a?b=%41&&c;d=?");
     let parameters: Vec<_> = path::parameters(query).map(|(name, value)| [name, value].join(&b'=')).collect();
     assert_eq!((path, parameters.join(&b' ')), ("/a", b"b=A c= d=?".into()));
+}
+
+#[test]
+fn each_git_service_takes_one_type_of_body() {
+    assert_eq!(Service::ReceivePack.media_type(), Some("application/x-git-receive-pack-request"));
+    assert_eq!(Service::Discovery(Access::Push).media_type(), None);
 }
 
 #[test]
