@@ -50,7 +50,14 @@ fn build(lab: &Lab) {
         cargo_home.display()
     ))
     .success();
-    let variables = ["ENV PATH=/rust/bin:/usr/bin", "ENV CARGO_HOME=/cargo", "ENV CARGO_NET_OFFLINE=true"];
+    let variables = [
+        "ENV PATH=/rust/bin:/usr/bin",
+        "ENV CARGO_HOME=/cargo",
+        "ENV CARGO_NET_OFFLINE=true",
+        // Optimising would take most of the time, and CI's `release` step tests optimised code.
+        "ENV CARGO_PROFILE_RELEASE_OPT_LEVEL=0",
+        "ENV CARGO_PROFILE_RELEASE_LTO=off",
+    ];
     let builder = lab.import_image(Command::new("podman"), "builder", &lab.path("builder"), &variables);
 
     Command::new("podman")
