@@ -72,6 +72,16 @@ fn a_loose_regex_fails_with_a_name_that_it_admits_and_its_correction() {
 }
 
 #[test]
+fn a_correction_that_would_not_load_is_left_out() {
+    assert!(error("^a|:$b $").contains("spell out the domain"));
+}
+
+#[test]
+fn an_escaped_letter_is_not_taken_for_part_of_a_name() {
+    assert!(matches(r"^a\d$", "a1") && !matches(r"^a\d$", "ad"));
+}
+
+#[test]
 fn an_unescaped_dot_loads_with_a_warning() {
     for (text, admits, fix) in [
         (r"^api.github.com$", "apixgithub.com", r"^api\.github\.com$"),

@@ -1,6 +1,6 @@
 //! Edges of the parsers and values that the rules stand on, through their public functions.
 
-use outgate::wire::git::{Access, Push, Service, lfs_error};
+use outgate::wire::git::{Access, Endpoint, Push, Service, lfs_error};
 use outgate::wire::hello::{self, InvalidHello, MAX_HELLO};
 use outgate::wire::http::{Decoder, Framing, Headers, Invalid, MAX_HEAD, RequestHead, ResponseHead};
 use outgate::wire::path::{self, Path};
@@ -148,6 +148,17 @@ fn a_query_is_split_and_decoded() {
 fn each_git_service_takes_one_type_of_body() {
     assert_eq!(Service::ReceivePack.media_type(), Some("application/x-git-receive-pack-request"));
     assert_eq!(Service::Discovery(Access::Push).media_type(), None);
+}
+
+#[test]
+fn an_lfs_object_is_named_by_64_hex_digits() {
+    for (oid, valid) in [("a".repeat(64), true), ("a".repeat(63), false), ("g".repeat(64), false)] {
+        let text = format!("/acme/app.git/info/lfs/objects/{oid}");
+        let path = Path::parse(&text).unwrap();
+        for method in ["GET", "PUT"] {
+            assert_eq!(matches!(Endpoint::recognise(method, &path, ""), Ok(Some(_))), valid, "{text}");
+        }
+    }
 }
 
 #[test]

@@ -93,7 +93,8 @@ fn corrected(tree: &Tree) -> Option<String> {
     let text = mended.join("|");
     let result = Tree::parse(&text).ok()?;
     let loads = lint::is_anchored(&result.root) && !Branch::all(&result.root).is_empty();
-    (loads && text != tree.text).then(|| text.clone())
+    // A rule is trimmed when it is read, which would make it another than the one that was checked.
+    (loads && text != tree.text && text.trim() == text).then(|| text.clone())
 }
 
 fn mend(text: &str, mut parts: &[(&Node, std::ops::Range<usize>)]) -> Option<String> {
