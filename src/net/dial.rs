@@ -8,7 +8,8 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Link, Meter, Reader, Side, Trust, Writer};
+use super::link::Side;
+use super::{Link, Meter, Reader, Trust, Writer};
 use crate::policy::{Hop, Route};
 use crate::wire::{Cause, Host, Limit, Reason};
 

@@ -35,7 +35,7 @@ pub struct Link {
 
 /// Whose connection a link is, which says whom to blame when it fails.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Side {
+pub(super) enum Side {
     Client,
     Origin,
 }
@@ -79,8 +79,18 @@ enum Either<P, T> {
 }
 
 impl Link {
-    pub fn new(stream: TcpStream, side: Side) -> Self {
+    pub(super) fn new(stream: TcpStream, side: Side) -> Self {
         Self { stream: Either::Plain(stream), unread: Vec::new(), side }
+    }
+
+    /// A client's link. Its request has often come already, and reading it now saves a wake-up and a timer.
+    pub fn accepted(stream: TcpStream) -> Self {
+        let unread = with_scratch(|scratch| {
+            // With nothing there, or on an error, the first ordinary read finds out which.
+            let len = io::Read::read(&mut &*socket2::SockRef::from(&stream), scratch).unwrap_or(0);
+            scratch[..len].to_vec()
+        });
+        Self { unread, ..Self::new(stream, Side::Client) }
     }
 
     pub fn is_tls(&self) -> bool {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use rustls::crypto::CryptoProvider;
 
 pub use dial::{Upstream, dial};
-pub use link::{Direction, Link, Meter, Moved, Reader, Side, Writer};
+pub use link::{Direction, Link, Meter, Moved, Reader, Writer};
 pub use relay::{pump, relay};
 pub use resolver::{Resolver, ResolverError};
 pub use trust::{Trust, TrustError};

@@ -14,7 +14,7 @@ use super::held::Held;
 use super::line::Phase;
 use super::reply::{self, Manner};
 use super::visit::Visit;
-use crate::net::{self, Link, Side, Upstream};
+use crate::net::{self, Link, Upstream};
 use crate::runs::Identity;
 use crate::wire::http::{Destination, Invalid, RequestHead};
 use crate::wire::{Cause, Limit, Reason};
@@ -58,7 +58,7 @@ pub(super) enum Next {
 pub(super) async fn serve(mut visit: Visit, stream: TcpStream) {
     let conversation = Conversation {
         visit: &mut visit,
-        client: Link::new(stream, Side::Client),
+        client: Link::accepted(stream),
         enclosure: None,
         held: None,
         challenges: 0,
