@@ -32,9 +32,9 @@ pub const FORMAT: u32 = 1;
 #[error("the log cannot be written; make room on its disk, or restart the reader of standard output")]
 pub struct LogUnavailable;
 
-/// An id that sorts by time, such as `20261225-044710-5f0c9a`.
+/// An id that sorts by time, such as `20261225-044710-5f0c9a1e77b2`. Thousands can be made in one second.
 pub fn new_run_id() -> RunId {
-    let text = format!("{}-{}", now().strftime("%Y%m%d-%H%M%S"), hex::encode(random::<3>()));
+    let text = format!("{}-{}", now().strftime("%Y%m%d-%H%M%S"), hex::encode(random::<6>()));
     text.parse().expect("digits, letters and hyphens make an id")
 }
 
