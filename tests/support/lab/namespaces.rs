@@ -41,9 +41,12 @@ pub fn enter(programs: &[&str], args: &[String], output: Output, body: impl FnOn
     fs::set_permissions(dir, fs::Permissions::from_mode(0o755)).unwrap();
     write(dir.join("outside"), namespaces());
 
-    // The shell is process 1, and reaps orphans while it waits.
     let mut command = Command::new("unshare");
-    command.args(["-nmpf", "--kill-child", "--mount-proc", "sh", "-c", "\"$@\"; exit $?", "lab"]);
+    command.args(["-nmpf", "--kill-child", "--mount-proc"]);
+    // A background job ignores SIGINT, and every program in the lab would inherit that.
+    command.args(["env", "--default-signal"]);
+    // The shell is process 1, and reaps orphans while it waits.
+    command.args(["sh", "-c", "\"$@\"; exit $?", "lab"]);
     command.arg(env::current_exe().unwrap()).args(args);
     set_variables(&mut command, dir);
     let status = match output {
