@@ -181,7 +181,7 @@ impl Chain {
     }
 
     /// Waits until every line so far is written.
-    pub(super) async fn flush(&self) -> Result<(), LogUnavailable> {
+    pub async fn flush(&self) -> Result<(), LogUnavailable> {
         for sink in [&self.file, &self.stdout].into_iter().flatten() {
             sink.write_through(sink.queue(&[])).await?;
         }

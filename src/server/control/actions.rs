@@ -96,6 +96,7 @@ impl Shared {
         self.proxy.runs.move_run(&run, &setup.grant(find_environment(&setup, environment)?))?;
         self.enforce();
         self.note(&Action::RunMove { subject: id, env: environment }).await;
+        let _stays_queued = run.chain.flush().await;
         Ok(self.state_of(&run))
     }
 
@@ -120,6 +121,7 @@ impl Shared {
             }
             self.enforce();
             self.note(&action).await;
+            self.proxy.journal.maintain();
         }
         match stored {
             Ok(()) => Ok(EnvironmentState { env: name.to_owned(), suspended }),
@@ -159,7 +161,6 @@ impl Shared {
     /// If the log is failing, the record stays queued, and no traffic flows until it is written.
     async fn note(&self, action: &Action<'_>) {
         let _stays_queued = self.record("control", action).await;
-        self.proxy.journal.maintain();
     }
 
     fn check_log(&self) -> Result<(), RunError> {
