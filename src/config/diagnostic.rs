@@ -15,6 +15,9 @@ pub struct Diagnostic {
     #[serde(flatten)]
     pub place: Place,
     pub message: String,
+    /// It advises on whom to serve, which means nothing where one sandbox is the only client.
+    #[serde(skip)]
+    pub about_clients: bool,
 }
 
 /// A line of a file, a whole file, or a flag.
@@ -35,7 +38,7 @@ pub struct Errors {
 
 impl Diagnostic {
     pub fn new(place: Place, message: impl fmt::Display) -> Self {
-        Self { place, message: printable(&message.to_string()).into_owned() }
+        Self { place, message: printable(&message.to_string()).into_owned(), about_clients: false }
     }
 }
 

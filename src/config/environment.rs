@@ -201,19 +201,18 @@ impl Loader<'_> {
         if environment.mode == Mode::Enforce && grants.iter().all(|key| fields.get(key).is_none()) {
             self.warn(entry.line, "this environment allows nothing; add rules, or say so with `allow: []`");
         }
-        // `exec` has no clients but its own sandbox, and drops the warnings that say "add `clients`".
         if environment.clients.is_some() {
             return;
         }
         let exposed = environment.listen.iter().find(|address| !address.ip().to_canonical().is_loopback());
         if let (Some(address), Some(field)) = (exposed, fields.get("listen")) {
-            self.warn(
+            self.warn_about_clients(
                 field.line,
                 format_args!("any sandbox that reaches {address} gets this environment; add `clients`"),
             );
         }
         for inspection in environment.inspect.iter().filter(|inspection| inspection.credential.is_some()) {
-            self.warn(
+            self.warn_about_clients(
                 entry.line,
                 format_args!(
                     "any client that this environment serves can use the credential for {}; add `clients` (`[]` for tokens only)",

@@ -147,6 +147,11 @@ impl<'a> Loader<'a> {
         self.warnings.push(Diagnostic::new(place, message));
     }
 
+    pub fn warn_about_clients(&mut self, line: usize, message: impl Display) {
+        let warning = Diagnostic::new(self.file.place.at(line), message);
+        self.warnings.push(Diagnostic { about_clients: true, ..warning });
+    }
+
     /// Reads keys under which people paste secrets: no message made meanwhile quotes the file.
     pub fn without_quoting<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         self.quoting = false;

@@ -59,8 +59,7 @@ pub fn run(args: Args) -> Outcome {
 
 fn job(args: Args) -> Result<Job, Failure> {
     let config = load_policy(&args)?;
-    // The sandbox is the only client here, so advice on whom to serve does not apply.
-    for warning in config.warnings.iter().filter(|warning| !warning.message.contains("add `clients`")) {
+    for warning in config.warnings.iter().filter(|warning| !warning.about_clients) {
         warn!("{warning}");
     }
     for path in args.hide.iter().filter(|path| !path.exists()) {
