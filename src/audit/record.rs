@@ -202,7 +202,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub(super) fn count(&mut self, verdict: Verdict) {
+    pub fn count(&mut self, verdict: Verdict) {
         *match verdict {
             Verdict::Allow => &mut self.allowed,
             Verdict::Deny => &mut self.denied,

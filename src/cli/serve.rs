@@ -1,7 +1,7 @@
 //! `outgate serve`.
 
 use std::io::{self, IsTerminal};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -157,10 +157,7 @@ fn print_first_steps(server: &Server, host: &str) {
         Some(path) => info!("logging to {}", path.display()),
         None => info!("logging to standard output"),
     }
-    if let Some(Listening { mut address, .. }) = server.listening().into_iter().next() {
-        if address.ip().is_unspecified() {
-            address.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
+    if let Some(address) = server.listening().first().map(Listening::local_address) {
         info!("try: curl -I --proxy http://{address} https://{host}/");
     }
 }

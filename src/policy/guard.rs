@@ -131,6 +131,11 @@ impl Hop {
         self.grounds.rule.as_ref()
     }
 
+    /// In report mode, what enforcement would have said.
+    pub fn would_deny(&self) -> Option<Reason> {
+        self.grounds.would_deny()
+    }
+
     /// When the exception that this leans on ends.
     pub fn expires(&self) -> Option<Timestamp> {
         self.grounds.expires

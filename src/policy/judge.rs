@@ -158,7 +158,7 @@ impl Permit {
 
     /// In report mode, what enforcement would have said.
     pub fn would_deny(&self) -> Option<Reason> {
-        (self.grounds.reason == Reason::ReportOnly).then_some(Reason::HostNotAllowed)
+        self.grounds.would_deny()
     }
 
     /// Whether a tunnel skips the check of its first bytes. Never so for an inspected name.
@@ -188,6 +188,10 @@ impl From<Reason> for Refusal {
 }
 
 impl Grounds {
+    pub fn would_deny(&self) -> Option<Reason> {
+        (self.reason == Reason::ReportOnly).then_some(Reason::HostNotAllowed)
+    }
+
     fn by(reason: Reason, rule: &Rule) -> Self {
         Self { reason, rule: Some(Arc::clone(&rule.source)), expires: None }
     }

@@ -153,7 +153,7 @@ impl Visit {
         let grounds = Grounds {
             rule: attempt.request_rule.as_ref().or(hop.rule()).map(|rule| &**rule),
             address: Some(hop.address().ip()),
-            would_deny: (hop.reason() == Reason::ReportOnly).then_some(Reason::HostNotAllowed),
+            would_deny: hop.would_deny(),
             brokered: attempt.brokered,
             ..Grounds::default()
         };

@@ -162,9 +162,9 @@ impl Refusals {
             );
             text += &more(kind.len());
         }
-        let Totals { allowed, bytes_up, bytes_down, unclosed, .. } = summary.totals;
+        let Totals { sums, unclosed } = summary.totals;
         let (requests, traffic) =
-            (count(allowed, "request"), summary::traffic(bytes_up, bytes_down, unclosed));
+            (count(sums.allowed, "request"), summary::traffic(sums.bytes_up, sums.bytes_down, unclosed));
         text +=
             &format!("\nAllowed meanwhile: {requests}, {traffic}. `outgate log summary` says where to.\n");
         if self.condensed {

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::format::{self, Style, Tone, bytes_at_least, columns};
 use super::groups::{Destination, Groups, Key, condensed_note};
 use super::requests::{Request, Requests};
+use crate::audit;
 use crate::audit::read::{Entry, Event, Record, count, list, thousands};
 use crate::wire::{Reason, Verdict};
 
@@ -36,12 +37,8 @@ pub struct Summary {
 
 #[derive(Default, Serialize)]
 pub struct Totals {
-    pub allowed: u64,
-    pub denied: u64,
-    pub errors: u64,
-    pub suppressed: u64,
-    pub bytes_up: u64,
-    pub bytes_down: u64,
+    #[serde(flatten)]
+    pub sums: audit::Totals,
     /// Allowed requests without a `close`. If there are any, the bytes are a lower bound.
     pub unclosed: u64,
 }
@@ -82,7 +79,7 @@ impl Tally {
                 self.settle(&request);
             }
             Event::Suppressed => {
-                add_to(&mut summary.totals.suppressed, record.count);
+                add_to(&mut summary.totals.sums.suppressed, record.count);
                 add_to(summary.suppressed.entry(reason_and_limit(record)).or_default(), record.count);
             }
             _ => {}
@@ -101,13 +98,9 @@ impl Tally {
     }
 
     fn decide(&mut self, entry: &Entry<'_>) {
-        let (record, totals) = (entry.record, &mut self.summary.totals);
+        let record = entry.record;
         let verdict = record.verdict.unwrap_or(Verdict::Error);
-        match verdict {
-            Verdict::Allow => totals.allowed += 1,
-            Verdict::Deny => totals.denied += 1,
-            Verdict::Error => totals.errors += 1,
-        }
+        self.summary.totals.sums.count(verdict);
         let row = position(&mut self.groups, record, verdict, record.reason.as_deref().unwrap_or(""));
         self.groups.rows[row].count += 1;
         if verdict == Verdict::Allow
@@ -121,8 +114,8 @@ impl Tally {
         let (row, totals) = (&mut self.groups.rows[request.tag], &mut self.summary.totals);
         add_to(&mut row.bytes_up, request.bytes_up);
         add_to(&mut row.bytes_down, request.bytes_down);
-        add_to(&mut totals.bytes_up, request.bytes_up);
-        add_to(&mut totals.bytes_down, request.bytes_down);
+        add_to(&mut totals.sums.bytes_up, request.bytes_up);
+        add_to(&mut totals.sums.bytes_down, request.bytes_down);
         row.unclosed += u64::from(!request.closed);
         totals.unclosed += u64::from(!request.closed);
     }
@@ -132,7 +125,7 @@ impl Summary {
     /// Every allowed row, and up to `most` of the refused and of the failed.
     pub fn text(&self, style: Style, most: usize) -> String {
         let mut text = format!("{}\n", self.scope());
-        let totals = &self.totals;
+        let Totals { sums: totals, unclosed } = self.totals;
         let sections = [
             (Verdict::Allow, "Allowed", totals.allowed),
             (Verdict::Deny, "Refused", totals.denied),
@@ -146,7 +139,7 @@ impl Summary {
             text += &format!("\n{}: {}", style.paint(verdict.into(), title), count(total, "request"));
             let shown = if verdict == Verdict::Allow { rows.len() } else { most.min(rows.len()) };
             if verdict == Verdict::Allow {
-                text += &format!(", {}", traffic(totals.bytes_up, totals.bytes_down, totals.unclosed));
+                text += &format!(", {}", traffic(totals.bytes_up, totals.bytes_down, unclosed));
             }
             text += "\n";
             text += &columns(rows[..shown].iter().map(|row| (row.title(), row.detail())));

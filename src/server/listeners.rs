@@ -1,7 +1,7 @@
 //! The proxy's listening sockets, which a reload can add to, take from and give to other environments.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -51,6 +51,16 @@ struct Port {
     bound: SocketAddr,
     owner: Arc<Owner>,
     failing: AtomicBool,
+}
+
+impl Listening {
+    /// Where a client on this host connects. For a listener on every address, that is loopback.
+    pub fn local_address(&self) -> SocketAddr {
+        match self.address.ip().is_unspecified() {
+            true => (Ipv4Addr::LOCALHOST, self.address.port()).into(),
+            false => self.address,
+        }
+    }
 }
 
 impl Listeners {

@@ -114,6 +114,8 @@ fn report_mode_lets_unlisted_names_through_and_nothing_else() {
     );
     assert_eq!((unlisted.rule(), unlisted.raw()), (None, false));
     assert_eq!((listed.rule().map(|rule| &**rule), listed.would_deny()), (Some("ok.test"), None));
+    let would_deny = |authority| world.route(authority, &[PUBLIC]).unwrap().hops()[0].would_deny();
+    assert_eq!((would_deny("new.test"), would_deny("ok.test")), (Some(Reason::HostNotAllowed), None));
 }
 
 #[test]

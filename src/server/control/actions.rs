@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::audit::{self, LogUnavailable, Why};
 use crate::config::text::printable;
 use crate::proxy::Setup;
 use crate::runs::{Run, RunError, StoreError, Terms, Token};
-use crate::server::Shared;
+use crate::server::{Listening, Shared};
 use crate::wire::RunId;
 
 const DEFAULT_TTL: Duration = Duration::from_hours(24);
@@ -183,10 +183,10 @@ impl Shared {
 
     fn advertised(&self, setup: &Setup, warnings: &mut Vec<String>) -> String {
         setup.config.advertise.clone().unwrap_or_else(|| {
-            let first = self.listeners.lock().listening().first().map(|listening| listening.address);
-            let mut address = first.unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
-            if address.ip().is_unspecified() {
-                address.set_ip(Ipv4Addr::LOCALHOST.into());
+            let everywhere = Listening { address: (Ipv4Addr::UNSPECIFIED, 0).into(), environment: None };
+            let first = self.listeners.lock().listening().into_iter().next().unwrap_or(everywhere);
+            let address = first.local_address();
+            if address != first.address {
                 warnings.push(
                     "the proxy listens on every address, so the URL names loopback; set `advertise`"
                         .to_owned(),
