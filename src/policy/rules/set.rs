@@ -1,6 +1,6 @@
 //! A list of rules, indexed so that a look-up costs the same however long the list is.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
@@ -12,6 +12,8 @@ use crate::wire::{Host, Name};
 
 /// The most rules in one environment's `allow` or `deny`.
 pub const MAX_RULES: usize = 1_000_000;
+/// Text of this length is seldom in a name by chance.
+const TELLING_LENGTH: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct RuleSet {
@@ -126,7 +128,7 @@ impl Searches {
         }
 
         // The rarest clue tells rules apart, also where thousands of them end in one domain.
-        let mut filed: HashMap<&str, Vec<usize>> = HashMap::new();
+        let mut filed: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
         let mut unfiled = Vec::new();
         for (index, clues) in branches() {
             let rarest =
@@ -142,7 +144,7 @@ impl Searches {
             AhoCorasick::builder()
                 .kind(Some(AhoCorasickKind::NoncontiguousNFA))
                 .prefilter(false)
-                .build(&clues)
+                .build(shortened(&clues))
         };
         Ok(Self { clues: (!clues.is_empty()).then(build).transpose()?, filed, unfiled })
     }
@@ -150,5 +152,40 @@ impl Searches {
     fn candidates(&self, name: &str) -> impl Iterator<Item = usize> {
         let found = self.clues.iter().flat_map(move |clues| clues.find_overlapping_iter(name));
         found.flat_map(|clue| &self.filed[clue.pattern().as_usize()]).chain(&self.unfiled).copied()
+    }
+}
+
+/// Cuts each of the sorted clues down to the start that tells it from the others. An automaton has a state
+/// for each character that is not shared, and one that outgrows the processor's cache is slow to build.
+fn shortened<'a>(clues: &[&'a str]) -> impl Iterator<Item = &'a str> {
+    clues.iter().enumerate().map(|(at, clue)| {
+        let neighbours = [clues[..at].last(), clues.get(at + 1)].into_iter().flatten();
+        let shared =
+            neighbours.map(|other| clue.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count());
+        let length = shared.map(|shared| shared + 1).fold(TELLING_LENGTH, usize::max);
+        clue.get(..length).unwrap_or(clue)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set(texts: &[&str]) -> RuleSet {
+        RuleSet::new(texts.iter().map(|text| Rule::parse(text, "".into()).unwrap().0).collect()).unwrap()
+    }
+
+    #[test]
+    fn a_clue_keeps_what_tells_it_from_the_others() {
+        let clues = [".a", ".alone.example.test", ".shared.team1.test", ".shared.team2.test"];
+        assert_eq!(Vec::from_iter(shortened(&clues)), [".a", ".alone.e", ".shared.team1", ".shared.team2"]);
+    }
+
+    #[test]
+    fn only_the_regexes_that_a_name_comes_close_to_are_tried_and_each_once() {
+        let set = set(&[r"^api[0-9]+\.a\.test$", r"^cdn[0-9]+\.a\.test$", r"^([a-z]+|[0-9]+)-b\.b\.test$"]);
+        let candidates = |name| Vec::from_iter(set.searches.candidates(name));
+        assert_eq!((candidates("cdn1.a.test"), candidates("x-b.b.test")), (vec![1], vec![2]));
+        assert!(candidates("www.a.test").is_empty());
     }
 }
