@@ -27,6 +27,7 @@ fn main() -> std::process::ExitCode {
 #[cfg(target_os = "linux")]
 mod jobs {
     use std::io::{BufRead, BufReader};
+    use std::path::Path;
     use std::process::Stdio;
     use std::time::{Duration, Instant};
 
@@ -44,7 +45,7 @@ mod jobs {
     /// What is measured, its usual size, and how.
     type Job = (&'static str, usize, fn(usize) -> Cost);
 
-    const JOBS: [Job; 10] = [
+    const JOBS: [Job; 11] = [
         ("Start-up: names in a list", 10_000, |count| {
             start_with_list(count, |n| format!("host{n}.example.test"))
         }),
@@ -59,6 +60,7 @@ mod jobs {
         ("One request: bytes of head", 6_000, request_head),
         ("One tunnel: bytes of ClientHello", 2_000, client_hello),
         ("Starting and stopping: runs", 100, runs),
+        ("Restart: live runs", 500, restart),
         ("`log verify`: rules in one log line", 10_000, log_line),
         ("`import tinyproxy`: filter lines", 1_000, import),
     ];
@@ -110,15 +112,19 @@ mod jobs {
         start(&format!("environments:\n  first: &first\n    clients: []\n    allow:\n{rules}{others}"), "")
     }
 
-    /// From the start of the process to `ready`, which follows the record of the whole policy.
     fn start(policy: &str, list: &str) -> Cost {
         let folder = tempfile::tempdir().unwrap();
         write(folder.path().join("policy.yaml"), policy);
         write(folder.path().join("allow.txt"), list);
+        time_to_ready(folder.path())
+    }
+
+    /// From the start of the process to `ready`, which follows the record of the whole policy.
+    fn time_to_ready(folder: &Path) -> Cost {
         let mut command = outgate();
         command.args(["serve", "--config", "policy.yaml", "--listen", "127.0.0.1:0", "--log-dir", "log"]);
         let started = Instant::now();
-        let mut child = command.current_dir(&folder).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command.current_dir(folder).stderr(Stdio::piped()).spawn().unwrap();
         let mut said = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
         assert!(said.any(|line| line.contains("outgate: ready")), "outgate did not start");
         let cost = cost(started.elapsed(), child.id());
@@ -153,6 +159,13 @@ mod jobs {
             proxy.api("DELETE", &format!("/v1/runs/{}", run.id), "").assert_status(200);
         }
         cost(started.elapsed(), proxy.pid())
+    }
+
+    fn restart(count: usize) -> Cost {
+        let mut proxy = Proxy::start("environments: {default: {clients: [], presets: [analysis]}}");
+        (0..count).for_each(|_| drop(proxy.start_run(json!({"env": "default"}))));
+        proxy.stop();
+        time_to_ready(&proxy.path(""))
     }
 
     fn log_line(rules: usize) -> Cost {

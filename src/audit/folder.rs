@@ -1,20 +1,32 @@
 //! A run's files in the log folder. A lock on each keeps two processes from writing to one.
 
-use std::fs::{self, File, TryLockError};
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::wire::RunId;
 
 /// The log names the hosts that a run talked to, which is not for everyone.
 const FILE_MODE: u32 = 0o640;
+const FOLDER_MODE: u32 = 0o750;
+
+pub(super) struct Folder {
+    path: PathBuf,
+    sync: bool,
+    /// Each run's newest segment, as of the first time that one was wanted. A start can resume thousands of
+    /// runs, so the folder is listed only once.
+    listed: Mutex<Option<HashMap<RunId, u64>>>,
+}
 
 /// The place of `RUN.jsonl` and its segments.
 pub(super) struct RunFile {
-    folder: PathBuf,
+    folder: Arc<Folder>,
     run: RunId,
-    sync: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -30,13 +42,46 @@ pub enum FolderError {
     Io(PathBuf, io::Error),
 }
 
-impl RunFile {
-    pub fn new(folder: &Path, run: &RunId, sync: bool) -> Self {
-        Self { folder: folder.to_owned(), run: run.clone(), sync }
+impl Folder {
+    pub fn create(path: PathBuf, sync: bool) -> Result<Arc<Self>, FolderError> {
+        match DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(&path) {
+            Ok(()) => Ok(Arc::new(Self { path, sync, listed: Mutex::default() })),
+            Err(error) => Err(FolderError::Io(path, error)),
+        }
     }
 
+    pub fn place_of(self: &Arc<Self>, run: &RunId) -> RunFile {
+        RunFile { folder: self.clone(), run: run.clone() }
+    }
+
+    fn listed_segment(&self, run: &RunId) -> io::Result<Option<u64>> {
+        let listed = &mut *self.listed.lock();
+        let newest = match listed {
+            Some(newest) => newest,
+            None => listed.insert(self.list_segments()?),
+        };
+        Ok(newest.get(run).copied())
+    }
+
+    fn list_segments(&self) -> io::Result<HashMap<RunId, u64>> {
+        let parse = |name: &str| {
+            let (run, number) = name.strip_suffix(".jsonl")?.split_once('@')?;
+            Some((run.parse().ok()?, number.parse().ok()?))
+        };
+        let mut newest = HashMap::new();
+        for entry in fs::read_dir(&self.path)? {
+            if let Some((run, number)) = entry?.file_name().to_str().and_then(parse) {
+                let known = newest.entry(run).or_default();
+                *known = u64::max(*known, number);
+            }
+        }
+        Ok(newest)
+    }
+}
+
+impl RunFile {
     pub fn path(&self) -> PathBuf {
-        self.folder.join(format!("{}.jsonl", self.run))
+        self.folder.path.join(format!("{}.jsonl", self.run))
     }
 
     /// A crash in the middle of a roll leaves only segments.
@@ -61,9 +106,9 @@ impl RunFile {
         if !file.metadata().map_err(|error| self.error(error))?.is_file() {
             return Err(FolderError::Foreign(self.path()));
         }
-        if self.sync {
+        if self.folder.sync {
             // A file's name is not on the disk until its folder is.
-            File::open(&self.folder)
+            File::open(&self.folder.path)
                 .and_then(|folder| folder.sync_all())
                 .map_err(|error| self.error(error))?;
         }
@@ -86,16 +131,10 @@ impl RunFile {
 
     /// The newest segment and its number.
     pub fn last_segment(&self) -> io::Result<Option<(u64, File)>> {
-        let number_of = |entry: io::Result<fs::DirEntry>| -> Option<u64> {
-            let name = entry.ok()?.file_name();
-            name.to_str()?
-                .strip_prefix(self.run.as_str())?
-                .strip_prefix('@')?
-                .strip_suffix(".jsonl")?
-                .parse()
-                .ok()
-        };
-        let last = fs::read_dir(&self.folder)?.filter_map(number_of).max();
+        // Another process may have written this run, and rolled it, since the listing.
+        let listed = self.folder.listed_segment(&self.run)?;
+        let since = (listed.unwrap_or(0)..u64::MAX).map(|number| number + 1);
+        let last = since.take_while(|&number| self.segment_path(number).exists()).last().or(listed);
         last.map(|number| Ok((number, File::open(self.segment_path(number))?))).transpose()
     }
 
@@ -104,6 +143,6 @@ impl RunFile {
     }
 
     fn segment_path(&self, number: u64) -> PathBuf {
-        self.folder.join(format!("{}@{number:06}.jsonl", self.run))
+        self.folder.path.join(format!("{}@{number:06}.jsonl", self.run))
     }
 }

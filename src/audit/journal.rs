@@ -1,9 +1,7 @@
 //! All the chains of one process.
 
-use std::fs::DirBuilder;
 use std::io;
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,7 +10,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::chain::{Chain, Receipt, State};
-use super::folder::{FolderError, RunFile};
+use super::folder::{Folder, FolderError, RunFile};
 use super::history::{History, Last};
 use super::keys::{KeyError, SigningKey};
 use super::output::Output;
@@ -22,10 +20,9 @@ use super::{LineWriter, LogUnavailable, Totals, Why};
 use crate::config::LogSettings;
 use crate::wire::RunId;
 
-const FOLDER_MODE: u32 = 0o750;
-
 pub struct Journal {
     settings: LogSettings,
+    folder: Option<Arc<Folder>>,
     key: Option<Arc<SigningKey>>,
     stdout: Option<Arc<Sink>>,
     health: Arc<Health>,
@@ -87,16 +84,13 @@ struct Torn {
 impl Journal {
     pub fn open(settings: &LogSettings) -> Result<Self, JournalError> {
         let key = settings.key.as_deref().map(SigningKey::load).transpose()?.map(Arc::new);
-        if let Some(dir) = &settings.dir {
-            let made = DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(dir);
-            made.map_err(|error| FolderError::Io(dir.clone(), error))?;
-        }
+        let folder = settings.dir.clone().map(|path| Folder::create(path, settings.sync)).transpose()?;
         let health = Arc::<Health>::default();
         // Without a folder, standard output is the only place: there is no way to run unrecorded.
         let stdout = (settings.stdout || settings.dir.is_none()).then(|| Output::stdout(settings.sync));
         let stdout =
             stdout.transpose().map_err(JournalError::Stdout)?.map(|out| Sink::new(out, health.clone()));
-        Ok(Self { settings: settings.clone(), key, stdout, health, chains: Mutex::default() })
+        Ok(Self { settings: settings.clone(), folder, key, stdout, health, chains: Mutex::default() })
     }
 
     pub fn is_failing(&self) -> bool {
@@ -175,7 +169,7 @@ impl Journal {
     }
 
     fn place_of(&self, run: &RunId) -> Option<RunFile> {
-        self.settings.dir.as_deref().map(|dir| RunFile::new(dir, run, self.settings.sync))
+        self.folder.as_ref().map(|folder| folder.place_of(run))
     }
 
     fn open_file(&self, run: &RunId, opening: Opening) -> Result<(Option<Output>, History), FolderError> {

@@ -169,6 +169,28 @@ fn a_long_log_rolls_into_segments_of_one_chain_across_a_crash() {
 }
 
 #[test]
+fn segments_are_numbered_on_from_the_newest_when_older_ones_were_archived() {
+    let origin = website();
+    let policy = policy(&origin, "") + "log: {dir: log, segment: 1KiB}";
+    let mut proxy = setup(&policy).args(&["--run", "long"]).start();
+    let segment = |proxy: &Proxy, number: u64| proxy.path(&format!("log/long@{number:06}.jsonl"));
+    let fill = |proxy: &Proxy, number| {
+        wait_until("the log to roll", || {
+            proxy.connect(&origin.authority(NO)).assert_status(403);
+            segment(proxy, number).exists()
+        });
+    };
+
+    fill(&proxy, 1);
+    proxy.stop();
+    std::fs::rename(segment(&proxy, 1), segment(&proxy, 7)).unwrap();
+    std::fs::write(proxy.path("log/longer@000020.jsonl"), "").unwrap();
+    proxy.restart();
+    fill(&proxy, 8);
+    assert!(!segment(&proxy, 1).exists());
+}
+
+#[test]
 fn a_hundred_runs_at_once_each_have_evidence_of_their_own() {
     const RUNS: usize = 100;
     // It answers with twice as much, so that the two directions cannot be confused.
