@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 #[derive(Default)]
 pub struct Books {
-    /// By reason.
+    /// By reason, with the refusals that were only counted.
     pub decisions: BTreeMap<String, u64>,
     pub closes: BTreeMap<String, u64>,
     /// Sums over the `close` records, and over the totals of `run_end`.
@@ -32,6 +32,7 @@ struct Record<'a> {
     chain: &'a str,
     event: &'a str,
     id: u64,
+    count: u64,
     verdict: &'a str,
     reason: &'a str,
     bytes_up: u64,
@@ -59,6 +60,7 @@ impl Books {
                 *self.decisions.entry(record.reason.into()).or_default() += 1;
                 self.pair(record, i32::from(record.verdict == "allow"));
             }
+            "suppressed" => *self.decisions.entry(record.reason.into()).or_default() += record.count,
             "close" => {
                 *self.closes.entry(record.reason.into()).or_default() += 1;
                 self.pair(record, -1);

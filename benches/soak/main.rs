@@ -37,6 +37,8 @@ const SPARE_DESCRIPTORS: u64 = 1500;
 const MAX_IDLE: u64 = 50_000;
 /// Room for bounded caches to fill. Over a million requests, it is a leak of 19 bytes in each.
 const MEMORY_TOLERANCE_MIB: f64 = 16.0;
+/// Requests in each outage of the log: few enough that it ends before the idle tunnels are cut.
+const OUTAGE_REQUESTS: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Soaks outgate in mixed requests, faults and reloads, and prints Markdown. Needs root.
@@ -55,6 +57,13 @@ struct Options {
 
 /// How many requests of each kind in `MIX` were sent.
 type Counts = [u64; MIX.len()];
+
+/// How many requests for a host that is not allowed got each reason, around the outages of the log.
+#[derive(Default)]
+struct Outages {
+    unavailable: u64,
+    not_allowed: u64,
+}
 
 #[derive(Default)]
 struct Checks {
@@ -85,10 +94,12 @@ async fn soak(sealed: Sealed, options: &Options) -> io::Result<bool> {
     let held: Vec<_> = stream::iter(opening).buffer_unordered(CLIENTS).try_collect().await?;
 
     let (started, mut counts, mut memory) = (Instant::now(), Counts::default(), Vec::new());
+    let mut outages = Outages::default();
     let load = async {
         for tenth in 0..10 {
             let [first, end] = [tenth, tenth + 1].map(|tenth| options.requests * tenth / 10);
             send_all(&clients, first..end, &mut counts).await?;
+            timeout(PATIENCE, outages.cause_one(&proxy, &clients)).await??;
             let mib = readings.anonymous_kib()? / 1024.0;
             eprintln!("{end} requests, {mib:.1} MiB");
             memory.push(mib);
@@ -125,7 +136,7 @@ async fn soak(sealed: Sealed, options: &Options) -> io::Result<bool> {
     );
     // An idle tunnel leaves the same records as the first kind.
     counts[0] += idle;
-    checks.balance(&Books::read(&proxy.path("log"))?, &counts);
+    checks.balance(&Books::read(&proxy.path("log"))?, &counts, &outages);
 
     let requests = options.requests;
     println!(
@@ -166,10 +177,37 @@ async fn settled_descriptors(readings: &Family, level: f64) -> io::Result<f64> {
     readings.descriptors()
 }
 
+impl Outages {
+    /// Fails the log, and waits for its recovery. The mix pauses, since its outcomes would be left to chance.
+    async fn cause_one(&mut self, proxy: &Proxy, clients: &Clients) -> io::Result<()> {
+        let before = self.unavailable;
+        proxy.fail_writes(true)?;
+        for login in clients.logins.iter().cycle().take(OUTAGE_REQUESTS) {
+            self.ask(clients, login).await?;
+        }
+        proxy.fail_writes(false)?;
+        common::ensure(self.unavailable > before, "no request met the outage of the log")?;
+        while self.ask(clients, "").await? {
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
+    async fn ask(&mut self, clients: &Clients, login: &str) -> io::Result<bool> {
+        let met = clients.meets_outage(login).await?;
+        *if met { &mut self.unavailable } else { &mut self.not_allowed } += 1;
+        Ok(met)
+    }
+}
+
 impl Checks {
     /// Holds the log against what the clients did and what the origins counted.
-    fn balance(&mut self, books: &Books, counts: &Counts) {
-        let (mut decisions, mut closes) = (BTreeMap::new(), BTreeMap::new());
+    fn balance(&mut self, books: &Books, counts: &Counts, outages: &Outages) {
+        let mut decisions = BTreeMap::from([
+            ("LOG_UNAVAILABLE".to_owned(), outages.unavailable),
+            ("HOST_NOT_ALLOWED".to_owned(), outages.not_allowed),
+        ]);
+        let mut closes = BTreeMap::new();
         for ((_, _, decided, closed), count) in MIX.iter().zip(counts) {
             for (sums, reasons) in [(&mut decisions, decided), (&mut closes, closed)] {
                 reasons.iter().for_each(|&reason| *sums.entry(reason.to_owned()).or_default() += count);

@@ -96,6 +96,18 @@ impl Clients {
         self.tunnel_to(HOST, login).await
     }
 
+    /// Asks for a host that is not allowed. True if it was refused for want of a log, and not for the host.
+    pub async fn meets_outage(&self, login: &str) -> io::Result<bool> {
+        let mut stream = wire::connect(self.sealed, self.proxy).await?;
+        stream.write_all(wire::connect_request("elsewhere.test", 443, login).as_bytes()).await?;
+        let mut start = [0; 12];
+        stream.read_exact(&mut start).await?;
+        match &start {
+            b"HTTP/1.1 503" => Ok(true),
+            other => ensure(other == b"HTTP/1.1 403", "neither 403 nor 503").map(|()| false),
+        }
+    }
+
     async fn perform(&self, kind: Kind, number: u64, login: &str, size: usize) -> io::Result<()> {
         let refused =
             async |host: &str, port, login, status| self.connect(host, port, login, status).await.map(drop);

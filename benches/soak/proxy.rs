@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::time::sleep;
@@ -67,6 +67,13 @@ impl Proxy {
             kill_process(Pid::from_child(&self.child), Signal::HUP)?;
         }
         Ok(())
+    }
+
+    /// Makes every write to a file fail, as on a full disk, or lets them succeed again.
+    pub fn fail_writes(&self, fail: bool) -> io::Result<()> {
+        let usual = getrlimit(Resource::Fsize);
+        let limit = if fail { Rlimit { current: Some(0), ..usual } } else { usual };
+        Ok(prlimit(Some(Pid::from_child(&self.child)), Resource::Fsize, limit).map(drop)?)
     }
 
     pub fn stop(&mut self) -> io::Result<()> {
