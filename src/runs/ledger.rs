@@ -20,7 +20,8 @@ const LEAST_TRANSFER: u64 = 4096;
 
 pub struct Ledger {
     books: Mutex<Books>,
-    file: Option<PathBuf>,
+    /// Locked while `books` is, so that the file never goes back to an older state.
+    file: Option<Mutex<PathBuf>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,7 +74,7 @@ impl Allowance {
 
 impl Ledger {
     pub(super) fn new(spent: Spent, file: Option<PathBuf>) -> Self {
-        Self { books: Mutex::new(Books { saved: spent.clone(), spent }), file }
+        Self { books: Mutex::new(Books { saved: spent.clone(), spent }), file: file.map(Mutex::new) }
     }
 
     pub fn spent(&self) -> Spent {
@@ -150,23 +151,24 @@ impl Ledger {
         new
     }
 
+    /// Traffic goes on meanwhile, so a slow disk holds up only the caller.
     pub(super) fn save(&self) -> Result<(), StoreError> {
-        self.save_books(&mut self.books.lock())
+        let books = self.books.lock();
+        let Some(file) = self.file.as_ref().filter(|_| books.saved != books.spent) else { return Ok(()) };
+        let (spent, file) = (books.spent.clone(), file.lock());
+        drop(books);
+        store::overwrite(&file, &spent)?;
+        drop(file);
+        // If a transfer has saved more since, this only brings its next save forward.
+        self.books.lock().saved = spent;
+        Ok(())
     }
 
     fn save_if_due(&self, books: &mut Books, budget: &Budget) -> Result<(), Cause> {
-        if self.file.is_none()
-            || budget.spent(&books.spent).abs_diff(budget.spent(&books.saved)) <= budget.step()
-        {
-            return Ok(());
-        }
-        // Spending that cannot be saved would come back at the next start.
-        self.save_books(books).map_err(|_| Reason::LogUnavailable.into())
-    }
-
-    fn save_books(&self, books: &mut Books) -> Result<(), StoreError> {
-        if let Some(file) = self.file.as_ref().filter(|_| books.saved != books.spent) {
-            store::overwrite(file, &books.spent)?;
+        let is_due = || budget.spent(&books.spent).abs_diff(budget.spent(&books.saved)) > budget.step();
+        if let Some(file) = self.file.as_ref().filter(|_| is_due()) {
+            // Spending that cannot be saved would come back at the next start.
+            store::overwrite(&file.lock(), &books.spent).map_err(|_| Reason::LogUnavailable)?;
             books.saved.clone_from(&books.spent);
         }
         Ok(())

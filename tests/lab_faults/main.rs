@@ -18,4 +18,5 @@ mod channels;
 mod clock;
 mod dials;
 mod full_disk;
+mod hanging_disk;
 mod power;
