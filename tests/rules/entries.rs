@@ -270,3 +270,41 @@ fn exposure_says_what_can_leave() {
     assert_eq!(entry(git(&[], &["a"], &[])).exposure().allows, ["git push a"]);
     assert_eq!(entry(git(&[], &["a"], &["main"])).exposure().allows, ["git push a (not to main)"]);
 }
+
+#[test]
+fn a_request_under_way_outlasts_a_reload_only_if_no_body_could_be_refused() {
+    let headers = Headers::default();
+    let upheld = |request: &str, old: &Spec, new: Option<&Spec>| {
+        let (method, target) = request.split_once(' ').unwrap();
+        let request = Request { method, target, headers: &headers, has_body: false };
+        let outcome = entry(old.clone()).upheld_by(new.cloned().map(entry).as_ref(), &request);
+        assert!(matches!(outcome, Ok(()) | Err(Reason::RequestNotAllowed)), "{outcome:?}");
+        outcome.is_ok()
+    };
+    let (open, keyed) = (Spec::default(), brokered(Spec::default(), |_| {}));
+    assert!(upheld("GET /", &open, None) && upheld("GET /", &open, Some(&keyed)));
+    assert!(upheld("GET /", &keyed, Some(&keyed)) && !upheld("GET /", &keyed, None));
+    assert!(!upheld("GET /", &keyed, Some(&brokered(Spec::default(), |it| it.header = Some("x-k".into())))));
+    assert!(!upheld("GET /", &open, Some(&requests(&["GET /a"]))));
+
+    let (fetch, push, both) = (git(&["a"], &[], &[]), git(&[], &["a"], &[]), git(&["a"], &["a"], &[]));
+    let (main, next) = (git(&["a"], &["a"], &["main"]), git(&["a"], &["a"], &["next"]));
+    let no_lfs =
+        Spec { git: both.git.clone().map(|git| GitSpec { lfs: Some(false), ..git }), ..open.clone() };
+    let batch = "POST /a/info/lfs/objects/batch";
+    for (request, old, keeping, ending) in [
+        ("GET /a/info/refs?service=git-receive-pack", &both, &push, [&fetch].as_slice()),
+        ("POST /a/git-upload-pack", &both, &fetch, &[&push]),
+        ("POST /a/git-receive-pack", &main, &main, &[&fetch, &next]),
+        ("POST /a/git-receive-pack", &open, &push, &[&main]),
+        ("GET /a/info/lfs/locks", &both, &fetch, &[&push, &no_lfs]),
+        (batch, &both, &both, &[&fetch, &push, &no_lfs]),
+        (batch, &fetch, &fetch, &[&push]),
+        (batch, &open, &both, &[&fetch]),
+    ] {
+        assert!(upheld(request, old, Some(keeping)), "{request}");
+        for (index, new) in ending.iter().enumerate() {
+            assert!(!upheld(request, old, Some(new)), "{request}, change {index}");
+        }
+    }
+}
