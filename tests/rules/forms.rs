@@ -1,6 +1,6 @@
 //! The rules that are not regexes, and the mistakes that people make in them.
 
-use outgate::policy::{HostBudget, MAX_RULES, Rule, RuleSet};
+use outgate::policy::{Fix, HostBudget, MAX_RULES, Rule, RuleSet};
 
 use crate::fixture::{rule, rules, target};
 
@@ -106,6 +106,7 @@ fn a_mistake_gets_its_cause_and_the_rule_to_write() {
         ("api-*.example.test", "whole label", r"^api-[a-z0-9-]*\.example\.test$"),
         ("*-api.example.test", "whole label", r"^[a-z0-9-]*-api\.example\.test$"),
         ("s3.*.example.test", "whole label", r"^s3\.[a-z0-9-]*\.example\.test$"),
+        ("*.s3-*.example.test", "whole label", r"^[a-z0-9-]*\.s3-[a-z0-9-]*\.example\.test$"),
         ("*example.test", "whole label", ".example.test"),
         ("**.example.test", "whole label", "*.example.test"),
         ("example.*", "whole label", "example.com"),
@@ -118,6 +119,12 @@ fn a_mistake_gets_its_cause_and_the_rule_to_write() {
         assert!(message.contains(cause) && message.ends_with(&format!("`{fix}`")), "{text}: {message}");
         rule(fix);
     }
+}
+
+#[test]
+fn a_fix_gives_its_rule() {
+    let fixes = [Fix::Write("a.test".into()), Fix::Like("b.test".into()), Fix::Unknown];
+    assert_eq!(fixes.each_ref().map(Fix::rule), [Some("a.test"), Some("b.test"), None]);
 }
 
 #[test]

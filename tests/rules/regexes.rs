@@ -31,6 +31,7 @@ fn a_regex_that_is_looked_up_keeps_its_exact_meaning() {
         (r"^.{3}\.ok\.test$", &hosts[2..4]),
         (r"^(not)?ok\.test$", &[hosts[0], hosts[4]]),
         (r"^ok\.test$|^a\b.*\.ok\.test$", &hosts[..3]),
+        (r"(\.b)?\.ok\.test$", &hosts[1..4]),
         (r"(?x) ^ ok \. test $ # the origin", &hosts[..1]),
     ] {
         let matched: Vec<_> = hosts.into_iter().filter(|host| matches(text, host)).collect();
@@ -50,6 +51,8 @@ fn a_loose_regex_fails_with_a_name_that_it_admits_and_its_correction() {
         (r"\.github\.com", "www.github.com.evil.example", r"\.github\.com$"),
         (r"(^|\.)github\.com", "github.com.evil.example", r"(^|\.)github\.com$"),
         (r"(.*\.)?github\.com$", "evilgithub.com", r"^(.*\.)?github\.com$"),
+        (r"(www)?\.a\.test$", "evilwww.a.test", r"^(www)?\.a\.test$"),
+        (r"(.*)example\.test", "evilexample.test", r"^(.*\.)?example\.test$"),
         (r"\.?github\.com$", "evilgithub.com", r"^\.?github\.com$"),
         (r"\bgithub\.com$", "evil.github.com", r"^\bgithub\.com$"),
         (r".*example\.test", "evilexample.test", r"^(.*\.)?example\.test$"),
@@ -74,6 +77,17 @@ fn a_loose_regex_fails_with_a_name_that_it_admits_and_its_correction() {
 #[test]
 fn a_correction_that_would_not_load_is_left_out() {
     assert!(error("^a|:$b $").contains("spell out the domain"));
+}
+
+#[test]
+fn a_correction_keeps_what_a_group_spells_out() {
+    assert!(error(r"(.*-)example\.com").ends_with(r"write `^(.*-)example\.com$`"));
+}
+
+#[test]
+fn a_correction_that_still_leaves_the_domain_is_not_offered() {
+    let warning = warnings(r"^example[0-9]+\.org.*$");
+    assert!(warning.contains("for each host that you mean"), "{warning}");
 }
 
 #[test]
@@ -143,6 +157,7 @@ fn a_regex_that_does_nothing_is_never_taken_in_silence() {
         (r"^\.a\.test$", "final dot; write `.a.test`"),
         (r"^a\.test$:8443", "final dot; write `a.test:8443`"),
         (r"^a[0-9]\.test$:8443", "ports: [PORT]}` in the policy file"),
+        (r"^a[0-9]\.test$:https", "final dot"),
         (r"^a[0-9]$\.test", "final dot"),
         (r"a[0-9]\.^test$", "final dot"),
         (r"^a[0-9]\.\.test$", "final dot"),

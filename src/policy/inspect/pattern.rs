@@ -87,7 +87,7 @@ fn wildcard<P, T>(
     fits: impl Fn(&P, &T) -> bool,
 ) -> bool {
     if !pattern.iter().any(&is_star) {
-        let lengths_fit = items.len() == pattern.len() || (prefix && items.len() > pattern.len());
+        let lengths_fit = if prefix { items.len() >= pattern.len() } else { items.len() == pattern.len() };
         return lengths_fit && pattern.iter().zip(items).all(|(part, item)| fits(part, item));
     }
     // `covered[n]`: the parts so far can cover exactly the first n items.

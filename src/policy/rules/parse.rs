@@ -75,7 +75,6 @@ fn plain(text: &str) -> Result<Parsed, RuleError> {
     let authority = to_ascii(authority)?;
     let (host, port) = match authority.parse::<Host>() {
         Ok(host) => (host, None),
-        Err(cause) if !authority.contains(':') => return Err(invalid(cause)),
         Err(_) => Target::parse(&authority, None).map(|it| (it.host, Some(it.port))).map_err(invalid)?,
     };
     let pattern = match (host, wildcard) {

@@ -134,6 +134,7 @@ mod tests {
             (&format!("GET /acme/app.git/info/lfs/objects/{oid}"), Service::Lfs(Access::Fetch)),
             (&format!("PUT /acme/app.git/gitlab-lfs/objects/{oid}/12"), Service::Lfs(Access::Push)),
             ("GET /acme/app.git/info/lfs/locks?path=a", Service::Lfs(Access::Fetch)),
+            ("POST /acme/app.git/info/lfs/objects/verify", Service::Lfs(Access::Push)),
             ("POST /acme/app.git/info/lfs/locks/verify", Service::Lfs(Access::Push)),
             ("POST /acme/app.git/info/lfs/locks/7/unlock", Service::Lfs(Access::Push)),
         ] {

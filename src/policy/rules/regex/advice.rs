@@ -183,3 +183,15 @@ fn sample(node: &Node, filler: &str) -> String {
         Node::Either(nodes) => nodes.first().map(|node| sample(node, filler)).unwrap_or_default(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_holds_the_filler_only_where_it_fits() {
+        let tree = Tree::parse("^[a-z]{2,4}-[a-z]{1,3}-[a-z]{5,}-[0-9]*$").unwrap();
+        assert_eq!(samples(&tree, "evil"), ["evil-x-xxxxx-1"]);
+        assert_eq!(samples(&tree, ""), ["xx-x-xxxxx-"]);
+    }
+}

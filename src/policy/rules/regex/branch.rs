@@ -110,3 +110,15 @@ fn extend<'a>(mut branches: Vec<Vec<&'a Node>>, node: &'a Node) -> Vec<Vec<&'a N
     branches.iter_mut().for_each(|branch| branch.push(node));
     branches
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::tree::Tree;
+    use super::*;
+
+    #[test]
+    fn a_branch_has_a_key_only_if_it_runs_to_the_end_of_the_name() {
+        let key = |text| Branch::all(&Tree::parse(text).unwrap().root)[0].key().map(|key| key.reach);
+        assert_eq!((key(r"^a\.test$"), key(r"^a\.test")), (Some(Reach::Itself), None));
+    }
+}

@@ -139,3 +139,18 @@ fn compile(text: &str) -> bytes::Regex {
         .build()
         .expect("the regex was checked when its rule was loaded")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_common_form_gives_the_keys_that_the_parser_would() {
+        for start in [r"^[a-z0-9.-]+\.", r"^(.*\.)?", r"(^|\.)", r"^.+\.", r"^.*\.", r"\.", "^"] {
+            let text = format!(r"{start}A-1\.test$");
+            let tree = Tree::parse(&text).unwrap();
+            let parsed: Vec<_> = Branch::all(&tree.root).iter().map(|branch| branch.key().unwrap()).collect();
+            assert_eq!(common_form(&text), Some(parsed), "{text}");
+        }
+    }
+}
