@@ -26,10 +26,13 @@ fn main() -> std::process::ExitCode {
 
 #[cfg(target_os = "linux")]
 mod jobs {
-    use std::io::{BufRead, BufReader};
+    use std::io::{BufRead, BufReader, Write};
     use std::path::Path;
     use std::process::Stdio;
     use std::time::{Duration, Instant};
+
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
 
     use crate::common::process::{self, Family};
     use crate::common::table::{self, figure, median};
@@ -45,7 +48,7 @@ mod jobs {
     /// What is measured, its usual size, and how.
     type Job = (&'static str, usize, fn(usize) -> Cost);
 
-    const JOBS: [Job; 11] = [
+    const JOBS: [Job; 15] = [
         ("Start-up: names in a list", 10_000, |count| {
             start_with_list(count, |n| format!("host{n}.example.test"))
         }),
@@ -55,13 +58,17 @@ mod jobs {
         ("Start-up: regexes that must be run", 10_000, |count| {
             start_with_list(count, |n| format!(r"^(api|cdn)[0-9]+\.host{n}\.example\.test$"))
         }),
+        ("Start-up: bytes in each of 200 regexes", 400, long_regexes),
+        ("Start-up: exceptions, each with a fixed address and a budget", 100, exceptions),
         ("Start-up: rules in the policy file", 10_000, inline_rules),
         ("Start-up: environments that share an alias", 100, environments),
         ("One request: bytes of head", 6_000, request_head),
         ("One tunnel: bytes of ClientHello", 2_000, client_hello),
         ("Starting and stopping: runs", 100, runs),
+        ("One control request: bytes of labels", 6_000, control_request),
         ("Restart: live runs", 500, restart),
         ("`log verify`: rules in one log line", 10_000, log_line),
+        ("`log verify`: records in a gzip file", 5_000, gzipped_log),
         ("`import tinyproxy`: filter lines", 1_000, import),
     ];
 
@@ -104,6 +111,30 @@ mod jobs {
     fn inline_rules(count: usize) -> Cost {
         let rules = lines(count, |n| format!("      - host{n}.example.test"));
         start(&format!("environments:\n  default:\n    allow:\n{rules}"), "")
+    }
+
+    fn long_regexes(bytes: usize) -> Cost {
+        let words = Vec::from_iter((0..bytes / 10 - 4).map(|n| format!("word-{n:04}"))).join("|");
+        let list = lines(200, |n| format!(r"^({words})[0-9]+\.host{n}\.example\.test$"));
+        start("environments: {default: {allowlists: [allow.txt]}}", &list)
+    }
+
+    fn exceptions(count: usize) -> Cost {
+        let each = |line: &str| {
+            lines(count, |n| {
+                let address = format!("10.0.{}.{}", n / 256, n % 256);
+                line.replace("HOST", &format!("host{n}.example.test")).replace("ADDRESS", &address)
+            })
+        };
+        let policy = [
+            "dns:\n  hosts:\n",
+            &each("    HOST: ADDRESS"),
+            "environments:\n  default:\n    exceptions:\n",
+            &each("      - {host: HOST, addresses: [ADDRESS], owner: a, reason: b, expires: 2100-01-01}"),
+            "    limits:\n      upload_per_host:\n",
+            &each("        HOST: 1MiB"),
+        ];
+        start(&policy.concat(), "")
     }
 
     fn environments(count: usize) -> Cost {
@@ -161,6 +192,16 @@ mod jobs {
         cost(started.elapsed(), proxy.pid())
     }
 
+    /// The environment does not exist, so the request is read and parsed, and no run piles up.
+    fn control_request(bytes: usize) -> Cost {
+        let proxy = Proxy::start("environments: {default: {clients: [], presets: [analysis]}}");
+        let labels = Value::from_iter((0..bytes / 1000).map(|n| (format!("label{n}"), "v".repeat(985))));
+        let body = json!({"env": "absent", "labels": labels}).to_string();
+        each_request(&proxy, || {
+            assert!(proxy.api("POST", "/v1/runs", &body).text().contains("absent"));
+        })
+    }
+
     fn restart(count: usize) -> Cost {
         let mut proxy = Proxy::start("environments: {default: {clients: [], presets: [analysis]}}");
         (0..count).for_each(|_| drop(proxy.start_run(json!({"env": "default"}))));
@@ -173,6 +214,17 @@ mod jobs {
         let mut proxy = setup.file("allow.txt", lines(rules, |n| format!("host{n}.example.test"))).start();
         proxy.stop();
         timed(outgate().args(["log", "verify"]).arg(proxy.log_dir()))
+    }
+
+    fn gzipped_log(records: usize) -> Cost {
+        let mut proxy = unthrottled(&Origin::echo());
+        for n in 0..records {
+            proxy.connect(&format!("host{n}.example.test:443")).assert_status(403);
+        }
+        proxy.stop();
+        let mut packed = GzEncoder::new(Vec::new(), Compression::default());
+        packed.write_all(proxy.log_text().as_bytes()).unwrap();
+        timed(outgate().args(["log", "verify"]).arg(write(proxy.path("log.gz"), packed.finish().unwrap())))
     }
 
     fn import(count: usize) -> Cost {
