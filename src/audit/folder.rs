@@ -65,8 +65,8 @@ impl Folder {
 
     fn list_segments(&self) -> io::Result<HashMap<RunId, u64>> {
         let parse = |name: &str| {
-            let (run, number) = name.strip_suffix(".jsonl")?.split_once('@')?;
-            Some((run.parse().ok()?, number.parse().ok()?))
+            let (run, segment) = split_name(name)?;
+            Some((run.parse().ok()?, segment?))
         };
         let mut newest = HashMap::new();
         for entry in fs::read_dir(&self.path)? {
@@ -144,5 +144,14 @@ impl RunFile {
 
     fn segment_path(&self, number: u64) -> PathBuf {
         self.folder.path.join(format!("{}@{number:06}.jsonl", self.run))
+    }
+}
+
+/// The run in a name like `RUN.jsonl`, and the segment's number in one like `RUN@000001.jsonl`.
+pub(super) fn split_name(name: &str) -> Option<(&str, Option<u64>)> {
+    let stem = name.strip_suffix(".jsonl")?;
+    match stem.split_once('@') {
+        Some((run, number)) => Some((run, Some(number.parse().ok()?))),
+        None => Some((stem, None)),
     }
 }

@@ -18,6 +18,7 @@ use super::lines::Lines;
 use super::record::Stamp;
 use super::text::printable;
 use super::{Input, ReadError, Reader, Visit};
+use crate::audit::folder::split_name;
 use crate::wire::RunId;
 
 /// The most files that are open at once to merge them by time.
@@ -265,11 +266,8 @@ impl Source {
     /// The run and the number in a name like `RUN@000001.jsonl`. `RUN.jsonl` is the newest.
     fn segment(&self) -> Option<(&str, u64)> {
         let name = self.path.file_name()?.to_str()?;
-        let stem = name.strip_suffix(".gz").unwrap_or(name).strip_suffix(".jsonl")?;
-        match stem.split_once('@') {
-            Some((run, number)) => Some((run, number.parse().ok()?)),
-            None => Some((stem, u64::MAX)),
-        }
+        let (run, segment) = split_name(name.strip_suffix(".gz").unwrap_or(name))?;
+        Some((run, segment.unwrap_or(u64::MAX)))
     }
 }
 
