@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use crate::disk::log_on;
 use crate::outage::assert_stops_and_recovers;
 use crate::site::{Site, assert_log_is_whole, await_readiness};
 use crate::support::lab::Lab;
@@ -17,8 +18,7 @@ struct Disk {
 
 impl Disk {
     fn under(lab: &Lab, setup: &Setup) -> Self {
-        lab.sh("mkdir disk; mount -t tmpfs -o size=1m disk disk; mkdir disk/log").success();
-        std::os::unix::fs::symlink(lab.path("disk/log"), setup.dir().join("log")).unwrap();
+        log_on(lab, setup, "mount -t tmpfs -o size=1m disk disk");
         Self { filler: lab.path("disk/filler") }
     }
 

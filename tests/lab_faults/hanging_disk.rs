@@ -4,6 +4,7 @@ use std::io::Write;
 use std::thread;
 use std::time::Duration;
 
+use crate::disk::log_on_ext4;
 use crate::outage::assert_stops_and_recovers;
 use crate::site::{ECHO, Site, assert_log_is_whole, await_readiness};
 use crate::support::lab::Lab;
@@ -29,11 +30,7 @@ impl Drop for Frozen<'_> {
 }
 
 fn start_on_a_disk(lab: &Lab, setup: Setup) -> Proxy {
-    lab.sh(
-        "truncate -s 16m image; mkfs.ext4 -qF image; mkdir disk; mount -o loop image disk; mkdir disk/log",
-    )
-    .success();
-    std::os::unix::fs::symlink(lab.path("disk/log"), setup.dir().join("log")).unwrap();
+    log_on_ext4(lab, &setup);
     setup.start()
 }
 

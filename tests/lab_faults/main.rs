@@ -17,6 +17,7 @@ mod site;
 mod channels;
 mod clock;
 mod dials;
+mod disk;
 mod full_disk;
 mod hanging_disk;
 mod power;

@@ -3,6 +3,7 @@
 
 use std::thread;
 
+use crate::disk::log_on_ext4;
 use crate::site::Site;
 use crate::support::lab::Lab;
 use crate::support::*;
@@ -61,11 +62,9 @@ fn requests_that_wait_together_share_one_flush() {
 
 /// Opens tunnels, cuts the power, starts again, and counts their decisions.
 fn decisions_after_power_loss(lab: &Lab, sync: bool) -> usize {
-    lab.sh("truncate -s 16m image; mkfs.ext4 -qF image; mkdir -p disk; mount -o loop image disk; mkdir disk/log; sync -f disk")
-        .success();
     let site = Site::new();
     let setup = site.proxy(&format!("log: {{dir: log, sync: {sync}}}"), "").args(&["--run", "power"]);
-    std::os::unix::fs::symlink(lab.path("disk/log"), setup.dir().join("log")).unwrap();
+    log_on_ext4(lab, &setup);
     let mut proxy = setup.start();
     let _open: Vec<_> = (0..TUNNELS).map(|_| site.tunnel(&proxy)).collect();
 
