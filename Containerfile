@@ -1,4 +1,4 @@
-# outgate as one static binary with trust roots, and nothing else. See docs/deploy.md.
+# outgate as one static binary with trust roots, and nothing else. See docs/guides/deploy.md.
 #
 #   podman build -t outgate .
 #

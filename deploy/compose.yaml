@@ -1,4 +1,4 @@
-# outgate on two networks, and a sandbox on the internal one alone. See docs/deploy.md.
+# outgate on two networks, and a sandbox on the internal one alone. See docs/guides/deploy.md.
 #
 #   docker compose up -d outgate
 #   docker compose run --rm probe

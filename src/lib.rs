@@ -1,7 +1,7 @@
 //! The inside of the `outgate` program.
 //!
 //! This library exists for the project's tests, benchmarks and fuzz targets. It is not an offered API.
-//! Each module may import only the ones above it in `docs/architecture.md`.
+//! Each module may import only the ones above it in `docs/internals/architecture.md`.
 #![doc(hidden)]
 
 pub mod audit;

@@ -17,8 +17,8 @@ use support::lab::{self, Lab};
 use support::{Origin, Ran, Response, Run, assert_has};
 use writer::{Log, join, rechain};
 
-const AUDITORS: &str = include_str!("../docs/auditors.md");
-const RED_TEAM: &str = include_str!("../docs/red-team.md");
+const AUDITORS: &str = include_str!("../docs/guides/auditors.md");
+const RED_TEAM: &str = include_str!("../docs/guides/red-team.md");
 
 #[test]
 #[ignore = "lab"]

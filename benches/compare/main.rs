@@ -1,4 +1,5 @@
-//! Compares outgate with other proxies in a sealed namespace. `docs/performance.md` gives the method.
+//! Compares outgate with other proxies in a sealed namespace. `docs/internals/performance.md` gives the
+//! method.
 
 #[path = "../common/mod.rs"]
 mod common;

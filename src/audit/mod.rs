@@ -1,4 +1,4 @@
-//! The log: records, the chain, the writer and the reader. `docs/log-format.md` gives the format.
+//! The log: records, the chain, the writer and the reader. `docs/reference/log-format.md` gives the format.
 //!
 //! A [`Journal`] holds one [`Chain`] for each run. A chain turns records into hash-linked lines and
 //! queues them on its sinks, which hand them to the operating system, many in one write.

@@ -111,7 +111,7 @@ pub use linux::run;
 
 #[cfg(not(target_os = "linux"))]
 pub fn run(_: Args) -> super::Outcome {
-    Err(unavailable("`exec` needs Linux. Elsewhere, use the set-up in docs/deploy.md"))
+    Err(unavailable("`exec` needs Linux. Elsewhere, use the set-up in docs/guides/deploy.md"))
 }
 
 fn unavailable(why: impl Display) -> Failure {

@@ -1,4 +1,4 @@
-//! Every bound on what the loader reads. `docs/limits.md` lists them for users.
+//! Every bound on what the loader reads. `docs/reference/limits.md` lists them for users.
 
 use std::time::Duration;
 

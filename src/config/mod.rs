@@ -1,7 +1,7 @@
 //! From files and flags to a policy.
 //!
 //! [`load`] reads everything before it answers, so that one attempt reports every mistake.
-//! `docs/policy.md` describes the formats.
+//! `docs/reference/policy.md` describes the formats.
 
 pub mod bounds;
 mod diagnostic;

@@ -38,7 +38,7 @@ pub fn try_own_addresses() -> std::io::Result<Vec<IpAddr>> {
 pub fn crypto_provider() -> Arc<CryptoProvider> {
     #[expect(
         deprecated,
-        reason = "ring has no post-quantum key exchange; docs/architecture.md says why it is used"
+        reason = "ring has no post-quantum key exchange; docs/internals/architecture.md says why it is used"
     )]
     let mut provider = rustls::crypto::ring::default_provider();
     // A client makes a key for its first group in every handshake, and ring's first is the slowest.

@@ -1,4 +1,4 @@
-//! Which addresses are not public, and why. `docs/addresses.md` gives the sources.
+//! Which addresses are not public, and why. `docs/reference/addresses.md` gives the sources.
 //!
 //! The standard library's `is_global` is unstable, and lets through multicast, NAT64 and Azure's
 //! platform address.

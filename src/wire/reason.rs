@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 macro_rules! reasons {
     ($($variant:ident = $code:literal, $status:literal;)*) => {
-        /// Why a request was allowed or refused, or why it ended. See `docs/reason-codes.md`.
+        /// Why a request was allowed or refused, or why it ended. See `docs/reference/reason-codes.md`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum Reason {
             $(#[serde(rename = $code)] $variant,)*

@@ -1,5 +1,5 @@
-//! Writes logs from `docs/log-format.md` alone, for traffic that no test could make for real and for
-//! what a forger would write.
+//! Writes logs from `docs/reference/log-format.md` alone, for traffic that no test could make for real and
+//! for what a forger would write.
 #![allow(dead_code, clippy::unwrap_used, reason = "tests and a benchmark each use a part")]
 
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! The promises under faults, floods and bad input, through the real binary. See `docs/faults.md`.
+//! The promises under faults, floods and bad input, through the real binary. See `docs/internals/faults.md`.
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "tests connect, and fail by panicking")]
 

@@ -8,7 +8,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 #[test]
 fn each_threat_and_each_fault_names_a_test_that_exists() {
     let mut problems = Vec::new();
-    for page in ["docs/threat-model.md", "docs/faults.md"] {
+    for page in ["docs/internals/threat-model.md", "docs/internals/faults.md"] {
         let text = fs::read_to_string(Path::new(ROOT).join(page)).unwrap();
         let tables = text
             .split("\n\n")

@@ -47,7 +47,7 @@ fn the_stand_in_is_replaced_nowhere_else() {
 
 #[test]
 fn every_documented_place_for_a_key_is_checked() {
-    let docs = include_str!("../../docs/inspection.md");
+    let docs = include_str!("../../docs/reference/inspection.md");
     let host = Inspected::start(KEYED);
     for name in KEY_FIELDS {
         assert!(docs.contains(&format!("`{name}`")), "{name} is not in the docs");

@@ -1,4 +1,4 @@
-//! Real clients, set up as docs/clients.md says: each fetches, and each gives up on a refused host.
+//! Real clients, set up as docs/guides/clients.md says: each fetches, and each gives up on a refused host.
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, reason = "tests fail by panicking")]
 
@@ -14,7 +14,7 @@ use support::*;
 const WEB: &str = "www.example.test";
 /// apt-get, the most persistent, asks for each index under every kind of compression.
 const MAX_ATTEMPTS: usize = 20;
-const CLIENTS_PAGE: &str = include_str!("../../docs/clients.md");
+const CLIENTS_PAGE: &str = include_str!("../../docs/guides/clients.md");
 
 #[test]
 #[ignore = "lab"]
@@ -136,7 +136,7 @@ fn fetches_and_fails(lab: &Lab, site: &Registry, message: &str) -> Proxy {
     let proxy = lab.proxy("environments: {default: {allow: []}}").start();
 
     run_script(lab, site, &proxy.url()).failure().says(message).never_says(GREETING);
-    assert!(CLIENTS_PAGE.contains(message), "docs/clients.md does not quote {message:?}");
+    assert!(CLIENTS_PAGE.contains(message), "docs/guides/clients.md does not quote {message:?}");
     let attempts = proxy.records(json!({"host": site.hosts[0], "reason": "HOST_NOT_ALLOWED"})).len();
     assert!((1..=MAX_ATTEMPTS).contains(&attempts), "it asked {attempts} times");
     assert!(site.origins.iter().all(|origin| origin.connections().is_empty()));

@@ -81,7 +81,7 @@ fn a_job_cannot_reach_the_hosts_services_over_the_internal_bridge() {
         let open = job(&["open", ipv6], "until nc -w 5 $host 80; do sleep 1; done");
         assert!(open.starts_with("the host\nthe host\n"), "{open}");
 
-        let page = fs::read_to_string(shipped("docs/deploy.md")).unwrap();
+        let page = fs::read_to_string(shipped("docs/guides/deploy.md")).unwrap();
         let block = page.split("```").find(|block| block.contains("outgate_host")).unwrap();
         lab.sh(block.strip_prefix("sh").unwrap()).success();
         assert_eq!(job(&["shut"], "nc -w 5 $host 80"), "");

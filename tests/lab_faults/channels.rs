@@ -1,5 +1,5 @@
 //! How many bytes a hostile client gets out through each channel. With `--nocapture`, this prints the
-//! table in `docs/threat-model.md`.
+//! table in `docs/internals/threat-model.md`.
 
 use std::fs;
 use std::io::Write;

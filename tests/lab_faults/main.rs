@@ -1,4 +1,5 @@
-//! The faults that need root or other programs. See `docs/faults.md` and `docs/threat-model.md`.
+//! The faults that need root or other programs. See `docs/internals/faults.md` and
+//! `docs/internals/threat-model.md`.
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "tests connect, and fail by panicking")]
 

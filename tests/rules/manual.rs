@@ -17,7 +17,7 @@ fn rows_under<'a>(page: &'a str, heading: &str) -> Vec<&'a str> {
 
 #[test]
 fn each_faulty_rule_gets_the_advice_shown() {
-    let rows = rows_under(include_str!("../../docs/rules.md"), "Regexes");
+    let rows = rows_under(include_str!("../../docs/reference/rules.md"), "Regexes");
     assert!(rows.len() > 5);
     for row in rows {
         let mut cells = quoted(row);
@@ -34,7 +34,7 @@ fn each_faulty_rule_gets_the_advice_shown() {
 
 #[test]
 fn each_range_has_the_reason_shown() {
-    let page = include_str!("../../docs/addresses.md");
+    let page = include_str!("../../docs/reference/addresses.md");
     let mut checked = 0;
     for (heading, usual) in [("Non-public", Reason::AddressReserved), ("Metadata", Reason::AddressMetadata)] {
         for row in rows_under(page, heading).into_iter().filter(|row| !row.contains("those below")) {

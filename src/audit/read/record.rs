@@ -1,4 +1,4 @@
-//! A record as it is read. `docs/log-format.md` describes the fields.
+//! A record as it is read. `docs/reference/log-format.md` describes the fields.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 //! From a tinyproxy configuration and its filter file to a policy file. Nothing here does I/O.
 //!
 //! The result never allows a host that tinyproxy refused. Whatever cannot be carried over exactly is
-//! narrowed or left out, and gets a [`Note`]. `docs/tinyproxy.md` has the rules.
+//! narrowed or left out, and gets a [`Note`]. `docs/guides/tinyproxy.md` has the rules.
 
 mod clients;
 mod dialect;

@@ -13,7 +13,7 @@ pub const DEFAULT_STAND_IN: &str = "outgate-stand-in";
 pub(super) const PLACEHOLDER: &str = "{secret}";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Header fields that carry a key. `docs/inspection.md` lists them.
+/// Header fields that carry a key. `docs/reference/inspection.md` lists them.
 pub const KEY_FIELDS: &[&str] = &[
     "authorization",
     "x-authorization",
@@ -35,7 +35,7 @@ pub const KEY_FIELDS: &[&str] = &[
     "x-vault-token",
 ];
 
-/// Query parameters that carry a key. `docs/inspection.md` lists them.
+/// Query parameters that carry a key. `docs/reference/inspection.md` lists them.
 pub const KEY_PARAMETERS: &[&str] = &[
     "key",
     "api_key",

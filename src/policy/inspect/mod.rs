@@ -1,4 +1,4 @@
-//! The rules for a host whose TLS outgate opens. See `docs/inspection.md`.
+//! The rules for a host whose TLS outgate opens. See `docs/reference/inspection.md`.
 
 mod credential;
 mod describe;

@@ -1,4 +1,4 @@
-//! One rule, and sets of them. `docs/rules.md` gives the forms.
+//! One rule, and sets of them. `docs/reference/rules.md` gives the forms.
 
 mod key;
 mod parse;

@@ -1,6 +1,6 @@
 //! What inspection adds to the path of a request: certificates, request rules and credentials.
 //!
-//! The rules themselves are in [`crate::policy::inspect`]. See `docs/inspection.md`.
+//! The rules themselves are in [`crate::policy::inspect`]. See `docs/reference/inspection.md`.
 
 mod broker;
 mod git;

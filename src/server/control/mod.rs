@@ -1,4 +1,4 @@
-//! The control API: HTTP and JSON on a Unix socket. `docs/runs.md` describes it.
+//! The control API: HTTP and JSON on a Unix socket. `docs/reference/control-api.md` describes it.
 
 mod actions;
 pub mod api;

@@ -31,7 +31,7 @@ pub fn enter(programs: &[&str], args: &[String], output: Output, body: impl FnOn
         return;
     }
 
-    assert!(rustix::process::geteuid().is_root(), "lab tests need root: see docs/testing.md");
+    assert!(rustix::process::geteuid().is_root(), "lab tests need root: see docs/internals/testing.md");
     let needed = ["unshare", "ip", "mount"].iter().chain(programs);
     let missing: Vec<_> = needed.filter(|program| !installed(program)).collect();
     assert!(missing.is_empty(), "this test needs {missing:?}, which .ci/run installs");

@@ -1,4 +1,4 @@
-//! Where programs usually keep their logins. `docs/exec.md` repeats these lists.
+//! Where programs usually keep their logins. `docs/reference/exec.md` repeats these lists.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

@@ -28,7 +28,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 const PROC_REMEDY: &str = "The kernel allows that only where /proc is in full view, which it is not in most \
-    containers. There, use the set-up in docs/deploy.md";
+    containers. There, use the set-up in docs/guides/deploy.md";
 
 /// What goes at a path. Host files are taken hold of first, since later mounts may cover them.
 enum Source<'a> {
