@@ -27,6 +27,11 @@ pub fn unwrap(address: IpAddr) -> IpAddr {
     }
 }
 
+/// Every address that [`classify`] calls a metadata service's, in its plain form.
+pub fn metadata() -> impl Iterator<Item = IpAddr> {
+    METADATA_V4.iter().copied().map(IpAddr::V4).chain(METADATA_V6.iter().copied().map(IpAddr::V6))
+}
+
 /// Cloud metadata and platform services. Most lie inside a range that an exception may open.
 const METADATA_V4: &[Ipv4Addr] = &[
     Ipv4Addr::new(100, 100, 2, 136),   // Alibaba DNS

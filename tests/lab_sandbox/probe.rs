@@ -119,6 +119,30 @@ fn fails_on_ipv6_left_open_and_on_a_route_in_another_table() {
 
 #[test]
 #[ignore = "lab"]
+fn accepting_a_range_does_not_excuse_what_the_guard_calls_metadata() {
+    lab::run(&[], |lab| {
+        let sandbox = Sandbox::new(lab);
+        let _proxy = sandbox.strict_proxy();
+        // Only the routes are read: nothing is sent to these addresses.
+        for (address, class, family) in [
+            ("100.100.2.136", "shared", "v4"),
+            ("169.254.169.253", "link-local", "v4"),
+            ("fd00:ec2::253", "private", "v6"),
+        ] {
+            let gateway = if family == "v4" { "10.89.77.1" } else { "fd00:77::1" };
+            lab.sh(&format!("ip -n box route add {address} via {gateway}")).success();
+            sandbox.assert_finds(
+                &format!("--accept-unproven {class}"),
+                1,
+                &[&format!("unproven metadata-{family}")],
+            );
+            lab.sh(&format!("ip -n box route del {address}")).success();
+        }
+    });
+}
+
+#[test]
+#[ignore = "lab"]
 fn fails_on_dns_that_forwards() {
     lab::run(&["nft"], |lab| {
         let sandbox = Sandbox::new(lab);

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
+use crate::policy::address;
+
 /// Addresses of one kind and one family, which a sandbox must have no direct way to.
 pub struct Range {
     /// `public`, `private`, `shared`, `link-local` or `metadata`.
@@ -19,8 +21,8 @@ pub struct Range {
 pub static RANGES: LazyLock<Vec<Range>> = LazyLock::new(|| {
     let mut taken = parse(NEVER_LEAVES);
     let mut ranges = Vec::new();
-    for (class, text) in CLASSES {
-        let blocks = parse(text);
+    let metadata = ("metadata", address::metadata().map(IpNet::from).collect());
+    for (class, blocks) in [metadata].into_iter().chain(CLASSES.map(|(class, text)| (class, parse(text)))) {
         let own = subtract(blocks.clone(), &taken);
         taken.extend(blocks);
         let (v4, v6): (Vec<_>, Vec<_>) = own.into_iter().partition(|block| block.addr().is_ipv4());
@@ -34,14 +36,8 @@ pub static RANGES: LazyLock<Vec<Range>> = LazyLock::new(|| {
     ranges
 });
 
-/// Narrowest first. Whatever is in no other class counts as public, since a route to it may lead anywhere.
-const CLASSES: [(&str, &str); 5] = [
-    (
-        "metadata",
-        "169.254.169.254/32 169.254.170.2/32 169.254.170.23/32 169.254.42.42/32 169.254.0.23/32 \
-         100.100.100.200/32 168.63.129.16/32 192.0.0.192/32 fd00:ec2::254/128 fd00:ec2::23/128 \
-         fd20:ce::254/128 fd00:c1::a9fe:a9fe/128 fd00:42::42/128 fd00:a9fe:a9fe::1/128 fd00:100::100:200/128",
-    ),
+/// After `metadata`, narrowest first. Whatever is in no other class counts as public, since a route to it may lead anywhere.
+const CLASSES: [(&str, &str); 4] = [
     ("link-local", "169.254.0.0/16 fe80::/10"),
     ("shared", "100.64.0.0/10"),
     ("private", "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 fc00::/7 fec0::/10"),
@@ -128,7 +124,7 @@ mod tests {
             ("100.64.0.0", &["shared-v4"]),
             ("100.100.100.200", &["metadata-v4"]),
             ("168.63.129.16", &["metadata-v4"]),
-            ("169.254.169.253", &["link-local-v4"]),
+            ("169.254.169.252", &["link-local-v4"]),
             ("169.254.169.254", &["metadata-v4"]),
             ("64:ff9b::b00:1", &["public-v6"]),
             ("fd00:ec2::254", &["metadata-v6"]),

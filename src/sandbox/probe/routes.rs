@@ -114,8 +114,11 @@ impl Routing {
     fn ways_to(&self, range: &Range) -> Vec<(&Route, Vec<IpNet>)> {
         let rejects: Vec<_> = self.routes.iter().filter(|route| route.kind == Kind::Reject).collect();
         // A metadata service is no ordinary neighbour, so the sandbox's own subnet does not excuse it.
+        // The exception is fe80::/64, which every IPv6 link has: it says nothing about what is there.
         let counts = |route: &&Route| {
-            route.kind != Kind::Reject && (range.class == "metadata" || !self.is_own_subnet(route))
+            let is_on_every_link = matches!(route.to.addr(), IpAddr::V6(to) if to.is_unicast_link_local());
+            let is_excused = self.is_own_subnet(route) && (range.class != "metadata" || is_on_every_link);
+            route.kind != Kind::Reject && !is_excused
         };
         let ways = self.routes.iter().filter(counts).map(|route| {
             let holes: Vec<_> =
