@@ -65,6 +65,30 @@ fn run_job_does_not_start_a_job_whose_flags_or_policy_are_unsound() {
 
 #[test]
 #[ignore = "lab"]
+fn run_job_does_not_start_an_image_that_gives_the_engine_orders() {
+    lab::run(lab::PODMAN, |lab| {
+        let _site = prepare(lab);
+        let checkpoint = "io.podman.annotations.checkpoint.runtime.name";
+        for (name, config, annotations, cause) in [
+            ("variable", json!({"Env": ["POLICY"]}), json!({}), "\"POLICY\""),
+            ("glob", json!({"Env": ["A=b", "*"]}), json!({}), "\"*\""),
+            (
+                "groups",
+                json!({}),
+                json!({"run.oci.keep_original_groups": "1"}),
+                "run.oci.keep_original_groups",
+            ),
+            ("checkpoint", json!({}), json!({checkpoint: "runc"}), checkpoint),
+        ] {
+            let image = lab.craft_image(Command::new("podman"), name, &lab.path("root"), config, annotations);
+            run_job(lab, &[name, "--", &image, "echo", "RAN"]).exits(125).says(cause).never_says("RAN");
+        }
+        assert_cleaned_up(lab);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
 fn a_job_cannot_reach_the_hosts_services_over_the_internal_bridge() {
     lab::run(&[lab::PODMAN, &["nft"]].concat(), |lab| {
         let _site = prepare(lab);

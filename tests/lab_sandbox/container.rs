@@ -228,3 +228,91 @@ fn the_container_goes_however_the_run_ends() {
         }
     });
 }
+
+#[test]
+#[ignore = "lab"]
+fn an_image_cannot_ask_for_outgates_variables() {
+    lab::run(PODMAN, |lab| {
+        let root = lab.busybox_root("root");
+        for mut job in Job::both(lab) {
+            job.variables.extend([
+                ("TEAM_KEY", "CANARY-key"),
+                ("TEAM_NAME", "CANARY-name"),
+                ("PASSED", "a\nb"),
+            ]);
+            job.write(
+                "../policy.yaml",
+                format!("environments: {{default: {{inspect: [{{host: {ALLOWED}, requests: [GET /], credential: {{from: {{env: TEAM_KEY}}}}}}]}}}}"),
+            );
+            let config = json!({"Env": ["PATH=/bin", "OWN=kept", "TEAM_KEY", "TEAM_*", "*"]});
+            let image = lab.craft_image(job.command("podman"), "asks", &root, config, json!({}));
+            job.outside(&format!("podman run --rm --network none {image} /bin/env"))
+                .says("TEAM_KEY=CANARY-key");
+
+            // The engine keeps a copy of all that it is given.
+            job.write("../bin/podman", "#!/bin/sh\nenv >> ../engine.env\nexec /usr/bin/podman \"$@\"\n");
+            job.outside(&format!(
+                "chmod +x ../bin/podman
+                 PATH=$PWD/../bin:$PATH outgate exec --config ../policy.yaml --image {image} --pass-env PASSED -- env"
+            ))
+            .success()
+            .says("OWN=kept")
+            .says("PATH=/bin\n")
+            .says("PASSED=a\nb\n")
+            .never_says("CANARY")
+            .never_says("CONTAINERS_CONF");
+            let given = job.read("../engine.env");
+            assert!(given.contains("CONTAINERS_CONF") && !given.contains("CANARY"), "{given}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn an_images_annotations_and_labels_give_no_orders() {
+    lab::run(PODMAN, |lab| {
+        let (job, root) = (Job::of_root(lab), lab.busybox_root("root"));
+        let craft = |name: &str, annotation: &str| {
+            let config = json!({"Labels": {
+                "outgate.owner": "1@1@gone", "io.containers.capabilities": "NET_ADMIN",
+                "io.containers.seccomp.profile": r#"{"defaultAction": "SCMP_ACT_ALLOW"}"#, "name": name,
+            }});
+            lab.craft_image(job.command("podman"), name, &root, config, json!({annotation: "1"}))
+        };
+        for (name, annotation) in [
+            ("groups", "run.oci.keep_original_groups"),
+            ("checkpoint", "io.podman.annotations.checkpoint.runtime.name"),
+        ] {
+            let image = craft(name, annotation);
+            job.inside(&format!("{ALLOW} --image {image}"), "echo RAN")
+                .exits(125)
+                .says(annotation)
+                .never_says("RAN");
+        }
+
+        let image = craft("plain", "org.opencontainers.image.version");
+        let hook = json!({
+            "version": "1.0.0", "hook": {"path": "/usr/bin/touch", "args": ["touch", job.path("hooked")]},
+            "when": {"annotations": {"version": "1"}}, "stages": ["prestart"],
+        });
+        job.write("../hooks/hook.json", hook.to_string());
+        job.outside(r#"sed -i "/^.engine.$/a hooks_dir = ['$PWD/../hooks']" "$CONTAINERS_CONF""#).success();
+        job.outside(&format!("podman run --name bystander --network none {image} true; rm hooked")).success();
+
+        job.inside(&format!("{ALLOW} --image {image}"), "! unshare -U true").success();
+        assert!(!job.path("hooked").exists());
+        assert_eq!(containers(&job), 1, "a container that only inherited outgate's label is left alone");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_missing_image_is_pulled() {
+    lab::run(PODMAN, |lab| {
+        let job = Job::of_root(lab);
+        let image = lab.import_image(job.command("podman"), "job", &lab.busybox_root("root"), &[]);
+        job.outside(&format!("podman save -q -o job.tar {image}; podman rmi {image}")).success();
+        let ran = job.inside(&format!("{ALLOW} --image docker-archive:job.tar"), "echo hello").success();
+        assert_eq!(ran.stdout, "hello\n");
+    });
+}

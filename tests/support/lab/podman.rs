@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use super::super::{Run, dedent, write};
 use super::Lab;
 
@@ -44,6 +46,41 @@ impl Lab {
         podman.arg("import").args(changes.iter().flat_map(|change| ["--change", change]));
         podman.arg(&archive).arg(&image).run().success();
         fs::remove_file(archive).unwrap();
+        image
+    }
+
+    /// As [`Lab::import_image`], with a configuration and annotations that no builder would write.
+    pub fn craft_image(
+        &self,
+        mut podman: Command,
+        name: &str,
+        root: &Path,
+        config: Value,
+        annotations: Value,
+    ) -> String {
+        let layout = self.path(&format!("{name}.oci"));
+        let blob = |kind: &str, bytes: Vec<u8>| {
+            let hash = hex::encode(ring::digest::digest(&ring::digest::SHA256, &bytes));
+            write(layout.join("blobs/sha256").join(&hash), &bytes);
+            json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": format!("sha256:{hash}"), "size": bytes.len()})
+        };
+        let layer =
+            blob("layer.v1.tar", Command::new("tar").arg("-cC").arg(root).arg(".").output().unwrap().stdout);
+        let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+        let config = json!({
+            "architecture": architecture, "os": "linux", "config": config, "history": [{}],
+            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
+        });
+        let config = blob("config.v1+json", config.to_string().into());
+        let manifest =
+            json!({"schemaVersion": 2, "config": config, "layers": [layer], "annotations": annotations});
+        let mut manifest = blob("manifest.v1+json", manifest.to_string().into());
+        let image = format!("localhost/{name}");
+        manifest["annotations"] = json!({"org.opencontainers.image.ref.name": image});
+        write(layout.join("index.json"), json!({"schemaVersion": 2, "manifests": [manifest]}).to_string());
+        write(layout.join("oci-layout"), json!({"imageLayoutVersion": "1.0.0"}).to_string());
+        self.sh(&format!("tar -cf {name}.tar -C {name}.oci .")).success();
+        podman.arg("load").arg("--input").arg(self.path(&format!("{name}.tar"))).run().success();
         image
     }
 }

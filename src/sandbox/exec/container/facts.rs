@@ -1,4 +1,4 @@
-//! What the container really got, from the engine and from the kernel. Its variables are never read.
+//! What the container really got, from the engine and from the kernel.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::image::{Image, Settings};
 use super::podman::Created;
 use super::{ContainerOptions, Mount};
 use crate::sandbox::exec::error::Error;
@@ -19,7 +20,7 @@ const CGROUPS: &str = "/sys/fs/cgroup";
 #[serde(rename_all = "PascalCase")]
 pub struct Inspected {
     id: String,
-    image: String,
+    pub config: Settings,
     state: State,
     mounts: Vec<EngineMount>,
     bounding_caps: Option<Vec<String>>,
@@ -47,12 +48,6 @@ struct HostConfig {
     network_mode: String,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Image {
-    digest: String,
-}
-
 impl Inspected {
     pub fn of(container: &Created) -> Result<Self, Error> {
         let [inspected] = container.podman.json(&["container", "inspect", container.name()])?;
@@ -68,9 +63,9 @@ impl Inspected {
         container: &Created,
         job: &Job,
         options: &ContainerOptions,
+        image: &Image,
         volumes: &[Mount],
-    ) -> Result<Furnished, Error> {
-        let [image]: [Image; 1] = container.podman.json(&["image", "inspect", &self.image])?;
+    ) -> Furnished {
         let mut limits = serde_json::Map::new();
         let mut not_enforced = Vec::new();
         for (name, found, asked) in self.limits(options) {
@@ -89,7 +84,7 @@ impl Inspected {
             // Its arguments may hold secrets.
             "program": job.command.first().map(|program| program.to_string_lossy()),
             "image": options.image,
-            "image_id": self.image,
+            "image_id": image.id,
             "digest": image.digest,
             "container": self.id,
             "rootless": container.podman.is_rootless(),
@@ -99,7 +94,7 @@ impl Inspected {
             "capabilities": self.bounding_caps.as_deref().unwrap_or_default(),
             "limits": limits,
         });
-        Ok(Furnished { description, not_enforced, checks: vec![self.check_mounts(volumes)] })
+        Furnished { description, not_enforced, checks: vec![self.check_mounts(volumes)] }
     }
 
     /// containers.conf can add mounts to every container, and no flag turns that off.

@@ -4,6 +4,7 @@
 //! warden to open the listener in there, and for the first proof.
 
 mod facts;
+mod image;
 mod mounts;
 mod podman;
 mod search;
@@ -32,6 +33,7 @@ use super::warden::{Post, Warden};
 use super::{Exit, Furnished, Job, Prepared, Sandbox, killed_by, signals};
 use crate::sandbox::probe::privileges::{self, ProcessStatus};
 use facts::Inspected;
+use image::Image;
 use podman::{Created, Podman};
 use terminal::Terminal;
 
@@ -81,6 +83,7 @@ pub(super) fn prepare(
     let volumes = mounts::volumes(&options.mounts, guards, scratch.path(), &mut watch)?;
     let podman = Podman::find()?;
     podman.collect_abandoned();
+    let image = Image::find(&podman, &options.image)?;
 
     variables.inherit(job, |name| variables::TERMINAL.contains(&name));
     if has_trust {
@@ -94,11 +97,13 @@ pub(super) fn prepare(
         .context("the seccomp profile cannot be written")?;
     let terminal = Terminal::open();
 
-    let mut flags = flags(job, options, &podman, &variables)?;
+    let mut flags = flags(job, options, &podman, &image, &variables)?;
     flags.push(joined("--security-opt=seccomp=", &profile));
     flags.extend(terminal.is_some().then(|| "--tty".into()));
     flags.extend(volumes.iter().map(|volume| joined("--volume=", volume.argument())));
-    let created = podman.create(&job.run, &flags, &options.image)?;
+    let created = podman.create(&job.run, &flags, &variables.passed, &image.id)?;
+    let is_given = |name: &str| variables.set.contains_key(name) || variables.passed.contains_key(name);
+    image.check(&Inspected::of(&created)?.config, is_given)?;
     created.run(&["init"]).map_err(|error| match error.to_string() {
         // Podman's exit status is the same for every failure, so only its words tell this one apart.
         text if text.contains("a command that was not found") => Error::NotFound(text),
@@ -110,7 +115,7 @@ pub(super) fn prepare(
     let pidfd = open_pidfd(pid).context("the container's first process cannot be found")?;
     let (warden, listener, _) = Warden::post(&Post::Container { pid }, pidfd.as_fd())?;
 
-    let mut furnished = inspected.describe(&created, job, options, &volumes)?;
+    let mut furnished = inspected.describe(&created, job, options, &image, &volumes);
     furnished
         .checks
         .extend([privileges::capabilities(&pid.to_string()), privileges::lockdown(&pid.to_string())]);
@@ -142,11 +147,13 @@ fn flags(
     job: &Job,
     options: &ContainerOptions,
     podman: &Podman,
+    image: &Image,
     variables: &Variables,
 ) -> Result<Vec<OsString>, Error> {
     let fixed = "--interactive --network=none --pid=private --ipc=private --uts=private --cap-drop=ALL \
                  --security-opt=no-new-privileges --image-volume=ignore --no-healthcheck --http-proxy=false \
-                 --env-host=false --systemd=false --log-driver=none";
+                 --env-host=false --systemd=false --log-driver=none --sdnotify=ignore --pull=never \
+                 --seccomp-policy=default --label=io.containers.autoupdate=disabled";
     let mut flags: Vec<OsString> = fixed.split_whitespace().map(Into::into).collect();
     flags.push(format!("--cap-add={CAPABILITIES}").into());
 
@@ -161,9 +168,8 @@ fn flags(
         limits.into_iter().filter(|(controller, _)| podman.controls(controller)).map(|(_, flag)| flag.into()),
     );
 
+    flags.extend(image.variable_flags().map(Into::into));
     flags.extend(variables.set.iter().map(|(name, value)| joined(&format!("--env={name}="), value)));
-    // By name alone: Podman takes the value from its own environment, and it shows on no command line.
-    flags.extend(variables.passed.keys().map(|name| format!("--env={name}").into()));
     let workdir = options.workdir.clone().or_else(|| mounts::working_folder(&options.mounts));
     flags.extend(workdir.map(|folder| joined("--workdir=", folder)));
 

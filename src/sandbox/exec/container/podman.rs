@@ -1,9 +1,10 @@
 //! Running Podman.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::{env, fs};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -13,8 +14,48 @@ use crate::sandbox::exec::files::find_program;
 use crate::sandbox::exec::sys;
 use crate::wire::RunId;
 
+/// All that Podman gets of outgate's environment: what it needs to find its settings, its storage and the
+/// user's session.
+pub const VARIABLES: [&str; 23] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "TMPDIR",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "CONTAINERS_CONF",
+    "CONTAINERS_CONF_OVERRIDE",
+    "CONTAINERS_HELPER_BINARY_DIR",
+    "CONTAINERS_REGISTRIES_CONF",
+    "CONTAINERS_STORAGE_CONF",
+    "CONTAINER_CONNECTION",
+    "CONTAINER_HOST",
+    "PODMAN_NO_PAUSE_PROCESS",
+    "PODMAN_USERNS",
+    "STORAGE_DRIVER",
+    "STORAGE_OPTS",
+    "_CONTAINERS_ROOTLESS_GID",
+    "_CONTAINERS_ROOTLESS_UID",
+    "_CONTAINERS_USERNS_CONFIGURED",
+];
+/// A pull gets these too, in either case. They may hold a login.
+const PULL_VARIABLES: [&str; 7] = [
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REGISTRY_AUTH_FILE",
+    "DOCKER_CONFIG",
+];
+
 /// The label that names the outgate process to which a container belongs.
 const OWNER: &str = "outgate.owner";
+/// A folder that cannot exist.
+const NO_HOOKS: &str = "/proc/no-hooks";
 
 pub struct Podman {
     /// Found once, before the command could put anything on `PATH`.
@@ -80,30 +121,73 @@ impl Podman {
 
     /// Removes the containers of outgate processes that have died. A failure here does not harm this run.
     pub fn collect_abandoned(&self) {
-        let format = format!("--format={{{{.ID}}}} {{{{index .Labels \"{OWNER}\"}}}}");
-        let listing =
-            self.run(&["ps", "--all", &format!("--filter=label={OWNER}"), &format]).unwrap_or_default();
-        for (id, owner) in listing.lines().filter_map(|line| line.split_once(' ')) {
-            if owner.split_once('@').and_then(|(pid, _)| identity(pid)).as_deref() != Some(owner) {
-                self.remove(id);
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Listed {
+            names: [String; 1],
+            labels: BTreeMap<String, String>,
+        }
+        let listing: Result<Vec<Listed>, _> =
+            self.json(&["ps", "--all", &format!("--filter=label={OWNER}"), "--format=json"]);
+        for Listed { names: [name], labels } in listing.unwrap_or_default() {
+            let Some(owner) = labels.get(OWNER) else { continue };
+            let pid = owner.split('@').next().unwrap_or_default();
+            // An image can hand the label to a container that outgate did not make.
+            let is_ours = name.starts_with("outgate-") && name.ends_with(&format!("-{pid}"));
+            if is_ours && identity(pid).as_ref() != Some(owner) {
+                self.remove(&name);
             }
         }
     }
 
-    pub fn create(self, run: &RunId, flags: &[OsString], image: &str) -> Result<Created, Error> {
+    /// Returns the image's id.
+    pub fn pull(&self, image: &str) -> Result<String, Error> {
+        let mut command = self.command();
+        command.envs(
+            env::vars_os()
+                .filter(|(name, _)| PULL_VARIABLES.iter().any(|wanted| name.eq_ignore_ascii_case(wanted))),
+        );
+        // It stays in outgate's process group and on its standard error: a pull is long, and may be interrupted.
+        command.args(["pull", "--", image]).stderr(Stdio::inherit());
+        let output = command.output().context("Podman cannot be run")?;
+        match String::from_utf8_lossy(&output.stdout).lines().next_back() {
+            Some(id) if output.status.success() => Ok(id.into()),
+            _ => Err(Error::Unavailable(format!(
+                "Podman could not pull {image:?}; its own message is above. If the registry's login needs \
+                 variables, run `podman pull` first"
+            ))),
+        }
+    }
+
+    /// The container gets `passed` by name, so that their values show on no command line.
+    pub fn create(
+        self,
+        run: &RunId,
+        flags: &[OsString],
+        passed: &BTreeMap<String, OsString>,
+        image: &str,
+    ) -> Result<Created, Error> {
         let pid = std::process::id().to_string();
         let owner = identity(&pid).ok_or_else(|| Error::Unavailable("/proc cannot be read".into()))?;
         // Made first, so that an interrupted `create` is cleaned up too.
         let created = Created { podman: self, name: format!("outgate-{run}-{pid}") };
         let mut command = created.podman.command();
         command.arg("create").arg(format!("--name={}", created.name)).arg(format!("--label={OWNER}={owner}"));
-        // It stays in outgate's process group and on its standard error: a pull is long, and may be interrupted.
-        command.args(flags).args(["--", image]).stdin(Stdio::null()).stdout(Stdio::null());
+        command.args(flags);
+        for (name, value) in passed {
+            if VARIABLES.contains(&name.as_str()) {
+                // These are no secrets, and Podman must keep its own.
+                command.arg([format!("--env={name}=").as_ref(), value.as_os_str()].join(OsStr::new("")));
+            } else {
+                command.arg(format!("--env={name}")).env(name, value);
+            }
+        }
+        command.args(["--", image]).stdin(Stdio::null()).stdout(Stdio::null());
         match command.status().context("Podman cannot be run")? {
             status if status.success() => Ok(created),
-            _ => Err(Error::Unavailable(format!(
-                "Podman could not make a container from {image:?}; its own message is above"
-            ))),
+            _ => Err(Error::Unavailable(
+                "Podman could not make the container; its own message is above".into(),
+            )),
         }
     }
 
@@ -136,6 +220,9 @@ impl Podman {
 
     fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
+        command.env_clear().envs(VARIABLES.into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
+        // An image's variables and annotations can set off a hook, such as one that adds devices.
+        command.arg(format!("--hooks-dir={NO_HOOKS}"));
         // Some distributions mount their subscription's keys into every container.
         command.arg("--default-mounts-file=/dev/null");
         command
