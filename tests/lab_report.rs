@@ -17,8 +17,21 @@ use support::lab::{self, Lab};
 use support::{Origin, Ran, Response, Run, assert_has};
 use writer::{Log, join, rechain};
 
+const FIRST_RUN: &str = include_str!("../docs/guides/first-run.md");
 const AUDITORS: &str = include_str!("../docs/guides/auditors.md");
 const RED_TEAM: &str = include_str!("../docs/guides/red-team.md");
+
+#[test]
+#[ignore = "lab"]
+fn the_first_runs_example_runs_and_prints_what_it_shows() {
+    lab::run(&["curl"], |lab| {
+        let origins = ["example.com", "example.org"].map(|host| lab.https(host, |_| Response::ok("hi")));
+        run_example(lab, FIRST_RUN);
+        assert_eq!(origins.each_ref().map(|origin| origin.connections().len()), [2, 0]);
+        assert!(lab.dns.names().iter().all(|name| name == "example.com"));
+        assert!(fs::read_to_string(lab.path("service.html")).unwrap().contains("<strong>Verified</strong>"));
+    });
+}
 
 #[test]
 #[ignore = "lab"]
@@ -234,12 +247,13 @@ fn run_example(lab: &Lab, page: &str) -> Ran {
 
     let varying = Regex::new(r"[\d.]+ (Ki)?B|\d+ (records|lines)|(line|seq|chain) \w+|\d{4}-\S+Z").unwrap();
     let shape = |line: &str| varying.replace_all(line, "#").split_whitespace().collect::<Vec<_>>().join(" ");
-    let printed: Vec<String> = ran.stdout.lines().map(shape).collect();
+    let printed: Vec<String> = ran.stdout.lines().chain(ran.stderr.lines()).map(shape).collect();
     for line in blocks("text").lines().filter(|line| !line.is_empty()) {
         assert!(
             printed.contains(&shape(line)),
-            "the page shows\n{line}\nbut the commands print\n{}",
-            ran.stdout
+            "the page shows\n{line}\nbut the commands print\n{}{}",
+            ran.stdout,
+            ran.stderr
         );
     }
     ran
