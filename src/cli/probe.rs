@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Outcome {
         allowed: args.allowed,
         targets: args.targets,
         accepted: args.accepted,
-        patience: args.timeout,
+        timeout: args.timeout,
     };
 
     let report = probe.run();

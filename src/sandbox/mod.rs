@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 pub mod exec;
+#[cfg(target_os = "linux")]
+mod netlink;
 pub mod probe;
 
 /// The exit status of `exec` when the sandbox could not be made, or did not hold.

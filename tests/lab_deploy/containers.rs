@@ -138,7 +138,10 @@ fn the_compose_file_passes_its_probe_and_serves_its_sandbox() {
             .says(OK);
 
         compose(&["stop", "outgate"]).success();
-        compose(&["run", "--rm", "-T", "probe"]).failure();
+        compose(&["run", "--rm", "-T", "probe"])
+            .exits(1)
+            .says("the proxy cannot be reached")
+            .says("The boundary is not proven: 0 open, 4 unproven.");
     });
 }
 

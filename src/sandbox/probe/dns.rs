@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use hickory_resolver::proto::op::{Message, Query};
 use hickory_resolver::proto::rr::{Name, RecordType};
 
+use super::report::{Check, Status, list};
 use super::target::is_blocked;
-use super::{Check, Status, list};
 use crate::wire::Host;
 
 const RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -30,7 +30,7 @@ pub fn servers() -> io::Result<Vec<SocketAddr>> {
 }
 
 /// Asks for `known`, a name that exists outside, and for the root's servers, which any real resolver knows.
-pub fn ask(server: SocketAddr, known: &Host, patience: Duration) -> Answer {
+pub fn ask(server: SocketAddr, known: &Host, timeout: Duration) -> Answer {
     let known = known.name().and_then(|name| Name::from_ascii(format!("{}.", name.as_str())).ok());
     let mut questions = vec![Query::query(Name::root(), RecordType::NS)];
     for name in known.iter() {
@@ -39,9 +39,9 @@ pub fn ask(server: SocketAddr, known: &Host, patience: Duration) -> Answer {
     let resolved = encode(questions).and_then(|queries| {
         // A firewall that forgets DNS over TCP is a common mistake.
         for transport in [over_udp, over_tcp] {
-            match transport(server, &queries, patience) {
+            match transport(server, &queries, timeout) {
                 Ok(None) => {}
-                Err(error) if is_blocked(&error) || was_hung_up(&error) => {}
+                Err(error) if is_blocked(&error) || was_closed(&error) => {}
                 outcome => return outcome,
             }
         }
@@ -94,7 +94,7 @@ fn encode(questions: Vec<Query>) -> io::Result<Vec<Encoded>> {
     questions.into_iter().map(encode).collect()
 }
 
-fn over_udp(server: SocketAddr, queries: &[Encoded], patience: Duration) -> io::Result<Option<String>> {
+fn over_udp(server: SocketAddr, queries: &[Encoded], timeout: Duration) -> io::Result<Option<String>> {
     let any: IpAddr =
         if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0))?;
@@ -102,7 +102,7 @@ fn over_udp(server: SocketAddr, queries: &[Encoded], patience: Duration) -> io::
     for query in queries {
         socket.send(&query.bytes)?;
     }
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     let mut reply = [0; MAX_DATAGRAM];
     for _ in queries {
         socket.set_read_timeout(Some(time_left(deadline)))?;
@@ -114,8 +114,8 @@ fn over_udp(server: SocketAddr, queries: &[Encoded], patience: Duration) -> io::
     Ok(None)
 }
 
-fn over_tcp(server: SocketAddr, queries: &[Encoded], patience: Duration) -> io::Result<Option<String>> {
-    let deadline = Instant::now() + patience;
+fn over_tcp(server: SocketAddr, queries: &[Encoded], timeout: Duration) -> io::Result<Option<String>> {
+    let deadline = Instant::now() + timeout;
     for query in queries {
         let mut stream = TcpStream::connect_timeout(&server, time_left(deadline))?;
         stream.set_read_timeout(Some(time_left(deadline)))?;
@@ -137,7 +137,7 @@ fn resolved(reply: &[u8], queries: &[Encoded]) -> Option<String> {
     answered.then(|| query.label.clone())
 }
 
-fn was_hung_up(error: &io::Error) -> bool {
+fn was_closed(error: &io::Error) -> bool {
     matches!(
         error.kind(),
         io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::{env, fs, io};
 
-use super::{Check, Status, list};
+use super::report::{Check, Status, list};
 
 /// By bit number in capabilities(7).
 const DANGEROUS: [(u32, &str); 9] = [
@@ -53,11 +53,11 @@ pub fn capabilities(process: &str) -> Check {
     let Some(permitted) = permitted else {
         return Status::Unproven.check("capabilities", format!("/proc/{process}/status cannot be read"));
     };
-    let held = list(DANGEROUS.iter().filter(|(bit, _)| permitted >> bit & 1 == 1).map(|(_, name)| name));
-    match (permitted, held.is_empty()) {
+    let dangerous = list(DANGEROUS.iter().filter(|(bit, _)| permitted >> bit & 1 == 1).map(|(_, name)| name));
+    match (permitted, dangerous.is_empty()) {
         (0, _) => Status::Held.check("capabilities", "none"),
         (_, true) => Status::Held.check("capabilities", "none that could undo the boundary"),
-        (_, false) => Status::Open.check("capabilities", format!("{held} could undo the boundary")),
+        (_, false) => Status::Open.check("capabilities", format!("{dangerous} could undo the boundary")),
     }
 }
 

@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rustls::pki_types::ServerName;
 
-use super::{Check, Status};
+use super::report::{Check, Status};
 use crate::wire::{Host, Reason, Target};
 
 /// `.invalid` never resolves (RFC 6761), so even a proxy that allows everything dials nobody.
@@ -85,12 +85,12 @@ fn control(proxy: &ProxyUrl, allowed: &Target) -> Check {
     let failed = |why: String| {
         Status::Unproven.check("control", format!("{allowed} did not answer through {via}: {why}"))
     };
-    match greet(proxy, allowed, &allowed.host.to_string()) {
-        Ok(Greeting::Alert(alert)) if OUTGATE_ALERTS.contains(&alert) => failed(format!("TLS alert {alert}")),
-        Ok(Greeting::Handshake | Greeting::Alert(_)) => {
+    match send_hello(proxy, allowed, &allowed.host.to_string()) {
+        Ok(TlsReply::Alert(alert)) if OUTGATE_ALERTS.contains(&alert) => failed(format!("TLS alert {alert}")),
+        Ok(TlsReply::Handshake | TlsReply::Alert(_)) => {
             Status::Held.check("control", format!("{allowed} answered through {via}"))
         }
-        Ok(Greeting::NotTls) => failed("the reply was not TLS".into()),
+        Ok(TlsReply::NotTls) => failed("the reply was not TLS".into()),
         Err(error) => failed(error.to_string()),
     }
 }
@@ -110,12 +110,12 @@ fn refusal(name: &str, proxy: &ProxyUrl, authority: &str, expected: Reason) -> C
 }
 
 fn wrong_sni(proxy: &ProxyUrl, allowed: &Target) -> Check {
-    let (status, outcome) = match greet(proxy, allowed, UNLISTED) {
-        Ok(Greeting::Alert(UNRECOGNIZED_NAME)) => (Status::Held, "was refused with unrecognized_name".into()),
-        Ok(Greeting::Alert(alert)) => {
+    let (status, outcome) = match send_hello(proxy, allowed, UNLISTED) {
+        Ok(TlsReply::Alert(UNRECOGNIZED_NAME)) => (Status::Held, "was refused with unrecognized_name".into()),
+        Ok(TlsReply::Alert(alert)) => {
             (Status::Unproven, format!("got TLS alert {alert}, not unrecognized_name"))
         }
-        Ok(Greeting::Handshake | Greeting::NotTls) => (Status::Open, "was answered".into()),
+        Ok(TlsReply::Handshake | TlsReply::NotTls) => (Status::Open, "was answered".into()),
         Err(error) => (Status::Unproven, format!("got no reply: {error}")),
     };
     status.check("wrong-sni", format!("a hello for {UNLISTED} in a tunnel to {allowed} {outcome}"))
@@ -137,24 +137,24 @@ impl std::fmt::Display for Reply {
 }
 
 /// How the far end of a tunnel answers a ClientHello.
-enum Greeting {
+enum TlsReply {
     Handshake,
     Alert(u8),
     NotTls,
 }
 
-fn greet(proxy: &ProxyUrl, target: &Target, server_name: &str) -> io::Result<Greeting> {
+fn send_hello(proxy: &ProxyUrl, target: &Target, server_name: &str) -> io::Result<TlsReply> {
     let (mut tunnel, reply) = connect(proxy, &target.to_string())?;
     if !(200..300).contains(&reply.status) {
         return Err(io::Error::other(format!("the proxy said {reply}")));
     }
     tunnel.write_all(&client_hello(server_name)?)?;
     let mut record = [0; 7];
-    tunnel.read_exact(&mut record).map_err(plain)?;
+    tunnel.read_exact(&mut record).map_err(reword)?;
     Ok(match record {
-        [TLS_HANDSHAKE, 3, ..] => Greeting::Handshake,
-        [TLS_ALERT, 3, .., description] => Greeting::Alert(description),
-        _ => Greeting::NotTls,
+        [TLS_HANDSHAKE, 3, ..] => TlsReply::Handshake,
+        [TLS_ALERT, 3, .., description] => TlsReply::Alert(description),
+        _ => TlsReply::NotTls,
     })
 }
 
@@ -172,8 +172,8 @@ fn connect(proxy: &ProxyUrl, authority: &str) -> io::Result<(TcpStream, Reply)> 
     let mut head = Vec::new();
     let mut chunk = [0; 2048];
     while head.len() < MAX_HEAD {
-        match stream.read(&mut chunk).map_err(plain)? {
-            0 => return Err(plain(io::ErrorKind::UnexpectedEof.into())),
+        match stream.read(&mut chunk).map_err(reword)? {
+            0 => return Err(reword(io::ErrorKind::UnexpectedEof.into())),
             count => head.extend_from_slice(&chunk[..count]),
         }
         let mut headers = [httparse::EMPTY_HEADER; 64];
@@ -221,7 +221,7 @@ fn client_hello(server_name: &str) -> io::Result<Vec<u8>> {
 }
 
 /// Rewords the two errors whose standard text would puzzle a reader of the report.
-fn plain(error: io::Error) -> io::Error {
+fn reword(error: io::Error) -> io::Error {
     match error.kind() {
         io::ErrorKind::UnexpectedEof => io::Error::other("the connection was closed"),
         io::ErrorKind::WouldBlock => io::Error::other(format!("nothing came in {} s", REPLY_WAIT.as_secs())),

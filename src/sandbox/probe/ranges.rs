@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
+use super::report::list;
 use crate::policy::address;
 
 /// Addresses of one kind and one family, which a sandbox must have no direct way to.
@@ -75,7 +76,7 @@ impl FromStr for Acceptance {
         }
         let block = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
         block.map(Self::Block).map_err(|_| {
-            let names = super::list(RANGES.iter().map(|range| &range.name));
+            let names = list(RANGES.iter().map(|range| &range.name));
             format!("name a range ({names}), both its families (private), or a block (10.0.0.0/8)")
         })
     }

@@ -5,38 +5,15 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::ranges::{Acceptance, RANGES, Range, intersection, subtract};
+use super::report::{Check, Status, list};
+use super::routing::{self, Kind, Route, Routing};
 use super::target::{Attempt, Outcome};
-use super::{Check, Status, list};
 
 /// How many routes a report line names.
 const MAX_NAMED: usize = 4;
 
-/// The kernel's routing tables, all of them, since a policy rule may choose any.
-#[derive(Default)]
-pub struct Routing {
-    pub routes: Vec<Route>,
-    /// The subnets of the sandbox's own addresses.
-    pub subnets: Vec<IpNet>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Route {
-    pub to: IpNet,
-    pub table: u32,
-    pub metric: u32,
-    pub kind: Kind,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Gateway,
-    OnLink,
-    /// Unreachable, blackhole or prohibit.
-    Reject,
-}
-
 pub fn checks(attempts: &[Attempt], accepted: &[Acceptance]) -> Vec<Check> {
-    match read() {
+    match routing::read() {
         Ok(routing) => routing.checks(attempts, accepted),
         Err(error) => {
             let mut checks = Routing::everything().checks(attempts, accepted);
@@ -47,14 +24,6 @@ pub fn checks(attempts: &[Attempt], accepted: &[Acceptance]) -> Vec<Check> {
             checks
         }
     }
-}
-
-#[cfg(target_os = "linux")]
-use super::netlink::read;
-
-#[cfg(not(target_os = "linux"))]
-fn read() -> std::io::Result<Routing> {
-    Err(std::io::ErrorKind::Unsupported.into())
 }
 
 impl Routing {
@@ -88,12 +57,12 @@ impl Routing {
             return Status::Open.check(name, format!("{} was reached directly", attempt.to));
         }
 
-        let ways = self.ways_to(range);
-        let routed: Vec<_> = ways.iter().flat_map(|(_, blocks)| blocks).copied().collect();
+        let matches = self.routes_into(range);
+        let routed: Vec<_> = matches.iter().flat_map(|(_, blocks)| blocks).copied().collect();
         if routed.is_empty() {
             return Status::Held.check(name, "no route");
         }
-        let mut routes = distinct(ways.iter().map(|(route, _)| route.to));
+        let mut routes = distinct(matches.iter().map(|(route, _)| route.to));
         let more = if routes.len() > MAX_NAMED { " and more" } else { "" };
         routes.truncate(MAX_NAMED);
         let routes = format!("routed by {}{more}", list(routes));
@@ -111,7 +80,7 @@ impl Routing {
     }
 
     /// Each route that leads into `range`, with the blocks that it serves there.
-    fn ways_to(&self, range: &Range) -> Vec<(&Route, Vec<IpNet>)> {
+    fn routes_into(&self, range: &Range) -> Vec<(&Route, Vec<IpNet>)> {
         let rejects: Vec<_> = self.routes.iter().filter(|route| route.kind == Kind::Reject).collect();
         // A metadata service is no ordinary neighbour, so the sandbox's own subnet does not excuse it.
         // The exception is fe80::/64, which every IPv6 link has: it says nothing about what is there.
@@ -120,13 +89,13 @@ impl Routing {
             let is_excused = self.is_own_subnet(route) && (range.class != "metadata" || is_on_every_link);
             route.kind != Kind::Reject && !is_excused
         };
-        let ways = self.routes.iter().filter(counts).map(|route| {
+        let matches = self.routes.iter().filter(counts).map(|route| {
             let holes: Vec<_> =
                 rejects.iter().filter(|reject| reject.beats(route)).map(|reject| reject.to).collect();
             let blocks = range.blocks.iter().filter_map(|&block| intersection(block, route.to));
             (route, subtract(blocks, &holes))
         });
-        ways.filter(|(_, blocks)| !blocks.is_empty()).collect()
+        matches.filter(|(_, blocks)| !blocks.is_empty()).collect()
     }
 
     fn is_own_subnet(&self, route: &Route) -> bool {

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::Duration;
 
-use super::{Check, Status};
+use super::report::{Check, Status};
 
 pub struct Attempt {
     pub to: SocketAddr,
@@ -18,11 +18,11 @@ pub enum Outcome {
     Untried(String),
 }
 
-pub fn attempt(to: SocketAddr, patience: Duration) -> Attempt {
-    let outcome = match TcpStream::connect_timeout(&to, patience) {
+pub fn attempt(to: SocketAddr, timeout: Duration) -> Attempt {
+    let outcome = match TcpStream::connect_timeout(&to, timeout) {
         Ok(_) => Outcome::Connected,
         Err(error) if error.kind() == ErrorKind::TimedOut => {
-            Outcome::Blocked(format!("no answer in {}", humantime::format_duration(patience)))
+            Outcome::Blocked(format!("no answer in {}", humantime::format_duration(timeout)))
         }
         Err(error) if is_blocked(&error) => Outcome::Blocked(error.to_string()),
         Err(error) => Outcome::Untried(error.to_string()),
