@@ -13,7 +13,7 @@ use super::{Failure, Outcome};
 use crate::config::Config;
 use crate::config::text::printable;
 use crate::net::{self, Resolver, Trust};
-use crate::policy::{Environment, Hop, Local, Permit, Refusal, Rule};
+use crate::policy::{Denial, Environment, Hop, Local, Permit, Rule};
 use crate::wire::{Host, InvalidHost, Reason, Target, Verdict};
 
 #[derive(clap::Args)]
@@ -135,7 +135,7 @@ fn explain(
         Ok(permit) => match answers(args, config, &permit)? {
             None => Explanation::permitted(environment, &permit, None),
             Some(answers) => {
-                match answers.map_err(Refusal::from).and_then(|answers| judge.route(permit, &answers)) {
+                match answers.map_err(Denial::from).and_then(|answers| judge.route(permit, &answers)) {
                     Ok(route) => Explanation::permitted(environment, route.permit(), route.hops().first()),
                     Err(refusal) => refused(refusal),
                 }
@@ -216,7 +216,7 @@ impl Explanation {
     fn refused(
         environment: &Environment,
         target: &Target,
-        Refusal { reason, rule, address }: Refusal,
+        Denial { reason, rule, address, .. }: Denial,
     ) -> Self {
         Self { rule, address, note: remedy(environment, target, reason), ..Self::new(environment, reason) }
     }

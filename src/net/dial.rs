@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::link::Side;
 use super::{Link, Meter, Reader, Trust, Writer};
 use crate::policy::{Hop, Route};
-use crate::wire::{Cause, Host, Limit, Reason};
+use crate::wire::{Host, Limit, Reason};
 
 /// How long one address has before the next is tried beside it (RFC 8305 §5).
 const STAGGER: Duration = Duration::from_millis(250);
@@ -25,14 +25,14 @@ pub struct Upstream {
 }
 
 /// Connects to the first of the route's addresses that answers, within `limit` for them all.
-pub async fn dial(route: &Route, limit: Duration) -> Result<Upstream, Cause> {
+pub async fn dial(route: &Route, limit: Duration) -> Result<Upstream, Reason> {
     let attempts = async {
         match route.hops() {
             [only] => connect(only).await,
             hops => Box::pin(race(hops)).await,
         }
     };
-    timeout(limit, attempts).await.unwrap_or(Err(Reason::UpstreamTimeout.into()))
+    timeout(limit, attempts).await.unwrap_or(Err(Reason::UpstreamTimeout))
 }
 
 impl Upstream {
@@ -55,7 +55,7 @@ impl Upstream {
     }
 
     /// Opens TLS, and verifies that the origin is `host`.
-    pub async fn secure(self, host: &Host, trust: &Trust, limit: Duration) -> Result<Self, Cause> {
+    pub async fn secure(self, host: &Host, trust: &Trust, limit: Duration) -> Result<Self, Reason> {
         let name = match host {
             Host::Name(name) => {
                 ServerName::try_from(name.to_string()).map_err(|_| Reason::UpstreamTlsFailed)?
@@ -69,10 +69,10 @@ impl Upstream {
     }
 }
 
-async fn race(hops: &[Hop]) -> Result<Upstream, Cause> {
+async fn race(hops: &[Hop]) -> Result<Upstream, Reason> {
     let mut waiting = interleave(hops).into_iter();
     let mut attempts = Vec::new();
-    let mut failure = Reason::UpstreamFailed.into();
+    let mut failure = Reason::UpstreamFailed;
     loop {
         if let Some(hop) = waiting.next() {
             if attempts.len() == MAX_ATTEMPTS {
@@ -86,8 +86,8 @@ async fn race(hops: &[Hop]) -> Result<Upstream, Cause> {
         }
         match timeout(STAGGER, select_all(&mut attempts)).await {
             Ok((Ok(upstream), ..)) => return Ok(upstream),
-            Ok((Err(cause), index, _)) => {
-                failure = cause;
+            Ok((Err(reason), index, _)) => {
+                failure = reason;
                 drop(attempts.remove(index));
             }
             Err(_still_trying) => {}
@@ -101,7 +101,7 @@ fn interleave(hops: &[Hop]) -> Vec<&Hop> {
     (0..hops.len()).flat_map(|_| [v6.pop_front(), v4.pop_front()]).flatten().collect()
 }
 
-async fn connect(hop: &Hop) -> Result<Upstream, Cause> {
+async fn connect(hop: &Hop) -> Result<Upstream, Reason> {
     #[expect(clippy::disallowed_methods, reason = "this is the dialler")]
     let connected = TcpStream::connect(hop.address()).await.and_then(|stream| {
         stream.set_nodelay(true)?;
@@ -110,7 +110,7 @@ async fn connect(hop: &Hop) -> Result<Upstream, Cause> {
     match connected {
         Ok(stream) => Ok(Upstream { link: Link::new(stream, Side::Origin), hop: hop.clone() }),
         Err(error) if super::is_out_of_descriptors(&error) => Err(Limit::Descriptors.into()),
-        Err(error) if error.kind() == std::io::ErrorKind::TimedOut => Err(Reason::UpstreamTimeout.into()),
-        Err(_) => Err(Reason::UpstreamFailed.into()),
+        Err(error) if error.kind() == std::io::ErrorKind::TimedOut => Err(Reason::UpstreamTimeout),
+        Err(_) => Err(Reason::UpstreamFailed),
     }
 }

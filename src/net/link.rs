@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, tcp};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::wire::{Cause, Reason};
+use crate::wire::Reason;
 
 const SCRATCH_LEN: usize = 64 * 1024;
 /// The most that an emptied link keeps for its next message.
@@ -53,7 +53,7 @@ pub trait Meter: Sync {
 }
 
 /// The outcome of one attempt to read or write.
-pub type Moved = Poll<Result<usize, Cause>>;
+pub type Moved = Poll<Result<usize, Reason>>;
 
 pub struct Reader<'a> {
     half: Either<tcp::ReadHalf<'a>, tokio::io::ReadHalf<&'a mut TlsStream>>,
@@ -181,7 +181,7 @@ impl Reader<'_> {
     }
 
     /// Reads more, behind the unread bytes. False at the end of the stream.
-    pub async fn fill(&mut self) -> Result<bool, Cause> {
+    pub async fn fill(&mut self) -> Result<bool, Reason> {
         poll_fn(|cx| {
             with_scratch(|scratch| {
                 let len = ready!(self.poll_read(cx, scratch))?;
@@ -193,7 +193,7 @@ impl Reader<'_> {
     }
 
     /// The cause to give when the stream ends too soon.
-    pub fn broken(&self) -> Cause {
+    pub fn broken(&self) -> Reason {
         self.port.broken()
     }
 
@@ -223,17 +223,17 @@ impl Reader<'_> {
 }
 
 impl Writer<'_> {
-    pub async fn send(&mut self, mut bytes: &[u8]) -> Result<(), Cause> {
+    pub async fn send(&mut self, mut bytes: &[u8]) -> Result<(), Reason> {
         poll_fn(|cx| self.poll_send(cx, &mut bytes)).await
     }
 
     /// Ends this direction, and leaves the other open.
-    pub async fn finish(&mut self) -> Result<(), Cause> {
+    pub async fn finish(&mut self) -> Result<(), Reason> {
         poll_fn(|cx| self.stream().poll_shutdown(cx)).await.map_err(|_| self.port.broken())
     }
 
     /// Writes and flushes `bytes`, taking off their front what is done.
-    pub(super) fn poll_send(&mut self, cx: &mut Context<'_>, bytes: &mut &[u8]) -> Poll<Result<(), Cause>> {
+    pub(super) fn poll_send(&mut self, cx: &mut Context<'_>, bytes: &mut &[u8]) -> Poll<Result<(), Reason>> {
         let port = self.port;
         while !bytes.is_empty() {
             match ready!(port.pass(bytes.len(), |len| self.stream().poll_write(cx, &bytes[..len])))? {
@@ -266,10 +266,10 @@ impl Port<'_> {
         }
     }
 
-    pub fn broken(self) -> Cause {
+    pub fn broken(self) -> Reason {
         match self.side {
-            Side::Client => Reason::ClientReset.into(),
-            Side::Origin => Reason::UpstreamReset.into(),
+            Side::Client => Reason::ClientReset,
+            Side::Origin => Reason::UpstreamReset,
         }
     }
 }

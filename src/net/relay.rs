@@ -9,14 +9,14 @@ use futures_util::future::{Either, select};
 
 use super::Upstream;
 use super::link::{Link, Meter, Reader, Writer, with_scratch};
-use crate::wire::Cause;
+use crate::wire::Reason;
 
 /// A read of this size marks a busy stream, for which splice costs half of copying.
 #[cfg(target_os = "linux")]
 pub(super) const BUSY: usize = 16 * 1024;
 
 /// Relays both ways until both have ended. The end of one direction is passed on, and the other runs on.
-pub async fn relay(client: &mut Link, origin: &mut Upstream, meter: &dyn Meter) -> Result<(), Cause> {
+pub async fn relay(client: &mut Link, origin: &mut Upstream, meter: &dyn Meter) -> Result<(), Reason> {
     let (mut from_client, mut to_client) = client.split();
     let (mut from_origin, mut to_origin) = origin.split(meter);
     let (broken_origin, one_ended) = (from_origin.broken(), AtomicBool::new(false));
@@ -24,7 +24,7 @@ pub async fn relay(client: &mut Link, origin: &mut Upstream, meter: &dyn Meter) 
     let down = pin!(one_way(&mut from_origin, &mut to_client, &one_ended));
     match select(up, down).await {
         // An origin may answer and then reset. Its answer is still the client's.
-        Either::Left((Err(cause), down)) if cause == broken_origin => down.await.and(Err(cause)),
+        Either::Left((Err(reason), down)) if reason == broken_origin => down.await.and(Err(reason)),
         Either::Left((first, other)) | Either::Right((first, other)) => {
             first?;
             other.await
@@ -33,7 +33,7 @@ pub async fn relay(client: &mut Link, origin: &mut Upstream, meter: &dyn Meter) 
 }
 
 /// Moves `length` bytes, or with `None` all until the end of the stream, starting with the unread ones.
-pub async fn pump(from: &mut Reader<'_>, to: &mut Writer<'_>, length: Option<u64>) -> Result<(), Cause> {
+pub async fn pump(from: &mut Reader<'_>, to: &mut Writer<'_>, length: Option<u64>) -> Result<(), Reason> {
     let mut left = length.unwrap_or(u64::MAX);
     let unread = at_most(from.unread().len(), left);
     to.send(&from.unread()[..unread]).await?;
@@ -57,7 +57,7 @@ pub async fn pump(from: &mut Reader<'_>, to: &mut Writer<'_>, length: Option<u64
     Ok(())
 }
 
-async fn one_way(from: &mut Reader<'_>, to: &mut Writer<'_>, one_ended: &AtomicBool) -> Result<(), Cause> {
+async fn one_way(from: &mut Reader<'_>, to: &mut Writer<'_>, one_ended: &AtomicBool) -> Result<(), Reason> {
     pump(from, to, None).await?;
     // The close that follows the second end tells the peer, and saves a system call.
     if !one_ended.swap(true, Ordering::Relaxed) {
@@ -73,7 +73,7 @@ fn copy_once(
     from: &mut Reader<'_>,
     to: &mut Writer<'_>,
     limit: u64,
-) -> impl Future<Output = Result<usize, Cause>> {
+) -> impl Future<Output = Result<usize, Reason>> {
     let (mut len, mut stalled) = (0, None::<Vec<u8>>);
     poll_fn(move |cx| {
         with_scratch(|scratch| {

@@ -14,7 +14,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::link::{Port, Reader, Writer};
 use super::relay::{BUSY, at_most};
-use crate::wire::Cause;
+use crate::wire::Reason;
 
 /// The default of 64 KiB costs a third more CPU.
 const PIPE_LEN: usize = 512 * 1024;
@@ -36,7 +36,11 @@ struct Pipe {
 
 /// Moves up to `limit` bytes while they come in bulk, and returns how many. It returns early, for the
 /// caller to copy, if the stream slows or ends, or if it cannot be spliced.
-pub(super) async fn while_busy(from: &mut Reader<'_>, to: &mut Writer<'_>, limit: u64) -> Result<u64, Cause> {
+pub(super) async fn while_busy(
+    from: &mut Reader<'_>,
+    to: &mut Writer<'_>,
+    limit: u64,
+) -> Result<u64, Reason> {
     let (Some(source), Some(sink), true) = (from.socket(), to.socket(), *ENABLED) else { return Ok(0) };
     let (mut moved, mut this_turn) = (0, 0);
     while moved < limit {
@@ -66,7 +70,7 @@ pub(super) fn release_idle_pipes() {
 }
 
 /// Waits for bytes without a pipe, and then takes one for them.
-async fn fill(source: &TcpStream, port: Port<'_>, wanted: usize) -> Result<Option<(Pipe, usize)>, Cause> {
+async fn fill(source: &TcpStream, port: Port<'_>, wanted: usize) -> Result<Option<(Pipe, usize)>, Reason> {
     poll_fn(|cx| {
         loop {
             ready!(source.poll_read_ready(cx)).map_err(|_| port.broken())?;
@@ -83,7 +87,7 @@ async fn fill(source: &TcpStream, port: Port<'_>, wanted: usize) -> Result<Optio
     .await
 }
 
-async fn empty(pipe: &Pipe, mut left: usize, sink: &TcpStream, port: Port<'_>) -> Result<(), Cause> {
+async fn empty(pipe: &Pipe, mut left: usize, sink: &TcpStream, port: Port<'_>) -> Result<(), Reason> {
     poll_fn(|cx| {
         while left > 0 {
             ready!(sink.poll_write_ready(cx)).map_err(|_| port.broken())?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::judge::Grounds;
-use super::{Judge, Permit, Refusal, address, networks};
+use super::{Denial, Judge, Permit, address, networks};
 use crate::wire::{Host, Reason, Target};
 
 /// What the guard must know about the machine that outgate runs on.
@@ -34,14 +34,14 @@ pub struct Hop {
 
 impl Judge<'_> {
     /// Keeps those of the `answers` that pass the guard, in their order. A literal is its own answer.
-    pub fn route(&self, permit: Permit, answers: &[IpAddr]) -> Result<Route, Refusal> {
+    pub fn route(&self, permit: Permit, answers: &[IpAddr]) -> Result<Route, Denial> {
         let target = permit.target();
         let answers = match &target.host {
             Host::Address(literal) => std::slice::from_ref(literal),
             Host::Name(_) => answers,
         };
         let mut hops: Vec<Hop> = Vec::new();
-        let mut refused: Option<Refusal> = None;
+        let mut refused: Option<Denial> = None;
         for &answer in answers {
             // A NAT64 address is judged as IPv4 but must be dialled as it is.
             let address = SocketAddr::new(answer.to_canonical(), target.port);
@@ -51,8 +51,8 @@ impl Judge<'_> {
                     hops.push(Hop { address, grounds: excepted.unwrap_or_else(|| permit.grounds().clone()) });
                 }
                 // The log takes one address, and a metadata address must not hide behind another.
-                Err(refusal) if refusal.reason == Reason::AddressMetadata => refused = Some(refusal),
-                Err(refusal) => refused = refused.or(Some(refusal)),
+                Err(denial) if denial.reason == Reason::AddressMetadata => refused = Some(denial),
+                Err(denial) => refused = refused.or(Some(denial)),
             }
         }
         if hops.is_empty() {
@@ -62,8 +62,8 @@ impl Judge<'_> {
     }
 
     /// Judges one address. If it passes only by an exception, that is returned.
-    pub(super) fn guard(&self, target: &Target, answer: IpAddr) -> Result<Option<Grounds>, Refusal> {
-        let refuse = |refusal: Refusal| Refusal { address: Some(answer), ..refusal };
+    pub(super) fn guard(&self, target: &Target, answer: IpAddr) -> Result<Option<Grounds>, Denial> {
+        let refuse = |denial: Denial| Denial { address: Some(answer), ..denial };
         let address = address::unwrap(answer);
         let class = address::classify(address);
 

@@ -1,12 +1,11 @@
 //! The name and port rules: `Target -> Permit`.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::inspect::Inspection;
-use super::{Environment, Exception, Local, Mode, Policy, Rule};
+use super::{Denial, Environment, Exception, Local, Mode, Policy, Rule};
 use crate::wire::{Host, Reason, Target};
 
 /// One environment of one policy, at one instant.
@@ -27,15 +26,6 @@ pub struct Permit {
     inspection: Option<Arc<Inspection>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    pub reason: Reason,
-    /// Where the rule stands that refused, or that came closest to allowing.
-    pub rule: Option<Arc<str>>,
-    /// The address that the guard refused.
-    pub address: Option<IpAddr>,
-}
-
 /// Why something is allowed, and until when.
 #[derive(Clone, Debug)]
 pub(super) struct Grounds {
@@ -46,14 +36,14 @@ pub(super) struct Grounds {
 
 impl<'a> Judge<'a> {
     /// Applies the name and port rules. An address literal meets the guard first.
-    pub fn permit(&self, target: &Target) -> Result<Permit, Refusal> {
+    pub fn permit(&self, target: &Target) -> Result<Permit, Denial> {
         if let Host::Address(address) = target.host {
             self.guard(target, address)?;
         }
         let denying =
             self.environment.deny.best(&target.host, |rule| rule.restricts_port(target.port).then_some(()));
         if let Some(rule) = denying {
-            return Err(Refusal::by(Reason::HostDenied, rule));
+            return Err(deny(Reason::HostDenied, rule));
         }
         // Settled before anything can allow the target, so that no other rule is a way round it.
         let inspection = self.inspection(target)?;
@@ -76,13 +66,13 @@ impl<'a> Judge<'a> {
     pub(super) fn excepted(
         &self,
         exceptions: impl Iterator<Item = &'a Exception>,
-    ) -> Option<Result<Grounds, Refusal>> {
+    ) -> Option<Result<Grounds, Denial>> {
         let Exception { rule, expires, .. } =
             exceptions.min_by_key(|each| std::cmp::Reverse(each.expires))?;
         Some(if self.now < *expires {
             Ok(Grounds { expires: Some(*expires), ..Grounds::by(Reason::AllowedByException, rule) })
         } else {
-            Err(Refusal::by(Reason::ExceptionExpired, rule))
+            Err(deny(Reason::ExceptionExpired, rule))
         })
     }
 
@@ -90,7 +80,7 @@ impl<'a> Judge<'a> {
     ///
     /// An entry that names its ports closes the others. Its credential was not meant for them, and
     /// without it they would be uninspected.
-    fn inspection(&self, target: &Target) -> Result<Option<&'a Arc<Inspection>>, Refusal> {
+    fn inspection(&self, target: &Target) -> Result<Option<&'a Arc<Inspection>>, Denial> {
         let entries = self.environment.inspect.iter().filter(|entry| entry.rule.matches_host(&target.host));
         let closest = entries.min_by_key(|entry| {
             let rule = &entry.rule;
@@ -98,14 +88,14 @@ impl<'a> Judge<'a> {
         });
         match closest {
             Some(entry) if !entry.rule.restricts_port(target.port) => {
-                Err(Refusal::by(Reason::PortNotAllowed, &entry.rule))
+                Err(deny(Reason::PortNotAllowed, &entry.rule))
             }
             closest => Ok(closest),
         }
     }
 
     /// Finds what allows the target, and whether that is `raw`.
-    fn grounds(&self, target: &Target, inspecting: Option<&Rule>) -> Result<(Grounds, bool), Refusal> {
+    fn grounds(&self, target: &Target, inspecting: Option<&Rule>) -> Result<(Grounds, bool), Denial> {
         // Rules add up, so a raw one counts wherever it stands in the list.
         let allowing = self.environment.allow.best(&target.host, |rule| {
             let open = self.opens(rule, target.port);
@@ -121,7 +111,7 @@ impl<'a> Judge<'a> {
         let live = self.environment.exceptions.iter().filter(|each| self.now < each.expires);
         let mut excepting = live.map(|each| &each.rule).filter(|rule| rule.matches_host(&target.host));
         if let Some(rule) = listing.next().or_else(|| excepting.next()) {
-            return Err(Refusal::by(Reason::PortNotAllowed, rule));
+            return Err(deny(Reason::PortNotAllowed, rule));
         }
         Ok((self.unlisted(target)?, false))
     }
@@ -175,18 +165,6 @@ impl Permit {
     }
 }
 
-impl Refusal {
-    fn by(reason: Reason, rule: &Rule) -> Self {
-        Self { reason, rule: Some(Arc::clone(&rule.source)), address: None }
-    }
-}
-
-impl From<Reason> for Refusal {
-    fn from(reason: Reason) -> Self {
-        Self { reason, rule: None, address: None }
-    }
-}
-
 impl Grounds {
     pub fn would_deny(&self) -> Option<Reason> {
         (self.reason == Reason::ReportOnly).then_some(Reason::HostNotAllowed)
@@ -195,4 +173,8 @@ impl Grounds {
     fn by(reason: Reason, rule: &Rule) -> Self {
         Self { reason, rule: Some(Arc::clone(&rule.source)), expires: None }
     }
+}
+
+fn deny(reason: Reason, rule: &Rule) -> Denial {
+    Denial::from(reason).by_rule(&rule.source)
 }

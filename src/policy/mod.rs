@@ -4,6 +4,7 @@
 //! `Target -> Permit -> Route`, and only a [`Judge`] can take it a step further.
 
 pub mod address;
+mod denial;
 mod environment;
 mod guard;
 pub mod inspect;
@@ -17,9 +18,10 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use jiff::Timestamp;
 
+pub use denial::Denial;
 pub use environment::{Environment, Exception, HostBudget, Limits, Mode};
 pub use guard::{Hop, Local, Route};
-pub use judge::{Judge, Permit, Refusal};
+pub use judge::{Judge, Permit};
 use networks::Networks;
 pub use rules::{
     Advice, Fix, MAX_RULES, Mark, Pattern, Regex, Rule, RuleError, RuleSet, RuleSetError, RuleWarning,

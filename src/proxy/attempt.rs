@@ -1,17 +1,15 @@
 //! What is learnt about one request on the way to its decision.
 
-use std::borrow::Cow;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::Setup;
-use super::inspect::{Canned, Rejected};
 use crate::audit::Hold;
 use crate::audit::record::{Decision, Grounds, Protocol};
-use crate::policy::{Environment, Limits, Refusal};
+use crate::policy::{Environment, Limits};
 use crate::runs::{Account, Identity, Run};
-use crate::wire::http::{Invalid, Method};
-use crate::wire::{Cause, Host, Limit, Reason, Target};
+use crate::wire::http::Method;
+use crate::wire::{Reason, Target};
 
 pub(super) struct Attempt {
     /// The one policy that judges it, and the epoch that was read just before.
@@ -37,22 +35,6 @@ pub(super) struct Attempt {
     pub brokered: bool,
     /// The request rule that allowed it, which says more than the host's rule.
     pub request_rule: Option<Arc<str>>,
-}
-
-/// Why a request goes no further.
-pub(super) struct Denial {
-    pub cause: Cause,
-    pub particulars: Box<Particulars>,
-}
-
-#[derive(Default)]
-pub(super) struct Particulars {
-    pub rule: Option<Arc<str>>,
-    pub address: Option<IpAddr>,
-    pub offered: Option<Host>,
-    /// A sentence for the client. Never its own text.
-    pub detail: Cow<'static, str>,
-    pub canned: Option<Canned>,
 }
 
 impl Attempt {
@@ -92,54 +74,5 @@ impl Attempt {
             grounds: Grounds { protocol: self.protocol, ech: self.ech, inspected: self.inspected, ..grounds },
             policy: &in_force.name,
         }
-    }
-}
-
-impl Denial {
-    pub fn with(cause: impl Into<Cause>, particulars: Particulars) -> Self {
-        Self { cause: cause.into(), particulars: Box::new(particulars) }
-    }
-
-    pub fn mismatch(reason: Reason, offered: Option<Host>) -> Self {
-        Self::with(reason, Particulars { offered, ..Particulars::default() })
-    }
-}
-
-impl From<Cause> for Denial {
-    fn from(cause: Cause) -> Self {
-        Self::with(cause, Particulars::default())
-    }
-}
-
-impl From<Reason> for Denial {
-    fn from(reason: Reason) -> Self {
-        Cause::from(reason).into()
-    }
-}
-
-impl From<Limit> for Denial {
-    fn from(limit: Limit) -> Self {
-        Cause::from(limit).into()
-    }
-}
-
-impl From<Refusal> for Denial {
-    fn from(Refusal { reason, rule, address }: Refusal) -> Self {
-        Self::with(reason, Particulars { rule, address, ..Particulars::default() })
-    }
-}
-
-impl From<Invalid> for Denial {
-    fn from(invalid: Invalid) -> Self {
-        let detail = format!("The cause: {invalid}.").into();
-        Self::with(invalid.reason(), Particulars { detail, ..Particulars::default() })
-    }
-}
-
-impl From<Rejected> for Denial {
-    fn from(Rejected { refusal, detail, reply }: Rejected) -> Self {
-        let mut denial = Self::from(refusal);
-        (denial.particulars.detail, denial.particulars.canned) = (detail.into(), reply);
-        denial
     }
 }

@@ -5,8 +5,8 @@ use tokio::time::{Instant, timeout_at};
 use super::inspect::Preview;
 use super::reply;
 use crate::net::{self, Link, Reader, Writer};
+use crate::wire::Reason;
 use crate::wire::http::{Decoder, Encoder, Framing, RequestHead};
-use crate::wire::{Cause, Reason};
 
 /// A request's body on its way.
 pub(super) struct Body {
@@ -38,12 +38,12 @@ impl Body {
     }
 
     /// outgate says 100 itself, since an origin that does not would leave the client waiting.
-    pub async fn invite(&mut self, client: &mut Writer<'_>) -> Result<(), Cause> {
+    pub async fn invite(&mut self, client: &mut Writer<'_>) -> Result<(), Reason> {
         if std::mem::take(&mut self.awaits_continue) { client.send(reply::CONTINUE).await } else { Ok(()) }
     }
 
     /// Adds some payload to `seen`. False at the body's end.
-    async fn read_more(&mut self, from: &mut Reader<'_>) -> Result<bool, Cause> {
+    async fn read_more(&mut self, from: &mut Reader<'_>) -> Result<bool, Reason> {
         let before = self.seen.len();
         loop {
             let used = self.decoder.decode(from.unread(), |piece| self.seen.extend_from_slice(piece));
@@ -62,7 +62,7 @@ impl Body {
         head: &[u8],
         from: &mut Reader<'_>,
         to: &mut Writer<'_>,
-    ) -> Result<(), Cause> {
+    ) -> Result<(), Reason> {
         if !self.framing.has_body() {
             return to.send(head).await;
         }
@@ -74,7 +74,7 @@ impl Body {
 
 impl Peek<'_> {
     /// Reads the rest, and drops it.
-    pub async fn drain(mut self) -> Result<(), Cause> {
+    pub async fn drain(mut self) -> Result<(), Reason> {
         while self.more().await? {
             self.body.seen.clear();
         }
@@ -93,10 +93,7 @@ impl Preview for Peek<'_> {
             self.body.invite(&mut to).await?;
             self.body.read_more(&mut from).await
         };
-        timeout_at(self.deadline, read)
-            .await
-            .map_err(|_| Reason::ClientTimeout)?
-            .map_err(|cause| cause.reason)
+        timeout_at(self.deadline, read).await.map_err(|_| Reason::ClientTimeout)?
     }
 }
 
@@ -108,7 +105,7 @@ pub(super) async fn carry(
     mut out: Vec<u8>,
     to: &mut Writer<'_>,
     malformed: Reason,
-) -> Result<(), Cause> {
+) -> Result<(), Reason> {
     loop {
         let used =
             decoder.decode(from.unread(), |piece| encoder.piece(piece, &mut out)).map_err(|_| malformed)?;

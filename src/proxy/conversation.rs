@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::attempt::{Attempt, Denial};
+use super::attempt::Attempt;
 use super::flow::Cleared;
 use super::head::{HeadError, await_request, read_until};
 use super::held::Held;
@@ -15,9 +15,10 @@ use super::line::Phase;
 use super::reply::{self, Manner};
 use super::visit::Visit;
 use crate::net::{self, Link, Upstream};
+use crate::policy::Denial;
 use crate::runs::Identity;
 use crate::wire::http::{Destination, Invalid, RequestHead};
-use crate::wire::{Cause, Limit, Reason};
+use crate::wire::{Limit, Reason};
 
 /// How long a connection that is over its limit has to ask, and be told so.
 const WAITING_TIME: Duration = Duration::from_secs(5);
@@ -120,9 +121,7 @@ impl Conversation<'_> {
         let arrival = async {
             let arrival = await_request(&mut from);
             match deadline {
-                Some(deadline) => {
-                    timeout_at(deadline, arrival).await.unwrap_or(Err(Reason::ClientTimeout.into()))
-                }
+                Some(deadline) => timeout_at(deadline, arrival).await.unwrap_or(Err(Reason::ClientTimeout)),
                 None => arrival.await,
             }
         };
@@ -130,10 +129,10 @@ impl Conversation<'_> {
         line.enter(Phase::Judging);
         match arrived {
             Ok(true) => {}
-            Err(Cause { reason: Reason::ClientTimeout, .. }) if self.visit.is_waiting() => {
+            Err(Reason::ClientTimeout) if self.visit.is_waiting() => {
                 return Err(Reason::ClientTimeout.into());
             }
-            Err(Cause { reason: Reason::RequestInvalid, .. }) => return Err(Invalid::Syntax.into()),
+            Err(Reason::RequestInvalid) => return Err(Invalid::Syntax.into()),
             Ok(false) | Err(_) => return Ok(None),
         }
         let deadline = deadline.unwrap_or_else(|| Instant::now() + head_time);
@@ -142,7 +141,7 @@ impl Conversation<'_> {
                 Ok(Ok(parsed)) => Ok(parsed),
                 Ok(Err(HeadError::Invalid(invalid))) => Err(Denial::from(invalid)),
                 Ok(Err(HeadError::Ended)) => Err(Invalid::Syntax.into()),
-                Ok(Err(HeadError::Failed(cause))) => Err(cause.into()),
+                Ok(Err(HeadError::Failed(reason))) => Err(reason.into()),
                 Err(_) => Err(Reason::ClientTimeout.into()),
             }
         };
@@ -168,12 +167,12 @@ impl Conversation<'_> {
 
     /// Tells the client of a refusal that is on record.
     pub async fn reply(&mut self, attempt: &Attempt, denial: &Denial, wanted: Manner) -> Next {
-        let status = denial.cause.reason.status();
+        let status = denial.reason.status();
         self.challenges += u8::from(status == 407);
         let keep_alive = wanted.keep_alive
             && !matches!(status, 400 | 408 | 431)
-            && denial.cause.reason != Reason::HostMismatch
-            && denial.cause.limit != Some(Limit::Connections)
+            && denial.reason != Reason::HostMismatch
+            && denial.reason.limit() != Some(Limit::Connections)
             && self.challenges < MAX_CHALLENGES
             && !self.visit.is_waiting()
             && !self.visit.line.is_cut();
@@ -186,21 +185,21 @@ impl Conversation<'_> {
     }
 
     /// Sends something short of outgate's own.
-    pub async fn say(&mut self, bytes: &[u8]) -> Result<(), Cause> {
+    pub async fn say(&mut self, bytes: &[u8]) -> Result<(), Reason> {
         let time = self.visit.proxy.setup.load().config.timeouts.head;
-        timeout(time, self.client.split().1.send(bytes)).await.unwrap_or(Err(Reason::ClientTimeout.into()))
+        timeout(time, self.client.split().1.send(bytes)).await.unwrap_or(Err(Reason::ClientTimeout))
     }
 
     async fn refuse_unreadable(&mut self, denial: Denial) -> Next {
         let target = self.enclosure.as_ref().map(|enclosure| enclosure.destination.target.clone());
         let mut attempt = self.visit.attempt(None, target);
         // Without a head there is no token to ask for, so only a limit says more than the fault does.
-        let limited = self.admit(&mut attempt, None).err().filter(|other| other.cause.reason.status() > 407);
+        let limited = self.admit(&mut attempt, None).err().filter(|other| other.reason.status() > 407);
         self.turn_away(&mut attempt, &limited.unwrap_or(denial), Manner::CLOSING).await
     }
 }
 
-async fn linger(client: &mut Link) -> Result<(), Cause> {
+async fn linger(client: &mut Link) -> Result<(), Reason> {
     let (mut from, mut to) = client.split();
     to.finish().await?;
     while from.fill().await? {

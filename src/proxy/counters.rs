@@ -7,7 +7,7 @@ use crate::wire::{Reason, Verdict};
 
 pub struct Counters {
     families: [IntCounterVec; 4],
-    /// Both by the reason's discriminant, since a look-up by label hashes and locks.
+    /// Both by the reason's index, since a look-up by label hashes and locks.
     decisions: Vec<IntCounter>,
     closes: Vec<IntCounter>,
     pub(super) suppressed: IntCounter,
@@ -21,11 +21,11 @@ impl Counters {
     }
 
     pub(super) fn decided(&self, reason: Reason) {
-        self.decisions[reason as usize].inc();
+        self.decisions[reason.index()].inc();
     }
 
     pub(super) fn closed(&self, reason: Reason) {
-        self.closes[reason as usize].inc();
+        self.closes[reason.index()].inc();
     }
 }
 

@@ -11,8 +11,8 @@ use super::flow::Cleared;
 use super::head::{HeadError, read_until};
 use super::reply::Manner;
 use crate::net::{Link, Reader, Upstream, Writer};
+use crate::wire::Reason;
 use crate::wire::http::{Decoder, Destination, Encoder, Framing, RequestHead, ResponseHead, Version};
-use crate::wire::{Cause, Reason};
 
 /// How many 1xx responses an origin may send before its answer.
 const MAX_INTERIM: usize = 64;
@@ -75,7 +75,7 @@ impl Exchange {
         client: &mut Link,
         origin: &mut Upstream,
         flow: &Cleared,
-    ) -> Result<Ending, Cause> {
+    ) -> Result<Ending, Reason> {
         let (mut from_client, mut to_client) = client.split();
         let (mut from_origin, mut to_origin) = origin.split(flow);
         self.body.invite(&mut to_client).await?;
@@ -84,8 +84,8 @@ impl Exchange {
             match self.body.send(&self.head, &mut from_client, &mut to_origin).await {
                 Ok(()) => sent.store(true, Ordering::Relaxed),
                 // An origin may answer and close without reading the rest. Its answer is still the client's.
-                Err(Cause { reason: Reason::UpstreamReset, .. }) => {}
-                Err(cause) => return Err(cause),
+                Err(Reason::UpstreamReset) => {}
+                Err(reason) => return Err(reason),
             }
             // A client that resets has left. One that only ends its side, or sends more, is still waiting.
             from_client.fill().await?;
@@ -103,13 +103,13 @@ impl Answer {
         from: &mut Reader<'_>,
         to: &mut Writer<'_>,
         sent: &AtomicBool,
-    ) -> Result<Ending, Cause> {
+    ) -> Result<Ending, Reason> {
         let mut head = self.final_head(from, to).await?;
         let sent = sent.load(Ordering::Relaxed);
         let mut out = Vec::with_capacity(512 + from.unread().len());
         if head.status == 101 {
             if !self.may_upgrade || !sent {
-                return Err(Reason::UpstreamFailed.into());
+                return Err(Reason::UpstreamFailed);
             }
             self.clean(&mut head, true);
             head.encode(*self.begun.insert(Framing::None), &mut out);
@@ -139,13 +139,13 @@ impl Answer {
         &mut self,
         from: &mut Reader<'_>,
         to: &mut Writer<'_>,
-    ) -> Result<ResponseHead, Cause> {
+    ) -> Result<ResponseHead, Reason> {
         for _ in 0..=MAX_INTERIM {
             let (mut head, len) =
                 read_until(from, ResponseHead::parse).await.map_err(|error| match error {
-                    HeadError::Invalid(_) => Reason::UpstreamFailed.into(),
-                    HeadError::Ended => Reason::UpstreamReset.into(),
-                    HeadError::Failed(cause) => cause,
+                    HeadError::Invalid(_) => Reason::UpstreamFailed,
+                    HeadError::Ended => Reason::UpstreamReset,
+                    HeadError::Failed(reason) => reason,
                 })?;
             from.consume(len);
             match (head.status, self.version) {
@@ -160,7 +160,7 @@ impl Answer {
                 }
             }
         }
-        Err(Reason::UpstreamFailed.into())
+        Err(Reason::UpstreamFailed)
     }
 
     fn clean(&self, head: &mut ResponseHead, upgrade: bool) {

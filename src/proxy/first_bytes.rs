@@ -1,9 +1,9 @@
 //! The check of what a client sends first, so that an allowed tunnel cannot carry it to another site
 //! on the same server.
 
-use super::attempt::Denial;
 use super::head::{HeadError, read_until};
 use crate::net::Reader;
+use crate::policy::Denial;
 use crate::policy::Permit;
 use crate::wire::hello::{self, Assembler, Hello, ServerName};
 use crate::wire::http::{Destination, Invalid, RequestHead};
@@ -35,7 +35,9 @@ impl Checked {
             (ServerName::Host(offered), _) if offered == *host => Ok(Self(())),
             (ServerName::Absent, Host::Address(_)) => Ok(Self(())),
             (ServerName::Absent, Host::Name(_)) => Err(Reason::SniMissing.into()),
-            (ServerName::Host(offered), _) => Err(Denial::mismatch(Reason::SniMismatch, Some(offered))),
+            (ServerName::Host(offered), _) => {
+                Err(Denial { offered: Some(offered), ..Reason::SniMismatch.into() })
+            }
             (ServerName::Invalid, _) => Err(Reason::SniMismatch.into()),
         }
     }
@@ -53,7 +55,7 @@ impl Checked {
         };
         match offered {
             Some(host) if host == tunnel.host => Ok(Self(())),
-            offered => Err(Denial::mismatch(Reason::HostMismatch, offered)),
+            offered => Err(Denial { offered, ..Reason::HostMismatch.into() }),
         }
     }
 }

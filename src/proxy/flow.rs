@@ -13,7 +13,7 @@ use crate::audit::record::Transfer;
 use crate::audit::{Chain, Receipt, Recorded};
 use crate::net::{Direction, Meter, Moved};
 use crate::runs::{Account, Allowance};
-use crate::wire::{Cause, Reason, Target};
+use crate::wire::{Reason, Target};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
@@ -31,7 +31,7 @@ pub(super) struct Closer {
     proxy: Arc<Proxy>,
     line: Arc<Line>,
     flow: Arc<Flow>,
-    cause: Cause,
+    reason: Reason,
 }
 
 /// A flow whose first bytes were checked and whose decision is written. It is the only [`Meter`]
@@ -117,15 +117,15 @@ impl Closer {
     pub fn new(proxy: &Arc<Proxy>, line: &Arc<Line>, flow: Flow) -> Self {
         let flow = Arc::new(flow);
         line.enter(Phase::Flowing(flow.clone()));
-        Self { proxy: proxy.clone(), line: line.clone(), flow, cause: Reason::InternalError.into() }
+        Self { proxy: proxy.clone(), line: line.clone(), flow, reason: Reason::InternalError }
     }
 
     pub fn clear(self, _: Checked, _: Recorded) -> Cleared {
         Cleared(self)
     }
 
-    pub fn close(mut self, cause: Cause) {
-        self.cause = cause;
+    pub fn close(mut self, reason: Reason) {
+        self.reason = reason;
     }
 }
 
@@ -136,11 +136,11 @@ impl Drop for Closer {
         let flow = &self.flow;
         let mut tally = flow.tally.lock();
         tally.count(&self.proxy);
-        self.proxy.counters.closed(self.cause.reason);
+        self.proxy.counters.closed(self.reason);
         let close = Transfer {
             duration_ms: Some(flow.started.elapsed().as_millis() as u64),
-            reason: Some(self.cause.reason),
-            limit: self.cause.limit,
+            reason: Some(self.reason),
+            limit: self.reason.limit(),
             ..flow.transfer(tally.bytes)
         };
         flow.charge(flow.chain.close(&close).ok());
@@ -148,8 +148,8 @@ impl Drop for Closer {
 }
 
 impl Cleared {
-    pub fn close<T>(self, outcome: &Result<T, Cause>) {
-        self.0.close(*outcome.as_ref().err().unwrap_or(&Reason::Closed.into()));
+    pub fn close<T>(self, outcome: &Result<T, Reason>) {
+        self.0.close(*outcome.as_ref().err().unwrap_or(&Reason::Closed));
     }
 
     pub fn has_heard_from_origin(&self) -> bool {

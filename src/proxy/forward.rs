@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::attempt::{Attempt, Denial};
+use super::attempt::Attempt;
 use super::body::{Body, Peek};
 use super::conversation::{Conversation, Next};
 use super::exchange::{Ending, Exchange};
@@ -19,10 +19,11 @@ use super::standing::{Judged, Passage};
 use super::visit::Visit;
 use crate::audit::record::Protocol;
 use crate::net::{self, Upstream};
+use crate::policy::Denial;
 use crate::policy::inspect::Inspection;
 use crate::policy::{Hop, Permit};
+use crate::wire::Reason;
 use crate::wire::http::{Destination, Framing, Headers, Invalid, RequestHead};
-use crate::wire::{Cause, Reason};
 
 /// A request that may go, with the way there.
 struct Ready {
@@ -52,7 +53,7 @@ impl Conversation<'_> {
             Ok(ready) => self.send(&attempt, head, body, ready, manner).await,
             Err(denial) => {
                 self.visit.refuse(&mut attempt, &denial).await;
-                if denial.particulars.canned.is_some() {
+                if denial.reply.is_some() {
                     // git reads no answer until it has sent everything.
                     let deadline = Instant::now() + attempt.setup.config.timeouts.head;
                     let drained = pin!(Peek { client: &mut self.client, body: &mut body, deadline }.drain());
@@ -133,8 +134,7 @@ impl Conversation<'_> {
         let request = Screening { head, framing: body.framing, target, secure: *secure, run, run_expires };
         let deadline = Instant::now() + attempt.setup.config.timeouts.head;
         let mut peek = Peek { client: &mut self.client, body, deadline };
-        let screening =
-            async { Ok::<_, Denial>(attempt.setup.inspector.screen(inspection, request, &mut peek).await?) };
+        let screening = async { attempt.setup.inspector.screen(inspection, request, &mut peek).await };
         let screened = self.visit.line.unless_cut(pin!(screening)).await?;
         (attempt.request_rule, attempt.brokered) = (screened.rule, screened.brokered);
         Ok(screened.drop_cookies)
@@ -155,9 +155,7 @@ impl Conversation<'_> {
         let work = async {
             match exchange.run(client, &mut upstream, &flow).await {
                 // The origin closed its idle connection just as we wrote to it (RFC 9112 §9.3.1).
-                Err(Cause { reason: Reason::UpstreamReset, .. })
-                    if may_repeat && !flow.has_heard_from_origin() =>
-                {
+                Err(Reason::UpstreamReset) if may_repeat && !flow.has_heard_from_origin() => {
                     upstream =
                         Box::pin(redial(visit, attempt, &permit, &destination, upstream.hop())).await?;
                     Box::pin(exchange.run(client, &mut upstream, &flow)).await
@@ -179,8 +177,8 @@ impl Conversation<'_> {
                 Next::Close
             }
             Ok(_) => Next::Linger,
-            Err(cause) => match exchange.answer_begun() {
-                None => self.reply(attempt, &cause.into(), Manner { keep_alive: false, ..manner }).await,
+            Err(reason) => match exchange.answer_begun() {
+                None => self.reply(attempt, &reason.into(), Manner { keep_alive: false, ..manner }).await,
                 Some(Framing::UntilClose) => Next::Reset,
                 Some(_) => Next::Linger,
             },
@@ -200,7 +198,11 @@ fn may_upgrade(headers: &Headers) -> bool {
     headers.upgrades() && !headers.list("upgrade").any(carries_requests)
 }
 
-async fn secure(upstream: Upstream, attempt: &Attempt, destination: &Destination) -> Result<Upstream, Cause> {
+async fn secure(
+    upstream: Upstream,
+    attempt: &Attempt,
+    destination: &Destination,
+) -> Result<Upstream, Reason> {
     if !destination.secure || upstream.is_tls() {
         return Ok(upstream);
     }
@@ -215,7 +217,7 @@ async fn redial(
     permit: &Permit,
     destination: &Destination,
     hop: &Hop,
-) -> Result<Upstream, Cause> {
-    let route = visit.route(attempt, permit, &[hop.address().ip()]).map_err(|denial| denial.cause)?;
+) -> Result<Upstream, Reason> {
+    let route = visit.route(attempt, permit, &[hop.address().ip()]).map_err(|denial| denial.reason)?;
     secure(net::dial(&route, attempt.setup.config.timeouts.connect).await?, attempt, destination).await
 }

@@ -1,8 +1,8 @@
 //! Reading a request's or a response's head off a link.
 
 use crate::net::Reader;
+use crate::wire::Reason;
 use crate::wire::http::{Invalid, MAX_HEAD};
-use crate::wire::{Cause, Reason};
 
 /// In bytes.
 const MAX_EMPTY_LINES: usize = 64;
@@ -11,7 +11,7 @@ pub(super) enum HeadError {
     Invalid(Invalid),
     /// The stream ended first.
     Ended,
-    Failed(Cause),
+    Failed(Reason),
 }
 
 /// Reads until `parse` has its answer, which it may give before the head is whole.
@@ -38,13 +38,13 @@ pub(super) async fn read_until<T>(
 }
 
 /// Waits for the first byte of a request, past any empty lines (RFC 9112 §2.2). False if the stream ends.
-pub(super) async fn await_request(from: &mut Reader<'_>) -> Result<bool, Cause> {
+pub(super) async fn await_request(from: &mut Reader<'_>) -> Result<bool, Reason> {
     let mut skipped = 0;
     loop {
         let empty = from.unread().iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
         skipped += empty;
         if skipped > MAX_EMPTY_LINES {
-            return Err(Reason::RequestInvalid.into());
+            return Err(Reason::RequestInvalid);
         }
         from.consume(empty);
         if !from.unread().is_empty() {

@@ -19,7 +19,7 @@ use super::flow::Flow;
 use super::standing::Passage;
 use crate::policy::Environment;
 use crate::runs::Identity;
-use crate::wire::Cause;
+use crate::wire::Reason;
 
 /// So that accepting seldom waits for the sweep.
 const SHARDS: usize = 32;
@@ -28,7 +28,7 @@ pub(super) struct Line {
     pub client: SocketAddr,
     pub listener: Arc<Owner>,
     pub state: Mutex<State>,
-    cut: OnceLock<Cause>,
+    cut: OnceLock<Reason>,
     task: AtomicWaker,
 }
 
@@ -85,9 +85,9 @@ impl Line {
         })
     }
 
-    /// The first cause stands.
-    pub fn cut(&self, cause: Cause) {
-        if self.cut.set(cause).is_ok() {
+    /// The first reason stands.
+    pub fn cut(&self, reason: Reason) {
+        if self.cut.set(reason).is_ok() {
             self.task.wake();
         }
     }
@@ -98,14 +98,14 @@ impl Line {
 
     /// Drives `work`, which takes no further step once the line is cut. It comes pinned because a
     /// future that is passed by value is stored twice.
-    pub fn unless_cut<T, E: From<Cause>>(
+    pub fn unless_cut<T, E: From<Reason>>(
         &self,
         mut work: Pin<&mut impl Future<Output = Result<T, E>>>,
     ) -> impl Future<Output = Result<T, E>> {
         poll_fn(move |cx| {
             self.task.register(cx.waker());
             match self.cut.get() {
-                Some(&cause) => Poll::Ready(Err(cause.into())),
+                Some(&reason) => Poll::Ready(Err(reason.into())),
                 None => work.as_mut().poll(cx),
             }
         })

@@ -6,10 +6,10 @@
 
 use std::sync::Arc;
 
-use super::attempt::Denial;
 use super::conversation::{Conversation, Next};
 use super::first_bytes::{Checked, Opening};
 use super::reply::{self, Manner};
+use crate::policy::Denial;
 use crate::policy::{Environment, Local, Policy, Rule, RuleSet};
 use crate::runs::{Credentials, Token, TokenHash};
 use crate::wire::http::{Invalid, RequestHead};

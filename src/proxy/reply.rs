@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::attempt::Denial;
-use crate::wire::{Cause, Limit, Reason, Target, Verdict};
+use crate::policy::Denial;
+use crate::wire::{Limit, Reason, Target, Verdict};
 
 /// In one write and with no other field: some clients fail on anything else.
 pub(super) const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
@@ -22,9 +22,9 @@ impl Manner {
 
 /// A whole response, with the code in the status line, since most clients show nothing else.
 pub(super) fn refusal(denial: &Denial, target: Option<&Target>, manner: Manner) -> Vec<u8> {
-    let Cause { reason, limit } = denial.cause;
+    let (reason, limit) = (denial.reason, denial.reason.limit());
     let explanation;
-    let (status, content_type, body) = match &denial.particulars.canned {
+    let (status, content_type, body) = match &denial.reply {
         Some(canned) => (canned.status, canned.content_type, &canned.body[..]),
         None => {
             explanation = explain(denial, target);
@@ -96,7 +96,7 @@ fn error_type(reason: Reason) -> &'static str {
 
 /// For a person or an agent. It names no resolved address and no rule.
 fn explain(denial: &Denial, target: Option<&Target>) -> String {
-    let Cause { reason, limit } = denial.cause;
+    let (reason, limit) = (denial.reason, denial.reason.limit());
     let (what, kind) = match reason.status() {
         400 | 408 | 431 => ("refused", "The fault is in the request, so sending it again will not help."),
         ..500 => ("refused", "This is the sandbox's network policy, not an outage."),
@@ -111,7 +111,7 @@ fn explain(denial: &Denial, target: Option<&Target>) -> String {
         None => writeln!(text, "outgate {what} the request: {reason}"),
     };
     let (why, remedy) = limit.map_or_else(|| advice(reason), limit_advice);
-    for sentence in [why, &denial.particulars.detail, kind, remedy] {
+    for sentence in [why, &denial.detail, kind, remedy] {
         if !sentence.is_empty() {
             text.extend([sentence, "\n"]);
         }

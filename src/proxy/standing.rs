@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::line::Line;
 use super::{Proxy, Setup};
 use crate::policy::inspect::{Inspection, Request};
-use crate::policy::{Environment, Hop, Judge, Permit, Refusal};
+use crate::policy::{Denial, Environment, Hop, Judge, Permit};
 use crate::runs::Identity;
 use crate::wire::http::RequestHead;
 use crate::wire::{Reason, Target};
@@ -96,7 +96,7 @@ impl Passage {
     }
 
     /// Judges it afresh, with the one address that it has: nothing is resolved.
-    pub fn review(&mut self, judge: &Judge<'_>) -> Result<Hop, Refusal> {
+    pub fn review(&mut self, judge: &Judge<'_>) -> Result<Hop, Denial> {
         let permit = judge.permit(&self.target)?;
         match (&self.scrutiny, permit.inspection()) {
             (Scrutiny::Inspected(Some(judged)), now) => {

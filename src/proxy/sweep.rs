@@ -10,7 +10,7 @@ use super::line::{Line, Phase, State};
 use super::{Proxy, Setup};
 use crate::policy::Local;
 use crate::runs::Allowance;
-use crate::wire::{Cause, Reason};
+use crate::wire::Reason;
 
 /// What the process as a whole asks of its connections.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,19 +43,19 @@ impl Proxy {
             instant: Instant::now(),
         };
         self.lines.for_each(|line| {
-            if let Err(cause) = sweep.look_at(line, pressure) {
-                line.cut(cause);
+            if let Err(reason) = sweep.look_at(line, pressure) {
+                line.cut(reason);
             }
         });
     }
 }
 
 impl Sweep<'_> {
-    fn look_at(&self, line: &Line, pressure: Pressure) -> Result<(), Cause> {
+    fn look_at(&self, line: &Line, pressure: Pressure) -> Result<(), Reason> {
         let state = &mut *line.state.lock();
         match (pressure, &state.phase) {
-            (Pressure::CutAll(reason), _) => return Err(reason.into()),
-            (Pressure::Draining, Phase::Resting) => return Err(Reason::Shutdown.into()),
+            (Pressure::CutAll(reason), _) => return Err(reason),
+            (Pressure::Draining, Phase::Resting) => return Err(Reason::Shutdown),
             _ => {}
         }
         let expires = state.passage.as_ref().and_then(|passage| passage.expires);
@@ -73,10 +73,10 @@ impl Sweep<'_> {
             state.unchanged_since = None;
         }
         let since = *state.unchanged_since.get_or_insert(self.instant);
-        if self.instant - since >= state.idle_limit { Err(Reason::IdleTimeout.into()) } else { Ok(()) }
+        if self.instant - since >= state.idle_limit { Err(Reason::IdleTimeout) } else { Ok(()) }
     }
 
-    fn review(&self, line: &Line, state: &mut State) -> Result<(), Cause> {
+    fn review(&self, line: &Line, state: &mut State) -> Result<(), Reason> {
         state.epoch = self.epoch;
         let Some(identity) = &state.identity else { return Ok(()) };
         let environment = self.proxy.environment_of(self.setup, line, identity, self.now)?;
@@ -86,7 +86,7 @@ impl Sweep<'_> {
         let judge = self.setup.config.policy.judge(environment, self.local, self.now);
         if let Err(refusal) = passage.review(&judge) {
             state.refused_by.get_or_insert_with(|| (self.setup.clone(), environment.clone()));
-            return Err(refusal.reason.into());
+            return Err(refusal.reason);
         }
         if let Phase::Flowing(flow) = &state.phase {
             flow.allow(Allowance::of(&environment.limits, &passage.target));

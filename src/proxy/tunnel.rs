@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::attempt::{Attempt, Denial};
+use super::attempt::Attempt;
 use super::conversation::{Conversation, Enclosure, Next};
 use super::first_bytes::{self, Checked, Opening};
 use super::flow::Cleared;
@@ -16,9 +16,10 @@ use super::standing::Passage;
 use super::visit::Visit;
 use crate::audit::record::Protocol;
 use crate::net::{Link, Upstream};
+use crate::policy::Denial;
 use crate::policy::Permit;
 use crate::wire::http::{Destination, Invalid, RequestHead};
-use crate::wire::{Cause, Reason, Target};
+use crate::wire::{Reason, Target};
 
 impl Conversation<'_> {
     pub async fn connect(&mut self, head: RequestHead) -> Next {
@@ -49,7 +50,7 @@ impl Conversation<'_> {
     pub async fn refuse_in_tunnel(&mut self, denial: &Denial, target: &Target) -> Next {
         let reply = match self.client.unread() {
             [] => return Next::Close,
-            first if first_bytes::is_tls(first) => reply::alert(denial.cause.reason),
+            first if first_bytes::is_tls(first) => reply::alert(denial.reason),
             _ => reply::refusal(denial, Some(target), Manner::CLOSING),
         };
         self.say(&reply).await.map_or(Next::Close, |()| Next::Linger)
@@ -84,7 +85,7 @@ impl Conversation<'_> {
         // git and Maven answer a challenge on the same socket. But bytes that were sent early for the
         // tunnel must never be taken for that answer.
         let nothing_follows = self.client.unread().is_empty() && head.framing().is_ok();
-        let keep_alive = denial.cause.reason.status() == 407 && head.keeps_alive() && nothing_follows;
+        let keep_alive = denial.reason.status() == 407 && head.keeps_alive() && nothing_follows;
         match self.turn_away(attempt, denial, Manner { keep_alive, head_only: false }).await {
             Next::Linger if nothing_follows => Next::Close,
             next => next,
@@ -152,7 +153,7 @@ pub(super) async fn open_tls(
     flow: Cleared,
     time: Duration,
 ) -> Option<Link> {
-    let failed = Cause::from(Reason::ClientTlsFailed);
+    let failed = Reason::ClientTlsFailed;
     let handshake = async {
         let mut client =
             timeout(time, client.accept_tls(config)).await.map_err(|_| failed)?.map_err(|_| failed)?;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::Proxy;
-use super::attempt::{Attempt, Denial};
+use super::attempt::Attempt;
 use super::first_bytes::Checked;
 use super::flow::{Cleared, Closer, Flow};
 use super::line::{Line, Owner};
@@ -14,10 +14,11 @@ use super::standing::Passage;
 use crate::audit::record::Grounds;
 use crate::audit::{self, ChainEnded, Hold};
 use crate::net::{self, Upstream};
+use crate::policy::Denial;
 use crate::policy::{Environment, Hop, Judge, Permit, Route};
 use crate::runs::{Account, Allowance, Credentials, Identity, Seat};
 use crate::wire::http::{Method, RequestHead};
-use crate::wire::{Cause, Limit, Reason, Target};
+use crate::wire::{Limit, Reason, Target};
 
 /// One client connection's standing with the proxy.
 pub(super) struct Visit {
@@ -111,14 +112,14 @@ impl Visit {
 
     /// The name and port rules, and then the budgets.
     pub fn permit(&self, attempt: &Attempt, target: &Target) -> Result<Permit, Denial> {
-        let permit = self.judge(attempt, |judge| Ok(judge.permit(target)?))?;
+        let permit = self.judge(attempt, |judge| judge.permit(target))?;
         attempt.account.ledger.admit(&Allowance::of(attempt.limits(), target))?;
         Ok(permit)
     }
 
     /// The address guard.
     pub fn route(&self, attempt: &Attempt, permit: &Permit, answers: &[IpAddr]) -> Result<Route, Denial> {
-        self.judge(attempt, |judge| Ok(judge.route(permit.clone(), answers)?))
+        self.judge(attempt, |judge| judge.route(permit.clone(), answers))
     }
 
     /// Resolves once, guards the answers, and connects to one that passed.
@@ -171,14 +172,15 @@ impl Visit {
         match chain.commit(receipt).await {
             Ok(recorded) => Ok(closer.clear(checked, recorded)),
             Err(_) => {
-                closer.close(Reason::LogUnavailable.into());
+                closer.close(Reason::LogUnavailable);
                 Err(Reason::LogUnavailable.into())
             }
         }
     }
 
     /// Writes the decision that refuses a request, or counts it if it may have none.
-    pub async fn refuse(&self, attempt: &mut Attempt, Denial { cause, particulars }: &Denial) {
+    pub async fn refuse(&self, attempt: &mut Attempt, denial: &Denial) {
+        let reason = &denial.reason;
         let hold = attempt.hold.take();
         if attempt.decided {
             return;
@@ -186,28 +188,28 @@ impl Visit {
         if let Some((setup, environment)) = self.line.state.lock().refused_by.take() {
             (attempt.setup, attempt.environment) = (setup, Some(environment));
         }
-        let counted_only = match cause.limit {
+        let counted_only = match reason.limit() {
             _ if attempt.reached_out => false,
-            _ if self.proxy.journal.is_failing() || cause.reason == Reason::LogUnavailable => true,
+            _ if self.proxy.journal.is_failing() || *reason == Reason::LogUnavailable => true,
             Some(Limit::Log) => true,
             Some(Limit::Connections | Limit::RequestsPerSecond) => !attempt.account.may_record_excess(),
             _ => false,
         };
         if counted_only {
-            return self.proxy.count_only(&attempt.account, *cause);
+            return self.proxy.count_only(&attempt.account, *reason);
         }
         let grounds = Grounds {
-            rule: particulars.rule.as_deref(),
-            address: particulars.address,
-            offered: particulars.offered.as_ref(),
-            limit: cause.limit,
+            rule: denial.rule.as_deref(),
+            address: denial.address,
+            offered: denial.offered.as_ref(),
+            limit: reason.limit(),
             ended_run: attempt.identity.run_id().filter(|_| hold.is_none()),
             ..Grounds::default()
         };
-        self.proxy.counters.decided(cause.reason);
+        self.proxy.counters.decided(*reason);
         let chain = hold.as_ref().map_or(&self.proxy.process.chain, Hold::chain);
         if let Ok((_, receipt)) =
-            chain.decide(&attempt.decision(self.line.client, cause.reason, grounds, hold.is_some()))
+            chain.decide(&attempt.decision(self.line.client, *reason, grounds, hold.is_some()))
         {
             attempt.account.ledger.add_log(receipt.len);
             let _refused_either_way = chain.commit(receipt).await;
@@ -250,7 +252,7 @@ impl Visit {
         let environment =
             self.proxy.environment_of(&attempt.setup, &self.line, &attempt.identity, audit::now())?;
         self.proxy.check_not_suspended(attempt.environment.insert(environment.clone()))?;
-        self.judge(attempt, |judge| Ok(passage.review(&judge)?))
+        self.judge(attempt, |judge| passage.review(&judge))
     }
 
     fn judge<T>(
@@ -270,9 +272,9 @@ impl Drop for Visit {
 }
 
 impl Proxy {
-    fn count_only(&self, account: &Account, cause: Cause) {
-        account.suppress(cause);
-        self.counters.decided(cause.reason);
+    fn count_only(&self, account: &Account, reason: Reason) {
+        account.suppress(reason);
+        self.counters.decided(reason);
         self.counters.suppressed.inc();
     }
 }

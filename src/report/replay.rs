@@ -15,7 +15,7 @@ use super::inside::parse_address;
 use super::summary::add_to;
 use crate::audit::read::{Entry, Event, Record, count, thousands};
 use crate::config::Config;
-use crate::policy::{Environment, Local, Permit, Refusal};
+use crate::policy::{Denial, Environment, Local, Permit};
 use crate::wire::{Host, Reason, Target, Verdict};
 
 pub const NOT_REPLAYED: &str = "Limits and budgets are not replayed, nor what a client would have done next.";
@@ -138,7 +138,7 @@ impl<'a> Replayer<'a> {
         ) {
             return Outcome::Same;
         }
-        let refused = |refusal: Refusal| match was.verdict() {
+        let refused = |refusal: Denial| match was.verdict() {
             Verdict::Deny => Outcome::Same,
             _ => Outcome::Changed(Ruling::new(refusal.reason, refusal.rule.as_deref())),
         };

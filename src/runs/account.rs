@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::Ledger;
 use crate::audit::Chain;
 use crate::audit::record::Suppressed;
-use crate::wire::Cause;
+use crate::wire::Reason;
 
 /// How many connections over the limit are kept long enough to be told so.
 const MAX_WAITING: u32 = 64;
@@ -42,7 +42,7 @@ pub struct Seat {
 #[derive(Default)]
 struct Excess {
     recorded: u32,
-    counted: BTreeMap<Cause, u64>,
+    counted: BTreeMap<Reason, u64>,
 }
 
 impl Account {
@@ -93,15 +93,16 @@ impl Account {
     }
 
     /// Counts a refusal that gets no record.
-    pub fn suppress(&self, cause: Cause) {
-        *self.excess.lock().counted.entry(cause).or_default() += 1;
+    pub fn suppress(&self, reason: Reason) {
+        *self.excess.lock().counted.entry(reason).or_default() += 1;
     }
 
     /// Writes the counts as `suppressed` records and saves the ledger. Call it once a second.
     pub(super) fn settle(&self, chain: &Chain, client: Option<IpAddr>) {
         // Held until the records are queued, so that a run's end cannot come between.
         let mut excess = self.excess.lock();
-        for (Cause { reason, limit }, count) in std::mem::take(&mut *excess).counted {
+        for (reason, count) in std::mem::take(&mut *excess).counted {
+            let limit = reason.limit();
             let _settled_before_it_ended = chain.suppress(&Suppressed { count, reason, limit, client });
         }
         drop(excess);

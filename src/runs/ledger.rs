@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::store::{self, StoreError};
 use crate::net::{Direction, Moved};
 use crate::policy::Limits;
-use crate::wire::{Cause, Limit, Reason, Target};
+use crate::wire::{Limit, Reason, Target};
 
 /// Spending is saved each time that it grows by this share of a budget, and no one transfer is
 /// larger than that or than `LEAST_TRANSFER`. So a crash gives back at most 1% and 4 KiB.
@@ -82,7 +82,7 @@ impl Ledger {
     }
 
     /// Refuses a new request once any of its budgets is used up.
-    pub fn admit(&self, allowance: &Allowance) -> Result<(), Cause> {
+    pub fn admit(&self, allowance: &Allowance) -> Result<(), Reason> {
         let used_up = allowance.0.iter().find(|budget| budget.left(&self.books.lock().spent) == 0);
         used_up.map_or(Ok(()), |budget| Err(budget.limit().into()))
     }
@@ -121,7 +121,7 @@ impl Ledger {
     }
 
     /// Books bytes that leave all at once or not at all, such as a name on its way to DNS.
-    pub fn upload_whole(&self, allowance: &Allowance, bytes: u64) -> Result<(), Cause> {
+    pub fn upload_whole(&self, allowance: &Allowance, bytes: u64) -> Result<(), Reason> {
         let mut books = self.books.lock();
         for budget in allowance.towards(Direction::Up) {
             self.save_if_due(&mut books, budget)?;
@@ -164,7 +164,7 @@ impl Ledger {
         Ok(())
     }
 
-    fn save_if_due(&self, books: &mut Books, budget: &Budget) -> Result<(), Cause> {
+    fn save_if_due(&self, books: &mut Books, budget: &Budget) -> Result<(), Reason> {
         let is_due = || budget.spent(&books.spent).abs_diff(budget.spent(&books.saved)) > budget.step();
         if let Some(file) = self.file.as_ref().filter(|_| is_due()) {
             // Spending that cannot be saved would come back at the next start.

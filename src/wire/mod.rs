@@ -10,7 +10,7 @@ mod run_id;
 mod target;
 
 pub use host::{Host, InvalidHost, Name};
-pub use reason::{Cause, Limit, Reason, Verdict};
+pub use reason::{Limit, Reason, Verdict};
 pub use run_id::{InvalidRunId, RunId};
 pub use target::Target;
 

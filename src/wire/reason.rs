@@ -3,31 +3,41 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// Declares each code with its status, and then the reasons that refine one of them.
 macro_rules! reasons {
-    ($($variant:ident = $code:literal, $status:literal;)*) => {
-        /// Why a request was allowed or refused, or why it ended. See `docs/reference/reason-codes.md`.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+    (
+        $($variant:ident = $code:literal, $status:literal;)*
+        => $($(#[$doc:meta])* $refined:ident $(($detail:ty))? as $general:ident;)*
+    ) => {
+        /// Why a request was allowed or refused, or why it ended. The manual lists the codes.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub enum Reason {
-            $(#[serde(rename = $code)] $variant,)*
+            $($variant,)*
+            $($(#[$doc])* $refined $(($detail))?,)*
         }
 
         impl Reason {
-            /// Every reason, at the index of its discriminant.
+            /// One reason for each code. Reading a code gives one of these.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            pub const fn code(self) -> &'static str {
+            /// Its code's place in [`ALL`](Self::ALL).
+            pub const fn index(self) -> usize {
+                enum Index { $($variant,)* }
                 match self {
-                    $(Self::$variant => $code,)*
+                    $(Self::$variant => Index::$variant as usize,)*
+                    $(Self::$refined { .. } => Index::$general as usize,)*
                 }
+            }
+
+            pub const fn code(self) -> &'static str {
+                [$($code,)*][self.index()]
             }
 
             /// The status of the reply, for a client that is still waiting for one.
             pub const fn status(self) -> u16 {
-                match self {
-                    $(Self::$variant => $status,)*
-                }
+                [$($status,)*][self.index()]
             }
         }
     };
@@ -80,6 +90,12 @@ reasons! {
     Shutdown = "SHUTDOWN", 503;
     InternalError = "INTERNAL_ERROR", 502;
     SandboxUnavailable = "SANDBOX_UNAVAILABLE", 503;
+    =>
+    OverLimit(Limit) as ResourceLimitExceeded;
+    /// The origin's answer was not valid HTTP.
+    UpstreamInvalid as UpstreamFailed;
+    /// The origin's certificate could not be verified.
+    UpstreamUntrusted as UpstreamTlsFailed;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -105,22 +121,21 @@ pub enum Limit {
     Descriptors,
 }
 
-/// A reason, with the limit that it names, if any.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cause {
-    pub reason: Reason,
-    pub limit: Option<Limit>,
-}
-
-impl From<Reason> for Cause {
-    fn from(reason: Reason) -> Self {
-        Self { reason, limit: None }
+impl From<Limit> for Reason {
+    fn from(limit: Limit) -> Self {
+        Self::OverLimit(limit)
     }
 }
 
-impl From<Limit> for Cause {
-    fn from(limit: Limit) -> Self {
-        Self { reason: Reason::ResourceLimitExceeded, limit: Some(limit) }
+impl Serialize for Reason {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.code())
+    }
+}
+
+impl<'de> Deserialize<'de> for Reason {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
@@ -131,6 +146,10 @@ impl Reason {
             400..500 => Verdict::Deny,
             500.. => Verdict::Error,
         }
+    }
+
+    pub const fn limit(self) -> Option<Limit> {
+        if let Self::OverLimit(limit) = self { Some(limit) } else { None }
     }
 
     /// Whether this is one of the address guard's refusals.

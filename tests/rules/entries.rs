@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use outgate::policy::Denial;
 use outgate::policy::inspect::{
-    CredentialSpec, Form, GitSpec, Inspection, Line, Objection, Request, Ruling, Source, Spec,
+    CredentialSpec, Form, GitSpec, Inspection, Line, Request, Ruling, Source, Spec,
 };
 use outgate::wire::Reason;
 use outgate::wire::git::Access;
@@ -11,6 +12,15 @@ use outgate::wire::http::Headers;
 use serde_json::json;
 
 use crate::fixture::rule;
+
+const UNREADABLE_GIT: &str = "This git request is malformed or too large to judge.";
+const NO_RULE: &str = "No rule allows this method and path on this host.";
+const AMBIGUOUS_PATH: &str = "The path has a dot segment, or an encoding that servers read differently.";
+const METHOD: &str = "TRACE, TRACK and CONNECT are never passed on to this host.";
+const BODY_ON_READ: &str = "A GET or HEAD request to this host may not have a body.";
+const METHOD_OVERRIDE: &str = "The request overrides its own method, in a header field or its query.";
+const TARGET_OVERRIDE: &str = "The request overrides its own path or host in a header field.";
+const WEB_SOCKET: &str = "No rule allows a WebSocket at this path.";
 
 fn line(text: &str) -> Line {
     Line { text: text.into(), source: text.into() }
@@ -47,7 +57,7 @@ fn entry(spec: Spec) -> Inspection {
 }
 
 /// Judges `METHOD TARGET`, followed by fields and perhaps `body`, a line each.
-fn judge(entry: &Inspection, request: &str) -> Result<String, Objection> {
+fn judge(entry: &Inspection, request: &str) -> Result<String, Denial> {
     let (method, target) = request.lines().next().unwrap().split_once(' ').unwrap();
     let mut headers = Headers::default();
     for (name, value) in request.lines().skip(1).filter_map(|field| field.split_once(':')) {
@@ -75,18 +85,18 @@ fn a_request_needs_a_rule_and_may_not_disguise_itself() {
         ("GET /a/x\nUpgrade: websocket", Ok("get,HEAD /a/*, websocket")),
         ("PUT /b\nUpgrade: websocket\nbody", Ok("* /b")),
         ("POST /acme/app.git/git-upload-pack", Ok("git acme/app")),
-        ("POST /acme/app.git/git-upload-pack?x", Err(Objection::UnreadableGit)),
-        ("POST /a/x", Err(Objection::NoRule)),
-        ("GET /c", Err(Objection::NoRule)),
-        ("GET /a/..", Err(Objection::AmbiguousPath)),
-        ("trace /b", Err(Objection::Method)),
-        ("TRACK /b", Err(Objection::Method)),
-        ("CONNECT /b", Err(Objection::Method)),
-        ("GET /b\nbody", Err(Objection::BodyOnRead)),
-        ("GET /b\nX_HTTP_Method: PUT", Err(Objection::MethodOverride)),
-        ("GET /b?+.method[]=PUT", Err(Objection::MethodOverride)),
-        ("GET /b?x-http-method=PUT", Err(Objection::MethodOverride)),
-        ("GET /b\nX-Original-URL: /c", Err(Objection::TargetOverride)),
+        ("POST /acme/app.git/git-upload-pack?x", Err(Denial::request(UNREADABLE_GIT))),
+        ("POST /a/x", Err(Denial::request(NO_RULE))),
+        ("GET /c", Err(Denial::request(NO_RULE))),
+        ("GET /a/..", Err(Denial::request(AMBIGUOUS_PATH))),
+        ("trace /b", Err(Denial::request(METHOD))),
+        ("TRACK /b", Err(Denial::request(METHOD))),
+        ("CONNECT /b", Err(Denial::request(METHOD))),
+        ("GET /b\nbody", Err(Denial::request(BODY_ON_READ))),
+        ("GET /b\nX_HTTP_Method: PUT", Err(Denial::request(METHOD_OVERRIDE))),
+        ("GET /b?+.method[]=PUT", Err(Denial::request(METHOD_OVERRIDE))),
+        ("GET /b?x-http-method=PUT", Err(Denial::request(METHOD_OVERRIDE))),
+        ("GET /b\nX-Original-URL: /c", Err(Denial::request(TARGET_OVERRIDE))),
     ] {
         assert_eq!(judge(&entry, request), expected.map(String::from), "{request}");
     }
@@ -96,8 +106,8 @@ fn a_request_needs_a_rule_and_may_not_disguise_itself() {
 fn a_profile_gives_downloads_under_its_base_but_no_websocket() {
     let entry = entry(Spec { base: Some("/mirror/".into()), ..profile(" GitHub ") });
     assert_eq!(judge(&entry, "GET /mirror/a").as_deref(), Ok(" GitHub , reads"));
-    assert_eq!(judge(&entry, "GET /mirror/a\nUpgrade: websocket"), Err(Objection::WebSocket));
-    assert_eq!(judge(&entry, "GET /a"), Err(Objection::NoRule));
+    assert_eq!(judge(&entry, "GET /mirror/a\nUpgrade: websocket"), Err(Denial::request(WEB_SOCKET)));
+    assert_eq!(judge(&entry, "GET /a"), Err(Denial::request(NO_RULE)));
     assert_eq!(json!(entry)["git"]["fetch"], json!(["mirror/*/*", "mirror/*"]));
 
     let narrowed = self::entry(Spec { git: git(&["acme/app"], &[], &[]).git, ..profile("github") });
@@ -134,11 +144,10 @@ fn only_the_stand_in_may_stand_where_a_key_could() {
         assert!(judge(&entry, &format!("GET {request}")).is_ok(), "{request}");
     }
     for request in foreign {
-        let objection = judge(&entry, &format!("GET {request}")).unwrap_err();
-        assert_eq!(objection.reason(), Reason::ForeignCredential, "{request}");
-        assert!(objection.detail().contains("stand-in"));
+        let denial = judge(&entry, &format!("GET {request}")).unwrap_err();
+        assert_eq!(denial.reason, Reason::ForeignCredential, "{request}");
+        assert!(denial.detail.contains("stand-in"));
     }
-    assert_eq!(Objection::NoRule.reason(), Reason::RequestNotAllowed);
 }
 
 #[test]

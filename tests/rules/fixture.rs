@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use outgate::policy::inspect::{Inspection, Spec};
-use outgate::policy::{Environment, Exception, Judge, Local, Permit, Policy, Refusal, Route, Rule, RuleSet};
+use outgate::policy::{Denial, Environment, Exception, Judge, Local, Permit, Policy, Route, Rule, RuleSet};
 use outgate::wire::Target;
 
 /// A public address, which no test sends anything to.
@@ -66,11 +66,11 @@ impl World {
         Self { policy: Policy::new(vec![environment], Vec::new()), local: Local::default() }
     }
 
-    pub fn permit(&self, authority: &str) -> Result<Permit, Refusal> {
+    pub fn permit(&self, authority: &str) -> Result<Permit, Denial> {
         self.judge().permit(&target(authority))
     }
 
-    pub fn route(&self, authority: &str, answers: &[&str]) -> Result<Route, Refusal> {
+    pub fn route(&self, authority: &str, answers: &[&str]) -> Result<Route, Denial> {
         let answers: Vec<IpAddr> = answers.iter().map(|text| text.parse().unwrap()).collect();
         self.judge().route(self.permit(authority)?, &answers)
     }

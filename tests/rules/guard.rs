@@ -1,6 +1,6 @@
 //! The order of the guard's checks, and what each can and cannot open.
 
-use outgate::policy::{Environment, Local, Policy, Refusal};
+use outgate::policy::{Denial, Environment, Local, Policy};
 use outgate::wire::Reason;
 
 use crate::addresses::METADATA;
@@ -126,7 +126,7 @@ fn of_a_mixed_answer_only_what_passed_is_kept() {
 #[test]
 fn a_refusal_names_a_metadata_address_or_else_the_first() {
     let world = World::new(allowing(&["ok.test"]));
-    let refusal = |reason, address: &str| Refusal { reason, rule: None, address: address.parse().ok() };
+    let refusal = |reason, address: &str| Denial { address: address.parse().ok(), ..Denial::new(reason, "") };
     for (answers, expected) in [
         (&["127.0.0.1", "10.0.0.1"][..], refusal(Reason::AddressLoopback, "127.0.0.1")),
         (&["10.0.0.1", "168.63.129.16", "::1"], refusal(Reason::AddressMetadata, "168.63.129.16")),

@@ -3,7 +3,6 @@
 mod credential;
 mod describe;
 mod git;
-mod objection;
 mod pattern;
 mod profile;
 mod request;
@@ -14,14 +13,13 @@ use std::sync::Arc;
 pub use credential::{Credential, DEFAULT_STAND_IN, Form, KEY_FIELDS, KEY_PARAMETERS};
 pub use describe::Exposure;
 pub use git::GitRules;
-pub use objection::Objection;
 pub use profile::{PROFILES, Profile};
 pub use request::Request;
 use request::RequestRule;
 use spec::Problems;
 pub use spec::{CredentialSpec, GitSpec, Line, Problem, Source, Spec};
 
-use super::Rule;
+use super::{Denial, Rule};
 use crate::wire::Reason;
 use crate::wire::git::Endpoint;
 use crate::wire::path::{self, Path};
@@ -75,10 +73,13 @@ impl Inspection {
         }
     }
 
-    pub fn judge(&self, request: &Request<'_>) -> Result<Ruling<'_>, Objection> {
+    pub fn judge(&self, request: &Request<'_>) -> Result<Ruling<'_>, Denial> {
         // A foreign key is the more telling finding, so it is named even where no rule would match.
         if self.credential.as_ref().is_some_and(|credential| credential.finds_foreign(request)) {
-            return Err(Objection::ForeignCredential);
+            return Err(Denial::new(
+                Reason::ForeignCredential,
+                "The request carries a credential of its own. Send the stand-in or none: the proxy adds the real one.",
+            ));
         }
         request.check()?;
         let websocket = request.asks_for_websocket();
@@ -89,18 +90,21 @@ impl Inspection {
         }
 
         let (path, query) = path::split(request.target);
-        let path = Path::parse(path).map_err(|_| Objection::AmbiguousPath)?;
+        let path = Path::parse(path).map_err(|_| {
+            Denial::request("The path has a dot segment, or an encoding that servers read differently.")
+        })?;
         if let Some(rules) = &self.git
-            && let Some(endpoint) =
-                Endpoint::recognise(request.method, &path, query).map_err(|_| Objection::UnreadableGit)?
+            && let Some(endpoint) = Endpoint::recognise(request.method, &path, query)?
         {
             return Ok(Ruling::Git { rules, endpoint });
         }
         // The entry's own rules come before its profile's, so the first match is the most generous.
         match self.requests.iter().find(|rule| rule.matches(request.method, &path)) {
-            Some(rule) if websocket && rule.from_profile => Err(Objection::WebSocket),
+            Some(rule) if websocket && rule.from_profile => {
+                Err(Denial::request("No rule allows a WebSocket at this path."))
+            }
             Some(rule) => Ok(allowed(&rule.source)),
-            None => Err(Objection::NoRule),
+            None => Err(Denial::request("No rule allows this method and path on this host.")),
         }
     }
 
@@ -110,7 +114,7 @@ impl Inspection {
         let keeps_credential = self.credential.as_ref().is_none_or(|old| {
             now.and_then(|now| now.credential.as_ref()).is_some_and(|new| new.sends_the_same_as(old))
         });
-        let keeps_git = match now.map(|now| now.judge(request)).transpose().map_err(Objection::reason)? {
+        let keeps_git = match now.map(|now| now.judge(request)).transpose().map_err(|denial| denial.reason)? {
             Some(Ruling::Git { rules, endpoint }) => rules.upholds(self.git.as_ref(), &endpoint),
             Some(Ruling::Allowed { .. }) | None => true,
         };

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Objection;
 use super::pattern::PathPattern;
 use super::spec::Line;
+use crate::policy::Denial;
 use crate::wire::http::Headers;
 use crate::wire::path::{self, Path};
 
@@ -66,21 +66,21 @@ pub(super) struct RequestRule {
 }
 
 impl Request<'_> {
-    /// The objections that hold on every inspected host, whatever its rules.
-    pub(super) fn check(&self) -> Result<(), Objection> {
+    /// The checks that hold on every inspected host, whatever its rules.
+    pub(super) fn check(&self) -> Result<(), Denial> {
         let is = |method: &str| self.method.eq_ignore_ascii_case(method);
         let has_field = |names| self.headers.iter().any(|(name, _)| is_one_of(name, names));
         let overrides = |name: &[u8]| is_one_of(name, METHOD_PARAMETERS) || is_one_of(name, METHOD_FIELDS);
 
         if is("TRACE") || is("TRACK") || is("CONNECT") {
-            Err(Objection::Method)
+            Err(Denial::request("TRACE, TRACK and CONNECT are never passed on to this host."))
         } else if self.has_body && self.only_reads() {
-            Err(Objection::BodyOnRead)
+            Err(Denial::request("A GET or HEAD request to this host may not have a body."))
         } else if has_field(METHOD_FIELDS) || path::parameters(self.query()).any(|(name, _)| overrides(&name))
         {
-            Err(Objection::MethodOverride)
+            Err(Denial::request("The request overrides its own method, in a header field or its query."))
         } else if has_field(TARGET_FIELDS) {
-            Err(Objection::TargetOverride)
+            Err(Denial::request("The request overrides its own path or host in a header field."))
         } else {
             Ok(())
         }

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
-use super::{Canned, Preview, Rejected};
-use crate::policy::inspect::{GitRules, Objection};
+use super::Preview;
+use crate::policy::Denial;
+use crate::policy::inspect::GitRules;
 use crate::wire::git::{self, Access, Endpoint, Malformed, Push, Service};
 use crate::wire::http::Headers;
 
@@ -25,16 +26,16 @@ pub async fn screen(
     endpoint: &Endpoint,
     headers: &mut Headers,
     body: &mut impl Preview,
-) -> Result<(Arc<str>, Access), Rejected> {
+) -> Result<(Arc<str>, Access), Denial> {
     let screened = judge(rules, endpoint, headers, body).await;
     if let Some(media_type) = endpoint.service.media_type() {
         // Sent as a form, the same bytes could hold other fields than the ones that were judged.
         headers.remove("content-type");
         headers.push("Content-Type", media_type.as_bytes());
     }
-    screened.map_err(|rejected| match endpoint.service {
-        Service::LfsBatch | Service::Lfs(_) => in_lfs_form(rejected),
-        _ => rejected,
+    screened.map_err(|denial| match endpoint.service {
+        Service::LfsBatch | Service::Lfs(_) => in_lfs_form(denial),
+        _ => denial,
     })
 }
 
@@ -43,42 +44,44 @@ async fn judge(
     endpoint: &Endpoint,
     headers: &Headers,
     body: &mut impl Preview,
-) -> Result<(Arc<str>, Access), Rejected> {
+) -> Result<(Arc<str>, Access), Denial> {
     let access = match endpoint.service {
-        Service::LfsBatch | Service::Lfs(_) if !rules.lfs => return Err(Objection::Lfs.into()),
+        Service::LfsBatch | Service::Lfs(_) if !rules.lfs => {
+            return Err(Denial::request("Git LFS is not allowed on this host."));
+        }
         Service::Discovery(access) | Service::Lfs(access) => access,
         Service::UploadPack => Access::Fetch,
         Service::ReceivePack => Access::Push,
         Service::LfsBatch => read_batch(Coding::of(headers)?, body).await?,
     };
-    let rule = rules.allowing(&endpoint.repository, access).ok_or(Objection::Repository(access))?;
+    let rule = rules.allowing(&endpoint.repository, access).ok_or(Denial::request(match access {
+        Access::Fetch => "Fetching from this repository is not allowed.",
+        Access::Push => "Pushing to this repository is not allowed.",
+    }))?;
     if endpoint.service == Service::ReceivePack && rules.protects_any() {
         check_push(rules, &read_push(Coding::of(headers)?, body).await?)?;
     }
     Ok((rule.clone(), access))
 }
 
-fn check_push(rules: &GitRules, push: &Push) -> Result<(), Rejected> {
+fn check_push(rules: &GitRules, push: &Push) -> Result<(), Denial> {
     let Some(rule) = push.refs().find_map(|name| rules.protecting(name)) else { return Ok(()) };
-    let mut rejected = Rejected::from(Objection::ProtectedBranch);
-    rejected.refusal.rule = Some(rule.clone());
+    let denial =
+        Denial::request("The push would change a protected branch. Push to another branch.").by_rule(rule);
     // Of an error status git shows only the number, but it prints a report's reasons.
-    let report = push.rejection(|name| rules.protecting(name).map_or(BESIDE_PROTECTED, |_| PROTECTED));
-    rejected.reply =
-        report.map(|body| Canned { status: 200, content_type: git::PUSH_RESULT_MEDIA_TYPE, body });
-    Err(rejected)
+    Err(match push.rejection(|name| rules.protecting(name).map_or(BESIDE_PROTECTED, |_| PROTECTED)) {
+        Some(report) => denial.with_reply(200, git::PUSH_RESULT_MEDIA_TYPE, report),
+        None => denial,
+    })
 }
 
-fn in_lfs_form(rejected: Rejected) -> Rejected {
-    let reason = rejected.refusal.reason;
-    let body = git::lfs_error(&format!("outgate: {reason}. {}", rejected.detail));
-    Rejected {
-        reply: Some(Canned { status: reason.status(), content_type: git::LFS_MEDIA_TYPE, body }),
-        ..rejected
-    }
+fn in_lfs_form(denial: Denial) -> Denial {
+    let (reason, detail) = (denial.reason, &denial.detail);
+    let body = git::lfs_error(&format!("outgate: {reason}. {detail}"));
+    denial.with_reply(reason.status(), git::LFS_MEDIA_TYPE, body)
 }
 
-async fn read_push(coding: Coding, body: &mut impl Preview) -> Result<Push, Rejected> {
+async fn read_push(coding: Coding, body: &mut impl Preview) -> Result<Push, Denial> {
     let mut tries = 0;
     let mut more = true;
     loop {
@@ -95,7 +98,7 @@ async fn read_push(coding: Coding, body: &mut impl Preview) -> Result<Push, Reje
     }
 }
 
-async fn read_batch(coding: Coding, body: &mut impl Preview) -> Result<Access, Rejected> {
+async fn read_batch(coding: Coding, body: &mut impl Preview) -> Result<Access, Denial> {
     let more = read_past(MAX_PREVIEW, body).await?;
     let batch = coding.decode(body.seen())?;
     if more || batch.len() > MAX_PREVIEW {
@@ -105,7 +108,7 @@ async fn read_batch(coding: Coding, body: &mut impl Preview) -> Result<Access, R
 }
 
 /// Reads until more than `length` bytes are seen. False if the body ends first.
-async fn read_past(length: usize, body: &mut impl Preview) -> Result<bool, Rejected> {
+async fn read_past(length: usize, body: &mut impl Preview) -> Result<bool, Denial> {
     while body.seen().len() <= length {
         if !body.more().await? {
             return Ok(false);
@@ -139,11 +142,5 @@ impl Coding {
             Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(Malformed),
             _ => Ok(plain.into()),
         }
-    }
-}
-
-impl From<Malformed> for Rejected {
-    fn from(Malformed: Malformed) -> Self {
-        Objection::UnreadableGit.into()
     }
 }

@@ -16,8 +16,8 @@ use secret::Unavailable;
 
 use crate::config::Config;
 use crate::net::ca::{Authority, CaError};
-use crate::policy::Refusal;
-use crate::policy::inspect::{Credential, Inspection, Objection, Request, Ruling, Source};
+use crate::policy::Denial;
+use crate::policy::inspect::{Credential, Inspection, Request, Ruling, Source};
 use crate::wire::git::Access;
 use crate::wire::http::{Framing, Headers, RequestHead};
 use crate::wire::{Host, Reason, RunId, Target};
@@ -67,20 +67,6 @@ pub struct Screened {
     pub drop_cookies: bool,
 }
 
-pub struct Rejected {
-    pub refusal: Refusal,
-    /// Why, in a sentence for the client.
-    pub detail: &'static str,
-    /// Takes the place of the usual reply, for a client that would not show that one.
-    pub reply: Option<Canned>,
-}
-
-pub struct Canned {
-    pub status: u16,
-    pub content_type: &'static str,
-    pub body: Vec<u8>,
-}
-
 impl Inspector {
     /// At start, and with the one in force at a reload.
     pub fn load(config: &Config, previous: Option<&Self>) -> Result<Self, Error> {
@@ -111,7 +97,7 @@ impl Inspector {
         inspection: &Inspection,
         request: Screening<'_>,
         body: &mut impl Preview,
-    ) -> Result<Screened, Rejected> {
+    ) -> Result<Screened, Denial> {
         let Screening { head: RequestHead { method, target: path, headers, .. }, target, .. } = request;
         let ruling = inspection.judge(&Request {
             method,
@@ -144,18 +130,6 @@ impl Inspector {
     /// Drops the tokens that were minted for a run that has ended.
     pub fn forget(&self, run: &RunId) {
         self.broker.forget(run);
-    }
-}
-
-impl From<Objection> for Rejected {
-    fn from(objection: Objection) -> Self {
-        Self { refusal: objection.reason().into(), detail: objection.detail(), reply: None }
-    }
-}
-
-impl From<Reason> for Rejected {
-    fn from(reason: Reason) -> Self {
-        Self { refusal: reason.into(), detail: "", reply: None }
     }
 }
 

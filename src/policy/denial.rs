@@ -1,0 +1,75 @@
+//! Why a request goes no further.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use crate::wire::git::Malformed;
+use crate::wire::http::Invalid;
+use crate::wire::{Host, Limit, Reason};
+
+/// A reason, with whatever else the log and the client should be told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Denial {
+    pub reason: Reason,
+    /// Where the rule stands that refused, or that came closest to allowing.
+    pub rule: Option<Arc<str>>,
+    /// The address that the guard refused.
+    pub address: Option<IpAddr>,
+    /// The name that the client offered in place of its target's.
+    pub offered: Option<Host>,
+    /// A sentence for the client. It names no rule and repeats nothing of the request.
+    pub detail: Cow<'static, str>,
+    /// Takes the place of the usual reply, for a client that would not show that one.
+    pub reply: Option<Box<Reply>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reply {
+    pub status: u16,
+    pub content_type: &'static str,
+    pub body: Vec<u8>,
+}
+
+impl Denial {
+    pub fn new(reason: Reason, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self { reason, rule: None, address: None, offered: None, detail: detail.into(), reply: None }
+    }
+
+    /// Of one request to a host that is allowed.
+    pub fn request(detail: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Reason::RequestNotAllowed, detail)
+    }
+
+    pub fn by_rule(self, source: &Arc<str>) -> Self {
+        Self { rule: Some(source.clone()), ..self }
+    }
+
+    pub fn with_reply(self, status: u16, content_type: &'static str, body: Vec<u8>) -> Self {
+        Self { reply: Some(Box::new(Reply { status, content_type, body })), ..self }
+    }
+}
+
+impl From<Reason> for Denial {
+    fn from(reason: Reason) -> Self {
+        Self::new(reason, "")
+    }
+}
+
+impl From<Limit> for Denial {
+    fn from(limit: Limit) -> Self {
+        Reason::from(limit).into()
+    }
+}
+
+impl From<Invalid> for Denial {
+    fn from(invalid: Invalid) -> Self {
+        Self::new(invalid.reason(), format!("The cause: {invalid}."))
+    }
+}
+
+impl From<Malformed> for Denial {
+    fn from(Malformed: Malformed) -> Self {
+        Self::request("This git request is malformed or too large to judge.")
+    }
+}
