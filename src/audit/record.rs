@@ -153,12 +153,34 @@ pub enum PolicyChange<'a> {
 #[derive(Serialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum Action<'a> {
-    RunStart { subject: &'a RunId, env: &'a str },
-    RunStop { subject: &'a RunId, env: &'a str },
-    RunMove { subject: &'a RunId, env: &'a str },
-    EnvSuspend { env: &'a str },
-    EnvResume { env: &'a str },
-    Refused { request: &'a str, error: &'a str },
+    RunStart {
+        subject: &'a RunId,
+        env: &'a str,
+    },
+    RunStop {
+        subject: &'a RunId,
+        env: &'a str,
+    },
+    RunMove {
+        subject: &'a RunId,
+        env: &'a str,
+    },
+    EnvSuspend {
+        env: &'a str,
+    },
+    EnvResume {
+        env: &'a str,
+    },
+    /// A credential command is about to run. The repository is part of a path, so it is not named.
+    Mint {
+        client: SocketAddr,
+        host: &'a Host,
+        access: &'a str,
+    },
+    Refused {
+        request: &'a str,
+        error: &'a str,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

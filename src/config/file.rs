@@ -213,6 +213,9 @@ impl Loader<'_> {
             head: self.value(timeouts.get("head"), values::duration).unwrap_or(default.head),
             connect: self.value(timeouts.get("connect"), values::duration).unwrap_or(default.connect),
             drain: self.value(timeouts.get("drain"), values::duration).unwrap_or(default.drain),
+            drain_idle: self
+                .value(timeouts.get("drain_idle"), values::duration)
+                .unwrap_or(default.drain_idle),
         }
     }
 }

@@ -59,6 +59,7 @@ impl Config {
                 "head": duration(timeouts.head),
                 "connect": duration(timeouts.connect),
                 "drain": duration(timeouts.drain),
+                "drain_idle": (timeouts.drain_idle != super::Timeouts::default().drain_idle).then(|| duration(timeouts.drain_idle)),
             },
             "block": self.policy.block,
         }))

@@ -119,6 +119,8 @@ pub struct Timeouts {
     pub head: Duration,
     pub connect: Duration,
     pub drain: Duration,
+    /// During the drain, how long a tunnel may have been silent.
+    pub drain_idle: Duration,
 }
 
 pub fn load(sources: &Sources) -> Result<Config, Errors> {
@@ -163,6 +165,7 @@ impl Default for Timeouts {
             head: Duration::from_secs(30),
             connect: Duration::from_secs(10),
             drain: Duration::from_secs(8),
+            drain_idle: Duration::from_secs(60),
         }
     }
 }

@@ -28,7 +28,8 @@ pub const TOP: Section = Section {
 pub const LOG: Section = Section { place: "under `log`", keys: &["dir", "stdout", "key", "sync", "segment"] };
 pub const DNS: Section = Section { place: "under `dns`", keys: &["servers", "hosts", "timeout"] };
 pub const TLS: Section = Section { place: "under `tls`", keys: &["trust", "ca"] };
-pub const TIMEOUTS: Section = Section { place: "under `timeouts`", keys: &["head", "connect", "drain"] };
+pub const TIMEOUTS: Section =
+    Section { place: "under `timeouts`", keys: &["head", "connect", "drain", "drain_idle"] };
 pub const ENVIRONMENT: Section = Section {
     place: "in an environment",
     keys: &[

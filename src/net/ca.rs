@@ -140,7 +140,7 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![self.issue(host, now)?], key.into())?;
-        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
         config.session_storage = self.sessions.clone();
         let config = Arc::new(config);
         self.leaves.lock().put(host.clone(), Leaf { config: config.clone(), issued: now });

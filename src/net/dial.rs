@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -17,6 +18,8 @@ use crate::wire::{Host, Limit, Reason};
 const STAGGER: Duration = Duration::from_millis(250);
 /// How many addresses are tried at once. Each takes a descriptor.
 const MAX_ATTEMPTS: usize = 3;
+/// How long an origin's socket is silent before it is probed. Some NATs forget one after four minutes.
+const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// A connection to an address that passed the guard.
 pub struct Upstream {
@@ -63,9 +66,15 @@ impl Upstream {
             Host::Address(address) => ServerName::from(*address),
         };
         let handshake = timeout(limit, self.link.connect_tls(trust.for_origins(), name));
-        let link =
-            handshake.await.map_err(|_| Reason::UpstreamTimeout)?.map_err(|_| Reason::UpstreamTlsFailed)?;
+        let link = handshake.await.map_err(|_| Reason::UpstreamTimeout)?.map_err(tls_failure)?;
         Ok(Self { link, hop: self.hop })
+    }
+}
+
+fn tls_failure(error: std::io::Error) -> Reason {
+    match error.downcast() {
+        Ok(rustls::Error::InvalidCertificate(_)) => Reason::UpstreamUntrusted,
+        _ => Reason::UpstreamTlsFailed,
     }
 }
 
@@ -105,6 +114,7 @@ async fn connect(hop: &Hop) -> Result<Upstream, Reason> {
     #[expect(clippy::disallowed_methods, reason = "this is the dialler")]
     let connected = TcpStream::connect(hop.address()).await.and_then(|stream| {
         stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         Ok(stream)
     });
     match connected {

@@ -202,15 +202,18 @@ impl Reader<'_> {
     }
 
     pub(super) fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Moved {
+        let side = self.port.side;
         self.port.pass(buffer.len(), |len| {
             let mut buffer = ReadBuf::new(&mut buffer[..len]);
             ready!(match &mut self.half {
                 Either::Plain(half) => Pin::new(half).poll_read(cx, &mut buffer),
                 Either::Tls(half) => Pin::new(half).poll_read(cx, &mut buffer),
             })
-            // Most peers close without TLS's close_notify. HTTP's framing shows what was cut short.
-            .or_else(|error| {
-                if error.kind() == io::ErrorKind::UnexpectedEof { Ok(()) } else { Err(error) }
+            .or_else(|error| match (error.kind(), side) {
+                // Most clients leave without TLS's close_notify, and a request's framing shows what was
+                // cut short. A response may have no framing, so an origin's bare close is an error.
+                (io::ErrorKind::UnexpectedEof, Side::Client) => Ok(()),
+                _ => Err(error),
             })?;
             Poll::Ready(Ok(buffer.filled().len()))
         })

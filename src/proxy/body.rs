@@ -13,7 +13,7 @@ pub(super) struct Body {
     pub framing: Framing,
     /// Payload that was read for the request rules, and has yet to be sent.
     seen: Vec<u8>,
-    awaits_continue: bool,
+    pub awaits_continue: bool,
     decoder: Decoder,
 }
 
@@ -37,8 +37,8 @@ impl Body {
         self.decoder.is_done()
     }
 
-    /// outgate says 100 itself, since an origin that does not would leave the client waiting.
-    pub async fn invite(&mut self, client: &mut Writer<'_>) -> Result<(), Reason> {
+    /// Request rules need the body before the origin may be asked, so outgate says 100 itself.
+    async fn invite(&mut self, client: &mut Writer<'_>) -> Result<(), Reason> {
         if std::mem::take(&mut self.awaits_continue) { client.send(reply::CONTINUE).await } else { Ok(()) }
     }
 

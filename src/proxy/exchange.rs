@@ -3,19 +3,23 @@
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use futures_util::future::select;
 
 use super::body::{Body, carry};
 use super::flow::Cleared;
 use super::head::{HeadError, read_until};
-use super::reply::Manner;
+use super::reply::{self, Manner};
 use crate::net::{Link, Reader, Upstream, Writer};
 use crate::wire::Reason;
 use crate::wire::http::{Decoder, Destination, Encoder, Framing, RequestHead, ResponseHead, Version};
 
 /// How many 1xx responses an origin may send before its answer.
 const MAX_INTERIM: usize = 64;
+/// How long an origin has to answer `Expect: 100-continue` before outgate does, since many never do.
+/// It is below the second after which curl sends its body unasked.
+const CONTINUE_WAIT: Duration = Duration::from_millis(750);
 
 pub(super) struct Exchange {
     /// The request's head, as the origin gets it.
@@ -38,6 +42,7 @@ struct Answer {
     manner: Manner,
     version: Version,
     may_upgrade: bool,
+    awaits_continue: bool,
     drop_cookies: bool,
     /// Set once the client may have bytes of it.
     begun: Option<Framing>,
@@ -55,7 +60,9 @@ impl Exchange {
         if !manner.keep_alive && !may_upgrade {
             head.headers.push("Connection", b"close");
         }
-        let answer = Answer { manner, version: head.version, may_upgrade, drop_cookies, begun: None };
+        let awaits_continue = body.awaits_continue;
+        let answer =
+            Answer { manner, version: head.version, may_upgrade, awaits_continue, drop_cookies, begun: None };
         let mut encoded = Vec::with_capacity(512);
         head.encode(destination, body.framing, &mut encoded);
         Self { head: encoded, body, answer }
@@ -78,7 +85,6 @@ impl Exchange {
     ) -> Result<Ending, Reason> {
         let (mut from_client, mut to_client) = client.split();
         let (mut from_origin, mut to_origin) = origin.split(flow);
-        self.body.invite(&mut to_client).await?;
         let sent = AtomicBool::new(false);
         let request = async {
             match self.body.send(&self.head, &mut from_client, &mut to_origin).await {
@@ -109,13 +115,13 @@ impl Answer {
         let mut out = Vec::with_capacity(512 + from.unread().len());
         if head.status == 101 {
             if !self.may_upgrade || !sent {
-                return Err(Reason::UpstreamFailed);
+                return Err(Reason::UpstreamInvalid);
             }
             self.clean(&mut head, true);
             head.encode(*self.begun.insert(Framing::None), &mut out);
             return to.send(&out).await.map(|()| Ending::Upgraded);
         }
-        let received = head.framing(self.manner.head_only).map_err(|_| Reason::UpstreamFailed)?;
+        let received = head.framing(self.manner.head_only).map_err(|_| Reason::UpstreamInvalid)?;
         let given = match (received, self.version) {
             (Framing::Chunked, Version::Http10) => Framing::UntilClose,
             _ => received,
@@ -129,7 +135,7 @@ impl Answer {
             (true, Version::Http11) => {}
         }
         head.encode(*self.begun.insert(given), &mut out);
-        carry(from, &mut Decoder::new(received), Encoder::new(given), out, to, Reason::UpstreamFailed)
+        carry(from, &mut Decoder::new(received), Encoder::new(given), out, to, Reason::UpstreamInvalid)
             .await?;
         Ok(Ending::Complete { client_stays, origin_stays })
     }
@@ -141,16 +147,23 @@ impl Answer {
         to: &mut Writer<'_>,
     ) -> Result<ResponseHead, Reason> {
         for _ in 0..=MAX_INTERIM {
+            if self.awaits_continue && from.unread().is_empty() {
+                match tokio::time::timeout(CONTINUE_WAIT, from.fill()).await {
+                    Ok(filled) => drop(filled?),
+                    Err(_) => self.invite_body(to).await?,
+                }
+            }
             let (mut head, len) =
                 read_until(from, ResponseHead::parse).await.map_err(|error| match error {
-                    HeadError::Invalid(_) => Reason::UpstreamFailed,
+                    HeadError::Invalid(_) => Reason::UpstreamInvalid,
                     HeadError::Ended => Reason::UpstreamReset,
                     HeadError::Failed(reason) => reason,
                 })?;
             from.consume(len);
             match (head.status, self.version) {
                 (101 | 200.., _) => return Ok(head),
-                (100, _) | (_, Version::Http10) => {}
+                (100, _) => self.invite_body(to).await?,
+                (_, Version::Http10) => {}
                 _ => {
                     let mut out = Vec::new();
                     self.clean(&mut head, false);
@@ -160,7 +173,11 @@ impl Answer {
                 }
             }
         }
-        Err(Reason::UpstreamFailed)
+        Err(Reason::UpstreamInvalid)
+    }
+
+    async fn invite_body(&mut self, to: &mut Writer<'_>) -> Result<(), Reason> {
+        if std::mem::take(&mut self.awaits_continue) { to.send(reply::CONTINUE).await } else { Ok(()) }
     }
 
     fn clean(&self, head: &mut ResponseHead, upgrade: bool) {

@@ -6,7 +6,7 @@ use crate::net::Reader;
 use crate::policy::Denial;
 use crate::policy::Permit;
 use crate::wire::hello::{self, Assembler, Hello, ServerName};
-use crate::wire::http::{Destination, Invalid, RequestHead};
+use crate::wire::http::{Destination, Invalid, RequestHead, Version};
 use crate::wire::{Host, Reason, Target};
 
 /// Proof that what goes to the origin names the host that was judged, or that its rule says `raw`.
@@ -55,6 +55,8 @@ impl Checked {
         };
         match offered {
             Some(host) if host == tunnel.host => Ok(Self(())),
+            // HTTP/1.0 needs no Host, and the origin gets the tunnel's.
+            None if head.version == Version::Http10 && !head.headers.contains("host") => Ok(Self(())),
             offered => Err(Denial { offered, ..Reason::HostMismatch.into() }),
         }
     }

@@ -13,14 +13,14 @@ use super::exchange::{Ending, Exchange};
 use super::first_bytes::Checked;
 use super::flow::Cleared;
 use super::held::Held;
-use super::inspect::Screening;
-use super::reply::Manner;
+use super::inspect::{Inspector, Order, Scope, Screened};
+use super::reply::{self, Manner};
 use super::standing::{Judged, Passage};
 use super::visit::Visit;
-use crate::audit::record::Protocol;
+use crate::audit::record::{Action, Protocol};
 use crate::net::{self, Upstream};
 use crate::policy::Denial;
-use crate::policy::inspect::Inspection;
+use crate::policy::inspect::Credential;
 use crate::policy::{Hop, Permit};
 use crate::wire::Reason;
 use crate::wire::http::{Destination, Framing, Headers, Invalid, RequestHead};
@@ -86,16 +86,23 @@ impl Conversation<'_> {
             Checked::request(head, url.as_ref(), self.enclosure.as_ref().map(|_| &destination.target))?;
         let permit = self.visit.permit(attempt, &destination.target)?;
 
-        head.headers.remove_hop_by_hop(may_upgrade(&head.headers));
-        let (mut as_judged, mut drop_cookies) = (None, false);
-        if let Some(inspection) = permit.inspection() {
-            as_judged = Some(Arc::new(Judged {
-                by: inspection.clone(),
-                head: head.clone(),
-                has_body: body.framing.has_body(),
-            }));
-            drop_cookies = Box::pin(self.screen(attempt, inspection, head, body, &destination)).await?;
+        if self.enclosure.is_none() && !head.take_hop() {
+            return Err(reply::not_forwarded(&head.method));
         }
+        head.headers.remove_hop_by_hop(may_upgrade(&head.headers));
+        let (mut as_judged, mut screened) = (None, None);
+        if let Some(inspection) = permit.inspection() {
+            let has_body = body.framing.has_body();
+            as_judged = Some(Arc::new(Judged { by: inspection.clone(), head: head.clone(), has_body }));
+            attempt.inspected = true;
+            let deadline = Instant::now() + attempt.setup.config.timeouts.head;
+            let mut peek = Peek { client: &mut self.client, body, deadline };
+            let screening = Box::pin(Inspector::screen(inspection, head, has_body, &mut peek));
+            let found = self.visit.line.unless_cut(pin!(screening)).await?;
+            attempt.request_rule = Some(found.rule.clone());
+            screened = inspection.credential.as_ref().zip(Some(found));
+        }
+        let drop_cookies = screened.is_some();
 
         let held = self.held.take().and_then(|held| held.reuse(self.visit, attempt, &permit, &destination));
         let reused = held.is_some();
@@ -107,37 +114,17 @@ impl Conversation<'_> {
                     (new, hop)
                 })?,
             };
-            Ok::<_, Denial>((secure(upstream, attempt, &destination).await?, hop))
+            let upstream = secure(upstream, attempt, &destination).await?;
+            if let Some((credential, screened)) = screened.filter(|_| destination.secure) {
+                Box::pin(broker(self.visit, attempt, credential, screened, &destination, head)).await?;
+                attempt.brokered = true;
+            }
+            Ok::<_, Denial>((upstream, hop))
         };
         let (upstream, hop) = self.visit.line.unless_cut(pin!(reach)).await?;
         let flow =
             self.visit.open(attempt, Passage::of_request(&permit, &hop, as_judged), &hop, checked).await?;
         Ok(Ready { permit, destination, upstream, reused, drop_cookies, flow })
-    }
-
-    /// Applies the request rules and the credential. Says whether the response must lose its cookies.
-    async fn screen(
-        &mut self,
-        attempt: &mut Attempt,
-        inspection: &Inspection,
-        head: &mut RequestHead,
-        body: &mut Body,
-        destination: &Destination,
-    ) -> Result<bool, Denial> {
-        attempt.inspected = true;
-        let process = &self.visit.proxy.process;
-        let (run, run_expires) = match attempt.run() {
-            Some(run) => (run.id(), Some(run.terms.expires)),
-            None => (&process.id, process.sealed.as_ref().and_then(|seal| seal.expires)),
-        };
-        let Destination { target, secure } = destination;
-        let request = Screening { head, framing: body.framing, target, secure: *secure, run, run_expires };
-        let deadline = Instant::now() + attempt.setup.config.timeouts.head;
-        let mut peek = Peek { client: &mut self.client, body, deadline };
-        let screening = async { attempt.setup.inspector.screen(inspection, request, &mut peek).await };
-        let screened = self.visit.line.unless_cut(pin!(screening)).await?;
-        (attempt.request_rule, attempt.brokered) = (screened.rule, screened.brokered);
-        Ok(screened.drop_cookies)
     }
 
     async fn send(
@@ -184,6 +171,34 @@ impl Conversation<'_> {
             },
         }
     }
+}
+
+async fn broker(
+    visit: &Visit,
+    attempt: &Attempt,
+    credential: &Credential,
+    Screened { repository, writes, .. }: Screened,
+    Destination { target, .. }: &Destination,
+    head: &mut RequestHead,
+) -> Result<(), Reason> {
+    let process = &visit.proxy.process;
+    let (run, run_expires, chain) = match attempt.run() {
+        Some(run) => (run.id(), Some(run.terms.expires), &run.chain),
+        None => (&process.id, process.sealed.as_ref().and_then(|seal| seal.expires), &process.chain),
+    };
+    let name_len = repository.as_ref().map_or(0, String::len) as u64;
+    let scope = Scope { run: run.clone(), host: target.host.clone(), repository, writes };
+    let mint = Action::Mint { client: visit.line.client, host: &target.host, access: scope.access() };
+    let record = Box::pin(async {
+        // The command may send the repository's name, which the client chose, so that counts as upload.
+        let ledger = &attempt.account.ledger;
+        ledger.upload_whole(&crate::runs::Allowance::of(attempt.limits(), target), name_len)?;
+        let receipt = chain.append("control", &mint).map_err(|_| Reason::RunEnded)?;
+        ledger.add_log(receipt.len);
+        chain.commit(receipt).await.map(drop).map_err(|_| Reason::LogUnavailable)
+    });
+    let order = Order { scope, run_expires, share: &attempt.account.mints, record };
+    attempt.setup.inspector.add_credential(credential, order, &mut head.headers).await
 }
 
 /// After a change to HTTP/2 or TLS, the connection could ask for any host unseen. Such an offer is

@@ -65,6 +65,13 @@ pub(super) fn refusal(denial: &Denial, target: Option<&Target>, manner: Manner) 
     reply
 }
 
+/// For a request whose last stop is outgate. TRACE is not echoed, since its fields may hold secrets.
+pub(super) fn not_forwarded(method: &str) -> Denial {
+    const TEXT: &str = "outgate answered this request itself, and did not pass it on.";
+    let status = if method == "OPTIONS" { 200 } else { 405 };
+    Denial::new(Reason::RequestInvalid, TEXT).with_reply(status, "text/plain", format!("{TEXT}\n").into())
+}
+
 /// A fatal TLS alert (RFC 8446 §6), for a client whose tunnel is already open.
 pub(super) fn alert(reason: Reason) -> Vec<u8> {
     let description = match reason {
@@ -87,7 +94,9 @@ fn error_type(reason: Reason) -> &'static str {
         Reason::DnsFailed => "dns_error",
         Reason::UpstreamFailed => "destination_unavailable",
         Reason::UpstreamTimeout => "connection_timeout",
+        Reason::UpstreamInvalid => "http_protocol_error",
         Reason::UpstreamTlsFailed => "tls_protocol_error",
+        Reason::UpstreamUntrusted => "tls_certificate_error",
         Reason::UpstreamReset => "connection_terminated",
         Reason::IdleTimeout => "http_response_timeout",
         _ => "proxy_internal_error",
@@ -140,6 +149,7 @@ fn advice(reason: Reason) -> (&'static str, &'static str) {
             "No environment serves this client.",
             "Ask the operator to add its address to an environment's `clients`.",
         ),
+        Reason::ClientBound => ("This client's address has just been bound to a run.", "Connect again."),
         Reason::EnvironmentSuspended => ("This environment is suspended.", "Ask the operator to resume it."),
         Reason::HostNotAllowed => (
             "This host is not on the allow-list.",
@@ -183,14 +193,15 @@ fn advice(reason: Reason) -> (&'static str, &'static str) {
             "Send the stand-in that the sandbox was given, or ask the operator for it.",
         ),
         Reason::DnsFailed => ("The name did not resolve.", "Check its spelling."),
-        Reason::UpstreamFailed => {
-            ("The origin did not accept the connection, or its answer was not valid HTTP.", "")
-        }
+        Reason::UpstreamFailed => ("The origin did not accept the connection.", ""),
+        Reason::UpstreamInvalid => ("The origin's answer was not valid HTTP.", ""),
         Reason::UpstreamTimeout | Reason::IdleTimeout => ("The origin did not answer in time.", ""),
         Reason::UpstreamReset => ("The origin closed the connection before it answered.", ""),
-        Reason::UpstreamTlsFailed => {
-            ("The origin's TLS failed, or its certificate could not be verified.", TELL)
-        }
+        Reason::UpstreamTlsFailed => ("The TLS handshake with the origin failed.", TELL),
+        Reason::UpstreamUntrusted => (
+            "The origin's certificate could not be verified.",
+            "If a private authority issued it, ask the operator to add that to `tls.trust`.",
+        ),
         Reason::CredentialUnavailable => ("The proxy could not get the credential for this host.", TELL),
         Reason::LogUnavailable => ("The proxy cannot write its log, and nothing may leave unrecorded.", TELL),
         Reason::Shutdown => ("The proxy is shutting down.", ""),

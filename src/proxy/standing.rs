@@ -20,6 +20,7 @@ pub(super) struct Passage {
     address: IpAddr,
     /// When the exception that it leans on ends.
     pub expires: Option<Timestamp>,
+    pub is_tunnel: bool,
     scrutiny: Scrutiny,
 }
 
@@ -52,6 +53,11 @@ impl Proxy {
                 setup.config.policy.environment(&run.environment()).ok_or(Reason::ClientUnknown)
             }
             Identity::Run(_) | Identity::Ended(_) => Err(Reason::RunEnded),
+            Identity::Address
+                if !matches!(self.runs.identify(None, line.client.ip()), Ok(Identity::Address)) =>
+            {
+                Err(Reason::ClientBound)
+            }
             Identity::Address => self.environment_of_address(setup, line),
         }
     }
@@ -80,7 +86,7 @@ impl Passage {
             None if permit.raw() => Scrutiny::Raw,
             None => Scrutiny::FirstBytes,
         };
-        Self::new(permit, hop, scrutiny)
+        Self { is_tunnel: true, ..Self::new(permit, hop, scrutiny) }
     }
 
     /// `inspected` is the head that request rules judged.
@@ -120,6 +126,7 @@ impl Passage {
             target: permit.target().clone(),
             address: hop.address().ip(),
             expires: hop.expires(),
+            is_tunnel: false,
             scrutiny,
         }
     }

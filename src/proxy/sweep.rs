@@ -73,6 +73,13 @@ impl Sweep<'_> {
             state.unchanged_since = None;
         }
         let since = *state.unchanged_since.get_or_insert(self.instant);
+        let is_tunnel = state.passage.as_ref().is_some_and(|passage| passage.is_tunnel);
+        if pressure == Pressure::Draining
+            && is_tunnel
+            && self.instant - since >= self.setup.config.timeouts.drain_idle
+        {
+            return Err(Reason::Shutdown);
+        }
         if self.instant - since >= state.idle_limit { Err(Reason::IdleTimeout) } else { Ok(()) }
     }
 

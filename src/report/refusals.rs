@@ -272,6 +272,7 @@ impl Group {
             Ok(AuthRequired) => "a run's token; some clients send it only after this challenge".into(),
             Ok(AuthFailed | RunEnded) => "the token of a live run".into(),
             Ok(ClientUnknown) => "an environment whose `clients` hold the client's address".into(),
+            Ok(ClientBound) => "a new connection, which belongs to the address's run".into(),
             Ok(EnvironmentSuspended) => "`outgate env resume`".into(),
             Ok(LogUnavailable) => "a log that can be written".into(),
             Ok(RequestInvalid | HostInvalid | RequestTooLarge | ClientTimeout) => {

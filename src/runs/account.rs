@@ -22,6 +22,8 @@ const BURST: Duration = Duration::from_secs(5);
 const RECORDED_PER_SECOND: u32 = 10;
 /// One account's share of the resolver, so that its slow names cannot hold up a neighbour's.
 const MAX_LOOKUPS: usize = 256;
+/// Its share of the credential commands that run at once.
+const MAX_MINTS: usize = 4;
 
 pub struct Account {
     pub ledger: Ledger,
@@ -31,6 +33,7 @@ pub struct Account {
     paid_until: Mutex<Instant>,
     excess: Mutex<Excess>,
     lookups: Semaphore,
+    pub mints: Semaphore,
 }
 
 /// One connection's place in an account, given back on drop.
@@ -54,6 +57,7 @@ impl Account {
             paid_until: Mutex::new(Instant::now()),
             excess: Mutex::default(),
             lookups: Semaphore::new(MAX_LOOKUPS),
+            mints: Semaphore::new(MAX_MINTS),
         })
     }
 

@@ -54,6 +54,7 @@ reasons! {
     AuthRequired = "AUTH_REQUIRED", 407;
     AuthFailed = "AUTH_FAILED", 407;
     ClientUnknown = "CLIENT_UNKNOWN", 403;
+    ClientBound = "CLIENT_BOUND", 403;
     RunEnded = "RUN_ENDED", 403;
     EnvironmentSuspended = "ENVIRONMENT_SUSPENDED", 403;
     HostNotAllowed = "HOST_NOT_ALLOWED", 403;

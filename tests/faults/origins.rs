@@ -85,8 +85,11 @@ fn a_reset_in_place_of_a_reply_gives_502() {
 
 #[test]
 fn a_body_that_is_cut_short_never_looks_complete() {
-    for framing in
-        ["Content-Length: 100\r\n\r\nhalf", "Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n", "\r\nhalf"]
+    let (sized, chunked) =
+        ("Content-Length: 100\r\n\r\nhalf", "Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n");
+    // Without framing or TLS, a plain close is the body's end, so only a reset can cut it short.
+    for (framing, resets) in
+        [(sized, true), (sized, false), (chunked, true), (chunked, false), ("\r\nhalf", true)]
     {
         let (seen, wait) = std::sync::mpsc::channel::<()>();
         let wait = parking_lot::Mutex::new(wait);
@@ -94,7 +97,9 @@ fn a_body_that_is_cut_short_never_looks_complete() {
             conn.request();
             conn.send(format!("HTTP/1.1 200 OK\r\n{framing}"));
             wait.lock().recv().ok();
-            conn.reset();
+            if resets {
+                conn.reset();
+            }
         });
         let mut client = scene.request("GET", "");
         let mut reply = client.reply_head();

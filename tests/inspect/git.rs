@@ -37,12 +37,14 @@ fn fetch_and_push_go_by_repository() {
         &[
             "GET /acme/lib/info/refs?service=git-upload-pack",
             "POST /ACME/Lib.git/git-upload-pack",
+            "POST /acme/lib.git/git-upload-archive",
             "GET /acme/app/info/refs?service=git-receive-pack",
             "GET /acme/APP.git/info/refs?service=git-receive-pack",
         ],
         &[
             "GET /other/app/info/refs?service=git-upload-pack",
             "POST /other/app/git-upload-pack",
+            "POST /other/app/git-upload-archive",
             "POST /acme/lib/deeper/git-upload-pack",
             "POST /acme/../other/app/git-upload-pack",
             "GET /acme/lib/info/refs?service=git-receive-pack",

@@ -134,3 +134,61 @@ fn no_shell_reads_the_arguments() {
     host.ask("GET /", "").assert_status(200);
     assert_eq!(host.received("authorization"), ["Bearer $OUTGATE_RUN; `id`"]);
 }
+
+const FETCH: &str = "git: {fetch: ['acme/*']}";
+
+fn discover(host: &Inspected, fields: &str, repository: &str) -> Conn {
+    let mut client = host.open_with(fields);
+    client.send(host.head(&format!("GET /acme/{repository}/info/refs?service=git-upload-pack"), ""));
+    client
+}
+
+#[test]
+fn no_command_runs_for_an_address_that_the_guard_refuses() {
+    let host = minting(FETCH, "60s", "echo token");
+    let url = host.origin.url(HOST, "/acme/chosen/info/refs?service=git-upload-pack");
+    host.proxy.dns.answer(HOST, dns::Answer::lasting(0, &["127.0.0.2"]));
+    host.proxy.get(&url).assert_refused(403, "ADDRESS_LOOPBACK");
+    assert!(calls(&host).is_empty());
+
+    host.proxy.dns.set(HOST, &["127.0.0.1"]);
+    wait_until("the new address to be used", || host.proxy.get(&url).status == 200);
+    assert_eq!(calls(&host), ["own HOST read acme/chosen"]);
+}
+
+#[test]
+fn each_mint_is_on_record_before_its_command_runs() {
+    let host = minting(FETCH, "60s", "cat log/job.jsonl > seen; echo token");
+    let run = host.proxy.start_run(json!({"env": "default", "id": "job"}));
+    let mint = json!({"event": "control", "action": "mint", "run": "job", "host": HOST, "access": "read"});
+    for (repository, mints) in [("chosen-a", 1), ("chosen-a", 1), ("chosen-b", 2)] {
+        discover(&host, &run.authorization(), repository).reply().assert_status(200);
+        assert_eq!(log::records(&host.proxy.path("seen"), &mint).len(), mints);
+    }
+    assert!(!host.proxy.log_text().contains("chosen"));
+}
+
+#[test]
+fn a_flood_from_one_run_leaves_commands_for_the_others() {
+    let script = "[ $OUTGATE_RUN = flood ] && until [ -e go ]; do sleep 0.2; done; echo token";
+    let host = minting(FETCH, "10m", script);
+    let flood = host.proxy.start_run(json!({"env": "default", "id": "flood"})).authorization();
+    let waiting: Vec<_> = (0..20).map(|n| discover(&host, &flood, &n.to_string())).collect();
+    wait_until("the flood's commands to start", || calls(&host).len() >= 4);
+
+    discover(&host, "", "other").reply().assert_status(200);
+    write(host.proxy.path("go"), "");
+    for mut client in waiting {
+        client.reply().assert_status(200);
+    }
+}
+
+#[test]
+fn waiting_for_a_turn_is_no_part_of_a_commands_time() {
+    // Seven rounds of four commands take longer than the timeout of one.
+    let host = minting(FETCH, "5s", "sleep 1; echo token");
+    let waiting: Vec<_> = (0..28).map(|n| discover(&host, "", &n.to_string())).collect();
+    for mut client in waiting {
+        client.reply().assert_status(200);
+    }
+}

@@ -142,3 +142,37 @@ fn a_reload_that_inspects_a_name_cuts_its_open_tunnels() {
     assert_has(&proxy.reload(&inspecting), json!({"action": "reload"}));
     tunnel.assert_closed();
 }
+
+#[test]
+fn a_body_without_a_length_ends_cleanly_only_after_close_notify() {
+    for (notifies, reason) in [(true, "CLOSED"), (false, "UPSTREAM_RESET")] {
+        let (seen, wait) = std::sync::mpsc::channel::<()>();
+        let wait = parking_lot::Mutex::new(wait);
+        let serve = move |mut conn: Conn| {
+            conn.request();
+            conn.send("HTTP/1.1 200 OK\r\n\r\nhalf");
+            wait.lock().recv().ok();
+            if !notifies {
+                conn.socket().shutdown(std::net::Shutdown::Write).unwrap();
+            }
+        };
+        let host = Inspected::with("", |at| at.raw(serve), |setup| setup);
+        let mut client = host.open();
+        let mut reply = client.send(host.head("GET /", "")).reply_head();
+        drop(seen);
+        assert_eq!(reply.read_body(&mut client).is_ok(), notifies);
+        let id = host.proxy.record(json!({"method": "GET"}))["id"].clone();
+        assert_has(&host.proxy.record(json!({"event": "close", "id": id})), json!({"reason": reason}));
+    }
+}
+
+#[test]
+fn an_http_1_0_client_is_served() {
+    let host = Inspected::start(KEYED);
+    let mut config = tls::client_config(&host.ca_pem());
+    config.alpn_protocols = vec![b"http/1.0".to_vec()];
+    let mut client = host.proxy.tunnel(&host.origin.authority(HOST)).try_tls(config, HOST).unwrap();
+    client.exchange("GET /old HTTP/1.0\r\n\r\n").assert_status(200);
+    assert_eq!(host.received("host"), [host.origin.authority(HOST)]);
+    host.open().exchange("GET /new HTTP/1.1\r\n\r\n").assert_refused(403, "HOST_MISMATCH");
+}

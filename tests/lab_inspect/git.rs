@@ -25,6 +25,11 @@ fn git_clones_and_pushes_only_where_it_may() {
         let pushes =
             || origin.requests().iter().filter(|request| request.path().ends_with("receive-pack")).count();
         assert_eq!(pushes(), 1);
+        job.run(&format!(
+            "curl --http1.0 -fsS 'https://{HOST}/acme/app.git/info/refs?service=git-upload-pack'"
+        ))
+        .success()
+        .says("refs/heads/topic");
 
         for refspecs in ["main", "HEAD:release/1.0", ":main", "HEAD:beside main"] {
             in_app(&job, &format!("git push origin {refspecs}"))

@@ -172,3 +172,25 @@ fn a_reload_that_lets_a_run_drop_its_token_says_so_in_that_runs_log() {
     proxy.reload(&(policy(&origin, "clients: []") + "  other: {clients: [127.0.0.0/8], allow: []}"));
     proxy.record(json!({"run": run.id, "event": "policy", "tokenless": true}));
 }
+
+#[test]
+fn binding_an_address_cuts_what_it_has_open_outside_the_run() {
+    let (origin, site) = (Origin::echo(), website());
+    let proxy = setup(&policy_for(&[(OK, &origin), (OK2, &site)], "")).start();
+    let from = |source| client_at(source, proxy.address());
+    let mut tunnel = live_tunnel_on(from("127.0.0.5"), OK, &origin, "");
+    let mut neighbour = live_tunnel_on(from("127.0.0.6"), OK, &origin, "");
+    let (mut unused, mut plain) = (from("127.0.0.5"), from("127.0.0.5"));
+    unused.connect(&origin.authority(OK), "").assert_status(200);
+    plain.connect(&site.authority(OK2), "").assert_status(200);
+    plain.exchange(format!("GET / HTTP/1.1\r\nHost: {OK2}\r\n\r\n")).assert_status(200);
+
+    let run = proxy.start_run(json!({"env": "default", "client": "127.0.0.5"}));
+    for client in [&mut tunnel, &mut unused, &mut plain] {
+        client.assert_closed();
+    }
+    proxy.record(json!({"event": "close", "reason": "CLIENT_BOUND"}));
+    neighbour.assert_echoes("still here");
+    live_tunnel_on(from("127.0.0.5"), OK, &origin, "");
+    proxy.record(json!({"run": run.id, "verdict": "allow"}));
+}

@@ -17,6 +17,7 @@ mod first_bytes;
 mod forward;
 mod framing;
 mod identity;
+mod intermediary;
 mod limits;
 mod log;
 mod names;

@@ -72,7 +72,7 @@ impl GitRules {
         };
         match endpoint.service {
             Service::Discovery(access) => gives(self, access),
-            Service::UploadPack => gives(self, Access::Fetch),
+            Service::UploadPack | Service::UploadArchive => gives(self, Access::Fetch),
             Service::ReceivePack => gives(self, Access::Push) && self.protect.iter().all(was_checked),
             Service::Lfs(access) => self.lfs && gives(self, access),
             Service::LfsBatch => self.lfs && keeps(Access::Fetch) && keeps(Access::Push),

@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::Error;
-use super::mint::{Mint, Order, Scope};
+use super::mint::{Mint, Order, Program};
 use super::secret::{Secret, Unavailable};
 use crate::config::Config;
 use crate::policy::inspect::{Credential, Source};
-use crate::wire::RunId;
+use crate::wire::{Reason, RunId};
 
 /// A client can make a source fail as often as it likes, but not fill standard error.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
@@ -54,24 +53,23 @@ impl Broker {
         })
     }
 
-    /// `None` if the source fails. Why is for the operator, on standard error, and not for the client.
-    pub async fn secret(
-        &self,
-        credential: &Credential,
-        scope: Scope,
-        run_expires: Option<Timestamp>,
-    ) -> Option<Secret> {
+    /// Why a source failed is for the operator, on standard error, and not for the client.
+    pub async fn secret(&self, credential: &Credential, order: Order<'_>) -> Result<Secret, Reason> {
         let Credential { from, timeout, .. } = credential;
         let secret = match from {
             Source::Env(name) => self.variables.get(name).cloned().ok_or(Unavailable::Unset),
             Source::File(path) => read(path.clone(), *timeout).await,
-            Source::Command(command) => {
-                self.mint
-                    .token(&Order { command, folder: &self.folder, timeout: *timeout, scope, run_expires })
-                    .await
+            Source::Command(words) => {
+                self.mint.token(&Program { words, folder: &self.folder, timeout: *timeout }, order).await
             }
         };
-        secret.map_err(|why| self.warn(from, &why)).ok()
+        secret.map_err(|why| match why {
+            Unavailable::Denied(reason) => reason,
+            why => {
+                self.warn(from, &why);
+                Reason::CredentialUnavailable
+            }
+        })
     }
 
     pub fn forget(&self, run: &RunId) {

@@ -50,7 +50,7 @@ async fn judge(
             return Err(Denial::request("Git LFS is not allowed on this host."));
         }
         Service::Discovery(access) | Service::Lfs(access) => access,
-        Service::UploadPack => Access::Fetch,
+        Service::UploadPack | Service::UploadArchive => Access::Fetch,
         Service::ReceivePack => Access::Push,
         Service::LfsBatch => read_batch(Coding::of(headers)?, body).await?,
     };

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -14,13 +15,16 @@ use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use zeroize::Zeroizing;
 
 use super::secret::{MAX_SECRET, Secret, Unavailable};
 use crate::config::text;
-use crate::wire::{Host, RunId};
+use crate::wire::{Host, Reason, RunId};
 
 const MAX_COMMANDS: usize = 8;
+/// How long a request waits for its turn. That is no part of the command's own time.
+const MAX_WAIT: Duration = Duration::from_mins(5);
 /// Under a repository pattern the client chooses the scopes.
 const MAX_TOKENS: NonZeroUsize = NonZeroUsize::new(4096).expect("not zero");
 /// For a token that does not say when it expires.
@@ -39,11 +43,19 @@ pub struct Scope {
 
 /// One request's need for a token.
 pub struct Order<'a> {
-    pub command: &'a [String],
-    pub folder: &'a Path,
-    pub timeout: Duration,
     pub scope: Scope,
     pub run_expires: Option<Timestamp>,
+    /// The requester's share of the commands, so that a flood from one run leaves room for the others.
+    pub share: &'a Semaphore,
+    /// Puts the mint on record. The command runs only once this has succeeded.
+    pub record: BoxFuture<'a, Result<(), Reason>>,
+}
+
+/// A credential command.
+pub struct Program<'a> {
+    pub words: &'a [String],
+    pub folder: &'a Path,
+    pub timeout: Duration,
 }
 
 pub struct Mint {
@@ -71,24 +83,33 @@ struct Reply {
 /// A running command. If it is given up on, all that it started is killed with it.
 struct Running(Child);
 
+impl Scope {
+    pub fn access(&self) -> &'static str {
+        if self.writes { "write" } else { "read" }
+    }
+}
+
 impl Mint {
     pub fn new() -> Self {
         Self { slots: Mutex::new(LruCache::new(MAX_TOKENS)), commands: Semaphore::new(MAX_COMMANDS) }
     }
 
-    pub async fn token(&self, order: &Order<'_>) -> Result<Secret, Unavailable> {
+    pub async fn token(&self, program: &Program<'_>, order: Order<'_>) -> Result<Secret, Unavailable> {
         let asked = Instant::now();
-        let key = (order.command.to_vec(), order.scope.clone());
+        let key = (program.words.to_vec(), order.scope.clone());
         let slot = self.slots.lock().get_or_insert(key, Slot::default).clone();
-        let mut outcome =
-            tokio::time::timeout(order.timeout, slot.lock()).await.or(Err(Unavailable::TimedOut))?;
+        let mut outcome = timeout(MAX_WAIT, slot.lock()).await.or(Err(Unavailable::Busy))?;
         match &*outcome {
             Some(Outcome::Minted { secret, until }) if Timestamp::now() < *until => return Ok(secret.clone()),
             Some(Outcome::Failed(at)) if *at > asked => return Err(Unavailable::JustFailed),
             _ => {}
         }
-        let left = order.timeout.saturating_sub(asked.elapsed());
-        let output = tokio::time::timeout(left, self.run(order)).await.unwrap_or(Err(Unavailable::TimedOut));
+        let turn = async { (order.share.acquire().await, self.commands.acquire().await) };
+        let _turn =
+            timeout(MAX_WAIT.saturating_sub(asked.elapsed()), turn).await.or(Err(Unavailable::Busy))?;
+        order.record.await.map_err(Unavailable::Denied)?;
+        let output =
+            timeout(program.timeout, program.run(&order.scope)).await.unwrap_or(Err(Unavailable::TimedOut));
         let minted = output.and_then(|output| parse(&output, Timestamp::now()));
         *outcome = Some(match &minted {
             Ok((secret, until)) => {
@@ -107,19 +128,20 @@ impl Mint {
             slots.pop(&key);
         }
     }
+}
 
-    async fn run(&self, order: &Order<'_>) -> Result<Zeroizing<Vec<u8>>, Unavailable> {
-        let _permit = self.commands.acquire().await;
-        let (program, arguments) = order.command.split_first().ok_or(Unavailable::Unset)?;
-        let Scope { run, host, repository, writes } = &order.scope;
+impl Program<'_> {
+    async fn run(&self, scope: &Scope) -> Result<Zeroizing<Vec<u8>>, Unavailable> {
+        let (program, arguments) = self.words.split_first().ok_or(Unavailable::Unset)?;
+        let Scope { run, host, repository, .. } = scope;
         let mut command = Command::new(program);
         command
             .args(arguments)
-            .current_dir(order.folder)
+            .current_dir(self.folder)
             .env("OUTGATE_RUN", run.as_str())
             .env("OUTGATE_HOST", host.to_string())
             .env("OUTGATE_REPOSITORY", repository.as_deref().unwrap_or_default())
-            .env("OUTGATE_ACCESS", if *writes { "write" } else { "read" })
+            .env("OUTGATE_ACCESS", scope.access())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             // A trace or an error may quote the secret, and under `exec` the sandbox shares our terminal.

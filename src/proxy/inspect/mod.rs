@@ -10,8 +10,7 @@ mod secret;
 use std::sync::Arc;
 
 use broker::Broker;
-use jiff::Timestamp;
-use mint::Scope;
+pub use mint::{Order, Scope};
 use secret::Unavailable;
 
 use crate::config::Config;
@@ -19,8 +18,8 @@ use crate::net::ca::{Authority, CaError};
 use crate::policy::Denial;
 use crate::policy::inspect::{Credential, Inspection, Request, Ruling, Source};
 use crate::wire::git::Access;
-use crate::wire::http::{Framing, Headers, RequestHead};
-use crate::wire::{Host, Reason, RunId, Target};
+use crate::wire::http::{Headers, RequestHead};
+use crate::wire::{Host, Reason, RunId};
 
 /// The CA and the secrets of one policy.
 pub struct Inspector {
@@ -40,18 +39,6 @@ pub enum Error {
     NothingInspected,
 }
 
-/// A request on an inspected host, before any look-up or dial.
-pub struct Screening<'a> {
-    /// In origin form, without hop-by-hop fields other than an upgrade.
-    pub head: &'a mut RequestHead,
-    pub framing: Framing,
-    pub target: &'a Target,
-    /// It will travel to the origin over verified TLS.
-    pub secure: bool,
-    pub run: &'a RunId,
-    pub run_expires: Option<Timestamp>,
-}
-
 /// The start of a request's body, without its framing. All of it is sent on afterwards.
 pub trait Preview {
     fn seen(&self) -> &[u8];
@@ -60,11 +47,11 @@ pub trait Preview {
     fn more(&mut self) -> impl Future<Output = Result<bool, Reason>> + Send;
 }
 
+/// What the request rules found.
 pub struct Screened {
-    pub rule: Option<Arc<str>>,
-    pub brokered: bool,
-    /// The response must lose its Set-Cookie fields.
-    pub drop_cookies: bool,
+    pub rule: Arc<str>,
+    pub repository: Option<String>,
+    pub writes: bool,
 }
 
 impl Inspector {
@@ -91,20 +78,14 @@ impl Inspector {
         Ok(self.authority.as_ref().ok_or(Error::NothingInspected)?.server_config(host)?)
     }
 
-    /// Judges a request, and makes its head ready for the origin.
+    /// Judges a request, and takes the client's credentials off it. `head` is in origin form.
     pub async fn screen(
-        &self,
         inspection: &Inspection,
-        request: Screening<'_>,
+        RequestHead { method, target, headers, .. }: &mut RequestHead,
+        has_body: bool,
         body: &mut impl Preview,
     ) -> Result<Screened, Denial> {
-        let Screening { head: RequestHead { method, target: path, headers, .. }, target, .. } = request;
-        let ruling = inspection.judge(&Request {
-            method,
-            target: path,
-            headers,
-            has_body: request.framing.has_body(),
-        })?;
+        let ruling = inspection.judge(&Request { method, target, headers, has_body })?;
         limit_upgrade(headers, matches!(ruling, Ruling::Allowed { websocket: true, .. }));
         let (rule, repository, writes) = match ruling {
             Ruling::Allowed { rule, only_reads, .. } => (rule.clone(), None, !only_reads),
@@ -113,18 +94,20 @@ impl Inspector {
                 (rule, Some(endpoint.repository), access == Access::Push)
             }
         };
-
-        let mut screened = Screened { rule: Some(rule), brokered: false, drop_cookies: false };
-        let Some(credential) = &inspection.credential else { return Ok(screened) };
-        remove_credentials(headers, credential);
-        screened.drop_cookies = true;
-        if request.secure {
-            let scope = Scope { run: request.run.clone(), host: target.host.clone(), repository, writes };
-            let secret = self.broker.secret(credential, scope, request.run_expires).await;
-            secret.ok_or(Reason::CredentialUnavailable)?.add_to(headers, credential);
-            screened.brokered = true;
+        if let Some(credential) = &inspection.credential {
+            remove_credentials(headers, credential);
         }
-        Ok(screened)
+        Ok(Screened { rule, repository, writes })
+    }
+
+    pub async fn add_credential(
+        &self,
+        credential: &Credential,
+        order: Order<'_>,
+        headers: &mut Headers,
+    ) -> Result<(), Reason> {
+        self.broker.secret(credential, order).await?.add_to(headers, credential);
+        Ok(())
     }
 
     /// Drops the tokens that were minted for a run that has ended.

@@ -45,6 +45,11 @@ pub enum Unavailable {
     TimedOut,
     #[error("it has just failed for another request")]
     JustFailed,
+    #[error("too many requests are waiting for a command")]
+    Busy,
+    /// It was not asked, for a reason that is not its own.
+    #[error("{0}")]
+    Denied(crate::wire::Reason),
 }
 
 impl Secret {

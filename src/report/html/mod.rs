@@ -225,6 +225,7 @@ impl Happening {
             (_, "env_resume") => "Environment resumed",
             (_, "restart") => "Proxy restarted after a crash",
             (_, "segment") => "New log segment",
+            (_, "mint") => "Credential command run",
             (_, "sandbox") => "Sandbox",
             (_, "run_start") => "Operator started a run",
             (_, "run_stop") => "Operator stopped a run",

@@ -66,6 +66,9 @@ impl Shared {
         }
         let address = self.advertised(&setup, &mut warnings);
         let run = self.proxy.runs.start(terms, &grant).await?;
+        if run.terms.client.is_some() {
+            self.enforce();
+        }
         self.note(&Action::RunStart { subject: run.id(), env: &request.env }).await;
         let proxy_url = format!("http://{}:{}@{address}", run.id(), token.reveal());
         Ok(Started {

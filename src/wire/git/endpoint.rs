@@ -15,6 +15,8 @@ pub enum Service {
     /// `info/refs`, which opens a fetch or a push.
     Discovery(Access),
     UploadPack,
+    /// `git archive --remote`.
+    UploadArchive,
     ReceivePack,
     /// Its body says whether it downloads or uploads.
     LfsBatch,
@@ -49,6 +51,7 @@ impl Service {
     pub fn media_type(self) -> Option<&'static str> {
         match self {
             Self::UploadPack => Some("application/x-git-upload-pack-request"),
+            Self::UploadArchive => Some("application/x-git-upload-archive-request"),
             Self::ReceivePack => Some("application/x-git-receive-pack-request"),
             Self::LfsBatch => Some(super::LFS_MEDIA_TYPE),
             Self::Discovery(_) | Self::Lfs(_) => None,
@@ -60,9 +63,12 @@ impl Service {
         use Access::{Fetch, Push};
         let is_oid = |text: &str| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         Some(match (method, rest, query) {
-            ("GET", ["info", "refs"], "service=git-upload-pack") => Self::Discovery(Fetch),
+            ("GET", ["info", "refs"], "service=git-upload-pack" | "service=git-upload-archive") => {
+                Self::Discovery(Fetch)
+            }
             ("GET", ["info", "refs"], "service=git-receive-pack") => Self::Discovery(Push),
             ("POST", ["git-upload-pack"], "") => Self::UploadPack,
+            ("POST", ["git-upload-archive"], "") => Self::UploadArchive,
             ("POST", ["git-receive-pack"], "") => Self::ReceivePack,
             (_, ["info", "lfs", lfs @ ..] | ["gitlab-lfs", lfs @ ..], _) => match (method, lfs, query) {
                 ("POST", ["objects", "batch"], "") => Self::LfsBatch,
@@ -81,7 +87,11 @@ impl Service {
 }
 
 fn starts_service(rest: &[&str]) -> bool {
-    matches!(rest, ["git-upload-pack" | "git-receive-pack" | "gitlab-lfs", ..] | ["info", "refs" | "lfs", ..])
+    matches!(
+        rest,
+        ["git-upload-pack" | "git-upload-archive" | "git-receive-pack" | "gitlab-lfs", ..]
+            | ["info", "refs" | "lfs", ..]
+    )
 }
 
 /// Errs towards yes: an odd spelling of a push must not slip past the git rules to a broad request rule.
@@ -106,6 +116,7 @@ fn concerns_git(method: &str, path: &Path<'_>, query: &str) -> bool {
                 || transfers
                 || has(&["info", "lfs"])
                 || has(&["git-upload-pack"])
+                || has(&["git-upload-archive"])
                 || has(&["git-receive-pack"])
         }
     }

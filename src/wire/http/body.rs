@@ -176,7 +176,7 @@ fn after_line(state: State, line: &[u8]) -> Result<State, Invalid> {
 }
 
 /// Digits only: `u64::from_str` would take a sign.
-fn decimal(text: &[u8]) -> Option<u64> {
+pub(super) fn decimal(text: &[u8]) -> Option<u64> {
     str::from_utf8(text).ok().filter(|text| !text.starts_with('+'))?.parse().ok()
 }
 

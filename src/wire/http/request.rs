@@ -93,8 +93,25 @@ impl RequestHead {
         let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let target = Target::parse(authority, Some(default_port(secure)))?;
         let prefix = self.target.len() - path.len();
-        self.target.replace_range(..prefix, if path.starts_with('/') { "" } else { "/" });
+        let start = match path {
+            // RFC 9112 §3.2.4: this asks about the server as a whole.
+            "" if self.method == "OPTIONS" => "*",
+            _ if path.starts_with('/') => "",
+            _ => "/",
+        };
+        self.target.replace_range(..prefix, start);
         Ok(Some(Destination { target, secure }))
+    }
+
+    /// Counts this hop against `Max-Forwards` (RFC 9110 §7.6.2). False if the request may go no further.
+    pub fn take_hop(&mut self) -> bool {
+        let field =
+            self.headers.all("max-forwards").next().filter(|_| matches!(&*self.method, "OPTIONS" | "TRACE"));
+        let Some(hops) = field.and_then(super::body::decimal) else { return true };
+        let Some(left) = hops.checked_sub(1) else { return false };
+        self.headers.remove("max-forwards");
+        self.headers.push("Max-Forwards", itoa::Buffer::new().format(left).as_bytes());
+        true
     }
 
     /// The host that the Host field names, if there is a valid one.
