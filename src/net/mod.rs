@@ -3,7 +3,9 @@
 pub mod ca;
 mod dial;
 mod link;
+mod name_server;
 mod relay;
+pub mod resolv_conf;
 mod resolver;
 #[cfg(target_os = "linux")]
 mod splice;

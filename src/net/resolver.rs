@@ -2,35 +2,26 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{Either, select};
-use hickory_resolver::TokioResolver;
-use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use hickory_resolver::net::NetError;
-use hickory_resolver::net::runtime::TokioRuntimeProvider;
-use hickory_resolver::proto::rr::{self, RecordType};
+use hickory_resolver::proto::rr;
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use super::Trust;
+use super::name_server::{Answer, MAX_LOOKUPS, NameServer};
+use super::resolv_conf::{self, LOCAL_SERVER, ResolvConf};
+use super::trust::Trust;
 use crate::config::{DnsServer, DnsSettings, Transport};
 use crate::policy::Permit;
 use crate::wire::{Host, Name, Reason};
 
 const MAX_CACHED_NAMES: usize = 16_384;
-const MAX_TTL: Duration = Duration::from_secs(3600);
-/// The most names that are being looked up at once. The rest wait their turn.
-const MAX_LOOKUPS: usize = 2048;
-/// The most addresses of each family that are kept from an answer.
-const MAX_ADDRESSES: usize = 16;
-/// How long one family is waited for once the other has addresses. Some servers drop AAAA queries.
-const SECOND_FAMILY_WAIT: Duration = Duration::from_millis(500);
-/// How long an answer is kept if one family's query failed.
-const PARTIAL_TTL: Duration = Duration::from_secs(10);
+/// How long a server may be silent before the next one is asked as well.
+const SILENCE: Duration = Duration::from_secs(1);
 
 pub struct Resolver {
     hosts: BTreeMap<Name, Arc<[IpAddr]>>,
@@ -38,36 +29,21 @@ pub struct Resolver {
     cache: RwLock<HashMap<Name, Answer>>,
     lookups: Semaphore,
     timeout: Duration,
-    hickory: TokioResolver,
+    /// In the order in which they are asked. Never empty.
+    servers: Vec<NameServer>,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot set up DNS: {0}; check dns.servers")]
 pub struct ResolverError(#[from] NetError);
 
-struct Answer {
-    addresses: Arc<[IpAddr]>,
-    until: Instant,
-}
-
 impl Resolver {
     pub fn new(settings: &DnsSettings, trust: &Trust) -> Result<Self, ResolverError> {
-        let servers = match settings.servers.as_slice() {
+        let (servers, tcp_only) = match settings.servers.as_slice() {
             [] => system_servers(),
-            servers => servers.iter().map(name_server).collect(),
+            servers => (servers.to_vec(), false),
         };
-        // Only the servers are taken from resolv.conf: no search list, and no /etc/hosts.
-        let config = ResolverConfig::from_name_servers(servers);
-        let mut builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
-        let options = builder.options_mut();
-        options.use_hosts_file = ResolveHosts::Never;
-        options.timeout = settings.timeout / 2;
-        options.max_active_requests = 2 * MAX_LOOKUPS;
-        options.positive_max_ttl = Some(MAX_TTL);
-        options.negative_max_ttl = Some(Duration::from_secs(60));
-        if settings.servers.iter().any(|server| !matches!(server.transport, Transport::Plain)) {
-            builder = builder.with_tls_config(trust.client_config());
-        }
+        let servers = servers.iter().map(|server| NameServer::new(server, tcp_only, settings.timeout, trust));
         Ok(Self {
             hosts: settings
                 .hosts
@@ -77,7 +53,7 @@ impl Resolver {
             cache: RwLock::default(),
             lookups: Semaphore::new(MAX_LOOKUPS),
             timeout: settings.timeout,
-            hickory: builder.build()?,
+            servers: servers.collect::<Result<_, _>>()?,
         })
     }
 
@@ -108,30 +84,41 @@ impl Resolver {
         Ok(addresses)
     }
 
+    /// Asks the servers in their order, so that a name reaches a later one only if the earlier ones fail or
+    /// are silent. A server that is late is still listened to.
     async fn look_up(&self, name: &Name) -> Option<Answer> {
-        let _turn = self.lookups.acquire().await.ok()?;
+        let _permit = self.lookups.acquire().await.ok()?;
         // From ASCII, since hickory's usual way in refuses underscores.
         let mut absolute = rr::Name::from_ascii(name.as_str()).ok()?;
         absolute.set_fqdn(true);
-        let (v6, v4) =
-            (pin!(self.query(&absolute, RecordType::AAAA)), pin!(self.query(&absolute, RecordType::A)));
-        let (Either::Left((first, second)) | Either::Right((first, second))) = select(v6, v4).await;
-        let second = match first.addresses.is_empty() {
-            true => second.await,
-            false => timeout(SECOND_FAMILY_WAIT, second).await.unwrap_or_else(|_| Answer::empty(PARTIAL_TTL)),
-        };
-        let addresses: Arc<[_]> = first.addresses.iter().chain(&*second.addresses).copied().collect();
-        (!addresses.is_empty()).then(|| Answer { addresses, until: first.until.min(second.until) })
-    }
+        let absolute = &absolute;
 
-    async fn query(&self, name: &rr::Name, kind: RecordType) -> Answer {
-        match self.hickory.lookup(name.clone(), kind).await {
-            Ok(lookup) => {
-                let addresses = lookup.answers().iter().filter_map(|record| record.data.ip_addr());
-                Answer { addresses: addresses.take(MAX_ADDRESSES).collect(), until: lookup.valid_until() }
+        let silence = SILENCE.min(self.timeout.div_f64(self.servers.len() as f64));
+        let mut pending = FuturesUnordered::new();
+        // The earliest server to say that the name has no address. Only those before it can overrule that.
+        let mut denied_by = None;
+        let mut awaited = Vec::new();
+        let mut unasked = self.servers.iter().enumerate();
+        loop {
+            if let Some((index, server)) = unasked.next().filter(|_| denied_by.is_none()) {
+                awaited.push(index);
+                pending.push(async move { (index, server.look_up(absolute).await) });
             }
-            Err(error) if error.is_no_records_found() => Answer::empty(MAX_TTL),
-            Err(_) => Answer::empty(PARTIAL_TTL),
+            if awaited.iter().all(|&index| denied_by.is_some_and(|denier| index > denier)) {
+                return None;
+            }
+            tokio::select! {
+                Some((index, answer)) = pending.next() => {
+                    awaited.retain(|&other| other != index);
+                    match answer {
+                        _ if denied_by.is_some_and(|denier| index > denier) => {}
+                        Some(answer) if answer.has_addresses() => return Some(answer),
+                        Some(_) => denied_by = Some(index),
+                        None => {}
+                    }
+                }
+                () = sleep(silence) => {}
+            }
         }
     }
 
@@ -149,33 +136,24 @@ impl Resolver {
     }
 }
 
-impl Answer {
-    fn empty(ttl: Duration) -> Self {
-        Self { addresses: Arc::default(), until: Instant::now() + ttl }
+/// The servers of resolv.conf, and whether they are asked over TCP alone. Its search list is not used: the
+/// name that the rules allowed is the name that is looked up.
+fn system_servers() -> (Vec<DnsServer>, bool) {
+    let ResolvConf { mut servers, falls_back, tcp_only } = ResolvConf::read().unwrap_or_else(|error| {
+        tracing::warn!("cannot read {}: {error}", resolv_conf::PATH);
+        ResolvConf::parse("")
+    });
+    if servers.is_empty() {
+        tracing::warn!(
+            "{} names no DNS server, so the one on this machine is asked; to use another, set dns.servers",
+            resolv_conf::PATH
+        );
     }
-}
-
-fn system_servers() -> Vec<NameServerConfig> {
-    match hickory_resolver::system_conf::read_system_conf() {
-        Ok((config, _)) => config.into_parts().2,
-        Err(error) => {
-            tracing::warn!(
-                "found no DNS server in /etc/resolv.conf ({error}), so only dns.hosts resolve; set dns.servers"
-            );
-            Vec::new()
-        }
+    if falls_back && !servers.contains(&LOCAL_SERVER) {
+        servers.push(LOCAL_SERVER);
     }
-}
-
-fn name_server(server: &DnsServer) -> NameServerConfig {
-    let ip = server.address.ip();
-    let mut config = match &server.transport {
-        Transport::Plain => NameServerConfig::udp_and_tcp(ip),
-        Transport::Tls { name } => NameServerConfig::tls(ip, name.as_str().into()),
-        Transport::Https { name } => NameServerConfig::https(ip, name.as_str().into(), None),
-    };
-    for connection in &mut config.connections {
-        connection.port = server.address.port();
-    }
-    config
+    (
+        servers.into_iter().map(|address| DnsServer { address, transport: Transport::Plain }).collect(),
+        tcp_only,
+    )
 }

@@ -5,6 +5,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod resolv_conf;
+
 use std::net::SocketAddr;
 
 use support::lab::{self, Lab};

@@ -1,8 +1,11 @@
 //! Look-ups, and the guard over their answers. Inside addresses other than loopback are only ever given to
 //! `explain` here; the lab's network tests put canaries on them.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
 
 use crate::fixtures::*;
 use crate::support::dns::{A, AAAA, SERVER_NAME, Transport};
@@ -175,6 +178,60 @@ fn a_second_server_answers_when_the_first_is_silent() {
         setup(&format!("{}dns: {{servers: ['{}', '$DNS']}}", policy(&origin, ""), dead.address())).start();
 
     proxy.get(&origin.url(OK, "/")).assert_status(200);
+}
+
+#[test]
+fn a_faster_second_server_never_hears_a_name_that_the_first_can_answer() {
+    let (origin, inside) = (website(), Dns::start());
+    inside.script(|query| {
+        thread::sleep(Duration::from_millis(20));
+        if query.name.starts_with("missing") { Answer::NxDomain } else { Answer::addresses(&["127.0.0.1"]) }
+    });
+    let proxy = behind(&origin, &[inside.address()]);
+    proxy.dns.set("*.example.test", &["127.0.0.1"]);
+
+    for number in 0..10 {
+        proxy.get(&origin.url(&format!("n{number}.example.test"), "/")).assert_status(200);
+    }
+    proxy.get(&origin.url("missing.example.test", "/")).assert_refused(502, "DNS_FAILED");
+    assert_eq!((inside.names().len(), proxy.dns.names()), (11, vec![]));
+}
+
+#[test]
+fn each_server_that_refuses_fails_or_is_silent_is_passed_over() {
+    let origin = website();
+    let servers = [Answer::Refused, Answer::ServFail, Answer::Silence].map(|failure| {
+        let server = Dns::start();
+        server.script(move |_| failure.clone());
+        server
+    });
+    let proxy = behind(&origin, &servers.each_ref().map(Dns::address));
+    proxy.dns.set(OK, &["127.0.0.1"]);
+
+    proxy.get(&origin.url(OK, "/")).assert_status(200);
+    assert!(servers.iter().all(|server| server.names() == [OK]));
+}
+
+#[test]
+fn a_late_address_from_the_first_server_wins_over_a_denial_from_the_second() {
+    let (origin, inside) = (website(), Dns::start());
+    let proxy = behind(&origin, &[inside.address()]);
+    let public = Arc::clone(&proxy.dns);
+    public.answer(OK, Answer::NxDomain);
+    inside.script(move |_| {
+        wait_until("the second server to be asked", || public.queries().len() >= 2);
+        thread::sleep(Duration::from_millis(50));
+        Answer::addresses(&["127.0.0.1"])
+    });
+
+    proxy.get(&origin.url(OK, "/")).assert_status(200);
+}
+
+/// A proxy whose own DNS stub comes after the `earlier` servers. Its timeout is longer than the harness waits.
+fn behind(origin: &Origin, earlier: &[SocketAddr]) -> Proxy {
+    let earlier: String = earlier.iter().map(|address| format!("'{address}', ")).collect();
+    let dns = format!("dns: {{servers: [{earlier}'$DNS'], timeout: 10m}}");
+    setup(&(policy_for(&[("*.example.test", origin)], "") + &dns)).start()
 }
 
 #[test]

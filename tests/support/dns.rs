@@ -56,6 +56,7 @@ pub enum Answer {
     },
     NxDomain,
     ServFail,
+    Refused,
     /// No records and the TC bit, which asks for a retry over TCP.
     Truncated,
     Silence,
@@ -152,6 +153,7 @@ impl Zone {
                 (0x8180, records(&query, &aliases, &addresses, ttl))
             }
             Answer::ServFail => (0x8182, Vec::new()),
+            Answer::Refused => (0x8185, Vec::new()),
             Answer::NxDomain => (0x8183, Vec::new()),
             Answer::Truncated => (0x8380, Vec::new()),
             Answer::Silence => return None,

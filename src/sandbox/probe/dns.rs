@@ -1,7 +1,7 @@
 //! The name servers in resolv.conf must not resolve outside names: a query can carry data out.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, TcpStream, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::{Duration, Instant};
 
 use hickory_resolver::proto::op::{Message, Query};
@@ -9,10 +9,9 @@ use hickory_resolver::proto::rr::{Name, RecordType};
 
 use super::report::{Check, Status, list};
 use super::target::is_blocked;
+use crate::net::resolv_conf::{PATH as RESOLV_CONF, ResolvConf};
 use crate::wire::Host;
 
-const RESOLV_CONF: &str = "/etc/resolv.conf";
-const PORT: u16 = 53;
 const MAX_DATAGRAM: usize = 4096;
 
 pub struct Answer {
@@ -22,11 +21,7 @@ pub struct Answer {
 }
 
 pub fn servers() -> io::Result<Vec<SocketAddr>> {
-    match std::fs::read(RESOLV_CONF) {
-        Ok(text) => Ok(parse_servers(&String::from_utf8_lossy(&text))),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => Err(error),
-    }
+    Ok(ResolvConf::read()?.servers)
 }
 
 /// Asks for `known`, a name that exists outside, and for the root's servers, which any real resolver knows.
@@ -147,28 +142,4 @@ fn was_closed(error: &io::Error) -> bool {
 /// Never zero, which would mean no limit.
 fn time_left(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
-}
-
-fn parse_servers(text: &str) -> Vec<SocketAddr> {
-    let server = |line: &str| {
-        let word = line.trim_start_matches('\u{feff}').trim().strip_prefix("nameserver")?.trim_start();
-        let word = word.split([' ', '\t', '#', ';']).next()?;
-        let Some((address, zone)) = word.split_once('%') else {
-            return Some(SocketAddr::new(word.parse().ok()?, PORT));
-        };
-        let scope = zone.parse().or_else(|_| nix::net::if_::if_nametoindex(zone)).ok()?;
-        Some(SocketAddrV6::new(address.parse().ok()?, PORT, 0, scope).into())
-    };
-    text.lines().filter_map(server).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_name_server_is_found() {
-        let text = "# nameserver 10.0.0.9\nsearch a.test\nnameserver 10.0.0.1 # first\r\n nameserver\tfe80::1%7\nnameserver x\n";
-        assert_eq!(list(parse_servers(text)), "10.0.0.1:53, [fe80::1%7]:53");
-    }
 }
