@@ -67,6 +67,24 @@ fn presets_serve_installs_and_leave_out_publishing_and_telemetry() {
 }
 
 #[test]
+fn a_preset_alone_serves_the_hosts_that_its_tools_are_sent_on_to() {
+    for (preset, target) in [
+        ("github", "patch-diff.githubusercontent.com"),
+        ("github-packages", "pkg-npm.githubusercontent.com"),
+        ("github-packages", "pkg-containers.githubusercontent.com"),
+        ("github-packages", "nugetregistryv2prod.blob.core.windows.net"),
+        ("huggingface", "cas-bridge.xethub.hf.co"),
+        ("nuget", "crl4.digicert.com:80"),
+        ("nuget", "www.microsoft.com:80"),
+        ("ubuntu", "us-east-1.ec2.archive.ubuntu.com:80"),
+        ("ubuntu-ppa", "api.launchpad.net"),
+        ("vertex", "oauth2.googleapis.com"),
+    ] {
+        Folder::new().run(&format!("explain {target} --preset {preset}")).success();
+    }
+}
+
+#[test]
 fn check_shows_the_upload_host_that_a_preset_pulls_in() {
     for (preset, host) in [
         ("go", "storage.googleapis.com"),
