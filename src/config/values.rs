@@ -122,23 +122,17 @@ pub fn duration(text: &str) -> Parsed<Duration> {
 
 /// The first moment at which something no longer holds: for a date, the next midnight in UTC.
 pub fn expiry(text: &str) -> Parsed<Timestamp> {
-    let iso_date = text.len() >= 10
-        && text.bytes().zip(*b"0000-00-00").all(|(byte, shape)| match shape {
-            b'0' => byte.is_ascii_digit(),
-            _ => byte == shape,
-        });
-    if !iso_date {
-        return Err(
-            "is not year-month-day, and other forms are not guessed at; write it as 2027-01-31".into()
-        );
-    }
-    if text.len() > 10 {
+    if text.contains(':') {
         return text.parse().map_err(|_| {
             "is not a time with its zone; write it as 2027-01-31T18:00:00Z or 2027-01-31T18:00:00+01:00"
                 .into()
         });
     }
-    let date: Date = text.parse().map_err(|_| "is not a day of the calendar; write year-month-day")?;
+    let date = match date(text) {
+        Ok(date) => date,
+        // ISO 8601 has times without a colon too.
+        Err(problem) => return text.parse().or(Err(problem)),
+    };
     let midnight = date.tomorrow().and_then(|next| Offset::UTC.to_timestamp(next.at(0, 0, 0, 0)));
     midnight.map_err(|_| "is too far off; write an earlier date".into())
 }
@@ -239,6 +233,37 @@ pub fn environment_name(text: &str) -> Parsed<String> {
         return Ok(text.into());
     }
     Err("cannot name an environment; use up to 64 letters, digits, `-`, `_` and `.`, the first a letter or digit".into())
+}
+
+/// A date that can mean only one day: its year has four digits and comes first, or its month is a word,
+/// or only one order of its day and month is possible.
+fn date(text: &str) -> Parsed<Date> {
+    const MONTHS: &str =
+        "january february march april may june july august september october november december";
+    let unclear = || "is not year-month-day, and its order is not guessed at; write it as 2027-01-31";
+    let text = text.to_ascii_lowercase();
+    let number = |word: &str| {
+        let digits = ["st", "nd", "rd", "th"].iter().find_map(|ending| word.strip_suffix(ending));
+        digits.unwrap_or(word).parse::<i8>().ok()
+    };
+    let named = |word: &str| {
+        let mut months = MONTHS.split(' ').zip(1..);
+        months.find(|(name, _)| word.len() >= 3 && name.starts_with(word)).map(|(_, month)| month)
+    };
+    let words: Vec<_> = text.split(['-', '/', '.', ',', ' ']).filter(|word| !word.is_empty()).collect();
+    let is_year = |word: &str| word.len() == 4 && word.bytes().all(|byte| byte.is_ascii_digit());
+    let (year, month, day) = match words[..] {
+        [year, month, day] if is_year(year) => (year, named(month).or(number(month)), number(day)),
+        [a, b, year] if is_year(year) => match (named(a), named(b), number(a).zip(number(b))) {
+            (Some(month), ..) => (year, Some(month), number(b)),
+            (_, Some(month), _) => (year, Some(month), number(a)),
+            (.., Some((a, b))) if a == b || a.max(b) > 12 => (year, Some(a.min(b)), Some(a.max(b))),
+            _ => return Err(unclear().into()),
+        },
+        _ => return Err(unclear().into()),
+    };
+    let ((year, month), day) = year.parse().ok().zip(month).zip(day).ok_or_else(unclear)?;
+    Date::new(year, month, day).map_err(|_| "is not a day of the calendar; write year-month-day".into())
 }
 
 /// A positive number without the sign or leading zero that YAML 1.1 reads in its own way.

@@ -55,6 +55,15 @@ fn a_date_means_the_end_of_its_day_and_no_order_is_guessed() {
         ("'2127-12-31'", "2128-01-01T00:00:00Z"),
         ("2127-01-31T18:00:00+01:00", "2127-01-31T17:00:00Z"),
         ("2127-01-31 18:00:00Z", "2127-01-31T18:00:00Z"),
+        ("2127-01-31T1800Z", "2127-01-31T18:00:00Z"),
+        ("2127/01/31", "2127-02-01T00:00:00Z"),
+        ("2127.2.1", "2127-02-02T00:00:00Z"),
+        ("31 Jan 2127", "2127-02-01T00:00:00Z"),
+        ("1-SEPT-2127", "2127-09-02T00:00:00Z"),
+        ("'August 2nd, 2127'", "2127-08-03T00:00:00Z"),
+        ("31.01.2127", "2127-02-01T00:00:00Z"),
+        ("1/31/2127", "2127-02-01T00:00:00Z"),
+        ("05/05/2127", "2127-05-06T00:00:00Z"),
     ] {
         assert_eq!(expires(date).exposure()["exceptions"][0]["expires"], expected);
     }
@@ -63,7 +72,13 @@ fn a_date_means_the_end_of_its_day_and_no_order_is_guessed() {
         ("01-02-2127", "not year-month-day"),
         ("21270131", "not year-month-day"),
         ("never", "not year-month-day"),
+        ("31 Jan 27", "not year-month-day"),
+        ("27/01/31", "not year-month-day"),
+        ("Jan 2127", "not year-month-day"),
+        ("1 Ju 2127", "not year-month-day"),
         ("2127-02-30", "not a day"),
+        ("2127/31/01", "not a day"),
+        ("13/13/2127", "not a day"),
         ("2127-01-31T18:00:00", "with its zone"),
         ("9999-12-31", "too far off"),
     ] {
