@@ -66,6 +66,10 @@ fn globs() {
     line("n?[!0-9a-y].a.test", &[r"^n[a-z0-9_.-][z_.-]\.a\.test$"], "");
     line("*a.test", &[".a.test"], "also allowed `evila.test`");
     line("A.test", &[], "case counts");
+    line(".forge.test", &[], "dead: `.forge.test` matched no host name; left out, so add '.forge.test'");
+    line("a.test.", &[], "add 'a.test'");
+    line("a.test:8443", &[], "add 'a.test:8443'");
+    line("https://a.test/", &[], "add 'a.test'");
     line("*", &[], "names no host");
 }
 

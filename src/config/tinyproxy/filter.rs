@@ -107,10 +107,11 @@ impl Line<'_> {
             }
             None => {}
         }
-        branches.into_iter().filter_map(|parts| self.rule(narrow(parts), &shown)).collect()
+        branches.into_iter().filter_map(|parts| self.rule(narrow(parts), pattern)).collect()
     }
 
-    fn rule(&mut self, narrowed: Narrowed, shown: &str) -> Option<Imported> {
+    fn rule(&mut self, narrowed: Narrowed, pattern: &[u8]) -> Option<Imported> {
+        let shown = shown(pattern);
         let Some(text) = &narrowed.rule else {
             self.note(
                 Kind::Loose,
@@ -120,8 +121,10 @@ impl Line<'_> {
         };
         let (rule, warnings) = match Rule::parse(text, "".into()) {
             Ok(parsed) => parsed,
-            Err(RuleError::Dead(_)) if !narrowed.is_loose() => {
-                self.note(Kind::Dead, format_args!("{shown} matched no host name, and was left out"));
+            Err(RuleError::Dead(fix)) if !narrowed.is_loose() => {
+                let meant = Rule::parse(&String::from_utf8_lossy(pattern), "".into()).ok();
+                let meant = meant.map(|(rule, _)| rule.to_string()).or(fix.rule().map(String::from));
+                self.note(Kind::Dead, format_args!("{shown} matched no host name{}", offer(meant)));
                 return None;
             }
             Err(error) => {
@@ -183,7 +186,17 @@ fn advice<const N: usize>(pattern: &[u8], syntax: Syntax, dialects: [Dialect; N]
         let all_load = rules.iter().all(|rule| Rule::parse(rule, "".into()).is_ok());
         (all_load && !rules.is_empty()).then(|| rules.join("', '"))
     };
-    match dialects.into_iter().find_map(reading) {
+    // A line may also have been copied from Squid, or from a browser's address bar.
+    let as_rule = || match Rule::parse(&String::from_utf8_lossy(pattern), "".into()) {
+        Ok((rule, _)) => Some(rule.to_string()),
+        Err(RuleError::Url(fix)) => fix.rule().map(String::from),
+        Err(_) => None,
+    };
+    offer(dialects.into_iter().find_map(reading).or_else(as_rule))
+}
+
+fn offer(rules: Option<String>) -> String {
+    match rules {
         Some(rules) => format!("; left out, so add '{rules}' if you want it"),
         None => "; left out".into(),
     }
