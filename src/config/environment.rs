@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ipnet::IpNet;
 
 use super::file::Listeners;
-use super::loader::{Field, Fields, File, Loader};
+use super::loader::{Field, Fields, Loader};
 use super::yaml::{Node, Value};
 use super::{DEFAULT_ENVIRONMENT, Place, Sources, bounds, schema, values};
 use crate::policy::{Environment, Exception, HostBudget, Limits, Mode, Rule};
@@ -50,9 +50,8 @@ impl Loader<'_> {
     }
 
     pub fn environment_from_flags(&mut self, sources: &Sources) -> Environment {
-        let flag = File::named("--allow");
         let mut rules: Vec<Rule> =
-            sources.allow.iter().zip(1..).filter_map(|(text, n)| self.rule(text.trim(), &flag, n)).collect();
+            sources.allow.iter().zip(1..).filter_map(|(text, n)| self.flag_rule(text.trim(), n)).collect();
         for path in &sources.allowlists {
             if let Some((file, text)) = self.read_file(path) {
                 rules.extend(self.list_file(&file, &text));

@@ -2,7 +2,7 @@
 
 use super::loader::{Field, Fields, File, Loader};
 use super::presets::{self, Preset};
-use super::yaml::{Node, Value};
+use super::yaml::{self, Node, Value};
 use super::{Place, bounds, schema, text, values};
 use crate::policy::{Mark, Rule, RuleSet};
 
@@ -33,6 +33,22 @@ impl Loader<'_> {
     pub fn inline_rules(&mut self, field: Option<Field>) -> Vec<Rule> {
         let items = self.items(field, bounds::RULES);
         items.into_iter().filter_map(|item| self.inline_rule(item)).collect()
+    }
+
+    /// The `number`th `--allow`, which takes the long form too, since `log refusals` suggests it.
+    pub fn flag_rule(&mut self, text: &str, number: usize) -> Option<Rule> {
+        let flag = File::named("--allow");
+        if !text.starts_with('{') {
+            return self.rule(text, &flag, number);
+        }
+        let policy_file = std::mem::replace(&mut self.file, flag);
+        // The flag's number stands where a file's line would.
+        let node = yaml::parse(&("\n".repeat(number - 1) + text));
+        let node = node.map_err(|error| self.error(number, error.message));
+        let rule =
+            node.ok().and_then(|node| self.inline_rule(Field { key: "allow", line: number, node: &node }));
+        self.file = policy_file;
+        rule
     }
 
     fn inline_rule(&mut self, item: Field) -> Option<Rule> {

@@ -11,7 +11,7 @@ use super::groups::{Destination, Groups, Key, condensed_note, is_address};
 use super::inside::looks_inside;
 use super::observe::{Listed, Observation, observe};
 use super::summary::{self, Summary, Tally, Totals};
-use crate::audit::read::{Entry, Event, Record, count, list};
+use crate::audit::read::{Entry, Event, Record, count};
 use crate::wire::{Reason, Verdict};
 
 /// The most ports, addresses, offered names and runs that a group keeps.
@@ -122,7 +122,8 @@ impl Collector {
         let summary = self.traffic.finish();
         let mut groups = self.groups.rows;
         for group in &mut groups {
-            group.rules = group.allowing_rules();
+            let ports = group.ports.values.iter();
+            group.rules = ports.filter_map(|port| group.allowing_rule(&port.to_string())).collect();
             group.needed = group.advice();
         }
         groups.sort_by_key(|group| (group.class, Reverse(group.count), group.first));
@@ -223,33 +224,25 @@ impl Group {
         )
     }
 
-    fn allowing_rules(&self) -> Vec<String> {
+    /// A rule that `--allow` takes, for `ports` with commas between them.
+    fn allowing_rule(&self, ports: &str) -> Option<String> {
         use Reason::*;
-        let host = self.destination.host.as_ref();
-        let Some(host) = host.filter(|_| self.class != Class::Inside && !self.destination.is_condensed())
-        else {
-            return Vec::new();
-        };
-        let ports = self.ports.values.iter();
+        let host = self.destination.host.as_ref().filter(|_| !self.destination.is_condensed())?;
         match self.reason.parse() {
+            _ if self.class == Class::Inside || ports.is_empty() => None,
             Ok(HostNotAllowed | PortNotAllowed | IpLiteralNotAllowed | ReportOnly) => {
-                ports.map(|port| format!("{host}:{port}")).collect()
+                Some(format!("{host}:{ports}"))
             }
-            Ok(ProtocolNotAllowed) => {
-                ports.map(|port| format!("{{host: '{host}', ports: [{port}], raw: true}}")).collect()
-            }
-            _ => Vec::new(),
+            Ok(ProtocolNotAllowed) => Some(format!("{{host: '{host}', ports: [{ports}], raw: true}}")),
+            _ => None,
         }
     }
 
     fn advice(&self) -> String {
         use Reason::*;
-        if !self.rules.is_empty() {
-            return format!(
-                "allow {}{}",
-                list(&self.rules, 3),
-                if self.ports.more { ", and more" } else { "" }
-            );
+        let ports: Vec<_> = self.ports.values.iter().map(u16::to_string).collect();
+        if let Some(rule) = self.allowing_rule(&ports.join(",")) {
+            return format!("allow {rule}{}", if self.ports.more { " and more ports" } else { "" });
         }
         let at = self.source.as_ref().map(|source| format!(" at {source}")).unwrap_or_default();
         match self.reason.parse() {

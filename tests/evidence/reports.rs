@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::assert_has;
+use crate::support::{Run, assert_has, outgate};
 use crate::writer::Log;
 use crate::{Desk, each};
 
@@ -108,6 +108,35 @@ fn refusals_put_inside_addresses_and_mismatches_first_and_name_the_rule_needed()
 
     let ran = desk.run("log refusals log.jsonl").success().says("3x often.test:443,8443  HOST_NOT_ALLOWED");
     ran.says("deny rule at policy.yaml:9").says("at least 2.0 KiB up").says("not that anyone meant harm");
+}
+
+#[test]
+fn each_suggested_rule_is_taken_by_allow_as_printed() {
+    let mut log = Log::new("r");
+    log.refuse("a.test:443").refuse("a.test:8443").refuse("_b.test:80");
+    log.decide("[2a0e::1]:443", "IP_LITERAL_NOT_ALLOWED", json!({}));
+    for port in [22, 2222] {
+        log.decide(&format!("git.test:{port}"), "PROTOCOL_NOT_ALLOWED", json!({}));
+    }
+    let desk = Desk::with(log.text());
+    let (text, report) = (desk.run("log refusals log.jsonl").stdout, desk.json("log refusals log.jsonl"));
+    let printed: Vec<_> =
+        text.lines().filter_map(|line| line.trim().strip_prefix("needed: allow ")).collect();
+    assert_eq!(printed.len(), 4, "{text}");
+
+    for (printed, group) in printed.into_iter().zip(report["refusals"].as_array().unwrap()) {
+        for (port, listed) in
+            group["ports"].as_array().unwrap().iter().zip(group["rules"].as_array().unwrap())
+        {
+            let target = format!("{}:{port}", group["host"].as_str().unwrap());
+            for rule in [printed, listed.as_str().unwrap()] {
+                let flags = ["explain", &target, "--json", "--allow", "other.test", "--allow", rule];
+                let verdict = outgate().args(flags).run().success().json();
+                assert_eq!(verdict["rule"], "--allow:2");
+                assert_eq!(verdict["raw"] == true, group["reason"] == "PROTOCOL_NOT_ALLOWED", "{rule}");
+            }
+        }
+    }
 }
 
 #[test]

@@ -58,8 +58,7 @@ pub enum Mark {
 impl Rule {
     /// Parses one rule, without its comment.
     pub fn parse(text: &str, source: Arc<str>) -> Result<(Self, Vec<RuleWarning>), RuleError> {
-        let parse::Parsed { pattern, port, warnings } = parse::rule(text)?;
-        let ports = port.map(|port| vec![port]);
+        let parse::Parsed { pattern, ports, warnings } = parse::rule(text)?;
         Ok((Self { pattern, ports, raw: false, source, marks: Vec::new() }, warnings))
     }
 

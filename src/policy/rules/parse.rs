@@ -13,7 +13,7 @@ const REGEX_SIGNS: [char; 12] = ['^', '$', '\\', '(', ')', '[', ']', '{', '}', '
 
 pub(super) struct Parsed {
     pub pattern: Pattern,
-    pub port: Option<u16>,
+    pub ports: Option<Vec<u16>>,
     pub warnings: Vec<RuleWarning>,
 }
 
@@ -24,7 +24,7 @@ pub(super) fn rule(text: &str) -> Result<Parsed, RuleError> {
     }
     if is_regex(text) {
         let (regex, warnings) = Regex::parse(text)?;
-        return Ok(Parsed { pattern: Pattern::Regex(regex), port: None, warnings });
+        return Ok(Parsed { pattern: Pattern::Regex(regex), ports: None, warnings });
     }
     plain(text).map_err(|error| diagnose(text, error))
 }
@@ -40,12 +40,13 @@ pub(super) fn salvage(text: &str) -> Fix {
         return Fix::Unknown;
     }
     let host = authority.rsplit('@').next().unwrap_or(authority);
-    let Ok(Parsed { pattern, port, .. }) = plain(host) else {
+    let Ok(Parsed { pattern, ports, .. }) = plain(host) else {
         return Fix::Unknown;
     };
-    match (scheme.to_ascii_lowercase().as_str(), port) {
-        (_, None) | ("http", Some(80)) | ("https", Some(443)) => Fix::Write(pattern.to_string()),
-        (_, Some(port)) => Fix::Write(format!("{pattern}:{port}")),
+    match (scheme.to_ascii_lowercase().as_str(), ports.as_deref()) {
+        (_, None) | ("http", Some([80])) | ("https", Some([443])) => Fix::Write(pattern.to_string()),
+        (_, Some([port])) => Fix::Write(format!("{pattern}:{port}")),
+        _ => Fix::Unknown,
     }
 }
 
@@ -64,7 +65,7 @@ fn is_regex(text: &str) -> bool {
 fn plain(text: &str) -> Result<Parsed, RuleError> {
     let invalid = |cause| RuleError::Host { cause, fix: Fix::Unknown };
     if let Ok(address) = text.parse::<Ipv6Addr>() {
-        return Ok(Parsed { pattern: Pattern::Address(address.into()), port: None, warnings: Vec::new() });
+        return Ok(Parsed { pattern: Pattern::Address(address.into()), ports: None, warnings: Vec::new() });
     }
     let (wildcard, authority): (Option<fn(_) -> _>, _) =
         match (text.strip_prefix("*."), text.strip_prefix('.')) {
@@ -73,16 +74,26 @@ fn plain(text: &str) -> Result<Parsed, RuleError> {
             _ => (None, text),
         };
     let authority = to_ascii(authority)?;
-    let (host, port) = match authority.parse::<Host>() {
+    let (host, ports) = match authority.parse::<Host>() {
         Ok(host) => (host, None),
-        Err(_) => Target::parse(&authority, None).map(|it| (it.host, Some(it.port))).map_err(invalid)?,
+        Err(_) => with_ports(&authority).map(|(host, ports)| (host, Some(ports))).map_err(invalid)?,
     };
     let pattern = match (host, wildcard) {
         (Host::Name(name), _) => wildcard.unwrap_or(Pattern::Exact)(name),
         (Host::Address(address), None) => Pattern::Address(address),
         (Host::Address(_), Some(_)) => return Err(RuleError::Range),
     };
-    Ok(Parsed { pattern, port, warnings: Vec::new() })
+    Ok(Parsed { pattern, ports, warnings: Vec::new() })
+}
+
+/// `a.test:22`, or `a.test:22,443` as reports print it.
+fn with_ports(authority: &str) -> Result<(Host, Vec<u16>), InvalidHost> {
+    let mut parts = authority.split(',');
+    let first = parts.next().filter(|first| first.contains(':')).unwrap_or(authority);
+    let Target { host, port } = Target::parse(first, None)?;
+    let more = parts.map(|port| Target::parse(&format!("{host}:{port}"), None).map(|target| target.port));
+    let ports = std::iter::once(Ok(port)).chain(more).collect::<Result<_, _>>();
+    Ok((host, ports.or(Err(InvalidHost::Character))?))
 }
 
 fn to_ascii(authority: &str) -> Result<Cow<'_, str>, RuleError> {
