@@ -64,11 +64,22 @@ fn name_server(line: &str) -> Option<SocketAddr> {
     let (address, zone) = word.split_once('%').unwrap_or((word, "0"));
     let address: Ipv6Addr = address.parse().ok()?;
     let address = if address.is_unspecified() { Ipv6Addr::LOCALHOST } else { address };
-    let scope = zone.parse().or_else(|_| nix::net::if_::if_nametoindex(zone)).unwrap_or(0);
+    let scope = zone.parse().ok().or_else(|| interface_index(zone)).unwrap_or(0);
     Some(match address.to_ipv4_mapped() {
         Some(address) => (address, PORT).into(),
         None => SocketAddrV6::new(address, PORT, 0, scope).into(),
     })
+}
+
+#[cfg(target_os = "linux")]
+fn interface_index(name: &str) -> Option<u32> {
+    let socket = std::os::unix::net::UnixDatagram::unbound().ok()?;
+    rustix::net::netdevice::name_to_index(socket, name).ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn interface_index(_: &str) -> Option<u32> {
+    None
 }
 
 /// IPv4 as inet_aton(3) reads it: parts may be octal or hexadecimal, and the last fills what is left.

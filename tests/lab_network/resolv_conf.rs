@@ -98,7 +98,8 @@ fn servers(lab: &Lab) -> Vec<Dns> {
     let giving = |address: &'static str| Box::new(move |_: &Query| Answer::addresses(&[address]));
     lab.sh("ip -n world addr add fe80::53/64 dev downlink nodad; ip addr add fe80::1/64 dev uplink nodad")
         .success();
-    let index = lab.in_world(|| nix::net::if_::if_nametoindex("downlink").unwrap());
+    let link = lab.sh("ip -n world -o link show downlink").success().stdout;
+    let (index, _) = link.split_once(':').unwrap();
 
     let mut servers = lab.in_world(|| {
         let over_tcp = |query: &Query| match query.transport {
