@@ -1,8 +1,9 @@
 //! The accounts of client addresses, which start afresh each day, UTC.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
 use parking_lot::RwLock;
@@ -12,41 +13,70 @@ use crate::audit::Chain;
 
 /// Further addresses share one account until the day ends. Forgetting one would give back its budgets.
 const MAX_ADDRESSES: usize = 65_536;
+/// The shared account is stored under an address that no client has.
+const SHARED: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
 pub struct Clients {
     accounts: RwLock<HashMap<IpAddr, Arc<Account>>>,
-    overflow: Arc<Account>,
-    /// False under `exec`, where `overflow` is the one account of the whole run.
+    shared: Arc<Account>,
+    /// Set for the rest of the day once an address has had to share. After a restart there may be
+    /// room again, and an account of its own would give that address new budgets.
+    full: AtomicBool,
+    /// False under `exec`, where `shared` is the one account of the whole run.
     by_address: bool,
     store: Option<Arc<Store>>,
 }
 
 impl Clients {
     pub fn restore(store: Option<Arc<Store>>) -> Result<Self, StoreError> {
-        let mut accounts = HashMap::new();
+        let mut stored = HashMap::new();
         if let Some(store) = &store {
-            for (address, spent) in store.client_ledgers()? {
-                let ledger = Ledger::new(spent, Some(store.client_ledger(address)));
-                ledger.begin_day(day(crate::audit::now()));
-                accounts.insert(address, Account::new(ledger));
+            stored.extend(store.client_ledgers()?);
+            for (address, _) in stored.extract_if(|_, spent| spent.day < today().day) {
+                forget(store, address);
             }
         }
-        Ok(Self { accounts: RwLock::new(accounts), store, by_address: true, ..Self::one_for_all() })
+        let account = |address, spent| {
+            Account::new(Ledger::new(spent, store.as_ref().map(|store| store.client_ledger(address))))
+        };
+        let shared = stored.remove(&SHARED);
+        let full = shared.as_ref().is_some_and(|spent| *spent != today());
+        let accounts = stored.into_iter().map(|(address, spent)| (address, account(address, spent)));
+        let clients = Self {
+            accounts: RwLock::new(accounts.collect()),
+            shared: account(SHARED, shared.unwrap_or_else(today)),
+            full: AtomicBool::new(false),
+            by_address: true,
+            store,
+        };
+        if full {
+            clients.report_full();
+        }
+        Ok(clients)
     }
 
     /// For a sandbox that could otherwise get a new budget from each loopback address, and at midnight.
     pub fn one_for_all() -> Self {
-        let overflow = Account::new(Ledger::new(today(), None));
-        Self { accounts: RwLock::default(), overflow, by_address: false, store: None }
+        let shared = Account::new(Ledger::new(today(), None));
+        Self { accounts: RwLock::default(), shared, full: false.into(), by_address: false, store: None }
+    }
+
+    /// Whether new addresses share one account.
+    pub fn is_full(&self) -> bool {
+        self.full.load(Ordering::Relaxed)
     }
 
     pub fn account(&self, address: IpAddr) -> Arc<Account> {
         if let Some(account) = self.accounts.read().get(&address) {
             return account.clone();
         }
+        if self.is_full() || !self.by_address {
+            return self.shared.clone();
+        }
         let mut accounts = self.accounts.write();
-        if accounts.len() >= MAX_ADDRESSES || !self.by_address {
-            return self.overflow.clone();
+        if accounts.len() >= MAX_ADDRESSES && !accounts.contains_key(&address) {
+            self.report_full();
+            return self.shared.clone();
         }
         let file = self.store.as_ref().map(|store| store.client_ledger(address));
         accounts.entry(address).or_insert_with(|| Account::new(Ledger::new(today(), file))).clone()
@@ -64,9 +94,18 @@ impl Clients {
                 self.forget_if_unused(address);
             }
         }
-        self.overflow.settle(chain, None);
-        if self.by_address {
-            self.overflow.ledger.begin_day(today);
+        self.shared.settle(chain, None);
+        if self.by_address && self.shared.ledger.begin_day(today) {
+            self.full.store(false, Ordering::Relaxed);
+        }
+    }
+
+    fn report_full(&self) {
+        if !self.full.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                "the table of {MAX_ADDRESSES} client addresses is full, so further addresses share one set \
+                 of limits and budgets until midnight UTC; give sandboxes runs of their own"
+            );
         }
     }
 
@@ -74,11 +113,14 @@ impl Clients {
         let mut accounts = self.accounts.write();
         if accounts.get(&address).is_some_and(|account| Arc::strong_count(account) == 1) {
             accounts.remove(&address);
-            if let Some(store) = &self.store {
-                let _a_stale_day_is_ignored_anyway = std::fs::remove_file(store.client_ledger(address));
-            }
+            self.store.iter().for_each(|store| forget(store, address));
         }
     }
+}
+
+fn forget(store: &Store, address: IpAddr) {
+    // A file that stays behind is from an earlier day, and so is ignored.
+    let _ = std::fs::remove_file(store.client_ledger(address));
 }
 
 fn today() -> Spent {

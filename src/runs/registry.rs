@@ -39,6 +39,11 @@ pub enum RunError {
     Bound(IpAddr, RunId),
     #[error("{MAX_LIVE_RUNS} runs are live, which is the most; stop some first")]
     TooMany,
+    #[error(
+        "{0} runs are live, and the limit on open files leaves no room for another and its connections; \
+         stop some, or raise `ulimit -Hn`"
+    )]
+    Descriptors(usize),
     #[error("the run {0} has ended")]
     Ended(RunId),
     #[error("there is no run of that id")]

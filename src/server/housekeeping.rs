@@ -66,12 +66,20 @@ pub(super) async fn keep_books(shared: Arc<Shared>) {
 
 /// A connection takes two descriptors, and a run's log one. The limit can be changed from outside.
 pub(super) fn size_capacity(proxy: &Proxy) -> usize {
-    let limit =
-        getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
-    let reserved = RESERVED_DESCRIPTORS.min(limit / 4) + proxy.runs.count();
-    let capacity = limit.saturating_sub(reserved) / 2;
+    let capacity = spare_descriptors().saturating_sub(proxy.runs.count()) / 2;
     proxy.set_capacity(capacity);
     capacity
+}
+
+/// As many runs as can each have their log and one connection.
+pub(super) fn most_runs() -> usize {
+    spare_descriptors() / 3
+}
+
+fn spare_descriptors() -> usize {
+    let limit =
+        getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+    limit - RESERVED_DESCRIPTORS.min(limit / 4)
 }
 
 impl Shared {

@@ -25,6 +25,7 @@ pub(super) struct Metrics {
     connections: IntGauge,
     runs: IntGauge,
     log_failing: IntGauge,
+    clients_full: IntGauge,
 }
 
 impl Metrics {
@@ -45,19 +46,22 @@ impl Metrics {
         let connections = IntGauge::new("outgate_connections", "Open client connections.")?;
         let runs = IntGauge::new("outgate_runs", "Live started runs.")?;
         let log_failing = IntGauge::new("outgate_log_failing", "1 while the log cannot be written.")?;
+        let clients_full =
+            IntGauge::new("outgate_client_table_full", "1 while new client addresses share one account.")?;
         let registry = Registry::new();
-        let gauges =
-            [&connections, &runs, &log_failing].map(|gauge| Box::new(gauge.clone()) as Box<dyn Collector>);
+        let gauges = [&connections, &runs, &log_failing, &clients_full]
+            .map(|gauge| Box::new(gauge.clone()) as Box<dyn Collector>);
         for collector in proxy.counters.collectors().chain(gauges).chain([Box::new(reloads.clone()) as _]) {
             registry.register(collector)?;
         }
-        Ok(Self { registry, reloads, connections, runs, log_failing })
+        Ok(Self { registry, reloads, connections, runs, log_failing, clients_full })
     }
 
     fn render(&self, proxy: &Proxy) -> prometheus::Result<String> {
         self.connections.set(proxy.connections() as i64);
         self.runs.set(proxy.runs.count() as i64);
         self.log_failing.set(proxy.journal.is_failing().into());
+        self.clients_full.set(proxy.clients.is_full().into());
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 }

@@ -15,7 +15,7 @@ use crate::audit::{self, LogUnavailable, Why};
 use crate::config::text::printable;
 use crate::proxy::Setup;
 use crate::runs::{Run, RunError, StoreError, Terms, Token};
-use crate::server::{Listening, Shared};
+use crate::server::{Listening, Shared, housekeeping};
 use crate::wire::RunId;
 
 const DEFAULT_TTL: Duration = Duration::from_hours(24);
@@ -55,6 +55,10 @@ impl Shared {
         };
         if terms.id == self.proxy.process.id {
             return Err(RunError::Used(terms.id).into());
+        }
+        let live = self.proxy.runs.count();
+        if live >= housekeeping::most_runs() {
+            return Err(RunError::Descriptors(live).into());
         }
         let mut warnings = Vec::new();
         if grant.to(&terms).tokenless {
@@ -244,7 +248,7 @@ impl From<RunError> for Refused {
                 return Self::new(StatusCode::NOT_FOUND, &error)
                     .quoting(format_args!("{id}; `outgate run list` shows the live ones"));
             }
-            RunError::TooMany => StatusCode::TOO_MANY_REQUESTS,
+            RunError::TooMany | RunError::Descriptors(_) => StatusCode::TOO_MANY_REQUESTS,
             RunError::Folder(_)
             | RunError::Journal(_)
             | RunError::Store(_)
