@@ -238,6 +238,7 @@ impl Chain {
         let queue = |sink: &Option<Arc<Sink>>| sink.as_ref().map_or(0, |sink| sink.queue(line));
         let receipt =
             Receipt { len: line.len() as u64, file_end: queue(&self.file), stdout_end: queue(&self.stdout) };
+        state.lines.release();
         state.segment_len += receipt.len;
         receipt
     }

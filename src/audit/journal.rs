@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::chain::{Chain, Receipt, State};
 use super::folder::{Folder, FolderError, RunFile};
 use super::history::{History, Last};
-use super::keys::{KeyError, SigningKey};
+use super::keys::{KeyError, PublicKey, SigningKey};
 use super::output::Output;
 use super::record::{NewPolicy, RunStart};
 use super::sink::{Health, Sink};
@@ -95,6 +95,10 @@ impl Journal {
 
     pub fn is_failing(&self) -> bool {
         self.health.is_failing()
+    }
+
+    pub fn public_key(&self) -> Option<PublicKey> {
+        self.key.as_deref().map(SigningKey::public)
     }
 
     /// The file that a run's newest records go to.

@@ -54,7 +54,6 @@ impl LineWriter {
         key: Option<&SigningKey>,
     ) -> &[u8] {
         self.line.clear();
-        self.line.shrink_to(KEPT_CAPACITY);
         self.line.extend_from_slice(self.opening.as_bytes());
         TIME.print_timestamp(&time, &mut self.line).expect("a Vec takes any write");
         for part in [&self.names, itoa::Buffer::new().format(self.seq + 1), r#","event":""#, event, "\""] {
@@ -73,6 +72,13 @@ impl LineWriter {
         self.prev = hash(&self.line);
         self.line.push(b'\n');
         &self.line
+    }
+
+    /// Frees the last line if it was a long one.
+    pub fn release(&mut self) {
+        if self.line.capacity() > KEPT_CAPACITY {
+            self.line = Vec::new();
+        }
     }
 }
 

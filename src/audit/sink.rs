@@ -18,7 +18,7 @@ use super::output::Output;
 
 /// A write that makes no progress for this long counts as failing.
 const STALL: Duration = Duration::from_secs(1);
-/// The most that a buffer keeps after a burst.
+/// A buffer that grew past this is freed once it is written, since thousands of runs each have two.
 const KEPT_CAPACITY: usize = 64 * 1024;
 
 pub(super) struct Sink {
@@ -158,7 +158,9 @@ impl Sink {
         if outcome.is_ok() {
             self.written.fetch_add(writer.batch.len() as u64, Ordering::Release);
             writer.batch.clear();
-            writer.batch.shrink_to(KEPT_CAPACITY);
+            if writer.batch.capacity() > KEPT_CAPACITY {
+                writer.batch = Vec::new();
+            }
             writer.sent = 0;
         }
         queue.writer = Some(writer);

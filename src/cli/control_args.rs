@@ -1,4 +1,4 @@
-//! What `outgate run` and `outgate env` share: the socket, and `--json`.
+//! What `outgate run`, `env` and `reload` share: the socket, and `--json`.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -13,6 +13,7 @@ mod output;
 mod policy_args;
 mod presets;
 mod probe;
+mod reload;
 mod run;
 mod serve;
 
@@ -46,6 +47,8 @@ enum Command {
     Run(run::Args),
     /// Suspend or resume an environment of a running proxy
     Env(env::Args),
+    /// Have a running proxy load its policy again, and say how that went
+    Reload(control_args::ControlArgs),
     /// Prove the boundary from inside a sandbox
     Probe(probe::Args),
     /// Read, export and verify logs
@@ -68,6 +71,7 @@ pub fn main() -> ExitCode {
         Command::Import(args) => import::run(args),
         Command::Run(args) => run::run(args),
         Command::Env(args) => env::run(args),
+        Command::Reload(args) => reload::run(args),
         Command::Probe(args) => probe::run(args),
         Command::Log(args) => log::run(args),
         Command::Keygen(args) => keygen::run(args),

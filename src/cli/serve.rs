@@ -9,11 +9,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
 use super::output::answer;
-use super::policy_args::{self, PolicyArgs};
+use super::policy_args::PolicyArgs;
 use super::{Failure, Outcome, diagnostics};
-use crate::audit::{self, Why};
-use crate::config::{Config, Overrides, Sources, values};
-use crate::server::{Launch, Listening, Server};
+use crate::audit::Why;
+use crate::config::{self, Config, Overrides, Sources, values};
+use crate::server::{self, ActivatedSockets, Launch, Listening, PolicyFiles, Server, Service};
 use crate::wire::{Host, RunId};
 
 #[derive(clap::Args)]
@@ -36,6 +36,9 @@ pub struct Args {
     /// Sign the log with this key, from `outgate keygen`
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    /// Reload whenever the policy file or a list changes
+    #[arg(long)]
+    watch: bool,
     #[command(flatten)]
     policy: PolicyArgs,
 }
@@ -46,30 +49,37 @@ struct Signals {
     interrupt: Signal,
 }
 
-pub fn run(Args { listen, metrics, control, run, log_dir, key, policy }: Args) -> Outcome {
+pub fn run(Args { listen, metrics, control, run, log_dir, key, watch, policy }: Args) -> Outcome {
+    let activated = ActivatedSockets::take().map_err(Failure::usage)?;
+    let cannot_start = |error| Failure::no(format_args!("cannot start: {error}"));
+    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
+    // SIGHUP would end the process until it has a handler, and a large policy takes a while to load.
+    let hangup = runtime.block_on(async { signal(SignalKind::hangup()) }).map_err(cannot_start)?;
+
     let overrides = Overrides { listen, metrics, control, log_dir, key, report: false };
-    let sources = Sources { overrides, ..policy.sources()? };
-    let config = policy_args::load(&sources)?;
-    let _flushes_on_drop = diagnostics::print_in_background();
+    let mut sources = Sources { overrides, ..policy.sources()? };
+    let (config, versions) = config::load_with_versions(&sources);
+    let mut config = config.map_err(Failure::usage)?;
+    activated.fill_in(&mut config, &mut sources.overrides).map_err(Failure::usage)?;
+    let service = Service { files: Some(PolicyFiles::new(sources, versions)), watch, activated };
+
+    let _diagnostics = diagnostics::print_in_background();
     raise_descriptor_limit();
-    let runtime =
-        tokio::runtime::Runtime::new().map_err(|error| Failure::no(format_args!("cannot start: {error}")))?;
-    let outcome = runtime.block_on(serve(config, &sources, run));
+    let outcome = runtime.block_on(serve(config, service, run, hangup));
     // A write to a stalled standard output may never return.
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(config: Config, sources: &Sources, run: Option<RunId>) -> Outcome {
-    let mut signals =
-        Signals::listen().map_err(|error| Failure::no(format_args!("cannot handle signals: {error}")))?;
-    print_warnings(&config);
+async fn serve(config: Config, service: Service, run: Option<RunId>, hangup: Signal) -> Outcome {
+    let mut signals = Signals::listen(hangup)
+        .map_err(|error| Failure::no(format_args!("cannot handle signals: {error}")))?;
+    server::warnings(&config).iter().for_each(|warning| warn!("{warning}"));
     let (control, example) = (config.control.clone(), example_host(&config));
-    let server = Server::start(Launch { config, run, labels: Default::default(), sealed: None })
-        .await
-        .map_err(Failure::usage)?;
+    let launch = Launch { config, run, labels: Default::default(), sealed: None };
+    let server = Server::start_service(launch, service).await.map_err(Failure::usage)?;
 
-    print_listeners(&server.listening());
+    server.listening().iter().for_each(|listening| info!("{listening}"));
     if let Some(address) = server.metrics_address() {
         info!("metrics on {address}");
     }
@@ -82,7 +92,7 @@ async fn serve(config: Config, sources: &Sources, run: Option<RunId>) -> Outcome
     info!("ready");
 
     while signals.next_is_reload().await {
-        reload(&server, sources).await;
+        server.request_reload();
     }
     info!("draining; signal again to stop at once");
     let stopped =
@@ -90,26 +100,12 @@ async fn serve(config: Config, sources: &Sources, run: Option<RunId>) -> Outcome
     Ok(answer(stopped.inspect_err(|error| error!("the log has no end: {error}")).is_ok()))
 }
 
-async fn reload(server: &Server, sources: &Sources) {
-    let before = server.listening();
-    match server.reload(sources).await {
-        Ok(setup) => {
-            print_warnings(&setup.config);
-            let mut added = server.listening();
-            added.retain(|listening| !before.contains(listening));
-            print_listeners(&added);
-            info!("reloaded: policy {} is in force", setup.in_force.name);
-        }
-        Err(error) => error!("the reload failed, so the old policy stays in force:\n{error}"),
-    }
-}
-
 impl Signals {
-    fn listen() -> io::Result<Self> {
+    fn listen(reload: Signal) -> io::Result<Self> {
         // With a handler, passing the limit on a file's size is a failed write, not the end of the process.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         Ok(Self {
-            reload: signal(SignalKind::hangup())?,
+            reload,
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
         })
@@ -129,27 +125,8 @@ impl Signals {
 /// The usual soft limit of 1,024 is there for `select`, which nothing here uses.
 fn raise_descriptor_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _then_fewer_connections_fit = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-}
-
-fn print_warnings(config: &Config) {
-    for warning in config.lint(audit::now()) {
-        warn!("{warning}");
-    }
-    if config.tls.ca.is_none() && config.policy.environments.iter().any(|each| !each.inspect.is_empty()) {
-        warn!(
-            "the inspection CA lives in memory, so clients must fetch /ca.pem after each start; set tls.ca to keep it"
-        );
-    }
-}
-
-fn print_listeners(listeners: &[Listening]) {
-    for Listening { address, environment } in listeners {
-        match environment {
-            Some(environment) => info!("listening on {address} for {environment}"),
-            None => info!("listening on {address}"),
-        }
-    }
+    // If this fails, fewer connections fit, and the start warns of that.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 fn print_first_steps(server: &Server, host: &str) {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::diagnostic::{self, NOT_SHOWN};
 use super::schema::Section;
 use super::values::Parsed;
+use super::version::{FileVersion, PinnedLinks, Stamp};
 use super::yaml::{Node, Value};
 use super::{Config, Diagnostic, Errors, Overrides, Place, bounds, text};
 
@@ -21,6 +22,8 @@ pub struct Loader<'a> {
     /// Where its relative paths start.
     pub folder: PathBuf,
     pub rules_read: usize,
+    pub versions: Vec<FileVersion>,
+    links: PinnedLinks,
     bytes_read: usize,
     files: Vec<PathBuf>,
     short_names: HashMap<Arc<str>, PathBuf>,
@@ -74,6 +77,8 @@ impl<'a> Loader<'a> {
             file: File::named("the command line"),
             folder: PathBuf::new(),
             rules_read: 0,
+            versions: Vec::new(),
+            links: PinnedLinks::default(),
             bytes_read: 0,
             files: Vec::new(),
             short_names: HashMap::new(),
@@ -109,7 +114,9 @@ impl<'a> Loader<'a> {
                 "the policy and its lists have passed the limit of {limit} MiB; name fewer lists"
             ));
         }
-        let bytes = text::read_bytes(path);
+        let pinned = self.links.resolve(path);
+        self.versions.push(FileVersion { path: path.to_owned(), stamp: Stamp::of(&pinned) });
+        let bytes = text::read_bytes(&pinned);
         self.bytes_read += match &bytes {
             Ok(bytes) => bytes.len(),
             Err(text::Unreadable::TooLarge) => bounds::FILE_BYTES,

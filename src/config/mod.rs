@@ -18,6 +18,7 @@ mod schema;
 pub mod text;
 pub mod tinyproxy;
 pub mod values;
+mod version;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -27,6 +28,7 @@ use std::time::Duration;
 
 pub use diagnostic::{Diagnostic, Errors, Place};
 use loader::Loader;
+pub use version::{FileVersion, Stamp};
 
 use crate::policy::Policy;
 use crate::wire::Name;
@@ -124,6 +126,11 @@ pub struct Timeouts {
 }
 
 pub fn load(sources: &Sources) -> Result<Config, Errors> {
+    load_with_versions(sources).0
+}
+
+/// Also gives the files that it read or looked for, even if they make no policy.
+pub fn load_with_versions(sources: &Sources) -> (Result<Config, Errors>, Vec<FileVersion>) {
     let mut loader = Loader::new(&sources.overrides);
     let has_rule_flags =
         !(sources.allow.is_empty() && sources.allowlists.is_empty() && sources.presets.is_empty());
@@ -134,7 +141,8 @@ pub fn load(sources: &Sources) -> Result<Config, Errors> {
         Some(path) => loader.read_file(path).map(|(file, text)| loader.policy_file(file, path, &text)),
         None => Some(loader.policy_from_flags(sources)),
     };
-    loader.finish(config)
+    let versions = std::mem::take(&mut loader.versions);
+    (loader.finish(config), versions)
 }
 
 /// Loads a policy file that is already in memory. `path` names it, and is where its relative paths start.

@@ -10,6 +10,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use super::ActivatedSockets;
 use crate::config::Config;
 use crate::proxy::{Owner, Proxy};
 
@@ -63,6 +64,13 @@ impl Listening {
     }
 }
 
+impl std::fmt::Display for Listening {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "listening on {}", self.address)?;
+        self.environment.iter().try_for_each(|environment| write!(f, " for {environment}"))
+    }
+}
+
 impl Listeners {
     pub fn listening(&self) -> Vec<Listening> {
         let describe = |Running { port, .. }: &Running| Listening {
@@ -77,7 +85,7 @@ impl Listeners {
     }
 
     /// Keeps the sockets that `config` still names, and binds the rest.
-    pub fn plan(&self, config: &Config) -> Result<Plan, BindError> {
+    pub fn plan(&self, config: &Config, activated: &ActivatedSockets) -> Result<Plan, BindError> {
         let own = config
             .policy
             .environments
@@ -96,7 +104,7 @@ impl Listeners {
                 None => {
                     let beside_v4 =
                         wanted.iter().any(|(other, _)| other.is_ipv4() && other.port() == address.port());
-                    let (listener, bound) = bind(*address, beside_v4 && address.port() != 0)?;
+                    let (listener, bound) = bind(*address, beside_v4 && address.port() != 0, activated)?;
                     Port::new(listener, *address, bound)
                 }
             };
@@ -143,8 +151,15 @@ impl Port {
 }
 
 /// `[::]` serves IPv4 too, unless it is `only_v6`. Gives the address that was bound.
-pub(super) fn bind(address: SocketAddr, only_v6: bool) -> Result<(TcpListener, SocketAddr), BindError> {
+pub(super) fn bind(
+    address: SocketAddr,
+    only_v6: bool,
+    activated: &ActivatedSockets,
+) -> Result<(TcpListener, SocketAddr), BindError> {
     let bind = || {
+        if let Some(socket) = activated.on(address) {
+            return prepare(socket.try_clone()?);
+        }
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         if address.is_ipv6() {

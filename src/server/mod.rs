@@ -1,12 +1,15 @@
 //! The running proxy: listeners, reload, drain, metrics and the control API.
 
+mod activation;
 pub mod control;
 mod housekeeping;
 mod http;
 mod listeners;
 mod metrics;
+mod policy_files;
 mod reload;
 mod start;
+mod writers;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -20,7 +23,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::task::JoinSet;
 
+pub use activation::ActivatedSockets;
 pub use listeners::Listening;
+pub use policy_files::PolicyFiles;
+pub use reload::warnings;
 pub use start::StartError;
 
 use crate::audit::{LogUnavailable, Totals, Why};
@@ -43,6 +49,16 @@ pub struct Launch {
     pub sealed: Option<Sealed>,
 }
 
+/// What `serve` has and `exec` does not.
+#[derive(Default)]
+pub struct Service {
+    /// Where a reload finds the policy.
+    pub files: Option<PolicyFiles>,
+    /// Whether a change to them starts a reload.
+    pub watch: bool,
+    pub activated: ActivatedSockets,
+}
+
 /// For `exec`: one listener, one environment and one run, with no metrics and no control socket.
 pub struct Sealed {
     /// Made inside the sandbox's network namespace.
@@ -63,6 +79,9 @@ struct Shared {
     proxy: Arc<Proxy>,
     store: Option<Arc<Store>>,
     listeners: Mutex<listeners::Listeners>,
+    activated: ActivatedSockets,
+    /// Locked for a whole reload, so that an older version never replaces a newer one.
+    files: Option<tokio::sync::Mutex<PolicyFiles>>,
     metrics_address: Option<SocketAddr>,
     metrics: metrics::Metrics,
     pressure: Mutex<Pressure>,

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 
 use super::listeners::{self, BindError, Listeners};
 use super::metrics::{self, Metrics};
-use super::{Launch, Server, Shared, control, housekeeping};
+use super::{Launch, Server, Service, Shared, control, housekeeping, reload};
 use crate::audit::record::{RunKind, RunStart};
 use crate::audit::{self, FolderError, Journal, JournalError, LogUnavailable, Opening};
 use crate::config::Config;
@@ -41,8 +41,15 @@ pub enum StartError {
 }
 
 impl Server {
+    pub async fn start(launch: Launch) -> Result<Self, StartError> {
+        Self::start_service(launch, Service::default()).await
+    }
+
     /// Returns once `run_start` is written and connections are being accepted.
-    pub async fn start(Launch { mut config, run, labels, sealed }: Launch) -> Result<Self, StartError> {
+    pub async fn start_service(
+        Launch { mut config, run, labels, sealed }: Launch,
+        Service { files, watch, activated }: Service,
+    ) -> Result<Self, StartError> {
         if sealed.is_some() {
             (config.metrics, config.control, config.log.stdout) = (None, None, false);
         }
@@ -55,9 +62,10 @@ impl Server {
                 let plan = listeners::Plan::adopt(listener).map_err(StartError::Listener)?;
                 (plan, Some(Seal { environment, expires, proof: Proof::generate() }))
             }
-            None => (Listeners::default().plan(config)?, None),
+            None => (Listeners::default().plan(config, &activated)?, None),
         };
-        let metrics_listener = config.metrics.map(|address| listeners::bind(address, false)).transpose()?;
+        let metrics_listener =
+            config.metrics.map(|address| listeners::bind(address, false, &activated)).transpose()?;
         let control = config.control.as_deref().map(control::Socket::bind).transpose()?;
 
         let journal = Arc::new(Journal::open(&config.log)?);
@@ -86,6 +94,8 @@ impl Server {
             proxy,
             store,
             listeners: Mutex::default(),
+            activated,
+            files: files.map(tokio::sync::Mutex::new),
             pressure: Mutex::new(Pressure::None),
             turn: tokio::sync::Mutex::default(),
         });
@@ -107,6 +117,9 @@ impl Server {
         shared.listeners.lock().apply(plan, &shared.proxy);
         if let Some((listener, _)) = metrics_listener {
             tasks.spawn(metrics::serve(listener, shared.clone()));
+        }
+        if watch {
+            tasks.spawn(reload::watch(shared.clone()));
         }
         let control = control.map(|(socket, listener)| {
             tasks.spawn(control::serve(listener, shared.clone()));

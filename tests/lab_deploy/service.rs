@@ -15,8 +15,9 @@ fn systemd_accepts_the_unit_and_rates_it_well() {
     lab::run(&["systemd-analyze"], |lab| {
         let installed = lab.outgate().display().to_string();
         lab.write("outgate.service", edited("deploy/outgate.service", "/usr/local/bin/outgate", &installed));
+        lab.write("outgate.socket", fs::read(shipped("deploy/outgate.socket")).unwrap());
 
-        lab.sh("systemd-analyze verify ./outgate.service").success().never_says("outgate.service");
+        lab.sh("systemd-analyze verify ./outgate.service ./outgate.socket").success().never_says("outgate.s");
         lab.sh("systemd-analyze security --offline=true --threshold=20 ./outgate.service").success();
     });
 }
@@ -55,7 +56,6 @@ fn the_units_commands_work_within_its_system_calls_and_socket_families() {
         shell("outgate run start --env default --control run/outgate/control.sock").success();
         shell(&moved(values("ExecReload")[0])).success();
         let pid = log::text(&lab.user_home().join("trace")).split(' ').next().unwrap().to_owned();
-        shell(&values("ExecReload")[1].replace("$MAINPID", &pid)).success();
         wait_until("the reload", || !log::records(&folder, &json!({"action": "reload"})).is_empty());
         shell(&format!("kill {pid}")).success();
         let exit = format!("\n{pid:<5} +++ exited with 0");

@@ -6,8 +6,10 @@ mod support;
 
 mod fixtures;
 
+mod activation;
 mod bad_requests;
 mod budgets;
+mod capacity;
 mod connect;
 mod control;
 mod dns;
@@ -23,6 +25,7 @@ mod log;
 mod names;
 mod operation;
 mod relay;
+mod reloading;
 mod restart;
 mod rules;
 mod stored_state;

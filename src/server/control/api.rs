@@ -71,6 +71,13 @@ pub struct EnvironmentState {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct Reloaded {
+    /// The name of the policy that is now in force.
+    pub policy: String,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Problem {
     pub error: String,
 }

@@ -1,4 +1,4 @@
-//! The client of the control API, for `outgate run` and `outgate env`.
+//! The client of the control API, for `outgate run`, `env` and `reload`.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};

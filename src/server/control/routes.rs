@@ -51,6 +51,10 @@ async fn route(shared: &Shared, request: Request<Incoming>) -> Result<Response, 
         (&Method::POST, ["v1", "environments", name, "resume"]) => {
             act(shared, "env_resume", StatusCode::OK, shared.set_suspended(name, false)).await
         }
+        (&Method::POST, ["v1", "reload"]) => match shared.reload().await {
+            Ok(reloaded) => Ok(json(StatusCode::OK, &reloaded)),
+            Err(failure) => Err(Refused::new(StatusCode::UNPROCESSABLE_ENTITY, failure)),
+        },
         (&Method::GET, ["v1", "ca.pem"]) => match shared.ca_pem() {
             Some(pem) => Ok(respond(StatusCode::OK, "application/x-pem-file", pem)),
             None => {
@@ -59,7 +63,7 @@ async fn route(shared: &Shared, request: Request<Incoming>) -> Result<Response, 
         },
         (
             _,
-            ["v1", "runs"]
+            ["v1", "runs" | "reload"]
             | ["v1", "runs", _]
             | ["v1", "runs", _, "move"]
             | ["v1", "environments", _, "suspend" | "resume"],
@@ -69,7 +73,7 @@ async fn route(shared: &Shared, request: Request<Incoming>) -> Result<Response, 
         )),
         _ => Err(Refused::new(
             StatusCode::NOT_FOUND,
-            "no such route; they start with /v1/runs and /v1/environments",
+            "no such route; they start with /v1/runs, /v1/environments and /v1/reload",
         )),
     }
 }
