@@ -158,15 +158,15 @@ impl Sample {
 }
 
 fn measure(mut command: Command, folder: &Path, expected: &str) -> io::Result<Measured> {
-    let terminal = nix::pty::openpty(None, None)?;
-    command.current_dir(folder).stdout(File::create(folder.join("output"))?).stderr(terminal.slave);
+    let terminal = rustix_openpty::openpty(None, None)?;
+    command.current_dir(folder).stdout(File::create(folder.join("output"))?).stderr(terminal.user);
     let start = Instant::now();
     let mut child = command.spawn()?;
     drop(command);
     let shown = std::thread::spawn(move || {
         let mut shown = Vec::new();
         // The end of a terminal's output reads as an error.
-        let _ = File::from(terminal.master).read_to_end(&mut shown);
+        let _ = File::from(terminal.controller).read_to_end(&mut shown);
         String::from_utf8_lossy(&shown).into_owned()
     });
     let mut peak_kib: f64 = 0.0;

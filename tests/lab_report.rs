@@ -270,7 +270,7 @@ fn chromium(lab: &Lab, flags: &[&str], page: &str) -> Ran {
     ]);
     command.args(["--disable-background-networking", "--disable-component-update", "--disable-sync"]);
     command.arg(format!("--user-data-dir={}", lab.path("chromium").display()));
-    if nix::unistd::geteuid().is_root() {
+    if rustix::process::geteuid().is_root() {
         command.arg("--no-sandbox");
     }
     command.args(flags).arg(format!("file://{}", lab.path(page).display())).current_dir(lab.path(""));

@@ -1,4 +1,4 @@
-//! `outgate exec`: one sealed, proven and recorded run.
+//! `outgate exec`: one confined, proven and recorded run.
 
 #[cfg(target_os = "linux")]
 mod linux;
@@ -23,7 +23,7 @@ use crate::wire::{Reason, RunId};
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "there it only says that it needs Linux"))]
 pub struct Args {
     /// The command to run, after --
-    #[arg(last = true, required_unless_present = "warden", value_name = "COMMAND")]
+    #[arg(last = true, required_unless_present = "netns_helper", value_name = "COMMAND")]
     command: Vec<OsString>,
     /// The policy's environment, if it has several
     #[arg(long, value_name = "NAME")]
@@ -54,7 +54,7 @@ pub struct Args {
     json: bool,
     /// The descriptor on which outgate talks to this process, its helper
     #[arg(long, hide = true, exclusive = true)]
-    warden: Option<i32>,
+    netns_helper: Option<i32>,
     #[command(flatten)]
     policy: PolicyArgs,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! Sealing a command, and proving the boundary.
+//! Confining a command, and proving the boundary.
 
 #[cfg(target_os = "linux")]
 pub mod exec;

@@ -75,15 +75,15 @@ impl Desk {
 
     /// What a command prints to a terminal on both its outputs.
     fn on_terminal(&self, arguments: &str) -> String {
-        let terminal = nix::pty::openpty(None, None).unwrap();
+        let terminal = rustix_openpty::openpty(None, None).unwrap();
         let mut command = self.command(arguments);
         command.env_remove("NO_COLOR").env("TERM", "xterm");
         let mut child =
-            command.stdout(terminal.slave.try_clone().unwrap()).stderr(terminal.slave).spawn().unwrap();
+            command.stdout(terminal.user.try_clone().unwrap()).stderr(terminal.user).spawn().unwrap();
         drop(command);
         let mut shown = Vec::new();
         // The end of a terminal's output reads as an error.
-        let _ = std::io::Read::read_to_end(&mut std::fs::File::from(terminal.master), &mut shown);
+        let _ = std::io::Read::read_to_end(&mut std::fs::File::from(terminal.controller), &mut shown);
         assert!(child.wait().unwrap().success());
         String::from_utf8(shown).unwrap()
     }

@@ -57,7 +57,7 @@ fn sigterm_ends_a_proxy_whose_log_is_stalled_and_the_status_says_so() {
     site.assert_served(&proxy);
     pipe.stall();
     proxy.get(&site.url()).assert_refused(503, "LOG_UNAVAILABLE");
-    proxy.signal(Signal::SIGTERM);
+    proxy.signal(Signal::TERM);
     assert_eq!(proxy.wait().code(), Some(1));
 }
 

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use nix::sys::stat::Mode;
 use parking_lot::Mutex;
 
 use crate::support::proxy::Setup;
@@ -31,7 +30,7 @@ impl LogPipe {
     /// Standard error goes into the same pipe, as it does under many supervisors.
     pub fn start(setup: Setup) -> (Self, Proxy) {
         let folder = setup.dir().to_owned();
-        nix::unistd::mkfifo(&folder.join("pipe"), Mode::S_IRWXU).unwrap();
+        std::process::Command::new("mkfifo").arg(folder.join("pipe")).run().success();
         let reader = Reader { pipe: Some(open(&folder)), folder, stalled: false, unfinished: Vec::new() };
         let reader = Arc::new(Mutex::new(reader));
         let weak = Arc::downgrade(&reader);

@@ -56,7 +56,7 @@ fn each_request_meets_one_whole_policy_through_1000_reloads() {
         }
         for (number, policy) in (1..=RELOADS).zip(policies.iter().cycle()) {
             write(proxy.path("policy.yaml"), policy);
-            proxy.signal(Signal::SIGHUP);
+            proxy.signal(Signal::HUP);
             wait_until("the reload", || proxy.metric("outgate_reloads_total", &[]) == number as f64);
             kept.assert_echoes("still here");
             memory.push(readings(&proxy).anonymous_kib().unwrap());

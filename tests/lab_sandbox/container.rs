@@ -194,12 +194,12 @@ fn the_container_goes_however_the_run_ends() {
             let waits = "touch started; exec sleep 603";
             let mut outgate = job.start(job.exec(&flags, waits));
             wait_until("the command", || !processes(&["sleep", "603"]).is_empty());
-            signal(&outgate, Signal::SIGINT);
+            signal(&outgate, Signal::INT);
             assert_eq!(finish(&mut outgate).code(), Some(130));
 
             let mut outgate =
                 job.start(job.exec(&flags, "trap 'exit 9' TERM; touch started; sleep 603 & wait"));
-            signal(&outgate, Signal::SIGTERM);
+            signal(&outgate, Signal::TERM);
             assert_eq!(finish(&mut outgate).code(), Some(9));
 
             job.inside(&format!("{flags} --ttl 1s"), waits).exits(124);

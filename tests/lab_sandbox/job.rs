@@ -135,7 +135,7 @@ pub fn finish(child: &mut Child) -> ExitStatus {
 }
 
 pub fn signal(child: &Child, signal: Signal) {
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id().cast_signed()), signal).unwrap();
+    rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
 }
 
 /// The ids of the lab's processes that have exactly these arguments.

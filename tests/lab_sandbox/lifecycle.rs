@@ -95,7 +95,7 @@ fn streams_and_the_exit_status_pass_through() {
 fn signals_pass_through() {
     lab::run(&[], |lab| {
         let job = Job::of_user(lab);
-        for (sent, name) in [(Signal::SIGTERM, "TERM"), (Signal::SIGHUP, "HUP"), (Signal::SIGUSR1, "USR1")] {
+        for (sent, name) in [(Signal::TERM, "TERM"), (Signal::HUP, "HUP"), (Signal::USR1, "USR1")] {
             let mut outgate =
                 job.start(job.exec(ALLOW, &format!("trap 'exit 9' {name}; touch started; sleep 600 & wait")));
             signal(&outgate, sent);
@@ -155,7 +155,7 @@ fn a_way_out_that_appears_later_ends_the_run() {
 
         let mut outgate = job.start(job.exec(&format!("{ALLOW} --run b"), "touch started; exec sleep 602"));
         open_a_way();
-        signal(&outgate, Signal::SIGTERM);
+        signal(&outgate, Signal::TERM);
         assert_eq!(finish(&mut outgate).code(), Some(125));
         assert_eq!(job.proofs("b"), ["before: true", "after: false"]);
     });

@@ -22,14 +22,14 @@ pub struct Shell {
 
 impl Shell {
     pub fn open(job: &Job<'_>) -> Self {
-        let pty = nix::pty::openpty(None, None).unwrap();
-        let stream = || pty.slave.try_clone().unwrap();
+        let pty = rustix_openpty::openpty(None, None).unwrap();
+        let stream = || pty.user.try_clone().unwrap();
         let mut bash = job.command("setsid");
         bash.args(["--ctty", "bash", "--norc", "--noediting", "-i"])
             .env("PS1", "ready> ")
             .env("TERM", "dumb");
         let process = bash.stdin(stream()).stdout(stream()).stderr(stream()).spawn().unwrap();
-        let keyboard = File::from(pty.master);
+        let keyboard = File::from(pty.controller);
         let (mut display, screen) = (keyboard.try_clone().unwrap(), Arc::<Mutex<String>>::default());
         let shown = screen.clone();
         std::thread::spawn(move || {

@@ -103,7 +103,7 @@ fn a_silent_tunnel_does_not_hold_up_a_drain_but_a_slow_answer_does() {
     wait_until("the request to arrive", || !slow.requests().is_empty());
     let mut tunnel = live_tunnel(&proxy, &origin);
 
-    proxy.signal(Signal::SIGTERM);
+    proxy.signal(Signal::TERM);
     tunnel.assert_closed();
     drop(release);
     waiting.reply().assert_status(200);

@@ -179,7 +179,7 @@ fn sigterm_lets_open_tunnels_finish_and_takes_no_new_ones() {
     let _silent = proxy.client();
     proxy.scrape("/readyz").assert_status(200);
 
-    proxy.signal(Signal::SIGTERM);
+    proxy.signal(Signal::TERM);
     wait_until("the listener to close", || refuses(proxy.address()));
     proxy.scrape("/readyz").assert_status(503);
     tunnel.assert_echoes("last words").close_write().assert_closed();
@@ -194,7 +194,7 @@ fn sigterm_lets_open_tunnels_finish_and_takes_no_new_ones() {
 #[test]
 fn what_outlasts_the_drain_is_cut_and_recorded() {
     let origin = Origin::echo();
-    for signal in [Signal::SIGTERM, Signal::SIGINT] {
+    for signal in [Signal::TERM, Signal::INT] {
         let mut proxy = setup(&(policy(&origin, "") + "timeouts: {drain: 1s}")).start();
         let (mut tunnel, _unused) = (live_tunnel(&proxy, &origin), proxy.tunnel(&origin.authority(OK)));
 

@@ -52,9 +52,9 @@ pub use dns::{Answer, Dns};
 pub use hello::Hello;
 pub use http::{Request, Response, basic};
 pub use log::{assert_has, has};
-pub use nix::sys::signal::Signal;
 pub use origin::Origin;
 pub use proxy::{Proxy, StartedRun, exception};
+pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use tls::Ca;
 

@@ -14,9 +14,7 @@ use crate::audit::{self, Why};
 use crate::cli::{Failure, Outcome, policy_args};
 use crate::config::Config;
 use crate::report;
-use crate::sandbox::exec::{
-    self, ContainerOptions, Error, Finished, Isolation, Job, ProcessOptions, learn, warden,
-};
+use crate::sandbox::exec::{self, ContainerOptions, Error, Finished, Isolation, Job, ProcessOptions, learn};
 
 #[derive(Serialize)]
 struct Summary<'a> {
@@ -27,8 +25,8 @@ struct Summary<'a> {
 }
 
 pub fn run(args: Args) -> Outcome {
-    if let Some(channel) = args.warden {
-        return Ok(warden::main(channel));
+    if let Some(channel) = args.netns_helper {
+        return Ok(exec::run_netns_helper(channel));
     }
     let (json, list) = (args.json, args.learn.clone());
     let job = job(args)?;

@@ -1,4 +1,4 @@
-//! Why a command could not be sealed.
+//! Why a command could not be confined.
 
 use std::fmt::Display;
 

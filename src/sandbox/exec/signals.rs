@@ -3,42 +3,52 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use nix::sys::signal::Signal::{self, *};
-use nix::sys::signal::{SigSet, kill, raise};
-use nix::unistd::Pid;
 use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Signal, kill_current_process_group};
 
-use super::sys::{self, Disposition};
+use super::sys::{self, Disposition, FROM_KERNEL};
 
-const PASSED_ON: [Signal; 9] =
-    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT];
-const OWN_GROUP: Pid = Pid::from_raw(0);
+const FATAL: [Signal; 6] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+const HARMLESS: [Signal; 3] = [Signal::WINCH, Signal::TSTP, Signal::CONT];
 
-/// Signals that have arrived. Handlers are used, not a mask, which outgate's children would inherit.
+/// Signals that have arrived. Handlers are used, not a mask, which children would inherit.
 pub struct Signals(OwnedFd);
 
 impl Signals {
-    pub fn catch() -> io::Result<Self> {
+    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         sys::set_signal_pipe(writer);
-        // The other two would kill outgate: the command can have the terminal send SIGIO, and SIGXFSZ
-        // should be a failed write to the log.
-        for signal in PASSED_ON.into_iter().chain([SIGIO, SIGXFSZ]) {
+        // Ignored, it would lose the children's exit statuses.
+        sys::set_disposition(Signal::CHILD, Disposition::Default)?;
+        for &signal in signals {
             // What `nohup` or a shell has set to be ignored stays ignored, for the command too.
             if sys::set_disposition(signal, Disposition::Note)? {
                 sys::set_disposition(signal, Disposition::Ignore)?;
             }
         }
-        // Ignored, it would lose the children's exit statuses.
-        sys::set_disposition(SIGCHLD, Disposition::Default)?;
         Ok(Self(reader))
     }
 
-    pub fn take(&self) -> Vec<Signal> {
-        let mut numbers = [0; 64];
-        let count = rustix::io::read(&self.0, &mut numbers).unwrap_or(0);
-        let signals = numbers[..count].iter().filter_map(|&number| Signal::try_from(i32::from(number)).ok());
-        signals.filter(|signal| PASSED_ON.contains(signal)).collect()
+    /// Also catches two that would kill outgate: the command can have the terminal send SIGIO, and SIGXFSZ
+    /// should be a failed write to the log.
+    pub fn catch_to_pass_on() -> io::Result<Self> {
+        Self::catch(&[&FATAL[..], &HARMLESS, &[Signal::IO, Signal::XFSZ]].concat())
+    }
+
+    pub fn take_to_pass_on(&self) -> impl Iterator<Item = Signal> + use<> {
+        let signals = self.take().filter_map(|byte| Signal::from_named_raw((byte & !FROM_KERNEL).into()));
+        signals.filter(|signal| FATAL.contains(signal) || HARMLESS.contains(signal))
+    }
+
+    /// Only the terminal sends these as the kernel, so the command cannot fake a key press.
+    pub fn take_key_press(&self) -> Option<i32> {
+        self.take().filter_map(|byte| byte.checked_sub(FROM_KERNEL)).last().map(i32::from)
+    }
+
+    fn take(&self) -> impl Iterator<Item = u8> + use<> {
+        let mut bytes = [0; 1024];
+        let count = rustix::io::read(&self.0, &mut bytes).unwrap_or(0);
+        bytes.into_iter().take(count)
     }
 }
 
@@ -50,37 +60,47 @@ impl AsFd for Signals {
 
 /// Whether `signal` ends a process that has no handler for it.
 pub fn is_fatal(signal: Signal) -> bool {
-    !matches!(signal, SIGWINCH | SIGTSTP | SIGCONT)
+    FATAL.contains(&signal)
 }
 
 /// Stops outgate, with its process group if `whole_group`, and returns once it is continued.
 /// Where no shell could continue it, the kernel discards the stop.
 pub fn suspend(whole_group: bool) -> io::Result<()> {
-    let was_ignored = sys::set_disposition(SIGTSTP, Disposition::Ignore)?;
+    let was_ignored = sys::set_disposition(Signal::TSTP, Disposition::Ignore)?;
     if whole_group {
-        kill(OWN_GROUP, SIGTSTP)?;
+        kill_current_process_group(Signal::TSTP)?;
     }
     if !was_ignored {
-        // Raised in this very thread, so that it has taken effect by the time `raise` returns.
-        sys::set_disposition(SIGTSTP, Disposition::Default)?;
-        raise(SIGTSTP)?;
-        sys::set_disposition(SIGTSTP, Disposition::Note)?;
+        sys::set_disposition(Signal::TSTP, Disposition::Default)?;
+        sys::raise(Signal::TSTP);
+        sys::set_disposition(Signal::TSTP, Disposition::Note)?;
     }
     Ok(())
 }
 
 pub fn die_with_group(signal: Signal) {
     // SIGQUIT would dump outgate's memory, secrets included.
-    let own = if signal == SIGQUIT { Disposition::Ignore } else { Disposition::Default };
+    let own = if signal == Signal::QUIT { Disposition::Ignore } else { Disposition::Default };
     if sys::set_disposition(signal, own).is_ok() {
-        let _ = kill(OWN_GROUP, signal);
+        let _ = kill_current_process_group(signal);
     }
 }
 
-/// Calls `work`, which may then change the terminal even from the background.
-pub fn despite_background<T>(work: impl FnOnce() -> T) -> T {
-    let mask = SigSet::from(SIGTTOU).thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_BLOCK);
-    let result = work();
-    let _ = mask.and_then(|mask| mask.thread_set_mask());
-    result
+/// Makes outgate's process group the terminal's foreground, which a background job may do only while it
+/// ignores SIGTTOU.
+pub fn take_foreground(terminal: impl AsFd) -> io::Result<()> {
+    let was_ignored = sys::set_disposition(Signal::TTOU, Disposition::Ignore)?;
+    let taken = sys::own_group().map_or(Ok(()), |group| rustix::termios::tcsetpgrp(terminal, group));
+    if !was_ignored {
+        sys::set_disposition(Signal::TTOU, Disposition::Default)?;
+    }
+    Ok(taken?)
+}
+
+pub fn in_foreground(terminal: impl AsFd) -> bool {
+    match rustix::termios::tcgetpgrp(terminal) {
+        // rustix gives this error for a group whose leader is outside this PID namespace.
+        Err(rustix::io::Errno::OPNOTSUPP) => sys::own_group().is_none(),
+        group => group.is_ok_and(|group| Some(group) == sys::own_group()),
+    }
 }

@@ -1,8 +1,10 @@
 //! A run from its first proof to its last record.
 
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use rustix::process::Signal;
 use serde::Serialize;
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -10,21 +12,55 @@ use tokio::runtime::Runtime;
 use super::channel::wait_readable;
 use super::error::{Context, Error};
 use super::files::Watch;
+use super::netns_helper::NetnsHelper;
+use super::sandbox::{EXPIRED, Exit, Sandbox, killed_by};
+use super::search::Findings;
 use super::signals::{self, Signals};
 use super::trust::Bundle;
-use super::warden::Warden;
-use super::{EXPIRED, Exit, Findings, Finished, Sandbox, UNAVAILABLE, killed_by};
-use crate::audit::Why;
+use crate::audit::{Totals, Why};
+use crate::sandbox::UNAVAILABLE;
 use crate::sandbox::probe::{Check, Report};
 use crate::server::Server;
+use crate::wire::RunId;
 
 /// How often the guarded files are looked at.
 const TICK: Duration = Duration::from_millis(100);
 
+/// How a run went.
+#[derive(Serialize)]
+pub struct Finished {
+    pub run: RunId,
+    pub status: u8,
+    pub why: Why,
+    pub log: Option<PathBuf>,
+    pub totals: Totals,
+    /// How many proofs held.
+    pub proofs: usize,
+    /// What stopped the sandbox from starting or holding.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    pub not_enforced: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub findings: Option<Findings>,
+    /// The key press that ended the command. See [`Finished::pass_on_key_press`].
+    #[serde(skip)]
+    key_press: Option<i32>,
+}
+
+impl Finished {
+    /// While the command holds the terminal, Ctrl-C reaches it alone. If that ended it, the script or
+    /// pipeline that outgate is part of must get the signal too, as it would without outgate.
+    pub fn pass_on_key_press(&self) {
+        if let Some(signal) = self.key_press.and_then(Signal::from_named_raw) {
+            signals::die_with_group(signal);
+        }
+    }
+}
+
 pub struct Supervisor<'a> {
     pub runtime: &'a Runtime,
     pub server: Server,
-    pub warden: Warden,
+    pub helper: NetnsHelper,
     pub sandbox: Box<dyn Sandbox>,
     pub watch: Watch,
     pub signals: Signals,
@@ -40,11 +76,6 @@ enum Phase {
     After,
 }
 
-enum Ending {
-    Exited(Exit),
-    Expired,
-}
-
 impl Supervisor<'_> {
     pub fn run(
         mut self,
@@ -53,21 +84,22 @@ impl Supervisor<'_> {
         reprove: Option<Duration>,
     ) -> Result<Finished, Error> {
         let (mut not_enforced, mut findings) = (Vec::new(), None);
-        let ending = self.seal(trust).and_then(|unenforced| {
+        let ending = self.set_up(trust).and_then(|unenforced| {
             not_enforced = unenforced;
-            let ending = self.attend(ttl, reprove);
+            let ending = self.run_command(ttl, reprove);
             self.sandbox.kill();
             let proof = self.prove(Phase::After);
-            findings = self.search()?;
+            findings = self.sandbox.search();
+            findings.iter().try_for_each(|findings| self.record_sandbox("searched", json!(findings)))?;
             ending.and_then(|ending| proof.map(|()| ending))
         });
-        self.warden.dismiss();
+        self.helper.shut_down();
 
-        let plain = |status| Exit { status, key_press: None };
-        let (Exit { status, key_press }, why, failure) = match ending {
-            Ok(Ending::Exited(exit)) => (exit, Why::Exited, None),
-            Ok(Ending::Expired) => (plain(EXPIRED), Why::Expired, None),
-            Err(error) => (plain(UNAVAILABLE), Why::ProofFailed, Some(error.to_string())),
+        let ((Exit { status, key_press }, why), failure) = match ending {
+            Ok(ending) => (ending, None),
+            Err(error) => {
+                ((Exit { status: UNAVAILABLE, key_press: None }, Why::ProofFailed), Some(error.to_string()))
+            }
         };
         // Without a log this fails too, and `stop` reports it.
         let _ = self.record_sandbox("ended", json!({"status": status}));
@@ -77,28 +109,33 @@ impl Supervisor<'_> {
     }
 
     /// Completes the sandbox and proves it. Returns what it does not enforce.
-    fn seal(&mut self, trust: Option<Bundle>) -> Result<Vec<String>, Error> {
-        self.warden.begin_proof(&self.server.proof_credentials());
+    fn set_up(&mut self, trust: Option<Bundle>) -> Result<Vec<String>, Error> {
+        self.helper.begin_proof(&self.server.proof_credentials());
         let bundle = trust.map(|trust| trust.text(self.server.ca_pem().as_deref())).transpose()?;
-        let mut furnished = self.sandbox.furnish(bundle)?;
-        furnished.description["not_enforced"] = json!(furnished.not_enforced);
-        self.record_sandbox("sealed", furnished.description)?;
-        self.finish_proof(Phase::Before, furnished.checks)?;
-        Ok(furnished.not_enforced)
+        let mut setup = self.sandbox.finish_setup(bundle)?;
+        setup.description["not_enforced"] = json!(setup.not_enforced);
+        self.record_sandbox("sealed", setup.description)?;
+        self.finish_proof(Phase::Before, setup.checks)?;
+        Ok(setup.not_enforced)
     }
 
-    /// Starts the command, and stays with it until it must end.
-    fn attend(&mut self, ttl: Option<Duration>, reprove: Option<Duration>) -> Result<Ending, Error> {
-        if let Some(signal) = self.signals.take().into_iter().find(|&signal| signals::is_fatal(signal)) {
-            return Ok(Ending::Exited(Exit { status: killed_by(signal as i32), key_press: None }));
+    /// Starts the command, and waits until it must end.
+    fn run_command(
+        &mut self,
+        ttl: Option<Duration>,
+        reprove: Option<Duration>,
+    ) -> Result<(Exit, Why), Error> {
+        if let Some(signal) = self.signals.take_to_pass_on().find(|&signal| signals::is_fatal(signal)) {
+            return Ok((Exit { status: killed_by(signal.as_raw()), key_press: None }, Why::Exited));
         }
         let after = |wait: Option<Duration>| Instant::now().checked_add(wait?);
         let (expiry, mut next_proof) = (after(ttl), after(reprove));
+        let expired = (Exit { status: EXPIRED, key_press: None }, Why::Expired);
         self.sandbox.start()?;
         loop {
             let is_due = |moment: Option<Instant>| moment.is_some_and(|moment| moment <= Instant::now());
             if is_due(expiry) {
-                return Ok(Ending::Expired);
+                return Ok(expired);
             }
             if is_due(next_proof) || !self.watch.is_intact() {
                 self.prove(Phase::During)?;
@@ -112,23 +149,23 @@ impl Supervisor<'_> {
                 self.sandbox.events().into_iter().chain([self.signals.as_fd()]),
                 Some(waits.fold(TICK, Duration::min)),
             );
-            for signal in self.signals.take() {
+            for signal in self.signals.take_to_pass_on() {
                 self.sandbox.signal(signal);
             }
             if let Some(exit) = self.sandbox.advance()? {
                 // The sandbox keeps the time too, in case outgate is suspended.
-                return Ok(if is_due(expiry) { Ending::Expired } else { Ending::Exited(exit) });
+                return Ok(if is_due(expiry) { expired } else { (exit, Why::Exited) });
             }
         }
     }
 
     fn prove(&mut self, phase: Phase) -> Result<(), Error> {
-        self.warden.begin_proof(&self.server.proof_credentials());
+        self.helper.begin_proof(&self.server.proof_credentials());
         self.finish_proof(phase, Vec::new())
     }
 
     fn finish_proof(&mut self, phase: Phase, more: Vec<Check>) -> Result<(), Error> {
-        let report = Report::new([self.warden.checks(), more, vec![self.watch.check()]].concat());
+        let report = Report::new([self.helper.checks(), more, vec![self.watch.check()]].concat());
         self.record("probe", &json!({"phase": phase, "held": report.held, "checks": report.checks}))?;
         if report.held {
             self.proofs += 1;
@@ -142,14 +179,6 @@ impl Supervisor<'_> {
         let lines =
             report.failures().map(|check| format!("\n  {} {}: {}", check.status, check.name, check.detail));
         Err(Error::Unavailable(format!("the proof failed {when}:{}", lines.collect::<String>())))
-    }
-
-    fn search(&self) -> Result<Option<Findings>, Error> {
-        let findings = self.sandbox.search();
-        if let Some(findings) = &findings {
-            self.record_sandbox("searched", json!(findings))?;
-        }
-        Ok(findings)
     }
 
     fn record_sandbox(&self, stage: &str, fields: serde_json::Value) -> Result<(), Error> {

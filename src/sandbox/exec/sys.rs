@@ -8,14 +8,17 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use nix::errno::Errno;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-use nix::unistd::ForkResult;
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal};
+use rustix::thread::UnshareFlags;
+
+/// Added to a noted signal's number when the kernel sent it, as it does for a key press.
+pub const FROM_KERNEL: u8 = 0x80;
 
 /// Where [`note_signal`] writes. Never closed.
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Disposition {
     Default,
     Ignore,
@@ -29,35 +32,44 @@ pub fn set_signal_pipe(pipe: OwnedFd) {
 
 /// Returns whether the signal was ignored before.
 pub fn set_disposition(signal: Signal, disposition: Disposition) -> io::Result<bool> {
-    let handler = match disposition {
-        Disposition::Default => SigHandler::SigDfl,
-        Disposition::Ignore => SigHandler::SigIgn,
-        Disposition::Note => SigHandler::Handler(note_signal),
-    };
-    // SAFETY: `note_signal` is async-signal-safe, and the old handler is never called.
-    let old = unsafe { sigaction(signal, &SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty())) }?;
-    Ok(matches!(old.handler(), SigHandler::SigIgn))
+    // SAFETY: zeros are a valid `sigaction`, `note_signal` is async-signal-safe, and the old handler is
+    // never called.
+    unsafe {
+        let [mut new, mut old]: [libc::sigaction; 2] = std::mem::zeroed();
+        new.sa_flags = libc::SA_RESTART | libc::SA_SIGINFO;
+        new.sa_sigaction = match disposition {
+            Disposition::Default => libc::SIG_DFL,
+            Disposition::Ignore => libc::SIG_IGN,
+            Disposition::Note => note_signal as *const () as usize,
+        };
+        check(libc::sigaction(signal.as_raw(), &new, &mut old))?;
+        Ok(old.sa_sigaction == libc::SIG_IGN)
+    }
 }
 
-extern "C" fn note_signal(signal: libc::c_int) {
-    let errno = Errno::last_raw();
-    let number = signal as u8;
-    // SAFETY: write(2) is async-signal-safe, and `number` outlives the call.
-    unsafe { libc::write(SIGNAL_PIPE.load(Ordering::Acquire), (&raw const number).cast(), 1) };
-    Errno::set_raw(errno);
+/// Signals the calling thread, so that the signal has taken effect on return.
+pub fn raise(signal: Signal) {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::raise(signal.as_raw()) };
+}
+
+/// `None` if the group's leader is outside this PID namespace, a case in which rustix panics.
+pub fn own_group() -> Option<Pid> {
+    // SAFETY: it takes no argument, and cannot fail.
+    Pid::from_raw(unsafe { libc::getpgrp() })
 }
 
 /// Takes over the inherited descriptor `keep`, and closes every other one past standard error.
 /// Call it first thing in a new process, before anything has opened a file.
 pub fn keep_only(keep: RawFd) -> io::Result<OwnedFd> {
-    let keep_index = u32::try_from(keep).ok().filter(|&index| index > 2).ok_or(Errno::EBADF)?;
+    let keep_index = u32::try_from(keep).ok().filter(|&index| index > 2).ok_or(Errno::BADF)?;
     // SAFETY: nothing in the process owns a descriptor yet, so none is closed or taken from under its
     // owner, and the `fcntl` shows that `keep` is open.
     unsafe {
-        Errno::result(libc::fcntl(keep, libc::F_SETFD, libc::FD_CLOEXEC))?;
+        check(libc::fcntl(keep, libc::F_SETFD, libc::FD_CLOEXEC))?;
         for (first, last) in [(3, keep_index - 1), (keep_index + 1, u32::MAX)] {
             if first <= last {
-                Errno::result(libc::syscall(libc::SYS_close_range, first, last, 0))?;
+                check(libc::syscall(libc::SYS_close_range, first, last, 0))?;
             }
         }
         Ok(OwnedFd::from_raw_fd(keep))
@@ -65,13 +77,20 @@ pub fn keep_only(keep: RawFd) -> io::Result<OwnedFd> {
 }
 
 /// Moves into new user, network and PID namespaces, calls `set_up`, and forks their first process.
-pub fn fork_into_namespaces(set_up: impl FnOnce() -> io::Result<()>) -> io::Result<ForkResult> {
-    use nix::sched::{CloneFlags, unshare};
-    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWPID)?;
-    set_up()?;
-    // SAFETY: there is one thread. The kernel refuses CLONE_NEWUSER to a process that has more, and
-    // refuses new threads after CLONE_NEWPID.
-    Ok(unsafe { nix::unistd::fork() }?)
+/// Returns its id, or `None` in that process.
+pub fn fork_into_namespaces(set_up: impl FnOnce() -> io::Result<()>) -> io::Result<Option<Pid>> {
+    // SAFETY: the descriptor table stays as it is, and there is one thread to fork: the kernel refuses
+    // CLONE_NEWUSER to a process that has more, and refuses new threads after CLONE_NEWPID.
+    unsafe {
+        rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNET | UnshareFlags::NEWPID)?;
+        set_up()?;
+        check(libc::fork()).map(Pid::from_raw)
+    }
+}
+
+pub fn unshare_mounts_and_ipc() -> io::Result<()> {
+    // SAFETY: the descriptor table stays as it is.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWIPC) }?)
 }
 
 /// Sets `MOUNT_ATTR_*` flags on a mount and on all below it. Unlike a remount, it leaves other flags alone.
@@ -90,7 +109,7 @@ pub fn restrict_mounts(tree: BorrowedFd<'_>, flags: u64) -> io::Result<()> {
             size_of_val(&attributes),
         )
     };
-    Ok(Errno::result(result).map(drop)?)
+    check(result).map(drop)
 }
 
 /// Brings the loopback interface up. `socket` is any socket of the network namespace.
@@ -100,7 +119,7 @@ pub fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
         let mut request: libc::ifreq = std::mem::zeroed();
         request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
         request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK) as _;
-        Errno::result(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request))?;
+        check(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request))?;
     }
     Ok(())
 }
@@ -109,4 +128,18 @@ pub fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
 pub fn in_own_session(command: &mut Command) -> &mut Command {
     // SAFETY: setsid(2) is async-signal-safe.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
+}
+
+extern "C" fn note_signal(signal: libc::c_int, details: &libc::siginfo_t, _: *mut libc::c_void) {
+    let byte = signal as u8 | if details.si_code == libc::SI_KERNEL { FROM_KERNEL } else { 0 };
+    // SAFETY: write(2) is async-signal-safe, `byte` outlives the call, and errno is this thread's own.
+    unsafe {
+        let errno = *libc::__errno_location();
+        libc::write(SIGNAL_PIPE.load(Ordering::Acquire), (&raw const byte).cast(), 1);
+        *libc::__errno_location() = errno;
+    }
+}
+
+fn check<T: Copy + Into<i64>>(result: T) -> io::Result<T> {
+    if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::Job;
 use super::error::{Context, Error};
+use super::job::Job;
 
 /// Most of these replace the client's own roots, which is why the bundle holds the machine's too.
 pub const VARIABLES: [&str; 9] = [

@@ -6,7 +6,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::error::Error;
-use super::{Job, secrets, trust, warden};
+use super::job::Job;
+use super::{netns_helper, trust};
 use crate::policy::inspect::Source;
 
 /// Inherited by a container too.
@@ -33,22 +34,21 @@ pub struct Variables {
     /// From `--pass-env`. These may be secret, so they stay off command lines and out of the log.
     pub passed: BTreeMap<String, OsString>,
     pub set: BTreeMap<String, OsString>,
+    pub has_trust: bool,
 }
 
 impl Variables {
     /// Those that every sandbox gets: the passed ones, the proxy's, and the stand-ins.
-    pub fn passed_by(job: &Job) -> Result<Self, Error> {
+    pub fn passed_by(job: &Job, has_trust: bool) -> Result<Self, Error> {
         let mut set: BTreeMap<String, OsString> = BTreeMap::new();
-        let url = format!("http://{}", warden::PROXY);
+        let url = format!("http://{}", netns_helper::PROXY);
         for (name, value) in
             PROXY.map(|name| (name, url.as_str())).into_iter().chain([("no_proxy", NO_PROXY)])
         {
             set.extend([name.to_owned(), name.to_uppercase()].map(|name| (name, value.into())));
         }
         let fixed = [("NODE_USE_ENV_PROXY", "1"), ("OUTGATE_RUN", job.run.as_str())];
-        set.extend(
-            fixed.into_iter().chain(secrets::stand_ins(job)).map(|(name, value)| (name.into(), value.into())),
-        );
+        set.extend(fixed.into_iter().chain(job.stand_ins()).map(|(name, value)| (name.into(), value.into())));
 
         let mut passed = BTreeMap::new();
         for name in &job.pass_env {
@@ -65,7 +65,7 @@ impl Variables {
             }
             passed.insert(name.clone(), value);
         }
-        Ok(Self { passed, set })
+        Ok(Self { passed, set, has_trust })
     }
 
     /// Sets a variable, unless it is set or passed already.
@@ -77,7 +77,7 @@ impl Variables {
 
     pub fn inherit(&mut self, job: &Job, wanted: impl Fn(&str) -> bool) {
         let is_source =
-            |name: &str| secrets::all(job).any(|credential| credential.from == Source::Env(name.into()));
+            |name: &str| job.credentials().any(|credential| credential.from == Source::Env(name.into()));
         for (name, value) in env::vars_os() {
             if let Some(name) = name.to_str().filter(|name| wanted(name) && !is_source(name)) {
                 self.offer(name, value);
@@ -100,7 +100,7 @@ impl Variables {
 }
 
 fn holds_secret(job: &Job, value: &OsStr) -> bool {
-    let mut known = secrets::all(job).filter_map(|credential| match &credential.from {
+    let mut known = job.credentials().filter_map(|credential| match &credential.from {
         Source::Env(name) => env::var_os(name).map(OsString::into_encoded_bytes),
         // Reading a pipe would take the secret from the proxy.
         Source::File(path) if path.is_file() => std::fs::read(path).ok(),

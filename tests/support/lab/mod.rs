@@ -35,6 +35,7 @@ pub mod registries;
 
 use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -42,7 +43,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::{env, fs, thread};
 
-use nix::sched::{CloneFlags, setns};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 pub use self::podman::PODMAN;
 use super::proxy::Setup;
@@ -101,7 +102,7 @@ pub fn main(programs: &[&str], body: impl FnOnce(&Lab)) {
 pub fn in_namespace<T: Send>(name: &str, work: impl FnOnce() -> T + Send) -> T {
     let namespace = File::open(Path::new("/run/netns").join(name)).unwrap();
     let inside = || {
-        setns(&namespace, CloneFlags::CLONE_NEWNET).unwrap();
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
         work()
     };
     thread::scope(|scope| scope.spawn(inside).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))

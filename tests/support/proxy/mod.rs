@@ -24,8 +24,7 @@ use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 pub use self::setup::Setup;
@@ -164,7 +163,7 @@ impl Proxy {
         let newest = starts.iter().max_by_key(|start| start["time"].as_str()).unwrap();
         let pattern = json!({"event": "policy", "run": newest["run"]});
         let before = self.records(pattern.clone()).len();
-        self.signal(Signal::SIGHUP);
+        self.signal(Signal::HUP);
         self.await_records(before + 1, pattern).swap_remove(before)
     }
 
@@ -173,7 +172,7 @@ impl Proxy {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.pid().try_into().unwrap()), signal).unwrap();
+        kill_process(Pid::from_raw(self.pid().cast_signed()).unwrap(), signal).unwrap();
     }
 
     #[track_caller]
@@ -184,7 +183,7 @@ impl Proxy {
     /// Sends SIGTERM, and asserts a clean exit.
     #[track_caller]
     pub fn stop(&mut self) {
-        self.signal(Signal::SIGTERM);
+        self.signal(Signal::TERM);
         let status = self.wait();
         assert!(status.success(), "after SIGTERM: {status}");
     }

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::image::{Image, Settings};
 use super::podman::Created;
-use super::{ContainerOptions, Mount};
 use crate::sandbox::exec::error::Error;
-use crate::sandbox::exec::{Furnished, Job};
+use crate::sandbox::exec::job::{ContainerOptions, Job, Mount};
+use crate::sandbox::exec::sandbox::Setup;
 use crate::sandbox::probe::{Check, Status};
 
 const CGROUPS: &str = "/sys/fs/cgroup";
@@ -65,7 +65,7 @@ impl Inspected {
         options: &ContainerOptions,
         image: &Image,
         volumes: &[Mount],
-    ) -> Furnished {
+    ) -> Setup {
         let mut limits = serde_json::Map::new();
         let mut not_enforced = Vec::new();
         for (name, found, asked) in self.limits(options) {
@@ -94,7 +94,7 @@ impl Inspected {
             "capabilities": self.bounding_caps.as_deref().unwrap_or_default(),
             "limits": limits,
         });
-        Furnished { description, not_enforced, checks: vec![self.check_mounts(volumes)] }
+        Setup { description, not_enforced, checks: vec![self.check_mounts(volumes)] }
     }
 
     /// containers.conf can add mounts to every container, and no flag turns that off.

@@ -1,13 +1,12 @@
 //! The sandbox as a Podman container with no network.
 //!
 //! `podman init` makes the container's namespaces and stops short of the command. That leaves time for the
-//! warden to open the listener in there, and for the first proof.
+//! helper to open the listener in there, and for the first proof.
 
 mod facts;
 mod image;
 mod mounts;
 mod podman;
-mod search;
 mod seccomp;
 mod terminal;
 
@@ -18,19 +17,18 @@ use std::path::PathBuf;
 use std::process::Child;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
-use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tempfile::TempDir;
-
-pub use mounts::Mount;
-pub use search::Findings;
 
 use super::channel::wait_readable;
 use super::error::{Context, Error};
 use super::files::{Guards, Watch};
+use super::job::{ContainerOptions, Job};
+use super::netns_helper::{Namespaces, NetnsHelper};
+use super::sandbox::{Exit, Prepared, Sandbox, Setup, killed_by};
+use super::search::{self, Findings};
+use super::signals;
 use super::variables::{self, Variables};
-use super::warden::{Post, Warden};
-use super::{Exit, Furnished, Job, Prepared, Sandbox, killed_by, signals};
 use crate::sandbox::probe::privileges::{self, ProcessStatus};
 use facts::Inspected;
 use image::Image;
@@ -43,22 +41,11 @@ const TRUST_FOLDER: &str = "/etc/outgate";
 /// How long a killed container, and then Podman's client, may take to go.
 const KILL_WAIT: Duration = Duration::from_secs(10);
 
-pub struct ContainerOptions {
-    pub image: String,
-    pub mounts: Vec<Mount>,
-    pub workdir: Option<PathBuf>,
-    /// In bytes.
-    pub memory: u64,
-    pub cpus: f64,
-    pub pids: u32,
-    pub allow_unix_sockets: bool,
-}
-
 struct Container {
     created: Created,
     pid: i32,
     pidfd: OwnedFd,
-    furnished: Option<Furnished>,
+    setup: Option<Setup>,
     /// Files that Podman reads while it sets the container up.
     scratch: Option<TempDir>,
     terminal: Option<Terminal>,
@@ -75,7 +62,6 @@ pub(super) fn prepare(
     options: &ContainerOptions,
     guards: &Guards,
     mut variables: Variables,
-    has_trust: bool,
 ) -> Result<Prepared, Error> {
     let scratch =
         tempfile::Builder::new().prefix("outgate-").tempdir().context("a temporary folder cannot be made")?;
@@ -86,7 +72,7 @@ pub(super) fn prepare(
     let image = Image::find(&podman, &options.image)?;
 
     variables.inherit(job, |name| variables::TERMINAL.contains(&name));
-    if has_trust {
+    if variables.has_trust {
         variables.trust(&format!("{TRUST_FOLDER}/ca-bundle.pem"));
         variables.offer("APT_CONFIG", format!("{TRUST_FOLDER}/apt.conf"));
     }
@@ -113,20 +99,18 @@ pub(super) fn prepare(
     let inspected = Inspected::of(&created)?;
     let pid = inspected.pid();
     let pidfd = open_pidfd(pid).context("the container's first process cannot be found")?;
-    let (warden, listener, _) = Warden::post(&Post::Container { pid }, pidfd.as_fd())?;
+    let (helper, listener, _) = NetnsHelper::start(&Namespaces::Container { pid }, pidfd.as_fd())?;
 
-    let mut furnished = inspected.describe(&created, job, options, &image, &volumes);
-    furnished
-        .checks
-        .extend([privileges::capabilities(&pid.to_string()), privileges::lockdown(&pid.to_string())]);
+    let mut setup = inspected.describe(&created, job, options, &image, &volumes);
+    setup.checks.extend([privileges::capabilities(&pid.to_string()), privileges::lockdown(&pid.to_string())]);
     if unix_sockets && !options.mounts.is_empty() {
-        furnished.not_enforced.push("connections to the host's Unix sockets inside the mounts".into());
+        setup.not_enforced.push("connections to the host's Unix sockets inside the mounts".into());
     }
     let container = Container {
         created,
         pid,
         pidfd,
-        furnished: Some(furnished),
+        setup: Some(setup),
         scratch: Some(scratch),
         terminal,
         client: None,
@@ -139,7 +123,7 @@ pub(super) fn prepare(
             .collect(),
         passed: variables.passed.into_iter().collect(),
     };
-    Ok(Prepared { sandbox: Box::new(container), warden, listener, watch })
+    Ok(Prepared { sandbox: Box::new(container), helper, listener, watch })
 }
 
 /// Each is spelt out, so that nothing in containers.conf or in the image can loosen it.
@@ -180,7 +164,7 @@ fn flags(
 }
 
 impl Sandbox for Container {
-    fn furnish(&mut self, trust_bundle: Option<String>) -> Result<Furnished, Error> {
+    fn finish_setup(&mut self, trust_bundle: Option<String>) -> Result<Setup, Error> {
         if let (Some(bundle), Some(scratch)) = (trust_bundle, self.scratch.take()) {
             // Copied, and not mounted: the container has no mounts but the user's.
             let folder = scratch.path().join("trust");
@@ -189,7 +173,7 @@ impl Sandbox for Container {
                 .context("the trust bundle cannot be written")?;
             self.created.copy_in(&folder, TRUST_FOLDER)?;
         }
-        self.furnished.take().ok_or_else(|| Error::Unavailable("the container was furnished twice".into()))
+        self.setup.take().ok_or_else(|| Error::Unavailable("the container was set up twice".into()))
     }
 
     fn start(&mut self) -> Result<(), Error> {
@@ -207,13 +191,13 @@ impl Sandbox for Container {
         let Some((client, _)) = &mut self.client else { return Ok(None) };
         if client.try_wait().context("Podman cannot be waited for")?.is_none() {
             if let Some(terminal) = &self.terminal {
-                terminal.route_interrupt(self.handles(Signal::SIGINT));
+                terminal.route_interrupt(self.handles(Signal::INT));
             }
             return Ok(None);
         }
         self.kill();
         let status = match self.ended_by {
-            Some(signal) => killed_by(signal as i32),
+            Some(signal) => killed_by(signal.as_raw()),
             // The client's own status may be its own failure, and not the command's.
             None => self.created.run(&["wait"])?.trim().parse().context("Podman gave no exit status")?,
         };
@@ -221,24 +205,21 @@ impl Sandbox for Container {
     }
 
     fn signal(&mut self, signal: Signal) {
-        let raw = rustix::process::Signal::from_named_raw(signal as i32);
-        let _ = match (raw, &self.client) {
+        let _ = match &self.client {
             // The client copies the new size to the container's terminal.
-            (Some(raw), Some((_, client))) if signal == Signal::SIGWINCH => pidfd_send_signal(client, raw),
-            (Some(raw), _) if signals::is_fatal(signal) && self.handles(signal) => {
-                pidfd_send_signal(&self.pidfd, raw)
-            }
+            Some((_, client)) if signal == Signal::WINCH => pidfd_send_signal(client, signal),
+            _ if signals::is_fatal(signal) && self.handles(signal) => pidfd_send_signal(&self.pidfd, signal),
             // The command is process 1, to which the kernel delivers only the signals that it handles.
             _ if signals::is_fatal(signal) => {
                 self.ended_by = Some(signal);
-                pidfd_send_signal(&self.pidfd, rustix::process::Signal::KILL)
+                pidfd_send_signal(&self.pidfd, Signal::KILL)
             }
             _ => Ok(()),
         };
     }
 
     fn kill(&mut self) {
-        if pidfd_send_signal(&self.pidfd, rustix::process::Signal::KILL) == Err(rustix::io::Errno::PERM) {
+        if pidfd_send_signal(&self.pidfd, Signal::KILL) == Err(rustix::io::Errno::PERM) {
             let _ = self.created.run(&["kill"]);
         }
         wait_readable([self.pidfd.as_fd()], Some(KILL_WAIT));
@@ -259,7 +240,7 @@ impl Container {
     fn handles(&self, signal: Signal) -> bool {
         let Ok(status) = ProcessStatus::read(&self.pid.to_string()) else { return true };
         let masks = ["SigCgt", "SigBlk", "SigIgn"].into_iter().filter_map(|field| status.number(field));
-        masks.fold(0, |all, mask| all | mask) >> (signal as i32 - 1) & 1 == 1
+        masks.fold(0, |all, mask| all | mask) >> (signal.as_raw() - 1) & 1 == 1
     }
 }
 

@@ -5,41 +5,10 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::files::{Guards, Layout, View, Watch};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Mount {
-    /// A real path on the host.
-    pub source: PathBuf,
-    pub destination: PathBuf,
-    pub writable: bool,
-}
-
-impl FromStr for Mount {
-    type Err = String;
-
-    /// `SOURCE[:DESTINATION][:ro|:rw]`.
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (paths, writable) = match text.strip_suffix(":ro") {
-            Some(paths) => (paths, false),
-            None => (text.strip_suffix(":rw").unwrap_or(text), true),
-        };
-        let (source, destination) =
-            paths.split_once(':').map_or((paths, None), |(source, rest)| (source, Some(rest)));
-        if destination.is_some_and(|path| !path.starts_with('/') || path.contains(':')) {
-            return Err("write SOURCE, SOURCE:/DESTINATION or SOURCE:/DESTINATION:ro".into());
-        }
-        let source = Path::new(source)
-            .canonicalize()
-            .map_err(|error| format!("{source:?} cannot be mounted: {error}"))?;
-        let destination =
-            destination.map_or_else(|| source.clone(), |path| Path::new(path).components().collect());
-        Ok(Self { source, destination, writable })
-    }
-}
+use crate::sandbox::exec::job::Mount;
 
 impl Mount {
     /// The value of Podman's `--volume`.

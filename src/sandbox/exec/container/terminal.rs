@@ -2,8 +2,9 @@
 
 use std::io::{self, IsTerminal};
 
-use nix::unistd::{getpgrp, tcgetpgrp};
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcsetattr};
+
+use crate::sandbox::exec::signals::in_foreground;
 
 /// The modes to put back.
 pub struct Terminal(Termios);
@@ -11,8 +12,7 @@ pub struct Terminal(Termios);
 impl Terminal {
     /// `None` unless all three streams are a terminal, since the container's would merge output and errors.
     pub fn open() -> Option<Self> {
-        let in_foreground = tcgetpgrp(io::stdin()) == Ok(getpgrp());
-        (in_foreground && io::stdout().is_terminal() && io::stderr().is_terminal())
+        (in_foreground(io::stdin()) && io::stdout().is_terminal() && io::stderr().is_terminal())
             .then(|| tcgetattr(io::stdin()).ok().map(Self))?
     }
 

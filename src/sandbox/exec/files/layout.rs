@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::guards::{Guard, Guards, Kind};
 use super::paths::{Mounts, Resolved, resolve, same_file, walk};
-use super::{Guard, Guards, Kind, Watch};
+use super::watch::Watch;
 use crate::sandbox::exec::error::{Context, Error};
 
 /// The most entries that a folder may have to be screened, since each one becomes a mount.
@@ -156,9 +157,7 @@ impl Layout {
         if real.is_dir() && !is_secret {
             return Ok(Vec::new());
         }
-        let files = |root: &Path| {
-            walk(root).filter_map(|(path, found)| Some((path, found.ok().filter(|found| found.is_file())?)))
-        };
+        let files = |root: &Path| walk(root).flatten().filter(|(_, found)| found.is_file());
         let mut links = Vec::new();
         for (path, file) in files(real).filter(|(_, file)| file.nlink() > 1) {
             let mut names: Vec<_> = (self.named.iter().flat_map(|root| files(root)))

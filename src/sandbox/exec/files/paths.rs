@@ -72,20 +72,9 @@ pub fn same_file(one: &Metadata, other: &Metadata) -> bool {
 }
 
 /// Everything at and below `root`, with what `lstat` says of it. No symbolic link is followed.
-pub fn walk(root: &Path) -> impl Iterator<Item = (PathBuf, io::Result<Metadata>)> + use<> {
-    let mut pending = vec![root.to_owned()];
-    std::iter::from_fn(move || {
-        let path = pending.pop()?;
-        let found = path.symlink_metadata().and_then(|found| {
-            if found.is_dir() {
-                for entry in fs::read_dir(&path)? {
-                    pending.push(entry?.path());
-                }
-            }
-            Ok(found)
-        });
-        Some((path, found))
-    })
+pub fn walk(root: &Path) -> impl Iterator<Item = io::Result<(PathBuf, Metadata)>> + use<> {
+    let entries = walkdir::WalkDir::new(root).follow_root_links(false).into_iter();
+    entries.map(|entry| Ok(entry.and_then(|entry| Ok((entry.path().into(), entry.metadata()?)))?))
 }
 
 /// This process's mounts, from proc_pid_mountinfo(5).
@@ -147,21 +136,14 @@ impl Mounts {
 }
 
 /// The kernel writes a space, a tab, a line end and a backslash as `\` and three octal digits.
-fn unescape(mut field: &[u8]) -> PathBuf {
-    let mut bytes = Vec::new();
-    loop {
-        field = match field {
-            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..] => {
-                bytes.push((high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0'));
-                rest
-            }
-            [byte, rest @ ..] => {
-                bytes.push(*byte);
-                rest
-            }
-            [] => return OsString::from_vec(bytes).into(),
-        };
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut parts = field.split(|&byte| byte == b'\\');
+    let mut bytes = parts.next().unwrap_or_default().to_vec();
+    for (digits, rest) in parts.filter_map(<[u8]>::split_first_chunk::<3>) {
+        bytes.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
+        bytes.extend(rest);
     }
+    OsString::from_vec(bytes).into()
 }
 
 #[cfg(test)]

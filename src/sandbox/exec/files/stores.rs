@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::{Guard, Kind};
 use crate::sandbox::probe::privileges::engine_sockets;
 
 const IN_HOME: &str = "\
@@ -38,7 +37,7 @@ const OF_THE_SYSTEM: &str = "\
     /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssl/private /etc/ssh/ssh_host_rsa_key \
     /etc/ssh/ssh_host_ecdsa_key /etc/ssh/ssh_host_ed25519_key /run/secrets /run/credentials";
 
-pub fn all() -> Vec<Guard> {
+pub fn of_user() -> Vec<PathBuf> {
     let home = env::home_dir().filter(|home| home.is_absolute());
     let config =
         [env::var_os("XDG_CONFIG_HOME").map(PathBuf::from), home.as_ref().map(|home| home.join(".config"))];
@@ -49,27 +48,29 @@ pub fn all() -> Vec<Guard> {
         env::split_paths(&paths).map(|path| path.join(name).components().collect()).collect::<Vec<PathBuf>>()
     });
 
-    let stores = (home.into_iter().flat_map(|home| below(home, IN_HOME)))
-        .chain(config.into_iter().flatten().flat_map(|config| below(config, IN_CONFIG)))
-        .chain(moved)
-        .map(|path| (Kind::Store(without_logins(&path)), path));
-    let system = below("/".into(), OF_THE_SYSTEM).chain(engine_sockets()).map(|path| (Kind::System, path));
-    // A variable often turns a store off by naming /dev/null.
-    let real = |path: &Path| {
-        path.is_absolute() && path.canonicalize().is_ok_and(|real| real != Path::new("/dev/null"))
-    };
-    let found = stores.chain(system).filter(|(_, path)| real(path));
-    found.map(|(kind, path)| Guard { path, kind, what: "the credential store" }).collect()
+    let in_home = home.into_iter().flat_map(|home| below(home, IN_HOME));
+    let in_config = config.into_iter().flatten().flat_map(|config| below(config, IN_CONFIG));
+    in_home.chain(in_config).chain(moved).filter(|path| is_present(path)).collect()
+}
+
+pub fn of_system() -> impl Iterator<Item = PathBuf> {
+    let files = OF_THE_SYSTEM.split_whitespace().map(PathBuf::from);
+    files.chain(engine_sockets()).filter(|path| is_present(path))
 }
 
 /// npm and pip keep the address of their mirror in the same file as its login, and need the address.
-fn without_logins(store: &Path) -> String {
+pub fn without_logins(store: &Path) -> String {
     let keys: &[&str] = match store.file_name().and_then(|name| name.to_str()) {
         Some(".npmrc") => &["registry"],
         Some("pip.conf") => &["index-url", "index_url", "extra-index-url", "trusted-host"],
         _ => return String::new(),
     };
     keep_settings(&fs::read_to_string(store).unwrap_or_default(), keys)
+}
+
+/// A variable often turns a store off by naming /dev/null.
+fn is_present(path: &Path) -> bool {
+    path.is_absolute() && path.canonicalize().is_ok_and(|real| real != Path::new("/dev/null"))
 }
 
 /// The section headings and the named settings of an INI file, with `user:password@` cut out of URLs.

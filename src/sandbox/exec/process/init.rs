@@ -1,4 +1,4 @@
-//! Process 1 of the sandbox. It builds the mounts, confines itself, and then tends the command.
+//! Process 1 of the sandbox. It builds the mounts, confines itself, and then supervises the command.
 //!
 //! The kernel keeps the command from signalling it, and kills every other process when it ends.
 
@@ -9,42 +9,60 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use nix::sched::{CloneFlags, unshare};
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getpgid, getpid, setpgid};
-use rustix::process::{WaitOptions, wait};
+use rustix::process::{self, Pid, Signal, WaitOptions, wait};
+use serde::{Deserialize, Serialize};
 
 use super::plan::{OWN_FOLDER, Plan};
-use super::{Confined, Event, Order, confine, mounts};
+use super::{confine, mounts};
 use crate::sandbox::exec::channel::{Channel, is_readable, wait_readable};
 use crate::sandbox::exec::error::{Context, Error};
-use crate::sandbox::exec::warden::release_standard_streams;
-use crate::sandbox::exec::{EXPIRED, NOT_EXECUTABLE, NOT_FOUND, killed_by};
+use crate::sandbox::exec::netns_helper::release_standard_streams;
+use crate::sandbox::exec::sandbox::{EXPIRED, Exit, NOT_EXECUTABLE, NOT_FOUND, killed_by};
+use crate::sandbox::exec::signals::Signals;
+use crate::sandbox::exec::sys;
+use crate::sandbox::probe::Check;
 
-const OWN_GROUP: Pid = Pid::from_raw(0);
-/// Within a PID namespace this is every process of it but init.
-const EVERYONE: Pid = Pid::from_raw(-1);
+/// What outgate tells init, after the plan.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Start,
+    Signal { number: i32, whole_group: bool },
+    Kill,
+}
+
+/// Init's answer to the plan.
+#[derive(Serialize, Deserialize)]
+pub struct Confined {
+    pub landlock: confine::Landlock,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// By this signal.
+    Stopped(i32),
+    /// The command has ended, and so has every other process.
+    Exited(Exit),
+}
 
 pub fn main(outgate: &Channel) -> io::Result<()> {
-    // `EVERYONE` would mean something far worse anywhere else.
-    assert_eq!(getpid().as_raw(), 1, "init runs only as process 1 of a new namespace");
-    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-    setpgid(OWN_GROUP, OWN_GROUP)?;
-    let unshared =
-        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC).context("namespaces cannot be made");
+    assert!(process::getpid().is_init(), "init runs only as process 1 of a new namespace");
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    process::setpgid(None, None)?;
+    let unshared = sys::unshare_mounts_and_ipc().context("namespaces cannot be made");
 
     let plan = outgate.receive()?;
     let confined = unshared.and_then(|()| set_up(&plan));
     outgate.send(&confined)?;
     if confined.is_ok() && matches!(outgate.receive()?, Order::Start) {
         let exit = match spawn(&plan) {
-            Ok(command) => tend(outgate, command, &plan)?,
-            Err(status) => Event::Exited { status, key_press: None },
+            Ok(command) => supervise(outgate, command, &plan)?,
+            Err(status) => Exit { status, key_press: None },
         };
-        let _ = kill(EVERYONE, Signal::SIGKILL);
+        // This is kill(-1), which reaches every other process of the namespace.
+        let _ = process::kill_process_group(Pid::INIT, Signal::KILL);
         while rustix::io::retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
-        outgate.send(&exit)?;
+        outgate.send(&Event::Exited(exit))?;
     }
     Ok(())
 }
@@ -59,7 +77,7 @@ fn set_up(plan: &Plan) -> Result<Confined, Error> {
 fn spawn(plan: &Plan) -> Result<Pid, u8> {
     let (program, arguments) = plan.command.split_first().ok_or(NOT_FOUND)?;
     match Command::new(program).args(arguments).env_clear().envs(plan.variables.clone()).spawn() {
-        Ok(child) => Ok(Pid::from_raw(child.id().cast_signed())),
+        Ok(child) => Ok(Pid::from_child(&child)),
         Err(error) => {
             let _ = writeln!(io::stderr(), "outgate: {program:?} cannot be run in the sandbox: {error}");
             Err(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE })
@@ -68,40 +86,26 @@ fn spawn(plan: &Plan) -> Result<Pid, u8> {
 }
 
 /// Reaps orphans and carries out orders until the command ends. An error means that outgate has gone.
-fn tend(outgate: &Channel, command: Pid, plan: &Plan) -> io::Result<Event> {
-    // Blocked only now, so that the command has not inherited the mask.
-    let watched = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGINT, Signal::SIGQUIT]);
-    watched.thread_block()?;
-    let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+fn supervise(outgate: &Channel, command: Pid, plan: &Plan) -> io::Result<Exit> {
+    let signals = Signals::catch(&[Signal::CHILD, Signal::INT, Signal::QUIT])?;
     release_standard_streams()?;
 
     let expiry = plan.ttl.and_then(|ttl| Instant::now().checked_add(ttl));
     let mut key_press = None;
-    let mut read_signals = || -> io::Result<Option<i32>> {
-        while let Some(signal) = signals.read_signal()? {
-            // Only the terminal sends these as the kernel, so the command cannot fake a key press.
-            if signal.ssi_code == libc::SI_KERNEL {
-                key_press = Some(signal.ssi_signo.cast_signed());
-            }
-        }
-        Ok(key_press)
-    };
     loop {
-        read_signals()?;
+        key_press = signals.take_key_press().or(key_press);
         while let Ok(Some((child, state))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-            if child.as_raw_pid() != command.as_raw() {
+            if child != command {
                 continue;
             }
             if let Some(signal) = state.stopping_signal() {
-                outgate.send(&Event::Stopped { signal })?;
+                outgate.send(&Event::Stopped(signal))?;
                 continue;
             }
             let killer = state.terminating_signal();
             let status = killer.map_or_else(|| state.exit_status().unwrap_or(0) as u8, killed_by);
-            return Ok(Event::Exited {
-                status,
-                key_press: read_signals()?.filter(|&key| Some(key) == killer),
-            });
+            let key_press = signals.take_key_press().or(key_press).filter(|&key| Some(key) == killer);
+            return Ok(Exit { status, key_press });
         }
         if is_readable(outgate) {
             match outgate.receive()? {
@@ -115,14 +119,15 @@ fn tend(outgate: &Channel, command: Pid, plan: &Plan) -> io::Result<Event> {
         }
         wait_readable([outgate.as_fd(), signals.as_fd()], left);
     }
-    Ok(Event::Exited { status: EXPIRED, key_press: None })
+    Ok(Exit { status: EXPIRED, key_press: None })
 }
 
 fn pass_on(command: Pid, signal: i32, whole_group: bool) {
-    let target = match getpgid(Some(command)).map(Pid::as_raw) {
-        Ok(1) if whole_group => OWN_GROUP,
-        Ok(group @ 2..) if whole_group => Pid::from_raw(-group),
-        _ => command,
+    let Some(signal) = Signal::from_named_raw(signal) else { return };
+    // The command may have ended in the meantime.
+    let _ = match process::getpgid(Some(command)) {
+        Ok(group) if whole_group && group.is_init() => process::kill_current_process_group(signal),
+        Ok(group) if whole_group => process::kill_process_group(group, signal),
+        _ => process::kill_process(command, signal),
     };
-    let _ = Signal::try_from(signal).and_then(|signal| kill(target, signal));
 }

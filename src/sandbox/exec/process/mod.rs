@@ -10,56 +10,24 @@ mod streams;
 mod terminal;
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
 use std::time::Duration;
 
-use nix::sys::signal::Signal::{self, *};
-use serde::{Deserialize, Serialize};
+use rustix::process::Signal;
 
 use super::channel::{Channel, is_readable};
 use super::error::{Context, Error};
 use super::files::{Guards, Watch};
+use super::job::{Job, ProcessOptions};
+use super::netns_helper::{Namespaces, NetnsHelper};
+use super::sandbox::{Exit, Prepared, Sandbox, Setup};
+use super::signals;
 use super::variables::Variables;
-use super::warden::{Post, Warden};
-use super::{Exit, Furnished, Job, Prepared, Sandbox, signals};
-use crate::sandbox::probe::Check;
+use init::{Confined, Event, Order};
 use plan::Plan;
 use terminal::Terminal;
 
 /// Where no shell will ever bring outgate to the foreground, a command that wants the terminal retries this often.
 const BACKGROUND_RETRY: Duration = Duration::from_millis(100);
-
-pub struct ProcessOptions {
-    pub write: Vec<PathBuf>,
-    pub read: Vec<PathBuf>,
-}
-
-/// What outgate tells init, after the [`Plan`].
-#[derive(Serialize, Deserialize)]
-enum Order {
-    Start,
-    Signal { number: i32, whole_group: bool },
-    Kill,
-}
-
-/// Init's answer to the [`Plan`].
-#[derive(Serialize, Deserialize)]
-struct Confined {
-    landlock: confine::Landlock,
-    checks: Vec<Check>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Event {
-    Stopped {
-        signal: i32,
-    },
-    /// The command has ended, and so has every other process.
-    Exited {
-        status: u8,
-        key_press: Option<i32>,
-    },
-}
 
 struct Process {
     init: Channel,
@@ -76,25 +44,24 @@ pub(super) fn prepare(
     options: &ProcessOptions,
     guards: &Guards,
     variables: Variables,
-    has_trust: bool,
 ) -> Result<Prepared, Error> {
     let mut watch = Watch::default();
-    let (plan, description) = Plan::new(job, options, guards, variables, has_trust, &mut watch)?;
+    let (plan, description) = Plan::new(job, options, guards, variables, &mut watch)?;
     let (init, theirs) = Channel::pair().context("a socket pair cannot be made")?;
-    let (warden, listener, pid) = Warden::post(&Post::NewSandbox, theirs.as_fd())?;
+    let (helper, listener, pid) = NetnsHelper::start(&Namespaces::New, theirs.as_fd())?;
     let process =
         Process { init, plan, description, terminal: Terminal::open(pid), running: false, stopping: false };
-    Ok(Prepared { sandbox: Box::new(process), warden, listener, watch })
+    Ok(Prepared { sandbox: Box::new(process), helper, listener, watch })
 }
 
 impl Sandbox for Process {
-    fn furnish(&mut self, trust_bundle: Option<String>) -> Result<Furnished, Error> {
+    fn finish_setup(&mut self, trust_bundle: Option<String>) -> Result<Setup, Error> {
         self.plan.files.extend(trust_bundle.map(|text| (plan::TRUST_BUNDLE.into(), text)));
         let answer = self.init.send(&self.plan).and_then(|()| self.init.receive::<Result<Confined, Error>>());
         let Confined { landlock, checks } = answer.context("the sandbox was not set up")??;
         let mut description = self.description.take();
         description["landlock"] = serde_json::json!(landlock);
-        Ok(Furnished { description, not_enforced: landlock.not_enforced(), checks })
+        Ok(Setup { description, not_enforced: landlock.not_enforced(), checks })
     }
 
     fn start(&mut self) -> Result<(), Error> {
@@ -114,28 +81,27 @@ impl Sandbox for Process {
             return Ok(None);
         }
         match self.init.receive().context("the sandbox's first process was lost")? {
-            Event::Stopped { signal } => {
-                self.follow_stop(matches!(Signal::try_from(signal), Ok(SIGTTIN | SIGTTOU)));
+            Event::Stopped(signal) => {
+                self.follow_stop(matches!(signal, libc::SIGTTIN | libc::SIGTTOU));
                 Ok(None)
             }
-            Event::Exited { status, key_press } => {
+            Event::Exited(Exit { status, key_press }) => {
                 self.running = false;
                 let held_terminal = self.terminal.as_mut().is_some_and(Terminal::take_back);
-                let key_press = key_press.filter(|_| held_terminal).and_then(|signal| signal.try_into().ok());
-                Ok(Some(Exit { status, key_press }))
+                Ok(Some(Exit { status, key_press: key_press.filter(|_| held_terminal) }))
             }
         }
     }
 
     fn signal(&mut self, signal: Signal) {
-        self.stopping |= signal == SIGTSTP;
-        if let (SIGCONT, Some(terminal)) = (signal, &mut self.terminal) {
+        self.stopping |= signal == Signal::TSTP;
+        if let (Signal::CONT, Some(terminal)) = (signal, &mut self.terminal) {
             terminal.lend_if_wanted();
         }
         // A terminal sends its signals to a whole job. The others are meant for one process.
-        let whole_group = !matches!(signal, SIGTERM | SIGUSR1 | SIGUSR2);
+        let whole_group = !matches!(signal, Signal::TERM | Signal::USR1 | Signal::USR2);
         // If init is gone, `advance` says so.
-        let _ = self.init.send(&Order::Signal { number: signal as i32, whole_group });
+        let _ = self.init.send(&Order::Signal { number: signal.as_raw(), whole_group });
     }
 
     fn kill(&mut self) {
@@ -143,7 +109,7 @@ impl Sandbox for Process {
             return;
         }
         let _ = self.init.send(&Order::Kill);
-        while let Ok(Event::Stopped { .. }) = self.init.receive() {}
+        while let Ok(Event::Stopped(_)) = self.init.receive() {}
         if let Some(terminal) = &mut self.terminal {
             terminal.take_back();
             terminal.restore_modes();
@@ -157,13 +123,13 @@ impl Process {
         let asked = std::mem::take(&mut self.stopping);
         match &mut self.terminal {
             Some(terminal) if wants_terminal => {
-                terminal.want();
+                terminal.wanted = true;
                 if !terminal.lend_if_wanted() {
                     let _ = signals::suspend(true);
                     std::thread::sleep(BACKGROUND_RETRY);
                 }
             }
-            Some(terminal) if terminal.is_lent() => {
+            Some(terminal) if terminal.lent => {
                 terminal.take_back();
                 let _ = signals::suspend(true);
             }
@@ -171,6 +137,6 @@ impl Process {
             // It stopped itself, away from any terminal. That must not be a way to stop outgate.
             _ => return,
         }
-        self.signal(SIGCONT);
+        self.signal(Signal::CONT);
     }
 }

@@ -37,8 +37,8 @@ enum Source<'a> {
     Text(&'a str),
 }
 
-/// `before_sealing` may add files to [`OWN_FOLDER`].
-pub fn build<T>(plan: &Plan, before_sealing: impl FnOnce() -> io::Result<T>) -> Result<T, Error> {
+/// `add_own_files` may add files to [`OWN_FOLDER`].
+pub fn build<T>(plan: &Plan, add_own_files: impl FnOnce() -> io::Result<T>) -> Result<T, Error> {
     // Private, or a disk that the host mounts later would appear here writable.
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).context("the mounts cannot be made private")?;
@@ -70,8 +70,8 @@ pub fn build<T>(plan: &Plan, before_sealing: impl FnOnce() -> io::Result<T>) -> 
     for (path, source) in &sources {
         place(path, source).context(format_args!("{path:?} cannot be mounted"))?;
     }
-    furnish(plan, devices).context("the sandbox's own files cannot be made")?;
-    let extra = before_sealing().context("the sandbox's own files cannot be made")?;
+    populate_dev(plan, devices).context("the sandbox's own files cannot be made")?;
+    let extra = add_own_files().context("the sandbox's own files cannot be made")?;
     for (path, _) in sources.iter().filter(|(_, source)| matches!(source, Source::Folder { writable: false }))
     {
         rustix::mount::mount_remount(*path, PLAIN | MountFlags::BIND | MountFlags::RDONLY, "")
@@ -126,7 +126,7 @@ fn place(path: &Path, source: &Source<'_>) -> io::Result<()> {
     }
 }
 
-fn furnish(plan: &Plan, devices: Vec<(&str, OwnedFd)>) -> io::Result<()> {
+fn populate_dev(plan: &Plan, devices: Vec<(&str, OwnedFd)>) -> io::Result<()> {
     for (path, tree) in devices {
         attach(&tree, Path::new(path))?;
     }

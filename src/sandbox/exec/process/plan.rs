@@ -8,10 +8,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ProcessOptions, streams};
-use crate::sandbox::exec::Job;
+use super::streams;
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::files::{Guards, Layout, View, Watch, find_program};
+use crate::sandbox::exec::job::{Job, ProcessOptions};
 use crate::sandbox::exec::variables::{self, Variables};
 
 /// The sandbox's /dev is outgate's own, so it is the one place where files can be added whatever is shared.
@@ -51,7 +51,6 @@ impl Plan {
         options: &ProcessOptions,
         guards: &Guards,
         mut variables: Variables,
-        has_trust: bool,
         watch: &mut Watch,
     ) -> Result<(Self, Value), Error> {
         let folder = env::current_dir().context("the working folder cannot be found")?;
@@ -66,7 +65,7 @@ impl Plan {
         variables.inherit(job, |name| {
             variables::HOST.contains(&name) || variables::TERMINAL.contains(&name) || name.starts_with("LC_")
         });
-        if has_trust {
+        if variables.has_trust {
             variables.trust(TRUST_BUNDLE);
         }
         variables.offer("PWD", &folder);

@@ -6,17 +6,17 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 
-use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
+use rustix::process::Pid;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr, tcsetpgrp};
 
-use crate::sandbox::exec::signals::despite_background;
+use crate::sandbox::exec::signals::{in_foreground, take_foreground};
 
 pub struct Terminal {
     device: File,
     /// The sandbox's group that had the terminal last. A shell in there may have passed it on.
     borrower: Pid,
-    wanted: bool,
-    lent: bool,
+    pub wanted: bool,
+    pub lent: bool,
     /// The modes from before the command first had it.
     modes: Option<Termios>,
 }
@@ -28,24 +28,16 @@ impl Terminal {
         let wanted = io::stdin().is_terminal() && io::stdout().is_terminal();
         Some(Self {
             device: File::open("/dev/tty").ok()?,
-            borrower: Pid::from_raw(group),
+            borrower: Pid::from_raw(group)?,
             wanted,
             lent: false,
             modes: None,
         })
     }
 
-    pub fn want(&mut self) {
-        self.wanted = true;
-    }
-
-    pub fn is_lent(&self) -> bool {
-        self.lent
-    }
-
     /// Does nothing while outgate is in the background. Returns whether the terminal was handed over.
     pub fn lend_if_wanted(&mut self) -> bool {
-        if !self.wanted || tcgetpgrp(&self.device) != Ok(getpgrp()) {
+        if !self.wanted || !in_foreground(&self.device) {
             return false;
         }
         self.modes = self.modes.take().or_else(|| tcgetattr(&self.device).ok());
@@ -58,14 +50,14 @@ impl Terminal {
         let was_lent = std::mem::take(&mut self.lent);
         if was_lent {
             self.borrower = tcgetpgrp(&self.device).unwrap_or(self.borrower);
-            let _ = despite_background(|| tcsetpgrp(&self.device, getpgrp()));
+            let _ = take_foreground(&self.device);
         }
         was_lent
     }
 
     /// For a command that was killed before it could leave raw mode.
     pub fn restore_modes(&self) {
-        if let Some(modes) = self.modes.as_ref().filter(|_| tcgetpgrp(&self.device) == Ok(getpgrp())) {
+        if let Some(modes) = self.modes.as_ref().filter(|_| in_foreground(&self.device)) {
             let _ = tcsetattr(&self.device, OptionalActions::Now, modes);
         }
     }

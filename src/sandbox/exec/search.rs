@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use memchr::memmem::Finder;
 use serde::Serialize;
 
-use crate::sandbox::exec::files::walk;
+use super::files::walk;
 
 /// A shorter value, such as `1` or `true`, would be found everywhere.
 const MIN_VALUE: usize = 6;
@@ -47,8 +47,8 @@ pub fn search(roots: &[PathBuf], passed: &[(String, OsString)]) -> Findings {
         deadline: Instant::now() + TIME_LIMIT,
         findings: Findings { complete: true, ..Findings::default() },
     };
-    for (path, found) in roots.iter().flat_map(|root| walk(root)) {
-        let visited = found.and_then(|found| search.visit(&path, &found));
+    for entry in roots.iter().flat_map(|root| walk(root)) {
+        let visited = entry.and_then(|(path, found)| search.visit(&path, &found));
         search.findings.complete &= visited.is_ok();
         if visited.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {
             break;

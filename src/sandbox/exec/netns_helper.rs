@@ -1,4 +1,4 @@
-//! The process that stands in the sandbox's network namespace, out of the command's sight.
+//! The process that runs in the sandbox's network namespace, out of the command's sight.
 //!
 //! It is this program run afresh with no variables, so it holds none of outgate's secrets, and has the
 //! single thread that a user namespace demands.
@@ -12,15 +12,15 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode};
 use std::time::Duration;
 
-use nix::sched::{CloneFlags, setns};
-use nix::unistd::ForkResult;
-use rustix::process::{Pid, Signal};
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
+use rustix::thread::move_into_link_name_space as setns;
 use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
 use super::error::{Context, Error};
-use super::{UNAVAILABLE, process, sys};
+use super::sys;
 use crate::proxy::PROOF_HOST;
+use crate::sandbox::UNAVAILABLE;
 use crate::sandbox::probe::proxy::ProxyUrl;
 use crate::sandbox::probe::{self, Check, Status, dns};
 use crate::wire::Target;
@@ -35,28 +35,33 @@ const NAMESPACES_REMEDY: &str = "outgate needs Linux 5.12 or later, with user na
     user.max_user_namespaces, kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns, \
     and the seccomp profile of any container around it. Or run the command with --image";
 
-/// outgate's handle on the warden. Dropping it ends the warden and the sandbox.
-pub(super) struct Warden {
+/// outgate's handle on the helper. Dropping it ends the helper and the sandbox.
+pub(super) struct NetnsHelper {
     channel: Channel,
     child: Child,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Post {
+pub(super) enum Namespaces {
     /// Make the namespaces and their first process. The descriptor is that process's channel.
-    NewSandbox,
+    New,
     /// Join the namespaces of a container's first process. The descriptor is its pidfd.
     Container { pid: i32 },
 }
 
-impl Warden {
+impl NetnsHelper {
     /// Returns with the listener, and the id of the sandbox's first process.
-    pub(super) fn post(post: &Post, descriptor: BorrowedFd<'_>) -> Result<(Self, TcpListener, i32), Error> {
-        let warden = Self::spawn().context("outgate cannot run itself as /proc/self/exe")?;
-        let answer =
-            warden.channel.send_with(post, Some(descriptor)).and_then(|()| warden.channel.receive_with());
+    pub(super) fn start(
+        namespaces: &Namespaces,
+        descriptor: BorrowedFd<'_>,
+    ) -> Result<(Self, TcpListener, i32), Error> {
+        let helper = Self::spawn().context("outgate cannot run itself as /proc/self/exe")?;
+        let answer = helper
+            .channel
+            .send_with(namespaces, Some(descriptor))
+            .and_then(|()| helper.channel.receive_with());
         match answer.context("the sandbox's network was not set up")? {
-            (Ok(pid), Some(listener)) => Ok((warden, listener.into(), pid)),
+            (Ok(pid), Some(listener)) => Ok((helper, listener.into(), pid)),
             (Ok(_), None) => {
                 Err(Error::Unavailable("the listener was lost: raise the limit on open files".into()))
             }
@@ -64,9 +69,9 @@ impl Warden {
         }
     }
 
-    /// Starts a proof, so that outgate can do something else until [`Warden::checks`].
+    /// Starts a proof, so that outgate can do something else until [`NetnsHelper::checks`].
     pub(super) fn begin_proof(&self, credentials: &str) {
-        // If the warden is gone, `checks` says so.
+        // If the helper is gone, `checks` says so.
         let _ = self.channel.send(&credentials);
     }
 
@@ -76,8 +81,8 @@ impl Warden {
         self.channel.receive().unwrap_or_else(lost)
     }
 
-    /// Lets the warden start to wind down.
-    pub(super) fn dismiss(&self) {
+    /// Tells the helper to exit, without waiting for it.
+    pub(super) fn shut_down(&self) {
         self.channel.close();
     }
 
@@ -85,43 +90,46 @@ impl Warden {
         let (channel, theirs) = Channel::pair()?;
         rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("outgate").args(["exec", "--warden", &theirs.as_raw_fd().to_string()]).env_clear();
+        command.arg0("outgate").args(["exec", "--netns-helper", &theirs.as_raw_fd().to_string()]).env_clear();
         // In a group of its own, the terminal's signals pass it by.
         Ok(Self { channel, child: command.process_group(0).spawn()? })
     }
 }
 
-impl Drop for Warden {
+impl Drop for NetnsHelper {
     fn drop(&mut self) {
-        self.dismiss();
+        self.shut_down();
         let _ = self.child.wait();
     }
 }
 
-/// The warden's `main`. `channel` is an inherited descriptor.
-pub fn main(channel: RawFd) -> ExitCode {
-    match sys::keep_only(channel).and_then(|channel| serve(channel.into())) {
+/// The helper's `main`. `channel` is an inherited descriptor, and `init` runs as a new sandbox's first process.
+pub fn main(channel: RawFd, init: fn(&Channel) -> io::Result<()>) -> ExitCode {
+    match sys::keep_only(channel).and_then(|channel| serve(channel.into(), init)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(_) => ExitCode::from(UNAVAILABLE),
     }
 }
 
-fn serve(channel: Channel) -> io::Result<()> {
-    let (post, descriptor) = channel.receive_with()?;
+fn serve(channel: Channel, init: fn(&Channel) -> io::Result<()>) -> io::Result<()> {
+    let (namespaces, descriptor) = channel.receive_with()?;
     let descriptor = descriptor.ok_or(io::ErrorKind::InvalidInput)?;
-    let first = match post {
-        Post::NewSandbox => match create() {
-            Ok(ForkResult::Child) => {
+    let first = match namespaces {
+        Namespaces::New => match create() {
+            Ok(None) => {
                 drop(channel);
-                return process::init::main(&descriptor.into());
+                return init(&descriptor.into());
             }
-            Ok(ForkResult::Parent { child }) => {
+            Ok(Some(child)) => {
                 drop(descriptor);
-                Ok(FirstProcess::Child(child))
+                Ok(FirstProcess {
+                    pid: child.as_raw_pid(),
+                    pidfd: process::pidfd_open(child, PidfdFlags::empty())?,
+                })
             }
             Err(error) => Err(error),
         },
-        Post::Container { pid } => join(pid).map(|()| FirstProcess::Container(pid, descriptor)),
+        Namespaces::Container { pid } => join(pid).map(|()| FirstProcess { pid, pidfd: descriptor }),
     };
     let opened =
         first.and_then(|first| Ok((first, listen().context("the sandbox's listener cannot be opened")?)));
@@ -129,7 +137,7 @@ fn serve(channel: Channel) -> io::Result<()> {
         Ok(opened) => opened,
         Err(error) => return channel.send(&Err::<i32, _>(error)),
     };
-    channel.send_with(&Ok::<_, Error>(first.pid()), Some(listener.as_fd()))?;
+    channel.send_with(&Ok::<_, Error>(first.pid), Some(listener.as_fd()))?;
     drop(listener);
     release_standard_streams()?;
 
@@ -141,36 +149,22 @@ fn serve(channel: Channel) -> io::Result<()> {
 }
 
 /// Process 1 of the sandbox, which is killed on drop. The kernel then kills the rest.
-enum FirstProcess {
-    Child(nix::unistd::Pid),
-    Container(i32, OwnedFd),
-}
-
-impl FirstProcess {
-    fn pid(&self) -> i32 {
-        match self {
-            Self::Child(pid) => pid.as_raw(),
-            Self::Container(pid, _) => *pid,
-        }
-    }
+struct FirstProcess {
+    pid: i32,
+    pidfd: OwnedFd,
 }
 
 impl Drop for FirstProcess {
     fn drop(&mut self) {
-        match (&*self, Pid::from_raw(self.pid())) {
-            (Self::Container(_, pidfd), _) => drop(rustix::process::pidfd_send_signal(pidfd, Signal::KILL)),
-            (Self::Child(child), Some(pid)) => {
-                let _ = rustix::process::kill_process(pid, Signal::KILL);
-                let _ = nix::sys::wait::waitpid(*child, None);
-            }
-            (Self::Child(_), None) => {}
-        }
+        // It may have ended already, and a container's is not this process's child.
+        let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+        let _ = process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED);
     }
 }
 
 /// The user keeps their own ids, and no other is mapped.
-fn create() -> Result<ForkResult, Error> {
-    let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
+fn create() -> Result<Option<Pid>, Error> {
+    let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
     let map_ids = || {
         fs::write("/proc/self/setgroups", "deny")?;
         fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
@@ -188,9 +182,9 @@ fn join(pid: i32) -> Result<(), Error> {
         let (user, network) = (user?, network?);
         // Rootless, the network namespace can be entered only from the user namespace that owns it.
         if user.metadata()?.ino() != fs::metadata("/proc/self/ns/user")?.ino() {
-            setns(user, CloneFlags::CLONE_NEWUSER)?;
+            setns(user.as_fd(), None)?;
         }
-        Ok(setns(network, CloneFlags::CLONE_NEWNET)?)
+        Ok(setns(network.as_fd(), None)?)
     };
     join().context("the container's network namespace cannot be entered")
 }
@@ -204,7 +198,7 @@ fn listen() -> io::Result<TcpListener> {
 fn prove(credentials: &str) -> Vec<Check> {
     let control = Target::parse(PROOF_HOST, Some(443)).expect("the proof's host is valid");
     let mut checks = probe::proxy::checks(&ProxyUrl::new(PROXY, credentials), &control);
-    // A sealed namespace has no subnet, so even a neighbour is a way out.
+    // The sandbox has no subnet, so even a neighbour is a way out.
     checks.extend(probe::route_checks().into_iter().map(|check| match check.status {
         Status::Note => Check { status: Status::Open, ..check },
         _ => check,

@@ -1,0 +1,125 @@
+//! The paths that need more than being read-only by default.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::paths::{find_program, is_program};
+use super::stores;
+use crate::policy::inspect::Source;
+use crate::sandbox::exec::error::{Context, Error};
+use crate::sandbox::exec::job::Job;
+
+pub struct Guards(pub(super) Vec<Guard>);
+
+pub struct Guard {
+    pub path: PathBuf,
+    pub kind: Kind,
+    /// What to call it in a message.
+    pub what: &'static str,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Kind {
+    /// outgate's own: hidden under every name that it has, whatever the flags say.
+    Secret,
+    /// May be read, but never changed or replaced.
+    Fixed,
+    /// outgate's program. As `Fixed`, but while it runs the kernel keeps it from being written under any name.
+    Running,
+    /// A place on `PATH` that is tried before the real program's, so that nothing may be put there.
+    Shadowable,
+    /// A folder from which a credential command may load files that nobody has named. It cannot be guarded.
+    Surroundings,
+    /// Named by `--hide`.
+    Hidden,
+    /// A credential store, hidden unless a flag names it. The text stands in for a file.
+    Store(String),
+    /// As a store, but so seldom replaced, or so harmlessly, that it is not watched.
+    System,
+}
+
+impl Guards {
+    /// Also makes the folders that the proxy will write to, since only what exists can be guarded.
+    pub fn gather(job: &Job) -> Result<Self, Error> {
+        let config = &job.config;
+        let mut guards = Self(Vec::new());
+        for path in stores::of_user() {
+            guards.add(&path, Kind::Store(stores::without_logins(&path)), "the credential store");
+        }
+        stores::of_system().for_each(|path| guards.add(&path, Kind::System, "the credential store"));
+        for path in &job.hide {
+            guards.add(path, Kind::Hidden, "the hidden path");
+        }
+        for path in config.files.iter().chain(&config.tls.trust) {
+            guards.add(path, Kind::Fixed, "the policy's file");
+        }
+        if let Some(list) = &job.learn {
+            guards.add(list, Kind::Fixed, "the list of --learn");
+        }
+        if let Some(folder) = &config.log.dir {
+            make_folder(folder, 0o777)?;
+            make_folder(&folder.join("state"), 0o700)?;
+            guards.add(folder, Kind::Fixed, "the log folder");
+            guards.add(&folder.join("state"), Kind::Secret, "the log's state");
+        }
+        if let Some(key) = &config.log.key {
+            guards.add(key, Kind::Secret, "the signing key");
+        }
+        if let Some(folder) = &config.tls.ca {
+            make_folder(folder, 0o700)?;
+            guards.add(folder, Kind::Secret, "the CA's folder");
+        }
+        let policy_folder = config.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("."));
+        for credential in job.credentials() {
+            match &credential.from {
+                Source::Env(_) => {}
+                Source::File(path) => guards.add(path, Kind::Secret, "the secret"),
+                Source::Command(words) => guards.add_command(words, policy_folder),
+            }
+        }
+        // The next run would start whatever the command had put there.
+        if let Ok(program) = std::env::current_exe() {
+            guards.add(&program, Kind::Running, "outgate itself");
+        }
+        Ok(guards)
+    }
+
+    /// outgate runs this command in `folder`, outside the sandbox, so nothing that it names may be changed.
+    /// Its scripts and keys could mint the secret again, so only programs that others use too stay in sight.
+    fn add_command(&mut self, words: &[String], folder: &Path) {
+        const WHAT: &str = "the credential command's file";
+        let Some((program, arguments)) = words.split_first() else { return };
+        let mut names: Vec<&str> = arguments.iter().map(String::as_str).collect();
+        names.extend(arguments.iter().filter_map(|argument| Some(argument.split_once('=')?.1)));
+        if program.contains('/') {
+            names.push(program);
+        }
+        let (found, passed_over) = find_program(Path::new(program), folder);
+        passed_over.iter().for_each(|path| self.add(path, Kind::Shadowable, "the credential command"));
+        found.iter().for_each(|path| self.add(path, Kind::Fixed, WHAT));
+
+        self.add(folder, Kind::Surroundings, "a credential command's folder");
+        let own_folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
+        for path in names.into_iter().map(|name| folder.join(name)).filter(|path| path.is_file()) {
+            let is_shared =
+                is_program(&path) && path.canonicalize().is_ok_and(|real| !real.starts_with(&own_folder));
+            self.add(&path, if is_shared { Kind::Fixed } else { Kind::Secret }, WHAT);
+            path.parent()
+                .iter()
+                .for_each(|beside| self.add(beside, Kind::Surroundings, "a credential command's folder"));
+        }
+    }
+
+    fn add(&mut self, path: &Path, kind: Kind, what: &'static str) {
+        self.0.push(Guard { path: std::path::absolute(path).unwrap_or_else(|_| path.into()), kind, what });
+    }
+}
+
+fn make_folder(folder: &Path, mode: u32) -> Result<(), Error> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(mode)
+        .create(folder)
+        .context(format_args!("the folder {folder:?} cannot be made"))
+}

@@ -1,0 +1,95 @@
+//! What to run, and in which sandbox.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::config::Config;
+use crate::policy::inspect::Credential;
+use crate::wire::RunId;
+
+pub struct Job {
+    /// Its log settings name a folder.
+    pub config: Config,
+    pub environment: String,
+    pub run: RunId,
+    pub labels: BTreeMap<String, String>,
+    /// The program and its arguments. Never empty.
+    pub command: Vec<OsString>,
+    pub isolation: Isolation,
+    pub pass_env: Vec<String>,
+    pub hide: Vec<PathBuf>,
+    pub learn: Option<PathBuf>,
+    pub ttl: Option<Duration>,
+    pub reprove: Option<Duration>,
+}
+
+pub enum Isolation {
+    Process(ProcessOptions),
+    Container(ContainerOptions),
+}
+
+pub struct ProcessOptions {
+    pub write: Vec<PathBuf>,
+    pub read: Vec<PathBuf>,
+}
+
+pub struct ContainerOptions {
+    pub image: String,
+    pub mounts: Vec<Mount>,
+    pub workdir: Option<PathBuf>,
+    /// In bytes.
+    pub memory: u64,
+    pub cpus: f64,
+    pub pids: u32,
+    pub allow_unix_sockets: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mount {
+    /// A real path on the host.
+    pub source: PathBuf,
+    pub destination: PathBuf,
+    pub writable: bool,
+}
+
+impl FromStr for Mount {
+    type Err = String;
+
+    /// `SOURCE[:DESTINATION][:ro|:rw]`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (paths, writable) = match text.strip_suffix(":ro") {
+            Some(paths) => (paths, false),
+            None => (text.strip_suffix(":rw").unwrap_or(text), true),
+        };
+        let (source, destination) =
+            paths.split_once(':').map_or((paths, None), |(source, rest)| (source, Some(rest)));
+        if destination.is_some_and(|path| !path.starts_with('/') || path.contains(':')) {
+            return Err("write SOURCE, SOURCE:/DESTINATION or SOURCE:/DESTINATION:ro".into());
+        }
+        let source = Path::new(source)
+            .canonicalize()
+            .map_err(|error| format!("{source:?} cannot be mounted: {error}"))?;
+        let destination =
+            destination.map_or_else(|| source.clone(), |path| Path::new(path).components().collect());
+        Ok(Self { source, destination, writable })
+    }
+}
+
+impl Job {
+    /// Those of every environment: the command must not get another environment's secret either.
+    pub(super) fn credentials(&self) -> impl Iterator<Item = &Credential> {
+        let inspections = self.config.policy.environments.iter().flat_map(|environment| &environment.inspect);
+        inspections.filter_map(|inspection| inspection.credential.as_ref())
+    }
+
+    /// Each variable of the job's own environment that holds a stand-in, and that stand-in.
+    pub(super) fn stand_ins(&self) -> impl Iterator<Item = (&str, &str)> {
+        let environment = self.config.policy.environment(&self.environment);
+        let inspections = environment.into_iter().flat_map(|environment| &environment.inspect);
+        let credentials = inspections.filter_map(|inspection| inspection.credential.as_ref());
+        credentials.filter_map(|credential| Some((credential.variable.as_deref()?, &*credential.stand_in)))
+    }
+}

@@ -1,0 +1,66 @@
+//! What the two kinds of sandbox have in common.
+
+use std::net::TcpListener;
+use std::os::fd::BorrowedFd;
+
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+use super::error::Error;
+use super::files::Watch;
+use super::netns_helper::NetnsHelper;
+use super::search::Findings;
+use crate::sandbox::probe::Check;
+
+/// The exit status when `--ttl` ran out, as with timeout(1).
+pub const EXPIRED: u8 = 124;
+/// The exit statuses for a program that cannot be run, and for one that is missing, as in a shell.
+pub const NOT_EXECUTABLE: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
+
+/// A place for the command, with no way out but the helper's listener.
+pub trait Sandbox {
+    /// Completes the sandbox. The command does not run yet.
+    fn finish_setup(&mut self, trust_bundle: Option<String>) -> Result<Setup, Error>;
+    fn start(&mut self) -> Result<(), Error>;
+    /// Becomes readable when [`Sandbox::advance`] has something to do.
+    fn events(&self) -> Option<BorrowedFd<'_>>;
+    /// Deals with what has happened, without waiting. Once it gives an exit, no process is left.
+    fn advance(&mut self) -> Result<Option<Exit>, Error>;
+    /// Passes on a signal that outgate received.
+    fn signal(&mut self, signal: Signal);
+    /// Ends every process, and returns when they are gone.
+    fn kill(&mut self);
+    /// Searches what the command left behind.
+    fn search(&self) -> Option<Findings> {
+        None
+    }
+}
+
+/// A sandbox whose network is ready.
+pub struct Prepared {
+    pub sandbox: Box<dyn Sandbox>,
+    pub helper: NetnsHelper,
+    pub listener: TcpListener,
+    pub watch: Watch,
+}
+
+pub struct Setup {
+    /// What was set up, for the log. It names variables, and never holds their values.
+    pub description: serde_json::Value,
+    pub not_enforced: Vec<String>,
+    /// Checks on powers that a process can lose and never regain, so that the first proof settles them.
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Exit {
+    pub status: u8,
+    /// The signal that ended the command, if a key press sent it.
+    pub key_press: Option<i32>,
+}
+
+/// How a shell reports a process that `signal` ended.
+pub fn killed_by(signal: i32) -> u8 {
+    128u8.saturating_add(u8::try_from(signal).unwrap_or(u8::MAX))
+}
