@@ -28,7 +28,7 @@ impl Service {
     }
 
     fn stop(mut self) {
-        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.0.id() as i32), Signal::SIGTERM).unwrap();
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), Signal::TERM).unwrap();
         assert!(wait_for("outgate to exit", || self.0.try_wait().unwrap()).success());
     }
 }

@@ -92,7 +92,7 @@ fn a_link_that_is_swapped_during_a_reload_never_mixes_two_versions() {
                     ["b", "a"].into_iter().for_each(|version| point(&proxy, version));
                 }
             });
-            proxy.signal(Signal::SIGHUP);
+            proxy.signal(Signal::HUP);
             thread::sleep(Duration::from_millis(20));
             asked.store(true, SeqCst);
         });
@@ -112,7 +112,7 @@ fn a_list_that_is_still_being_written_is_waited_for() {
         let mut list = File::create(proxy.path("allow.txt")).unwrap();
         list.write_all(b"b.example.co").unwrap();
         if arguments.is_empty() {
-            proxy.signal(Signal::SIGHUP);
+            proxy.signal(Signal::HUP);
         }
         thread::sleep(Duration::from_millis(1500));
         list.write_all(b"m.test\n").unwrap();
