@@ -49,6 +49,9 @@ pub struct Args {
     /// Hide a file or folder from the command. May be repeated
     #[arg(long, value_name = "PATH")]
     hide: Vec<PathBuf>,
+    /// Start although a key or a credential's file lies in a writable folder, where a new version of it would be seen
+    #[arg(long)]
+    allow_secrets_in_writable: bool,
     /// Print the summary as JSON. It still goes to standard error, as the last line
     #[arg(long)]
     json: bool,

@@ -161,7 +161,9 @@ fn a_mount_opens_no_way_round() {
             );
             job.write("conf/allow.txt", ALLOWED);
             job.outside("outgate keygen key").success();
-            let flags = format!("{image} --allowlist conf/allow.txt --key key --log-dir logs --mount .");
+            let flags = format!(
+                "{image} --allowlist conf/allow.txt --key key --log-dir logs --mount . --allow-secrets-in-writable"
+            );
             let attempts = [
                 connect("stream"),
                 send_from_pair("datagram"),

@@ -15,7 +15,7 @@ environments:
       - {host: b.example.test, credential: {from: {command: [/bin/sh, mint.sh]}}}
       - {host: c.example.test, credential: {from: {env: C_KEY}, variable: C_KEY, stand_in: stand-in-c}}
 ";
-const CONFIG: &str = "--config link/policy.yaml";
+const CONFIG: &str = "--config link/policy.yaml --allow-secrets-in-writable";
 
 /// A job that has everything of outgate's inside its working folder.
 fn with_everything_inside(mut job: Job<'_>) -> Job<'_> {

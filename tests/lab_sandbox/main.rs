@@ -14,4 +14,5 @@ mod job;
 mod lifecycle;
 mod packages;
 mod probe;
+mod rotation;
 mod terminal;

@@ -79,6 +79,7 @@ fn job(args: Args) -> Result<Job, Failure> {
         isolation,
         pass_env: args.pass_env,
         hide: args.hide,
+        allow_secrets_in_writable: args.allow_secrets_in_writable,
         learn: args.learn,
         ttl: args.ttl,
         reprove: args.reprove,

@@ -21,6 +21,7 @@ pub struct Job {
     pub isolation: Isolation,
     pub pass_env: Vec<String>,
     pub hide: Vec<PathBuf>,
+    pub allow_secrets_in_writable: bool,
     pub learn: Option<PathBuf>,
     pub ttl: Option<Duration>,
     pub reprove: Option<Duration>,

@@ -113,6 +113,7 @@ impl Supervisor<'_> {
         self.helper.begin_proof(&self.server.proof_credentials());
         let bundle = trust.map(|trust| trust.text(self.server.ca_pem().as_deref())).transpose()?;
         let mut setup = self.sandbox.finish_setup(bundle)?;
+        setup.not_enforced.extend(self.watch.not_enforced());
         setup.description["not_enforced"] = json!(setup.not_enforced);
         self.record_sandbox("sealed", setup.description)?;
         self.finish_proof(Phase::Before, setup.checks)?;

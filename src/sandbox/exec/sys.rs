@@ -93,11 +93,11 @@ pub fn unshare_mounts_and_ipc() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWIPC) }?)
 }
 
-/// Sets `MOUNT_ATTR_*` flags on a mount and on all below it. Unlike a remount, it leaves other flags alone.
-pub fn restrict_mounts(tree: BorrowedFd<'_>, flags: u64) -> io::Result<()> {
+/// Sets `MOUNT_ATTR_*` flags on a mount. Unlike a remount, it leaves other flags alone.
+pub fn restrict_mounts(tree: BorrowedFd<'_>, flags: u64, recursive: bool) -> io::Result<()> {
     // `struct mount_attr`: the flags to set, the flags to clear, the propagation and a user namespace.
     let attributes: [u64; 4] = [flags, 0, 0, 0];
-    let at = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    let at = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     // SAFETY: both pointers are valid for the call, and the size is that of `attributes`.
     let result = unsafe {
         libc::syscall(

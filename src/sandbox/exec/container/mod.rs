@@ -46,8 +46,8 @@ struct Container {
     pid: i32,
     pidfd: OwnedFd,
     setup: Option<Setup>,
-    /// Files that Podman reads while it sets the container up.
-    scratch: Option<TempDir>,
+    /// Files that Podman reads while it sets the container up, and the stand-ins for hidden ones.
+    scratch: TempDir,
     terminal: Option<Terminal>,
     /// `podman start --attach`, and its pidfd.
     client: Option<(Child, OwnedFd)>,
@@ -111,7 +111,7 @@ pub(super) fn prepare(
         pid,
         pidfd,
         setup: Some(setup),
-        scratch: Some(scratch),
+        scratch,
         terminal,
         client: None,
         ended_by: None,
@@ -165,9 +165,9 @@ fn flags(
 
 impl Sandbox for Container {
     fn finish_setup(&mut self, trust_bundle: Option<String>) -> Result<Setup, Error> {
-        if let (Some(bundle), Some(scratch)) = (trust_bundle, self.scratch.take()) {
+        if let Some(bundle) = trust_bundle {
             // Copied, and not mounted: the container has no mounts but the user's.
-            let folder = scratch.path().join("trust");
+            let folder = self.scratch.path().join("trust");
             let apt = format!("Acquire::https::CAInfo \"{TRUST_FOLDER}/ca-bundle.pem\";\n");
             mounts::write_public(&folder, &[("ca-bundle.pem", &bundle), ("apt.conf", &apt)])
                 .context("the trust bundle cannot be written")?;

@@ -36,16 +36,30 @@ pub fn volumes(
         let mut layout =
             Layout::of_mount(&mount.source, if mount.writable { View::Writable } else { View::ReadOnly });
         layout.guard(guards, watch)?;
+        // Each hidden folder, and the one that stands in for it.
+        let mut stand_ins: Vec<(PathBuf, PathBuf)> = Vec::new();
         for (path, view) in layout.layers {
             let Some(destination) = mount.inside(&path) else { continue };
+            if let Some((hidden, folder)) = stand_ins.iter().find(|(hidden, _)| path.parent() == Some(hidden))
+            {
+                let entry = folder.join(path.strip_prefix(hidden).unwrap_or(&path));
+                add_entry(&entry, &path, &view).context("a temporary file cannot be made")?;
+                if matches!(view, View::Link(_)) {
+                    continue;
+                }
+            }
             if path.is_symlink() || path.as_os_str().as_encoded_bytes().contains(&b':') {
                 return Err(Error::Unavailable(format!(
                     "Podman cannot mount {path:?}, which is a symbolic link or has a colon in it; name the real file, or move it"
                 )));
             }
             let source = match &view {
-                View::Hidden(text) => stand_in(&path, text, scratch.join(volumes.len().to_string()))
-                    .context("a temporary file cannot be made")?,
+                View::Hidden(text) => {
+                    let source = stand_in(&path, text, scratch.join(volumes.len().to_string()))
+                        .context("a temporary file cannot be made")?;
+                    stand_ins.push((path, source.clone()));
+                    source
+                }
                 _ => path,
             };
             volumes.push(Mount { source, destination, writable: view == View::Writable });
@@ -68,6 +82,15 @@ pub fn write_public(folder: &Path, files: &[(&str, &str)]) -> io::Result<()> {
         fs::write(folder.join(name), text)?;
         fs::set_permissions(folder.join(name), Permissions::from_mode(0o644))
     })
+}
+
+/// A stand-in is mounted read-only, so its links and mount points must be in it beforehand.
+fn add_entry(entry: &Path, real: &Path, view: &View) -> io::Result<()> {
+    match view {
+        View::Link(target) => std::os::unix::fs::symlink(target, entry),
+        _ if real.is_dir() => fs::create_dir(entry),
+        _ => fs::write(entry, ""),
+    }
 }
 
 fn stand_in(hidden: &Path, text: &str, folder: PathBuf) -> io::Result<PathBuf> {

@@ -4,13 +4,16 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::paths::{find_program, is_program};
+use super::paths::{entries, find_program, is_program};
 use super::stores;
 use crate::policy::inspect::Source;
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::job::Job;
 
-pub struct Guards(pub(super) Vec<Guard>);
+pub struct Guards {
+    pub(super) all: Vec<Guard>,
+    pub(super) allow_secrets_in_writable: bool,
+}
 
 pub struct Guard {
     pub path: PathBuf,
@@ -21,8 +24,11 @@ pub struct Guard {
 
 #[derive(Clone, PartialEq)]
 pub enum Kind {
-    /// outgate's own: hidden under every name that it has, whatever the flags say.
+    /// outgate's own: hidden under every name that it has and in every version, whatever the flags say.
     Secret,
+    /// The log's state. It holds only hashes of tokens and may be huge, so it is hidden without a search for
+    /// hard links or other versions.
+    State,
     /// May be read, but never changed or replaced.
     Fixed,
     /// outgate's program. As `Fixed`, but while it runs the kernel keeps it from being written under any name.
@@ -43,7 +49,7 @@ impl Guards {
     /// Also makes the folders that the proxy will write to, since only what exists can be guarded.
     pub fn gather(job: &Job) -> Result<Self, Error> {
         let config = &job.config;
-        let mut guards = Self(Vec::new());
+        let mut guards = Self { all: Vec::new(), allow_secrets_in_writable: job.allow_secrets_in_writable };
         for path in stores::of_user() {
             guards.add(&path, Kind::Store(stores::without_logins(&path)), "the credential store");
         }
@@ -61,7 +67,7 @@ impl Guards {
             make_folder(folder, 0o777)?;
             make_folder(&folder.join("state"), 0o700)?;
             guards.add(folder, Kind::Fixed, "the log folder");
-            guards.add(&folder.join("state"), Kind::Secret, "the log's state");
+            guards.add(&folder.join("state"), Kind::State, "the log's state");
         }
         if let Some(key) = &config.log.key {
             guards.add(key, Kind::Secret, "the signing key");
@@ -69,6 +75,10 @@ impl Guards {
         if let Some(folder) = &config.tls.ca {
             make_folder(folder, 0o700)?;
             guards.add(folder, Kind::Secret, "the CA's folder");
+            // Hiding the folder does not hide what a link in it leads to.
+            for link in entries(folder).filter(|entry| entry.is_symlink() && entry.exists()) {
+                guards.add(&link, Kind::Secret, "the CA's file");
+            }
         }
         let policy_folder = config.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("."));
         for credential in job.credentials() {
@@ -112,7 +122,7 @@ impl Guards {
     }
 
     fn add(&mut self, path: &Path, kind: Kind, what: &'static str) {
-        self.0.push(Guard { path: std::path::absolute(path).unwrap_or_else(|_| path.into()), kind, what });
+        self.all.push(Guard { path: std::path::absolute(path).unwrap_or_else(|_| path.into()), kind, what });
     }
 }
 

@@ -3,7 +3,9 @@
 mod guards;
 mod layout;
 mod paths;
+mod protect;
 mod stores;
+mod versions;
 mod watch;
 
 pub use guards::Guards;

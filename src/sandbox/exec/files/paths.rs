@@ -15,16 +15,26 @@ pub struct Resolved {
     pub real: PathBuf,
     /// Every folder and link on the way. Replacing any of them would change where the path leads.
     pub steps: Vec<PathBuf>,
+    pub links: Vec<Link>,
     pub exists: bool,
+}
+
+/// A symbolic link on the way.
+pub struct Link {
+    pub path: PathBuf,
+    /// What was left of the path after it.
+    pub rest: PathBuf,
 }
 
 /// `path` is absolute. It is followed as far as it exists.
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
-    let (mut real, mut steps, mut links) = (PathBuf::new(), Vec::new(), 0);
+    let (mut real, mut steps, mut links) = (PathBuf::new(), Vec::new(), Vec::new());
     let mut rest = path.to_owned();
     loop {
         let mut components = rest.components();
-        let Some(component) = components.next() else { return Ok(Resolved { real, steps, exists: true }) };
+        let Some(component) = components.next() else {
+            return Ok(Resolved { real, steps, links, exists: true });
+        };
         let mut after = components.as_path().to_owned();
         match component {
             Component::CurDir => {}
@@ -32,12 +42,12 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
             _ => {
                 real.push(component);
                 let Ok(found) = real.symlink_metadata() else {
-                    return Ok(Resolved { real, steps, exists: false });
+                    return Ok(Resolved { real, steps, links, exists: false });
                 };
                 steps.push(real.clone());
                 if found.is_symlink() {
-                    links += 1;
-                    if links > MAX_LINKS {
+                    links.push(Link { path: real.clone(), rest: after.clone() });
+                    if links.len() > MAX_LINKS {
                         return Err(io::Error::from_raw_os_error(libc::ELOOP));
                     }
                     after = real.read_link()?.join(after);
@@ -65,6 +75,16 @@ pub fn find_program(name: &Path, start: &Path) -> (Option<PathBuf>, Vec<PathBuf>
 
 pub fn is_program(path: &Path) -> bool {
     path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+}
+
+/// Unlike [`Path::join`], it adds no slash for an empty `rest`.
+pub fn join(base: &Path, rest: &Path) -> PathBuf {
+    base.join(rest).components().collect()
+}
+
+/// None if the folder cannot be listed.
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 pub fn same_file(one: &Metadata, other: &Metadata) -> bool {
@@ -100,16 +120,25 @@ impl Mounts {
 
     /// The other places at which bind mounts show `real`, or a part of it.
     pub fn aliases(&self, real: &Path) -> Vec<PathBuf> {
+        self.confirmed(real).map(|(_, alias)| alias).collect()
+    }
+
+    /// `real`, and the other places at which bind mounts show the whole of it.
+    pub fn places(&self, real: &Path) -> Vec<PathBuf> {
+        let whole = self.confirmed(real).filter(|(part, _)| part == real).map(|(_, alias)| alias);
+        whole.chain([real.into()]).collect()
+    }
+
+    fn confirmed(&self, real: &Path) -> impl Iterator<Item = (PathBuf, PathBuf)> {
         let is_same = |(own, alias): &(PathBuf, PathBuf)| match (own.metadata(), alias.metadata()) {
             (Ok(one), Ok(other)) => own != alias && same_file(&one, &other),
             _ => false,
         };
-        self.candidates(real).into_iter().filter(is_same).map(|(_, alias)| alias).collect()
+        self.candidates(real).into_iter().filter(is_same)
     }
 
     /// Pairs of a path at or below `real`, and another that shows the same unless a later mount covers it.
     fn candidates(&self, real: &Path) -> Vec<(PathBuf, PathBuf)> {
-        let join = |base: &Path, rest: &Path| base.join(rest).components().collect::<PathBuf>();
         let holders = self.0.iter().filter_map(|mount| Some((mount, real.strip_prefix(&mount.point).ok()?)));
         let Some((holder, rest)) = holders.max_by_key(|(mount, _)| mount.point.as_os_str().len()) else {
             return Vec::new();

@@ -6,8 +6,10 @@ mod confine;
 pub mod init;
 mod mounts;
 mod plan;
+mod staging;
 mod streams;
 mod terminal;
+mod tree;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;

@@ -38,8 +38,6 @@ pub struct Plan {
     pub layers: Vec<(OsString, View)>,
     /// Files to make in the sandbox's own folders, and their text.
     pub files: Vec<(OsString, String)>,
-    /// Symbolic links to make there, and their targets.
-    pub links: Vec<(OsString, OsString)>,
     pub ttl: Option<Duration>,
     pub use_landlock: bool,
 }
@@ -75,7 +73,7 @@ impl Plan {
             .find(|path| layout.layers.get(*path) == Some(&View::Private));
         let temporary = temporary.unwrap_or(Path::new(TEMPORARY[0]));
         variables.offer("TMPDIR", temporary);
-        let links = move_caches(&layout, &mut variables, &temporary.join(".outgate"));
+        move_caches(&mut layout, &mut variables, &temporary.join(".outgate"));
 
         let text = |path: &PathBuf| path.to_string_lossy().into_owned();
         let description = json!({
@@ -92,7 +90,6 @@ impl Plan {
             folder: folder.into(),
             layers: layout.layers.into_iter().map(|(path, view)| (path.into(), view)).collect(),
             files: Vec::new(),
-            links,
             ttl: job.ttl,
             use_landlock: env::var_os("OUTGATE_LANDLOCK").is_none_or(|value| value != "off"),
         };
@@ -102,7 +99,7 @@ impl Plan {
 
 fn base_layout(job: &Job, readable: &[PathBuf], writable: &[PathBuf]) -> Result<Layout, Error> {
     let mut layout = Layout::of_host();
-    layout.layers.insert("/dev".into(), View::Hidden(String::new()));
+    layout.layers.insert("/dev".into(), View::NOTHING);
     layout.layers.insert("/sys".into(), View::ReadOnly);
     for folder in
         TEMPORARY.map(PathBuf::from).into_iter().filter(|folder| folder.is_dir() && !folder.is_symlink())
@@ -139,9 +136,8 @@ fn real_path(path: &Path) -> Result<PathBuf, Error> {
     Ok(real)
 }
 
-/// Points each cache that would be read-only into `private`. Returns the links that this needs.
-fn move_caches(layout: &Layout, variables: &mut Variables, private: &Path) -> Vec<(OsString, OsString)> {
-    let mut links = Vec::new();
+/// Points each cache that would be read-only into `private`.
+fn move_caches(layout: &mut Layout, variables: &mut Variables, private: &Path) {
     for (variable, in_home) in CACHES {
         let usual = env::var_os(variable).map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(in_home)));
         let Some(usual) = usual.map(|path| path.canonicalize().unwrap_or(path)) else { continue };
@@ -153,9 +149,10 @@ fn move_caches(layout: &Layout, variables: &mut Variables, private: &Path) -> Ve
         // Cargo keeps its mirrors in the same folder as its cache.
         if variable == "CARGO_HOME" {
             let settings = ["config.toml", "config"].into_iter().filter(|name| usual.join(name).is_file());
-            links.extend(settings.map(|name| (moved.join(name).into(), usual.join(name).into())));
+            layout
+                .layers
+                .extend(settings.map(|name| (moved.join(name), View::Link(usual.join(name).into()))));
         }
         variables.offer(variable, moved);
     }
-    links
 }

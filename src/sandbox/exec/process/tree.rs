@@ -1,0 +1,125 @@
+//! Assembling mounts into a tree.
+//!
+//! Each is attached relative to the one above it and through no symbolic link, so that nothing which is
+//! renamed or planted in a shared folder can send it elsewhere.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags};
+
+use super::streams;
+use crate::sandbox::exec::sys::restrict_mounts;
+
+pub struct Tree<'a> {
+    /// Parents come before their children.
+    mounts: Vec<Attached<'a>>,
+}
+
+struct Attached<'a> {
+    path: &'a Path,
+    mount: OwnedFd,
+    owner: Owner,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Host,
+    /// One of the sandbox's own folders, where what is missing is made.
+    Sandbox {
+        writable: bool,
+    },
+}
+
+impl<'a> Tree<'a> {
+    pub fn with_host_root(mount: OwnedFd) -> Self {
+        Self { mounts: vec![Attached { path: Path::new("/"), mount, owner: Owner::Host }] }
+    }
+
+    /// Makes an empty folder the root, and lets go of the host's.
+    pub fn with_new_root(mount: OwnedFd) -> io::Result<Self> {
+        rustix::mount::move_mount(&mount, "", CWD, "/dev", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+        rustix::process::fchdir(&mount)?;
+        // pivot_root(2) describes this way, which needs no folder for the old root.
+        rustix::process::pivot_root(".", ".")?;
+        rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+        Ok(Self {
+            mounts: vec![Attached { path: Path::new("/"), mount, owner: Owner::Sandbox { writable: false } }],
+        })
+    }
+
+    pub fn into_read_only_folders(self) -> Vec<OwnedFd> {
+        let read_only =
+            self.mounts.into_iter().filter(|attached| attached.owner == Owner::Sandbox { writable: false });
+        read_only.map(|attached| attached.mount).collect()
+    }
+
+    pub fn attach(&mut self, path: &'a Path, mount: OwnedFd, owner: Owner) -> io::Result<()> {
+        let (folder, name, may_make) = self.parent(path)?;
+        let is_folder = streams::kind(mount.as_fd()) == Some(FileType::Directory);
+        let point = open_step(&folder, name, is_folder, may_make)?;
+        let how = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        rustix::mount::move_mount(&mount, "", point, "", how)?;
+        self.mounts.push(Attached { path, mount, owner });
+        Ok(())
+    }
+
+    pub fn link(&self, path: &Path, target: &OsStr) -> io::Result<()> {
+        let (folder, name) = self.own_parent(path)?;
+        // Usually there is nothing to remove.
+        let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
+        Ok(rustix::fs::symlinkat(target, folder, name)?)
+    }
+
+    fn own_parent<'p>(&self, path: &'p Path) -> io::Result<(OwnedFd, &'p OsStr)> {
+        match self.parent(path)? {
+            (folder, name, true) => Ok((folder, name)),
+            _ => Err(io::Error::other("its folder is the host's")),
+        }
+    }
+
+    /// The folder that holds `path`, its name there, and whether that folder is the sandbox's own.
+    fn parent<'p>(&self, path: &'p Path) -> io::Result<(OwnedFd, &'p OsStr, bool)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        let below = |above: &Attached<'_>| parent.strip_prefix(above.path).ok();
+        let (above, rest) =
+            self.mounts.iter().rev().find_map(|above| Some((above, below(above)?))).ok_or(Errno::INVAL)?;
+        let is_own = above.owner != Owner::Host;
+        let mut folder = above.mount.try_clone()?;
+        for step in rest {
+            folder = open_step(&folder, step, true, is_own)?;
+        }
+        Ok((folder, name, is_own))
+    }
+}
+
+/// A detached copy of the mounts at and below `path`, with these `MOUNT_ATTR_*` flags. A symbolic link is
+/// copied, not followed.
+pub fn copy(path: &Path, flags: u64) -> io::Result<OwnedFd> {
+    let how = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    let how = how | OpenTreeFlags::AT_SYMLINK_NOFOLLOW | OpenTreeFlags::AT_NO_AUTOMOUNT;
+    let tree = rustix::mount::open_tree(CWD, path, how)?;
+    restrict_mounts(tree.as_fd(), flags, true)?;
+    Ok(tree)
+}
+
+fn open_step(folder: &OwnedFd, name: &OsStr, is_folder: bool, may_make: bool) -> io::Result<OwnedFd> {
+    let kind = if is_folder { OFlags::DIRECTORY } else { OFlags::empty() };
+    let how = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC | kind;
+    if may_make {
+        let made = if is_folder {
+            rustix::fs::mkdirat(folder, name, Mode::from(0o755))
+        } else {
+            rustix::fs::mknodat(folder, name, FileType::RegularFile, Mode::from(0o644), 0)
+        };
+        made.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })?;
+    }
+    rustix::fs::openat(folder, name, how, Mode::empty()).map_err(|error| match error {
+        Errno::NOTDIR => io::Error::other(format!("{name:?} is a file or a link where a folder must be")),
+        error => error.into(),
+    })
+}
