@@ -4,13 +4,13 @@
 use std::sync::LazyLock;
 
 use outgate::policy::Rule;
-use outgate::policy::inspect::{Inspection, Line, Request, Spec};
+use outgate::policy::inspect::{Inspection, Sourced, Request, Spec};
 use outgate::wire::http::RequestHead;
 use percent_encoding::percent_decode;
 use url::Url;
 
 static INSPECTION: LazyLock<Inspection> = LazyLock::new(|| {
-    let line = |text: &str| Line { text: text.into(), source: text.into() };
+    let line = |text: &str| Sourced { text: text.into(), source: text.into() };
     let spec = Spec { requests: Some(vec![line("GET /a/*/b"), line("GET /o/**")]), ..Spec::default() };
     let (host, _) = Rule::parse("api.test", "host".into()).unwrap();
     Inspection::new(host, spec).unwrap_or_else(|_| panic!("the rules are valid"))

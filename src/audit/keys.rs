@@ -145,7 +145,7 @@ impl fmt::Display for PublicKey {
 
 /// Hands the label and the DER of the file's one PEM block to `parse`.
 fn load<K>(path: &Path, parse: impl FnOnce(&str, &[u8]) -> Result<K, Problem>) -> Result<K, KeyError> {
-    let key = read_text(path).and_then(|text| match pem::parse_many(text.as_slice()).as_deref() {
+    let key = read_text(path).and_then(|text| match pem::parse_many(text.as_str()).as_deref() {
         Ok([block]) => parse(block.tag(), block.contents()),
         Ok([_, _, ..]) => Err(Problem::Several),
         Ok([]) | Err(_) => Err(Problem::NotPem),
@@ -153,15 +153,13 @@ fn load<K>(path: &Path, parse: impl FnOnce(&str, &[u8]) -> Result<K, Problem>) -
     key.map_err(|problem| KeyError { path: path.to_owned(), problem })
 }
 
-/// PEM is ASCII, so leaving out every other byte undoes a byte-order mark and UTF-16 alike.
-fn read_text(path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
+fn read_text(path: &Path) -> Result<Zeroizing<String>, Problem> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_FILE + 1));
     File::open(path)?.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_FILE {
         return Err(Problem::TooLarge);
     }
-    bytes.retain(|&byte| byte != 0 && byte.is_ascii());
-    Ok(bytes)
+    Ok(crate::wire::text::decode(&bytes).into_owned().into())
 }
 
 fn to_pem(label: &str, der: &[u8]) -> String {

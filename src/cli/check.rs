@@ -12,11 +12,11 @@ use serde_json::json;
 use super::output::{answer, print_json};
 use super::policy_args::PolicyArgs;
 use super::{Failure, Outcome};
-use crate::config::exposure::{Catalogue, Exposure, Opening, Tunnels};
-use crate::config::text::printable;
+use crate::config::exposure::{Exposure, KnownHosts, Opening, Tunnels};
 use crate::config::values::{format_expiry, format_size};
 use crate::config::{self, Config};
 use crate::policy::{Limits, Mode};
+use crate::wire::text::printable;
 
 /// Rows under one heading. `--json` has them all.
 const MAX_ROWS: usize = 100;
@@ -44,10 +44,10 @@ pub fn run(args: Args) -> Outcome {
         }
         Err(errors) => return Err(Failure::usage(errors)),
     };
-    let (now, catalogue) = (Timestamp::now(), Catalogue::built_in());
+    let (now, known_hosts) = (Timestamp::now(), KnownHosts::built_in());
     let warnings = config.lint(now);
     let exposures: Vec<_> =
-        config.policy.environments.iter().map(|each| Exposure::of(each, &catalogue, now)).collect();
+        config.policy.environments.iter().map(|each| Exposure::of(each, &known_hosts, now)).collect();
     let verdict = answer(!args.strict || warnings.is_empty());
     if args.json {
         print_json(&json!({"valid": true, "errors": [], "warnings": warnings, "environments": exposures}))?;

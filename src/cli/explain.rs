@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::runtime::Runtime;
 
 use super::output::{answer, print_json};
 use super::policy_args::{self, PolicyArgs};
 use super::{Failure, Outcome};
-use crate::config::Config;
-use crate::config::text::printable;
+use crate::config::{Allowed, Config, Offline};
 use crate::net::{self, Resolver, Trust};
-use crate::policy::{Denial, Environment, Hop, Local, Permit, Rule};
+use crate::policy::{Denial, Environment, Hop, Rule};
+use crate::wire::text::printable;
 use crate::wire::{Host, InvalidHost, Reason, Target, Verdict};
 
 #[derive(clap::Args)]
@@ -61,7 +62,7 @@ pub fn run(args: Args) -> Outcome {
     for warning in &config.warnings {
         writeln!(io::stderr(), "outgate: {warning}")?;
     }
-    let environment = choose(&config, args.env.as_deref())?;
+    let environment = config.environment(args.env.as_deref()).map_err(Failure::usage)?;
     let explanation = match parse_target(&args.target) {
         Ok(target) => explain(&args, &config, environment, target)?,
         Err(cause) => Explanation {
@@ -84,19 +85,6 @@ pub fn run(args: Args) -> Outcome {
     Ok(answer(explanation.verdict == Verdict::Allow))
 }
 
-fn choose<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Environment, Failure> {
-    let environments = &config.policy.environments;
-    let found = match (name, environments.as_slice()) {
-        (Some(name), _) => config.policy.environment(name).ok_or("the policy has no such environment"),
-        (None, [lone]) => Ok(lone),
-        (None, _) => Err("the policy has several environments"),
-    };
-    found.map(Arc::as_ref).map_err(|cause| {
-        let names: Vec<_> = environments.iter().map(|environment| &*environment.name).collect();
-        Failure::usage(format_args!("{cause}; give --env one of: {}", names.join(", ")))
-    })
-}
-
 fn parse_target(text: &str) -> Result<Target, InvalidHost> {
     let url = [("https://", 443), ("http://", 80)]
         .into_iter()
@@ -114,59 +102,33 @@ fn why_invalid(text: &str, cause: InvalidHost) -> String {
     }
 }
 
-/// Takes the steps of a request up to the dial.
 fn explain(
     args: &Args,
     config: &Config,
     environment: &Environment,
     target: Target,
 ) -> Result<Explanation, Failure> {
-    let own_listeners = config.policy.environments.iter().flat_map(|environment| &environment.listen);
-    let local = Local {
-        listeners: config.listen.iter().chain(own_listeners).chain(&config.metrics).copied().collect(),
-        // Listing them takes a socket.
-        addresses: if args.resolve { net::own_addresses() } else { Vec::new() },
-    };
-    let judge = config.policy.judge(environment, &local, Timestamp::now());
-    let refused = |refusal| Explanation::refused(environment, &target, refusal);
-
-    let mut explanation = match judge.permit(&target) {
-        Err(refusal) => refused(refusal),
-        Ok(permit) => match answers(args, config, &permit)? {
-            None => Explanation::permitted(environment, &permit, None),
-            Some(answers) => {
-                match answers.map_err(Denial::from).and_then(|answers| judge.route(permit, &answers)) {
-                    Ok(route) => Explanation::permitted(environment, route.permit(), route.hops().first()),
-                    Err(refusal) => refused(refusal),
-                }
-            }
-        },
+    // Listing the machine's addresses takes a socket.
+    let offline = Offline::new(config, if args.resolve { net::own_addresses() } else { Vec::new() });
+    let dns = args.resolve.then(|| resolver(config)).transpose().map_err(Failure::usage)?;
+    let judged = offline.judge(environment, &target, Timestamp::now(), |permit, fixed| match &dns {
+        Some((runtime, resolver)) => {
+            Some(runtime.block_on(resolver.resolve(permit)).unwrap_or_default().to_vec())
+        }
+        None => Some(args.address.clone()).filter(|given| !given.is_empty()).or(fixed),
+    });
+    let mut explanation = match judged {
+        Ok(allowed) => Explanation::allowed(environment, &allowed),
+        Err(denial) => Explanation::refused(environment, &target, denial),
     };
     explanation.pattern =
         explanation.rule.as_deref().and_then(|source| pattern_at(environment, source, &target));
     Ok(Explanation { host: Some(target.host), port: Some(target.port), ..explanation })
 }
 
-/// The addresses of a permitted target, or `None` if they are not known without a look-up.
-fn answers(
-    args: &Args,
-    config: &Config,
-    permit: &Permit,
-) -> Result<Option<Result<Vec<IpAddr>, Reason>>, Failure> {
-    let known = match &permit.target().host {
-        Host::Address(literal) => Some(vec![*literal]),
-        Host::Name(_) if !args.address.is_empty() => Some(args.address.clone()),
-        Host::Name(name) => config.dns.hosts.get(name).cloned(),
-    };
-    if known.is_some() || !args.resolve {
-        return Ok(known.map(Ok));
-    }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(Failure::usage)?.block_on(async {
-        let trust = Trust::load(&config.tls.trust).map_err(Failure::usage)?;
-        let resolver = Resolver::new(&config.dns, &trust).map_err(Failure::usage)?;
-        Ok(Some(resolver.resolve(permit).await.map(|answers| answers.to_vec())))
-    })
+fn resolver(config: &Config) -> Result<(Runtime, Resolver), Box<dyn std::error::Error>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    Ok((runtime, Resolver::new(&config.dns, &Trust::load(&config.tls.trust)?)?))
 }
 
 /// Several rules can share a line, so the source alone does not tell which one is meant.
@@ -198,18 +160,19 @@ impl Explanation {
         }
     }
 
-    fn permitted(environment: &Environment, permit: &Permit, hop: Option<&Hop>) -> Self {
+    fn allowed(environment: &Environment, allowed: &Allowed) -> Self {
+        let (permit, hop) = (&allowed.permit, allowed.hop.as_ref());
         let unresolved =
             "the name's addresses must pass the guard too; add --resolve or --address to judge them";
         Self {
-            rule: hop.map_or(permit.rule(), Hop::rule).cloned(),
+            rule: allowed.rule().cloned(),
             address: hop.map(|hop| hop.address().ip()),
             would_deny: permit.would_deny(),
             raw: permit.raw().then_some(true),
             inspected: permit.inspection().map(|_| true),
             expires: hop.and_then(Hop::expires),
             note: hop.is_none().then(|| unresolved.into()),
-            ..Self::new(environment, hop.map_or(permit.reason(), Hop::reason))
+            ..Self::new(environment, allowed.reason())
         }
     }
 

@@ -6,8 +6,9 @@ use std::process::ExitCode;
 
 use super::output::print_json;
 use super::{Failure, Outcome};
-use crate::config::text::{self, printable};
+use crate::config::text;
 use crate::config::tinyproxy::{self, Import, Input};
+use crate::wire::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

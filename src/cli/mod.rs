@@ -33,7 +33,7 @@ use output::{Failure, Outcome};
 enum Command {
     /// Run the proxy. SIGHUP reloads the policy; SIGTERM drains and ends the log
     Serve(serve::Args),
-    /// Run one command in a sealed, proven and recorded sandbox
+    /// Run one command in an isolated, proven and recorded sandbox
     Exec(Box<exec::Args>),
     /// Validate a policy, and show what each environment exposes
     Check(check::Args),

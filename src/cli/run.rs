@@ -8,9 +8,9 @@ use jiff::Timestamp;
 
 use super::control_args::{ControlArgs, NO_BODY};
 use super::{Failure, Outcome};
-use crate::config::text::printable;
 use crate::server::control::api::{MoveRun, RunList, RunState, StartRun, Started, Stopped};
 use crate::wire::RunId;
+use crate::wire::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::bounds;
-use super::text::printable;
+use crate::wire::text::printable;
 
 /// One error or warning. Its message gives the cause and the fix on one line, safe for a terminal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ipnet::IpNet;
 
-use super::file::Listeners;
+use super::listeners::Listeners;
 use super::loader::{Field, Fields, Loader};
 use super::yaml::{Node, Value};
 use super::{DEFAULT_ENVIRONMENT, Place, Sources, bounds, schema, values};
@@ -12,9 +12,9 @@ use crate::policy::{Environment, Exception, HostBudget, Limits, Mode, Rule};
 
 impl Loader<'_> {
     pub fn environments(&mut self, field: Field, listeners: &mut Listeners) -> Vec<Environment> {
-        let (strays, entries): (Vec<_>, Vec<_>) =
-            self.entries(Some(field)).into_iter().partition(is_stray_key);
-        for Field { key, line, .. } in strays {
+        let (unindented, entries): (Vec<_>, Vec<_>) =
+            self.entries(Some(field)).into_iter().partition(is_unindented_key);
+        for Field { key, line, .. } in unindented {
             self.error(line, format_args!("`{key}` stands where an environment's name should; indent it under a name, such as `default:`"));
         }
         if matches!(&field.node.value, Value::Map(pairs) if pairs.is_empty()) {
@@ -86,7 +86,7 @@ impl Loader<'_> {
             limits: self.limits(fields),
             inspect: self.inspections(inspect),
         };
-        self.warn_of_open_doors(&environment, entry, fields);
+        self.warn_about_environment(&environment, entry, fields);
         environment
     }
 
@@ -195,7 +195,7 @@ impl Loader<'_> {
         }
     }
 
-    fn warn_of_open_doors(&mut self, environment: &Environment, entry: Field, fields: &Fields) {
+    fn warn_about_environment(&mut self, environment: &Environment, entry: Field, fields: &Fields) {
         let grants = ["allow", "allowlists", "presets", "exceptions", "inspect"];
         if environment.mode == Mode::Enforce && grants.iter().all(|key| fields.get(key).is_none()) {
             self.warn(entry.line, "this environment allows nothing; add rules, or say so with `allow: []`");
@@ -223,7 +223,7 @@ impl Loader<'_> {
 }
 
 /// Whether a key of an environment has lost its indentation. An environment may also be called `inspect`.
-fn is_stray_key(entry: &Field) -> bool {
+fn is_unindented_key(entry: &Field) -> bool {
     let is_own = |key: &str| schema::ENVIRONMENT.key(key).is_some();
     let fits =
         |(key, _): &(Node, Node)| matches!(&key.value, Value::Text(key) if is_own(key) || &**key == "<<");

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{in_force, presets, rules};
+use super::{in_force, list, presets};
 use crate::policy::inspect::{self, Inspection};
 use crate::policy::{Environment, Exception, Mark, Mode, Pattern, Rule, RuleSet};
 use crate::wire::{Host, Name};
@@ -87,7 +87,7 @@ pub struct Excepted<'a> {
 }
 
 /// What the presets know about hosts.
-pub struct Catalogue {
+pub struct KnownHosts {
     /// Exact names first, so that their marks win over a wildcard's.
     rules: RuleSet,
     /// One name for each marked rule, to try against a user's wildcard.
@@ -96,8 +96,8 @@ pub struct Catalogue {
 }
 
 impl<'a> Exposure<'a> {
-    pub fn of(environment: &'a Environment, catalogue: &Catalogue, now: Timestamp) -> Self {
-        let open = |rule: &'a Rule| Opening::new(rule, &rule.pattern, catalogue);
+    pub fn of(environment: &'a Environment, known_hosts: &KnownHosts, now: Timestamp) -> Self {
+        let open = |rule: &'a Rule| Opening::new(rule, &rule.pattern, known_hosts);
         let inspected = |entry: &Arc<Inspection>| {
             let exposure = entry.exposure();
             Inspected { kind: exposure.kind(), exposure }
@@ -116,7 +116,7 @@ impl<'a> Exposure<'a> {
             listen: &environment.listen,
             mode: environment.mode,
             ports: &environment.ports,
-            tunnels: Tunnels::of(environment, catalogue, now),
+            tunnels: Tunnels::of(environment, known_hosts, now),
             inspected: environment.inspect.iter().map(inspected).collect(),
             exceptions: environment.exceptions.iter().map(excepted).collect(),
             denied: environment.deny.rules().iter().map(open).collect(),
@@ -126,7 +126,7 @@ impl<'a> Exposure<'a> {
 }
 
 impl<'a> Tunnels<'a> {
-    fn of(environment: &'a Environment, catalogue: &Catalogue, now: Timestamp) -> Self {
+    fn of(environment: &'a Environment, known_hosts: &KnownHosts, now: Timestamp) -> Self {
         // An entry closes the ports that it does not inspect, so its host is a tunnel on none.
         let inspected = environment.inspect.iter().map(|entry| Rule { ports: None, ..entry.rule.clone() });
         let inspected = RuleSet::new(inspected.collect()).unwrap_or_default();
@@ -141,9 +141,9 @@ impl<'a> Tunnels<'a> {
             if !is_tunnel(&rule.pattern) {
                 continue;
             }
-            let open = |host: &Pattern| Opening::new(rule, host, catalogue);
+            let open = |host: &Pattern| Opening::new(rule, host, known_hosts);
             let [uploads, relays] = [Mark::Upload, Mark::Relay].map(|mark| {
-                catalogue
+                known_hosts
                     .marked(rule, mark)
                     .iter()
                     .filter(|host| is_tunnel(host))
@@ -180,18 +180,19 @@ impl<'a> Tunnels<'a> {
 }
 
 impl<'a> Opening<'a> {
-    fn new(rule: &'a Rule, host: &Pattern, catalogue: &Catalogue) -> Self {
-        let note = catalogue.notes.get(&rule.source).copied().unwrap_or_default();
+    fn new(rule: &'a Rule, host: &Pattern, known_hosts: &KnownHosts) -> Self {
+        let note = known_hosts.notes.get(&rule.source).copied().unwrap_or_default();
         Self { host: host.to_string(), ports: rule.ports.as_deref(), source: &rule.source, note }
     }
 }
 
-impl Catalogue {
+impl KnownHosts {
     pub fn built_in() -> Self {
         let entries: Vec<_> = presets::ALL.iter().flat_map(presets::Preset::entries).collect();
         let notes = entries.iter().map(|entry| (entry.rule.source.clone(), entry.note)).collect();
-        let beyond = rules::lines(BEYOND_PRESETS)
-            .filter_map(|line| Some(Rule { marks: line.marks, ..Rule::parse(line.rule, "".into()).ok()?.0 }));
+        let beyond = list::entries(BEYOND_PRESETS).filter_map(|list::Entry { rule, marks, .. }| {
+            Some(Rule { marks, ..Rule::parse(rule, "".into()).ok()?.0 })
+        });
         let mut rules: Vec<_> = entries.into_iter().map(|entry| entry.rule).chain(beyond).collect();
         rules.sort_by_key(|rule| rule.pattern.is_wildcard());
         let marked = rules.iter().filter(|rule| !rule.marks.is_empty());

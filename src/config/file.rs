@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
+use super::listeners::Listeners;
 use super::loader::{Field, Fields, File, Loader, absolute};
 use super::yaml::{self, Node, Value};
-use super::{Config, DEFAULT_LISTENER, DnsSettings, LogSettings, Sources, Timeouts, TlsSettings};
+use super::{
+    Config, DnsSettings, Errors, FileVersion, LogSettings, Overrides, Place, Sources, Timeouts, TlsSettings,
+};
 use super::{bounds, schema, values};
 use crate::policy::{Environment, Policy};
 use crate::wire::Name;
@@ -14,8 +17,37 @@ use crate::wire::Name;
 /// A smaller segment would hold little but the record that opens it.
 const SMALLEST_SEGMENT: u64 = 1 << 10;
 
+pub fn load(sources: &Sources) -> Result<Config, Errors> {
+    load_with_versions(sources).0
+}
+
+/// Also gives the files that it read or looked for, even if they make no policy.
+pub fn load_with_versions(sources: &Sources) -> (Result<Config, Errors>, Vec<FileVersion>) {
+    let mut loader = Loader::new(&sources.overrides);
+    let has_rule_flags =
+        !(sources.allow.is_empty() && sources.allowlists.is_empty() && sources.presets.is_empty());
+    if sources.config.is_some() && has_rule_flags {
+        loader.error_at(Place::whole("--config"), "it cannot be used with --allow, --allowlist or --preset; put those rules in the file, under `allow`, `allowlists` or `presets`");
+    }
+    let config = match &sources.config {
+        Some(path) => loader.read_file(path).map(|(file, text)| loader.policy_file(file, path, &text)),
+        None => Some(loader.policy_from_flags(sources)),
+    };
+    let versions = std::mem::take(&mut loader.versions);
+    (loader.finish(config), versions)
+}
+
+/// Loads a policy file that is already in memory. `path` names it, and is where its relative paths start.
+pub fn parse(path: &Path, text: &str) -> Result<Config, Errors> {
+    let overrides = Overrides::default();
+    let mut loader = Loader::new(&overrides);
+    let file = loader.name_file(path);
+    let config = loader.policy_file(file, path, text);
+    loader.finish(Some(config))
+}
+
 impl Loader<'_> {
-    pub fn policy_file(&mut self, file: File, path: &Path, text: &str) -> Config {
+    fn policy_file(&mut self, file: File, path: &Path, text: &str) -> Config {
         self.file = file;
         self.folder = path.parent().unwrap_or(Path::new("")).into();
         let root = self.document(text);
@@ -48,7 +80,7 @@ impl Loader<'_> {
         self.config(&top, shared, environments, &mut listeners)
     }
 
-    pub fn policy_from_flags(&mut self, sources: &Sources) -> Config {
+    fn policy_from_flags(&mut self, sources: &Sources) -> Config {
         let (top, mut listeners) = (Fields::default(), Listeners::default());
         let shared = self.shared_listeners(&top, &mut listeners);
         let environment = self.environment_from_flags(sources);
@@ -70,40 +102,6 @@ impl Loader<'_> {
         };
         self.error(root.line, message);
         None
-    }
-
-    fn shared_listeners(&mut self, top: &Fields, listeners: &mut Listeners) -> Vec<SocketAddr> {
-        if !self.overrides.listen.is_empty() {
-            self.list(top.get("listen"), values::listener);
-            listeners.0.extend(self.overrides.listen.iter().map(|&address| (address, "--listen".into())));
-            return self.overrides.listen.clone();
-        }
-        if top.get("listen").is_none() {
-            listeners.0.push((DEFAULT_LISTENER, "the default of the top-level `listen`".into()));
-            return vec![DEFAULT_LISTENER];
-        }
-        self.listeners(top.get("listen"), listeners)
-    }
-
-    /// Addresses to listen on, none of which is taken by an earlier key.
-    pub fn listeners(&mut self, field: Option<Field>, listeners: &mut Listeners) -> Vec<SocketAddr> {
-        let items = self.items(field, bounds::LISTENERS);
-        items.into_iter().filter_map(|item| self.listener(item, listeners)).collect()
-    }
-
-    fn listener(&mut self, field: Field, listeners: &mut Listeners) -> Option<SocketAddr> {
-        let address = self.value(Some(field), values::listener)?;
-        if address.port() == 0 {
-            return Some(address);
-        }
-        if let Some((_, owner)) = listeners.0.iter().find(|&&(taken, _)| collide(taken, address)) {
-            self.error(
-                field.line,
-                format_args!("{address} is already taken by {owner}; choose another port"),
-            );
-        }
-        listeners.0.push((address, format!("`{}` on line {}", field.key, field.line)));
-        Some(address)
     }
 
     fn config(
@@ -218,13 +216,4 @@ impl Loader<'_> {
                 .unwrap_or(default.drain_idle),
         }
     }
-}
-
-/// Every address that will be bound, with what asked for it.
-#[derive(Default)]
-pub struct Listeners(Vec<(SocketAddr, String)>);
-
-fn collide(a: SocketAddr, b: SocketAddr) -> bool {
-    let overlap = a.ip() == b.ip() || a.ip().is_unspecified() || b.ip().is_unspecified();
-    a.port() == b.port() && a.is_ipv4() == b.is_ipv4() && overlap
 }

@@ -7,7 +7,7 @@ use super::loader::{Field, Fields, Loader};
 use super::yaml::Value;
 use super::{bounds, schema, values};
 use crate::policy::Rule;
-use crate::policy::inspect::{CredentialSpec, GitSpec, Inspection, Line, Problem, Source, Spec};
+use crate::policy::inspect::{CredentialSpec, GitSpec, Inspection, Problem, Source, Sourced, Spec};
 
 impl Loader<'_> {
     pub fn inspections(&mut self, field: Option<Field>) -> Vec<Arc<Inspection>> {
@@ -40,13 +40,13 @@ impl Loader<'_> {
             (credential, spec)
         });
         let spec = Spec {
-            profile: fields.get("profile").and_then(|field| self.line(field)),
+            profile: fields.get("profile").and_then(|field| self.sourced(field)),
             base: self.value(fields.get("base"), values::text),
-            requests: fields.get("requests").map(|field| self.lines(Some(field))),
+            requests: fields.get("requests").map(|field| self.sourced_list(Some(field))),
             git: fields.get("git").map(|_| GitSpec {
-                fetch: self.lines(git.get("fetch")),
-                push: self.lines(git.get("push")),
-                protect: self.lines(git.get("protect")),
+                fetch: self.sourced_list(git.get("fetch")),
+                push: self.sourced_list(git.get("push")),
+                protect: self.sourced_list(git.get("protect")),
                 lfs: self.value(git.get("lfs"), values::boolean),
             }),
             credential: credential_spec,
@@ -112,12 +112,12 @@ impl Loader<'_> {
         Some(words)
     }
 
-    fn lines(&mut self, field: Option<Field>) -> Vec<Line> {
-        self.items(field, bounds::ITEMS).into_iter().filter_map(|item| self.line(item)).collect()
+    fn sourced_list(&mut self, field: Option<Field>) -> Vec<Sourced> {
+        self.items(field, bounds::ITEMS).into_iter().filter_map(|item| self.sourced(item)).collect()
     }
 
-    fn line(&mut self, field: Field) -> Option<Line> {
-        Some(Line { text: self.text(field)?.into(), source: self.file.source(field.line) })
+    fn sourced(&mut self, field: Field) -> Option<Sourced> {
+        Some(Sourced { text: self.text(field)?.into(), source: self.file.source(field.line) })
     }
 }
 

@@ -11,7 +11,10 @@ mod file;
 mod in_force;
 mod inspect;
 mod lint;
+pub mod list;
+mod listeners;
 mod loader;
+mod offline;
 pub mod presets;
 mod rules;
 mod schema;
@@ -27,7 +30,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use diagnostic::{Diagnostic, Errors, Place};
-use loader::Loader;
+pub use file::{load, load_with_versions, parse};
+pub use offline::{Allowed, NoEnvironment, Offline};
 pub use version::{FileVersion, Stamp};
 
 use crate::policy::Policy;
@@ -123,35 +127,6 @@ pub struct Timeouts {
     pub drain: Duration,
     /// During the drain, how long a tunnel may have been silent.
     pub drain_idle: Duration,
-}
-
-pub fn load(sources: &Sources) -> Result<Config, Errors> {
-    load_with_versions(sources).0
-}
-
-/// Also gives the files that it read or looked for, even if they make no policy.
-pub fn load_with_versions(sources: &Sources) -> (Result<Config, Errors>, Vec<FileVersion>) {
-    let mut loader = Loader::new(&sources.overrides);
-    let has_rule_flags =
-        !(sources.allow.is_empty() && sources.allowlists.is_empty() && sources.presets.is_empty());
-    if sources.config.is_some() && has_rule_flags {
-        loader.error_at(Place::whole("--config"), "it cannot be used with --allow, --allowlist or --preset; put those rules in the file, under `allow`, `allowlists` or `presets`");
-    }
-    let config = match &sources.config {
-        Some(path) => loader.read_file(path).map(|(file, text)| loader.policy_file(file, path, &text)),
-        None => Some(loader.policy_from_flags(sources)),
-    };
-    let versions = std::mem::take(&mut loader.versions);
-    (loader.finish(config), versions)
-}
-
-/// Loads a policy file that is already in memory. `path` names it, and is where its relative paths start.
-pub fn parse(path: &std::path::Path, text: &str) -> Result<Config, Errors> {
-    let overrides = Overrides::default();
-    let mut loader = Loader::new(&overrides);
-    let file = loader.name_file(path);
-    let config = loader.policy_file(file, path, text);
-    loader.finish(Some(config))
 }
 
 impl Default for LogSettings {

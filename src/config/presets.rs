@@ -1,7 +1,7 @@
 //! The lists in `allowlists/`, built into the binary.
 
 use super::diagnostic::{closest, quoted};
-use super::rules;
+use super::list;
 use crate::policy::Rule;
 
 /// A built-in list file. Its first line describes it, and `Source:` and `Date:` lines follow.
@@ -107,12 +107,12 @@ impl Preset {
     }
 
     pub fn entries(&self) -> Vec<Entry> {
-        let entry = |line: rules::Line<'static>| {
-            let source = format!("preset:{}:{}", self.name, line.number).into();
-            let (rule, _) = Rule::parse(line.rule, source).expect("the tests load every preset");
-            Entry { rule: Rule { marks: line.marks, ..rule }, note: line.note }
+        let entry = |list::Entry { line, rule, marks, note }| {
+            let source = format!("preset:{}:{line}", self.name).into();
+            let (rule, _) = Rule::parse(rule, source).expect("the tests load every preset");
+            Entry { rule: Rule { marks, ..rule }, note }
         };
-        rules::lines(self.text).map(entry).collect()
+        list::entries(self.text).map(entry).collect()
     }
 
     /// Whether it only gathers the rules of other presets.

@@ -3,30 +3,8 @@
 use super::loader::{Field, Fields, File, Loader};
 use super::presets::{self, Preset};
 use super::yaml::{self, Node, Value};
-use super::{Place, bounds, schema, text, values};
-use crate::policy::{Mark, Rule, RuleSet};
-
-/// A line of a list file that holds a rule.
-pub struct Line<'a> {
-    pub number: usize,
-    pub rule: &'a str,
-    pub marks: Vec<Mark>,
-    /// The comment, without its marks.
-    pub note: &'a str,
-}
-
-/// Each mark as a list file spells it.
-const MARKS: [(&str, Mark); 2] = [("upload", Mark::Upload), ("relay", Mark::Relay)];
-
-/// The rules of a list file. No host holds a `#`, so the first one always starts a comment.
-pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
-    text.lines().zip(1..).filter_map(|(line, number)| {
-        let (rule, comment) = line.split_once('#').unwrap_or((line, ""));
-        let rule = Some(rule.trim()).filter(|rule| !rule.is_empty())?;
-        let (marks, note) = leading_marks(comment.trim()).unwrap_or((Vec::new(), comment));
-        Some(Line { number, rule, marks, note: note.trim() })
-    })
-}
+use super::{Place, bounds, list, schema, text, values};
+use crate::policy::{Rule, RuleSet};
 
 impl Loader<'_> {
     /// The rules under `allow` or `deny`.
@@ -103,20 +81,18 @@ impl Loader<'_> {
     }
 
     pub fn list_file(&mut self, file: &File, text: &str) -> Vec<Rule> {
-        if lines(text).next().is_none() {
+        if list::entries(text).next().is_none() {
             self.warn_at(
                 file.place.clone(),
                 "this list holds no rule, so it allows nothing; add one on each line",
             );
         }
         let mut rules = Vec::new();
-        for line in lines(text) {
+        for list::Entry { line, rule, marks, .. } in list::entries(text) {
             if self.has_stopped_reading_rules() {
                 break;
             }
-            rules.extend(
-                self.rule(line.rule, file, line.number).map(|rule| Rule { marks: line.marks, ..rule }),
-            );
+            rules.extend(self.rule(rule, file, line).map(|rule| Rule { marks, ..rule }));
         }
         rules
     }
@@ -173,13 +149,4 @@ impl Loader<'_> {
     fn has_stopped_reading_rules(&self) -> bool {
         self.has_given_up() || self.rules_read > bounds::RULES
     }
-}
-
-/// Splits `[upload, relay] note`. Brackets that hold anything else are part of the comment.
-fn leading_marks(comment: &str) -> Option<(Vec<Mark>, &str)> {
-    let (words, note) = comment.strip_prefix('[')?.split_once(']')?;
-    let mark = |word: &str| {
-        MARKS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim())).map(|&(_, mark)| mark)
-    };
-    Some((words.split(',').map(mark).collect::<Option<_>>()?, note))
 }

@@ -1,13 +1,11 @@
-//! Text files as people save them, and their text as a terminal may show it.
+//! Configuration files as people save them.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-
 use super::bounds;
+use crate::wire;
 
 /// Why a file gave no text.
 #[derive(Debug, thiserror::Error)]
@@ -50,8 +48,7 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>, Unreadable> {
 /// Undecodable bytes become U+FFFD, so that a Latin-1 comment is harmless. Callers refuse that
 /// character in a value: see [`flaw`].
 pub fn decode(bytes: &[u8]) -> Result<String, Unreadable> {
-    let (text, _) = encoding_of(bytes).decode_without_bom_handling(bytes);
-    let mut text = text.into_owned();
+    let mut text = wire::text::decode(bytes).into_owned();
     // A mark also turns up in mid-file, where files were joined, and no-break spaces come with
     // text copied from a web page.
     for (from, to) in [("\r\n", "\n"), ("\r", "\n"), ("\u{feff}", ""), ("\u{a0}", " ")] {
@@ -78,7 +75,7 @@ pub fn flaw(value: &str) -> Option<String> {
     value.chars().find_map(|c| match c {
         '\n' | '\t' => None,
         char::REPLACEMENT_CHARACTER => Some("this line is not valid UTF-8; save the file as UTF-8".into()),
-        c if is_unprintable(c) => Some(format!(
+        c if c.is_control() || misleads(c) => Some(format!(
             "this value holds the invisible character U+{:04X}; type it again, with any backslash in single quotes",
             u32::from(c)
         )),
@@ -86,32 +83,7 @@ pub fn flaw(value: &str) -> Option<String> {
     })
 }
 
-/// Escapes whatever a terminal would obey or hide.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unprintable) {
-        return text.into();
-    }
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if is_unprintable(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
-    }
-    escaped.into()
-}
-
-/// Control characters, and those that reorder or break a line. Joiners are left alone: names in
-/// some scripts need them.
-fn is_unprintable(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Without a mark, UTF-16 shows by the zero half of its first character, which is ASCII in any
-/// policy or list.
-fn encoding_of(bytes: &[u8]) -> &'static Encoding {
-    match (Encoding::for_bom(bytes), bytes) {
-        (Some((encoding, _)), _) => encoding,
-        (None, [1..=0x7f, 0, ..]) => UTF_16LE,
-        (None, [0, 1..=0x7f, ..]) => UTF_16BE,
-        (None, _) => UTF_8,
-    }
+/// Whether it hides in a line, or reorders or breaks it. Joiners are allowed: names in some scripts need them.
+fn misleads(c: char) -> bool {
+    matches!(c, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -225,7 +225,7 @@ fn to_pem(certificate: &[u8]) -> String {
 fn read(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, CaError> {
     let mut text = Zeroizing::new(Vec::new());
     match File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut text)) {
-        Ok(_) => Ok(Some(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec().into())),
+        Ok(_) => Ok(Some(crate::wire::text::decode(&text).into_owned().into_bytes().into())),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(failed(path)(error)),
     }

@@ -58,9 +58,7 @@ impl Trust {
 
 fn add_roots(roots: &mut RootCertStore, path: &std::path::Path) -> Result<(), Box<dyn std::error::Error>> {
     let before = roots.len();
-    for certificate in
-        CertificateDer::pem_slice_iter(crate::config::text::decode(&std::fs::read(path)?)?.as_bytes())
-    {
+    for certificate in CertificateDer::pem_slice_iter(crate::config::text::read(path)?.as_bytes()) {
         roots.add(certificate?)?;
     }
     if roots.len() == before { Err("it holds no certificate".into()) } else { Ok(()) }

@@ -14,17 +14,16 @@ use super::groups::{Destination, Groups, Key, condensed_note};
 use super::inside::parse_address;
 use super::summary::add_to;
 use crate::audit::read::{Entry, Event, Record, count, thousands};
-use crate::config::Config;
-use crate::policy::{Denial, Environment, Local, Permit};
+use crate::config::{Allowed, Config, Offline};
+use crate::policy::{Denial, Environment};
 use crate::wire::{Host, Reason, Target, Verdict};
 
 pub const NOT_REPLAYED: &str = "Limits and budgets are not replayed, nor what a client would have done next.";
 
 pub struct Replayer<'a> {
-    config: &'a Config,
+    offline: Offline<'a>,
     /// Judges every decision, if the user named one.
     environment: Option<&'a Environment>,
-    local: Local,
     /// Chains whose clients were known by their address, not by a run.
     by_address: HashSet<usize>,
     groups: Groups<Change>,
@@ -79,11 +78,9 @@ enum Outcome {
 
 impl<'a> Replayer<'a> {
     pub fn new(config: &'a Config, environment: Option<&'a Environment>) -> Self {
-        let own = config.policy.environments.iter().flat_map(|environment| &environment.listen);
-        let listeners = config.listen.iter().chain(own).chain(&config.metrics).copied().collect();
-        let local = Local { listeners, addresses: Vec::new() };
+        let offline = Offline::new(config, Vec::new());
         let (groups, totals) = Default::default();
-        Self { config, environment, local, by_address: HashSet::new(), groups, totals }
+        Self { offline, environment, by_address: HashSet::new(), groups, totals }
     }
 
     pub fn add(&mut self, entry: &Entry<'_>) {
@@ -138,9 +135,9 @@ impl<'a> Replayer<'a> {
         ) {
             return Outcome::Same;
         }
-        let refused = |refusal: Denial| match was.verdict() {
+        let refused = |denial: Denial| match was.verdict() {
             Verdict::Deny => Outcome::Same,
-            _ => Outcome::Changed(Ruling::new(refusal.reason, refusal.rule.as_deref())),
+            _ => Outcome::Changed(Ruling::new(denial.reason, denial.rule.as_deref())),
         };
         let environment = match self.environment_of(entry) {
             Some(Ok(environment)) => environment,
@@ -152,36 +149,17 @@ impl<'a> Replayer<'a> {
                 );
             }
         };
-        let judge = self.config.policy.judge(environment, &self.local, record.time);
-        let permit = match judge.permit(&target) {
-            Ok(permit) => permit,
-            Err(refusal) => return refused(refusal),
-        };
-
-        let answers = match &target.host {
-            Host::Address(address) => Some(vec![*address]),
-            Host::Name(name) => self.config.dns.hosts.get(name).cloned(),
-        };
-        let answers =
-            answers.or_else(|| record.address.as_deref().and_then(parse_address).map(|one| vec![one]));
-        let route = match answers.map(|answers| judge.route(permit.clone(), &answers)).transpose() {
-            Ok(route) => route,
-            Err(refusal) => return refused(refusal),
-        };
-        let now = match route.as_ref().and_then(|route| route.hops().first()) {
-            Some(hop) => Ruling::new(hop.reason(), hop.rule().map(|rule| &**rule)),
-            None => Ruling::new(permit.reason(), permit.rule().map(|rule| &**rule)),
-        };
-        after_the_rules(record, was, &permit, now, route.is_some())
+        let logged = || record.address.as_deref().and_then(parse_address).map(|address| vec![address]);
+        match self.offline.judge(environment, &target, record.time, |_, fixed| fixed.or_else(logged)) {
+            Ok(allowed) => after_the_rules(record, was, &allowed),
+            Err(denial) => refused(denial),
+        }
     }
 
     /// None if there is no telling which environment would serve the client.
     fn environment_of(&self, entry: &Entry<'_>) -> Option<Result<&'a Environment, Reason>> {
-        let policy = &self.config.policy;
-        let lone = match policy.environments.as_slice() {
-            [lone] => Some(&**lone),
-            _ => None,
-        };
+        let policy = &self.offline.config.policy;
+        let lone = self.offline.config.environment(None).ok().map(|lone| &**lone);
         if let Some(environment) = self.environment.or(lone.filter(|lone| lone.clients.is_none())) {
             return Some(Ok(environment));
         }
@@ -198,14 +176,9 @@ impl<'a> Replayer<'a> {
 }
 
 /// For a request that the new rules allow, and that the guard passes if its address is known.
-fn after_the_rules(
-    record: &Record<'_>,
-    was: Reason,
-    permit: &Permit,
-    now: Ruling,
-    address_known: bool,
-) -> Outcome {
+fn after_the_rules(record: &Record<'_>, was: Reason, allowed: &Allowed) -> Outcome {
     use Reason::*;
+    let (permit, now) = (&allowed.permit, Ruling::new(allowed.reason(), allowed.rule().map(|rule| &**rule)));
     let unsettled = |why| Outcome::Unsettled(Some(now.clone()), why);
     let first_bytes =
         matches!(was, SniMismatch | SniMissing | HostMismatch | ProtocolNotAllowed | ClientTimeout);
@@ -225,7 +198,7 @@ fn after_the_rules(
             Outcome::Unsettled(None, "it was relayed raw, so nobody saw whether it was TLS or HTTP")
         }
         _ if was == now.reason => Outcome::Same,
-        _ if address_known => Outcome::Changed(now),
+        _ if allowed.hop.is_some() => Outcome::Changed(now),
         _ => unsettled("the rules allow it, but the log holds no address for the guard to judge"),
     }
 }

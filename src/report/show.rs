@@ -5,7 +5,8 @@ use serde::Deserialize;
 use super::format::{self, Style, Tone};
 use super::groups::Destination;
 use super::summary::traffic;
-use crate::audit::read::{Entry, Event, Fields, Text, printable};
+use crate::audit::read::{Entry, Event, Fields, Text};
+use crate::wire::text::printable;
 
 /// A longer value is cut. `--json` has it whole.
 const MAX_VALUE: usize = 300;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::groups::{Destination, Groups, Key};
 use super::inside::{is_inside, looks_inside, parse_address};
 use crate::audit::read::{Entry, Event, count, list};
-use crate::config::exposure::Catalogue;
+use crate::config::exposure::KnownHosts;
 use crate::config::presets::{self, Preset};
 use crate::policy::{Environment, Mark, Rule};
 use crate::wire::{Host, Reason};
@@ -104,8 +104,8 @@ impl Needs {
                 }
             }
         }
-        let (presets, catalogue) = (fit_presets(&mut rules), Catalogue::built_in());
-        rules.iter_mut().for_each(|suggestion| suggestion.annotate(&catalogue));
+        let (presets, known_hosts) = (fit_presets(&mut rules), KnownHosts::built_in());
+        rules.iter_mut().for_each(|suggestion| suggestion.annotate(&known_hosts));
         Suggestions { rules, presets, left_out }
     }
 }
@@ -237,8 +237,8 @@ impl Candidate {
 
 impl Suggestion {
     /// Marks lead the comment, where a list file reads them back.
-    fn annotate(&mut self, catalogue: &Catalogue) {
-        self.marks = catalogue.marks(&self.host).to_vec();
+    fn annotate(&mut self, known_hosts: &KnownHosts) {
+        self.marks = known_hosts.marks(&self.host).to_vec();
         let marks = self.marks.iter().map(|mark| match mark {
             Mark::Upload => "[upload] ",
             Mark::Relay => "[relay] ",

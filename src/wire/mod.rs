@@ -8,6 +8,7 @@ pub mod path;
 mod reason;
 mod run_id;
 mod target;
+pub mod text;
 
 pub use host::{Host, InvalidHost, Name};
 pub use reason::{Limit, Reason, Verdict};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use outgate::policy::Denial;
 use outgate::policy::inspect::{
-    CredentialSpec, Form, GitSpec, Inspection, Line, Request, Ruling, Source, Spec,
+    CredentialSpec, Form, GitSpec, Inspection, Request, Ruling, Source, Sourced, Spec,
 };
 use outgate::wire::Reason;
 use outgate::wire::git::Access;
@@ -22,11 +22,11 @@ const METHOD_OVERRIDE: &str = "The request overrides its own method, in a header
 const TARGET_OVERRIDE: &str = "The request overrides its own path or host in a header field.";
 const WEB_SOCKET: &str = "No rule allows a WebSocket at this path.";
 
-fn line(text: &str) -> Line {
-    Line { text: text.into(), source: text.into() }
+fn line(text: &str) -> Sourced {
+    Sourced { text: text.into(), source: text.into() }
 }
 
-fn lines(texts: &[&str]) -> Vec<Line> {
+fn lines(texts: &[&str]) -> Vec<Sourced> {
     texts.iter().copied().map(line).collect()
 }
 

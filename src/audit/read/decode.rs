@@ -1,9 +1,10 @@
 //! Undoes gzip, UTF-16 and byte-order marks. The form is told from the content, never from the name.
 
-use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Take};
 
-use encoding_rs::{Decoder, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use flate2::read::MultiGzDecoder;
+
+use crate::wire::text;
 
 /// Unpacked gzip may be this many times its packed size, plus the allowance. A log comes nowhere
 /// near that, since its hashes do not compress; a bomb packs to a thousandth.
@@ -17,7 +18,7 @@ const BUFFER: usize = 64 << 10;
 pub fn decode<'a>(input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
     let (head, input) = peek(input)?;
     if head.starts_with(GZIP_MAGIC) {
-        let decoder = MultiGzDecoder::new(Counted { input, bytes: 0 });
+        let decoder = MultiGzDecoder::new(input.take(u64::MAX));
         let (head, input) = peek(Gunzip { decoder, unpacked: 0 })?;
         return decode_text(&head, input);
     }
@@ -26,7 +27,7 @@ pub fn decode<'a>(input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
 
 /// Whether an input that starts so can be taken up again in the middle.
 pub fn is_plain(head: &[u8]) -> bool {
-    !head.starts_with(GZIP_MAGIC) && utf16(head).is_none()
+    !head.starts_with(GZIP_MAGIC) && text::is_utf8(head)
 }
 
 /// Whether the error is in the data, so that what came before it is still worth reading.
@@ -36,19 +37,11 @@ pub fn is_corruption(error: &io::Error) -> bool {
         && matches!(kind, ErrorKind::UnexpectedEof | ErrorKind::InvalidInput | ErrorKind::InvalidData)
 }
 
-fn decode_text<'a>(head: &[u8], mut input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+fn decode_text<'a>(head: &[u8], input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
     if let Some(format) = archive(head) {
         return Err(io::Error::other(format!("it is {format}; unpack it first")));
     }
-    if let Some(encoding) = utf16(head) {
-        let decoder = Some(encoding.new_decoder_with_bom_removal());
-        let transcoded = Transcode { input: BufReader::new(input), decoder };
-        return Ok(Box::new(BufReader::with_capacity(BUFFER, transcoded)));
-    }
-    if Encoding::for_bom(head).is_some() {
-        input.read_exact(&mut [0; 3])?;
-    }
-    Ok(Box::new(BufReader::with_capacity(BUFFER, input)))
+    Ok(Box::new(BufReader::with_capacity(BUFFER, text::decode_stream(head, input))))
 }
 
 /// The first bytes, and the whole input. It waits for four bytes only, since a pipe may be slow.
@@ -67,14 +60,6 @@ fn peek(mut input: impl Read) -> io::Result<(Vec<u8>, impl Read)> {
     Ok((head.clone(), Cursor::new(head).chain(input)))
 }
 
-fn utf16(head: &[u8]) -> Option<&'static Encoding> {
-    match head {
-        [1..=127, 0, 1..=127, 0, ..] => Some(UTF_16LE),
-        [0, 1..=127, 0, 1..=127, ..] => Some(UTF_16BE),
-        _ => Encoding::for_bom(head).map(|(encoding, _)| encoding).filter(|&encoding| encoding != UTF_8),
-    }
-}
-
 fn archive(head: &[u8]) -> Option<&'static str> {
     match head {
         [b'P', b'K', 3, 4, ..] => Some("a zip archive"),
@@ -89,19 +74,9 @@ fn archive(head: &[u8]) -> Option<&'static str> {
     }
 }
 
-struct Counted<R> {
-    input: R,
-    bytes: u64,
-}
-
-impl<R: Read> Read for Counted<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.input.read(buffer).inspect(|&read| self.bytes += read as u64)
-    }
-}
-
 struct Gunzip<R> {
-    decoder: MultiGzDecoder<Counted<R>>,
+    /// The limit counts down as packed bytes are read.
+    decoder: MultiGzDecoder<Take<R>>,
     unpacked: u64,
 }
 
@@ -109,37 +84,12 @@ impl<R: Read> Read for Gunzip<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.decoder.read(buffer)?;
         self.unpacked += read as u64;
-        if self.unpacked > GZIP_ALLOWANCE + self.decoder.get_ref().bytes * MAX_GZIP_RATIO {
+        if self.unpacked > GZIP_ALLOWANCE + (u64::MAX - self.decoder.get_ref().limit()) * MAX_GZIP_RATIO {
             return Err(io::Error::other(format!(
                 "it unpacks to more than {MAX_GZIP_RATIO} times its size, which no log does; \
                  if you trust it, unpack it with gunzip first"
             )));
         }
         Ok(read)
-    }
-}
-
-/// Always read through a `BufReader`, so the buffer has room for a character.
-struct Transcode<R> {
-    input: BufReader<R>,
-    /// None after the end: a finished decoder must not be used again.
-    decoder: Option<Decoder>,
-}
-
-impl<R: Read> Read for Transcode<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while let Some(decoder) = &mut self.decoder {
-            let bytes = self.input.fill_buf()?;
-            let last = bytes.is_empty();
-            let (_, read, written, _) = decoder.decode_to_utf8(bytes, buffer, last);
-            self.input.consume(read);
-            if last {
-                self.decoder = None;
-            }
-            if written > 0 {
-                return Ok(written);
-            }
-        }
-        Ok(0)
     }
 }

@@ -32,7 +32,7 @@ pub use lines::MAX_LINE;
 pub use record::{Event, Fields, Record};
 pub use skipped::{Damage, Skipped};
 pub use sources::{Order, Progress, Sources};
-pub use text::{Text, count, is_unprintable, list, printable, thousands};
+pub use text::{Text, count, list, thousands};
 pub use verify::{Proof, Verification};
 
 use crate::wire::RunId;

@@ -6,7 +6,7 @@ use memchr::memmem::{self, Finder};
 
 use super::flat;
 use super::record::{Record, VERSION};
-use super::text::printable;
+use crate::wire::text::printable;
 
 /// How every record starts. It cannot occur inside one, where quotes in strings are escaped.
 pub const RECORD_START: &[u8] = br#"{"v":1,"time":""#;

@@ -16,10 +16,10 @@ use jiff::Timestamp;
 
 use super::lines::Lines;
 use super::record::Stamp;
-use super::text::printable;
 use super::{Input, ReadError, Reader, Visit};
 use crate::audit::folder::split_name;
 use crate::wire::RunId;
+use crate::wire::text::printable;
 
 /// The most files that are open at once to merge them by time.
 const MAX_MERGED: usize = 128;

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::{Args, ContainerArgs, unavailable};
 use crate::audit::{self, Why};
 use crate::cli::{Failure, Outcome, policy_args};
-use crate::config::Config;
+use crate::config::{Config, NoEnvironment};
 use crate::report;
 use crate::sandbox::exec::{self, ContainerOptions, Error, Finished, Isolation, Job, ProcessOptions, learn};
 
@@ -70,8 +70,12 @@ fn job(args: Args) -> Result<Job, Failure> {
         Some(image) => Isolation::Container(container_options(image, args.container)?),
         None => Isolation::Process(ProcessOptions { write: args.write, read: args.read }),
     };
+    let environment = config.environment(args.env.as_deref()).map_err(|error| match error {
+        NoEnvironment::Several(names) => Failure::usage(format!("choose an environment with --env: {names}")),
+        unknown => Failure::usage(unknown),
+    })?;
     Ok(Job {
-        environment: choose_environment(&config, args.env)?,
+        environment: environment.name.to_string(),
         config,
         run: args.log.run.unwrap_or_else(audit::new_run_id),
         labels: crate::cli::run::labels(&args.log.label)?,
@@ -116,21 +120,6 @@ fn default_log_folder() -> Result<PathBuf, Failure> {
         Err(error) => Err(unavailable(format_args!(
             "the log folder {folder:?} cannot be made: {error}; give --log-dir DIR"
         ))),
-    }
-}
-
-fn choose_environment(config: &Config, wanted: Option<String>) -> Result<String, Failure> {
-    let names: Vec<&str> = config.policy.environments.iter().map(|environment| &*environment.name).collect();
-    match (wanted, &names[..]) {
-        (Some(name), _) if names.contains(&name.as_str()) => Ok(name),
-        (Some(name), _) => Err(Failure::usage(format_args!(
-            "the policy has no environment {name:?}; it has {}",
-            names.join(", ")
-        ))),
-        (None, [only]) => Ok((*only).into()),
-        (None, _) => {
-            Err(Failure::usage(format_args!("choose an environment with --env: {}", names.join(", "))))
-        }
     }
 }
 

@@ -7,12 +7,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use crate::audit::keys::PublicKey;
-use crate::audit::read::{
-    Order, Progress, ReadError, Reader, Reading, Signatures, Sources, Visit, is_unprintable,
-};
+use crate::audit::read::{Order, Progress, ReadError, Reader, Reading, Signatures, Sources, Visit};
 use crate::cli::Failure;
 use crate::report::format::{Style, bytes};
 use crate::wire::RunId;
+use crate::wire::text::is_unprintable;
 
 /// A log that is read sooner than this shows no progress at all.
 const PROGRESS_EVERY: Duration = Duration::from_millis(150);

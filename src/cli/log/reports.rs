@@ -96,13 +96,8 @@ pub fn suggest(args: SuggestArgs) -> Outcome {
 
 pub fn replay(args: ReplayArgs) -> Outcome {
     let config = policy_args::load(&args.policy.sources()?)?;
-    let environment = args.env.as_deref().map(|name| {
-        config.policy.environment(name).map(|environment| &**environment).ok_or_else(|| {
-            let known = list(config.policy.environments.iter().map(|each| &each.name), MAX_ROWS);
-            Failure::usage(format_args!("the policy has no environment {name:?}; it has {known}"))
-        })
-    });
-    let mut replayer = replay::Replayer::new(&config, environment.transpose()?);
+    let environment = args.env.as_deref().map(|name| config.environment(Some(name)).map(|found| &**found));
+    let mut replayer = replay::Replayer::new(&config, environment.transpose().map_err(Failure::usage)?);
     let reading = read(&args.input, |entry| replayer.add(entry))?;
     let replay = replayer.finish();
     print(&reading, args.json, &replay, || replay.text(style()))

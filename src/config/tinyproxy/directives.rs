@@ -11,7 +11,7 @@ use ipnet::IpNet;
 
 use super::clients::Access;
 use super::dialect::{Dialect, Syntax};
-use super::{Findings, Kind};
+use super::findings::{Findings, Kind};
 use crate::config::diagnostic::{closest, quoted};
 use crate::config::{DEFAULT_LISTENER, bounds, values};
 use crate::wire::Host;

@@ -4,9 +4,9 @@
 use std::collections::HashSet;
 
 use super::dialect::{Dialect, Flaw, Invalid, Parsed, Syntax};
+use super::findings::{Findings, Kind};
 use super::narrow::{Narrowed, narrow};
 use super::pattern::pruned;
-use super::{Findings, Kind};
 use crate::config::bounds;
 use crate::policy::{Pattern, Rule, RuleError, address};
 
@@ -27,7 +27,7 @@ pub fn translate(file: &[u8], syntax: Syntax, findings: &mut Findings) -> Vec<Im
     }
     let (mut rules, mut seen) = (Vec::new(), HashSet::new());
     for (text, number) in file.split(|&byte| byte == b'\n').zip(1..) {
-        let imported = Line { number, syntax, findings }.translate(text);
+        let imported = FilterLine { number, syntax, findings }.translate(text);
         rules.extend(imported.into_iter().filter(|each| seen.insert(each.rule.clone())));
         if rules.len().max(findings.notes.len()) > bounds::IMPORTED_RULES {
             findings.refuse(
@@ -43,13 +43,13 @@ pub fn translate(file: &[u8], syntax: Syntax, findings: &mut Findings) -> Vec<Im
     rules
 }
 
-struct Line<'a> {
+struct FilterLine<'a> {
     number: usize,
     syntax: Syntax,
     findings: &'a mut Findings,
 }
 
-impl Line<'_> {
+impl FilterLine<'_> {
     fn translate(&mut self, text: &[u8]) -> Vec<Imported> {
         let (read, unread) = text.split_at(text.len().min(LINE_BYTES));
         let (pattern, rest) = split_pattern(read);

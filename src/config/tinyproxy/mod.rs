@@ -7,6 +7,7 @@ mod clients;
 mod dialect;
 mod directives;
 mod filter;
+mod findings;
 mod narrow;
 mod pattern;
 
@@ -15,7 +16,8 @@ use std::fmt::{self, Write};
 use serde::Serialize;
 
 use self::directives::Settings;
-use super::{DEFAULT_ENVIRONMENT, Diagnostic, Errors, Place, bounds, text};
+use self::findings::{Findings, Note};
+use super::{DEFAULT_ENVIRONMENT, Errors, Place, bounds, text};
 
 /// A file's content, and the name that messages give it.
 #[derive(Clone, Copy)]
@@ -30,27 +32,6 @@ pub struct Import {
     pub policy: String,
     pub rules: usize,
     pub notes: Vec<Note>,
-}
-
-/// A way in which the policy differs from what the two files say.
-#[derive(Debug, Serialize)]
-pub struct Note {
-    pub kind: Kind,
-    #[serde(flatten)]
-    pub diagnostic: Diagnostic,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    /// A filter line, or a part of one, that allowed nothing in tinyproxy.
-    Dead,
-    /// A filter line that allowed more than it seems to.
-    Loose,
-    /// Something that tinyproxy obeyed and the policy lacks.
-    NotCarriedOver,
-    /// Something that works another way in outgate.
-    Changed,
 }
 
 /// The path that the configuration's `Filter` directive gives, as written.
@@ -91,40 +72,6 @@ pub fn translate(configuration: Input, filter: Option<Input>) -> Result<Import, 
         return Err(findings.errors);
     }
     Ok(Import { policy, rules: rules.len(), notes: findings.notes })
-}
-
-impl fmt::Display for Note {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.kind {
-            Kind::Dead => "dead",
-            Kind::Loose => "loose",
-            Kind::NotCarriedOver => "not carried over",
-            Kind::Changed => "changed",
-        };
-        write!(f, "{}: {kind}: {}", self.diagnostic.place, self.diagnostic.message)
-    }
-}
-
-/// What has been found so far, and the file that is being read.
-struct Findings {
-    file: Place,
-    notes: Vec<Note>,
-    errors: Errors,
-}
-
-impl Findings {
-    fn new(file: &str) -> Self {
-        Self { file: Place::whole(file), notes: Vec::new(), errors: Errors::default() }
-    }
-
-    fn note(&mut self, kind: Kind, line: impl Into<Option<usize>>, message: impl fmt::Display) {
-        let place = Place { line: line.into(), ..self.file.clone() };
-        self.notes.push(Note { kind, diagnostic: Diagnostic::new(place, message) });
-    }
-
-    fn refuse(&mut self, line: impl Into<Option<usize>>, message: impl fmt::Display) {
-        self.errors.push(Place { line: line.into(), ..self.file.clone() }, message);
-    }
 }
 
 /// Every text in it was made here, from characters that single quotes leave alone.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pattern::{PathPattern, glob};
-use super::spec::{GitSpec, Line, Problems};
+use super::spec::{GitSpec, Problems, Sourced};
 use crate::wire::git::{Access, Endpoint, Service};
 use crate::wire::path::Path;
 
@@ -81,7 +81,7 @@ impl GitRules {
 }
 
 impl RepositoryRule {
-    fn parse(line: &Line) -> Result<Self, String> {
+    fn parse(line: &Sourced) -> Result<Self, String> {
         let text = line.text.trim().trim_matches('/').to_ascii_lowercase();
         let text = text.strip_suffix(".git").unwrap_or(&text);
         if text.is_empty() || text.contains([':', '?']) || text.contains("//") {
@@ -94,7 +94,7 @@ impl RepositoryRule {
 
 impl BranchRule {
     /// A pattern that no ref can match would protect nothing, silently.
-    fn parse(line: &Line) -> Result<Self, String> {
+    fn parse(line: &Sourced) -> Result<Self, String> {
         let text = line.text.trim();
         let is_foreign = |character: char| character.is_control() || " ~^:?[\\".contains(character);
         if text.contains(is_foreign) || text.split('/').any(|part| part.is_empty() || part.starts_with('.')) {

@@ -17,7 +17,7 @@ pub use profile::{PROFILES, Profile};
 pub use request::Request;
 use request::RequestRule;
 use spec::Problems;
-pub use spec::{CredentialSpec, GitSpec, Line, Problem, Source, Spec};
+pub use spec::{CredentialSpec, GitSpec, Problem, Source, Sourced, Spec};
 
 use super::{Denial, Rule};
 use crate::wire::Reason;

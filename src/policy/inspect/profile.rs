@@ -1,6 +1,6 @@
 //! Ready-made entries. A profile knows an API's paths, and leaves its host to the user.
 
-use super::spec::{CredentialSpec, Line, Source};
+use super::spec::{CredentialSpec, Source, Sourced};
 
 #[derive(Debug)]
 pub struct Profile {
@@ -90,15 +90,15 @@ impl Profile {
     }
 
     /// Its request rules under `base`, as if they stood at `line`.
-    pub(super) fn requests(&self, base: &str, line: &Line) -> Vec<Line> {
+    pub(super) fn requests(&self, base: &str, line: &Sourced) -> Vec<Sourced> {
         let texts = self.requests.iter().map(|(methods, path)| format!("{methods} {base}{path}"));
-        texts.map(|text| Line { text, source: line.source.clone() }).collect()
+        texts.map(|text| Sourced { text, source: line.source.clone() }).collect()
     }
 
     /// Its `git.fetch` patterns under `base`, as if they stood at `line`.
-    pub(super) fn fetch(&self, base: &str, line: &Line) -> Vec<Line> {
+    pub(super) fn fetch(&self, base: &str, line: &Sourced) -> Vec<Sourced> {
         let texts = self.fetch.iter().map(|pattern| format!("{base}/{pattern}"));
-        texts.map(|text| Line { text, source: line.source.clone() }).collect()
+        texts.map(|text| Sourced { text, source: line.source.clone() }).collect()
     }
 
     /// Fills in what the entry's own `credential` leaves out.

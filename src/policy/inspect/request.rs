@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pattern::PathPattern;
-use super::spec::Line;
+use super::spec::Sourced;
 use crate::policy::Denial;
 use crate::wire::http::Headers;
 use crate::wire::path::{self, Path};
@@ -100,7 +100,7 @@ impl Request<'_> {
 }
 
 impl RequestRule {
-    pub fn parse(line: &Line) -> Result<Self, String> {
+    pub fn parse(line: &Sourced) -> Result<Self, String> {
         let text = line.text.trim();
         let Some((methods, pattern)) = text.rsplit_once(char::is_whitespace) else {
             return Err("a request rule is a method and a path, such as 'GET /v1/models/**'".into());

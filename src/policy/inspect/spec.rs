@@ -8,26 +8,26 @@ use std::time::Duration;
 /// An entry's keys other than `host`.
 #[derive(Clone, Default)]
 pub struct Spec {
-    pub profile: Option<Line>,
+    pub profile: Option<Sourced>,
     /// The path under which a mirror serves the profile's API.
     pub base: Option<String>,
-    pub requests: Option<Vec<Line>>,
+    pub requests: Option<Vec<Sourced>>,
     pub git: Option<GitSpec>,
     pub credential: Option<CredentialSpec>,
 }
 
 /// Some text of a policy, and where it stands, such as `policy.yaml:14`.
 #[derive(Clone, Debug)]
-pub struct Line {
+pub struct Sourced {
     pub text: String,
     pub source: Arc<str>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct GitSpec {
-    pub fetch: Vec<Line>,
-    pub push: Vec<Line>,
-    pub protect: Vec<Line>,
+    pub fetch: Vec<Sourced>,
+    pub push: Vec<Sourced>,
+    pub protect: Vec<Sourced>,
     /// On unless it is `false`.
     pub lfs: Option<bool>,
 }
@@ -78,8 +78,8 @@ impl Problems {
     pub fn parse_each<T>(
         &mut self,
         key: &'static str,
-        lines: &[Line],
-        parse: impl Fn(&Line) -> Result<T, String>,
+        lines: &[Sourced],
+        parse: impl Fn(&Sourced) -> Result<T, String>,
     ) -> Vec<T> {
         let parsed = lines.iter().enumerate().filter_map(|(index, line)| {
             parse(line).map_err(|message| self.0.push(Problem { key, index: Some(index), message })).ok()

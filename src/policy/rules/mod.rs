@@ -2,6 +2,7 @@
 
 mod key;
 mod parse;
+mod plain;
 mod problem;
 mod regex;
 mod set;
@@ -56,12 +57,6 @@ pub enum Mark {
 }
 
 impl Rule {
-    /// Parses one rule, without its comment.
-    pub fn parse(text: &str, source: Arc<str>) -> Result<(Self, Vec<RuleWarning>), RuleError> {
-        let parse::Parsed { pattern, ports, warnings } = parse::rule(text)?;
-        Ok((Self { pattern, ports, raw: false, source, marks: Vec::new() }, warnings))
-    }
-
     pub fn matches_host(&self, host: &Host) -> bool {
         self.pattern.matches(host)
     }

@@ -4,8 +4,14 @@
 
 use std::fmt;
 
-use super::regex::{MAX_DEPTH, MAX_LENGTH, MAX_SIZE};
 use crate::wire::{InvalidHost, Name};
+
+/// Bytes of one regex.
+pub const MAX_LENGTH: usize = 4096;
+/// Levels of groups, repeats and alternatives.
+pub const MAX_DEPTH: u32 = 64;
+/// Characters and classes once counted repeats are written out, which bounds the compiled form.
+pub const MAX_SIZE: u64 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RuleError {

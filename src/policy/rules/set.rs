@@ -13,7 +13,7 @@ use crate::wire::{Host, Name};
 /// The most rules in one environment's `allow` or `deny`.
 pub const MAX_RULES: usize = 1_000_000;
 /// Text of this length is seldom in a name by chance.
-const TELLING_LENGTH: usize = 8;
+const MIN_CLUE_LENGTH: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct RuleSet {
@@ -32,15 +32,15 @@ pub enum RuleSetError {
     Index(#[from] aho_corasick::BuildError),
 }
 
-/// The regexes that have to be run. Each is filed under some text that a name must hold to match it, so
+/// The regexes that have to be run. Each is indexed by some text that a name must hold to match it, so
 /// that one pass over the name finds the few that are worth running.
 #[derive(Clone, Debug, Default)]
 struct Searches {
     clues: Option<AhoCorasick>,
     /// The rules under each clue.
-    filed: Vec<Vec<usize>>,
+    by_clue: Vec<Vec<usize>>,
     /// Rules that spell out nothing, such as `^.+$`.
-    unfiled: Vec<usize>,
+    unindexed: Vec<usize>,
 }
 
 impl RuleSet {
@@ -52,18 +52,18 @@ impl RuleSet {
         let mut domains: HashMap<_, Vec<_>> = HashMap::with_capacity(rules.len());
         let mut regexes = Vec::new();
         for (index, rule) in rules.iter().enumerate() {
-            let mut file =
+            let mut insert =
                 |domain: &Name, reach| domains.entry(domain.clone()).or_default().push((reach, index));
             match &rule.pattern {
                 Pattern::Address(own) => addresses.entry(address::unwrap(*own)).or_default().push(index),
-                Pattern::Exact(name) => file(name, Reach::Itself),
-                Pattern::Below(domain) => file(domain, Reach::Below(Chars::ALL)),
+                Pattern::Exact(name) => insert(name, Reach::Itself),
+                Pattern::Below(domain) => insert(domain, Reach::Below(Chars::ALL)),
                 Pattern::Domain(domain) => {
-                    file(domain, Reach::Itself);
-                    file(domain, Reach::Below(Chars::ALL));
+                    insert(domain, Reach::Itself);
+                    insert(domain, Reach::Below(Chars::ALL));
                 }
                 Pattern::Regex(regex) => {
-                    regex.keys().iter().for_each(|Key { domain, reach }| file(domain, *reach));
+                    regex.keys().iter().for_each(|Key { domain, reach }| insert(domain, *reach));
                     regexes.push((index, regex));
                 }
             }
@@ -128,17 +128,17 @@ impl Searches {
         }
 
         // The rarest clue tells rules apart, also where thousands of them end in one domain.
-        let mut filed: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
-        let mut unfiled = Vec::new();
+        let mut by_clue: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+        let mut unindexed = Vec::new();
         for (index, clues) in branches() {
             let rarest =
                 clues.iter().min_by_key(|clue| (uses.get(clue.as_str()), std::cmp::Reverse(clue.len())));
-            let list = rarest.map_or(&mut unfiled, |clue| filed.entry(clue).or_default());
+            let list = rarest.map_or(&mut unindexed, |clue| by_clue.entry(clue).or_default());
             if list.last() != Some(&index) {
                 list.push(index);
             }
         }
-        let (clues, filed): (Vec<_>, Vec<_>) = filed.into_iter().unzip();
+        let (clues, by_clue): (Vec<_>, Vec<_>) = by_clue.into_iter().unzip();
         // The other kinds of automaton search faster, but take longer to build than a start-up should.
         let build = || {
             AhoCorasick::builder()
@@ -146,12 +146,12 @@ impl Searches {
                 .prefilter(false)
                 .build(shortened(&clues))
         };
-        Ok(Self { clues: (!clues.is_empty()).then(build).transpose()?, filed, unfiled })
+        Ok(Self { clues: (!clues.is_empty()).then(build).transpose()?, by_clue, unindexed })
     }
 
     fn candidates(&self, name: &str) -> impl Iterator<Item = usize> {
         let found = self.clues.iter().flat_map(move |clues| clues.find_overlapping_iter(name));
-        found.flat_map(|clue| &self.filed[clue.pattern().as_usize()]).chain(&self.unfiled).copied()
+        found.flat_map(|clue| &self.by_clue[clue.pattern().as_usize()]).chain(&self.unindexed).copied()
     }
 }
 
@@ -162,7 +162,7 @@ fn shortened<'a>(clues: &[&'a str]) -> impl Iterator<Item = &'a str> {
         let neighbours = [clues[..at].last(), clues.get(at + 1)].into_iter().flatten();
         let shared =
             neighbours.map(|other| clue.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count());
-        let length = shared.map(|shared| shared + 1).fold(TELLING_LENGTH, usize::max);
+        let length = shared.map(|shared| shared + 1).fold(MIN_CLUE_LENGTH, usize::max);
         clue.get(..length).unwrap_or(clue)
     })
 }

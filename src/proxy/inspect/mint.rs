@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use zeroize::Zeroizing;
 
 use super::secret::{MAX_SECRET, Secret, Unavailable};
-use crate::config::text;
+use crate::wire::text;
 use crate::wire::{Host, Reason, RunId};
 
 const MAX_COMMANDS: usize = 8;
@@ -172,7 +172,7 @@ impl Drop for Running {
 
 /// The token in a command's output, and until when it may be used again.
 fn parse(output: &[u8], now: Timestamp) -> Result<(Secret, Timestamp), Unavailable> {
-    let text = Zeroizing::new(text::decode(output).or(Err(Unavailable::Unprintable))?);
+    let text = Zeroizing::new(text::decode(output).into_owned());
     let (secret, lifetime) = if text.trim_start().starts_with('{') {
         let reply: Reply = serde_json::from_str(&text).or(Err(Unavailable::Json))?;
         let token = Zeroizing::new(reply.token.or(reply.access_token).ok_or(Unavailable::Json)?);

@@ -9,9 +9,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
-use crate::config::text;
 use crate::policy::inspect::{Credential, Form};
 use crate::wire::http::Headers;
+use crate::wire::text;
 
 /// For a file, and for all that a command prints. The longest real tokens have a few KiB.
 pub const MAX_SECRET: usize = 16 << 10;
@@ -58,7 +58,7 @@ impl Secret {
         if bytes.len() > MAX_SECRET {
             return Err(Unavailable::TooLong);
         }
-        let decoded = Zeroizing::new(text::decode(bytes).map_err(|_| Unavailable::Unprintable)?);
+        let decoded = Zeroizing::new(text::decode(bytes).into_owned());
         match decoded.trim() {
             "" => Err(Unavailable::Empty),
             // A line break would let the source write other fields.

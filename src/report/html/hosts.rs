@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::audit::read::count;
-use crate::config::exposure::Catalogue;
+use crate::config::exposure::KnownHosts;
 use crate::policy::Mark;
 use crate::report::summary::{Row, Summary, add_to};
 use crate::wire::{Reason, Verdict};
@@ -40,9 +40,9 @@ impl Chart {
         bars.sort_by_key(|bar| Reverse((bar.sent, bar.received)));
         let (hosts, rest) = (bars.len() as u64, bars.split_off(bars.len().min(MAX_BARS)));
 
-        let catalogue = Catalogue::built_in();
+        let known_hosts = KnownHosts::built_in();
         for bar in &mut bars {
-            let marks = bar.host.parse().map(|host| catalogue.marks(&host).to_vec()).unwrap_or_default();
+            let marks = bar.host.parse().map(|host| known_hosts.marks(&host).to_vec()).unwrap_or_default();
             bar.tags.extend(marks.into_iter().map(mark_text));
         }
         let is_condensed = !rest.is_empty();

@@ -7,10 +7,11 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{Capped, MAX_ROWS};
-use crate::audit::read::{Entry, Event, Record, Text, printable};
+use crate::audit::read::{Entry, Event, Record, Text};
 use crate::policy::Rule;
 use crate::report::refusals::Samples;
 use crate::wire::Reason;
+use crate::wire::text::printable;
 
 const MAX_POLICIES: usize = 10;
 /// Rules shown of one policy. A list can have a million.
@@ -41,11 +42,11 @@ pub struct Environment {
     pub name: String,
     pub reports_only: bool,
     pub settings: Vec<(String, String)>,
-    pub rules: Capped<Line>,
+    pub rules: Capped<RuleRow>,
 }
 
 /// One rule, exception or inspect entry.
-pub struct Line {
+pub struct RuleRow {
     pub effect: &'static str,
     pub host: String,
     pub terms: String,
@@ -154,7 +155,7 @@ impl Environment {
             [("exceptions", "exception"), ("inspect", "inspect"), ("allow", "allow"), ("deny", "deny")]
         {
             for rule in take::<Vec<&RawValue>>(&mut keys, key) {
-                rules.push(*room > 0, || Line::new(effect, rule));
+                rules.push(*room > 0, || RuleRow::new(effect, rule));
                 *room = room.saturating_sub(1);
             }
         }
@@ -163,7 +164,7 @@ impl Environment {
     }
 }
 
-impl Line {
+impl RuleRow {
     fn new(effect: &'static str, json: &RawValue) -> Self {
         let mut terms: Map<String, Value> = serde_json::from_str(json.get()).unwrap_or_default();
         let mut take = |key| terms.shift_remove(key).as_ref().map(text);

@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
+use crate::config::list;
 use crate::policy::{Environment, Rule};
 use crate::report::Suggestion;
-use crate::wire::Host;
+use crate::wire::{Host, text};
 
 /// Makes the list if there is none, and checks that lines can be added, before a run is spent on it.
 pub fn prepare(list: &Path) -> io::Result<()> {
@@ -33,9 +34,8 @@ fn read(list: &Path) -> io::Result<String> {
 }
 
 fn rules(text: &str) -> Vec<Rule> {
-    let words = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_whitespace().next());
-    let words = words.filter(|word| !word.starts_with('#'));
-    words.filter_map(|word| Some(Rule::parse(word, "--learn".into()).ok()?.0)).collect()
+    let text = text::decode(text.as_bytes());
+    list::entries(&text).filter_map(|entry| Some(Rule::parse(entry.rule, "--learn".into()).ok()?.0)).collect()
 }
 
 fn serves(rules: &[Rule], host: &Host, port: u16) -> bool {

@@ -12,11 +12,11 @@ use hyper::StatusCode;
 use super::api::{EnvironmentState, RunList, RunState, StartRun, Started, Stopped};
 use crate::audit::record::Action;
 use crate::audit::{self, LogUnavailable, Why};
-use crate::config::text::printable;
 use crate::proxy::Setup;
 use crate::runs::{Run, RunError, StoreError, Terms, Token};
 use crate::server::{Listening, Shared, housekeeping};
 use crate::wire::RunId;
+use crate::wire::text::printable;
 
 const DEFAULT_TTL: Duration = Duration::from_hours(24);
 const MAX_TTL: Duration = Duration::from_hours(366 * 24);

@@ -107,9 +107,7 @@ async fn read(body: Incoming) -> Result<Bytes, Refused> {
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refused> {
-    let text =
-        crate::config::text::decode(body).map_err(|_| Refused::invalid("the body must be JSON text"))?;
-    serde_json::from_str(&text)
+    serde_json::from_str(&crate::wire::text::decode(body))
         .map_err(|error| Refused::invalid("the body is not the JSON that this route takes").quoting(error))
 }
 

@@ -10,7 +10,7 @@ use super::compile;
 use super::lint::{self, Side};
 use super::tree::{Node, Tree};
 use crate::policy::rules::key::Chars;
-use crate::policy::rules::parse::salvage;
+use crate::policy::rules::plain::salvage;
 use crate::policy::{Advice, Fix, RuleError, RuleWarning};
 use crate::wire::Name;
 

@@ -1,33 +1,13 @@
 //! Finds the regexes that match more, or less, than their writer meant.
 
-use super::advice;
 use super::branch::Branch;
-use super::tree::{Node, Tree};
+use super::tree::Node;
 use crate::policy::rules::key::Chars;
-use crate::policy::{RuleError, RuleWarning};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     Start,
     End,
-}
-
-pub fn check(tree: &Tree, branches: &[Branch]) -> Result<Vec<RuleWarning>, RuleError> {
-    if branches.is_empty() {
-        return advice::for_dead(tree).map(|warning| vec![warning]);
-    }
-    if !is_anchored(&tree.root) {
-        return Err(RuleError::Unanchored(advice::for_loose(tree)));
-    }
-    let mut warnings = Vec::new();
-    // One correction mends both faults, so one warning is enough.
-    if !tree.bare_dots.is_empty() {
-        warnings.push(RuleWarning::UnescapedDot(advice::for_loose(tree)));
-    } else if branches.iter().any(reaches_outside) {
-        warnings.push(advice::for_wildcard(tree));
-    }
-    warnings.extend(tree.foreign.map(RuleWarning::DeadPart));
-    Ok(warnings)
 }
 
 /// Whether every match starts at the name's start or with a dot, and ends at the name's end.

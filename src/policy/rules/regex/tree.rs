@@ -6,14 +6,7 @@ use regex_syntax::ast::{self, AssertionKind, Ast, Flag, RepetitionKind, Repetiti
 use regex_syntax::hir::{self, HirKind};
 
 use crate::policy::rules::key::Chars;
-use crate::policy::{Fix, RuleError};
-
-/// Bytes of one regex.
-pub const MAX_LENGTH: usize = 4096;
-/// Levels of groups, repeats and alternatives.
-pub const MAX_DEPTH: u32 = 64;
-/// Characters and classes once counted repeats are written out, which bounds the compiled form.
-pub const MAX_SIZE: u64 = 10_000;
+use crate::policy::rules::problem::{Fix, MAX_DEPTH, MAX_LENGTH, MAX_SIZE, RuleError};
 
 /// A class this small is a list of names, not a wildcard.
 const SMALL_CLASS: u32 = 4;

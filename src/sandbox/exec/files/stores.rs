@@ -65,7 +65,7 @@ pub fn without_logins(store: &Path) -> String {
         Some("pip.conf") => &["index-url", "index_url", "extra-index-url", "trusted-host"],
         _ => return String::new(),
     };
-    keep_settings(&fs::read_to_string(store).unwrap_or_default(), keys)
+    keep_settings(&crate::wire::text::decode(&fs::read(store).unwrap_or_default()), keys)
 }
 
 /// A variable often turns a store off by naming /dev/null.
@@ -90,7 +90,7 @@ fn keep_settings(text: &str, keys: &[&str]) -> String {
         let value: Vec<_> = value.split_whitespace().map(without_user).collect();
         keys.contains(&name.trim()).then(|| format!("{}={}\n", key.trim(), value.join(" ")))
     };
-    text.trim_start_matches('\u{feff}').lines().map(str::trim).filter_map(keep).collect()
+    text.lines().map(str::trim).filter_map(keep).collect()
 }
 
 #[cfg(test)]

@@ -1,0 +1,83 @@
+//! Asking a loaded policy about a target without serving it, as `explain` and `log replay` do.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Config;
+use crate::policy::{Denial, Environment, Hop, Local, Permit};
+use crate::wire::{Host, Reason, Target};
+
+/// Takes the steps of a live request, up to the dial.
+pub struct Offline<'a> {
+    pub config: &'a Config,
+    local: Local,
+}
+
+pub struct Allowed {
+    pub permit: Permit,
+    /// The first address that passed the guard, unless the addresses are not known.
+    pub hop: Option<Hop>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoEnvironment {
+    #[error("the policy has several environments; give --env one of: {0}")]
+    Several(String),
+    #[error("the policy has no such environment as {name:?}; it has {known}")]
+    Unknown { name: String, known: String },
+}
+
+impl Config {
+    /// The environment that `--env` names, or else the only one.
+    pub fn environment(&self, name: Option<&str>) -> Result<&Arc<Environment>, NoEnvironment> {
+        let all = self.policy.environments.as_slice();
+        let known = || all.iter().map(|each| &*each.name).collect::<Vec<_>>().join(", ");
+        match (name, all) {
+            (None, [only]) => Ok(only),
+            (None, _) => Err(NoEnvironment::Several(known())),
+            (Some(name), _) => {
+                let unknown = || NoEnvironment::Unknown { name: name.into(), known: known() };
+                self.policy.environment(name).ok_or_else(unknown)
+            }
+        }
+    }
+}
+
+impl<'a> Offline<'a> {
+    /// `addresses` are those of the machine that would serve the policy.
+    pub fn new(config: &'a Config, addresses: Vec<IpAddr>) -> Self {
+        let own = config.policy.environments.iter().flat_map(|environment| &environment.listen);
+        let listeners = config.listen.iter().chain(own).chain(&config.metrics).copied().collect();
+        Self { config, local: Local { listeners, addresses } }
+    }
+
+    /// `resolve` stands in for DNS. It is given an allowed name's entry in `dns.hosts`, if there is one.
+    pub fn judge(
+        &self,
+        environment: &Environment,
+        target: &Target,
+        now: Timestamp,
+        resolve: impl FnOnce(&Permit, Option<Vec<IpAddr>>) -> Option<Vec<IpAddr>>,
+    ) -> Result<Allowed, Denial> {
+        let judge = self.config.policy.judge(environment, &self.local, now);
+        let permit = judge.permit(target)?;
+        let answers = match &target.host {
+            Host::Address(literal) => Some(vec![*literal]),
+            Host::Name(name) => resolve(&permit, self.config.dns.hosts.get(name).cloned()),
+        };
+        let route = answers.map(|answers| judge.route(permit.clone(), &answers)).transpose()?;
+        Ok(Allowed { permit, hop: route.and_then(|route| route.hops().first().cloned()) })
+    }
+}
+
+impl Allowed {
+    pub fn reason(&self) -> Reason {
+        self.hop.as_ref().map_or(self.permit.reason(), Hop::reason)
+    }
+
+    pub fn rule(&self) -> Option<&Arc<str>> {
+        self.hop.as_ref().map_or(self.permit.rule(), Hop::rule)
+    }
+}
