@@ -61,6 +61,17 @@ fn a_run_is_started_listed_and_stopped_from_the_command_line() {
 }
 
 #[test]
+fn a_label_is_kept_as_it_was_given() {
+    let proxy = serve(&website(), "");
+    let label = "10\u{a0}h\u{feff} für\u{202f}Zoë";
+
+    let flags = ["run", "start", "--env", "default", "--id", "labelled", "--label", &format!("note={label}")];
+    proxy.control(&flags).success();
+    assert_eq!(proxy.api("GET", "/v1/runs/labelled", "").json()["labels"]["note"], label);
+    proxy.record(json!({"event": "run_start", "labels": {"note": label}}));
+}
+
+#[test]
 fn run_start_prints_what_a_script_needs() {
     let origin = website();
     let proxy = setup(&(policy(&origin, "clients: []") + "advertise: proxy.example.test:3128")).start();
