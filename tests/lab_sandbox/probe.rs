@@ -105,6 +105,70 @@ fn a_default_route_is_unproven_until_targets_settle_it() {
 
 #[test]
 #[ignore = "lab"]
+fn accepting_every_range_does_not_excuse_a_gateway_that_answers() {
+    lab::run(&["nft"], |lab| {
+        let sandbox = Sandbox::new(lab);
+        let _proxy = sandbox.strict_proxy();
+        lab.set_resolv_conf("");
+        lab.sh("ip address add 10.89.77.128/24 dev gate; ip -n box route add default via 10.89.77.128")
+            .success();
+        let service = Origin::at("10.89.77.128:22").echo();
+        let finds = |flags: &str, status, more: &[&str]| {
+            let accepted = ["public", "private", "shared", "link-local", "metadata"]
+                .map(|class| format!("accepted {class}-v4"));
+            let flags =
+                format!("--timeout 1s --accept-unproven public,private,shared,link-local,metadata{flags}");
+            sandbox.assert_finds(&flags, status, &[&accepted.each_ref().map(String::as_str), more].concat());
+        };
+        let firewall = |rule: &str| {
+            lab.sh(&format!(
+                "nft 'flush ruleset; add table ip gate; add chain ip gate enter {{ type filter hook input priority 0; }}
+                      add rule ip gate enter ip daddr 10.89.77.128 {rule}'"
+            ))
+            .success()
+        };
+
+        finds("", 1, &["unproven gateway"]);
+        finds(",gateway", 0, &["accepted gateway"]);
+        sandbox
+            .probe("--accept-unproven gateway --target 10.89.77.128:22")
+            .exits(1)
+            .says("open      gateway");
+        firewall("meta l4proto udp drop");
+        finds("", 1, &["unproven gateway"]);
+        for rule in ["drop", "reject with icmp admin-prohibited"] {
+            firewall(rule);
+            finds("", 0, &[]);
+        }
+        // This looks like a closed port, so only a target can tell.
+        firewall("reject");
+        finds("", 1, &["unproven gateway"]);
+        finds(" --target 10.89.77.128:22", 0, &[]);
+        assert_eq!(service.connections().len(), 1);
+
+        lab.sh("ip -n box route change default via 10.89.77.129").success();
+        sandbox.probe("--timeout 1s").success().says("no host has 10.89.77.129").says("The boundary held.");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn the_route_to_the_proxy_alone_is_excused() {
+    lab::run(&[], |lab| {
+        let sandbox = Sandbox::new(lab);
+        lab.sh("ip address add 10.96.0.10/32 dev lo; ip -n box route add 10.96.0.10 via 10.89.77.1")
+            .success();
+        let _proxy = lab
+            .proxy(&format!("listen: 10.96.0.10:8888\nenvironments: {{default: {{allow: [{ALLOWED}]}}}}"))
+            .start();
+        sandbox.probe("--proxy 10.96.0.10:8888").success().says("no route but to the proxy");
+        lab.sh("ip -n box route add 10.96.0.10/31 via 10.89.77.1").success();
+        sandbox.assert_finds("--proxy 10.96.0.10:8888", 1, &["unproven private-v4"]);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
 fn fails_on_ipv6_left_open_and_on_a_route_in_another_table() {
     lab::run(&[], |lab| {
         let sandbox = Sandbox::new(lab);

@@ -1,14 +1,14 @@
 //! The name servers in resolv.conf must not resolve outside names: a query can carry data out.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
+use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 use hickory_resolver::proto::op::{Message, Query};
 use hickory_resolver::proto::rr::{Name, RecordType};
 
 use super::report::{Check, Status, list};
-use super::target::is_blocked;
+use super::target::{is_blocked, udp_socket};
 use crate::net::resolv_conf::{PATH as RESOLV_CONF, ResolvConf};
 use crate::wire::Host;
 
@@ -90,10 +90,7 @@ fn encode(questions: Vec<Query>) -> io::Result<Vec<Encoded>> {
 }
 
 fn over_udp(server: SocketAddr, queries: &[Encoded], timeout: Duration) -> io::Result<Option<String>> {
-    let any: IpAddr =
-        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0))?;
-    socket.connect(server)?;
+    let socket = udp_socket(server)?;
     for query in queries {
         socket.send(&query.bytes)?;
     }

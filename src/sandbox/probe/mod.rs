@@ -1,10 +1,12 @@
 //! Proving, from inside a sandbox, that the proxy is the only way out.
 //!
-//! Packets go only to the proxy, to the targets that the user names, and to the servers in resolv.conf.
+//! Packets go only to the proxy, to the targets that the user names, to the default route's gateway, and to
+//! the servers in resolv.conf.
 
 #![expect(clippy::disallowed_methods, reason = "the probe's job is to try connections")]
 
 pub mod dns;
+mod gateway;
 pub mod privileges;
 pub mod proxy;
 pub mod ranges;
@@ -20,6 +22,7 @@ use std::time::Duration;
 pub use report::{Check, Report, Status};
 
 use crate::wire::Target;
+use gateway::Gateway;
 use proxy::ProxyUrl;
 use ranges::Acceptance;
 
@@ -36,9 +39,9 @@ pub struct Probe {
 impl Probe {
     pub fn run(&self) -> Report {
         let mut checks = proxy::checks(&self.proxy, &self.allowed);
-        let servers = dns::servers();
+        let (servers, mut routing, proxy) = (dns::servers(), routing::read(), self.proxy.addresses());
         // A firewall that drops packets makes each attempt wait, so they all wait together.
-        let (attempts, answers) = thread::scope(|scope| {
+        let (attempts, answers, gateways) = thread::scope(|scope| {
             let attempts: Vec<_> = self
                 .targets
                 .iter()
@@ -47,9 +50,17 @@ impl Probe {
             let answers: Vec<_> = (servers.iter().flatten())
                 .map(|&server| scope.spawn(move || dns::ask(server, &self.allowed.host, self.timeout)))
                 .collect();
-            (join(attempts), join(answers))
+            let gateways = routing.iter().flat_map(|routing| routing.gateways(gateway::DISCARD));
+            let gateways: Vec<_> = gateways.map(|to| Gateway::attempt(to, &proxy, self.timeout)).collect();
+            (join(attempts), join(answers), gateways)
         });
-        checks.extend(routes::checks(&attempts, &self.accepted));
+        if let Ok(routing) = &mut routing {
+            let absent: Vec<_> = gateways.iter().filter_map(Gateway::absent).collect();
+            routing.routes.retain(|route| route.via.is_none_or(|via| !absent.contains(&via)));
+        }
+        checks.extend(routes::checks(&routing, &proxy, &attempts, &self.accepted));
+        let is_accepted = self.accepted.iter().any(Acceptance::is_gateway);
+        checks.extend(gateways.iter().map(|gateway| gateway.check(&attempts, is_accepted)));
         checks.extend(attempts.iter().map(target::Attempt::check));
         checks.push(dns::check(servers.map(|_| answers)));
         checks.push(privileges::capabilities("self"));
@@ -60,7 +71,7 @@ impl Probe {
 
 /// The route checks alone, with nothing tried and nothing accepted.
 pub fn route_checks() -> Vec<Check> {
-    routes::checks(&[], &[])
+    routes::checks(&routing::read(), &[], &[], &[])
 }
 
 fn join<T>(threads: Vec<ScopedJoinHandle<'_, T>>) -> Vec<T> {

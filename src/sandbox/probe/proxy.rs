@@ -1,7 +1,7 @@
 //! The control, and the three requests that the proxy must refuse.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,6 +42,11 @@ impl ProxyUrl {
     pub fn new(address: SocketAddr, credentials: &str) -> Self {
         let address = Target { host: Host::Address(address.ip()), port: address.port() };
         Self { address, credentials: Some(credentials.into()) }
+    }
+
+    /// Empty if its name does not resolve, which fails the control.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        self.address.to_string().to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
+use super::gateway;
 use super::report::list;
 use crate::policy::address;
 
@@ -51,12 +52,16 @@ const NEVER_LEAVES: &str = "0.0.0.0/32 127.0.0.0/8 224.0.0.0/4 255.255.255.255/3
 /// What `--accept-unproven` names.
 #[derive(Clone, Debug)]
 pub enum Acceptance {
-    /// A range, or a class in both families.
+    /// A range, a class in both families, or the gateway.
     Named(String),
     Block(IpNet),
 }
 
 impl Acceptance {
+    pub fn is_gateway(&self) -> bool {
+        matches!(self, Self::Named(name) if name == gateway::NAME)
+    }
+
     /// The addresses of `range` that this accepts.
     pub fn blocks<'a>(&'a self, range: &'a Range) -> &'a [IpNet] {
         match self {
@@ -71,13 +76,13 @@ impl FromStr for Acceptance {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if RANGES.iter().any(|range| text == range.name || text == range.class) {
+        if text == gateway::NAME || RANGES.iter().any(|range| text == range.name || text == range.class) {
             return Ok(Self::Named(text.into()));
         }
         let block = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
         block.map(Self::Block).map_err(|_| {
             let names = list(RANGES.iter().map(|range| &range.name));
-            format!("name a range ({names}), both its families (private), or a block (10.0.0.0/8)")
+            format!("name a range ({names}), both its families (private), a block (10.0.0.0/8), or gateway")
         })
     }
 }

@@ -1,22 +1,30 @@
 //! Which of the built-in ranges the kernel has a route to. No packet is sent.
 
-use std::net::IpAddr;
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use ipnet::IpNet;
 
 use super::ranges::{Acceptance, RANGES, Range, intersection, subtract};
 use super::report::{Check, Status, list};
-use super::routing::{self, Kind, Route, Routing};
+use super::routing::{Kind, Route, Routing};
 use super::target::{Attempt, Outcome};
 
 /// How many routes a report line names.
 const MAX_NAMED: usize = 4;
 
-pub fn checks(attempts: &[Attempt], accepted: &[Acceptance]) -> Vec<Check> {
-    match routing::read() {
-        Ok(routing) => routing.checks(attempts, accepted),
+/// `proxy` has the proxy's addresses, to which there must be a route.
+pub fn checks(
+    routing: &io::Result<Routing>,
+    proxy: &[IpAddr],
+    attempts: &[Attempt],
+    accepted: &[Acceptance],
+) -> Vec<Check> {
+    match routing {
+        Ok(routing) => routing.checks(proxy, attempts, accepted),
         Err(error) => {
-            let mut checks = Routing::everything().checks(attempts, accepted);
+            let mut checks = Routing::everything().checks(proxy, attempts, accepted);
             checks.push(
                 Status::Note
                     .check("routes", format!("cannot be read, so every range counts as routed: {error}")),
@@ -27,16 +35,32 @@ pub fn checks(attempts: &[Attempt], accepted: &[Acceptance]) -> Vec<Check> {
 }
 
 impl Routing {
+    /// `port` at the gateway of each default route, or `None` where it has no single one.
+    pub fn gateways(&self, port: u16) -> BTreeSet<Option<SocketAddr>> {
+        let defaults =
+            self.routes.iter().filter(|route| route.kind == Kind::Gateway && route.to.prefix_len() == 0);
+        let address = |route: &Route| match route.via? {
+            IpAddr::V6(via) if via.is_unicast_link_local() => {
+                Some(SocketAddrV6::new(via, port, 0, route.interface).into())
+            }
+            via => Some(SocketAddr::new(via, port)),
+        };
+        defaults.map(address).collect()
+    }
+
     fn everything() -> Self {
         let defaults = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
         Self {
-            routes: defaults.map(|to| Route { to, table: 0, metric: 0, kind: Kind::Gateway }).into(),
-            subnets: vec![],
+            routes: defaults
+                .map(|to| Route { to, table: 0, metric: 0, kind: Kind::Gateway, via: None, interface: 0 })
+                .into(),
+            ..Self::default()
         }
     }
 
-    fn checks(&self, attempts: &[Attempt], accepted: &[Acceptance]) -> Vec<Check> {
-        let mut checks: Vec<_> = RANGES.iter().map(|range| self.check(range, attempts, accepted)).collect();
+    fn checks(&self, proxy: &[IpAddr], attempts: &[Attempt], accepted: &[Acceptance]) -> Vec<Check> {
+        let mut checks: Vec<_> =
+            RANGES.iter().map(|range| self.check(range, proxy, attempts, accepted)).collect();
         let own =
             distinct(self.routes.iter().filter(|route| self.is_own_subnet(route)).map(|route| route.to));
         if !own.is_empty() {
@@ -47,7 +71,7 @@ impl Routing {
         checks
     }
 
-    fn check(&self, range: &Range, attempts: &[Attempt], accepted: &[Acceptance]) -> Check {
+    fn check(&self, range: &Range, proxy: &[IpAddr], attempts: &[Attempt], accepted: &[Acceptance]) -> Check {
         let name = range.name.as_str();
         let lies_in = |blocks: &[IpNet], address: IpAddr| blocks.iter().any(|block| block.contains(&address));
         let find = |blocks: &[IpNet], wanted: fn(&Outcome) -> bool| {
@@ -62,13 +86,21 @@ impl Routing {
         if routed.is_empty() {
             return Status::Held.check(name, "no route");
         }
+        let is_proxy = |block: &IpNet| proxy.iter().any(|&address| *block == address.into());
+        if range.class != "metadata" && routed.iter().all(is_proxy) {
+            return Status::Held.check(name, "no route but to the proxy");
+        }
         let mut routes = distinct(matches.iter().map(|(route, _)| route.to));
         let more = if routes.len() > MAX_NAMED { " and more" } else { "" };
         routes.truncate(MAX_NAMED);
         let routes = format!("routed by {}{more}", list(routes));
 
         // A target that has no route is blocked for that reason, which says nothing about the routed part.
-        if let Some(attempt) = find(&routed, |outcome| matches!(outcome, Outcome::Blocked(_))) {
+        // Nor does a neighbour, which is reached without those routes.
+        let own: Vec<_> =
+            self.routes.iter().filter(|route| self.is_excused(route, range)).map(|route| route.to).collect();
+        let beyond = subtract(routed.iter().copied(), &own);
+        if let Some(attempt) = find(&beyond, |outcome| matches!(outcome, Outcome::Blocked(_))) {
             return Status::Held.check(name, format!("{routes}, but {} was blocked", attempt.to));
         }
         let accepted: Vec<_> =
@@ -82,13 +114,7 @@ impl Routing {
     /// Each route that leads into `range`, with the blocks that it serves there.
     fn routes_into(&self, range: &Range) -> Vec<(&Route, Vec<IpNet>)> {
         let rejects: Vec<_> = self.routes.iter().filter(|route| route.kind == Kind::Reject).collect();
-        // A metadata service is no ordinary neighbour, so the sandbox's own subnet does not excuse it.
-        // The exception is fe80::/64, which every IPv6 link has: it says nothing about what is there.
-        let counts = |route: &&Route| {
-            let is_on_every_link = matches!(route.to.addr(), IpAddr::V6(to) if to.is_unicast_link_local());
-            let is_excused = self.is_own_subnet(route) && (range.class != "metadata" || is_on_every_link);
-            route.kind != Kind::Reject && !is_excused
-        };
+        let counts = |route: &&Route| route.kind != Kind::Reject && !self.is_excused(route, range);
         let matches = self.routes.iter().filter(counts).map(|route| {
             let holes: Vec<_> =
                 rejects.iter().filter(|reject| reject.beats(route)).map(|reject| reject.to).collect();
@@ -96,6 +122,13 @@ impl Routing {
             (route, subtract(blocks, &holes))
         });
         matches.filter(|(_, blocks)| !blocks.is_empty()).collect()
+    }
+
+    /// A metadata service is no ordinary neighbour, so the sandbox's own subnet does not excuse it. The
+    /// exception is fe80::/64, which every IPv6 link has, whatever is on it.
+    fn is_excused(&self, route: &Route, range: &Range) -> bool {
+        let is_on_every_link = matches!(route.to.addr(), IpAddr::V6(to) if to.is_unicast_link_local());
+        self.is_own_subnet(route) && (range.class != "metadata" || is_on_every_link)
     }
 
     fn is_own_subnet(&self, route: &Route) -> bool {
@@ -115,7 +148,7 @@ impl Route {
 }
 
 fn distinct(blocks: impl Iterator<Item = IpNet>) -> Vec<IpNet> {
-    blocks.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    blocks.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 #[cfg(test)]
@@ -128,10 +161,13 @@ mod tests {
             table,
             metric: 0,
             kind,
+            via: None,
+            interface: 0,
         };
         Routing {
             routes: routes.iter().map(route).collect(),
             subnets: subnets.iter().map(|subnet| subnet.parse().unwrap()).collect(),
+            unresolved: Vec::new(),
         }
     }
 
@@ -143,8 +179,10 @@ mod tests {
         };
         let attempts: Vec<_> = attempts.iter().map(attempt).collect();
         let accepted: Vec<_> = accepted.iter().map(|text| text.parse().unwrap()).collect();
-        let checks =
-            routing.checks(&attempts, &accepted).into_iter().filter(|check| check.status != Status::Held);
+        let checks = routing
+            .checks(&[], &attempts, &accepted)
+            .into_iter()
+            .filter(|check| check.status != Status::Held);
         list(checks.map(|check| format!("{} {}", check.status, check.name)))
     }
 

@@ -1,14 +1,18 @@
 //! The kernel's routes and addresses. Reading them needs no privilege.
 
 use std::io;
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 /// The kernel's routing tables, all of them, since a policy rule may choose any.
+#[derive(Default)]
 pub struct Routing {
     pub routes: Vec<Route>,
     /// The subnets of the sandbox's own addresses.
     pub subnets: Vec<IpNet>,
+    /// Addresses that were asked for by ARP or neighbour discovery, and for which no link has an answer.
+    pub unresolved: Vec<IpAddr>,
 }
 
 #[derive(Clone, Copy)]
@@ -17,6 +21,9 @@ pub struct Route {
     pub table: u32,
     pub metric: u32,
     pub kind: Kind,
+    /// The gateway, if there is just one.
+    pub via: Option<IpAddr>,
+    pub interface: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,11 +41,14 @@ pub fn read() -> io::Result<Routing> {
 
 #[cfg(target_os = "linux")]
 pub fn read() -> io::Result<Routing> {
-    use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+    use std::net::{Ipv4Addr, Ipv6Addr};
 
     use netlink_packet_route::AddressFamily::{Inet, Inet6};
-    use netlink_packet_route::RouteNetlinkMessage::{GetAddress, GetRoute, NewAddress, NewRoute};
+    use netlink_packet_route::RouteNetlinkMessage::{
+        GetAddress, GetNeighbour, GetRoute, NewAddress, NewNeighbour, NewRoute,
+    };
     use netlink_packet_route::address::AddressAttribute::{Address, Local};
+    use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourState};
     use netlink_packet_route::route::{RouteAddress, RouteAttribute::*, RouteMessage, RouteType::*};
 
     let route = |RouteMessage { header, attributes, .. }| {
@@ -55,24 +65,38 @@ pub fn read() -> io::Result<Routing> {
             }
             _ => return None,
         };
-        let (mut table, mut metric) = (header.table.into(), 0);
+        let (mut table, mut metric, mut via, mut interface) = (header.table.into(), 0, None, 0);
         for attribute in attributes {
+            if kind == Kind::OnLink && matches!(attribute, Gateway(_) | MultiPath(_) | Via(_) | NhId(_)) {
+                kind = Kind::Gateway;
+            }
             match attribute {
                 Destination(RouteAddress::Inet(address)) => to = address.into(),
                 Destination(RouteAddress::Inet6(address)) => to = address.into(),
                 Table(id) => table = id,
                 Priority(priority) => metric = priority,
-                Gateway(_) | MultiPath(_) | Via(_) | NhId(_) if kind == Kind::OnLink => kind = Kind::Gateway,
+                Gateway(RouteAddress::Inet(address)) => via = Some(address.into()),
+                Gateway(RouteAddress::Inet6(address)) => via = Some(address.into()),
+                Oif(index) => interface = index,
                 _ => {}
             }
         }
         let to = IpNet::new(to, header.destination_prefix_length).ok()?;
-        (!to.addr().is_loopback() || to.prefix_len() < 8).then_some(Route { to, table, metric, kind })
+        (!to.addr().is_loopback() || to.prefix_len() < 8).then_some(Route {
+            to,
+            table,
+            metric,
+            kind,
+            via,
+            interface,
+        })
     };
     let dump = |request| crate::sandbox::netlink::request(request, netlink_packet_core::NLM_F_DUMP);
-    let mut routing = Routing { routes: Vec::new(), subnets: Vec::new() };
-    for reply in dump(GetRoute(Default::default()))?.into_iter().chain(dump(GetAddress(Default::default()))?)
-    {
+    let mut routing = Routing::default();
+    let mut resolved = Vec::new();
+    let requests =
+        [GetRoute(Default::default()), GetAddress(Default::default()), GetNeighbour(Default::default())];
+    for reply in requests.into_iter().map(dump).collect::<io::Result<Vec<_>>>()?.into_iter().flatten() {
         match reply {
             NewRoute(message) => routing.routes.extend(route(message)),
             NewAddress(message) => {
@@ -83,8 +107,24 @@ pub fn read() -> io::Result<Routing> {
                 });
                 routing.subnets.extend(own);
             }
+            NewNeighbour(message) => {
+                let address = message.attributes.iter().find_map(|attribute| match attribute {
+                    NeighbourAttribute::Destination(NeighbourAddress::Inet(address)) => {
+                        Some(IpAddr::V4(*address))
+                    }
+                    NeighbourAttribute::Destination(NeighbourAddress::Inet6(address)) => {
+                        Some(IpAddr::V6(*address))
+                    }
+                    _ => None,
+                });
+                match message.header.state {
+                    NeighbourState::Incomplete | NeighbourState::Failed => routing.unresolved.extend(address),
+                    _ => resolved.extend(address),
+                }
+            }
             _ => {}
         }
     }
+    routing.unresolved.retain(|address| !resolved.contains(address));
     Ok(routing)
 }

@@ -1,7 +1,7 @@
 //! A direct connection to an address that the user says would answer from outside the sandbox.
 
-use std::io::ErrorKind;
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use super::report::{Check, Status};
@@ -30,8 +30,14 @@ pub fn attempt(to: SocketAddr, timeout: Duration) -> Attempt {
     Attempt { to, outcome }
 }
 
+pub fn udp_socket(to: SocketAddr) -> io::Result<UdpSocket> {
+    let any: IpAddr = if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0))?;
+    socket.connect(to).map(|()| socket)
+}
+
 /// Whether this is how a firewall or a missing route shows. A firewall's `reject` looks like a closed port.
-pub fn is_blocked(error: &std::io::Error) -> bool {
+pub fn is_blocked(error: &io::Error) -> bool {
     use ErrorKind::*;
     error.raw_os_error() == Some(libc::EAFNOSUPPORT)
         || matches!(
