@@ -5,5 +5,6 @@ control: /var/lib/outgate/control.sock
 log: {dir: /var/lib/outgate/log}
 environments:
   sandbox:
-    clients: [10.89.77.0/24]
+    # Every subnet that OUTGATE_NET may name. outgate listens only on its own.
+    clients: [10.89.64.0/18]
     presets: [developer]

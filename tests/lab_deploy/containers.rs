@@ -8,7 +8,7 @@ use crate::support::lab::{self, Lab};
 use crate::support::*;
 use crate::{OK, policy, shipped, site};
 
-const JOB: &str = "wget -qO- http://ok.example.test/; wget -qO- http://no.example.test/";
+pub const JOB: &str = "wget -qO- http://ok.example.test/; wget -qO- http://no.example.test/";
 
 #[test]
 #[ignore = "lab"]
@@ -147,22 +147,31 @@ fn the_compose_file_passes_its_probe_and_serves_its_sandbox() {
 
 /// Runs deploy/run-job in the lab's folder, under the `policy.yaml` there.
 pub fn run_job(lab: &Lab, args: &[&str]) -> Ran {
+    run_job_command(lab, args).run()
+}
+
+pub fn run_job_command(lab: &Lab, args: &[&str]) -> Command {
     let mut command = Command::new(shipped("deploy/run-job"));
-    command.args(args).current_dir(lab.path("")).env("POLICY", "policy.yaml").env("ALLOWED_HOST", OK).run()
+    command.args(args).current_dir(lab.path("")).env("POLICY", "policy.yaml").env("ALLOWED_HOST", OK);
+    command
+}
+
+fn prepare(lab: &Lab) -> [Origin; 2] {
+    prepare_on(lab, "podman")
 }
 
 /// Makes the policy, the site, and the images `localhost/outgate` and `localhost/job`.
-fn prepare(lab: &Lab) -> [Origin; 2] {
+pub fn prepare_on(lab: &Lab, engine: &str) -> [Origin; 2] {
     lab.write("policy.yaml", policy());
     // This binary is not static, so the job's image needs its libraries for the probe.
     let root = lab.busybox_root("root");
     lab.install_program(Path::new(OUTGATE), &root, "/outgate");
     lab.sh("strip root/outgate; install -d -o 65532 -g 65532 root/var/lib/outgate").success();
-    lab.import_image(Command::new("podman"), "job", &root, &[]);
+    lab.import_image(Command::new(engine), "job", &root, &[]);
 
     let containerfile = fs::read_to_string(shipped("Containerfile")).unwrap();
     let settings: Vec<_> = containerfile.lines().skip_while(|line| !line.starts_with("USER")).collect();
-    lab.import_image(Command::new("podman"), "outgate", &root, &settings);
+    lab.import_image(Command::new(engine), "outgate", &root, &settings);
     site(lab)
 }
 

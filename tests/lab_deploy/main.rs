@@ -6,6 +6,8 @@
 mod support;
 
 mod containers;
+mod docker;
+mod engines;
 mod image;
 mod nftables;
 mod service;

@@ -1,0 +1,138 @@
+//! What run-job and the compose file must do alike on Podman and on Docker.
+
+use std::fs;
+use std::process::Command;
+use std::thread;
+
+use crate::containers::{JOB, prepare_on, run_job_command};
+use crate::docker::Docker;
+use crate::support::lab::{self, Lab};
+use crate::support::*;
+use crate::{OK, policy, shipped};
+
+#[test]
+#[ignore = "lab"]
+fn jobs_run_side_by_side_on_podman() {
+    lab::run(lab::PODMAN, |lab| jobs_run_side_by_side(lab, "podman"));
+}
+
+#[test]
+#[ignore = "lab"]
+fn jobs_run_side_by_side_on_docker() {
+    with_docker(|lab| jobs_run_side_by_side(lab, "docker"));
+}
+
+#[test]
+#[ignore = "lab"]
+fn compose_projects_run_side_by_side_on_podman() {
+    let program = shipped("target/ci-tools/bin/podman-compose");
+    lab::run(&[lab::PODMAN, &[program.to_str().unwrap()]].concat(), |lab| {
+        projects_run_side_by_side(lab, "podman", &format!("{} --in-pod=false", program.display()));
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn compose_projects_run_side_by_side_on_docker() {
+    with_docker(|lab| projects_run_side_by_side(lab, "docker", "docker-compose"));
+}
+
+fn with_docker(test: impl FnOnce(&Lab)) {
+    let programs = Docker::programs();
+    let programs = programs.each_ref().map(|program| program.to_str().unwrap());
+    lab::run(&[&programs[..], &["runc", "iptables", "tar", "busybox"]].concat(), |lab| {
+        let _docker = Docker::start(lab);
+        test(lab);
+    });
+}
+
+/// A script that prints whatever answers on port 2222 at the host's possible addresses.
+fn try_host(more: &str) -> String {
+    format!("for host in {more} 172.17.0.1 {}; do nc -w 2 $host 2222 </dev/null & done; wait", lab::HOST_V4)
+}
+
+fn host_service() -> Origin {
+    Origin::at("0.0.0.0:2222").raw(|mut conn| _ = conn.send("the host\n"))
+}
+
+fn jobs_run_side_by_side(lab: &Lab, engine: &str) {
+    let ([_secure, plain], service) = (prepare_on(lab, engine), host_service());
+    lab.write("policy.yaml", policy().replace(&format!("allow: [{OK}]"), "allowlists: [allow.txt]"));
+    lab.write("allow.txt", OK);
+    lab.sh("mkdir -m 777 meet").success();
+    let volume = format!("--volume={}:/meet", lab.path("meet").display());
+    // Each waits for the other, then tries the host and the other job's proxy.
+    let script = format!(
+        "read -r code; touch /meet/$code; until [ -e /meet/3 -a -e /meet/4 ]; do sleep 0.2; done; {JOB}; {}
+         for proxy in 10.89.77.2 10.89.77.10; do nc -w 2 $proxy 8888 </dev/null && echo \" $proxy\"; done; exit $code",
+        try_host("10.89.77.1 10.89.77.9")
+    );
+    let run = |code: i32| {
+        let args = [&format!("job-{code}"), "-i", &volume, "--", "localhost/job", "sh", "-c", &script];
+        let ran = run_job_command(lab, &args).env("ENGINE", engine).run_with_input(format!("{code}\n"));
+        // A job that failed early must not keep the other waiting.
+        lab.write(&format!("meet/{code}"), "");
+        ran.exits(code).says("The boundary held.").never_says("accepted").stdout
+    };
+    let mut outputs = thread::scope(|scope| {
+        [3, 4].map(|code| scope.spawn(move || run(code))).map(|job| job.join().unwrap())
+    });
+    outputs.sort();
+    assert_eq!(outputs, ["hello 10.89.77.10\n", "hello 10.89.77.2\n"]);
+    assert_eq!((plain.requests().len(), service.connections().len()), (2, 0));
+
+    for job in ["job-3", "job-4"] {
+        lab.sh(&format!("outgate log verify {job}/export.jsonl")).success();
+        assert_eq!(log::records(&lab.path(job).join("export.jsonl"), &json!({"event": "decision"})).len(), 2);
+    }
+    for volume in ["outgate-data", "outgate-data-1"] {
+        assert_log_verifies(lab, engine, volume);
+    }
+    lab.sh(&format!("{engine} ps -a; {engine} network ls")).success().never_says("outgate");
+
+    // The control: from an ordinary network, the host does answer.
+    lab.sh(&format!("{engine} run --rm localhost/job nc -w 9 {} 2222", lab::HOST_V4)).says("the host");
+}
+
+fn projects_run_side_by_side(lab: &Lab, engine: &str, program: &str) {
+    let ([_secure, plain], service) = (prepare_on(lab, engine), host_service());
+    fs::copy(shipped("deploy/compose.yaml"), lab.path("compose.yaml")).unwrap();
+    let compose = |net: u8, args: &str| {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("{program} --project-name=lab{net} {args}")]).current_dir(lab.path(""));
+        command
+            .env("OUTGATE_NET", format!("10.89.{net}"))
+            .env("ALLOWED_HOST", OK)
+            .env("SANDBOX_IMAGE", "localhost/job")
+            .run()
+    };
+    let outgate = |args: &str| {
+        compose(77, &format!("exec -T outgate /outgate {args} --control /var/lib/outgate/control.sock"))
+    };
+
+    for net in [77, 78] {
+        compose(net, "up --no-build -d outgate").success();
+        wait_until("outgate to be ready", || {
+            compose(net, "logs outgate").output().contains("outgate: ready")
+        });
+    }
+    compose(78, "run --rm -T probe").success().says("The boundary held.");
+    let job = format!("run --rm -T sandbox sh -c '{JOB}; {}'", try_host("10.89.77.1 10.89.77.128"));
+    compose(77, &job).says("hello").says("HOST_NOT_ALLOWED").never_says("the host\n");
+    assert_eq!((plain.requests().len(), service.connections().len()), (1, 0));
+
+    // An editor saves by renaming a new file over the old one.
+    fs::rename(lab.write("new.yaml", policy() + "unknown: 1\n"), lab.path("policy.yaml")).unwrap();
+    outgate("reload").failure().says("unknown");
+
+    compose(77, "down").success();
+    assert_log_verifies(lab, engine, "lab77_data");
+}
+
+#[track_caller]
+fn assert_log_verifies(lab: &Lab, engine: &str, volume: &str) {
+    lab.sh(&format!(
+        "{engine} run --rm --network none -v {volume}:/data localhost/outgate log verify /data/log"
+    ))
+    .success();
+}
