@@ -7,6 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde_json::json;
 
+use super::file::LogFile;
 use super::keys::SigningKey;
 use super::record::{Decision, Suppressed, Totals, Transfer, Why};
 use super::sink::Sink;
@@ -21,6 +22,8 @@ pub struct Chain {
     key: Option<Arc<SigningKey>>,
     file: Option<Arc<Sink>>,
     stdout: Option<Arc<Sink>>,
+    /// What `file` writes to.
+    log_file: Option<Arc<LogFile>>,
     segment_limit: u64,
 }
 
@@ -35,6 +38,8 @@ pub(super) struct State {
     open: u64,
     unsealed_since: Option<Instant>,
     ended: bool,
+    /// Another program removed, replaced or changed the file.
+    disturbed: bool,
 }
 
 /// Nothing may follow a `run_end`.
@@ -68,6 +73,7 @@ impl State {
             open: 0,
             unsealed_since: None,
             ended: false,
+            disturbed: false,
         }
     }
 }
@@ -89,9 +95,10 @@ impl Chain {
         state: State,
         key: Option<Arc<SigningKey>>,
         [file, stdout]: [Option<Arc<Sink>>; 2],
+        log_file: Option<Arc<LogFile>>,
         segment_limit: u64,
     ) -> Self {
-        Self { state: Mutex::new(state), key, file, stdout, segment_limit }
+        Self { state: Mutex::new(state), key, file, stdout, log_file, segment_limit }
     }
 
     pub fn hold(self: &Arc<Self>) -> Result<Hold, ChainEnded> {
@@ -146,9 +153,13 @@ impl Chain {
 
     /// Writes `run_end` once the chain is [`quiet`](Self::quiet).
     pub async fn end(&self, why: Why) -> Result<Totals, LogUnavailable> {
+        // If the log is failing, its disk may hang, and `run_end` must be queued all the same.
+        if self.flush().await.is_ok() {
+            self.check_file();
+        }
         loop {
             match self.try_end(why) {
-                Ok(Some((totals, receipt))) => return self.commit(receipt).await.map(|_| totals),
+                Ok(Some((totals, _))) => return self.finish(why).await.map(|()| totals),
                 Ok(None) => self.quiet().await,
                 Err(ChainEnded) => return Ok(self.state.lock().totals),
             }
@@ -177,7 +188,22 @@ impl Chain {
                 sink.write_through(end).await?;
             }
         }
-        Ok(Recorded(()))
+        if self.is_incomplete() { Err(LogUnavailable) } else { Ok(Recorded(())) }
+    }
+
+    /// Whether another program has removed, replaced or changed the chain's file at any time until now.
+    pub fn was_disturbed(&self) -> bool {
+        self.check_file();
+        self.is_incomplete() || self.state.lock().disturbed
+    }
+
+    /// Restores the file if it is gone, and records what was done to it. It waits for the disk.
+    pub(super) fn check_file(&self) {
+        for incident in self.log_file.iter().flat_map(|file| file.check()) {
+            self.state.lock().disturbed = true;
+            // If the chain has ended, standard error alone tells of it.
+            let _ = self.append("control", &incident);
+        }
     }
 
     /// Waits until every line so far is written.
@@ -205,7 +231,22 @@ impl Chain {
             self.seal();
         }
         let waiting = self.file.as_ref().is_some_and(Sink::maintain);
-        waiting || !ended
+        waiting || !ended || self.is_incomplete()
+    }
+
+    /// Waits for `run_end`, and notes where the run's next chain must find it.
+    async fn finish(&self, why: Why) -> Result<(), LogUnavailable> {
+        self.flush().await?;
+        let incomplete = self.is_incomplete();
+        if let Some(file) = &self.log_file {
+            let head = self.state.lock().lines.head();
+            file.finish((!matches!(why, Why::Stopped | Why::Crashed)).then_some(head));
+        }
+        if incomplete { Err(LogUnavailable) } else { Ok(()) }
+    }
+
+    fn is_incomplete(&self) -> bool {
+        self.log_file.as_ref().is_some_and(|file| file.is_incomplete())
     }
 
     fn live(&self) -> Result<MutexGuard<'_, State>, ChainEnded> {
@@ -214,10 +255,17 @@ impl Chain {
 
     /// Callers add to the totals afterwards, so a segment's checkpoint counts only what stands above it.
     fn push(&self, state: &mut State, event: &str, fields: &impl Serialize) -> Receipt {
-        if let Some(file) = self.file.as_ref().filter(|_| state.segment_len >= self.segment_limit) {
+        // Nothing may stand before a `run_start`, so a full file rolls after it.
+        let has_begun = state.lines.seq() > 0;
+        if let Some(file) =
+            self.file.as_ref().filter(|_| has_begun && state.segment_len >= self.segment_limit)
+        {
             file.roll(state.segment);
             state.segment += 1;
             state.segment_len = 0;
+        }
+        // A crash in the middle of a roll leaves an empty file too.
+        if has_begun && state.segment_len == 0 {
             let checkpoint = json!({"action": "segment", "number": state.segment, "totals": state.totals});
             self.write(state, "control", &checkpoint, None);
         }

@@ -6,11 +6,18 @@ use std::io::{self, BufRead, BufReader};
 use serde::Deserialize;
 
 use super::folder::{FolderError, RunFile};
+use super::head::{Head, HeadCheck};
+use super::keys::PublicKey;
+use super::record::RunKind;
 use super::{FORMAT, LineWriter, Totals};
 use crate::wire::{RunId, Verdict};
 
+/// Stands for the hash of a last line that is lost. No line has it, so the run never verifies as whole.
+const LOST: &str = "0000000000000000000000000000000000000000000000000000000000000000";
+
 pub(super) struct History {
     pub last: Last,
+    pub head_check: HeadCheck,
     /// The unfinished line that was cut off the end.
     pub torn: Vec<u8>,
     pub segment: u64,
@@ -19,8 +26,14 @@ pub(super) struct History {
 
 pub(super) enum Last {
     Nothing,
-    Ended { hash: String },
-    Open { lines: LineWriter, totals: Totals },
+    /// A new chain follows the line with this hash, which the file may no longer hold.
+    Ended {
+        hash: String,
+    },
+    Open {
+        lines: LineWriter,
+        totals: Totals,
+    },
 }
 
 /// The fields that continuing a chain needs.
@@ -33,6 +46,8 @@ struct Record<'a> {
     event: &'a str,
     verdict: Option<Verdict>,
     totals: Option<Totals>,
+    number: Option<u64>,
+    key: Option<&'a str>,
     #[serde(default)]
     count: u64,
     #[serde(default)]
@@ -47,11 +62,15 @@ struct Scan {
     torn: Vec<u8>,
     len: u64,
     totals: Totals,
+    /// The number in the last `segment` record.
+    segment: u64,
+    /// The last key that a record names.
+    key: Option<PublicKey>,
 }
 
 impl History {
     pub fn none() -> Self {
-        Self { last: Last::Nothing, torn: Vec::new(), segment: 1, segment_len: 0 }
+        Self { last: Last::Nothing, head_check: HeadCheck::New, torn: Vec::new(), segment: 1, segment_len: 0 }
     }
 
     /// Of the chain that goes on, if one does.
@@ -60,18 +79,51 @@ impl History {
     }
 
     /// Reads `file`, and cuts off a torn last line. No request went out on the strength of one.
-    pub fn recover(file: &File, place: &RunFile, run: &RunId) -> Result<Self, FolderError> {
+    pub fn recover(
+        file: &File,
+        place: &RunFile,
+        run: &RunId,
+        kind: RunKind,
+        key: Option<PublicKey>,
+    ) -> Result<Self, FolderError> {
         let failed = |error| place.error(error);
+        let head =
+            Head::load(&place.head_path()).map_err(|error| FolderError::Io(place.head_path(), error))?;
         let mut scan = Scan::of(file).map_err(failed)?;
-        let older = place.last_segment().map_err(failed)?;
+        // `exec` starts often, beside many runs, so it lists the folder only for an id that has a past.
+        let is_new = kind == RunKind::Exec && scan.len == 0 && head.is_none() && !place.has_segment(1);
+        let older = if is_new { None } else { place.last_segment().map_err(failed)? };
+        let known = [older.map(|number| number + 1), head.as_ref().map(|head| head.segment)];
+        let segment = known.into_iter().flatten().fold(scan.segment.max(1), u64::max);
         // A crash can come between a roll and the new segment's first line.
-        if let Some((_, older)) = older.as_ref().filter(|_| scan.len == 0) {
-            Scan { last: scan.last, totals: scan.totals, .. } = Scan::of(older).map_err(failed)?;
+        let older = older.map(|number| place.segment_path(number));
+        if let Some(older) = older.filter(|older| scan.len == 0 && older.exists()) {
+            let older = File::open(older).and_then(|older| Scan::of(&older)).map_err(failed)?;
+            Scan { last: scan.last, totals: scan.totals, .. } = older;
         }
-        let last = scan.last_of(run).ok_or_else(|| FolderError::Foreign(place.path()))?;
+        let found = scan.last_of(run).ok_or_else(|| FolderError::Foreign(place.path()))?;
+        // The key may have been changed since the head was signed.
+        let is_signed = |head: &Head| [key, scan.key].into_iter().flatten().any(|key| head.is_signed_by(key));
+        let head_check = match (&head, &found) {
+            (None, Last::Nothing) => HeadCheck::New,
+            (Some(head), _) if is_signed(head) => HeadCheck::Matched,
+            _ => HeadCheck::Unconfirmed,
+        };
+        let missing = match head {
+            Some(head) => (!scan.reaches(&head)).then_some(head.end),
+            // A started run is resumed only if it has had a chain.
+            None => (kind == RunKind::Run && matches!(found, Last::Nothing)).then_some(None),
+        };
+        let last = missing.map_or(found, |end| {
+            tracing::warn!(
+                "{} does not end as outgate left it: it was moved, cut or edited. The run verifies only together \
+                 with the records that are missing",
+                place.path().display()
+            );
+            Last::Ended { hash: end.unwrap_or_else(|| LOST.into()) }
+        });
         file.set_len(scan.len).map_err(failed)?;
-        let segment = older.map_or(1, |(number, _)| number + 1);
-        Ok(Self { last, torn: scan.torn, segment, segment_len: scan.len })
+        Ok(Self { last, head_check, torn: scan.torn, segment, segment_len: scan.len })
     }
 }
 
@@ -85,9 +137,21 @@ impl Scan {
             // A damaged line in the middle is for `log verify` to report.
             if let Ok(record) = serde_json::from_slice::<Record<'_>>(&scan.last) {
                 record.add_to(&mut scan.totals);
+                scan.segment = record.number.unwrap_or(scan.segment);
+                scan.key = record.key.and_then(PublicKey::from_base64).or(scan.key);
             }
         }
         Ok(scan)
+    }
+
+    /// Whether the file ends where `head` says that it did, or anywhere in a chain that was open.
+    fn reaches(&self, head: &Head) -> bool {
+        match &head.end {
+            Some(end) => super::sha256_hex(&self.last) == *end,
+            None => {
+                serde_json::from_slice::<Record<'_>>(&self.last).is_ok_and(|last| last.chain == head.chain)
+            }
+        }
     }
 
     /// `None` if the file is not this run's log. Such a file is left as it is.

@@ -1,24 +1,34 @@
 //! All the chains of one process.
 
+use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::task::JoinHandle;
 
 use super::chain::{Chain, Receipt, State};
+use super::file::LogFile;
 use super::folder::{Folder, FolderError, RunFile};
+use super::head::{Head, HeadCheck};
+use super::health::Health;
 use super::history::{History, Last};
 use super::keys::{KeyError, PublicKey, SigningKey};
 use super::output::Output;
-use super::record::{NewPolicy, RunStart};
-use super::sink::{Health, Sink};
+use super::record::{NewPolicy, RunKind, RunStart};
+use super::retention::Retention;
+use super::sink::Sink;
 use super::{LineWriter, LogUnavailable, Totals, Why};
 use crate::config::LogSettings;
 use crate::wire::RunId;
+
+/// Short enough that, with the wait for the next tick, a removed file is noticed within a second.
+const CHECK_EVERY: Duration = Duration::from_millis(700);
 
 pub struct Journal {
     settings: LogSettings,
@@ -27,7 +37,14 @@ pub struct Journal {
     stdout: Option<Arc<Sink>>,
     health: Arc<Health>,
     chains: Mutex<Vec<Arc<Chain>>>,
+    retention: Option<Arc<Retention>>,
+    checking: Periodic,
+    pruning: Periodic,
 }
+
+/// Work that waits for the disk, and so has a thread. One pass ends before the next begins.
+#[derive(Default)]
+struct Periodic(Mutex<Option<(Instant, JoinHandle<()>)>>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Opening {
@@ -55,6 +72,8 @@ struct Start<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    head_file: Option<HeadCheck>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     previous: Option<&'a str>,
     #[serde(flatten)]
     run: &'a RunStart<'a>,
@@ -65,6 +84,8 @@ struct Start<'a> {
 struct Restart<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    head_file: Option<HeadCheck>,
     #[serde(flatten)]
     torn: Option<Torn>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -90,7 +111,19 @@ impl Journal {
         let stdout = (settings.stdout || settings.dir.is_none()).then(|| Output::stdout(settings.sync));
         let stdout =
             stdout.transpose().map_err(JournalError::Stdout)?.map(|out| Sink::new(out, health.clone()));
-        Ok(Self { settings: settings.clone(), folder, key, stdout, health, chains: Mutex::default() })
+        let retention = settings.dir.clone().zip(settings.retain);
+        Ok(Self {
+            retention: retention
+                .map(|(folder, retain)| Arc::new(Retention::new(folder, retain, key.clone()))),
+            settings: settings.clone(),
+            folder,
+            key,
+            stdout,
+            health,
+            chains: Mutex::default(),
+            checking: Periodic::default(),
+            pruning: Periodic::default(),
+        })
     }
 
     pub fn is_failing(&self) -> bool {
@@ -113,10 +146,12 @@ impl Journal {
         opening: Opening,
         start: &RunStart<'_>,
     ) -> Result<(Arc<Chain>, Receipt), FolderError> {
-        let (file, history) = self.open_file(run, opening)?;
+        let (file, history) = self.open_file(run, opening, start.kind)?;
         let key = self.key.as_ref().map(|key| key.public_base64());
+        let head_file = (key.is_some() && file.is_some()).then_some(history.head_check);
         let restart = Restart {
             key: key.as_deref(),
+            head_file,
             torn: Torn::of(&history),
             listen: start.listen,
             totals: history.totals(),
@@ -127,10 +162,10 @@ impl Journal {
             Last::Ended { hash } => (false, Some(hash.clone())),
             Last::Open { .. } => (true, None),
         };
-        let chain = self.add_chain(run, file, history);
+        let chain = self.add_chain(run, file, history)?;
         let mut receipt = None;
         if !continued {
-            let start = Start { key: key.as_deref(), previous: previous.as_deref(), run: start };
+            let start = Start { key: key.as_deref(), head_file, previous: previous.as_deref(), run: start };
             receipt = chain.append("run_start", &start).ok();
         }
         if continued || restart.torn.is_some() {
@@ -146,57 +181,108 @@ impl Journal {
         if !self.place_of(run).is_some_and(|place| place.has_files()) {
             return Ok(());
         }
-        let (file, history) = self.open_file(run, Opening::Resume)?;
+        let (file, history) = self.open_file(run, Opening::Resume, RunKind::Process)?;
         if let Last::Open { totals, .. } = history.last {
             let key = self.key.as_ref().map(|key| key.public_base64());
-            let restart =
-                Restart { key: key.as_deref(), torn: Torn::of(&history), totals, ..Restart::default() };
-            let chain = self.add_chain(run, file, history);
+            let head_file = (key.is_some() && file.is_some()).then_some(history.head_check);
+            let restart = Restart {
+                key: key.as_deref(),
+                head_file,
+                torn: Torn::of(&history),
+                totals,
+                ..Restart::default()
+            };
+            let chain = self.add_chain(run, file, history)?;
             let _just_opened = chain.append("control", &restart);
             chain.end(Why::Crashed).await?;
         }
         Ok(())
     }
 
-    /// Seals, writes and retries. Call it several times a second.
+    /// Signs, writes, retries, checks the files and prunes old ones. Call it several times a second.
     pub fn maintain(&self) {
         self.chains.lock().retain(|chain| chain.maintain());
         if let Some(stdout) = &self.stdout {
             stdout.maintain();
         }
+        if self.folder.is_some() {
+            self.checking.start_if_due(|| {
+                let chains = self.chains.lock().clone();
+                move || chains.iter().for_each(|chain| chain.check_file())
+            });
+        }
+        if let Some(retention) = self.retention.clone() {
+            self.pruning.start_if_due(|| move || retention.prune_if_due());
+        }
     }
 
     /// Waits until every line of every chain is written, those of ended ones included.
+    /// A process calls it last, and may have been too short to prune, so it does that too.
     pub async fn flush(&self) -> Result<(), LogUnavailable> {
         let chains = self.chains.lock().clone();
-        join_all(chains.iter().map(|chain| chain.flush())).await.into_iter().collect()
+        join_all(chains.iter().map(|chain| chain.flush())).await.into_iter().collect::<Result<(), _>>()?;
+        if let Some(retention) = self.retention.clone() {
+            // A panic there is reported by its hook, and costs no record.
+            let _ = tokio::task::spawn_blocking(move || retention.prune_if_due()).await;
+        }
+        Ok(())
     }
 
     fn place_of(&self, run: &RunId) -> Option<RunFile> {
         self.folder.as_ref().map(|folder| folder.place_of(run))
     }
 
-    fn open_file(&self, run: &RunId, opening: Opening) -> Result<(Option<Output>, History), FolderError> {
+    fn open_file(
+        &self,
+        run: &RunId,
+        opening: Opening,
+        kind: RunKind,
+    ) -> Result<(Option<File>, History), FolderError> {
         let Some(place) = self.place_of(run) else { return Ok((None, History::none())) };
         let file = place.open(opening == Opening::Fresh)?;
         let history = match opening {
             Opening::Fresh => History::none(),
-            Opening::Resume => History::recover(&file, &place, run)?,
+            Opening::Resume => {
+                History::recover(&file, &place, run, kind, self.key.as_deref().map(SigningKey::public))?
+            }
         };
-        Ok((Some(Output::file(file, place, self.settings.sync)), history))
+        Ok((Some(file), history))
     }
 
-    fn add_chain(&self, run: &RunId, file: Option<Output>, history: History) -> Arc<Chain> {
+    fn add_chain(
+        &self,
+        run: &RunId,
+        file: Option<File>,
+        history: History,
+    ) -> Result<Arc<Chain>, FolderError> {
         let (lines, totals) = match history.last {
             Last::Open { lines, totals } => (lines, totals),
-            _ => (LineWriter::new(run, &hex::encode(super::random::<4>())), Default::default()),
+            _ => (LineWriter::new(run, &super::new_chain_id()), Totals::default()),
         };
+        let head = Head::new(lines.chain().to_owned(), history.segment);
+        let file = file
+            .zip(self.place_of(run))
+            .map(|(file, place)| LogFile::new(file, place, head, self.key.clone(), self.health.clone()));
+        let file = file.transpose()?;
         let mut state = State::new(lines);
         (state.totals, state.segment, state.segment_len) = (totals, history.segment, history.segment_len);
-        let sinks = [file.map(|file| Sink::new(file, self.health.clone())), self.stdout.clone()];
-        let chain = Arc::new(Chain::new(state, self.key.clone(), sinks, self.settings.segment));
+        let sinks = [
+            file.clone().map(|file| Sink::new(Output::File(file), self.health.clone())),
+            self.stdout.clone(),
+        ];
+        let chain = Arc::new(Chain::new(state, self.key.clone(), sinks, file, self.settings.segment));
         self.chains.lock().push(chain.clone());
-        chain
+        Ok(chain)
+    }
+}
+
+impl Periodic {
+    fn start_if_due<F: FnOnce() + Send + 'static>(&self, work: impl FnOnce() -> F) {
+        let mut last = self.0.lock();
+        if last.as_ref().is_none_or(|(started, pass)| started.elapsed() >= CHECK_EVERY && pass.is_finished())
+        {
+            *last = Some((Instant::now(), tokio::task::spawn_blocking(work())));
+        }
     }
 }
 

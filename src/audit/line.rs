@@ -18,6 +18,7 @@ pub struct LineWriter {
     /// What stands before the time, and between the time and `seq`'s value.
     opening: String,
     names: String,
+    chain: String,
     seq: u64,
     prev: [u8; 64],
     line: Vec<u8>,
@@ -29,6 +30,7 @@ impl LineWriter {
         Self {
             opening: format!(r#"{{"v":{FORMAT},"time":""#),
             names: format!(r#"","run":"{run}","chain":"{chain}","seq":"#),
+            chain: chain.to_owned(),
             seq: 0,
             prev: [b'0'; 64],
             line: Vec::new(),
@@ -38,6 +40,15 @@ impl LineWriter {
     /// The line after `last`, whose number was `seq`, comes next.
     pub fn after(run: &RunId, chain: &str, seq: u64, last: &[u8]) -> Self {
         Self { seq, prev: hash(last), ..Self::new(run, chain) }
+    }
+
+    pub fn chain(&self) -> &str {
+        &self.chain
+    }
+
+    /// The hash of the last line, in hex.
+    pub fn head(&self) -> String {
+        self.prev.escape_ascii().to_string()
     }
 
     /// The number of the last line.

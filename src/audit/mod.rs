@@ -5,19 +5,24 @@
 
 mod chain;
 mod clock;
+mod file;
 mod folder;
+mod head;
+mod health;
 mod history;
 mod journal;
 pub mod keys;
 mod line;
 mod output;
+pub mod prune;
 pub mod read;
 pub mod record;
+mod retention;
 mod sink;
 
 pub use chain::{Chain, ChainEnded, Hold, Receipt, Recorded};
 pub use clock::now;
-pub use folder::FolderError;
+pub use folder::{FolderError, RunLog, list_runs};
 pub use journal::{Journal, JournalError, Opening};
 pub use line::LineWriter;
 pub use record::{Totals, Why};
@@ -29,13 +34,20 @@ pub const FORMAT: u32 = 1;
 
 /// A record could not be handed to the operating system. It stays queued, and is tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the log cannot be written; make room on its disk, or restart the reader of standard output")]
+#[error(
+    "the log cannot be written, or was truncated; make room on its disk, restart the reader of standard \
+     output, or keep other programs away from its files"
+)]
 pub struct LogUnavailable;
 
 /// An id that sorts by time, such as `20261225-044710-5f0c9a1e77b2`. Thousands can be made in one second.
 pub fn new_run_id() -> RunId {
     let text = format!("{}-{}", now().strftime("%Y%m%d-%H%M%S"), hex::encode(random::<6>()));
     text.parse().expect("digits, letters and hyphens make an id")
+}
+
+fn new_chain_id() -> String {
+    hex::encode(random::<4>())
 }
 
 /// Bytes from the operating system's generator.

@@ -3,66 +3,69 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::folder::RunFile;
+use super::file::LogFile;
 
 /// A blocking write is cut into pieces of this size, so that a slow reader shows as progress.
 const PIECE: usize = 16 * 1024;
 
-pub(super) struct Output {
-    file: File,
-    /// Where the file stands in the log folder, unless it is standard output.
-    place: Option<RunFile>,
-    /// False for a pipe, a socket or a terminal, whose reader can stall.
-    regular: bool,
-    sync: bool,
+pub(super) enum Output {
+    File(Arc<LogFile>),
+    /// Standard output, redirected to a file.
+    Redirected {
+        file: File,
+        sync: bool,
+    },
+    /// Standard output as a pipe, a socket or a terminal, whose reader can stall.
+    Stream(File),
 }
 
 impl Output {
-    pub fn file(file: File, place: RunFile, sync: bool) -> Self {
-        Self { file, place: Some(place), regular: true, sync }
-    }
-
     pub fn stdout(sync: bool) -> io::Result<Self> {
         let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        let regular = file.metadata()?.is_file();
-        Ok(Self { file, place: None, regular, sync: sync && regular })
+        Ok(if file.metadata()?.is_file() { Self::Redirected { file, sync } } else { Self::Stream(file) })
     }
 
     /// Writes what can be written without waiting. `WouldBlock` asks for a thread.
     pub fn write_now(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match (self.regular, self.sync) {
-            (true, false) => self.file.write(bytes),
-            (true, true) => Err(io::ErrorKind::WouldBlock.into()),
-            (false, _) => write_without_waiting(&self.file, bytes),
+        match self {
+            Self::File(file) => file.write_now(bytes),
+            Self::Redirected { file, sync: false } => file.write(bytes),
+            Self::Redirected { sync: true, .. } => Err(io::ErrorKind::WouldBlock.into()),
+            Self::Stream(stream) => write_without_waiting(stream, bytes),
         }
     }
 
     pub fn write_waiting(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let piece = if self.regular { bytes } else { &bytes[..bytes.len().min(PIECE)] };
-        loop {
-            match self.file.write(piece) {
-                // Whoever started us may have left standard output non-blocking.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    rustix::event::poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None)?;
+        match self {
+            Self::File(file) => file.write(bytes),
+            Self::Redirected { file, .. } => file.write(bytes),
+            Self::Stream(stream) => loop {
+                match stream.write(&bytes[..bytes.len().min(PIECE)]) {
+                    // Whoever started us may have left standard output non-blocking.
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                        rustix::event::poll(&mut [PollFd::new(stream, PollFlags::OUT)], None)?;
+                    }
+                    outcome => return outcome,
                 }
-                outcome => return outcome,
-            }
+            },
         }
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        if self.sync { self.file.sync_data() } else { Ok(()) }
+        match self {
+            Self::File(file) => file.sync(),
+            Self::Redirected { file, sync: true } => file.sync_data(),
+            _ => Ok(()),
+        }
     }
 
-    /// Ends segment `number`. If that fails, the old file grows on: no record is lost over it.
-    pub fn roll(&mut self, number: u64) {
-        match self.place.as_ref().map(|place| place.roll(number)) {
-            Some(Ok(file)) => self.file = file,
-            Some(Err(error)) => tracing::warn!("cannot start a new segment of the log: {error}"),
-            None => {}
+    pub fn roll(&self, number: u64) {
+        if let Self::File(file) = self {
+            file.roll(number);
         }
     }
 }

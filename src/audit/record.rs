@@ -168,6 +168,10 @@ pub enum Action<'a> {
     EnvSuspend {
         env: &'a str,
     },
+    /// Repeated at each start, so that the newest log is enough to rebuild the suspensions.
+    EnvStillSuspended {
+        env: &'a str,
+    },
     EnvResume {
         env: &'a str,
     },

@@ -7,13 +7,14 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::LogUnavailable;
+use super::health::Health;
 use super::output::Output;
 
 /// A write that makes no progress for this long counts as failing.
@@ -28,10 +29,6 @@ pub(super) struct Sink {
     changed: Notify,
     health: Arc<Health>,
 }
-
-/// How many sinks are failing. While any is, no request goes out.
-#[derive(Default)]
-pub(super) struct Health(AtomicUsize);
 
 struct Queue {
     waiting: Vec<u8>,
@@ -53,12 +50,6 @@ struct Writer {
     sent: usize,
     /// The segment that ends before this batch.
     roll: Option<u64>,
-}
-
-impl Health {
-    pub fn is_failing(&self) -> bool {
-        self.0.load(Ordering::Relaxed) > 0
-    }
 }
 
 impl Sink {
@@ -169,13 +160,12 @@ impl Sink {
     }
 
     fn report(&self, queue: &mut Queue, outcome: io::Result<()>) {
+        self.health.update(queue.failing, outcome.is_err());
         match (std::mem::replace(&mut queue.failing, outcome.is_err()), outcome) {
             (false, Err(error)) => {
-                self.health.0.fetch_add(1, Ordering::Relaxed);
                 tracing::error!("the log cannot be written, so traffic stops until it can: {error}");
             }
             (true, Ok(())) => {
-                self.health.0.fetch_sub(1, Ordering::Relaxed);
                 tracing::info!("the log is being written again");
             }
             _ => {}

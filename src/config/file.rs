@@ -136,10 +136,17 @@ impl Loader<'_> {
         let dir = self.overrides.log_dir.as_deref().map(absolute).or(self.path(log.get("dir")));
         let stdout = self.value(log.get("stdout"), values::boolean).unwrap_or(dir.is_none());
         let sync = self.value(log.get("sync"), values::boolean).unwrap_or(false);
+        let retain = self.value(log.get("retain"), |text| match values::age(text)? {
+            age if age.as_secs() == 0 => {
+                Err("would remove every run as it ends; write a time such as 90d".into())
+            }
+            age => Ok(age),
+        });
         // Not errors, since `--log-dir` may be given when this file is served.
         for (key, set, effect) in [
             ("stdout", !stdout, "the log goes to standard output all the same"),
             ("sync", sync, "nothing is flushed to disk"),
+            ("retain", retain.is_some(), "nothing is pruned"),
         ] {
             if let (Some(field), true, None) = (log.get(key), set, &dir) {
                 self.warn(field.line, format_args!("without a log folder {effect}; set `dir` or --log-dir"));
@@ -155,6 +162,7 @@ impl Loader<'_> {
             key: self.overrides.key.as_deref().map(absolute).or(self.path(log.get("key"))),
             sync,
             segment: segment.unwrap_or(LogSettings::default().segment),
+            retain,
         }
     }
 

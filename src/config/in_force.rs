@@ -45,6 +45,7 @@ impl Config {
                 "key": path(log.key.as_deref()),
                 "sync": log.sync,
                 "segment": format_size(log.segment),
+                "retain": log.retain.map(retention),
             },
             "dns": {
                 "servers": dns.servers.iter().map(ToString::to_string).collect::<Vec<_>>(),
@@ -170,6 +171,13 @@ fn path(path: Option<&Path>) -> Option<Cow<'_, str>> {
 
 fn duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
+}
+
+/// In days where it can be, since humantime would write 90 days as months and a remainder.
+fn retention(retain: Duration) -> String {
+    const DAY: u64 = 24 * 60 * 60;
+    let seconds = retain.as_secs();
+    if seconds.is_multiple_of(DAY) { format!("{}d", seconds / DAY) } else { format!("{seconds}s") }
 }
 
 /// The log leaves out a field that does not apply.

@@ -89,6 +89,7 @@ pub struct LogSettings {
     pub key: Option<PathBuf>,
     pub sync: bool,
     pub segment: u64,
+    pub retain: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -131,7 +132,7 @@ pub struct Timeouts {
 
 impl Default for LogSettings {
     fn default() -> Self {
-        Self { dir: None, stdout: true, key: None, sync: false, segment: 256 << 20 }
+        Self { dir: None, stdout: true, key: None, sync: false, segment: 256 << 20, retain: None }
     }
 }
 

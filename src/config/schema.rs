@@ -25,7 +25,8 @@ pub const TOP: Section = Section {
         "environments",
     ],
 };
-pub const LOG: Section = Section { place: "under `log`", keys: &["dir", "stdout", "key", "sync", "segment"] };
+pub const LOG: Section =
+    Section { place: "under `log`", keys: &["dir", "stdout", "key", "sync", "segment", "retain"] };
 pub const DNS: Section = Section { place: "under `dns`", keys: &["servers", "hosts", "timeout"] };
 pub const TLS: Section = Section { place: "under `tls`", keys: &["trust", "ca"] };
 pub const TIMEOUTS: Section =

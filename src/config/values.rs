@@ -120,6 +120,16 @@ pub fn duration(text: &str) -> Parsed<Duration> {
     }
 }
 
+/// How old a log must be to be removed. Unlike other lengths of time, it may be many years.
+pub fn age(text: &str) -> Parsed<Duration> {
+    let text = text.to_ascii_lowercase();
+    if text.ends_with('m') {
+        return Err("could mean minutes or months, and removal cannot be undone; write 180d or 30min".into());
+    }
+    humantime::parse_duration(&text)
+        .map_err(|_| "is not an age; write a number and a unit, as 90d or 7y".into())
+}
+
 /// The first moment at which something no longer holds: for a date, the next midnight in UTC.
 pub fn expiry(text: &str) -> Parsed<Timestamp> {
     if text.contains(':') {

@@ -4,6 +4,7 @@ mod account;
 mod clients;
 mod in_force;
 mod ledger;
+mod recover;
 mod registry;
 mod run;
 mod store;

@@ -2,27 +2,37 @@
 //!
 //! A run's stage is the ending of its file's name. So a stop is a rename, which a full disk allows.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::recover::{self, LoggedRun};
 use super::{Spent, Terms};
+use crate::audit::read::ReadError;
+use crate::audit::{self, list_runs};
 use crate::wire::RunId;
 
 const VERSION: u32 = 1;
 const LEDGER: &str = "spent";
+const SUSPENDED: &str = "suspended.json";
+const TOUCH_EVERY: Duration = Duration::from_hours(1);
 
 pub struct Store {
     folder: PathBuf,
     sync: bool,
-    _lock: File,
+    /// On the file `lock`, as earlier releases expect, and on the folder, in case that file is deleted.
+    _locks: [File; 2],
+    /// Dropping it ends the thread that touches the files.
+    _touching: mpsc::Sender<()>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +45,17 @@ pub enum StoreError {
     Damaged(PathBuf, serde_json::Error),
     #[error("{} has version {}, and this outgate reads {VERSION}; use a newer one", .0.display(), .1)]
     Newer(PathBuf, u32),
+    #[error("{} is missing, and the log no longer shows what it held; restore it, or remove its folder to start \
+             with no runs or suspensions", .0.display())]
+    LostSuspensions(PathBuf),
+    #[error("{} is missing, though the log shows that the run {} is live; restore it, or move that run's files \
+             out of the log folder to give the run up", .0.display(), .1)]
+    LostRun(PathBuf, RunId),
+    #[error("{} is missing, though the log shows that the run {} has spent of its budgets; restore it, or \
+             create it empty to let them start afresh", .0.display(), .1)]
+    LostSpending(PathBuf, RunId),
+    #[error("some state is missing, and cannot be rebuilt from the log: {0}")]
+    Log(#[from] ReadError),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,15 +94,23 @@ impl Store {
     /// Takes the state of `log_folder`, which only one process can hold.
     pub fn open(log_folder: &Path, sync: bool) -> Result<Self, StoreError> {
         let folder = log_folder.join("state");
+        let was_emptied = folder.join("runs").exists() && !folder.join("lock").exists();
+        let lock_file = folder.join("lock");
+        let locks = [lock(open_private(&lock_file), &folder)?, lock(File::open(&folder), &folder)?];
         for part in ["runs", "clients"] {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder.join(part)).map_err(at(&folder))?;
+            create_folder(&folder.join(part)).map_err(at(&folder))?;
         }
-        let lock = open_private(&folder.join("lock")).map_err(at(&folder))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { folder, sync, _lock: lock }),
-            Err(TryLockError::WouldBlock) => Err(StoreError::Locked(folder)),
-            Err(TryLockError::Error(error)) => Err(StoreError::Io(folder, error)),
+        let (touching, stop) = mpsc::channel();
+        let store = Self { folder: folder.clone(), sync, _locks: locks, _touching: touching };
+        if let Err(error) = store.recover(log_folder, was_emptied) {
+            // A second try must find what this one found.
+            if was_emptied {
+                fs::remove_file(&lock_file).map_err(at(&lock_file))?;
+            }
+            return Err(error);
         }
+        std::thread::Builder::new().spawn(move || keep_touching(&folder, &stop)).map_err(at(log_folder))?;
+        Ok(store)
     }
 
     /// The run of the last process that held this folder, if it did not end its chain.
@@ -102,13 +131,13 @@ impl Store {
         Stage::ALL.iter().any(|stage| self.run_file(run, stage.ending()).exists())
     }
 
-    pub(super) fn suspended(&self) -> Result<BTreeSet<Arc<str>>, StoreError> {
-        let stored = read::<Suspended>(&self.folder.join("suspended.json"))?;
+    pub fn suspended(&self) -> Result<BTreeSet<Arc<str>>, StoreError> {
+        let stored = read::<Suspended>(&self.folder.join(SUSPENDED))?;
         Ok(stored.map(|stored| stored.environments).unwrap_or_default())
     }
 
     pub(super) fn set_suspended(&self, environments: BTreeSet<Arc<str>>) -> Result<(), StoreError> {
-        self.replace(&self.folder.join("suspended.json"), &Suspended { environments })
+        self.replace(&self.folder.join(SUSPENDED), &Suspended { environments })
     }
 
     /// Oldest first.
@@ -156,6 +185,56 @@ impl Store {
             ledgers.extend(path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()).zip(read(path)?));
         }
         Ok(ledgers)
+    }
+
+    /// Rebuilds from the log what a clean-up has deleted, or says what cannot be rebuilt.
+    fn recover(&self, log_folder: &Path, was_emptied: bool) -> Result<(), StoreError> {
+        let path = self.folder.join(SUSPENDED);
+        if !path.exists() {
+            let logged = recover::suspensions(log_folder)?;
+            if logged.is_none() && was_emptied {
+                return Err(StoreError::LostSuspensions(path));
+            }
+            for environment in logged.iter().flatten() {
+                tracing::warn!(
+                    "{} is missing; the log shows that {environment} is suspended",
+                    path.display()
+                );
+            }
+            self.set_suspended(logged.unwrap_or_default())?;
+        }
+        let stored: HashSet<_> = list(&self.folder.join("runs"))?.into_iter().collect();
+        for (run, files) in list_runs(log_folder).map_err(at(log_folder))? {
+            let has = |ending| stored.contains(&self.run_file(&run, ending));
+            let is_live = has(Stage::Live.ending());
+            // A draft alone is of a start that a crash cut short, before anyone got the token.
+            let is_whole =
+                if is_live { has(LEDGER) } else { ["ending", "ended", "draft"].into_iter().any(has) };
+            let files: Vec<_> = files.into_iter().map(|file| file.path).collect();
+            if is_whole || !files.first().is_some_and(|oldest| recover::needs_state(oldest)) {
+                continue;
+            }
+            let logged = LoggedRun::read(&files, &run)?;
+            match (logged.is_live(audit::now()), is_live) {
+                (true, true) if logged.saved_its_spending() => {
+                    return Err(StoreError::LostSpending(self.run_ledger(&run), run));
+                }
+                (true, false) => {
+                    return Err(StoreError::LostRun(self.run_file(&run, Stage::Live.ending()), run));
+                }
+                // The address of an ended run stays refused. `Ending` has its chain ended, if it is open.
+                (false, false) => {
+                    if let Some((terms, env)) = logged.start {
+                        self.replace(
+                            &self.run_file(&run, Stage::Ending.ending()),
+                            &StoredRun { terms, env },
+                        )?;
+                    }
+                }
+                (_, true) => {}
+            }
+        }
+        Ok(())
     }
 
     fn run_file(&self, run: &RunId, ending: &str) -> PathBuf {
@@ -225,7 +304,43 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
 }
 
 fn open_private(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+    let open = || File::options().write(true).create(true).truncate(false).mode(0o600).open(path);
+    match (open(), path.parent()) {
+        // A clean-up of empty folders may have removed it.
+        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
+            create_folder(folder).and_then(|()| open())
+        }
+        (opened, _) => opened,
+    }
+}
+
+fn create_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn lock(file: io::Result<File>, folder: &Path) -> Result<File, StoreError> {
+    let file = file.map_err(at(folder))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(StoreError::Locked(folder.to_owned())),
+        Err(TryLockError::Error(error)) => Err(at(folder)(error)),
+    }
+}
+
+/// Keeps the files young until `stop` is dropped, so that a clean-up by age passes them over.
+fn keep_touching(folder: &Path, stop: &mpsc::Receiver<()>) {
+    loop {
+        for path in [folder.join(SUSPENDED), folder.join("process.json"), folder.join("lock")]
+            .into_iter()
+            .chain(list(&folder.join("runs")).unwrap_or_default())
+        {
+            // A file may have been renamed since the listing.
+            let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+        }
+        if stop.recv_timeout(TOUCH_EVERY) != Err(RecvTimeoutError::Timeout) {
+            return;
+        }
+    }
 }
 
 fn list(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {

@@ -98,6 +98,11 @@ impl Server {
         self.shared.proxy.journal.path_of(self.run_id())
     }
 
+    /// Whether another program has removed or changed the file of the process's run.
+    pub fn log_was_disturbed(&self) -> bool {
+        self.shared.proxy.process.chain.was_disturbed()
+    }
+
     pub fn listening(&self) -> Vec<Listening> {
         self.shared.listeners.lock().listening()
     }

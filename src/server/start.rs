@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use super::listeners::{self, BindError, Listeners};
 use super::metrics::{self, Metrics};
 use super::{Launch, Server, Service, Shared, control, housekeeping, reload};
-use crate::audit::record::{RunKind, RunStart};
+use crate::audit::record::{Action, RunKind, RunStart};
 use crate::audit::{self, FolderError, Journal, JournalError, LogUnavailable, Opening};
 use crate::config::Config;
 use crate::proxy::{Pressure, Process, Proof, Proxy, Seal, Setup, SetupError};
@@ -85,7 +85,14 @@ impl Server {
             listen: Some(&plan.addresses()),
         };
         let (chain, receipt) = journal.begin(&id, opening, &start)?;
-        store.iter().try_for_each(|store| store.set_process_run(Some(&id)))?;
+        if let Some(store) = &store {
+            store.set_process_run(Some(&id))?;
+            for env in store.suspended()? {
+                chain
+                    .append("control", &Action::EnvStillSuspended { env: &env })
+                    .map_err(|_| LogUnavailable)?;
+            }
+        }
 
         let proxy = Proxy::new(setup.clone(), journal, Process { id, chain, sealed: seal }, runs, clients);
         let shared = Arc::new(Shared {

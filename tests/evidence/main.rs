@@ -6,9 +6,11 @@ mod support;
 
 mod collected;
 mod export;
+mod folder;
 mod keys;
 mod live;
 mod policies;
+mod prune;
 mod reports;
 mod show;
 mod verify;

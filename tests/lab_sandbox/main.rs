@@ -12,6 +12,7 @@ mod container;
 mod files;
 mod job;
 mod lifecycle;
+mod log_file;
 mod packages;
 mod probe;
 mod rotation;

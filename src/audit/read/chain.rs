@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::fault::{Break, Fault, FaultKind, Finding};
 use super::{Entry, Event, Place, Record};
+use crate::audit::head::HeadCheck;
 use crate::audit::keys::PublicKey;
 
 /// A seal follows within a second. One that is this late has been missed.
@@ -41,6 +42,23 @@ pub struct Chain {
     pub signed: u64,
     /// How often a later process took the chain up after a crash.
     pub restarts: u64,
+    /// How many records had no signature when a later process took the chain up and signed them.
+    pub adopted: u64,
+    /// Set if the chain's first lines were removed by a `prune` record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pruned: Option<Pruned>,
+    /// Another program cut or added to the file while it was being written.
+    #[serde(skip)]
+    pub(super) altered: bool,
+    /// What the chain's first start made of the run's head. Early releases kept none.
+    #[serde(skip)]
+    pub(super) head_check: Option<HeadCheck>,
+    /// A later process took the chain up with nothing signed to show that it had not been ended.
+    #[serde(skip)]
+    pub(super) doubtful_restart: bool,
+    /// Set if this chain is a `prune` record.
+    #[serde(skip)]
+    pub(super) prune: Option<Box<Prune>>,
     /// At some time the sandbox could have dropped its token and still been served.
     pub tokenless: bool,
     /// The hash of its last sound line, in hex.
@@ -52,6 +70,20 @@ pub struct Chain {
     unsealed: Option<Unsealed>,
     #[serde(skip)]
     trouble: Option<Box<Trouble>>,
+}
+
+/// Where what is left of a pruned chain begins.
+#[derive(Debug, Serialize)]
+pub struct Pruned {
+    pub from_seq: u64,
+}
+
+/// What a `prune` record says of the segments that it removed.
+#[derive(Debug)]
+pub(super) struct Prune {
+    pub last: Option<String>,
+    pub unverified: bool,
+    chain_key: Option<String>,
 }
 
 /// What `run_start` says.
@@ -101,6 +133,12 @@ impl Chain {
             ended: None,
             signed: 0,
             restarts: 0,
+            adopted: 0,
+            pruned: None,
+            altered: false,
+            head_check: None,
+            doubtful_restart: false,
+            prune: None,
             tokenless: false,
             head: None,
             key: None,
@@ -128,11 +166,33 @@ impl Chain {
         Some(finding.in_chain(self))
     }
 
+    /// Takes the chain up at `first`, which follows the last line that `prune` removed.
+    pub(super) fn resume(&mut self, prune: &Self, first: &Link, keys: &Signatures) {
+        let (Some(removed), Some(start), Some(hash), 2..) =
+            (&prune.prune, &prune.start, first.prev, first.seq)
+        else {
+            return;
+        };
+        if prune.run != self.run {
+            return;
+        }
+        let key = removed.chain_key.clone().or_else(|| start.key.clone());
+        self.key = key.as_deref().and_then(PublicKey::from_base64);
+        self.start =
+            Some(Start { kind: start.kind.clone(), key, previous: None, place: first.place.clone() });
+        self.head = Some(Link { place: start.place.clone(), seq: first.seq - 1, prev: None, hash });
+        self.pruned = Some(Pruned { from_seq: first.seq });
+        self.tokenless = prune.tokenless;
+        if let Signatures::Require(trusted) = keys {
+            self.trouble = check_key(self.key, trusted, &first.place).err().map(Trouble::Found).map(Box::new);
+        }
+    }
+
     /// `damage` is the latest line of the input that could not be read.
     pub(super) fn push(&mut self, entry: &Entry<'_>, link: Link, keys: &Signatures, damage: Option<&Place>) {
         let record = entry.record;
         let was_ended = self.ended.is_some();
-        let names_key = self.describe(entry, &link.place);
+        self.describe(entry, &link.place);
 
         match self.trouble.as_deref_mut() {
             Some(Trouble::Break(broken)) => return broken.observe(link),
@@ -140,17 +200,17 @@ impl Chain {
             None => {}
         }
         if !link.follows(self.head.as_ref()) {
-            let before_is_signed = self.head.as_ref().is_some_and(|head| head.seq == self.signed);
+            let before_is_signed = self.head.is_some() && self.signed + 1 == self.records;
             let broken = Break::new(self.head.clone(), before_is_signed, link, damage);
             self.trouble = Some(Box::new(Trouble::Break(Box::new(broken))));
             return;
         }
         let checked = if was_ended {
             Err(Finding::new(FaultKind::Inserted, &link.place, "nothing may follow run_end"))
-        } else if (record.seq == 1) != (record.event == Event::RunStart) {
+        } else if (record.seq == 1) != (record.event == Event::RunStart || entry.is_prune()) {
             Err(Finding::new(FaultKind::Edited, &link.place, "run_start must be a chain's first line only"))
         } else {
-            self.check_signature(entry, &link.place, names_key, keys)
+            self.check_signature(entry, &link.place, keys)
         };
         match checked {
             Ok(()) => self.head = Some(link),
@@ -158,45 +218,57 @@ impl Chain {
         }
     }
 
-    /// Notes what the record says of the chain. True if it says which key signs from here on.
-    fn describe(&mut self, entry: &Entry<'_>, place: &Place) -> bool {
+    /// Notes what the record says of the chain.
+    fn describe(&mut self, entry: &Entry<'_>, place: &Place) {
         let record = entry.record;
         self.records += 1;
         self.first = self.first.min(record.time);
         self.last = self.last.max(record.time);
         self.tokenless |= record.tokenless;
-        match record.event {
-            Event::RunStart => {
-                let fields = entry.fields();
-                self.start.get_or_insert_with(|| Start {
-                    kind: fields.text("kind"),
-                    key: fields.text("key"),
-                    previous: fields.text("previous"),
-                    place: place.clone(),
-                });
-                return true;
-            }
-            Event::Control if entry.fields().text("action").as_deref() == Some("restart") => {
+        if !matches!(record.event, Event::RunStart | Event::Control | Event::RunEnd) {
+            return;
+        }
+        let fields = entry.fields();
+        if record.event == Event::RunStart || entry.is_prune() {
+            self.head_check = fields.get("head_file");
+            self.start.get_or_insert_with(|| Start {
+                kind: fields.text("kind"),
+                key: fields.text("key"),
+                previous: fields.text("previous"),
+                place: place.clone(),
+            });
+        }
+        match (record.event, fields.text("action").as_deref()) {
+            (Event::RunEnd, _) => self.ended = Some(fields.text("why").unwrap_or_default()),
+            (Event::Control, Some("restart")) => {
                 self.restarts += 1;
-                return true;
+                let matched = fields.get("head_file") == Some(HeadCheck::Matched);
+                self.doubtful_restart |= self.signed == 0 || (self.head_check.is_some() && !matched);
+                self.adopted += if self.key.is_some() { self.records - 1 - self.signed } else { 0 };
             }
-            Event::RunEnd => self.ended = Some(entry.fields().text("why").unwrap_or_default()),
+            (Event::Control, Some("log_altered")) => self.altered = true,
+            _ if entry.is_prune() => {
+                self.ended = Some("pruned".into());
+                self.prune = Some(Box::new(Prune {
+                    last: fields.text("last"),
+                    unverified: fields.get("unverified").unwrap_or(false),
+                    chain_key: fields.text("chain_key"),
+                }));
+            }
             _ => {}
         }
-        false
     }
 
     fn check_signature(
         &mut self,
         entry: &Entry<'_>,
         place: &Place,
-        names_key: bool,
         keys: &Signatures,
     ) -> Result<(), Finding> {
         if matches!(keys, Signatures::Ignore) {
             return Ok(());
         }
-        if names_key {
+        if entry.names_key() {
             self.key = entry.fields().text("key").and_then(|key| PublicKey::from_base64(&key));
             self.unsealed = None;
             if let Signatures::Require(trusted) = keys {
@@ -205,7 +277,7 @@ impl Chain {
         }
         let Some(key) = self.key else { return Ok(()) };
         let record = entry.record;
-        if !matches!(record.event, Event::Seal | Event::RunEnd) {
+        if !matches!(record.event, Event::Seal | Event::RunEnd) && !entry.is_prune() {
             let start = || Unsealed { first: place.clone(), waiting_since: record.time, missed: 0 };
             self.unsealed.get_or_insert_with(start).extend(record.time);
             return Ok(());
@@ -221,7 +293,7 @@ impl Chain {
             }
             return Err(Finding::new(FaultKind::BadSignature, place, message));
         }
-        self.signed = record.seq;
+        self.signed = self.records;
         self.unsealed = None;
         Ok(())
     }

@@ -1,20 +1,30 @@
 //! Reading files and folders as they grow.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use super::decode::is_plain;
-use super::sources::{Source, identity};
+use super::sources::Source;
+#[cfg(target_os = "linux")]
+use super::watch::FolderWatch;
 use super::{ReadError, Sources};
+use crate::audit::folder::identity;
 
 /// Files are known by inode, so one that rolls into a segment is taken up where it was left.
 pub struct Follower {
     paths: Vec<PathBuf>,
-    known: HashMap<(u64, u64), Position>,
+    has_listed: bool,
+    /// The time of birth tells a new file from a removed one whose inode it got.
+    known: HashMap<((u64, u64), Option<SystemTime>), Position>,
+    /// One for each path, where that is a folder which can be watched.
+    #[cfg(target_os = "linux")]
+    watches: Vec<Option<FolderWatch>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -27,27 +37,61 @@ struct Position {
 
 impl Follower {
     pub fn new(paths: Vec<PathBuf>) -> Self {
-        Self { paths, known: HashMap::new() }
+        Self {
+            #[cfg(target_os = "linux")]
+            watches: paths.iter().map(|path| FolderWatch::new(path)).collect(),
+            paths,
+            known: HashMap::new(),
+            has_listed: false,
+        }
     }
 
     /// The whole lines that were added since the last call.
     pub fn poll(&mut self) -> Result<Sources, ReadError> {
-        // A file is absent for a moment while it is rotated.
-        let present: Vec<PathBuf> = self.paths.iter().filter(|path| path.exists()).cloned().collect();
-        let mut found = Sources::find(&present)?;
-        let mut known = HashMap::new();
+        let mut found = self.candidates()?;
         for source in &mut found.sources {
-            let id = identity(&source.metadata);
+            let id = (identity(&source.metadata), source.metadata.created().ok());
             let position = self.known.get(&id).copied().unwrap_or_default();
             source.range = added(source, position).map_err(|error| source.failed(error))?;
-            known.insert(id, Position { length: source.metadata.len(), read: source.range.end });
+            self.known.insert(id, Position { length: source.metadata.len(), read: source.range.end });
             if source.range.start > 0 {
                 source.name = format!("{} (from byte {})", source.name, source.range.start).into();
             }
         }
-        self.known = known;
         found.sources.retain(|source| !source.range.is_empty());
         Ok(found)
+    }
+
+    /// The files that may have changed.
+    fn candidates(&mut self) -> Result<Sources, ReadError> {
+        let (mut unwatched, mut changed) = (Vec::new(), Vec::new());
+        for index in 0..self.paths.len() {
+            match self.changed_in(index).filter(|_| self.has_listed) {
+                Some(names) => changed.push((index, names)),
+                // A file is absent for a moment while it is rotated.
+                None => unwatched.extend(Some(self.paths[index].clone()).filter(|path| path.exists())),
+            }
+        }
+        self.has_listed = true;
+        let mut found = Sources::find(&unwatched)?;
+        for (index, names) in changed {
+            found.add_from(&self.paths[index], names);
+        }
+        Ok(found)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn changed_in(&mut self, index: usize) -> Option<BTreeSet<OsString>> {
+        let changed = self.watches[index].as_ref()?.changed();
+        if changed.is_none() {
+            self.watches[index] = FolderWatch::new(&self.paths[index]);
+        }
+        changed
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn changed_in(&mut self, _: usize) -> Option<BTreeSet<OsString>> {
+        None
     }
 }
 

@@ -17,6 +17,8 @@ mod skipped;
 mod sources;
 mod text;
 mod verify;
+#[cfg(target_os = "linux")]
+mod watch;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read};
@@ -25,13 +27,13 @@ use std::{fmt, mem};
 
 use serde::Serialize;
 
-pub use chain::{Chain, Signatures, Start};
+pub use chain::{Chain, Pruned, Signatures, Start};
 pub use fault::{Fault, FaultKind};
 pub use follow::Follower;
 pub use lines::MAX_LINE;
-pub use record::{Event, Fields, Record};
+pub use record::{Event, Fields, Record, Stamp};
 pub use skipped::{Damage, Skipped};
-pub use sources::{Order, Progress, Sources};
+pub use sources::{Order, Progress, Sources, first_line, first_stamp};
 pub use text::{Text, count, list, thousands};
 pub use verify::{Proof, Verification};
 
@@ -56,6 +58,8 @@ pub struct Reader {
     /// The chain of the line before, which is most often that of the next.
     latest: Option<usize>,
     inputs: u32,
+    /// From the hash of the last line that was pruned to the `prune` record that says so.
+    pruned: HashMap<String, usize>,
 }
 
 /// One record, with its own bytes.
@@ -79,6 +83,8 @@ pub struct Reading {
     other_runs: BTreeSet<String>,
     /// Runs that a process says it started.
     started_runs: BTreeSet<String>,
+    /// Runs that a `prune` record says were removed.
+    pruned_runs: BTreeSet<String>,
 }
 
 /// A line of an input. Places sort in the order of reading.
@@ -121,6 +127,7 @@ impl Reader {
             signatures,
             other_runs: BTreeSet::new(),
             started_runs: BTreeSet::new(),
+            pruned_runs: BTreeSet::new(),
         };
         Self {
             only,
@@ -130,6 +137,7 @@ impl Reader {
             key: String::new(),
             latest: None,
             inputs: 0,
+            pruned: HashMap::new(),
         }
     }
 
@@ -221,12 +229,24 @@ impl Reader {
             reading.skipped.duplicates += 1;
             return Ok(());
         }
+        if reading.chains[entry.chain].records == 0
+            && let Some(&prune) = self.pruned.get(&*record.prev)
+            && let Ok([prune, chain]) = reading.chains.get_disjoint_mut([prune, entry.chain])
+        {
+            chain.resume(prune, &link, &reading.signatures);
+        }
         reading.chains[entry.chain].push(&entry, link, &reading.signatures, reading.skipped.latest_damage());
         if record.event == Event::Control {
             let fields = entry.fields();
             if let (Some("run_start"), Some(run)) = (fields.text("action").as_deref(), fields.text("subject"))
             {
                 remember(&mut reading.started_runs, &run);
+            }
+            if entry.is_prune() {
+                self.pruned.extend(fields.text("last").map(|last| (last, entry.chain)));
+                for run in fields.get::<Vec<Text<'_>>>("runs").unwrap_or_default() {
+                    remember(&mut reading.pruned_runs, &run);
+                }
             }
         }
         // A line that contradicts an earlier one is passed on too: an export must not hide it.
@@ -255,6 +275,20 @@ impl<'a> Entry<'a> {
     pub fn fields(&self) -> Fields<'a> {
         Fields::parse(self.line)
     }
+
+    /// A `prune` record is a chain of its own, of one line.
+    pub fn is_prune(&self) -> bool {
+        self.record.seq == 1 && self.is_action("prune")
+    }
+
+    /// Whether the record says which key signs from here on, or that none does.
+    pub fn names_key(&self) -> bool {
+        self.record.event == Event::RunStart || self.is_action("restart") || self.is_prune()
+    }
+
+    fn is_action(&self, action: &str) -> bool {
+        self.record.event == Event::Control && self.fields().text("action").as_deref() == Some(action)
+    }
 }
 
 impl Reading {
@@ -281,6 +315,7 @@ impl Reading {
             warnings.push(format!("this log does not verify: {first}{more}"));
         }
         warnings.extend(self.tokenless_note());
+        warnings.extend(self.pruned_note());
         warnings
     }
 }

@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::hash::Hash;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use super::lines::Lines;
 use super::record::Stamp;
 use super::{Input, ReadError, Reader, Visit};
-use crate::audit::folder::split_name;
+use crate::audit::folder::{FileName, identity, list_runs};
 use crate::wire::RunId;
 use crate::wire::text::printable;
 
@@ -70,10 +70,14 @@ impl Sources {
 
     /// Only the files that outgate wrote for `run` in its log folder.
     pub fn of_run(folder: &Path, run: &RunId) -> Result<Self, ReadError> {
-        let mut found = Self::find(&[folder.to_owned()])?;
-        found.sources.retain(|source| source.segment().is_some_and(|(name, _)| name == run.as_str()));
-        found.ignored.clear();
-        Ok(found)
+        // The folder may hold many thousands of runs, and need not be listed for one that never rolled.
+        let newest = folder.join(format!("{run}.jsonl"));
+        if first_stamp(&newest).is_some_and(|first| first.seq == 1) {
+            return Self::find(&[newest]);
+        }
+        let mut runs =
+            list_runs(folder).map_err(|error| ReadError::Input { name: name_of(folder), error })?;
+        Self::find(&Vec::from_iter(runs.remove(run).into_iter().flatten().map(|file| file.path)))
     }
 
     pub fn includes(&self, file: &Metadata) -> bool {
@@ -127,7 +131,8 @@ impl Sources {
                 return Ok(());
             };
             if reader.advance(&mut input)? {
-                let time = Stamp::peek(input.lines.line()).map_or(time, |stamp| stamp.time);
+                let stamp = Stamp::peek(input.lines.line()).filter(|_| time != Timestamp::MIN);
+                let time = stamp.map_or(time, |stamp| stamp.time);
                 open.insert((time, rank), (source, input));
             }
         }
@@ -148,8 +153,13 @@ impl Sources {
         let mut names =
             fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
         names.sort();
+        self.add_from(path, names);
+        Ok(())
+    }
+
+    pub(super) fn add_from(&mut self, folder: &Path, names: impl IntoIterator<Item = OsString>) {
         for name in names {
-            let (path, name) = (path.join(&name), name.to_string_lossy());
+            let (path, name) = (folder.join(&name), name.to_string_lossy());
             if name == "state" || name.starts_with('.') {
                 continue;
             }
@@ -157,10 +167,10 @@ impl Sources {
                 Ok(metadata) if metadata.is_file() && (name.contains(".jsonl") || name.contains(".log")) => {
                     self.sources.push(Source { in_folder: true, ..Source::new(&path, metadata, None) });
                 }
+                Err(_) if !path.is_symlink() => {}
                 _ => self.ignored.push(name_of(&path).to_string()),
             }
         }
-        Ok(())
     }
 
     /// By the time of each input's first record. The clock can go back between two starts, so where
@@ -247,16 +257,21 @@ impl Source {
             self.handle = Some(copy.map_err(|error| self.failed(error))?);
         }
         // Whatever is wrong with the content is reported when it is read in earnest.
-        if let Ok(mut lines) = Lines::new(self.open()?) {
-            while self.first.is_none() && lines.advance().unwrap_or(false) {
-                self.first = Stamp::peek(lines.line());
-            }
-        }
+        self.first = first_stamp_in(self.open()?);
         self.handle.as_ref().map_or(Ok(()), |mut copy| copy.rewind()).map_err(|error| self.failed(error))
     }
 
+    /// A `prune` record is newer than the lines that it vouches for, and must be read before them.
     fn time(&self) -> Timestamp {
+        if self.is_prune_record() {
+            return Timestamp::MIN;
+        }
         self.first.as_ref().map_or(Timestamp::MAX, |first| first.time)
+    }
+
+    fn is_prune_record(&self) -> bool {
+        let name = self.path.file_name().and_then(|name| FileName::parse(name.to_str()?));
+        name.is_some_and(|name| name.is_prune_record)
     }
 
     fn run(&self) -> Option<&str> {
@@ -265,15 +280,30 @@ impl Source {
 
     /// The run and the number in a name like `RUN@000001.jsonl`. `RUN.jsonl` is the newest.
     fn segment(&self) -> Option<(&str, u64)> {
-        let name = self.path.file_name()?.to_str()?;
-        let (run, segment) = split_name(name.strip_suffix(".gz").unwrap_or(name))?;
-        Some((run, segment.unwrap_or(u64::MAX)))
+        let name = FileName::parse(self.path.file_name()?.to_str()?)?;
+        matches!(name.suffix, "" | ".gz").then(|| (name.run, name.segment.unwrap_or(u64::MAX)))
     }
 }
 
-/// What stays the same when a file is renamed.
-pub(super) fn identity(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
+/// Where a file's first record belongs. `None` if it has none, or cannot be read.
+pub fn first_stamp(path: &Path) -> Option<Stamp> {
+    first_stamp_in(File::open(path).ok()?)
+}
+
+/// A file's first line. `None` if it has none, or cannot be read.
+pub fn first_line(path: &Path) -> Option<Vec<u8>> {
+    let mut lines = Lines::new(File::open(path).ok()?).ok()?;
+    lines.advance().ok()?.then(|| lines.line().to_vec())
+}
+
+fn first_stamp_in(input: impl Read) -> Option<Stamp> {
+    let mut lines = Lines::new(input).ok()?;
+    while lines.advance().ok()? {
+        if let Some(stamp) = Stamp::peek(lines.line()) {
+            return Some(stamp);
+        }
+    }
+    None
 }
 
 fn name_of(path: &Path) -> Arc<str> {

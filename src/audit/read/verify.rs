@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::fault::{Fault, FaultKind, Finding};
 use super::text::{count, list, thousands};
 use super::{Chain, Reading, Signatures, Skipped};
+use crate::audit::head::HeadCheck;
 
 /// The most runs that a note names.
 const MAX_NAMED: usize = 10;
@@ -29,7 +30,7 @@ pub struct Verification<'a> {
 pub enum Proof {
     /// A given key signed every record, and every chain has its end.
     Signed,
-    /// A given key signed each chain up to some point. What followed is not proven.
+    /// A given key signed each chain, but one is open, was pruned, or was taken up unconfirmed.
     SignedInPart,
     /// The hashes agree. Anyone could have computed them.
     Hashes,
@@ -68,7 +69,7 @@ impl Reading {
         let proof = match (faults.is_empty(), keyed) {
             (false, _) => Proof::None,
             (true, false) => Proof::Hashes,
-            (true, true) if self.chains.iter().all(|chain| chain.ended.is_some()) => Proof::Signed,
+            (true, true) if limits(&self.chains).is_empty() => Proof::Signed,
             (true, true) => Proof::SignedInPart,
         };
         Verification {
@@ -86,8 +87,10 @@ impl Reading {
     pub(super) fn faults(&self) -> Vec<Fault> {
         let broken: HashSet<&str> =
             self.chains.iter().filter(|chain| chain.fault().is_some()).map(|chain| &*chain.run).collect();
+        let head =
+            |chain: &Chain| chain.prune.as_ref().map_or_else(|| chain.head_hex(), |prune| prune.last.clone());
         let heads: HashSet<_> =
-            self.chains.iter().filter_map(|chain| Some((&*chain.run, chain.head_hex()?))).collect();
+            self.chains.iter().filter_map(|chain| Some((&*chain.run, head(chain)?))).collect();
 
         let mut faults: Vec<Fault> = self.chains.iter().filter_map(Chain::fault).collect();
         for chain in self.chains.iter().filter(|chain| !broken.contains(&*chain.run)) {
@@ -108,6 +111,18 @@ impl Reading {
             "the record of {runs} may be incomplete: the sandbox could drop its token and still be served, \
              and such traffic is logged under the proxy's own run"
         ))
+    }
+
+    pub(super) fn pruned_note(&self) -> Option<String> {
+        let runs = self.runs_where(is_pruned)?;
+        let mut rest = self.chains.iter().filter(|chain| chain.pruned.is_some());
+        let from = match (rest.next(), rest.next()) {
+            (Some(Chain { pruned: Some(pruned), first, .. }), None) => {
+                format!(": what is left begins at seq {}, {first:.0}", pruned.from_seq)
+            }
+            _ => String::new(),
+        };
+        Some(format!("the older records of {runs} were pruned{from}"))
     }
 
     fn notes(&self, keyed: bool) -> Vec<String> {
@@ -136,10 +151,36 @@ impl Reading {
         if let Some(runs) =
             self.runs_where(|chain| chain.restarts > 0 || chain.ended.as_deref() == Some("crashed"))
         {
+            let adopted = match self.chains.iter().map(|chain| chain.adopted).sum() {
+                0 => String::new(),
+                records => format!(
+                    " They could also have written the {} that it found unsigned.",
+                    count(records, "record")
+                ),
+            };
             notes.push(format!(
-                "{runs} went through a crash: the next start took the log as it found it on disk, and tunnels \
-                 that were open have no final byte counts"
+                "{runs} went through a crash, and the next start took the log as it found it. Whoever could write \
+                 the log folder meanwhile could have cut off any number of the last records, or put back \
+                 an earlier copy of the whole folder.{adopted} Tunnels that were open have no final byte counts"
             ));
+        }
+        if let Some(runs) = self.runs_where(|chain| chain.altered) {
+            notes.push(format!(
+                "another program truncated or changed the live file of {runs}; this input has all its lines"
+            ));
+        }
+        let unconfirmed = unconfirmed_runs(&self.chains);
+        if let Some(runs) = self.runs_where(|chain| keyed && unconfirmed.contains(&*chain.run)) {
+            notes.push(format!(
+                "a start found no signed note in state/ of where {runs} had stopped, so the log may have been cut \
+                 after a clean stop"
+            ));
+        }
+        notes.extend(self.pruned_note());
+        if let Some(runs) =
+            self.runs_where(|chain| chain.prune.as_ref().is_some_and(|prune| prune.unverified))
+        {
+            notes.push(format!("the pruned records of {runs} did not verify when they were removed"));
         }
         notes.extend(self.tokenless_note());
         notes.extend(self.completeness_notes());
@@ -149,7 +190,7 @@ impl Reading {
     /// A chain vouches only for its own lines and, through `previous`, for the chains before it.
     fn completeness_notes(&self) -> Vec<String> {
         let mut unlinked = BTreeMap::<&str, u64>::new();
-        for chain in &self.chains {
+        for chain in self.chains.iter().filter(|chain| chain.prune.is_none()) {
             let linked = chain.start.as_ref().is_some_and(|start| start.previous.is_some());
             *unlinked.entry(&chain.run).or_default() += u64::from(!linked);
         }
@@ -161,7 +202,15 @@ impl Reading {
             ));
         }
         let absent = |run: &&String| !unlinked.contains_key(run.as_str()) && !self.other_runs.contains(*run);
-        let absent: Vec<_> = self.started_runs.iter().filter(absent).collect();
+        let pruned: Vec<_> = self.pruned_runs.iter().filter(absent).collect();
+        if !pruned.is_empty() {
+            notes.push(format!(
+                "pruning removed {}: {}",
+                count(pruned.len() as u64, "run"),
+                list(pruned, MAX_NAMED)
+            ));
+        }
+        let absent: Vec<_> = self.started_runs.difference(&self.pruned_runs).filter(absent).collect();
         if !absent.is_empty() {
             let (number, runs) = (count(absent.len() as u64, "run"), list(absent, MAX_NAMED));
             notes.push(format!("the proxy started {number} that this input does not hold: {runs}"));
@@ -187,15 +236,48 @@ impl Verification<'_> {
         let scope =
             format!("{} in {}", count(self.records, "record"), count(self.chains.len() as u64, "chain"));
         match self.proof {
+            Proof::Signed if self.chains.iter().any(|chain| chain.restarts > 0) => {
+                format!("{scope}, signed by the given key from start to end; a crash may have cost records")
+            }
             Proof::Signed => format!("{scope}, whole from start to end and signed by the given key"),
             Proof::SignedInPart => {
                 let signed = thousands(self.chains.iter().map(|chain| chain.signed).sum());
-                format!("{scope}, of which the given key signed {signed}; the log is open")
+                format!(
+                    "{scope}, of which the given key signed {signed}; {}",
+                    limits(self.chains).join(", and ")
+                )
             }
             Proof::Hashes => format!("{scope}, with hashes that agree; no key was given"),
             Proof::None => format!("{} in {scope}", count(self.faults.len() as u64, "fault")),
         }
     }
+}
+
+/// Why sound chains do not show their runs from start to end.
+fn limits(chains: &[Chain]) -> Vec<&'static str> {
+    let limits = [
+        (chains.iter().any(|chain| chain.ended.is_none()), "the log is open"),
+        (chains.iter().any(is_pruned), "the log's start was pruned"),
+        (!unconfirmed_runs(chains).is_empty(), "it may have been cut while outgate was down"),
+    ];
+    limits.into_iter().filter_map(|(applies, limit)| applies.then_some(limit)).collect()
+}
+
+/// The runs that were taken up without the head that the process before had kept.
+fn unconfirmed_runs(chains: &[Chain]) -> HashSet<&str> {
+    let kept_a_head: HashSet<_> =
+        chains.iter().filter(|chain| chain.head_check.is_some()).filter_map(Chain::head_hex).collect();
+    let is_unconfirmed = |chain: &&Chain| {
+        let previous = chain.start.as_ref().and_then(|start| start.previous.as_ref());
+        let lacked_it = previous.is_some_and(|previous| kept_a_head.contains(previous));
+        chain.doubtful_restart || (lacked_it && chain.head_check != Some(HeadCheck::Matched))
+    };
+    chains.iter().filter(is_unconfirmed).map(|chain| &*chain.run).collect()
+}
+
+/// A `prune` record of segments counts, since it may have removed whole chains of its run.
+fn is_pruned(chain: &Chain) -> bool {
+    chain.pruned.is_some() || chain.prune.as_ref().is_some_and(|prune| prune.last.is_some())
 }
 
 /// For a chain whose lines are sound.

@@ -2,6 +2,7 @@
 
 mod export;
 mod input;
+mod prune;
 mod reports;
 mod show;
 mod verify;
@@ -30,6 +31,8 @@ enum Command {
     Export(export::Args),
     /// Check hash chains and signatures
     Verify(verify::Args),
+    /// Remove ended runs and old segments from a log folder, on the record
+    Prune(prune::Args),
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -41,5 +44,6 @@ pub fn run(args: Args) -> Outcome {
         Command::Replay(args) => reports::replay(args),
         Command::Export(args) => export::run(args),
         Command::Verify(args) => verify::run(args),
+        Command::Prune(args) => prune::run(args),
     }
 }

@@ -70,5 +70,7 @@ fn describe(chain: &Chain) -> String {
         unsigned if chain.signed == 0 || unsigned == 0 => String::new(),
         unsigned => format!(", the last {} unsigned", thousands(unsigned)),
     };
-    format!("{}, {end}{unsigned}", count(chain.records, "record"))
+    let from =
+        chain.pruned.as_ref().map(|pruned| format!(" from seq {}", pruned.from_seq)).unwrap_or_default();
+    format!("{}{from}, {end}{unsigned}", count(chain.records, "record"))
 }

@@ -143,7 +143,10 @@ impl Page<'_> {
     fn banner(&self) -> (&'static str, &'static str) {
         match self.verification.proof {
             Proof::Signed => ("good", "Verified"),
-            Proof::SignedInPart => ("caution", "Verified in part: the run has no end in this log"),
+            Proof::SignedInPart if self.ending().is_none() => {
+                ("caution", "Verified in part: the run has no end in this log")
+            }
+            Proof::SignedInPart => ("caution", "Verified in part: the run was pruned, or may have been cut"),
             Proof::Hashes if self.ending().is_none() => {
                 ("caution", "Not authenticated, and the run has no end in this log")
             }
@@ -226,6 +229,10 @@ impl Happening {
             (_, "restart") => "Proxy restarted after a crash",
             (_, "segment") => "New log segment",
             (_, "mint") => "Credential command run",
+            (_, "env_still_suspended") => "Environment still suspended",
+            (_, "prune") => "Older records pruned",
+            (_, "log_restored") => "Log file removed from outside, and restored",
+            (_, "log_altered") => "Log file truncated or changed from outside",
             (_, "sandbox") => "Sandbox",
             (_, "run_start") => "Operator started a run",
             (_, "run_stop") => "Operator stopped a run",

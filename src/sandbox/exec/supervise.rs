@@ -91,7 +91,7 @@ impl Supervisor<'_> {
             let proof = self.prove(Phase::After);
             findings = self.sandbox.search();
             findings.iter().try_for_each(|findings| self.record_sandbox("searched", json!(findings)))?;
-            ending.and_then(|ending| proof.map(|()| ending))
+            ending.and_then(|ending| proof.and(self.check_log()).map(|()| ending))
         });
         self.helper.shut_down();
 
@@ -180,6 +180,12 @@ impl Supervisor<'_> {
         let lines =
             report.failures().map(|check| format!("\n  {} {}: {}", check.status, check.name, check.detail));
         Err(Error::Unavailable(format!("the proof failed {when}:{}", lines.collect::<String>())))
+    }
+
+    fn check_log(&self) -> Result<(), Error> {
+        const DISTURBED: &str =
+            "another program removed or changed the run's log; keep it away from the log folder";
+        if self.server.log_was_disturbed() { Err(Error::Unavailable(DISTURBED.into())) } else { Ok(()) }
     }
 
     fn record_sandbox(&self, stage: &str, fields: serde_json::Value) -> Result<(), Error> {

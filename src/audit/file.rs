@@ -1,0 +1,198 @@
+//! The file that a live run writes to, and what happens when another program moves or cuts it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::folder::{FolderError, RunFile, identity};
+use super::head::Head;
+use super::health::Health;
+use super::keys::SigningKey;
+
+pub(super) struct LogFile {
+    place: RunFile,
+    open: Mutex<Open>,
+    key: Option<Arc<SigningKey>>,
+    health: Arc<Health>,
+    /// Records are gone, or are in a file that has no name. This stops traffic.
+    incomplete: AtomicBool,
+}
+
+/// What another program did to a live file. Each becomes a `control` record.
+#[derive(Serialize)]
+#[serde(tag = "action")]
+pub enum Incident {
+    /// The file was removed or replaced, and all its `bytes` were put back.
+    #[serde(rename = "log_restored")]
+    Restored { bytes: u64 },
+    /// The file was cut or added to in place, so there was nothing to restore it from.
+    #[serde(rename = "log_altered")]
+    Altered { written: u64, found: u64 },
+}
+
+struct Open {
+    file: File,
+    identity: (u64, u64),
+    /// How long the file is, if nobody else has written to it.
+    len: u64,
+    head: Head,
+    head_is_saved: bool,
+    altered: bool,
+    unnamed: bool,
+    unrecorded: Vec<Incident>,
+}
+
+impl LogFile {
+    pub fn new(
+        file: File,
+        place: RunFile,
+        head: Head,
+        key: Option<Arc<SigningKey>>,
+        health: Arc<Health>,
+    ) -> Result<Arc<Self>, FolderError> {
+        let metadata = file.metadata().map_err(|error| place.error(error))?;
+        let open = Mutex::new(Open {
+            file,
+            identity: identity(&metadata),
+            len: metadata.len(),
+            head,
+            head_is_saved: false,
+            altered: false,
+            unnamed: false,
+            unrecorded: Vec::new(),
+        });
+        Ok(Arc::new(Self { place, open, key, health, incomplete: AtomicBool::new(false) }))
+    }
+
+    pub fn is_incomplete(&self) -> bool {
+        self.incomplete.load(Ordering::Relaxed)
+    }
+
+    /// Gives `WouldBlock` with `log.sync`, and while the file is being checked or restored.
+    pub fn write_now(&self, bytes: &[u8]) -> io::Result<usize> {
+        let open = if self.place.syncs() { None } else { self.open.try_lock() };
+        self.write_to(&mut *open.ok_or(io::ErrorKind::WouldBlock)?, bytes)
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_to(&mut self.open.lock(), bytes)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        if self.place.syncs() { self.open.lock().file.sync_data() } else { Ok(()) }
+    }
+
+    /// Ends segment `number`. If that fails, the old file grows on: no record is lost over it.
+    pub fn roll(&self, number: u64) {
+        let open = &mut *self.open.lock();
+        self.repair(open);
+        if open.unnamed {
+            return;
+        }
+        match self.place.roll(number) {
+            Ok((file, number)) => {
+                open.replace(file, 0);
+                (open.head.segment, open.head_is_saved) = (number + 1, false);
+            }
+            Err(error) => tracing::warn!("cannot start a new segment of the log: {error}"),
+        }
+    }
+
+    /// Restores the file if it has lost its name, and gives what happened since the last check.
+    pub fn check(&self) -> Vec<Incident> {
+        let open = &mut *self.open.lock();
+        self.repair(open);
+        std::mem::take(&mut open.unrecorded)
+    }
+
+    /// Call it once `run_end` is written. `end` is that line's hash, if the run can have another chain.
+    pub fn finish(&self, end: Option<String>) {
+        let open = &mut *self.open.lock();
+        open.head.end = end;
+        match open.head.end {
+            Some(_) => self.save_head(open),
+            None => self.place.forget_head(),
+        }
+        // No more traffic can be recorded in this file, so it need not hold up that of other runs.
+        open.altered = false;
+        self.update_health(open);
+    }
+
+    fn write_to(&self, open: &mut Open, bytes: &[u8]) -> io::Result<usize> {
+        let written = open.file.write(bytes)?;
+        open.len += written as u64;
+        // After the lines, so that no crash leaves a head that names a chain which the file lacks.
+        if !open.head_is_saved && written == bytes.len() {
+            self.save_head(open);
+        }
+        Ok(written)
+    }
+
+    fn save_head(&self, open: &mut Open) {
+        open.head_is_saved = true;
+        if let Err(error) = open.head.save(&self.place.head_path(), self.key.as_deref(), self.place.syncs()) {
+            // An outdated head would make the next start report an edit.
+            self.place.forget_head();
+            let path = self.place.head_path();
+            tracing::warn!(
+                "cannot write {}, so the next start cannot check the log: {error}",
+                path.display()
+            );
+        }
+    }
+
+    fn repair(&self, open: &mut Open) {
+        let path = self.place.path();
+        let named = fs::symlink_metadata(&path).ok().filter(|found| identity(found) == open.identity);
+        let is_named = named.is_some();
+        let found = named.or_else(|| open.file.metadata().ok()).map_or(open.len, |found| found.len());
+        let path = path.display();
+        if found != open.len {
+            tracing::error!(
+                "{path} was truncated or changed by another program, so traffic stops until its run ends or \
+                 outgate restarts; keep logrotate away from the log folder, and set `log.retain`"
+            );
+            open.unrecorded.push(Incident::Altered { written: open.len, found });
+            (open.len, open.altered) = (found, true);
+        }
+        open.unnamed = match if is_named { Ok(()) } else { self.restore(open) } {
+            Ok(()) => false,
+            Err(_) if open.unnamed => true,
+            Err(error) => {
+                tracing::error!("{path} was removed, so traffic stops until it can be restored: {error}");
+                true
+            }
+        };
+        self.update_health(open);
+    }
+
+    fn restore(&self, open: &mut Open) -> io::Result<()> {
+        let (file, bytes) = self.place.restore(&open.file)?;
+        open.replace(file, bytes);
+        open.unrecorded.push(Incident::Restored { bytes });
+        open.head_is_saved = false;
+        tracing::warn!(
+            "{} was removed or replaced by another program, and has been restored; archive only closed \
+             segments, or set `log.retain`",
+            self.place.path().display()
+        );
+        Ok(())
+    }
+
+    fn update_health(&self, open: &Open) {
+        let incomplete = open.altered || open.unnamed;
+        self.health.update(self.incomplete.swap(incomplete, Ordering::Relaxed), incomplete);
+    }
+}
+
+impl Open {
+    fn replace(&mut self, file: File, len: u64) {
+        // If this fails, the next check takes the file for a stranger's and restores it.
+        self.identity = file.metadata().map_or(self.identity, |metadata| identity(&metadata));
+        (self.file, self.len) = (file, len);
+    }
+}

@@ -1,0 +1,48 @@
+//! `log.retain`: pruning the log folder from time to time.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::keys::SigningKey;
+use super::prune::Plan;
+
+const LONGEST_PAUSE: Duration = Duration::from_hours(1);
+
+pub(super) struct Retention {
+    folder: PathBuf,
+    retain: Duration,
+    key: Option<Arc<SigningKey>>,
+    pruning: Mutex<()>,
+}
+
+impl Retention {
+    pub fn new(folder: PathBuf, retain: Duration, key: Option<Arc<SigningKey>>) -> Self {
+        Self { folder, retain, key, pruning: Mutex::default() }
+    }
+
+    /// The time of the last pass is that of a file, so that many short processes share one schedule.
+    pub fn prune_if_due(&self) {
+        let _pruning = self.pruning.lock();
+        let state = self.folder.join("state");
+        let last = fs::metadata(state.join("pruned")).and_then(|last| last.modified());
+        let since = last.ok().and_then(|last| last.elapsed().ok());
+        if since.is_some_and(|since| since < LONGEST_PAUSE.min(self.retain / 10)) {
+            return;
+        }
+        // If the time cannot be stored, the next pass only comes sooner.
+        let _ = DirBuilder::new().mode(0o700).create(&state);
+        let _ = fs::write(state.join("pruned"), "");
+        let pruned = Plan::make(&self.folder, self.retain).and_then(|plan| {
+            plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            plan.apply(self.key.as_deref())
+        });
+        if let Err(error) = pruned {
+            tracing::warn!("old logs were not pruned: {error}");
+        }
+    }
+}
