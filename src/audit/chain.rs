@@ -58,9 +58,6 @@ pub struct Receipt {
     stdout_end: u64,
 }
 
-/// Proof that a record is in the operating system's hands.
-pub struct Recorded(());
-
 impl State {
     pub fn new(lines: LineWriter) -> Self {
         Self {
@@ -180,7 +177,7 @@ impl Chain {
     }
 
     /// Waits until the line is written, and with `log.sync` until it is on the disk.
-    pub async fn commit(&self, receipt: Receipt) -> Result<Recorded, LogUnavailable> {
+    pub async fn commit(&self, receipt: Receipt) -> Result<(), LogUnavailable> {
         // Group commit: every other task that is ready queues its line, and then one write serves all.
         tokio::task::yield_now().await;
         for (sink, end) in [(&self.file, receipt.file_end), (&self.stdout, receipt.stdout_end)] {
@@ -188,7 +185,7 @@ impl Chain {
                 sink.write_through(end).await?;
             }
         }
-        if self.is_incomplete() { Err(LogUnavailable) } else { Ok(Recorded(())) }
+        if self.is_incomplete() { Err(LogUnavailable) } else { Ok(()) }
     }
 
     /// Whether another program has removed, replaced or changed the chain's file at any time until now.

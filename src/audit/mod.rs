@@ -20,7 +20,7 @@ pub mod record;
 mod retention;
 mod sink;
 
-pub use chain::{Chain, ChainEnded, Hold, Receipt, Recorded};
+pub use chain::{Chain, ChainEnded, Hold, Receipt};
 pub use clock::now;
 pub use folder::{FolderError, RunLog, list_runs};
 pub use journal::{Journal, JournalError, Opening};

@@ -1,6 +1,7 @@
 //! The one place that connects to an origin. It takes a [`Route`], which only the guard can make.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::select_all;
@@ -24,7 +25,7 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 /// A connection to an address that passed the guard.
 pub struct Upstream {
     link: Link,
-    hop: Hop,
+    address: SocketAddr,
 }
 
 /// Connects to the first of the route's addresses that answers, within `limit` for them all.
@@ -39,8 +40,8 @@ pub async fn dial(route: &Route, limit: Duration) -> Result<Upstream, Reason> {
 }
 
 impl Upstream {
-    pub fn hop(&self) -> &Hop {
-        &self.hop
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     /// The only way to read or write it.
@@ -67,7 +68,7 @@ impl Upstream {
         };
         let handshake = timeout(limit, self.link.connect_tls(trust.for_origins(), name));
         let link = handshake.await.map_err(|_| Reason::UpstreamTimeout)?.map_err(tls_failure)?;
-        Ok(Self { link, hop: self.hop })
+        Ok(Self { link, address: self.address })
     }
 }
 
@@ -118,9 +119,14 @@ async fn connect(hop: &Hop) -> Result<Upstream, Reason> {
         Ok(stream)
     });
     match connected {
-        Ok(stream) => Ok(Upstream { link: Link::new(stream, Side::Origin), hop: hop.clone() }),
-        Err(error) if super::is_out_of_descriptors(&error) => Err(Limit::Descriptors.into()),
+        Ok(stream) => Ok(Upstream { link: Link::new(stream, Side::Origin), address: hop.address() }),
+        Err(error) if is_out_of_descriptors(&error) => Err(Limit::Descriptors.into()),
         Err(error) if error.kind() == std::io::ErrorKind::TimedOut => Err(Reason::UpstreamTimeout),
         Err(_) => Err(Reason::UpstreamFailed),
     }
+}
+
+/// Whether an error means that the process or the system has no descriptor left.
+pub fn is_out_of_descriptors(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }

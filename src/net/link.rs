@@ -164,7 +164,8 @@ impl Link {
             Either::Plain(stream) => stream,
             Either::Tls(stream) => stream.get_ref().0,
         };
-        let _closes_either_way = socket2::SockRef::from(stream).set_linger(Some(Duration::ZERO));
+        // If this fails, the connection still closes.
+        let _ = socket2::SockRef::from(stream).set_linger(Some(Duration::ZERO));
     }
 }
 
@@ -279,4 +280,8 @@ impl Port<'_> {
 
 pub(super) fn with_scratch<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
     SCRATCH.with_borrow_mut(|scratch| work(scratch))
+}
+
+pub(super) fn at_most(len: usize, limit: u64) -> usize {
+    usize::try_from(limit).map_or(len, |limit| len.min(limit))
 }

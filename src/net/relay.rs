@@ -8,12 +8,8 @@ use std::task::ready;
 use futures_util::future::{Either, select};
 
 use super::Upstream;
-use super::link::{Link, Meter, Reader, Writer, with_scratch};
+use super::link::{Link, Meter, Reader, Writer, at_most, with_scratch};
 use crate::wire::Reason;
-
-/// A read of this size marks a busy stream, for which splice costs half of copying.
-#[cfg(target_os = "linux")]
-pub(super) const BUSY: usize = 16 * 1024;
 
 /// Relays both ways until both have ended. The end of one direction is passed on, and the other runs on.
 pub async fn relay(client: &mut Link, origin: &mut Upstream, meter: &dyn Meter) -> Result<(), Reason> {
@@ -49,7 +45,7 @@ pub async fn pump(from: &mut Reader<'_>, to: &mut Writer<'_>, length: Option<u64
         }
         left -= copied as u64;
         #[cfg(target_os = "linux")]
-        if copied >= BUSY {
+        if copied >= super::splice::BUSY {
             // Boxed, so that an idle tunnel has no room set aside for it.
             left -= Box::pin(super::splice::while_busy(from, to, left)).await?;
         }
@@ -61,7 +57,8 @@ async fn one_way(from: &mut Reader<'_>, to: &mut Writer<'_>, one_ended: &AtomicB
     pump(from, to, None).await?;
     // The close that follows the second end tells the peer, and saves a system call.
     if !one_ended.swap(true, Ordering::Relaxed) {
-        let _a_peer_that_left_needs_no_telling = to.finish().await;
+        // This fails only if the peer has left.
+        let _ = to.finish().await;
     }
     Ok(())
 }
@@ -91,6 +88,8 @@ fn copy_once(
     })
 }
 
-pub(super) fn at_most(len: usize, limit: u64) -> usize {
-    usize::try_from(limit).map_or(len, |limit| len.min(limit))
+/// Closes the pipes that no tunnel is using.
+pub fn release_idle_pipes() {
+    #[cfg(target_os = "linux")]
+    super::splice::release_idle_pipes();
 }

@@ -12,10 +12,11 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::link::{Port, Reader, Writer};
-use super::relay::{BUSY, at_most};
+use super::link::{Port, Reader, Writer, at_most};
 use crate::wire::Reason;
 
+/// A read of this size marks a busy stream, for which splice costs half of copying.
+pub(super) const BUSY: usize = 16 * 1024;
 /// The default of 64 KiB costs a third more CPU.
 const PIPE_LEN: usize = 512 * 1024;
 /// Together they take half of what Linux lets a user have by default. Past this, streams are copied.
@@ -125,13 +126,15 @@ impl Pipe {
         IDLE.pop().or_else(|| {
             let allowance = ALLOWANCE.try_acquire().ok()?;
             let (read, write) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-            let _a_small_pipe_still_works = rustix::pipe::fcntl_setpipe_size(&write, PIPE_LEN);
+            // A small pipe still works.
+            let _ = rustix::pipe::fcntl_setpipe_size(&write, PIPE_LEN);
             Some(Self { read, write, _allowance: allowance })
         })
     }
 
     /// Only for an empty pipe.
     fn give_back(self) {
-        let _there_is_room_for_all = IDLE.push(self);
+        // The queue has room for every pipe.
+        let _ = IDLE.push(self);
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -48,7 +49,7 @@ impl Trust {
                 "found no root certificates, so no origin can be verified; name some in tls.trust"
             );
         }
-        ClientConfig::builder_with_provider(super::crypto_provider())
+        ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .expect("ring serves TLS 1.2 and 1.3")
             .with_root_certificates(roots)
@@ -62,4 +63,16 @@ fn add_roots(roots: &mut RootCertStore, path: &std::path::Path) -> Result<(), Bo
         roots.add(certificate?)?;
     }
     if roots.len() == before { Err("it holds no certificate".into()) } else { Ok(()) }
+}
+
+/// The one provider of TLS's cryptography.
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange; docs/internals/architecture.md says why it is used"
+    )]
+    let mut provider = rustls::crypto::ring::default_provider();
+    // A client makes a key for its first group in every handshake, and ring's first is the slowest.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(provider)
 }

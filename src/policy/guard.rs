@@ -9,15 +9,6 @@ use super::judge::Grounds;
 use super::{Denial, Judge, Permit, address, networks};
 use crate::wire::{Host, Reason, Target};
 
-/// What the guard must know about the machine that outgate runs on.
-#[derive(Clone, Debug, Default)]
-pub struct Local {
-    /// Where outgate listens, for the proxy and for metrics. An address may be a wildcard.
-    pub listeners: Vec<SocketAddr>,
-    /// The addresses of the host's interfaces.
-    pub addresses: Vec<IpAddr>,
-}
-
 /// Proof that some addresses of a permitted target passed the guard. Nothing is dialled without one.
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -90,22 +81,6 @@ impl Judge<'_> {
     }
 }
 
-impl Local {
-    fn owns(&self, address: IpAddr) -> bool {
-        self.addresses.iter().any(|own| own.to_canonical() == address)
-    }
-
-    fn listens_on(&self, address: IpAddr, port: u16) -> bool {
-        self.listeners.iter().filter(|listener| listener.port() == port).any(|listener| {
-            let bound = listener.ip().to_canonical();
-            // The kernel sends a connection for 0.0.0.0 or `::` to the local host.
-            bound == address
-                || address.is_unspecified()
-                || (bound.is_unspecified() && (address.is_loopback() || self.owns(address)))
-        })
-    }
-}
-
 impl Route {
     pub fn permit(&self) -> &Permit {
         &self.permit
@@ -114,6 +89,17 @@ impl Route {
     /// Never empty.
     pub fn hops(&self) -> &[Hop] {
         &self.hops
+    }
+
+    pub fn first(&self) -> &Hop {
+        &self.hops[0]
+    }
+
+    /// Drops every hop but the one that answered.
+    pub fn narrow_to(&mut self, address: SocketAddr) {
+        let answered = self.hops.iter().position(|hop| hop.address == address).unwrap_or_default();
+        self.hops.swap(0, answered);
+        self.hops.truncate(1);
     }
 }
 

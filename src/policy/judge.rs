@@ -34,6 +34,12 @@ pub(super) struct Grounds {
     pub expires: Option<Timestamp>,
 }
 
+impl Policy {
+    pub fn judge<'a>(&'a self, environment: &'a Environment, local: &'a Local, now: Timestamp) -> Judge<'a> {
+        Judge { policy: self, environment, local, now }
+    }
+}
+
 impl<'a> Judge<'a> {
     /// Applies the name and port rules. An address literal meets the guard first.
     pub fn permit(&self, target: &Target) -> Result<Permit, Denial> {

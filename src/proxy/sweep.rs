@@ -1,4 +1,4 @@
-//! One look at every open connection: cuts those that no longer stand or have gone idle, and notes
+//! One look at every open connection. It cuts what is no longer allowed or has gone idle, and notes
 //! the progress of the rest.
 
 use std::sync::Arc;
@@ -6,98 +6,98 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::line::{Line, Phase, State};
-use super::{Proxy, Setup};
+use super::conn::{ConnectionHandle, State};
+use super::{PolicySnapshot, Proxy};
 use crate::policy::Local;
-use crate::runs::Allowance;
 use crate::wire::Reason;
 
 /// What the process as a whole asks of its connections.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pressure {
-    None,
-    /// Requests under way may finish. Connections between requests close.
+pub enum DrainState {
+    Serving,
+    /// Requests under way may finish. Connections between requests close, and so do silent tunnels.
     Draining,
     CutAll(Reason),
 }
 
+pub fn sweep(proxy: &Proxy, drain: DrainState) {
+    let epoch = proxy.epoch();
+    let (snapshot, local) = (proxy.snapshot(), proxy.local());
+    let sweep =
+        Sweep { proxy, drain, epoch, snapshot, local, now: crate::audit::now(), instant: Instant::now() };
+    proxy.connections.for_each(|connection| {
+        if let Err(reason) = sweep.check(connection) {
+            connection.cut(reason);
+        }
+    });
+}
+
 struct Sweep<'a> {
     proxy: &'a Proxy,
+    drain: DrainState,
     epoch: u64,
-    setup: &'a Arc<Setup>,
-    local: &'a Local,
+    snapshot: Arc<PolicySnapshot>,
+    local: Arc<Local>,
     now: Timestamp,
     instant: Instant,
 }
 
-impl Proxy {
-    pub fn sweep(&self, pressure: Pressure) {
-        let epoch = self.epoch();
-        let (setup, local) = (self.setup(), self.local());
-        let sweep = Sweep {
-            proxy: self,
-            epoch,
-            setup: &setup,
-            local: &local,
-            now: crate::audit::now(),
-            instant: Instant::now(),
-        };
-        self.lines.for_each(|line| {
-            if let Err(reason) = sweep.look_at(line, pressure) {
-                line.cut(reason);
-            }
-        });
-    }
-}
-
 impl Sweep<'_> {
-    fn look_at(&self, line: &Line, pressure: Pressure) -> Result<(), Reason> {
-        let state = &mut *line.state.lock();
-        match (pressure, &state.phase) {
-            (Pressure::CutAll(reason), _) => return Err(reason),
-            (Pressure::Draining, Phase::Resting) => return Err(Reason::Shutdown),
+    fn check(&self, connection: &ConnectionHandle) -> Result<(), Reason> {
+        let state = &mut *connection.state.lock();
+        match self.drain {
+            DrainState::CutAll(reason) => return Err(reason),
+            DrainState::Draining if !state.judging && state.flows.is_empty() => return Err(Reason::Shutdown),
             _ => {}
         }
-        let expires = state.passage.as_ref().and_then(|passage| passage.expires);
-        let expired = expires.is_some_and(|expires| expires <= self.now);
-        // A line that is newer than this sweep was judged by a newer policy than the sweep has.
+        let expired = state.expires.is_some_and(|expires| expires <= self.now);
+        // A connection that is newer than this sweep was judged by a newer policy than the sweep has.
         if state.epoch < self.epoch || (state.epoch == self.epoch && expired) {
-            self.review(line, state)?;
+            self.revalidate(connection, state)?;
         }
-        let busy = match &state.phase {
-            Phase::Resting => false,
-            Phase::Judging => true,
-            Phase::Flowing(flow) => flow.observe(self.proxy, self.instant),
-        };
+        self.check_idle(state)
+    }
+
+    fn revalidate(&self, connection: &ConnectionHandle, state: &mut State) -> Result<(), Reason> {
+        (state.epoch, state.expires) = (self.epoch, None);
+        let Some(identity) = &state.identity else { return Ok(()) };
+        let environment = self.proxy.environment_of(&self.snapshot, connection, identity, self.now)?;
+        self.proxy.check_not_suspended(environment)?;
+        state.idle_limit = environment.limits.idle;
+        let judge = self.snapshot.config.policy.judge(environment, &self.local, self.now);
+        let mut hops = Vec::new();
+        if let Some(tunnel) = &state.tunnel {
+            hops.push(tunnel.revalidate(&judge).map_err(|denial| {
+                state.denied_by.get_or_insert_with(|| (self.snapshot.clone(), environment.clone()));
+                denial.reason
+            })?);
+        }
+        for flow in &state.flows {
+            flow.set_limits(&environment.limits);
+            hops.extend(flow.passage.revalidate(&judge).map_err(|denial| flow.switch.cut(denial.reason)));
+        }
+        state.expires = hops.iter().filter_map(|hop| hop.expires()).min();
+        Ok(())
+    }
+
+    fn check_idle(&self, state: &mut State) -> Result<(), Reason> {
+        let mut busy = state.judging && state.flows.is_empty();
+        for flow in &state.flows {
+            busy |= flow.count(&self.proxy.counters);
+            if !self.proxy.journal.is_failing() {
+                flow.report_progress(self.instant);
+            }
+        }
         if busy {
             state.unchanged_since = None;
         }
-        let since = *state.unchanged_since.get_or_insert(self.instant);
-        let is_tunnel = state.passage.as_ref().is_some_and(|passage| passage.is_tunnel);
-        if pressure == Pressure::Draining
-            && is_tunnel
-            && self.instant - since >= self.setup.config.timeouts.drain_idle
-        {
+        let silence = self.instant - *state.unchanged_since.get_or_insert(self.instant);
+        let holds_up_the_drain = self.drain == DrainState::Draining
+            && silence >= self.snapshot.config.timeouts.drain_idle
+            && state.flows.iter().all(|flow| flow.is_relayed());
+        if holds_up_the_drain {
             return Err(Reason::Shutdown);
         }
-        if self.instant - since >= state.idle_limit { Err(Reason::IdleTimeout) } else { Ok(()) }
-    }
-
-    fn review(&self, line: &Line, state: &mut State) -> Result<(), Reason> {
-        state.epoch = self.epoch;
-        let Some(identity) = &state.identity else { return Ok(()) };
-        let environment = self.proxy.environment_of(self.setup, line, identity, self.now)?;
-        self.proxy.check_not_suspended(environment)?;
-        state.idle_limit = environment.limits.idle;
-        let Some(passage) = &mut state.passage else { return Ok(()) };
-        let judge = self.setup.config.policy.judge(environment, self.local, self.now);
-        if let Err(refusal) = passage.review(&judge) {
-            state.refused_by.get_or_insert_with(|| (self.setup.clone(), environment.clone()));
-            return Err(refusal.reason);
-        }
-        if let Phase::Flowing(flow) = &state.phase {
-            flow.allow(Allowance::of(&environment.limits, &passage.target));
-        }
-        Ok(())
+        if silence >= state.idle_limit { Err(Reason::IdleTimeout) } else { Ok(()) }
     }
 }

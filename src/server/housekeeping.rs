@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::Shared;
 use crate::policy::Local;
-use crate::proxy::{Pressure, Proxy};
+use crate::proxy::{DrainState, Proxy};
 use crate::wire::Reason;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ pub(super) async fn keep_watch(shared: Arc<Shared>) {
                 shared.end_expired_runs();
                 match failing_since {
                     Some(since) if since.elapsed() >= LOG_GRACE => {
-                        proxy.sweep(Pressure::CutAll(Reason::LogUnavailable))
+                        crate::proxy::sweep(proxy, DrainState::CutAll(Reason::LogUnavailable))
                     }
                     _ => shared.sweep(),
                 }

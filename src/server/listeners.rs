@@ -184,7 +184,7 @@ fn prepare(listener: std::net::TcpListener) -> io::Result<(TcpListener, SocketAd
 async fn accept(port: Arc<Port>, proxy: Arc<Proxy>) {
     loop {
         match port.listener.accept().await {
-            Ok((stream, client)) => proxy.accept(stream, client, port.owner.clone()),
+            Ok((stream, client)) => crate::proxy::accept(&proxy, stream, client, port.owner.clone()),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => back_off(&port, &proxy, error).await,
         }
@@ -200,7 +200,7 @@ async fn back_off(port: &Port, proxy: &Arc<Proxy>, error: io::Error) {
         tokio::time::sleep(BACK_OFF).await;
         match futures_util::FutureExt::now_or_never(port.listener.accept()) {
             Some(Err(_)) => continue,
-            Some(Ok((stream, client))) => proxy.accept(stream, client, port.owner.clone()),
+            Some(Ok((stream, client))) => crate::proxy::accept(proxy, stream, client, port.owner.clone()),
             None => {}
         }
         return port.failing.store(false, Ordering::Relaxed);

@@ -31,7 +31,7 @@ pub use start::StartError;
 
 use crate::audit::{LogUnavailable, Totals, Why};
 use crate::config::Config;
-use crate::proxy::{Pressure, Proxy};
+use crate::proxy::{DrainState, Proxy};
 use crate::runs::Store;
 use crate::wire::{Reason, RunId};
 
@@ -84,12 +84,16 @@ struct Shared {
     files: Option<tokio::sync::Mutex<PolicyFiles>>,
     metrics_address: Option<SocketAddr>,
     metrics: metrics::Metrics,
-    pressure: Mutex<Pressure>,
+    pressure: Mutex<DrainState>,
     /// Held for each reload and each change to the runs, so that the log tells them in their order.
     turn: tokio::sync::Mutex<()>,
 }
 
 impl Server {
+    pub fn proxy(&self) -> &Arc<Proxy> {
+        &self.shared.proxy
+    }
+
     pub fn run_id(&self) -> &RunId {
         &self.shared.proxy.process.id
     }
@@ -141,16 +145,16 @@ impl Server {
         shared.listeners.lock().close();
         let (drain, reason) = match proxy.process.sealed {
             Some(_) => (SEALED_DRAIN, Reason::RunEnded),
-            None => (proxy.setup().config.timeouts.drain, Reason::Shutdown),
+            None => (proxy.snapshot().config.timeouts.drain, Reason::Shutdown),
         };
         tokio::select! {
-            () = shared.press(Pressure::Draining, drain) => {}
+            () = shared.press(DrainState::Draining, drain) => {}
             () = hurry => {}
         }
         // Until here, an operator could still stop a run.
         self.control = None;
         let _turn = shared.turn.lock().await;
-        shared.press(Pressure::CutAll(reason), CUT_TIME).await;
+        shared.press(DrainState::CutAll(reason), CUT_TIME).await;
 
         proxy.runs.settle();
         let runs = proxy.runs.live();
@@ -167,30 +171,30 @@ impl Server {
 impl Shared {
     async fn record(&self, event: &'static str, fields: &impl Serialize) -> Result<(), LogUnavailable> {
         let chain = &self.proxy.process.chain;
-        chain.commit(chain.append(event, fields).map_err(|_| LogUnavailable)?).await.map(drop)
+        chain.commit(chain.append(event, fields).map_err(|_| LogUnavailable)?).await
     }
 
     fn ca_pem(&self) -> Option<String> {
-        self.proxy.setup().inspector.ca_pem().map(str::to_owned)
+        self.proxy.snapshot().inspector.ca_pem().map(str::to_owned)
     }
 
     fn is_stopping(&self) -> bool {
-        *self.pressure.lock() != Pressure::None
+        *self.pressure.lock() != DrainState::Serving
     }
 
     /// Judges every open connection again, now.
     fn enforce(&self) {
-        self.proxy.reconsider();
+        self.proxy.revalidate();
         self.sweep();
     }
 
     fn sweep(&self) {
         let pressure = *self.pressure.lock();
-        self.proxy.sweep(pressure);
+        crate::proxy::sweep(&self.proxy, pressure);
     }
 
     /// Applies `pressure`, and waits for at most `time` until no connection is left.
-    async fn press(&self, pressure: Pressure, time: Duration) {
+    async fn press(&self, pressure: DrainState, time: Duration) {
         *self.pressure.lock() = pressure;
         self.sweep();
         let start = Instant::now();

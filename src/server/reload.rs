@@ -13,7 +13,7 @@ use super::{Server, Shared};
 use crate::audit::keys::{PublicKey, SigningKey};
 use crate::audit::record::PolicyChange;
 use crate::config::Config;
-use crate::proxy::{Setup, SetupError};
+use crate::proxy::{PolicySnapshot, SnapshotError};
 
 const WATCH_EVERY: Duration = Duration::from_millis(500);
 /// Each run's record of a reload holds all its rules. They are written whenever this much has gathered.
@@ -36,7 +36,7 @@ pub enum ReloadError {
     #[error("`{0}` cannot change in a reload; undo that, or restart")]
     Fixed(&'static str),
     #[error(transparent)]
-    Setup(#[from] SetupError),
+    Snapshot(#[from] SnapshotError),
     #[error(transparent)]
     Bind(#[from] BindError),
     #[error("loading the policy crashed, which is a fault in outgate")]
@@ -82,7 +82,7 @@ impl Shared {
     pub(super) async fn reload(&self) -> Result<Reloaded, ReloadFailed> {
         let Some(files) = &self.files else { return Err(ReloadFailed(ReloadError::Fixed("the policy"))) };
         let mut files = files.lock().await;
-        let (current, key) = (self.proxy.setup(), self.proxy.journal.public_key());
+        let (current, key) = (self.proxy.snapshot(), self.proxy.journal.public_key());
         let loading = std::panic::AssertUnwindSafe(|| load(&mut files, &current, key));
         let loaded = tokio::task::block_in_place(|| std::panic::catch_unwind(loading));
 
@@ -94,9 +94,9 @@ impl Shared {
             Ok((self.listeners.lock().plan(&loaded.0.config, &self.activated)?, loaded))
         });
         let outcome = match planned {
-            Ok((plan, (setup, warnings))) => {
-                let (before, policy) = (self.listeners.lock().listening(), setup.in_force.name.clone());
-                self.swap(plan, &Arc::new(setup)).await;
+            Ok((plan, (snapshot, warnings))) => {
+                let (before, policy) = (self.listeners.lock().listening(), snapshot.in_force.name.clone());
+                self.swap(plan, &Arc::new(snapshot)).await;
                 warnings.iter().for_each(|warning| warn!("{warning}"));
                 let now = self.listeners.lock().listening();
                 now.iter().filter(|each| !before.contains(each)).for_each(|added| info!("{added}"));
@@ -118,11 +118,12 @@ impl Shared {
     }
 
     /// The records come first, so that no decision names a policy that its chain has not shown.
-    async fn swap(&self, plan: Plan, setup: &Arc<Setup>) {
-        let (proxy, before) = (&self.proxy, self.proxy.setup());
+    async fn swap(&self, plan: Plan, snapshot: &Arc<PolicySnapshot>) {
+        let (proxy, before) = (&self.proxy, self.proxy.snapshot());
         let (mut queued, mut queued_bytes) = (Vec::new(), 0);
         for run in proxy.runs.live() {
-            let [old, new] = [&before, setup].map(|setup| setup.grant(run.environment()).to(&run.terms));
+            let [old, new] =
+                [&before, snapshot].map(|snapshot| snapshot.grant(run.environment()).to(&run.terms));
             if (old.policy, old.tokenless) != (new.policy, new.tokenless)
                 && let Ok(receipt) = run.chain.append("policy", &PolicyChange::Reload { terms: new })
             {
@@ -134,12 +135,12 @@ impl Shared {
                 queued_bytes = 0;
             }
         }
-        let whole = PolicyChange::Reload { terms: setup.in_force.record() };
+        let whole = PolicyChange::Reload { terms: snapshot.in_force.record() };
         // This fails only once the process has ended its chain.
         let _ = proxy.process.chain.append("policy", &whole);
         let mut listeners = self.listeners.lock();
         self.learn_local(&plan.addresses(), proxy.local().addresses.clone());
-        proxy.replace_setup(setup.clone());
+        proxy.replace_snapshot(snapshot.clone());
         listeners.apply(plan, proxy);
         if self.is_stopping() {
             listeners.close();
@@ -149,12 +150,12 @@ impl Shared {
     }
 }
 
-/// Gives the new setup, and its warnings.
+/// Gives the new snapshot, and its warnings.
 fn load(
     files: &mut PolicyFiles,
-    current: &Setup,
+    current: &PolicySnapshot,
     signing: Option<PublicKey>,
-) -> Result<(Setup, Vec<String>), ReloadError> {
+) -> Result<(PolicySnapshot, Vec<String>), ReloadError> {
     let config = files.load()?;
     if let Some(key) = changed_fixture(&current.config, &config) {
         return Err(ReloadError::Fixed(key));
@@ -170,7 +171,7 @@ fn load(
             }
         }
     }
-    Ok((Setup::new(config, Some(current))?, warnings))
+    Ok((PolicySnapshot::new(config, Some(current))?, warnings))
 }
 
 fn changed_fixture(old: &Config, new: &Config) -> Option<&'static str> {

@@ -12,14 +12,14 @@ use super::{Launch, Server, Service, Shared, control, housekeeping, reload};
 use crate::audit::record::{Action, RunKind, RunStart};
 use crate::audit::{self, FolderError, Journal, JournalError, LogUnavailable, Opening};
 use crate::config::Config;
-use crate::proxy::{Pressure, Process, Proof, Proxy, Seal, Setup, SetupError};
+use crate::proxy::{DrainState, PolicySnapshot, Process, Proof, Proxy, Seal, SnapshotError};
 use crate::runs::{Clients, RunError, Runs, Store, StoreError};
 use crate::wire::RunId;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
-    Setup(#[from] SetupError),
+    Snapshot(#[from] SnapshotError),
     #[error(transparent)]
     Bind(#[from] BindError),
     #[error(transparent)]
@@ -54,8 +54,8 @@ impl Server {
             (config.metrics, config.control, config.log.stdout) = (None, None, false);
         }
         let own_addresses = crate::net::try_own_addresses().map_err(StartError::OwnAddresses)?;
-        let setup = Arc::new(Setup::new(config, None)?);
-        let config = &setup.config;
+        let snapshot = Arc::new(PolicySnapshot::new(config, None)?);
+        let config = &snapshot.config;
 
         let (plan, seal) = match sealed {
             Some(super::Sealed { listener, environment, expires }) => {
@@ -73,12 +73,12 @@ impl Server {
         let clients = if seal.is_some() { Clients::one_for_all() } else { Clients::restore(store.clone())? };
         let (id, opening) = choose_run(run, store.as_deref(), &journal).await?;
         let runs =
-            Runs::restore(journal.clone(), store.clone(), |environment| setup.grant(environment)).await?;
+            Runs::restore(journal.clone(), store.clone(), |environment| snapshot.grant(environment)).await?;
         let start = RunStart {
             version: env!("CARGO_PKG_VERSION"),
             kind: if seal.is_some() { RunKind::Exec } else { RunKind::Process },
             labels: &labels,
-            terms: setup.in_force.record(),
+            terms: snapshot.in_force.record(),
             env: seal.as_ref().map(|seal| seal.environment.as_str()),
             expires: seal.as_ref().and_then(|seal| seal.expires),
             client: None,
@@ -94,7 +94,7 @@ impl Server {
             }
         }
 
-        let proxy = Proxy::new(setup.clone(), journal, Process { id, chain, sealed: seal }, runs, clients);
+        let proxy = Proxy::new(snapshot.clone(), journal, Process { id, chain, sealed: seal }, runs, clients);
         let shared = Arc::new(Shared {
             metrics: Metrics::new(&proxy),
             metrics_address: metrics_listener.as_ref().map(|(_, address)| *address),
@@ -103,7 +103,7 @@ impl Server {
             listeners: Mutex::default(),
             activated,
             files: files.map(tokio::sync::Mutex::new),
-            pressure: Mutex::new(Pressure::None),
+            pressure: Mutex::new(DrainState::Serving),
             turn: tokio::sync::Mutex::default(),
         });
         let mut tasks = JoinSet::new();

@@ -1,28 +1,63 @@
-//! A panic in one connection. Only debug builds can be made to.
+//! A panic in one connection. No input is known to cause one, so this test brings a faulty inbound
+//! protocol of its own to a proxy in its own process.
 
-use std::io::Write;
+use std::sync::Arc;
 
-use crate::site::{Site, assert_log_is_whole};
+use outgate::audit::Why;
+use outgate::config::{self, Sources};
+use outgate::net::Link;
+use outgate::proxy::pipeline::{Claim, Client, Request, Tunnel};
+use outgate::server::{Launch, Server};
+use outgate::wire::Target;
+
 use crate::support::*;
+
+const HOST: &str = "echo.example.test";
 
 #[test]
 fn a_panic_ends_only_its_connection_with_a_close_record() {
     const PANICS: usize = 5;
-    let (site, doomed) = (Site::new(), Origin::echo());
-    // More panics than slots, so a slot that a panic kept would show.
-    let setup = site.proxy_with(&[&doomed], "", "limits: {connections: 4}");
-    let mut proxy = setup.env("OUTGATE_DEBUG_PANIC_PORT", doomed.port().to_string()).start();
-    let mut bystander = site.tunnel(&proxy);
+    let (origin, dns, folder) = (Origin::echo(), Dns::start(), tempfile::tempdir().unwrap());
+    dns.set(HOST, &["127.0.0.1"]);
+    // There are more panics than slots, so a slot that a panic kept would show.
+    let policy = format!(
+        "listen: 127.0.0.1:0\nlog: {{dir: log}}\ndns: {{servers: ['{}']}}\n\
+         environments: {{default: {{exceptions: [{}], limits: {{connections: 4}}}}}}",
+        dns.address(),
+        exception(HOST, &origin),
+    );
+    let sources =
+        Sources { config: Some(write(folder.path().join("policy.yaml"), policy)), ..Sources::default() };
+    let launch =
+        Launch { config: config::load(&sources).unwrap(), run: None, labels: [].into(), sealed: None };
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let server = runtime.block_on(Server::start(launch)).unwrap();
+    let (hello, authority) = (Hello::new(HOST).bytes(), origin.authority(HOST));
+    let mut bystander = Conn::open(server.listening()[0].address);
+    bystander.connect(&authority, "").assert_status(200);
+    bystander.assert_echoes(&hello);
 
-    for count in 1..=PANICS {
-        let mut tunnel = proxy.tunnel(&doomed.authority("doomed.example.test"));
-        tunnel.write_all(&Hello::new("doomed.example.test").bytes()).unwrap();
-        tunnel.assert_closed();
-        proxy.await_records(count, json!({"event": "close", "reason": "INTERNAL_ERROR"}));
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    for _ in 0..PANICS {
+        let mut doomed = Conn::open(listener.local_addr().unwrap());
+        doomed.send(&hello);
+        let (stream, peer) = runtime.block_on(listener.accept()).unwrap();
+        let client = Client::accept(server.proxy(), peer, Arc::default()).unwrap();
+        let target = Target::parse(&authority, None).unwrap();
+        let task = runtime.spawn(async move {
+            let (request, mut link) =
+                (Request { client: &client, claim: Claim::Nothing, method: None }, Link::accepted(stream));
+            let _opened = Tunnel::new(&mut link, b"").open(request, target).await.unwrap();
+            panic!("a fault in a protocol");
+        });
+        assert!(runtime.block_on(task).unwrap_err().is_panic());
+        doomed.assert_closed();
         bystander.assert_echoes("still here");
     }
-    doomed.finished(PANICS);
-    site.assert_served(&proxy);
     drop(bystander);
-    assert_log_is_whole(&mut proxy);
+    runtime.block_on(server.stop(Why::Shutdown)).unwrap();
+
+    let log = folder.path().join("log");
+    assert_eq!(log::records(&log, &json!({"event": "close", "reason": "INTERNAL_ERROR"})).len(), PANICS);
+    outgate().args(["log", "verify"]).arg(&log).run().success();
 }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Error;
 use super::mint::{Mint, Order, Program};
 use super::secret::{Secret, Unavailable};
 use crate::config::Config;
@@ -26,9 +25,17 @@ pub struct Broker {
     warned: Mutex<HashMap<Source, Instant>>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{entry}: no secret from {from}: {why}")]
+pub struct NoSecret {
+    entry: Arc<str>,
+    from: Source,
+    why: Unavailable,
+}
+
 impl Broker {
     /// Tries each variable and file now, so that a mistake shows at start and not in mid-run.
-    pub fn load(config: &Config, previous: Option<&Self>) -> Result<Self, Error> {
+    pub fn load(config: &Config, previous: Option<&Self>) -> Result<Self, NoSecret> {
         let mut variables = HashMap::new();
         for inspection in config.policy.environments.iter().flat_map(|environment| &environment.inspect) {
             let Some(Credential { from, .. }) = &inspection.credential else { continue };
@@ -39,7 +46,7 @@ impl Broker {
                 Source::File(path) => Secret::from_file(path).map(drop),
                 Source::Command(_) => Ok(()),
             };
-            tried.map_err(|why| Error::Secret {
+            tried.map_err(|why| NoSecret {
                 entry: inspection.rule.source.clone(),
                 from: from.clone(),
                 why,

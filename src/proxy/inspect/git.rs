@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
-use super::Preview;
 use crate::policy::Denial;
 use crate::policy::inspect::GitRules;
+use crate::wire::Reason;
 use crate::wire::git::{self, Access, Endpoint, Malformed, Push, Service};
 use crate::wire::http::Headers;
 
@@ -19,6 +19,14 @@ const EAGER_TRIES: usize = 16;
 const PROTECTED: &str = "REQUEST_NOT_ALLOWED: outgate protects this branch; push to another";
 const BESIDE_PROTECTED: &str =
     "REQUEST_NOT_ALLOWED: outgate refused the whole push, for a protected branch in it";
+
+/// The start of a request's body, without its framing. All of it is sent on afterwards.
+pub trait Preview {
+    fn seen(&self) -> &[u8];
+
+    /// Reads some more. False at the body's end.
+    fn more(&mut self) -> impl Future<Output = Result<bool, Reason>> + Send;
+}
 
 /// The rule that allows the request, and the access that it needs.
 pub async fn screen(

@@ -165,7 +165,8 @@ impl Drop for Running {
     fn drop(&mut self) {
         // There is no id once the child has been reaped, so this cannot hit a stranger.
         if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
-            let _already_gone = rustix::process::kill_process_group(group, Signal::KILL);
+            // This fails only if the group has ended.
+            let _ = rustix::process::kill_process_group(group, Signal::KILL);
         }
     }
 }

@@ -9,14 +9,14 @@ mod secret;
 
 use std::sync::Arc;
 
-use broker::Broker;
+use broker::{Broker, NoSecret};
+pub use git::Preview;
 pub use mint::{Order, Scope};
-use secret::Unavailable;
 
 use crate::config::Config;
 use crate::net::ca::{Authority, CaError};
 use crate::policy::Denial;
-use crate::policy::inspect::{Credential, Inspection, Request, Ruling, Source};
+use crate::policy::inspect::{Credential, Inspection, Request, Ruling};
 use crate::wire::git::Access;
 use crate::wire::http::{Headers, RequestHead};
 use crate::wire::{Host, Reason, RunId};
@@ -33,18 +33,10 @@ pub struct Inspector {
 pub enum Error {
     #[error(transparent)]
     Ca(#[from] CaError),
-    #[error("{entry}: no secret from {from}: {why}")]
-    Secret { entry: Arc<str>, from: Source, why: Unavailable },
+    #[error(transparent)]
+    Secret(#[from] NoSecret),
     #[error("the policy inspects no host")]
     NothingInspected,
-}
-
-/// The start of a request's body, without its framing. All of it is sent on afterwards.
-pub trait Preview {
-    fn seen(&self) -> &[u8];
-
-    /// Reads some more. False at the body's end.
-    fn more(&mut self) -> impl Future<Output = Result<bool, Reason>> + Send;
 }
 
 /// What the request rules found.

@@ -12,7 +12,7 @@ use hyper::StatusCode;
 use super::api::{EnvironmentState, RunList, RunState, StartRun, Started, Stopped};
 use crate::audit::record::Action;
 use crate::audit::{self, LogUnavailable, Why};
-use crate::proxy::Setup;
+use crate::proxy::PolicySnapshot;
 use crate::runs::{Run, RunError, StoreError, Terms, Token};
 use crate::server::{Listening, Shared, housekeeping};
 use crate::wire::RunId;
@@ -42,8 +42,8 @@ impl Shared {
     }
 
     pub(super) async fn start_run(&self, request: StartRun) -> Result<Started, Refused> {
-        let setup = self.proxy.setup();
-        let grant = setup.grant(self.open_environment(&setup, &request.env)?);
+        let snapshot = self.proxy.snapshot();
+        let grant = snapshot.grant(self.open_environment(&snapshot, &request.env)?);
         let (started, token) = (audit::now(), Token::generate());
         let terms = Terms {
             id: request.id.unwrap_or_else(audit::new_run_id),
@@ -68,7 +68,7 @@ impl Shared {
                     .to_owned(),
             );
         }
-        let address = self.advertised(&setup, &mut warnings);
+        let address = self.advertised(&snapshot, &mut warnings);
         let run = self.proxy.runs.start(terms, &grant).await?;
         if run.terms.client.is_some() {
             self.enforce();
@@ -98,9 +98,9 @@ impl Shared {
     }
 
     pub(super) async fn move_run(&self, id: &RunId, environment: &str) -> Result<RunState, Refused> {
-        let (run, setup) = (self.proxy.runs.find(id)?, self.proxy.setup());
+        let (run, snapshot) = (self.proxy.runs.find(id)?, self.proxy.snapshot());
         self.check_log()?;
-        self.proxy.runs.move_run(&run, &setup.grant(find_environment(&setup, environment)?))?;
+        self.proxy.runs.move_run(&run, &snapshot.grant(find_environment(&snapshot, environment)?))?;
         self.enforce();
         self.note(&Action::RunMove { subject: id, env: environment }).await;
         let _stays_queued = run.chain.flush().await;
@@ -114,8 +114,11 @@ impl Shared {
     ) -> Result<EnvironmentState, Refused> {
         let runs = &self.proxy.runs;
         // One that a reload has removed can still be resumed.
-        let env =
-            if runs.is_suspended(name) { name.into() } else { find_environment(&self.proxy.setup(), name)? };
+        let env = if runs.is_suspended(name) {
+            name.into()
+        } else {
+            find_environment(&self.proxy.snapshot(), name)?
+        };
         if !suspended {
             self.check_log()?;
         }
@@ -146,7 +149,7 @@ impl Shared {
         if expired.is_empty() {
             return;
         }
-        self.proxy.reconsider();
+        self.proxy.revalidate();
         let shared = self.clone();
         tokio::spawn(async move {
             let (runs, _turn) = (&shared.proxy.runs, shared.turn.lock().await);
@@ -161,7 +164,7 @@ impl Shared {
 
     async fn finish(&self, run: &Run, why: Why) -> Result<audit::Totals, RunError> {
         let finished = self.proxy.runs.finish(run, why).await;
-        self.proxy.setup().inspector.forget(run.id());
+        self.proxy.snapshot().inspector.forget(run.id());
         finished
     }
 
@@ -174,11 +177,11 @@ impl Shared {
         if self.proxy.journal.is_failing() { Err(LogUnavailable.into()) } else { Ok(()) }
     }
 
-    fn open_environment(&self, setup: &Setup, name: &str) -> Result<Arc<str>, Refused> {
+    fn open_environment(&self, snapshot: &PolicySnapshot, name: &str) -> Result<Arc<str>, Refused> {
         if self.is_stopping() {
             return Err(Refused::new(StatusCode::SERVICE_UNAVAILABLE, "the proxy is shutting down"));
         }
-        let environment = find_environment(setup, name)?;
+        let environment = find_environment(snapshot, name)?;
         if self.proxy.runs.is_suspended(&environment) {
             return Err(Refused::new(
                 StatusCode::CONFLICT,
@@ -188,8 +191,8 @@ impl Shared {
         Ok(environment)
     }
 
-    fn advertised(&self, setup: &Setup, warnings: &mut Vec<String>) -> String {
-        setup.config.advertise.clone().unwrap_or_else(|| {
+    fn advertised(&self, snapshot: &PolicySnapshot, warnings: &mut Vec<String>) -> String {
+        snapshot.config.advertise.clone().unwrap_or_else(|| {
             let everywhere = Listening { address: (Ipv4Addr::UNSPECIFIED, 0).into(), environment: None };
             let first = self.listeners.lock().listening().into_iter().next().unwrap_or(everywhere);
             let address = first.local_address();
@@ -264,8 +267,8 @@ impl From<StoreError> for Refused {
     }
 }
 
-fn find_environment(setup: &Setup, name: &str) -> Result<Arc<str>, Refused> {
-    let policy = &setup.config.policy;
+fn find_environment(snapshot: &PolicySnapshot, name: &str) -> Result<Arc<str>, Refused> {
+    let policy = &snapshot.config.policy;
     policy.environment(name).map(|environment| environment.name.clone()).ok_or_else(|| {
         let names: Vec<_> = policy.environments.iter().map(|environment| &*environment.name).collect();
         let unknown = Refused::new(StatusCode::NOT_FOUND, "no such environment");

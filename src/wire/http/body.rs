@@ -132,7 +132,8 @@ impl Encoder {
         if !self.chunked {
             out.extend_from_slice(payload);
         } else if !payload.is_empty() {
-            let _infallible = write!(out, "{:x}\r\n", payload.len());
+            // Writing to a `Vec` cannot fail.
+            let _ = write!(out, "{:x}\r\n", payload.len());
             out.extend_from_slice(payload);
             out.extend_from_slice(b"\r\n");
         }

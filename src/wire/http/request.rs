@@ -126,7 +126,8 @@ impl RequestHead {
             out.extend_from_slice(part.as_bytes());
         }
         let Destination { target, secure } = destination;
-        let _infallible = match target.port == default_port(*secure) {
+        // Writing to a `Vec` cannot fail.
+        let _ = match target.port == default_port(*secure) {
             true => write!(out, "{}\r\n", target.host),
             false => write!(out, "{target}\r\n"),
         };

@@ -33,7 +33,8 @@ pub(super) fn refusal(denial: &Denial, target: Option<&Target>, manner: Manner) 
     };
     let mut head = String::with_capacity(320 + body.len());
     let phrase = if status == 200 { "OK" } else { reason.code() };
-    let _infallible = write!(
+    // Writing to a `String` cannot fail.
+    let _ = write!(
         head,
         "HTTP/1.1 {status} {phrase}\r\nProxy-Status: outgate; error={}; details=\"{reason}\"",
         error_type(reason)
@@ -63,13 +64,6 @@ pub(super) fn refusal(denial: &Denial, target: Option<&Target>, manner: Manner) 
         reply.extend_from_slice(body);
     }
     reply
-}
-
-/// For a request whose last stop is outgate. TRACE is not echoed, since its fields may hold secrets.
-pub(super) fn not_forwarded(method: &str) -> Denial {
-    const TEXT: &str = "outgate answered this request itself, and did not pass it on.";
-    let status = if method == "OPTIONS" { 200 } else { 405 };
-    Denial::new(Reason::RequestInvalid, TEXT).with_reply(status, "text/plain", format!("{TEXT}\n").into())
 }
 
 /// A fatal TLS alert (RFC 8446 §6), for a client whose tunnel is already open.
@@ -115,7 +109,8 @@ fn explain(denial: &Denial, target: Option<&Target>) -> String {
         ),
     };
     let mut text = String::with_capacity(320);
-    let _infallible = match target {
+    // Writing to a `String` cannot fail.
+    let _ = match target {
         Some(target) => writeln!(text, "outgate {what} the request for {target}: {reason}"),
         None => writeln!(text, "outgate {what} the request: {reason}"),
     };

@@ -8,12 +8,11 @@ use std::time::Duration;
 use futures_util::future::select;
 
 use super::body::{Body, carry};
-use super::flow::Cleared;
-use super::head::{HeadError, read_until};
-use super::reply::{self, Manner};
-use crate::net::{Link, Reader, Upstream, Writer};
+use crate::net::{HeadError, Link, Reader, Writer, read_until};
+use crate::proxy::inbound::reply::{self, Manner};
+use crate::proxy::pipeline::{OpenFlow, Origin};
 use crate::wire::Reason;
-use crate::wire::http::{Decoder, Destination, Encoder, Framing, RequestHead, ResponseHead, Version};
+use crate::wire::http::{Decoder, Encoder, Framing, RequestHead, ResponseHead, Version};
 
 /// How many 1xx responses an origin may send before its answer.
 const MAX_INTERIM: usize = 64;
@@ -49,13 +48,10 @@ struct Answer {
 }
 
 impl Exchange {
-    pub fn new(
-        mut head: RequestHead,
-        destination: &Destination,
-        body: Body,
-        manner: Manner,
-        drop_cookies: bool,
-    ) -> Self {
+    pub fn new(mut head: RequestHead, origin: &Origin, body: Body, manner: Manner) -> Self {
+        // A session cookie would be a credential in the sandbox's hands.
+        let drop_cookies =
+            origin.route().permit().inspection().is_some_and(|entry| entry.credential.is_some());
         let may_upgrade = head.headers.upgrades();
         if !manner.keep_alive && !may_upgrade {
             head.headers.push("Connection", b"close");
@@ -64,7 +60,7 @@ impl Exchange {
         let answer =
             Answer { manner, version: head.version, may_upgrade, awaits_continue, drop_cookies, begun: None };
         let mut encoded = Vec::with_capacity(512);
-        head.encode(destination, body.framing, &mut encoded);
+        head.encode(origin.destination(), body.framing, &mut encoded);
         Self { head: encoded, body, answer }
     }
 
@@ -80,8 +76,8 @@ impl Exchange {
     pub async fn run(
         &mut self,
         client: &mut Link,
-        origin: &mut Upstream,
-        flow: &Cleared,
+        origin: &mut Origin,
+        flow: &OpenFlow,
     ) -> Result<Ending, Reason> {
         let (mut from_client, mut to_client) = client.split();
         let (mut from_origin, mut to_origin) = origin.split(flow);

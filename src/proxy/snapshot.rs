@@ -9,21 +9,21 @@ use crate::net::{Resolver, ResolverError, Trust, TrustError};
 use crate::policy::{Environment, Limits};
 use crate::runs::{Grant, InForce};
 
-pub struct Setup {
+pub struct PolicySnapshot {
     pub config: Config,
     pub inspector: Inspector,
     pub in_force: InForce,
     pub(super) trust: Trust,
     pub(super) resolver: Arc<Resolver>,
     /// For a client that is in no environment, or not yet: the most that any environment would give.
-    pub(super) stranger_limits: Limits,
+    stranger_limits: Limits,
     /// What a run in each environment may know of the policy.
     by_environment: HashMap<Arc<str>, OnceLock<InForce>>,
     globals_only: OnceLock<InForce>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum SetupError {
+pub enum SnapshotError {
     #[error(transparent)]
     Trust(#[from] TrustError),
     #[error(transparent)]
@@ -32,8 +32,8 @@ pub enum SetupError {
     Inspector(#[from] inspect::Error),
 }
 
-impl Setup {
-    pub fn new(config: Config, previous: Option<&Self>) -> Result<Self, SetupError> {
+impl PolicySnapshot {
+    pub fn new(config: Config, previous: Option<&Self>) -> Result<Self, SnapshotError> {
         let trust = Trust::load(&config.tls.trust)?;
         // The cache outlives a reload, unless resolv.conf is in use and so must be read again.
         let same_dns = |previous: &&Self| {
@@ -61,6 +61,10 @@ impl Setup {
     pub fn in_force_for(&self, environment: &str) -> &InForce {
         let cell = self.by_environment.get(environment).unwrap_or(&self.globals_only);
         cell.get_or_init(|| InForce::of(&self.config, Some(environment)))
+    }
+
+    pub(super) fn limits_of<'a>(&'a self, environment: Option<&'a Arc<Environment>>) -> &'a Limits {
+        environment.map_or(&self.stranger_limits, |environment| &environment.limits)
     }
 
     pub fn grant(&self, environment: Arc<str>) -> Grant<'_> {

@@ -1,10 +1,12 @@
 //! Carrying a body, and looking at the start of a request's.
 
+use std::time::Duration;
+
 use tokio::time::{Instant, timeout_at};
 
-use super::inspect::Preview;
-use super::reply;
 use crate::net::{self, Link, Reader, Writer};
+use crate::proxy::inbound::reply;
+use crate::proxy::inspect::Preview;
 use crate::wire::Reason;
 use crate::wire::http::{Decoder, Encoder, Framing, RequestHead};
 
@@ -19,10 +21,10 @@ pub(super) struct Body {
 
 /// A request's body, for request rules that must see its start.
 pub(super) struct Peek<'a> {
-    pub client: &'a mut Link,
-    pub body: &'a mut Body,
+    client: &'a mut Link,
+    body: &'a mut Body,
     /// For all the reads together.
-    pub deadline: Instant,
+    deadline: Instant,
 }
 
 impl Body {
@@ -72,7 +74,11 @@ impl Body {
     }
 }
 
-impl Peek<'_> {
+impl<'a> Peek<'a> {
+    pub fn new(client: &'a mut Link, body: &'a mut Body, time: Duration) -> Self {
+        Self { client, body, deadline: Instant::now() + time }
+    }
+
     /// Reads the rest, and drops it.
     pub async fn drain(mut self) -> Result<(), Reason> {
         while self.more().await? {

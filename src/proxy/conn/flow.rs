@@ -1,0 +1,138 @@
+//! An allowed request, from its decision to its close record.
+
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Passage;
+use super::cut::CutSwitch;
+use crate::audit::record::Transfer;
+use crate::audit::{Chain, Receipt};
+use crate::net::{Direction, Moved};
+use crate::policy::Limits;
+use crate::proxy::counters::Counters;
+use crate::runs::{Account, Allowance};
+use crate::wire::Reason;
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Flow {
+    pub passage: Passage,
+    pub switch: CutSwitch,
+    id: u64,
+    chain: Arc<Chain>,
+    account: Arc<Account>,
+    started: Instant,
+    tally: Mutex<Tally>,
+}
+
+struct Tally {
+    allowance: Allowance,
+    bytes: Bytes,
+    /// What the metrics have been told.
+    counted: Bytes,
+    /// What the last `progress` record said, and when.
+    reported: (Bytes, Instant),
+    /// Its bytes are relayed unread, so nobody knows whether an answer is due.
+    relayed: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Bytes {
+    up: u64,
+    down: u64,
+}
+
+impl Flow {
+    pub fn new(id: u64, passage: Passage, chain: Arc<Chain>, account: Arc<Account>, limits: &Limits) -> Self {
+        let (started, none, allowance) =
+            (Instant::now(), Bytes::default(), Allowance::of(limits, &passage.target));
+        let tally =
+            Tally { allowance, bytes: none, counted: none, reported: (none, started), relayed: false };
+        Self { passage, switch: CutSwitch::default(), id, chain, account, started, tally: Mutex::new(tally) }
+    }
+
+    /// Takes up the budgets of a new policy or environment.
+    pub fn set_limits(&self, limits: &Limits) {
+        self.tally.lock().allowance = Allowance::of(limits, &self.passage.target);
+    }
+
+    pub fn set_relayed(&self) {
+        self.tally.lock().relayed = true;
+    }
+
+    pub fn is_relayed(&self) -> bool {
+        self.tally.lock().relayed
+    }
+
+    pub fn has_heard_from_origin(&self) -> bool {
+        self.tally.lock().bytes.down > 0
+    }
+
+    /// Lets `transfer` move as many of the `wanted` bytes as the budgets leave, and counts them.
+    pub fn pass(
+        &self,
+        direction: Direction,
+        wanted: usize,
+        transfer: &mut dyn FnMut(usize) -> Moved,
+    ) -> Moved {
+        let mut tally = self.tally.lock();
+        let moved = ready!(self.account.ledger.pass(&tally.allowance, direction, wanted, transfer))?;
+        match direction {
+            Direction::Up => tally.bytes.up += moved as u64,
+            Direction::Down => tally.bytes.down += moved as u64,
+        }
+        Poll::Ready(Ok(moved))
+    }
+
+    /// Adds to the metrics what has moved since the last call, and says whether anything has.
+    pub fn count(&self, counters: &Counters) -> bool {
+        let tally = &mut *self.tally.lock();
+        let before = std::mem::replace(&mut tally.counted, tally.bytes);
+        let moved = before != tally.bytes;
+        if moved {
+            counters.bytes_up.inc_by(tally.bytes.up - before.up);
+            counters.bytes_down.inc_by(tally.bytes.down - before.down);
+        }
+        moved
+    }
+
+    /// Writes a `progress` record if one is due.
+    pub fn report_progress(&self, now: Instant) {
+        let mut tally = self.tally.lock();
+        let (bytes, at) = tally.reported;
+        if bytes != tally.bytes && now - at >= PROGRESS_EVERY {
+            tally.reported = (tally.bytes, now);
+            self.charge(self.chain.append("progress", &self.transfer(tally.bytes)).ok());
+        }
+    }
+
+    pub fn report_close(&self, reason: Reason) {
+        let close = Transfer {
+            duration_ms: Some(self.started.elapsed().as_millis() as u64),
+            reason: Some(reason),
+            limit: reason.limit(),
+            ..self.transfer(self.tally.lock().bytes)
+        };
+        self.charge(self.chain.close(&close).ok());
+    }
+
+    fn transfer(&self, bytes: Bytes) -> Transfer<'_> {
+        Transfer {
+            id: self.id,
+            host: &self.passage.target.host,
+            port: self.passage.target.port,
+            bytes_up: bytes.up,
+            bytes_down: bytes.down,
+            duration_ms: None,
+            reason: None,
+            limit: None,
+        }
+    }
+
+    fn charge(&self, receipt: Option<Receipt>) {
+        self.account.ledger.add_log(receipt.map_or(0, |receipt| receipt.len));
+    }
+}

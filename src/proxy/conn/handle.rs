@@ -1,0 +1,94 @@
+//! What the sweep can see of one client connection.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock};
+
+use super::cut::CutSwitch;
+use super::{Flow, Passage};
+use crate::policy::Environment;
+use crate::proxy::PolicySnapshot;
+use crate::runs::Identity;
+use crate::wire::Reason;
+
+pub struct ConnectionHandle {
+    pub peer: SocketAddr,
+    pub listener: Arc<Owner>,
+    pub state: Mutex<State>,
+    pub switch: CutSwitch,
+}
+
+/// The environment whose own listener a connection came to, if any. A reload can change it.
+pub type Owner = RwLock<Option<Arc<str>>>;
+
+#[derive(Default)]
+pub struct State {
+    /// Set once a request has been admitted.
+    pub identity: Option<Identity>,
+    /// A tunnel that no flow stands for: it awaits its first bytes, or outgate reads its requests.
+    pub tunnel: Option<Box<Passage>>,
+    pub flows: Vec<Arc<Flow>>,
+    /// The oldest epoch that any of this was judged in.
+    pub epoch: u64,
+    /// When the first of the exceptions that it leans on ends.
+    pub expires: Option<Timestamp>,
+    /// The policy and environment that denied the tunnel, for its decision's record.
+    pub denied_by: Option<(Arc<PolicySnapshot>, Arc<Environment>)>,
+    /// A request is being read or judged, under deadlines of its own.
+    pub judging: bool,
+    pub idle_limit: Duration,
+    /// When the sweep first saw things as they are. `None` after any change.
+    pub unchanged_since: Option<Instant>,
+}
+
+impl ConnectionHandle {
+    pub fn new(peer: SocketAddr, listener: Arc<Owner>, epoch: u64, idle_limit: Duration) -> Self {
+        let state = State { epoch, idle_limit, judging: true, ..State::default() };
+        Self { peer, listener, state: Mutex::new(state), switch: CutSwitch::default() }
+    }
+
+    /// Cuts the connection and all its flows.
+    pub fn cut(&self, reason: Reason) {
+        self.switch.cut(reason);
+        self.state.lock().flows.iter().for_each(|flow| flow.switch.cut(reason));
+    }
+
+    pub fn set_judging(&self, judging: bool) {
+        let mut state = self.state.lock();
+        (state.judging, state.unchanged_since) = (judging, None);
+    }
+
+    /// Puts a tunnel that was judged in `epoch` under the sweep's watch.
+    pub fn set_tunnel(&self, passage: Passage, epoch: u64) {
+        let mut state = self.state.lock();
+        state.watch(epoch, passage.expires);
+        state.tunnel = Some(Box::new(passage));
+    }
+
+    pub fn add_flow(&self, flow: &Arc<Flow>, epoch: u64) {
+        let mut state = self.state.lock();
+        state.watch(epoch, flow.passage.expires);
+        state.flows.push(flow.clone());
+        (state.judging, state.unchanged_since) = (false, None);
+        if let Some(reason) = self.switch.reason() {
+            flow.switch.cut(reason);
+        }
+    }
+
+    pub fn remove_flow(&self, flow: &Arc<Flow>) {
+        let mut state = self.state.lock();
+        state.flows.retain(|other| !Arc::ptr_eq(other, flow));
+        (state.judging, state.unchanged_since) = (true, None);
+    }
+}
+
+impl State {
+    /// Has the sweep judge the connection again after `epoch`, or at `expires`.
+    pub fn watch(&mut self, epoch: u64, expires: Option<Timestamp>) {
+        self.epoch = self.epoch.min(epoch);
+        self.expires = self.expires.into_iter().chain(expires).min();
+    }
+}

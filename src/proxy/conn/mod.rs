@@ -1,0 +1,15 @@
+//! The open connections and their flows, as the rest of the process sees them.
+//!
+//! An open connection has no timer and watches no channel. The sweep looks at its handle instead.
+
+mod cut;
+mod flow;
+mod handle;
+mod passage;
+mod registry;
+
+pub(super) use flow::Flow;
+pub use handle::Owner;
+pub(super) use handle::{ConnectionHandle, State};
+pub(super) use passage::{InspectedRequest, Passage, Scrutiny};
+pub(super) use registry::Registry;

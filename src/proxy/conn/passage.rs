@@ -1,0 +1,61 @@
+//! All that it takes to judge an open tunnel or request again.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::policy::inspect::{Inspection, Request};
+use crate::policy::{Denial, Hop, Judge, Route};
+use crate::wire::http::RequestHead;
+use crate::wire::{Reason, Target};
+
+pub struct Passage {
+    pub target: Target,
+    /// When the exception that first allowed it ends.
+    pub expires: Option<Timestamp>,
+    address: IpAddr,
+    scrutiny: Scrutiny,
+}
+
+/// How closely the traffic was looked at.
+pub enum Scrutiny {
+    Raw,
+    FirstBytes,
+    /// Each request in the tunnel is inspected.
+    InspectedTunnel,
+    InspectedRequest(Box<InspectedRequest>),
+}
+
+/// A request as the client sent it, and the entry that let it through.
+pub struct InspectedRequest {
+    pub by: Arc<Inspection>,
+    pub head: RequestHead,
+    pub has_body: bool,
+}
+
+impl Passage {
+    pub fn new(route: &Route, scrutiny: Scrutiny) -> Self {
+        let (target, hop) = (route.permit().target().clone(), route.first());
+        Self { target, expires: hop.expires(), address: hop.address().ip(), scrutiny }
+    }
+
+    /// Judges it afresh with the one address that it has, so nothing is resolved.
+    pub fn revalidate(&self, judge: &Judge<'_>) -> Result<Hop, Denial> {
+        let permit = judge.permit(&self.target)?;
+        match (&self.scrutiny, permit.inspection()) {
+            (Scrutiny::InspectedRequest(request), now) => {
+                let InspectedRequest { by, head: RequestHead { method, target, headers, .. }, has_body } =
+                    &**request;
+                by.upheld_by(
+                    now.map(Arc::as_ref),
+                    &Request { method, target, headers, has_body: *has_body },
+                )?;
+            }
+            (Scrutiny::Raw | Scrutiny::FirstBytes, Some(_)) => return Err(Reason::RequestNotAllowed.into()),
+            (Scrutiny::Raw, None) if !permit.raw() => return Err(Reason::ProtocolNotAllowed.into()),
+            _ => {}
+        }
+        Ok(judge.route(permit, &[self.address])?.first().clone())
+    }
+}

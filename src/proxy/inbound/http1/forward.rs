@@ -1,0 +1,55 @@
+//! An allowed request, from its first byte upstream to what becomes of both connections.
+
+use std::pin::pin;
+
+use super::body::Body;
+use super::exchange::{Ending, Exchange};
+use crate::net::Link;
+use crate::proxy::inbound::reply::Manner;
+use crate::proxy::inbound::tunnel::Next;
+use crate::proxy::pipeline::{Allowed, IdleUpstream};
+use crate::wire::Reason;
+use crate::wire::http::{Framing, RequestHead};
+
+/// Leaves the origin's connection in `idle` if it can serve again. An error means that the client has
+/// had nothing yet, and can still be told why.
+pub(super) async fn send(
+    link: &mut Link,
+    allowed: Allowed,
+    head: RequestHead,
+    body: Body,
+    manner: Manner,
+    idle: &mut Option<IdleUpstream>,
+) -> Result<Next, Reason> {
+    let Allowed { flow, mut origin, .. } = allowed;
+    let may_repeat = origin.is_reused() && head.is_idempotent() && !body.framing.has_body();
+    let mut exchange = Exchange::new(head, &origin, body, manner);
+    let work = async {
+        match exchange.run(link, &mut origin, &flow).await {
+            // The origin closed its idle connection just as we wrote to it (RFC 9112 §9.3.1).
+            Err(Reason::UpstreamReset) if may_repeat && !flow.has_heard_from_origin() => {
+                Box::pin(origin.reconnect()).await?;
+                Box::pin(exchange.run(link, &mut origin, &flow)).await
+            }
+            outcome => outcome,
+        }
+    };
+    let outcome = flow.unless_cut(pin!(work)).await;
+    if let Ok(Ending::Upgraded) = outcome {
+        return Ok(Next::Relay(origin.into_upstream(), flow));
+    }
+    flow.close(&outcome);
+    Ok(match outcome {
+        Ok(Ending::Complete { client_stays: true, origin_stays }) => {
+            *idle = origin_stays.then(|| origin.into_idle());
+            Next::Request
+        }
+        Ok(_) if !manner.keep_alive && exchange.body_is_read() && link.unread().is_empty() => Next::Close,
+        Ok(_) => Next::Linger,
+        Err(reason) => match exchange.answer_begun() {
+            None => return Err(reason),
+            Some(Framing::UntilClose) => Next::Reset,
+            Some(_) => Next::Linger,
+        },
+    })
+}

@@ -1,0 +1,64 @@
+//! What every protocol that opens a tunnel shares.
+
+use tokio::time::timeout;
+
+use super::reply::{self, Manner};
+use crate::net::{Link, Upstream};
+use crate::policy::Denial;
+use crate::proxy::pipeline::{
+    Client, IdleUpstream, InterceptedTunnel, OpenFlow, Opened, Request, TlsHandshake, Tunnel, is_tls,
+};
+use crate::wire::{Reason, Target};
+
+/// What becomes of a client's connection after a request.
+pub(super) enum Next {
+    Request,
+    Close,
+    /// Close, though the client may still be sending. Closing on unread bytes would reset the
+    /// connection, and the client could lose the reply (RFC 9112 §9.6).
+    Linger,
+    /// The response was cut short, and a plain close would look like its end.
+    Reset,
+    Relay(Upstream, OpenFlow),
+    Intercept(Box<(InterceptedTunnel, IdleUpstream, Option<TlsHandshake>)>),
+}
+
+/// `go_ahead` is the protocol's way to say that the client may send. A denial that comes before it is
+/// returned, for the protocol to tell in its own way.
+pub(super) async fn open(
+    request: Request<'_>,
+    target: &Target,
+    link: &mut Link,
+    go_ahead: &[u8],
+) -> Result<Next, Denial> {
+    let (client, mut tunnel) = (request.client, Tunnel::new(link, go_ahead));
+    match tunnel.open(request, target.clone()).await {
+        Ok(Opened::Relay(upstream, flow)) => Ok(Next::Relay(upstream, flow)),
+        Ok(Opened::Intercepted(tunnel, idle, handshake)) => {
+            Ok(Next::Intercept(Box::new((tunnel, idle, handshake))))
+        }
+        Ok(Opened::Closed) => Ok(Next::Close),
+        Err(denial) if tunnel.is_established() => Ok(refuse_inside(client, link, &denial, target).await),
+        Err(denial) => Err(denial),
+    }
+}
+
+/// Refuses with an alert if the client began with TLS, or else with a response.
+pub(super) async fn refuse_inside(
+    client: &Client,
+    link: &mut Link,
+    denial: &Denial,
+    target: &Target,
+) -> Next {
+    let reply = match link.unread() {
+        [] => return Next::Close,
+        first if is_tls(first) => reply::alert(denial.reason),
+        _ => reply::refusal(denial, Some(target), Manner::CLOSING),
+    };
+    say(client, link, &reply).await.map_or(Next::Close, |()| Next::Linger)
+}
+
+/// Sends something short of outgate's own.
+pub(super) async fn say(client: &Client, link: &mut Link, bytes: &[u8]) -> Result<(), Reason> {
+    timeout(client.head_time(), link.split().1.send(bytes)).await.unwrap_or(Err(Reason::ClientTimeout))
+}

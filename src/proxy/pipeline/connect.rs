@@ -1,0 +1,127 @@
+//! Connecting to an origin, or using a connection to it again.
+
+use std::sync::Arc;
+
+use super::limits::Admitted;
+use crate::net::{self, Meter, Reader, Upstream, Writer};
+use crate::policy::{Permit, Route};
+use crate::proxy::PolicySnapshot;
+use crate::runs::Account;
+use crate::wire::Reason;
+use crate::wire::http::Destination;
+
+/// A connection to an origin, with all that it takes to keep it or to make it again.
+pub struct Origin {
+    upstream: Upstream,
+    reused: bool,
+    /// Narrowed to the address that answered.
+    route: Route,
+    key: PoolKey,
+    snapshot: Arc<PolicySnapshot>,
+}
+
+/// A connection that the same client connection may use again. Only the pipeline can take it up.
+pub struct IdleUpstream {
+    upstream: Upstream,
+    key: PoolKey,
+}
+
+/// A connection serves another request only if all of this is the same.
+struct PoolKey {
+    destination: Destination,
+    account: Arc<Account>,
+    epoch: u64,
+}
+
+pub(super) async fn connect(
+    admitted: &Admitted<'_>,
+    mut route: Route,
+    mut idle: Option<IdleUpstream>,
+    destination: &Destination,
+) -> Result<Origin, Reason> {
+    let context = admitted.context;
+    context.client.proxy.check_log()?;
+    // Fetching a credential takes time, in which the origin may have left.
+    let idle = idle.take_if(|idle| idle.upstream.is_quiet());
+    let reused = idle.is_some();
+    let upstream = reach(&context.snapshot, &route, idle.map(|idle| idle.upstream), destination).await?;
+    route.narrow_to(upstream.address());
+    let key =
+        PoolKey { destination: destination.clone(), account: context.account.clone(), epoch: context.epoch };
+    Ok(Origin { upstream, reused, route, key, snapshot: context.snapshot.clone() })
+}
+
+impl Origin {
+    pub fn split<'a>(&'a mut self, meter: &'a dyn Meter) -> (Reader<'a>, Writer<'a>) {
+        self.upstream.split(meter)
+    }
+
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
+    pub fn destination(&self) -> &Destination {
+        &self.key.destination
+    }
+
+    /// Whether the connection has served an earlier request.
+    pub fn is_reused(&self) -> bool {
+        self.reused
+    }
+
+    pub fn into_upstream(self) -> Upstream {
+        self.upstream
+    }
+
+    /// Connects again to the same address, which is the one that the decision names.
+    pub async fn reconnect(&mut self) -> Result<(), Reason> {
+        self.upstream = reach(&self.snapshot, &self.route, None, &self.key.destination).await?;
+        Ok(())
+    }
+
+    pub fn into_idle(self) -> IdleUpstream {
+        IdleUpstream { upstream: self.upstream, key: self.key }
+    }
+}
+
+impl IdleUpstream {
+    /// For a tunnel's connection, if the requests in that tunnel go on over TLS.
+    pub(super) fn expect_tls(&mut self, secure: bool) {
+        self.key.destination.secure = secure;
+    }
+
+    /// Its address meets the guard again, as each request's does. `None` if it cannot serve this one.
+    pub(super) fn route(
+        mut self,
+        admitted: &Admitted<'_>,
+        permit: &Permit,
+        destination: &Destination,
+    ) -> Option<(Route, Self)> {
+        let (key, context) = (&self.key, admitted.context);
+        let same = key.destination == *destination
+            && Arc::ptr_eq(&key.account, &context.account)
+            && key.epoch == context.epoch;
+        if !same || !self.upstream.is_quiet() {
+            return None;
+        }
+        Some((admitted.guard(permit.clone(), &[self.upstream.address().ip()]).ok()?, self))
+    }
+}
+
+/// Dials unless there is a connection already, and opens TLS where the destination asks for it.
+async fn reach(
+    snapshot: &PolicySnapshot,
+    route: &Route,
+    open: Option<Upstream>,
+    Destination { target, secure }: &Destination,
+) -> Result<Upstream, Reason> {
+    let limit = snapshot.config.timeouts.connect;
+    let upstream = match open {
+        Some(upstream) => upstream,
+        None => net::dial(route, limit).await?,
+    };
+    if !secure || upstream.is_tls() {
+        return Ok(upstream);
+    }
+    Box::pin(upstream.secure(&target.host, &snapshot.trust, limit)).await
+}

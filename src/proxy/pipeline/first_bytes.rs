@@ -1,0 +1,66 @@
+//! The check of what a client sends first, so that an allowed tunnel cannot carry it to another site
+//! on the same server.
+
+use crate::net::{HeadError, Reader, read_until};
+use crate::policy::Denial;
+use crate::wire::hello::{self, Assembler, Hello, ServerName};
+use crate::wire::http::{Invalid, RequestHead};
+use crate::wire::{Host, Reason};
+
+/// What a tunnel turns out to carry.
+pub enum Opening {
+    Tls(Hello),
+    /// Each request is checked in its turn.
+    Http,
+}
+
+/// The SNI must be the tunnel's host. An address has none (RFC 6066 §3), though some clients send it.
+pub fn check_hello(hello: Hello, host: &Host) -> Result<(), Denial> {
+    match (hello.server_name, host) {
+        (ServerName::Host(offered), _) if offered == *host => Ok(()),
+        (ServerName::Absent, Host::Address(_)) => Ok(()),
+        (ServerName::Absent, Host::Name(_)) => Err(Reason::SniMissing.into()),
+        (ServerName::Host(offered), _) => {
+            Err(Denial { offered: Some(offered), ..Reason::SniMismatch.into() })
+        }
+        (ServerName::Invalid, _) => Err(Reason::SniMismatch.into()),
+    }
+}
+
+/// Reads until it is clear what the tunnel carries. The bytes stay unread.
+pub async fn read_opening(from: &mut Reader<'_>) -> Result<Opening, Denial> {
+    if from.unread().is_empty() && !from.fill().await? {
+        return Err(from.broken().into());
+    }
+    if !is_tls(from.unread()) {
+        return match read_until(from, has_request_line).await {
+            Ok(()) | Err(HeadError::Invalid(Invalid::TooLarge)) => Ok(Opening::Http),
+            Err(HeadError::Invalid(_) | HeadError::Ended) => Err(Reason::ProtocolNotAllowed.into()),
+            Err(HeadError::Failed(cause)) => Err(cause.into()),
+        };
+    }
+    let mut assembler = Assembler::default();
+    loop {
+        if let Some(hello) = assembler.advance(from.unread()).map_err(|_| Reason::ProtocolNotAllowed)? {
+            return Ok(Opening::Tls(hello));
+        }
+        if !from.fill().await? {
+            return Err(Reason::ProtocolNotAllowed.into());
+        }
+    }
+}
+
+pub fn is_tls(first_bytes: &[u8]) -> bool {
+    first_bytes.first() == Some(&hello::HANDSHAKE)
+}
+
+/// Methods are upper case in practice. Asking for that refuses most other protocols at their first byte.
+fn has_request_line(bytes: &[u8]) -> Result<Option<()>, Invalid> {
+    let mut method = bytes.iter().take_while(|&&byte| byte != b' ');
+    if !method.all(|byte| byte.is_ascii_uppercase() || matches!(byte, b'-' | b'_')) {
+        return Err(Invalid::Syntax);
+    }
+    let line = memchr::memchr(b'\n', bytes).map(|end| &bytes[..=end]);
+    RequestHead::parse(line.unwrap_or(bytes))?;
+    Ok(line.map(drop))
+}

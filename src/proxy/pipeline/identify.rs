@@ -1,0 +1,74 @@
+//! Whose a request is: its run, its environment and its account.
+
+use std::sync::Arc;
+
+use super::Client;
+use crate::audit::{self, Chain, ChainEnded, Hold};
+use crate::policy::Environment;
+use crate::proxy::PolicySnapshot;
+use crate::runs::{Account, Credentials, Identity};
+use crate::wire::Reason;
+
+/// Who a client says that it is.
+pub enum Claim {
+    /// It is known by its address.
+    Nothing,
+    Token(Credentials),
+    /// A wrong token never falls back to the address.
+    Malformed,
+    /// The request could not be read far enough to tell.
+    Unread,
+    /// Inside a tunnel, a request is the tunnel's, whatever it says.
+    Tunnel(Identity),
+}
+
+pub(super) struct RequestContext<'a> {
+    pub client: &'a Client,
+    /// The one policy that judges the request, and the epoch that was read just before.
+    pub snapshot: Arc<PolicySnapshot>,
+    pub epoch: u64,
+    pub identity: Identity,
+    pub environment: Result<Arc<Environment>, Reason>,
+    pub account: Arc<Account>,
+    /// A request that arrives in a live run is that run's, even if the run ends before its decision:
+    /// by then its name may have gone to DNS.
+    pub hold: Option<Hold>,
+}
+
+impl<'a> RequestContext<'a> {
+    pub fn identify(client: &'a Client, claim: Claim) -> Self {
+        let Client { proxy, connection, .. } = client;
+        let (epoch, snapshot) = (proxy.epoch(), proxy.snapshot());
+        let identity = match claim {
+            Claim::Nothing | Claim::Unread => proxy.runs.identify(None, connection.peer.ip()),
+            Claim::Token(credentials) => proxy.runs.identify(Some(&credentials), connection.peer.ip()),
+            Claim::Malformed => Err(Reason::AuthFailed),
+            Claim::Tunnel(identity) => Ok(identity),
+        };
+        let mut environment = (identity.as_ref().map_err(|reason| *reason)).and_then(|identity| {
+            proxy.environment_of(&snapshot, connection, identity, audit::now()).cloned()
+        });
+        let identity = identity.unwrap_or(Identity::Address);
+        let (mut account, mut hold) = (&client.home, None);
+        if let Identity::Run(run) = &identity
+            && !matches!(environment, Err(Reason::RunEnded))
+        {
+            match run.chain.hold() {
+                Ok(held) => (account, hold) = (&run.account, Some(held)),
+                Err(ChainEnded) => environment = Err(Reason::RunEnded),
+            }
+        }
+        Self { account: account.clone(), client, snapshot, epoch, identity, environment, hold }
+    }
+
+    /// The chain that the request's records go to.
+    pub fn chain(&self) -> &Arc<Chain> {
+        self.hold.as_ref().map_or(&self.client.proxy.process.chain, Hold::chain)
+    }
+
+    /// The environment, if it is open for requests.
+    pub fn open_environment(&self) -> Result<&Arc<Environment>, Reason> {
+        let environment = self.environment.as_ref().map_err(|reason| *reason)?;
+        self.client.proxy.check_not_suspended(environment).map(|()| environment)
+    }
+}

@@ -1,0 +1,67 @@
+//! The limits, and then the rules.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use super::identify::RequestContext;
+use crate::audit;
+use crate::policy::{Denial, Environment, Judge, Permit, Route};
+use crate::runs::Allowance;
+use crate::wire::{Limit, Reason, Target};
+
+/// A request that is within its limits, from a client whose environment is open.
+pub(super) struct Admitted<'a> {
+    pub context: &'a RequestContext<'a>,
+    environment: &'a Environment,
+}
+
+/// The limits come before any other refusal, so that no kind of bad request can flood the log.
+pub(super) fn admit<'a>(context: &'a RequestContext<'a>) -> Result<Admitted<'a>, Reason> {
+    let RequestContext { client, snapshot, account, .. } = context;
+    // A bad token is no way round the limits of the environment that the address is in.
+    let of_address = || client.proxy.environment_of_address(snapshot, &client.connection).ok();
+    let limits = snapshot.limits_of(context.environment.as_ref().ok().or_else(of_address));
+
+    client.proxy.check_log()?;
+    if !account.ledger.has_log_room(limits.log) {
+        return Err(Limit::Log.into());
+    }
+    let mut slot = client.slot.lock();
+    if !slot.is_in(account) {
+        *slot = account.seat(limits.connections).ok_or(Limit::Connections)?;
+    }
+    if !account.take_request(limits.requests_per_second, Instant::now()) {
+        return Err(Limit::RequestsPerSecond.into());
+    }
+    let environment = context.open_environment()?;
+
+    let mut state = client.connection.state.lock();
+    (state.identity, state.idle_limit) = (Some(context.identity.clone()), limits.idle);
+    state.watch(context.epoch, None);
+    Ok(Admitted { context, environment })
+}
+
+impl Admitted<'_> {
+    /// The name and port rules, and then the budgets.
+    pub fn permit(&self, target: &Target) -> Result<Permit, Denial> {
+        let permit = self.judge(|judge| judge.permit(target))?;
+        self.context.account.ledger.admit(&Allowance::of(&self.environment.limits, target))?;
+        Ok(permit)
+    }
+
+    /// The address guard.
+    pub fn guard(&self, permit: Permit, answers: &[IpAddr]) -> Result<Route, Denial> {
+        self.judge(|judge| judge.route(permit, answers))
+    }
+
+    /// Charges text of the client's that leaves before the decision, such as a name on its way to DNS.
+    pub fn charge_upload(&self, target: &Target, text: &str) -> Result<(), Reason> {
+        let allowance = Allowance::of(&self.environment.limits, target);
+        self.context.account.ledger.upload_whole(&allowance, text.len() as u64)
+    }
+
+    fn judge<T>(&self, ask: impl FnOnce(Judge<'_>) -> T) -> T {
+        let RequestContext { client, snapshot, .. } = self.context;
+        ask(snapshot.config.policy.judge(self.environment, &client.proxy.local.load(), audit::now()))
+    }
+}

@@ -1,0 +1,25 @@
+//! The steps that every request takes, whatever protocol brought it.
+//!
+//! Each step returns a value that only it can build and that the next one needs, so skipping one does
+//! not compile. [`steps`] has them in their order.
+
+mod client;
+mod connect;
+mod first_bytes;
+mod identify;
+mod limits;
+mod payload;
+mod record;
+mod request;
+mod resolve;
+mod steps;
+mod tunnel;
+
+pub use client::Client;
+pub use connect::{IdleUpstream, Origin};
+pub(super) use first_bytes::{Opening, check_hello, is_tls, read_opening};
+pub use identify::Claim;
+pub use record::{Allowed, OpenFlow};
+pub use request::HttpRequest;
+pub use steps::{Request, reject};
+pub use tunnel::{InterceptedTunnel, Opened, TlsHandshake, Tunnel};

@@ -1,0 +1,43 @@
+//! The steps that depend on what is carried: a stream of bytes, or one HTTP request.
+
+use std::sync::Arc;
+
+use super::limits::Admitted;
+use crate::audit::record::Protocol;
+use crate::policy::{Denial, Permit, Route};
+use crate::proxy::conn::Passage;
+
+pub(super) trait Payload {
+    /// What the check of the first bytes found.
+    type Checked;
+
+    /// Applies the request rules, before any name is resolved.
+    async fn screen(&mut self, _: &Admitted<'_>, _: &Permit) -> Result<(), Denial> {
+        Ok(())
+    }
+
+    /// It takes a [`Route`], so no secret is fetched for an address that the guard refuses.
+    async fn add_credential(&mut self, _: &Admitted<'_>, _: &Route) -> Result<(), Denial> {
+        Ok(())
+    }
+
+    /// Makes sure that what goes to the origin names the host that was judged.
+    async fn check_first_bytes(
+        &mut self,
+        admitted: &Admitted<'_>,
+        route: &Route,
+    ) -> Result<(Passage, Self::Checked), Denial>;
+
+    fn observed(&self) -> Observed;
+}
+
+/// What a payload has shown of itself so far, for the decision's record.
+#[derive(Clone, Default)]
+pub(super) struct Observed {
+    pub protocol: Option<Protocol>,
+    pub ech: bool,
+    pub inspected: bool,
+    pub brokered: bool,
+    /// The request rule that allowed it, which says more than the host's rule.
+    pub rule: Option<Arc<str>>,
+}

@@ -1,0 +1,210 @@
+//! Writing the decision, which is what lets bytes through.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+
+use super::connect::Origin;
+use super::identify::RequestContext;
+use super::payload::Observed;
+use crate::audit::record::{Decision, Grounds};
+use crate::audit::{self, ChainEnded, Receipt};
+use crate::net::{self, Direction, Link, Meter, Moved, Upstream};
+use crate::policy::{Denial, Hop};
+use crate::proxy::Proxy;
+use crate::proxy::conn::{ConnectionHandle, Flow, Passage};
+use crate::runs::Identity;
+use crate::wire::http::Method;
+use crate::wire::{Limit, Reason, Target};
+
+/// A request whose decision is written, with its connection to the origin.
+pub struct Allowed {
+    pub flow: OpenFlow,
+    pub origin: Origin,
+    pub(super) identity: Identity,
+}
+
+/// A flow whose decision is written. It is the only [`Meter`] on the request path, so nothing reaches
+/// an origin without one. Dropping it writes the close record, so that a panic cannot lose that.
+pub struct OpenFlow {
+    proxy: Arc<Proxy>,
+    connection: Arc<ConnectionHandle>,
+    flow: Arc<Flow>,
+    ending: Reason,
+}
+
+/// A request that has passed every check.
+pub(super) struct Passed {
+    pub origin: Origin,
+    pub passage: Passage,
+}
+
+/// What a decision is about.
+pub(super) struct Subject<'a> {
+    pub method: Option<Method>,
+    pub target: Option<&'a Target>,
+    pub observed: Observed,
+}
+
+pub(super) async fn allow(
+    mut context: RequestContext<'_>,
+    subject: Subject<'_>,
+    Passed { origin, passage }: Passed,
+) -> Result<Allowed, Denial> {
+    let queued = confirm(&mut context, &passage, origin.route().first()).and_then(|hop| {
+        let grounds = Grounds {
+            rule: subject.observed.rule.as_ref().or(hop.rule()).map(|rule| &**rule),
+            address: Some(hop.address().ip()),
+            would_deny: hop.would_deny(),
+            brokered: subject.observed.brokered,
+            ..Grounds::default()
+        };
+        let environment = context.environment.clone()?;
+        let (id, receipt) =
+            queue(&context, &subject, hop.reason(), grounds).map_err(|ChainEnded| Reason::RunEnded)?;
+        Ok((
+            Flow::new(id, passage, context.chain().clone(), context.account.clone(), &environment.limits),
+            receipt,
+        ))
+    });
+    let (flow, receipt) = match queued {
+        Ok(queued) => queued,
+        Err(denial) => return Err(deny(context, subject, denial).await),
+    };
+    let flow = OpenFlow::new(&context, flow);
+    if context.chain().commit(receipt).await.is_err() {
+        flow.close(&Err::<(), _>(Reason::LogUnavailable));
+        return Err(Reason::LogUnavailable.into());
+    }
+    Ok(Allowed { flow, origin, identity: context.identity })
+}
+
+pub(super) async fn deny(mut context: RequestContext<'_>, subject: Subject<'_>, denial: Denial) -> Denial {
+    if let Some((snapshot, environment)) = context.client.connection.state.lock().denied_by.take() {
+        (context.snapshot, context.environment) = (snapshot, Ok(environment));
+    }
+    let grounds = Grounds {
+        rule: denial.rule.as_deref(),
+        address: denial.address,
+        offered: denial.offered.as_ref(),
+        limit: denial.reason.limit(),
+        ended_run: context.identity.run_id().filter(|_| context.hold.is_none()),
+        ..Grounds::default()
+    };
+    if let Ok((_, receipt)) = queue(&context, &subject, denial.reason, grounds) {
+        // If this fails the line stays queued, and the request is refused all the same.
+        let _ = context.chain().commit(receipt).await;
+    }
+    denial
+}
+
+/// Denies a request that was not admitted. Nothing of it has left, so in a flood it may be only counted.
+pub(super) async fn turn_away(context: RequestContext<'_>, subject: Subject<'_>, reason: Reason) -> Denial {
+    let recorded = match reason {
+        Reason::LogUnavailable | Reason::OverLimit(Limit::Log) => false,
+        Reason::OverLimit(_) => context.account.may_record_excess(),
+        _ => true,
+    };
+    if recorded {
+        return deny(context, subject, reason.into()).await;
+    }
+    context.client.proxy.suppress(&context.account, reason);
+    reason.into()
+}
+
+/// Connecting and the first bytes take time. If the policy or the run has changed meanwhile, the request
+/// is judged again, wholly by the policy of the moment.
+fn confirm(context: &mut RequestContext<'_>, passage: &Passage, hop: &Hop) -> Result<Hop, Denial> {
+    let (proxy, connection) = (&context.client.proxy, &context.client.connection);
+    proxy.check_log()?;
+    if context.epoch == proxy.epoch() && hop.expires().is_none_or(|expires| audit::now() < expires) {
+        return Ok(hop.clone());
+    }
+    (context.epoch, context.snapshot) = (proxy.epoch(), proxy.snapshot());
+    context.environment =
+        Ok(proxy.environment_of(&context.snapshot, connection, &context.identity, audit::now())?.clone());
+    let local = proxy.local.load();
+    passage.revalidate(&context.snapshot.config.policy.judge(
+        context.open_environment()?,
+        &local,
+        audit::now(),
+    ))
+}
+
+fn queue(
+    context: &RequestContext<'_>,
+    subject: &Subject<'_>,
+    reason: Reason,
+    grounds: Grounds<'_>,
+) -> Result<(u64, Receipt), ChainEnded> {
+    let Observed { protocol, ech, inspected, .. } = subject.observed;
+    let env = context.environment.as_ref().ok().map(|environment| &*environment.name);
+    // A started run's chain knows only its own part of the policy.
+    let in_force = match context.hold {
+        Some(_) => context.snapshot.in_force_for(env.unwrap_or_default()),
+        None => &context.snapshot.in_force,
+    };
+    let (id, receipt) = context.chain().decide(&Decision {
+        env,
+        client: context.client.connection.peer,
+        method: subject.method,
+        host: subject.target.map(|target| &target.host),
+        port: subject.target.map(|target| target.port),
+        verdict: reason.verdict(),
+        reason,
+        grounds: Grounds { protocol, ech, inspected, ..grounds },
+        policy: &in_force.name,
+    })?;
+    context.client.proxy.counters.decided(reason);
+    context.account.ledger.add_log(receipt.len);
+    Ok((id, receipt))
+}
+
+impl OpenFlow {
+    pub fn unless_cut<T>(
+        &self,
+        work: Pin<&mut impl Future<Output = Result<T, Reason>>>,
+    ) -> impl Future<Output = Result<T, Reason>> {
+        self.flow.switch.unless_cut(work)
+    }
+
+    /// Moves bytes both ways until both sides have ended, or the flow is cut.
+    pub async fn relay(&self, client: &mut Link, upstream: &mut Upstream) -> Result<(), Reason> {
+        self.flow.set_relayed();
+        self.unless_cut(pin!(net::relay(client, upstream, self))).await
+    }
+
+    pub fn has_heard_from_origin(&self) -> bool {
+        self.flow.has_heard_from_origin()
+    }
+
+    pub fn close<T>(mut self, outcome: &Result<T, Reason>) {
+        self.ending = outcome.as_ref().err().copied().unwrap_or(Reason::Closed);
+    }
+
+    fn new(context: &RequestContext<'_>, flow: Flow) -> Self {
+        let (client, flow) = (context.client, Arc::new(flow));
+        client.connection.add_flow(&flow, context.epoch);
+        Self {
+            proxy: client.proxy.clone(),
+            connection: client.connection.clone(),
+            flow,
+            ending: Reason::InternalError,
+        }
+    }
+}
+
+impl Meter for OpenFlow {
+    fn pass(&self, direction: Direction, wanted: usize, transfer: &mut dyn FnMut(usize) -> Moved) -> Moved {
+        self.flow.pass(direction, wanted, transfer)
+    }
+}
+
+impl Drop for OpenFlow {
+    fn drop(&mut self) {
+        // It leaves the sweep's sight first, so that no `progress` can follow the close.
+        self.connection.remove_flow(&self.flow);
+        self.flow.count(&self.proxy.counters);
+        self.proxy.counters.closed(self.ending);
+        self.flow.report_close(self.ending);
+    }
+}

@@ -1,0 +1,164 @@
+//! One HTTP request that outgate reads: plain HTTP, `GET https://…`, or a request in an intercepted tunnel.
+
+use super::connect::IdleUpstream;
+use super::identify::RequestContext;
+use super::limits::Admitted;
+use super::payload::{Observed, Payload};
+use super::record::Allowed;
+use super::steps::{self, Request};
+use crate::audit::record::{Action, Protocol};
+use crate::policy::{Denial, Permit, Route};
+use crate::proxy::conn::{InspectedRequest, Passage, Scrutiny};
+use crate::proxy::inspect::{Inspector, Order, Preview, Scope, Screened};
+use crate::runs::Identity;
+use crate::wire::Reason;
+use crate::wire::http::{Destination, Headers, Invalid, RequestHead, Version};
+
+pub struct HttpRequest<'a, B> {
+    head: &'a mut RequestHead,
+    body: B,
+    /// Where the tunnel around it leads, if there is one.
+    tunnel: Option<&'a Destination>,
+    as_sent: Option<Box<InspectedRequest>>,
+    screened: Option<Screened>,
+    observed: Observed,
+}
+
+impl<'a, B: Preview> HttpRequest<'a, B> {
+    pub fn new(head: &'a mut RequestHead, body: B, tunnel: Option<&'a Destination>) -> Self {
+        Self { head, body, tunnel, as_sent: None, screened: None, observed: Observed::default() }
+    }
+
+    /// Judges the request, and leaves its head ready for the origin. Also gives its destination, if
+    /// it has one, whichever way the decision goes.
+    pub async fn open(
+        mut self,
+        request: Request<'_>,
+        idle: Option<IdleUpstream>,
+    ) -> (Option<Destination>, Result<Allowed, Denial>) {
+        let url = self.head.take_destination();
+        let destination = self.tunnel.or(url.as_ref().ok().and_then(Option::as_ref)).cloned();
+        self.observed.protocol = match &destination {
+            Some(Destination { secure: true, .. }) => Some(Protocol::Https),
+            _ => self.tunnel.map(|_| Protocol::Http),
+        };
+        let outcome = match self.validate(url).and(destination.as_ref().ok_or_else(|| Invalid::Form.into())) {
+            Ok(destination) => {
+                steps::run(request, destination, idle, &mut self).await.map(|(allowed, ())| allowed)
+            }
+            Err(fault) => {
+                let target = destination.as_ref().map(|destination| &destination.target);
+                Err(steps::reject_observed(request, target, self.observed, fault).await)
+            }
+        };
+        (destination, outcome)
+    }
+
+    /// Outside a tunnel, outgate writes Host itself. Inside one, Host and any URL must be the tunnel's.
+    fn validate(&self, url: Result<Option<Destination>, Invalid>) -> Result<(), Denial> {
+        let (url, _) = (url?, self.head.framing()?);
+        let Some(Destination { target, .. }) = self.tunnel else { return Ok(()) };
+        let offered = match url {
+            Some(url) if url.target.host != target.host => Some(url.target.host),
+            _ => self.head.named_host(),
+        };
+        match offered {
+            Some(host) if host == target.host => Ok(()),
+            // HTTP/1.0 needs no Host, and the origin gets the tunnel's.
+            None if self.head.version == Version::Http10 && !self.head.headers.contains("host") => Ok(()),
+            offered => Err(Denial { offered, ..Reason::HostMismatch.into() }),
+        }
+    }
+}
+
+impl<B: Preview> Payload for HttpRequest<'_, B> {
+    type Checked = ();
+
+    async fn screen(&mut self, _: &Admitted<'_>, permit: &Permit) -> Result<(), Denial> {
+        if self.tunnel.is_none() && !self.head.take_hop() {
+            return Err(not_forwarded(&self.head.method));
+        }
+        let has_body = self.head.framing()?.has_body();
+        self.head.headers.remove_hop_by_hop(may_upgrade(&self.head.headers));
+        let Some(inspection) = permit.inspection() else { return Ok(()) };
+        self.observed.inspected = true;
+        self.as_sent =
+            Some(Box::new(InspectedRequest { by: inspection.clone(), head: self.head.clone(), has_body }));
+        let screened = Box::pin(Inspector::screen(inspection, self.head, has_body, &mut self.body)).await?;
+        self.observed.rule = Some(screened.rule.clone());
+        self.screened = Some(screened);
+        Ok(())
+    }
+
+    async fn add_credential(&mut self, admitted: &Admitted<'_>, route: &Route) -> Result<(), Denial> {
+        // A secret travels only over verified TLS.
+        let secure = self.observed.protocol == Some(Protocol::Https);
+        let credential = route.permit().inspection().and_then(|inspection| inspection.credential.as_ref());
+        if let (Some(credential), Some(screened), true) = (credential, &self.screened, secure) {
+            let order = order(admitted, route.permit(), screened);
+            Box::pin(admitted.context.snapshot.inspector.add_credential(
+                credential,
+                order,
+                &mut self.head.headers,
+            ))
+            .await?;
+            self.observed.brokered = true;
+        }
+        Ok(())
+    }
+
+    /// The head has been validated, and is written afresh from what was judged.
+    async fn check_first_bytes(&mut self, _: &Admitted<'_>, route: &Route) -> Result<(Passage, ()), Denial> {
+        let scrutiny = self.as_sent.take().map_or(Scrutiny::FirstBytes, Scrutiny::InspectedRequest);
+        Ok((Passage::new(route, scrutiny), ()))
+    }
+
+    fn observed(&self) -> Observed {
+        self.observed.clone()
+    }
+}
+
+/// What a credential command is asked for, should one have to run.
+fn order<'a>(admitted: &'a Admitted<'_>, permit: &'a Permit, screened: &'a Screened) -> Order<'a> {
+    let (context @ RequestContext { client, account, .. }, target) = (admitted.context, permit.target());
+    let process = &client.proxy.process;
+    let (run, run_expires) = match &context.identity {
+        Identity::Run(run) => (run.id(), Some(run.terms.expires)),
+        _ => (&process.id, process.sealed.as_ref().and_then(|seal| seal.expires)),
+    };
+    let Screened { repository, writes, .. } = screened;
+    let scope = Scope {
+        run: run.clone(),
+        host: target.host.clone(),
+        repository: repository.clone(),
+        writes: *writes,
+    };
+    let mint = Action::Mint { client: client.connection.peer, host: &target.host, access: scope.access() };
+    let record = Box::pin(async move {
+        // The command may send on the repository's name, which the client chose.
+        admitted.charge_upload(target, repository.as_deref().unwrap_or_default())?;
+        let receipt = context.chain().append("control", &mint).map_err(|_| Reason::RunEnded)?;
+        account.ledger.add_log(receipt.len);
+        context.chain().commit(receipt).await.map_err(|_| Reason::LogUnavailable)
+    });
+    Order { scope, run_expires, share: &account.mints, record }
+}
+
+/// For a request whose last stop is outgate. TRACE is not echoed, since its fields may hold secrets.
+fn not_forwarded(method: &str) -> Denial {
+    const TEXT: &str = "outgate answered this request itself, since Max-Forwards was 0.\n";
+    let status = if method == "OPTIONS" { 200 } else { 405 };
+    Denial::from(Reason::RequestInvalid).with_reply(status, "text/plain", TEXT.into())
+}
+
+/// After a change to HTTP/2 or TLS, the connection could ask for any host unseen. Such an offer is
+/// dropped, not refused, since Java's client makes one unasked.
+fn may_upgrade(headers: &Headers) -> bool {
+    let carries_requests = |protocol: &[u8]| {
+        let starts = |prefix: &str| {
+            protocol.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+        };
+        ["h2", "http", "tls"].into_iter().any(starts)
+    };
+    headers.upgrades() && !headers.list("upgrade").any(carries_requests)
+}

@@ -1,0 +1,173 @@
+//! A stream of bytes to one target, as CONNECT asks for.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::ServerConfig;
+use tokio::time::timeout;
+
+use super::connect::IdleUpstream;
+use super::first_bytes::{Opening, check_hello, read_opening};
+use super::identify::Claim;
+use super::limits::Admitted;
+use super::payload::{Observed, Payload};
+use super::record::{Allowed, OpenFlow};
+use super::steps::{self, Request};
+use crate::audit::record::Protocol;
+use crate::net::{Link, Upstream};
+use crate::policy::{Denial, Route};
+use crate::proxy::conn::{Passage, Scrutiny};
+use crate::runs::Identity;
+use crate::wire::http::Destination;
+use crate::wire::{Reason, Target};
+
+pub struct Tunnel<'a> {
+    link: &'a mut Link,
+    /// What tells the client that it may send. `None` once that has been said.
+    go_ahead: Option<&'a [u8]>,
+    observed: Observed,
+}
+
+pub enum Opened {
+    /// The first bytes named the target, or its rule says `raw`.
+    Relay(Upstream, OpenFlow),
+    /// It carries HTTP, plain or behind a handshake. Its upstream serves only requests that are judged.
+    Intercepted(InterceptedTunnel, IdleUpstream, Option<TlsHandshake>),
+    /// The client left before it heard the go-ahead.
+    Closed,
+}
+
+/// A tunnel whose requests outgate reads.
+pub struct InterceptedTunnel {
+    pub destination: Destination,
+    identity: Identity,
+}
+
+/// The client's side of an inspected tunnel, still to be answered.
+pub struct TlsHandshake {
+    config: Arc<ServerConfig>,
+    flow: OpenFlow,
+}
+
+pub(super) enum Carries {
+    Opaque,
+    Http,
+    InspectedTls(Arc<ServerConfig>),
+}
+
+impl<'a> Tunnel<'a> {
+    pub fn new(link: &'a mut Link, go_ahead: &'a [u8]) -> Self {
+        Self { link, go_ahead: Some(go_ahead), observed: Observed::default() }
+    }
+
+    pub async fn open(&mut self, request: Request<'_>, target: Target) -> Result<Opened, Denial> {
+        let (client, mut destination) = (request.client, Destination { target, secure: false });
+        let (Allowed { flow, origin, identity }, carries) =
+            steps::run(request, &destination, None, self).await?;
+        let handshake = match carries {
+            Carries::Opaque => {
+                client.connection.state.lock().tunnel = None;
+                return Ok(self.relay(origin.into_upstream(), flow).await);
+            }
+            Carries::Http => {
+                flow.close(&Ok(()));
+                None
+            }
+            Carries::InspectedTls(config) => Some(TlsHandshake { config, flow }),
+        };
+        destination.secure = handshake.is_some();
+        let mut idle = origin.into_idle();
+        idle.expect_tls(destination.secure);
+        Ok(Opened::Intercepted(InterceptedTunnel { destination, identity }, idle, handshake))
+    }
+
+    /// Whether the client has had the go-ahead, so that a denial must be told inside the tunnel.
+    pub fn is_established(&self) -> bool {
+        self.go_ahead.is_none()
+    }
+
+    async fn establish(&mut self) -> Result<(), Reason> {
+        let go_ahead = self.go_ahead.take().unwrap_or_default();
+        self.link.split().1.send(go_ahead).await
+    }
+
+    async fn relay(&mut self, upstream: Upstream, flow: OpenFlow) -> Opened {
+        if !self.is_established() {
+            let said = flow.unless_cut(pin!(self.establish())).await;
+            if said.is_err() {
+                flow.close(&said);
+                return Opened::Closed;
+            }
+        }
+        Opened::Relay(upstream, flow)
+    }
+}
+
+impl Payload for Tunnel<'_> {
+    type Checked = Carries;
+
+    async fn check_first_bytes(
+        &mut self,
+        admitted: &Admitted<'_>,
+        route: &Route,
+    ) -> Result<(Passage, Carries), Denial> {
+        let (context, permit) = (admitted.context, route.permit());
+        if permit.raw() {
+            self.observed.protocol = Some(Protocol::Raw);
+            return Ok((Passage::new(route, Scrutiny::Raw), Carries::Opaque));
+        }
+        let inspected = permit.inspection().is_some();
+        let passage =
+            || Passage::new(route, if inspected { Scrutiny::InspectedTunnel } else { Scrutiny::FirstBytes });
+        context.client.connection.set_tunnel(passage(), context.epoch);
+
+        let opening = async {
+            self.establish().await?;
+            read_opening(&mut self.link.split().0).await
+        };
+        let opening = timeout(context.snapshot.config.timeouts.head, opening).await;
+        let Opening::Tls(hello) = opening.map_err(|_| Reason::ClientTimeout)?? else {
+            self.observed.protocol = Some(Protocol::Http);
+            return Ok((passage(), Carries::Http));
+        };
+        (self.observed.protocol, self.observed.ech) = (Some(Protocol::Tls), hello.ech);
+        let host = &permit.target().host;
+        check_hello(hello, host)?;
+        if !inspected {
+            return Ok((passage(), Carries::Opaque));
+        }
+        self.observed.inspected = true;
+        let config = context.snapshot.inspector.server_config(host).map_err(|error| {
+            tracing::error!("cannot make a certificate for {host}: {error}");
+            Reason::InternalError
+        })?;
+        Ok((passage(), Carries::InspectedTls(config)))
+    }
+
+    fn observed(&self) -> Observed {
+        self.observed.clone()
+    }
+}
+
+impl InterceptedTunnel {
+    pub fn claim(&self) -> Claim {
+        Claim::Tunnel(self.identity.clone())
+    }
+}
+
+impl TlsHandshake {
+    /// The tunnel's own flow lasts until the first request, since some clients check the certificate
+    /// only after the handshake, and then just leave.
+    pub async fn accept(self, link: Link, time: Duration) -> Option<Link> {
+        let Self { config, flow } = self;
+        let handshake = async {
+            let mut link = timeout(time, link.accept_tls(config)).await.ok()?.ok()?;
+            let spoke = link.split().0.fill().await.ok()?;
+            spoke.then_some(link)
+        };
+        let outcome = flow.unless_cut(pin!(async { handshake.await.ok_or(Reason::ClientTlsFailed) })).await;
+        flow.close(&outcome);
+        outcome.ok()
+    }
+}
