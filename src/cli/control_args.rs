@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::output::{answer, print_json};
 use super::{Failure, Outcome};
-use crate::server::control::client::{self, CallError};
+use crate::server::api::client::{self, CallError};
 
 pub const NO_BODY: Option<&()> = None;
 

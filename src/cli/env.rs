@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Outcome;
 use super::control_args::{ControlArgs, NO_BODY};
-use crate::server::control::api::EnvironmentState;
+use crate::control::messages::EnvironmentState;
 
 /// What an environment's name cannot hold, and so must not be read as part of the route.
 const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');

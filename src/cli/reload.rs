@@ -4,7 +4,7 @@ use hyper::Method;
 
 use super::Outcome;
 use super::control_args::{ControlArgs, NO_BODY};
-use crate::server::control::api::Reloaded;
+use crate::control::messages::Reloaded;
 
 pub fn run(control: ControlArgs) -> Outcome {
     let reloaded: Reloaded = control.call(Method::POST, "/v1/reload", NO_BODY)?;

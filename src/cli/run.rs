@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::control_args::{ControlArgs, NO_BODY};
 use super::{Failure, Outcome};
-use crate::server::control::api::{MoveRun, RunList, RunState, StartRun, Started, Stopped};
+use crate::control::messages::{MoveRun, RunList, RunState, StartRun, Started, Stopped};
 use crate::wire::RunId;
 use crate::wire::text::printable;
 

@@ -13,7 +13,8 @@ use super::policy_args::PolicyArgs;
 use super::{Failure, Outcome, diagnostics};
 use crate::audit::Why;
 use crate::config::{self, Config, Overrides, Sources, values};
-use crate::server::{self, ActivatedSockets, Launch, Listening, PolicyFiles, Server, Service};
+use crate::control::Listening;
+use crate::server::{self, ActivatedSockets, PolicyFiles, Server, Service};
 use crate::wire::{Host, RunId};
 
 #[derive(clap::Args)]
@@ -61,26 +62,26 @@ pub fn run(Args { listen, metrics, control, run, log_dir, key, watch, policy }: 
     let (config, versions) = config::load_with_versions(&sources);
     let mut config = config.map_err(Failure::usage)?;
     activated.fill_in(&mut config, &mut sources.overrides).map_err(Failure::usage)?;
-    let service = Service { files: Some(PolicyFiles::new(sources, versions)), watch, activated };
+    let service = Service { config, run, files: PolicyFiles::new(sources, versions), watch, activated };
 
     let _diagnostics = diagnostics::print_in_background();
     raise_descriptor_limit();
-    let outcome = runtime.block_on(serve(config, service, run, hangup));
+    let outcome = runtime.block_on(serve(service, hangup));
     // A write to a stalled standard output may never return.
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(config: Config, service: Service, run: Option<RunId>, hangup: Signal) -> Outcome {
+async fn serve(service: Service, hangup: Signal) -> Outcome {
     let mut signals = Signals::listen(hangup)
         .map_err(|error| Failure::no(format_args!("cannot handle signals: {error}")))?;
-    server::warnings(&config).iter().for_each(|warning| warn!("{warning}"));
-    let (control, example) = (config.control.clone(), example_host(&config));
-    let launch = Launch { config, run, labels: Default::default(), sealed: None };
-    let server = Server::start_service(launch, service).await.map_err(Failure::usage)?;
+    let config = &service.config;
+    server::warnings(config).iter().for_each(|warning| warn!("{warning}"));
+    let (control, example) = (config.control.clone(), example_host(config));
+    let (server, reloader, metrics_address) = service.start().await.map_err(Failure::usage)?;
 
-    server.listening().iter().for_each(|listening| info!("{listening}"));
-    if let Some(address) = server.metrics_address() {
+    server.controller.listening().iter().for_each(|listening| info!("{listening}"));
+    if let Some(address) = metrics_address {
         info!("metrics on {address}");
     }
     if let Some(path) = control {
@@ -92,11 +93,13 @@ async fn serve(config: Config, service: Service, run: Option<RunId>, hangup: Sig
     info!("ready");
 
     while signals.next_is_reload().await {
-        server.request_reload();
+        tokio::spawn(reloader.clone().reload());
     }
     info!("draining; signal again to stop at once");
-    let stopped =
-        server.stop_unless_hurried(Why::Shutdown, async { while signals.next_is_reload().await {} }).await;
+    let second_signal = async { while signals.next_is_reload().await {} };
+    let deadline =
+        tokio::time::timeout(server.controller.proxy.snapshot().config.timeouts.drain, second_signal);
+    let stopped = server.drain_and_stop(Why::Shutdown, deadline).await;
     Ok(answer(stopped.inspect_err(|error| error!("the log has no end: {error}")).is_ok()))
 }
 
@@ -134,7 +137,7 @@ fn print_first_steps(server: &Server, host: &str) {
         Some(path) => info!("logging to {}", path.display()),
         None => info!("logging to standard output"),
     }
-    if let Some(address) = server.listening().first().map(Listening::local_address) {
+    if let Some(address) = server.controller.listening().first().map(Listening::local_address) {
         info!("try: curl -I --proxy http://{address} https://{host}/");
     }
 }

@@ -184,6 +184,13 @@ impl Runs {
         }
     }
 
+    /// Notes that the process has ended its own chain, so that the next one does not continue it.
+    pub fn forget_process(&self) {
+        if let Some(Err(error)) = self.store.as_ref().map(|store| store.set_process_run(None)) {
+            tracing::warn!("{error}");
+        }
+    }
+
     fn check_room_for(&self, terms: &Terms) -> Result<(), RunError> {
         let table = self.table.read();
         if table.knows(&terms.id) {

@@ -12,6 +12,8 @@ use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::proxy::Proxy;
+
 /// How long a client has for a request's head, and again for its body.
 pub(super) const REQUEST_TIME: Duration = Duration::from_secs(10);
 const MAX_HEAD: usize = 16 * 1024;
@@ -34,7 +36,18 @@ pub(super) async fn serve_connection<F>(
         .header_read_timeout(REQUEST_TIME)
         .max_header_size(MAX_HEAD)
         .half_close(true);
-    let _the_clients_own_affair = builder.serve_connection(TokioIo::new(stream), service).await;
+    // A connection that breaks concerns only its client.
+    let _ = builder.serve_connection(TokioIo::new(stream), service).await;
+}
+
+pub(super) fn ca_pem(proxy: &Proxy) -> Result<Response, &'static str> {
+    let pem = proxy
+        .snapshot()
+        .inspector
+        .ca_pem()
+        .ok_or("the policy inspects no host, so there is no CA")?
+        .to_owned();
+    Ok(respond(StatusCode::OK, "application/x-pem-file", pem))
 }
 
 pub(super) fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {

@@ -1,17 +1,19 @@
 //! The proxy's listening sockets, which a reload can add to, take from and give to other environments.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::ActivatedSockets;
+use super::activation::ActivatedSockets;
 use crate::config::Config;
+use crate::control::Listening;
 use crate::proxy::{Owner, Proxy};
 
 /// The kernel lowers it to its own limit.
@@ -19,14 +21,10 @@ const BACKLOG: i32 = 8192;
 /// How long to wait after `accept` fails for want of descriptors or memory.
 pub(super) const BACK_OFF: Duration = Duration::from_millis(50);
 
-#[derive(Default)]
-pub(super) struct Listeners(Vec<Running>);
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct Listening {
-    pub address: SocketAddr,
-    /// The environment whose own listener it is.
-    pub environment: Option<Arc<str>>,
+pub(super) struct Listeners {
+    /// `None` once they are closed for good.
+    running: Mutex<Option<Vec<Running>>>,
+    pub activated: ActivatedSockets,
 }
 
 /// The listeners that a policy asks for, all bound, with nothing changed yet.
@@ -54,45 +52,24 @@ struct Port {
     failing: AtomicBool,
 }
 
-impl Listening {
-    /// Where a client on this host connects. For a listener on every address, that is loopback.
-    pub fn local_address(&self) -> SocketAddr {
-        match self.address.ip().is_unspecified() {
-            true => (Ipv4Addr::LOCALHOST, self.address.port()).into(),
-            false => self.address,
-        }
-    }
-}
-
-impl std::fmt::Display for Listening {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "listening on {}", self.address)?;
-        self.environment.iter().try_for_each(|environment| write!(f, " for {environment}"))
-    }
-}
-
 impl Listeners {
-    pub fn listening(&self) -> Vec<Listening> {
-        let describe = |Running { port, .. }: &Running| Listening {
-            address: port.bound,
-            environment: port.owner.read().clone(),
-        };
-        self.0.iter().map(describe).collect()
+    pub fn new(activated: ActivatedSockets) -> Arc<Self> {
+        Arc::new(Self { running: Mutex::new(Some(Vec::new())), activated })
     }
 
     pub fn is_failing(&self) -> bool {
-        self.0.iter().any(|running| running.port.failing.load(Ordering::Relaxed))
+        self.ports().iter().any(|port| port.failing.load(Ordering::Relaxed))
     }
 
     /// Keeps the sockets that `config` still names, and binds the rest.
-    pub fn plan(&self, config: &Config, activated: &ActivatedSockets) -> Result<Plan, BindError> {
+    pub fn plan(&self, config: &Config) -> Result<Plan, BindError> {
         let own = config
             .policy
             .environments
             .iter()
             .flat_map(|each| each.listen.iter().map(|address| (*address, Some(each.name.clone()))));
         let wanted: Vec<_> = config.listen.iter().map(|address| (*address, None)).chain(own).collect();
-        let mut unclaimed: Vec<_> = self.0.iter().map(|running| running.port.clone()).collect();
+        let mut unclaimed = self.ports();
         let mut plan = Vec::new();
         for (address, environment) in &wanted {
             // Port 0 does not say which socket is meant, but the owner does.
@@ -104,8 +81,9 @@ impl Listeners {
                 None => {
                     let beside_v4 =
                         wanted.iter().any(|(other, _)| other.is_ipv4() && other.port() == address.port());
-                    let (listener, bound) = bind(*address, beside_v4 && address.port() != 0, activated)?;
-                    Port::new(listener, *address, bound)
+                    let (listener, bound) =
+                        bind(*address, beside_v4 && address.port() != 0, &self.activated)?;
+                    Port::new(listener, *address, bound, environment.clone())
                 }
             };
             plan.push((port, environment.clone()));
@@ -113,30 +91,40 @@ impl Listeners {
         Ok(Plan(plan))
     }
 
-    pub fn apply(&mut self, Plan(plan): Plan, proxy: &Arc<Proxy>) {
-        let mut before = std::mem::take(&mut self.0);
-        for (port, environment) in plan {
-            *port.owner.write() = environment;
-            self.0.push(match before.iter().position(|running| Arc::ptr_eq(&running.port, &port)) {
-                Some(index) => before.swap_remove(index),
-                None => {
-                    let mut accepting = JoinSet::new();
-                    accepting.spawn(accept(port.clone(), proxy.clone()));
-                    Running { port, _accepting: accepting }
-                }
-            });
+    /// Accepts on the planned listeners, and closes any others.
+    pub fn accept_on(&self, Plan(plan): Plan, proxy: &Arc<Proxy>) {
+        let Some(running) = &mut *self.running.lock() else { return };
+        running.retain(|running| plan.iter().any(|(port, _)| Arc::ptr_eq(port, &running.port)));
+        for (port, _) in plan {
+            if !running.iter().any(|running| Arc::ptr_eq(&running.port, &port)) {
+                let mut accepting = JoinSet::new();
+                accepting.spawn(accept(port.clone(), proxy.clone()));
+                running.push(Running { port, _accepting: accepting });
+            }
         }
     }
 
-    pub fn close(&mut self) {
-        self.0.clear();
+    pub fn close(&self) {
+        *self.running.lock() = None;
+    }
+
+    fn ports(&self) -> Vec<Arc<Port>> {
+        self.running.lock().iter().flatten().map(|running| running.port.clone()).collect()
     }
 }
 
 impl Plan {
     pub fn adopt(listener: std::net::TcpListener) -> io::Result<Self> {
         let (listener, bound) = prepare(listener)?;
-        Ok(Self(vec![(Port::new(listener, bound, bound), None)]))
+        Ok(Self(vec![(Port::new(listener, bound, bound, None), None)]))
+    }
+
+    pub fn owners(&self) -> Vec<(Listening, Arc<Owner>)> {
+        let listening = |port: &Port, environment| Listening { address: port.bound, environment };
+        self.0
+            .iter()
+            .map(|(port, environment)| (listening(port, environment.clone()), port.owner.clone()))
+            .collect()
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
@@ -145,8 +133,14 @@ impl Plan {
 }
 
 impl Port {
-    fn new(listener: TcpListener, configured: SocketAddr, bound: SocketAddr) -> Arc<Self> {
-        Arc::new(Self { listener, configured, bound, owner: Arc::default(), failing: AtomicBool::new(false) })
+    fn new(
+        listener: TcpListener,
+        configured: SocketAddr,
+        bound: SocketAddr,
+        environment: Option<Arc<str>>,
+    ) -> Arc<Self> {
+        let owner = Arc::new(Owner::new(environment));
+        Arc::new(Self { listener, configured, bound, owner, failing: AtomicBool::new(false) })
     }
 }
 

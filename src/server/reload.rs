@@ -1,44 +1,54 @@
-//! Swapping the policy. Either all of it takes effect, or none.
+//! Loading the policy again. Either all of it takes effect, or none.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use prometheus::IntCounterVec;
+use tokio::sync::Mutex;
+use tokio::task::block_in_place;
 use tracing::{error, info, warn};
 
-use super::control::api::Reloaded;
-use super::listeners::{BindError, Plan};
+use super::listeners::{BindError, Listeners};
 use super::policy_files::{LoadError, PolicyFiles};
-use super::{Server, Shared};
-use crate::audit::keys::{PublicKey, SigningKey};
+use crate::audit::keys::SigningKey;
 use crate::audit::record::PolicyChange;
 use crate::config::Config;
+use crate::control::messages::Reloaded;
+use crate::control::{self, Command, Controller, Reload};
 use crate::proxy::{PolicySnapshot, SnapshotError};
 
 const WATCH_EVERY: Duration = Duration::from_millis(500);
-/// Each run's record of a reload holds all its rules. They are written whenever this much has gathered.
-const MAX_QUEUED_BYTES: u64 = 1 << 20;
 /// The most bytes of a failure's message that go into the log. Standard error gets them all.
 const MAX_RECORDED_ERROR: usize = 4096;
+
+pub struct Reloader {
+    pub(super) controller: Arc<Controller>,
+    pub(super) listeners: Arc<Listeners>,
+    /// Locked for a whole reload, so that an older version never replaces a newer one.
+    pub(super) files: Mutex<PolicyFiles>,
+    pub(super) counter: IntCounterVec,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("the reload failed, so the old policy stays in force:\n{0}")]
 pub struct ReloadFailed(ReloadError);
 
 #[derive(Debug, thiserror::Error)]
-pub enum ReloadError {
+enum ReloadError {
     #[error(transparent)]
     Load(#[from] LoadError),
-    #[error("{} holds another key than the one that signs the log; restart to use it, or put the old one back", .0.display())]
-    KeyReplaced(PathBuf),
-    #[error("the proxy is shutting down")]
-    Stopping,
     #[error("`{0}` cannot change in a reload; undo that, or restart")]
     Fixed(&'static str),
+    #[error("{} holds another key than the one that signs the log; restart to use it, or put the old one back", .0.display())]
+    KeyReplaced(PathBuf),
     #[error(transparent)]
     Snapshot(#[from] SnapshotError),
     #[error(transparent)]
     Bind(#[from] BindError),
+    #[error("{0}")]
+    Refused(control::Error),
     #[error("loading the policy crashed, which is a fault in outgate")]
     Crashed,
 }
@@ -55,130 +65,79 @@ pub fn warnings(config: &Config) -> Vec<String> {
     warnings
 }
 
-impl Server {
-    /// Reloads in the background, and reports on standard error.
-    pub fn request_reload(&self) {
-        let shared = self.shared.clone();
-        tokio::spawn(async move { shared.reload().await });
-    }
-}
-
-/// Reloads whenever the policy's files have changed.
-pub(super) async fn watch(shared: Arc<Shared>) {
-    let Some(files) = &shared.files else { return };
-    loop {
-        tokio::time::sleep(WATCH_EVERY).await;
-        let mut files = files.lock().await;
-        if tokio::task::block_in_place(|| files.have_changed()) {
-            drop(files);
-            // The reload reports its own failure.
-            let _ = shared.reload().await;
-        }
-    }
-}
-
-impl Shared {
-    /// Loads the policy again, and cuts the connections that it refuses.
-    pub(super) async fn reload(&self) -> Result<Reloaded, ReloadFailed> {
-        let Some(files) = &self.files else { return Err(ReloadFailed(ReloadError::Fixed("the policy"))) };
-        let mut files = files.lock().await;
-        let (current, key) = (self.proxy.snapshot(), self.proxy.journal.public_key());
-        let loading = std::panic::AssertUnwindSafe(|| load(&mut files, &current, key));
-        let loaded = tokio::task::block_in_place(|| std::panic::catch_unwind(loading));
-
-        let _turn = self.turn.lock().await;
-        let planned = loaded.unwrap_or(Err(ReloadError::Crashed)).and_then(|loaded| {
-            if self.is_stopping() {
-                return Err(ReloadError::Stopping);
-            }
-            Ok((self.listeners.lock().plan(&loaded.0.config, &self.activated)?, loaded))
-        });
-        let outcome = match planned {
-            Ok((plan, (snapshot, warnings))) => {
-                let (before, policy) = (self.listeners.lock().listening(), snapshot.in_force.name.clone());
-                self.swap(plan, &Arc::new(snapshot)).await;
-                warnings.iter().for_each(|warning| warn!("{warning}"));
-                let now = self.listeners.lock().listening();
-                now.iter().filter(|each| !before.contains(each)).for_each(|added| info!("{added}"));
-                info!("reloaded: policy {policy} is in force");
-                Ok(Reloaded { policy, warnings })
-            }
-            Err(error) => {
-                let mut message = error.to_string();
-                message.truncate(message.floor_char_boundary(MAX_RECORDED_ERROR));
-                let failure = PolicyChange::ReloadFailed { policy: &current.in_force.name, error: &message };
-                // This fails only once the process has ended its chain.
-                let _ = self.proxy.process.chain.append("policy", &failure);
-                Err(ReloadFailed(error)).inspect_err(|failure| error!("{failure}"))
-            }
-        };
-        self.metrics.reloaded(outcome.is_ok());
-        self.proxy.journal.maintain();
-        outcome
+impl Reloader {
+    /// Besides returning the result, it tells standard error, the log and the metrics.
+    pub async fn reload(self: Arc<Self>) -> Result<Reloaded, ReloadFailed> {
+        let mut files = self.files.lock().await;
+        let outcome = self.try_reload(&mut files).await.inspect_err(|error| self.record_failure(error));
+        self.counter.with_label_values(&[if outcome.is_ok() { "ok" } else { "failed" }]).inc();
+        outcome.map_err(ReloadFailed).inspect_err(|failure| error!("{failure}"))
     }
 
-    /// The records come first, so that no decision names a policy that its chain has not shown.
-    async fn swap(&self, plan: Plan, snapshot: &Arc<PolicySnapshot>) {
-        let (proxy, before) = (&self.proxy, self.proxy.snapshot());
-        let (mut queued, mut queued_bytes) = (Vec::new(), 0);
-        for run in proxy.runs.live() {
-            let [old, new] =
-                [&before, snapshot].map(|snapshot| snapshot.grant(run.environment()).to(&run.terms));
-            if (old.policy, old.tokenless) != (new.policy, new.tokenless)
-                && let Ok(receipt) = run.chain.append("policy", &PolicyChange::Reload { terms: new })
-            {
-                queued_bytes += receipt.len;
-                queued.push(async move { run.chain.commit(receipt).await });
-            }
-            if queued_bytes >= MAX_QUEUED_BYTES {
-                futures_util::future::join_all(std::mem::take(&mut queued)).await;
-                queued_bytes = 0;
-            }
-        }
-        let whole = PolicyChange::Reload { terms: snapshot.in_force.record() };
-        // This fails only once the process has ended its chain.
-        let _ = proxy.process.chain.append("policy", &whole);
-        let mut listeners = self.listeners.lock();
-        self.learn_local(&plan.addresses(), proxy.local().addresses.clone());
-        proxy.replace_snapshot(snapshot.clone());
-        listeners.apply(plan, proxy);
-        if self.is_stopping() {
-            listeners.close();
-        }
-        drop(listeners);
-        self.enforce();
-    }
-}
-
-/// Gives the new snapshot, and its warnings.
-fn load(
-    files: &mut PolicyFiles,
-    current: &PolicySnapshot,
-    signing: Option<PublicKey>,
-) -> Result<(PolicySnapshot, Vec<String>), ReloadError> {
-    let config = files.load()?;
-    if let Some(key) = changed_fixture(&current.config, &config) {
-        return Err(ReloadError::Fixed(key));
-    }
-    let mut warnings = warnings(&config);
-    // A key that came through a pipe, or was removed after the start, has not been replaced.
-    if let Some(path) = config.log.key.as_ref().filter(|path| path.is_file()) {
-        match SigningKey::load(path) {
-            Ok(key) if Some(key.public()) == signing => {}
-            Ok(_) => return Err(ReloadError::KeyReplaced(path.clone())),
-            Err(error) => {
-                warnings.push(format!("the log is still signed with the key from the start: {error}"))
+    /// Reloads whenever the policy's files have changed.
+    pub(super) async fn watch(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(WATCH_EVERY).await;
+            let mut files = self.files.lock().await;
+            if block_in_place(move || files.have_changed()) {
+                // The reload reports its own failure.
+                let _ = self.clone().reload().await;
             }
         }
     }
-    Ok((PolicySnapshot::new(config, Some(current))?, warnings))
-}
 
-fn changed_fixture(old: &Config, new: &Config) -> Option<&'static str> {
-    let changes = [
-        ("log", old.log != new.log),
-        ("control", old.control != new.control),
-        ("metrics", old.metrics != new.metrics),
-    ];
-    changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
+    async fn try_reload(&self, files: &mut PolicyFiles) -> Result<Reloaded, ReloadError> {
+        let loaded = block_in_place(|| catch_unwind(AssertUnwindSafe(|| self.load(files))));
+        let (snapshot, warnings) = loaded.unwrap_or(Err(ReloadError::Crashed))?;
+        let (policy, before) = (snapshot.in_force.name.clone(), self.controller.listening());
+        let plan = self.listeners.plan(&snapshot.config)?;
+        let reload = Reload { snapshot: Arc::new(snapshot), listeners: plan.owners() };
+        self.controller.apply(Command::Reload(reload)).await.map_err(ReloadError::Refused)?;
+        self.listeners.accept_on(plan, &self.controller.proxy);
+
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        self.controller
+            .listening()
+            .iter()
+            .filter(|each| !before.contains(each))
+            .for_each(|added| info!("{added}"));
+        info!("reloaded: policy {policy} is in force");
+        Ok(Reloaded { policy, warnings })
+    }
+
+    /// Gives the new snapshot, and its warnings.
+    fn load(&self, files: &mut PolicyFiles) -> Result<(PolicySnapshot, Vec<String>), ReloadError> {
+        let (config, current) = (files.load()?, self.controller.proxy.snapshot());
+        let fixed = [
+            ("log", config.log != current.config.log),
+            ("control", config.control != current.config.control),
+            ("metrics", config.metrics != current.config.metrics),
+        ];
+        if let Some((key, _)) = fixed.into_iter().find(|(_, changed)| *changed) {
+            return Err(ReloadError::Fixed(key));
+        }
+        let mut warnings = warnings(&config);
+        // A key that came through a pipe, or was removed after the start, has not been replaced.
+        if let Some(path) = config.log.key.as_ref().filter(|path| path.is_file()) {
+            match SigningKey::load(path) {
+                Ok(key) if Some(key.public()) == self.controller.proxy.journal.public_key() => {}
+                Ok(_) => return Err(ReloadError::KeyReplaced(path.clone())),
+                Err(error) => {
+                    warnings.push(format!("the log is still signed with the key from the start: {error}"))
+                }
+            }
+        }
+        Ok((PolicySnapshot::new(config, Some(&current))?, warnings))
+    }
+
+    fn record_failure(&self, error: &ReloadError) {
+        let (proxy, message) = (&self.controller.proxy, error.to_string());
+        let error = &message[..message.floor_char_boundary(MAX_RECORDED_ERROR)];
+        // After a shutdown has ended the chain, standard error alone tells of it.
+        let _ = proxy
+            .process
+            .chain
+            .append("policy", &PolicyChange::ReloadFailed { policy: &proxy.snapshot().in_force.name, error });
+        proxy.journal.maintain();
+    }
 }

@@ -1,20 +1,49 @@
 //! Starting up. Whatever can fail without touching the log comes first.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use jiff::Timestamp;
 use tokio::task::JoinSet;
 
-use super::listeners::{self, BindError, Listeners};
-use super::metrics::{self, Metrics};
-use super::{Launch, Server, Service, Shared, control, housekeeping, reload};
+use super::activation::ActivatedSockets;
+use super::handle::Server;
+use super::listeners::{self, BindError, Listeners, Plan};
+use super::policy_files::PolicyFiles;
+use super::reload::Reloader;
+use super::{api, housekeeping, metrics};
 use crate::audit::record::{Action, RunKind, RunStart};
-use crate::audit::{self, FolderError, Journal, JournalError, LogUnavailable, Opening};
+use crate::audit::{self, FolderError, Journal, JournalError, LogUnavailable, Opening, Receipt};
 use crate::config::Config;
-use crate::proxy::{DrainState, PolicySnapshot, Process, Proof, Proxy, Seal, SnapshotError};
+use crate::control::{Controller, descriptors};
+use crate::policy::Local;
+use crate::proxy::{PolicySnapshot, Process, Proof, Proxy, Seal, SnapshotError};
 use crate::runs::{Clients, RunError, Runs, Store, StoreError};
 use crate::wire::RunId;
+
+/// A proxy for many runs, as `serve` starts it.
+pub struct Service {
+    pub config: Config,
+    /// The process's own run. Without one, a crashed process's is continued, or an id is made up.
+    pub run: Option<RunId>,
+    pub files: PolicyFiles,
+    /// Whether a change to the files starts a reload.
+    pub watch: bool,
+    pub activated: ActivatedSockets,
+}
+
+/// A proxy for one run on one listener, as `exec` starts it. It has no store, metrics or control socket.
+pub struct SingleRun {
+    pub config: Config,
+    pub run: RunId,
+    pub labels: BTreeMap<String, String>,
+    pub environment: String,
+    pub expires: Option<Timestamp>,
+    /// Made inside the sandbox's network namespace.
+    pub listener: std::net::TcpListener,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -23,7 +52,7 @@ pub enum StartError {
     #[error(transparent)]
     Bind(#[from] BindError),
     #[error(transparent)]
-    Control(#[from] control::SocketError),
+    Control(#[from] api::SocketError),
     #[error(transparent)]
     Journal(#[from] JournalError),
     #[error(transparent)]
@@ -40,51 +69,25 @@ pub enum StartError {
     Listener(io::Error),
 }
 
-impl Server {
-    pub async fn start(launch: Launch) -> Result<Self, StartError> {
-        Self::start_service(launch, Service::default()).await
-    }
-
-    /// Returns once `run_start` is written and connections are being accepted.
-    pub async fn start_service(
-        Launch { mut config, run, labels, sealed }: Launch,
-        Service { files, watch, activated }: Service,
-    ) -> Result<Self, StartError> {
-        if sealed.is_some() {
-            (config.metrics, config.control, config.log.stdout) = (None, None, false);
-        }
-        let own_addresses = crate::net::try_own_addresses().map_err(StartError::OwnAddresses)?;
-        let snapshot = Arc::new(PolicySnapshot::new(config, None)?);
+impl Service {
+    /// Returns once `run_start` is written and connections are being accepted. The address is that of the metrics.
+    pub async fn start(self) -> Result<(Server, Arc<Reloader>, Option<SocketAddr>), StartError> {
+        let addresses = crate::net::try_own_addresses().map_err(StartError::OwnAddresses)?;
+        let (snapshot, listeners) =
+            (Arc::new(PolicySnapshot::new(self.config, None)?), Listeners::new(self.activated));
         let config = &snapshot.config;
-
-        let (plan, seal) = match sealed {
-            Some(super::Sealed { listener, environment, expires }) => {
-                let plan = listeners::Plan::adopt(listener).map_err(StartError::Listener)?;
-                (plan, Some(Seal { environment, expires, proof: Proof::generate() }))
-            }
-            None => (Listeners::default().plan(config, &activated)?, None),
-        };
-        let metrics_listener =
-            config.metrics.map(|address| listeners::bind(address, false, &activated)).transpose()?;
-        let control = config.control.as_deref().map(control::Socket::bind).transpose()?;
+        let plan = listeners.plan(config)?;
+        let metrics = config.metrics.map(|address| listeners::bind(address, false, &listeners.activated));
+        let (metrics_listener, metrics_address) = metrics.transpose()?.unzip();
+        let (socket, api_listener) = config.control.as_deref().map(api::Socket::bind).transpose()?.unzip();
 
         let journal = Arc::new(Journal::open(&config.log)?);
-        let store = if seal.is_some() { None } else { open_store(config)? };
-        let clients = if seal.is_some() { Clients::one_for_all() } else { Clients::restore(store.clone())? };
-        let (id, opening) = choose_run(run, store.as_deref(), &journal).await?;
-        let runs =
-            Runs::restore(journal.clone(), store.clone(), |environment| snapshot.grant(environment)).await?;
-        let start = RunStart {
-            version: env!("CARGO_PKG_VERSION"),
-            kind: if seal.is_some() { RunKind::Exec } else { RunKind::Process },
-            labels: &labels,
-            terms: snapshot.in_force.record(),
-            env: seal.as_ref().map(|seal| seal.environment.as_str()),
-            expires: seal.as_ref().and_then(|seal| seal.expires),
-            client: None,
-            listen: Some(&plan.addresses()),
-        };
-        let (chain, receipt) = journal.begin(&id, opening, &start)?;
+        let store = open_store(config)?;
+        let clients = Clients::restore(store.clone())?;
+        let (id, opening) = choose_run(self.run, store.as_deref(), &journal).await?;
+        let runs = Runs::restore(journal.clone(), store.clone(), |env| snapshot.grant(env)).await?;
+        let (labels, listen) = (BTreeMap::new(), plan.addresses());
+        let (chain, receipt) = journal.begin(&id, opening, &run_start(&snapshot, &labels, &listen))?;
         if let Some(store) = &store {
             store.set_process_run(Some(&id))?;
             for env in store.suspended()? {
@@ -94,45 +97,105 @@ impl Server {
             }
         }
 
-        let proxy = Proxy::new(snapshot.clone(), journal, Process { id, chain, sealed: seal }, runs, clients);
-        let shared = Arc::new(Shared {
-            metrics: Metrics::new(&proxy),
-            metrics_address: metrics_listener.as_ref().map(|(_, address)| *address),
-            proxy,
-            store,
-            listeners: Mutex::default(),
-            activated,
-            files: files.map(tokio::sync::Mutex::new),
-            pressure: Mutex::new(DrainState::Serving),
-            turn: tokio::sync::Mutex::default(),
+        let proxy = Proxy::new(snapshot.clone(), journal, Process { id, chain, sealed: None }, runs, clients);
+        proxy.replace_local(Local {
+            listeners: listen.into_iter().chain(metrics_address).collect(),
+            addresses,
         });
-        let mut tasks = JoinSet::new();
-        tasks.spawn(housekeeping::keep_watch(shared.clone()));
-        tasks.spawn(housekeeping::keep_books(shared.clone()));
-        shared.proxy.process.chain.commit(receipt).await?;
+        warn_of_few_descriptors(config, proxy.runs.count());
+        let mut server = launch(proxy, receipt, listeners.clone(), plan).await?;
+        let (controller, files) = (server.controller.clone(), self.files.into());
+        let reloader =
+            Arc::new(Reloader { controller, listeners, files, counter: metrics::reload_counter() });
+        server.control_socket = socket;
+        if let Some(listener) = api_listener {
+            server.tasks.spawn(api::serve(listener, server.controller.clone(), reloader.clone()));
+        }
+        if let Some(listener) = metrics_listener {
+            server.tasks.spawn(metrics::serve(
+                listener,
+                server.controller.clone(),
+                server.listeners.clone(),
+                reloader.counter.clone(),
+            ));
+        }
+        if self.watch {
+            server.tasks.spawn(reloader.clone().watch());
+        }
+        Ok((server, reloader, metrics_address))
+    }
+}
 
-        shared.learn_local(&plan.addresses(), own_addresses);
-        let capacity = housekeeping::size_capacity(&shared.proxy);
-        let one_may_fill =
-            config.policy.environments.iter().any(|each| each.limits.connections as usize >= capacity);
-        if one_may_fill && shared.proxy.process.sealed.is_none() {
-            tracing::warn!(
-                "the limit on open files leaves room for {capacity} connections, which one client could fill; \
-                 raise `ulimit -Hn`, or lower limits.connections"
-            );
-        }
-        shared.listeners.lock().apply(plan, &shared.proxy);
-        if let Some((listener, _)) = metrics_listener {
-            tasks.spawn(metrics::serve(listener, shared.clone()));
-        }
-        if watch {
-            tasks.spawn(reload::watch(shared.clone()));
-        }
-        let control = control.map(|(socket, listener)| {
-            tasks.spawn(control::serve(listener, shared.clone()));
-            socket
-        });
-        Ok(Self { shared, control, _tasks: tasks })
+impl SingleRun {
+    pub async fn start(self) -> Result<Server, StartError> {
+        let Self { mut config, run: id, labels, environment, expires, listener } = self;
+        (config.metrics, config.control, config.log.stdout) = (None, None, false);
+        let addresses = crate::net::try_own_addresses().map_err(StartError::OwnAddresses)?;
+        let snapshot = Arc::new(PolicySnapshot::new(config, None)?);
+        let plan = Plan::adopt(listener).map_err(StartError::Listener)?;
+
+        let journal = Arc::new(Journal::open(&snapshot.config.log)?);
+        let runs = Runs::restore(journal.clone(), None, |env| snapshot.grant(env)).await?;
+        let listen = plan.addresses();
+        let start = RunStart {
+            kind: RunKind::Exec,
+            env: Some(&environment),
+            expires,
+            ..run_start(&snapshot, &labels, &listen)
+        };
+        let (chain, receipt) = journal.begin(&id, Opening::Resume, &start)?;
+
+        let sealed = Some(Seal { environment, expires, proof: Proof::generate() });
+        let proxy =
+            Proxy::new(snapshot, journal, Process { id, chain, sealed }, runs, Clients::one_for_all());
+        // The listener is in another network, where nothing that outgate dials can arrive.
+        proxy.replace_local(Local { listeners: Vec::new(), addresses });
+        launch(proxy, receipt, Listeners::new(ActivatedSockets::default()), plan).await
+    }
+}
+
+/// Starts the timers, waits for `run_start` to be written, and then accepts connections.
+async fn launch(
+    proxy: Arc<Proxy>,
+    run_start: Receipt,
+    listeners: Arc<Listeners>,
+    plan: Plan,
+) -> Result<Server, StartError> {
+    let controller =
+        Controller::new(proxy.clone(), plan.owners().into_iter().map(|(each, _)| each).collect());
+    let mut tasks = JoinSet::new();
+    tasks.spawn(housekeeping::sweep(controller.clone()));
+    tasks.spawn(housekeeping::persist(controller.clone()));
+    proxy.process.chain.commit(run_start).await?;
+    proxy.set_capacity(descriptors::most_connections(proxy.runs.count()));
+    listeners.accept_on(plan, &proxy);
+    Ok(Server { controller, listeners, control_socket: None, tasks })
+}
+
+fn run_start<'a>(
+    snapshot: &'a PolicySnapshot,
+    labels: &'a BTreeMap<String, String>,
+    listen: &'a [SocketAddr],
+) -> RunStart<'a> {
+    RunStart {
+        version: env!("CARGO_PKG_VERSION"),
+        kind: RunKind::Process,
+        labels,
+        terms: snapshot.in_force.record(),
+        env: None,
+        expires: None,
+        client: None,
+        listen: Some(listen),
+    }
+}
+
+fn warn_of_few_descriptors(config: &Config, runs: usize) {
+    let capacity = descriptors::most_connections(runs);
+    if config.policy.environments.iter().any(|each| each.limits.connections as usize >= capacity) {
+        tracing::warn!(
+            "the limit on open files leaves room for {capacity} connections, which one client could fill; \
+             raise `ulimit -Hn`, or lower limits.connections"
+        );
     }
 }
 

@@ -7,7 +7,7 @@ use outgate::audit::Why;
 use outgate::config::{self, Sources};
 use outgate::net::Link;
 use outgate::proxy::pipeline::{Claim, Client, Request, Tunnel};
-use outgate::server::{Launch, Server};
+use outgate::server::{PolicyFiles, Service};
 use outgate::wire::Target;
 
 use crate::support::*;
@@ -28,12 +28,12 @@ fn a_panic_ends_only_its_connection_with_a_close_record() {
     );
     let sources =
         Sources { config: Some(write(folder.path().join("policy.yaml"), policy)), ..Sources::default() };
-    let launch =
-        Launch { config: config::load(&sources).unwrap(), run: None, labels: [].into(), sealed: None };
+    let (config, files) = (config::load(&sources).unwrap(), PolicyFiles::new(sources, Vec::new()));
+    let service = Service { config, run: None, files, watch: false, activated: Default::default() };
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let server = runtime.block_on(Server::start(launch)).unwrap();
+    let server = runtime.block_on(service.start()).unwrap().0;
     let (hello, authority) = (Hello::new(HOST).bytes(), origin.authority(HOST));
-    let mut bystander = Conn::open(server.listening()[0].address);
+    let mut bystander = Conn::open(server.controller.listening()[0].address);
     bystander.connect(&authority, "").assert_status(200);
     bystander.assert_echoes(&hello);
 
@@ -42,7 +42,7 @@ fn a_panic_ends_only_its_connection_with_a_close_record() {
         let mut doomed = Conn::open(listener.local_addr().unwrap());
         doomed.send(&hello);
         let (stream, peer) = runtime.block_on(listener.accept()).unwrap();
-        let client = Client::accept(server.proxy(), peer, Arc::default()).unwrap();
+        let client = Client::accept(&server.controller.proxy, peer, Arc::default()).unwrap();
         let target = Target::parse(&authority, None).unwrap();
         let task = runtime.spawn(async move {
             let (request, mut link) =

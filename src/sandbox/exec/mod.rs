@@ -30,7 +30,7 @@ pub use job::{ContainerOptions, Isolation, Job, ProcessOptions};
 pub use sandbox::NOT_FOUND;
 pub use supervise::Finished;
 
-use crate::server::{Launch, Sealed, Server};
+use crate::server::SingleRun;
 use error::Context;
 use files::Guards;
 use sandbox::Prepared;
@@ -56,9 +56,9 @@ pub fn run(job: Job) -> Result<Finished, Error> {
         tokio::runtime::Builder::new_multi_thread().worker_threads(PROXY_THREADS).enable_all().build();
     let runtime = runtime.context("the proxy's threads cannot be started")?;
     let expires = job.ttl.and_then(|ttl| jiff::Timestamp::now().checked_add(ttl).ok());
-    let sealed = Some(Sealed { listener, environment: job.environment, expires });
-    let launch = Launch { config: job.config, run: Some(job.run), labels: job.labels, sealed };
-    let server = runtime.block_on(Server::start(launch)).context("the proxy cannot start")?;
+    let Job { config, run, labels, environment, .. } = job;
+    let single_run = SingleRun { config, run, labels, environment, expires, listener };
+    let server = runtime.block_on(single_run.start()).context("the proxy cannot start")?;
 
     let supervisor = Supervisor { runtime: &runtime, server, sandbox, helper, watch, signals, proofs: 0 };
     let finished = supervisor.run(trust, job.ttl, job.reprove);

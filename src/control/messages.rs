@@ -1,4 +1,4 @@
-//! The bodies of the control API, for the server and its client alike.
+//! What commands carry and replies hold. As JSON, these are the bodies of the control API.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -12,8 +12,10 @@ use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 
 use super::routes;
+use crate::control::Controller;
+use crate::server::http;
 use crate::server::listeners::BACK_OFF;
-use crate::server::{Shared, http};
+use crate::server::reload::Reloader;
 
 /// Further clients wait in the backlog.
 const MAX_CONNECTIONS: usize = 128;
@@ -55,11 +57,12 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let _the_next_start_removes_it_too = fs::remove_file(&self.0);
+        // If this fails, the next start removes the file.
+        let _ = fs::remove_file(&self.0);
     }
 }
 
-pub async fn serve(listener: UnixListener, shared: Arc<Shared>) {
+pub async fn serve(listener: UnixListener, controller: Arc<Controller>, reloader: Arc<Reloader>) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut spare: Vec<OwnedFd> = Vec::new();
     while let Ok(place) = places.clone().acquire_owned().await {
@@ -77,9 +80,12 @@ pub async fn serve(listener: UnixListener, shared: Arc<Shared>) {
             tokio::time::sleep(BACK_OFF).await;
             continue;
         };
-        let shared = shared.clone();
+        let (controller, reloader) = (controller.clone(), reloader.clone());
         tokio::spawn(async move {
-            http::serve_connection(stream, |request| routes::answer(shared.clone(), request)).await;
+            http::serve_connection(stream, |request| {
+                routes::answer(controller.clone(), reloader.clone(), request)
+            })
+            .await;
             drop(place);
         });
     }

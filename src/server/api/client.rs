@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
-use super::api::Problem;
+use crate::control::messages::Problem;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 

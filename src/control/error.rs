@@ -1,0 +1,66 @@
+//! Why a command was not carried out.
+
+use std::fmt::{self, Display};
+
+use crate::runs::RunError;
+use crate::wire::text::printable;
+
+#[derive(Debug)]
+pub struct Error {
+    pub kind: ErrorKind,
+    /// The part that is recorded.
+    pub(super) message: String,
+    /// What it quotes of the request. That could be a pasted token, so only the caller sees it.
+    quoted: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ErrorKind {
+    Invalid,
+    NotFound,
+    Conflict,
+    TooMany,
+    Unavailable,
+}
+
+impl ErrorKind {
+    pub fn because(self, message: impl Display) -> Error {
+        Error { kind: self, message: message.to_string(), quoted: None }
+    }
+}
+
+impl Error {
+    pub fn quoting(self, text: impl Display) -> Self {
+        Self { quoted: Some(printable(&text.to_string()).into_owned()), ..self }
+    }
+
+    /// For a command that took effect, and then could not be stored or recorded.
+    pub(super) fn after(done: &str, error: impl Display) -> Self {
+        ErrorKind::Unavailable.because(format_args!("{done}, but {error}"))
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.quoted.iter().try_for_each(|quoted| write!(f, ": {quoted}"))
+    }
+}
+
+impl<E: Into<RunError>> From<E> for Error {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        match &error {
+            RunError::Used(_) | RunError::Bound(..) | RunError::Ended(_) => {
+                ErrorKind::Conflict.because(error)
+            }
+            RunError::Unknown(id) => ErrorKind::NotFound
+                .because(&error)
+                .quoting(format_args!("{id}; `outgate run list` shows the live ones")),
+            RunError::TooMany | RunError::Descriptors(_) => ErrorKind::TooMany.because(error),
+            RunError::Folder(_) | RunError::Journal(_) | RunError::Store(_) | RunError::Log(_) => {
+                ErrorKind::Unavailable.because(error)
+            }
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Every change to a running proxy: runs, suspensions, the policy and the shutdown.
+//!
+//! A change is a [`Command`], and [`Controller::apply`] is the only way to make one. Nothing here
+//! knows how a command arrived.
+
+mod command;
+mod controller;
+pub mod descriptors;
+mod error;
+pub mod messages;
+mod policy;
+mod runs;
+
+pub use command::{Command, Reply};
+pub use controller::Controller;
+pub use error::{Error, ErrorKind};
+pub use policy::{Listening, Reload};

@@ -1,0 +1,65 @@
+//! Putting a new policy in force.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use crate::audit::record::PolicyChange;
+use crate::proxy::{Owner, PolicySnapshot, Proxy};
+
+/// Each run's record of a reload holds all its rules. They are written whenever this much has gathered.
+const MAX_QUEUED_BYTES: u64 = 1 << 20;
+
+/// A policy that is loaded, and whose listeners are bound, so that nothing more can fail.
+pub struct Reload {
+    pub snapshot: Arc<PolicySnapshot>,
+    /// Each listener as it is to be, and the owner that its connections see.
+    pub listeners: Vec<(Listening, Arc<Owner>)>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Listening {
+    pub address: SocketAddr,
+    /// The environment whose own listener it is.
+    pub environment: Option<Arc<str>>,
+}
+
+impl Listening {
+    /// Where a client on this host connects. For a listener on every address, that is loopback.
+    pub fn local_address(&self) -> SocketAddr {
+        match self.address.ip().is_unspecified() {
+            true => (Ipv4Addr::LOCALHOST, self.address.port()).into(),
+            false => self.address,
+        }
+    }
+}
+
+impl fmt::Display for Listening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "listening on {}", self.address)?;
+        self.environment.iter().try_for_each(|environment| write!(f, " for {environment}"))
+    }
+}
+
+/// Tells every chain whose policy changes. This comes before the change itself, so that no decision
+/// names a policy that its chain has not shown.
+pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>) {
+    let (before, mut queued, mut queued_bytes) = (proxy.snapshot(), Vec::new(), 0);
+    for run in proxy.runs.live() {
+        let [old, new] = [&before, snapshot].map(|snapshot| snapshot.grant(run.environment()).to(&run.terms));
+        if (old.policy, old.tokenless) != (new.policy, new.tokenless)
+            && let Ok(receipt) = run.chain.append("policy", &PolicyChange::Reload { terms: new })
+        {
+            queued_bytes += receipt.len;
+            queued.push(async move { run.chain.commit(receipt).await });
+        }
+        if queued_bytes >= MAX_QUEUED_BYTES {
+            join_all(std::mem::take(&mut queued)).await;
+            queued_bytes = 0;
+        }
+    }
+    // No reload comes after the shutdown, which alone ends this chain.
+    let _ = proxy.process.chain.append("policy", &PolicyChange::Reload { terms: snapshot.in_force.record() });
+}

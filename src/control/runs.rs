@@ -1,0 +1,116 @@
+//! Checking a request for a run, and describing one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::descriptors;
+use super::error::{Error, ErrorKind};
+use super::messages::{RunState, StartRun, Started};
+use super::policy::Listening;
+use crate::audit;
+use crate::proxy::{PolicySnapshot, Proxy};
+use crate::runs::{Run, RunError, Terms, Token};
+
+const DEFAULT_TTL: Duration = Duration::from_hours(24);
+const MAX_TTL: Duration = Duration::from_hours(366 * 24);
+const MAX_LABELS: usize = 64;
+const MAX_LABEL_LEN: usize = 1024;
+
+/// `listener` is the one that the run's URL names, unless the policy advertises another address.
+pub(super) async fn start(
+    proxy: &Proxy,
+    StartRun { env, id, ttl, client, labels }: StartRun,
+    listener: Option<Listening>,
+) -> Result<Started, Error> {
+    let snapshot = proxy.snapshot();
+    let grant = snapshot.grant(find_environment(&snapshot, &env)?);
+    if proxy.runs.is_suspended(&grant.environment) {
+        let suspended = format!("the environment {} is suspended; resume it first", grant.environment);
+        return Err(ErrorKind::Conflict.because(suspended));
+    }
+    let (started, token) = (audit::now(), Token::generate());
+    let terms = Terms {
+        id: id.unwrap_or_else(audit::new_run_id),
+        token_sha256: token.hash(),
+        started,
+        expires: started + parse_ttl(ttl.as_deref())?,
+        client: client.map(|client| client.to_canonical()),
+        labels: check_labels(labels)?,
+    };
+    if terms.id == proxy.process.id {
+        return Err(RunError::Used(terms.id).into());
+    }
+    if proxy.runs.count() >= descriptors::most_runs() {
+        return Err(RunError::Descriptors(proxy.runs.count()).into());
+    }
+
+    let mut warnings = Vec::new();
+    if grant.to(&terms).tokenless {
+        warnings.push(
+            "a sandbox could drop its token and still be served, outside this run and its budgets; \
+             give every environment `clients: []`, or bind the sandbox's address with --client"
+                .to_owned(),
+        );
+    }
+    let address = snapshot.config.advertise.clone().unwrap_or_else(|| {
+        if listener.as_ref().is_none_or(|listener| listener.address.ip().is_unspecified()) {
+            warnings.push(
+                "the proxy listens on every address, so the URL names loopback; set `advertise`".to_owned(),
+            );
+        }
+        listener.map_or("127.0.0.1:0".to_owned(), |listener| listener.local_address().to_string())
+    });
+    let (run, expires) = (terms.id.clone(), terms.expires);
+    proxy.runs.start(terms, &grant).await?;
+    Ok(Started {
+        proxy_url: format!("http://{run}:{}@{address}", token.reveal()),
+        run,
+        env,
+        expires,
+        warnings,
+    })
+}
+
+pub(super) fn describe(proxy: &Proxy, run: &Run) -> RunState {
+    let Terms { id, started, expires, client, labels, .. } = run.terms.clone();
+    let (env, spent) = (run.environment(), run.account.ledger.spent());
+    RunState {
+        run: id,
+        suspended: proxy.runs.is_suspended(&env),
+        env: env.to_string(),
+        started,
+        expires,
+        client,
+        labels,
+        connections: run.account.connections(),
+        bytes_up: spent.up,
+        bytes_down: spent.down,
+    }
+}
+
+pub(super) fn find_environment(snapshot: &PolicySnapshot, name: &str) -> Result<Arc<str>, Error> {
+    let policy = &snapshot.config.policy;
+    policy.environment(name).map(|environment| environment.name.clone()).ok_or_else(|| {
+        let names: Vec<_> = policy.environments.iter().map(|environment| &*environment.name).collect();
+        let unknown = ErrorKind::NotFound.because("no such environment");
+        unknown.quoting(format_args!("{name}; the policy has {}", names.join(", ")))
+    })
+}
+
+fn parse_ttl(text: Option<&str>) -> Result<Duration, Error> {
+    let parsed = text.map_or(Ok(DEFAULT_TTL), crate::config::values::duration);
+    let ttl = parsed.map_err(|problem| ErrorKind::Invalid.because("bad ttl").quoting(problem))?;
+    if ttl > MAX_TTL { Err(ErrorKind::Invalid.because("a ttl may be 366d at most")) } else { Ok(ttl) }
+}
+
+fn check_labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Error> {
+    let fits =
+        |(key, value): (&String, &String)| !key.is_empty() && key.len().max(value.len()) <= MAX_LABEL_LEN;
+    if labels.len() <= MAX_LABELS && labels.iter().all(fits) {
+        return Ok(labels);
+    }
+    Err(ErrorKind::Invalid.because(format_args!(
+        "a run may have {MAX_LABELS} labels, each with a name, and {MAX_LABEL_LEN} bytes in a name or a value"
+    )))
+}

@@ -1,0 +1,78 @@
+//! A proxy that has started, as its owner sees it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::task::JoinSet;
+
+use super::api;
+use super::listeners::Listeners;
+use crate::audit::{LogUnavailable, Totals, Why};
+use crate::control::{Command, Controller, Reply};
+use crate::wire::RunId;
+
+/// How long the connections of a sandbox that has exited get to close by themselves.
+const SHORT_DRAIN: Duration = Duration::from_millis(250);
+
+/// It installs no signal handler: that is for whoever starts it.
+pub struct Server {
+    pub controller: Arc<Controller>,
+    pub(super) listeners: Arc<Listeners>,
+    pub(super) control_socket: Option<api::Socket>,
+    /// Aborted on drop.
+    pub(super) tasks: JoinSet<()>,
+}
+
+impl Server {
+    pub fn run_id(&self) -> &RunId {
+        &self.controller.proxy.process.id
+    }
+
+    pub fn log_path(&self) -> Option<PathBuf> {
+        self.controller.proxy.journal.path_of(self.run_id())
+    }
+
+    /// Whether another program has removed or changed the file of the process's run.
+    pub fn log_was_disturbed(&self) -> bool {
+        self.controller.proxy.process.chain.was_disturbed()
+    }
+
+    /// The certificate that clients must trust, if any host is inspected.
+    pub fn ca_pem(&self) -> Option<String> {
+        self.controller.proxy.snapshot().inspector.ca_pem().map(str::to_owned)
+    }
+
+    /// `user:password` for the proofs of a single run, and empty for a service.
+    pub fn proof_credentials(&self) -> String {
+        self.controller.proxy.process.sealed.as_ref().map(|seal| seal.proof.credentials()).unwrap_or_default()
+    }
+
+    /// Writes a record to the process's run.
+    pub async fn record(&self, event: &'static str, fields: &impl Serialize) -> Result<(), LogUnavailable> {
+        let chain = &self.controller.proxy.process.chain;
+        chain.commit(chain.append(event, fields).map_err(|_| LogUnavailable)?).await
+    }
+
+    /// Stops a proxy whose clients have all exited.
+    pub async fn stop(self, why: Why) -> Result<Totals, LogUnavailable> {
+        self.drain_and_stop(why, tokio::time::sleep(SHORT_DRAIN)).await
+    }
+
+    /// Drains until `deadline`, cuts what remains, and ends every chain. Gives the totals of the process's run.
+    pub async fn drain_and_stop(mut self, why: Why, deadline: impl Future) -> Result<Totals, LogUnavailable> {
+        self.listeners.close();
+        self.controller.apply(Command::Drain).await.map_err(|_| LogUnavailable)?;
+        tokio::select! {
+            () = self.controller.drained() => {}
+            _ = deadline => {}
+        }
+        // Until here, an operator could still stop a run.
+        self.control_socket = None;
+        match self.controller.apply(Command::ShutDown(why)).await {
+            Ok(Reply::Stopped(stopped)) => Ok(stopped.totals),
+            _ => Err(LogUnavailable),
+        }
+    }
+}
