@@ -12,7 +12,7 @@ pub mod net;
 pub mod policy;
 pub mod proxy;
 pub mod report;
-pub mod runs;
 pub mod sandbox;
 pub mod server;
+pub mod state;
 pub mod wire;

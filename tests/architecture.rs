@@ -13,9 +13,9 @@ use proc_macro2::{TokenStream, TokenTree};
 use syn::visit::{self, Visit};
 
 /// Each folder may import only from those before it.
-const FOLDERS: [&str; 13] = [
-    "wire", "policy", "config", "audit", "net", "state", "runs", "proxy", "control", "report", "server",
-    "sandbox", "cli",
+const FOLDERS: [&str; 12] = [
+    "wire", "policy", "config", "audit", "net", "state", "proxy", "control", "report", "server", "sandbox",
+    "cli",
 ];
 
 #[test]

@@ -19,7 +19,7 @@ use crate::audit::record::Action;
 use crate::audit::{self, LogUnavailable, Totals, Why};
 use crate::policy::Local;
 use crate::proxy::{DrainState, Proxy};
-use crate::runs::{Run, RunError, StoreError};
+use crate::state::{Run, RunError, StoreError};
 use crate::wire::{Reason, RunId};
 
 /// How long connections get to write their records once a shutdown has cut them.
@@ -140,7 +140,7 @@ impl Controller {
             Command::MoveRun { run, env } => {
                 let (run, snapshot) = (registry.find(&run)?, proxy.snapshot());
                 self.check_log()?;
-                registry.move_run(&run, &snapshot.grant(runs::find_environment(&snapshot, &env)?))?;
+                registry.move_run(&run, &snapshot.run_policy(runs::find_environment(&snapshot, &env)?))?;
                 Change::Moved(run)
             }
             Command::ExpireRuns => {
@@ -271,10 +271,10 @@ impl Controller {
         let proxy = &self.proxy;
         // Each chain waits for its own open requests in any case.
         let _ = tokio::time::timeout(CUT_TIME, self.drained()).await;
-        proxy.runs.settle();
+        proxy.runs.flush();
         // The flush at the end reports what could not be written here.
         join_all(proxy.runs.live().iter().map(|run| run.end_chain(Why::Shutdown))).await;
-        proxy.clients.settle(&proxy.process.chain, audit::now());
+        proxy.clients.flush(&proxy.process.chain, audit::now());
         let totals = proxy.process.chain.end(why).await?;
         proxy.runs.forget_process();
         proxy.journal.flush().await.map(|()| totals)

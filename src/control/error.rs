@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::runs::RunError;
+use crate::state::RunError;
 use crate::wire::text::printable;
 
 #[derive(Debug)]

@@ -48,7 +48,8 @@ impl fmt::Display for Listening {
 pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>) {
     let (before, mut queued, mut queued_bytes) = (proxy.snapshot(), Vec::new(), 0);
     for run in proxy.runs.live() {
-        let [old, new] = [&before, snapshot].map(|snapshot| snapshot.grant(run.environment()).to(&run.terms));
+        let [old, new] =
+            [&before, snapshot].map(|snapshot| snapshot.run_policy(run.environment()).record(&run.spec));
         if (old.policy, old.tokenless) != (new.policy, new.tokenless)
             && let Ok(receipt) = run.chain.append("policy", &PolicyChange::Reload { terms: new })
         {

@@ -10,7 +10,7 @@ use super::messages::{RunState, StartRun, Started};
 use super::policy::Listening;
 use crate::audit;
 use crate::proxy::{PolicySnapshot, Proxy};
-use crate::runs::{Run, RunError, Terms, Token};
+use crate::state::{Run, RunError, RunSpec, Token};
 
 const DEFAULT_TTL: Duration = Duration::from_hours(24);
 const MAX_TTL: Duration = Duration::from_hours(366 * 24);
@@ -24,13 +24,13 @@ pub(super) async fn start(
     listener: Option<Listening>,
 ) -> Result<Started, Error> {
     let snapshot = proxy.snapshot();
-    let grant = snapshot.grant(find_environment(&snapshot, &env)?);
-    if proxy.runs.is_suspended(&grant.environment) {
-        let suspended = format!("the environment {} is suspended; resume it first", grant.environment);
+    let policy = snapshot.run_policy(find_environment(&snapshot, &env)?);
+    if proxy.runs.is_suspended(&policy.environment) {
+        let suspended = format!("the environment {} is suspended; resume it first", policy.environment);
         return Err(ErrorKind::Conflict.because(suspended));
     }
     let (started, token) = (audit::now(), Token::generate());
-    let terms = Terms {
+    let spec = RunSpec {
         id: id.unwrap_or_else(audit::new_run_id),
         token_sha256: token.hash(),
         started,
@@ -38,15 +38,15 @@ pub(super) async fn start(
         client: client.map(|client| client.to_canonical()),
         labels: check_labels(labels)?,
     };
-    if terms.id == proxy.process.id {
-        return Err(RunError::Used(terms.id).into());
+    if spec.id == proxy.process.id {
+        return Err(RunError::Used(spec.id).into());
     }
     if proxy.runs.count() >= descriptors::most_runs() {
         return Err(RunError::Descriptors(proxy.runs.count()).into());
     }
 
     let mut warnings = Vec::new();
-    if grant.to(&terms).tokenless {
+    if policy.record(&spec).tokenless {
         warnings.push(
             "a sandbox could drop its token and still be served, outside this run and its budgets; \
              give every environment `clients: []`, or bind the sandbox's address with --client"
@@ -61,8 +61,8 @@ pub(super) async fn start(
         }
         listener.map_or("127.0.0.1:0".to_owned(), |listener| listener.local_address().to_string())
     });
-    let (run, expires) = (terms.id.clone(), terms.expires);
-    proxy.runs.start(terms, &grant).await?;
+    let (run, expires) = (spec.id.clone(), spec.expires);
+    proxy.runs.start(spec, &policy).await?;
     Ok(Started {
         proxy_url: format!("http://{run}:{}@{address}", token.reveal()),
         run,
@@ -73,8 +73,8 @@ pub(super) async fn start(
 }
 
 pub(super) fn describe(proxy: &Proxy, run: &Run) -> RunState {
-    let Terms { id, started, expires, client, labels, .. } = run.terms.clone();
-    let (env, spent) = (run.environment(), run.account.ledger.spent());
+    let RunSpec { id, started, expires, client, labels, .. } = run.spec.clone();
+    let (env, spent) = (run.environment(), run.account.quota.usage());
     RunState {
         run: id,
         suspended: proxy.runs.is_suspended(&env),

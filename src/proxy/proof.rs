@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use crate::policy::{Denial, Environment, Local, Policy, Rule, RuleSet};
-use crate::runs::{Credentials, Token, TokenHash};
+use crate::state::{Credentials, Token, TokenHash};
 use crate::wire::http::{Invalid, RequestHead};
 use crate::wire::{Reason, Target};
 

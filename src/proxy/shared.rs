@@ -11,7 +11,7 @@ use super::counters::Counters;
 use super::{PolicySnapshot, Proof};
 use crate::audit::{Chain, Journal};
 use crate::policy::{Environment, Local};
-use crate::runs::{Account, Clients, Identity, Runs};
+use crate::state::{Account, Clients, Identity, Runs};
 use crate::wire::{Reason, RunId};
 
 pub struct Proxy {

@@ -7,7 +7,7 @@ use super::inspect::{self, Inspector};
 use crate::config::Config;
 use crate::net::{Resolver, ResolverError, Trust, TrustError};
 use crate::policy::{Environment, Limits};
-use crate::runs::{Grant, InForce};
+use crate::state::{InForce, RunPolicy};
 
 pub struct PolicySnapshot {
     pub config: Config,
@@ -67,9 +67,9 @@ impl PolicySnapshot {
         environment.map_or(&self.stranger_limits, |environment| &environment.limits)
     }
 
-    pub fn grant(&self, environment: Arc<str>) -> Grant<'_> {
+    pub fn run_policy(&self, environment: Arc<str>) -> RunPolicy<'_> {
         let tokens_only = |each: &Arc<Environment>| each.clients.as_ref().is_some_and(Vec::is_empty);
-        Grant {
+        RunPolicy {
             in_force: self.in_force_for(&environment),
             serves_tokenless: !self.config.policy.environments.iter().all(tokens_only),
             environment,

@@ -44,8 +44,8 @@ pub(super) async fn persist(controller: Arc<Controller>) {
             let proxy = &controller.proxy;
             // While the log fails, counts take no more memory as they grow, and records would.
             if !proxy.journal.is_failing() {
-                proxy.runs.settle();
-                proxy.clients.settle(&proxy.process.chain, crate::audit::now());
+                proxy.runs.flush();
+                proxy.clients.flush(&proxy.process.chain, crate::audit::now());
             }
             crate::net::release_idle_pipes();
             proxy.set_capacity(descriptors::most_connections(proxy.runs.count()));

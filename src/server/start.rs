@@ -20,7 +20,7 @@ use crate::config::Config;
 use crate::control::{Controller, descriptors};
 use crate::policy::Local;
 use crate::proxy::{PolicySnapshot, Process, Proof, Proxy, Seal, SnapshotError};
-use crate::runs::{Clients, RunError, Runs, Store, StoreError};
+use crate::state::{Clients, RunError, Runs, Store, StoreError};
 use crate::wire::RunId;
 
 /// A proxy for many runs, as `serve` starts it.
@@ -85,7 +85,7 @@ impl Service {
         let store = open_store(config)?;
         let clients = Clients::restore(store.clone())?;
         let (id, opening) = choose_run(self.run, store.as_deref(), &journal).await?;
-        let runs = Runs::restore(journal.clone(), store.clone(), |env| snapshot.grant(env)).await?;
+        let runs = Runs::restore(journal.clone(), store.clone(), |env| snapshot.run_policy(env)).await?;
         let (labels, listen) = (BTreeMap::new(), plan.addresses());
         let (chain, receipt) = journal.begin(&id, opening, &run_start(&snapshot, &labels, &listen))?;
         if let Some(store) = &store {
@@ -135,7 +135,7 @@ impl SingleRun {
         let plan = Plan::adopt(listener).map_err(StartError::Listener)?;
 
         let journal = Arc::new(Journal::open(&snapshot.config.log)?);
-        let runs = Runs::restore(journal.clone(), None, |env| snapshot.grant(env)).await?;
+        let runs = Runs::restore(journal.clone(), None, |env| snapshot.run_policy(env)).await?;
         let listen = plan.addresses();
         let start = RunStart {
             kind: RunKind::Exec,

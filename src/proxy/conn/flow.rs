@@ -13,7 +13,7 @@ use crate::audit::{Chain, Receipt};
 use crate::net::{Direction, Moved};
 use crate::policy::Limits;
 use crate::proxy::counters::Counters;
-use crate::runs::{Account, Allowance};
+use crate::state::{Account, Budgets};
 use crate::wire::Reason;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ pub struct Flow {
 }
 
 struct Tally {
-    allowance: Allowance,
+    budgets: Budgets,
     bytes: Bytes,
     /// What the metrics have been told.
     counted: Bytes,
@@ -47,16 +47,15 @@ struct Bytes {
 
 impl Flow {
     pub fn new(id: u64, passage: Passage, chain: Arc<Chain>, account: Arc<Account>, limits: &Limits) -> Self {
-        let (started, none, allowance) =
-            (Instant::now(), Bytes::default(), Allowance::of(limits, &passage.target));
-        let tally =
-            Tally { allowance, bytes: none, counted: none, reported: (none, started), relayed: false };
+        let (started, none, budgets) =
+            (Instant::now(), Bytes::default(), Budgets::of(limits, &passage.target));
+        let tally = Tally { budgets, bytes: none, counted: none, reported: (none, started), relayed: false };
         Self { passage, switch: CutSwitch::default(), id, chain, account, started, tally: Mutex::new(tally) }
     }
 
     /// Takes up the budgets of a new policy or environment.
     pub fn set_limits(&self, limits: &Limits) {
-        self.tally.lock().allowance = Allowance::of(limits, &self.passage.target);
+        self.tally.lock().budgets = Budgets::of(limits, &self.passage.target);
     }
 
     pub fn set_relayed(&self) {
@@ -79,7 +78,7 @@ impl Flow {
         transfer: &mut dyn FnMut(usize) -> Moved,
     ) -> Moved {
         let mut tally = self.tally.lock();
-        let moved = ready!(self.account.ledger.pass(&tally.allowance, direction, wanted, transfer))?;
+        let moved = ready!(self.account.quota.pass(&tally.budgets, direction, wanted, transfer))?;
         match direction {
             Direction::Up => tally.bytes.up += moved as u64,
             Direction::Down => tally.bytes.down += moved as u64,
@@ -133,6 +132,6 @@ impl Flow {
     }
 
     fn charge(&self, receipt: Option<Receipt>) {
-        self.account.ledger.add_log(receipt.map_or(0, |receipt| receipt.len));
+        self.account.quota.add_log(receipt.map_or(0, |receipt| receipt.len));
     }
 }

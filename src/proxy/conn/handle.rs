@@ -11,7 +11,7 @@ use super::cut::CutSwitch;
 use super::{Flow, Passage};
 use crate::policy::Environment;
 use crate::proxy::PolicySnapshot;
-use crate::runs::Identity;
+use crate::state::Identity;
 use crate::wire::Reason;
 
 pub struct ConnectionHandle {

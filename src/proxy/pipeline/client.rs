@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::proxy::Proxy;
 use crate::proxy::conn::{ConnectionHandle, Owner};
-use crate::runs::{Account, Seat};
+use crate::state::{Account, ConnectionSlot};
 use crate::wire::Limit;
 
 /// Dropping it frees the connection's slot and takes it out of the registry.
@@ -16,7 +16,7 @@ pub struct Client {
     pub connection: Arc<ConnectionHandle>,
     /// The account of the client's address.
     pub(super) home: Arc<Account>,
-    pub(super) slot: Mutex<Seat>,
+    pub(super) slot: Mutex<ConnectionSlot>,
     key: usize,
 }
 
@@ -31,7 +31,7 @@ impl Client {
         let limits = snapshot.limits_of(proxy.environment_of_address(&snapshot, &connection).ok());
         let slot = match proxy.is_full() {
             true => Err(Limit::Descriptors),
-            false => home.seat(limits.connections).or_else(|| home.waiting_seat()).ok_or(Limit::Connections),
+            false => home.slot(limits.connections).or_else(|| home.waiting_slot()).ok_or(Limit::Connections),
         };
         let slot = Mutex::new(slot.inspect_err(|&limit| proxy.suppress(&home, limit.into())).ok()?);
         Some(Self {

@@ -6,7 +6,7 @@ use super::limits::Admitted;
 use crate::net::{self, Meter, Reader, Upstream, Writer};
 use crate::policy::{Permit, Route};
 use crate::proxy::PolicySnapshot;
-use crate::runs::Account;
+use crate::state::Account;
 use crate::wire::Reason;
 use crate::wire::http::Destination;
 

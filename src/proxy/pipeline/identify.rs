@@ -6,7 +6,7 @@ use super::Client;
 use crate::audit::{self, Chain, ChainEnded, Hold};
 use crate::policy::Environment;
 use crate::proxy::PolicySnapshot;
-use crate::runs::{Account, Credentials, Identity};
+use crate::state::{Account, Credentials, Identity};
 use crate::wire::Reason;
 
 /// Who a client says that it is.

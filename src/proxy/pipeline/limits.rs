@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::identify::RequestContext;
 use crate::audit;
 use crate::policy::{Denial, Environment, Judge, Permit, Route};
-use crate::runs::Allowance;
+use crate::state::Budgets;
 use crate::wire::{Limit, Reason, Target};
 
 /// A request that is within its limits, from a client whose environment is open.
@@ -23,12 +23,12 @@ pub(super) fn admit<'a>(context: &'a RequestContext<'a>) -> Result<Admitted<'a>,
     let limits = snapshot.limits_of(context.environment.as_ref().ok().or_else(of_address));
 
     client.proxy.check_log()?;
-    if !account.ledger.has_log_room(limits.log) {
+    if !account.quota.has_log_room(limits.log) {
         return Err(Limit::Log.into());
     }
     let mut slot = client.slot.lock();
     if !slot.is_in(account) {
-        *slot = account.seat(limits.connections).ok_or(Limit::Connections)?;
+        *slot = account.slot(limits.connections).ok_or(Limit::Connections)?;
     }
     if !account.take_request(limits.requests_per_second, Instant::now()) {
         return Err(Limit::RequestsPerSecond.into());
@@ -45,7 +45,7 @@ impl Admitted<'_> {
     /// The name and port rules, and then the budgets.
     pub fn permit(&self, target: &Target) -> Result<Permit, Denial> {
         let permit = self.judge(|judge| judge.permit(target))?;
-        self.context.account.ledger.admit(&Allowance::of(&self.environment.limits, target))?;
+        self.context.account.quota.admit(&Budgets::of(&self.environment.limits, target))?;
         Ok(permit)
     }
 
@@ -56,8 +56,8 @@ impl Admitted<'_> {
 
     /// Charges text of the client's that leaves before the decision, such as a name on its way to DNS.
     pub fn charge_upload(&self, target: &Target, text: &str) -> Result<(), Reason> {
-        let allowance = Allowance::of(&self.environment.limits, target);
-        self.context.account.ledger.upload_whole(&allowance, text.len() as u64)
+        let budgets = Budgets::of(&self.environment.limits, target);
+        self.context.account.quota.upload_whole(&budgets, text.len() as u64)
     }
 
     fn judge<T>(&self, ask: impl FnOnce(Judge<'_>) -> T) -> T {

@@ -12,7 +12,7 @@ use crate::net::{self, Direction, Link, Meter, Moved, Upstream};
 use crate::policy::{Denial, Hop};
 use crate::proxy::Proxy;
 use crate::proxy::conn::{ConnectionHandle, Flow, Passage};
-use crate::runs::Identity;
+use crate::state::Identity;
 use crate::wire::http::Method;
 use crate::wire::{Limit, Reason, Target};
 
@@ -155,7 +155,7 @@ fn queue(
         policy: &in_force.name,
     })?;
     context.client.proxy.counters.decided(reason);
-    context.account.ledger.add_log(receipt.len);
+    context.account.quota.add_log(receipt.len);
     Ok((id, receipt))
 }
 

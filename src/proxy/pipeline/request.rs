@@ -10,7 +10,7 @@ use crate::audit::record::{Action, Protocol};
 use crate::policy::{Denial, Permit, Route};
 use crate::proxy::conn::{InspectedRequest, Passage, Scrutiny};
 use crate::proxy::inspect::{Inspector, Order, Preview, Scope, Screened};
-use crate::runs::Identity;
+use crate::state::Identity;
 use crate::wire::Reason;
 use crate::wire::http::{Destination, Headers, Invalid, RequestHead, Version};
 
@@ -123,7 +123,7 @@ fn order<'a>(admitted: &'a Admitted<'_>, permit: &'a Permit, screened: &'a Scree
     let (context @ RequestContext { client, account, .. }, target) = (admitted.context, permit.target());
     let process = &client.proxy.process;
     let (run, run_expires) = match &context.identity {
-        Identity::Run(run) => (run.id(), Some(run.terms.expires)),
+        Identity::Run(run) => (run.id(), Some(run.spec.expires)),
         _ => (&process.id, process.sealed.as_ref().and_then(|seal| seal.expires)),
     };
     let Screened { repository, writes, .. } = screened;
@@ -138,7 +138,7 @@ fn order<'a>(admitted: &'a Admitted<'_>, permit: &'a Permit, screened: &'a Scree
         // The command may send on the repository's name, which the client chose.
         admitted.charge_upload(target, repository.as_deref().unwrap_or_default())?;
         let receipt = context.chain().append("control", &mint).map_err(|_| Reason::RunEnded)?;
-        account.ledger.add_log(receipt.len);
+        account.quota.add_log(receipt.len);
         context.chain().commit(receipt).await.map_err(|_| Reason::LogUnavailable)
     });
     Order { scope, run_expires, share: &account.mints, record }

@@ -18,7 +18,7 @@ pub(super) async fn route(admitted: &Admitted<'_>, permit: Permit) -> Result<Rou
 
 async fn look_up(admitted: &Admitted<'_>, permit: &Permit) -> Result<Arc<[IpAddr]>, Reason> {
     let (RequestContext { client, snapshot, account, .. }, target) = (admitted.context, permit.target());
-    let turn = tokio::time::timeout(snapshot.config.dns.timeout, account.lookup_turn());
+    let turn = tokio::time::timeout(snapshot.config.dns.timeout, account.lookup_permit());
     let _turn = turn.await.map_err(|_| Reason::DnsFailed)?;
     client.proxy.check_log()?;
     admitted.charge_upload(target, target.host.name().map_or("", Name::as_str))?;

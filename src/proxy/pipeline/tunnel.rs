@@ -18,7 +18,7 @@ use crate::audit::record::Protocol;
 use crate::net::{Link, Upstream};
 use crate::policy::{Denial, Route};
 use crate::proxy::conn::{Passage, Scrutiny};
-use crate::runs::Identity;
+use crate::state::Identity;
 use crate::wire::http::Destination;
 use crate::wire::{Reason, Target};
 

@@ -18,7 +18,7 @@ use crate::policy::Denial;
 use crate::proxy::pipeline::{
     self, Claim, Client, HttpRequest, IdleUpstream, InterceptedTunnel, OpenFlow, Request,
 };
-use crate::runs::Credentials;
+use crate::state::Credentials;
 use crate::wire::http::{Method, RequestHead};
 use crate::wire::{Limit, Reason, Target};
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Ledger;
+use super::Quota;
 use crate::audit::Chain;
 use crate::audit::record::Suppressed;
 use crate::wire::Reason;
@@ -26,8 +26,8 @@ const MAX_LOOKUPS: usize = 256;
 const MAX_MINTS: usize = 4;
 
 pub struct Account {
-    pub ledger: Ledger,
-    seated: AtomicU32,
+    pub quota: Quota,
+    open: AtomicU32,
     waiting: AtomicU32,
     /// When the requests so far would have ended, had they come at exactly the allowed rate (GCRA).
     paid_until: Mutex<Instant>,
@@ -37,7 +37,7 @@ pub struct Account {
 }
 
 /// One connection's place in an account, given back on drop.
-pub struct Seat {
+pub struct ConnectionSlot {
     account: Arc<Account>,
     waiting: bool,
 }
@@ -49,10 +49,10 @@ struct Excess {
 }
 
 impl Account {
-    pub(super) fn new(ledger: Ledger) -> Arc<Self> {
+    pub(super) fn new(quota: Quota) -> Arc<Self> {
         Arc::new(Self {
-            ledger,
-            seated: AtomicU32::new(0),
+            quota,
+            open: AtomicU32::new(0),
             waiting: AtomicU32::new(0),
             paid_until: Mutex::new(Instant::now()),
             excess: Mutex::default(),
@@ -62,16 +62,16 @@ impl Account {
     }
 
     pub fn connections(&self) -> u32 {
-        self.seated.load(Ordering::Relaxed)
+        self.open.load(Ordering::Relaxed)
     }
 
-    pub fn seat(self: &Arc<Self>, limit: u32) -> Option<Seat> {
-        take_one(&self.seated, limit).then(|| Seat { account: self.clone(), waiting: false })
+    pub fn slot(self: &Arc<Self>, limit: u32) -> Option<ConnectionSlot> {
+        take_one(&self.open, limit).then(|| ConnectionSlot { account: self.clone(), waiting: false })
     }
 
     /// A place for a connection that is over the limit, unless it turns out to be another account's.
-    pub fn waiting_seat(self: &Arc<Self>) -> Option<Seat> {
-        take_one(&self.waiting, MAX_WAITING).then(|| Seat { account: self.clone(), waiting: true })
+    pub fn waiting_slot(self: &Arc<Self>) -> Option<ConnectionSlot> {
+        take_one(&self.waiting, MAX_WAITING).then(|| ConnectionSlot { account: self.clone(), waiting: true })
     }
 
     pub fn take_request(&self, per_second: u32, now: Instant) -> bool {
@@ -85,7 +85,7 @@ impl Account {
         allowed
     }
 
-    pub async fn lookup_turn(&self) -> Option<SemaphorePermit<'_>> {
+    pub async fn lookup_permit(&self) -> Option<SemaphorePermit<'_>> {
         self.lookups.acquire().await.ok()
     }
 
@@ -101,22 +101,23 @@ impl Account {
         *self.excess.lock().counted.entry(reason).or_default() += 1;
     }
 
-    /// Writes the counts as `suppressed` records and saves the ledger. Call it once a second.
-    pub(super) fn settle(&self, chain: &Chain, client: Option<IpAddr>) {
+    /// Writes the counts as `suppressed` records and stores the usage. Call it once a second.
+    pub(super) fn flush(&self, chain: &Chain, client: Option<IpAddr>) {
         // Held until the records are queued, so that a run's end cannot come between.
         let mut excess = self.excess.lock();
         for (reason, count) in std::mem::take(&mut *excess).counted {
             let limit = reason.limit();
-            let _settled_before_it_ended = chain.suppress(&Suppressed { count, reason, limit, client });
+            // An account is flushed before its chain ends, and counts nothing after that.
+            let _ = chain.suppress(&Suppressed { count, reason, limit, client });
         }
         drop(excess);
-        if let Err(error) = self.ledger.save() {
+        if let Err(error) = self.quota.save() {
             tracing::warn!("{error}");
         }
     }
 }
 
-impl Seat {
+impl ConnectionSlot {
     pub fn is_waiting(&self) -> bool {
         self.waiting
     }
@@ -126,9 +127,9 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
-        let count = if self.waiting { &self.account.waiting } else { &self.account.seated };
+        let count = if self.waiting { &self.account.waiting } else { &self.account.open };
         count.fetch_sub(1, Ordering::Relaxed);
     }
 }
@@ -145,7 +146,7 @@ mod tests {
 
     #[test]
     fn a_burst_is_five_seconds_of_requests_and_then_the_rate_holds() {
-        let account = Account::new(Ledger::new(Default::default(), None));
+        let account = Account::new(Quota::new(Default::default(), None));
         let start = Instant::now();
         let served = |at| (0..1000).filter(|_| account.take_request(20, start + at)).count();
         assert_eq!(served(Duration::ZERO), 100);

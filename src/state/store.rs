@@ -16,13 +16,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::recover::{self, LoggedRun};
-use super::{Spent, Terms};
+use super::{RunSpec, Usage};
 use crate::audit::read::ReadError;
 use crate::audit::{self, list_runs};
 use crate::wire::RunId;
 
 const VERSION: u32 = 1;
-const LEDGER: &str = "spent";
+const USAGE: &str = "spent";
 const SUSPENDED: &str = "suspended.json";
 const TOUCH_EVERY: Duration = Duration::from_hours(1);
 
@@ -69,7 +69,7 @@ pub(super) enum Stage {
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredRun {
     #[serde(flatten)]
-    pub terms: Terms,
+    pub spec: RunSpec,
     pub env: Arc<str>,
 }
 
@@ -148,43 +148,45 @@ impl Store {
                 runs.extend(read::<StoredRun>(&path)?.map(|run| (run, stage)));
             }
         }
-        runs.sort_by_key(|(run, _)| run.terms.started);
+        runs.sort_by_key(|(run, _)| run.spec.started);
         Ok(runs)
     }
 
     pub(super) fn save_run(&self, run: &StoredRun) -> Result<(), StoreError> {
-        self.replace(&self.run_file(&run.terms.id, Stage::Live.ending()), run)
+        self.replace(&self.run_file(&run.spec.id, Stage::Live.ending()), run)
     }
 
     pub(super) fn advance_run(&self, run: &RunId, from: Stage, to: Stage) -> Result<(), StoreError> {
         if to == Stage::Ended {
-            let _may_never_have_spent = fs::remove_file(self.run_ledger(run));
+            // A run that spent nothing has no such file.
+            let _ = fs::remove_file(self.run_usage_file(run));
         }
         self.rename(&self.run_file(run, from.ending()), &self.run_file(run, to.ending()))
     }
 
     pub(super) fn forget_run(&self, run: &RunId) {
-        let _tried_again_at_the_next_start = fs::remove_file(self.run_file(run, Stage::Ended.ending()));
+        // If this fails, the next start tries again.
+        let _ = fs::remove_file(self.run_file(run, Stage::Ended.ending()));
     }
 
-    pub(super) fn run_ledger(&self, run: &RunId) -> PathBuf {
-        self.run_file(run, LEDGER)
+    pub(super) fn run_usage_file(&self, run: &RunId) -> PathBuf {
+        self.run_file(run, USAGE)
     }
 
-    pub(super) fn run_spent(&self, run: &RunId) -> Result<Spent, StoreError> {
-        Ok(read(&self.run_ledger(run))?.unwrap_or_default())
+    pub(super) fn run_usage(&self, run: &RunId) -> Result<Usage, StoreError> {
+        Ok(read(&self.run_usage_file(run))?.unwrap_or_default())
     }
 
-    pub(super) fn client_ledger(&self, address: IpAddr) -> PathBuf {
-        self.folder.join(format!("clients/{address}.{LEDGER}"))
+    pub(super) fn client_usage_file(&self, address: IpAddr) -> PathBuf {
+        self.folder.join(format!("clients/{address}.{USAGE}"))
     }
 
-    pub(super) fn client_ledgers(&self) -> Result<Vec<(IpAddr, Spent)>, StoreError> {
-        let mut ledgers = Vec::new();
-        for path in list(&self.folder.join("clients"))?.iter().filter(|path| has_ending(path, LEDGER)) {
-            ledgers.extend(path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()).zip(read(path)?));
+    pub(super) fn client_usages(&self) -> Result<Vec<(IpAddr, Usage)>, StoreError> {
+        let mut usages = Vec::new();
+        for path in list(&self.folder.join("clients"))?.iter().filter(|path| has_ending(path, USAGE)) {
+            usages.extend(path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()).zip(read(path)?));
         }
-        Ok(ledgers)
+        Ok(usages)
     }
 
     /// Rebuilds from the log what a clean-up has deleted, or says what cannot be rebuilt.
@@ -209,7 +211,7 @@ impl Store {
             let is_live = has(Stage::Live.ending());
             // A draft alone is of a start that a crash cut short, before anyone got the token.
             let is_whole =
-                if is_live { has(LEDGER) } else { ["ending", "ended", "draft"].into_iter().any(has) };
+                if is_live { has(USAGE) } else { ["ending", "ended", "draft"].into_iter().any(has) };
             let files: Vec<_> = files.into_iter().map(|file| file.path).collect();
             if is_whole || !files.first().is_some_and(|oldest| recover::needs_state(oldest)) {
                 continue;
@@ -217,18 +219,15 @@ impl Store {
             let logged = LoggedRun::read(&files, &run)?;
             match (logged.is_live(audit::now()), is_live) {
                 (true, true) if logged.saved_its_spending() => {
-                    return Err(StoreError::LostSpending(self.run_ledger(&run), run));
+                    return Err(StoreError::LostSpending(self.run_usage_file(&run), run));
                 }
                 (true, false) => {
                     return Err(StoreError::LostRun(self.run_file(&run, Stage::Live.ending()), run));
                 }
                 // The address of an ended run stays refused. `Ending` has its chain ended, if it is open.
                 (false, false) => {
-                    if let Some((terms, env)) = logged.start {
-                        self.replace(
-                            &self.run_file(&run, Stage::Ending.ending()),
-                            &StoredRun { terms, env },
-                        )?;
+                    if let Some((spec, env)) = logged.start {
+                        self.replace(&self.run_file(&run, Stage::Ending.ending()), &StoredRun { spec, env })?;
                     }
                 }
                 (_, true) => {}
@@ -258,7 +257,7 @@ impl Store {
     }
 }
 
-/// One small write in place, for ledgers: it is cheap, and it needs no free space.
+/// One small write in place, for usage: it is cheap, and it needs no free space.
 pub(super) fn overwrite(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
     write_line(path, content).map(drop).map_err(at(path))
 }
@@ -290,8 +289,8 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         bytes => bytes.map_err(at(path))?,
     };
-    // Ledgers are not synced, so a power loss can leave one's length without its content.
-    if has_ending(path, LEDGER) && bytes.iter().all(|&byte| byte == 0) {
+    // Usage files are not synced, so a power loss can leave one's length without its content.
+    if has_ending(path, USAGE) && bytes.iter().all(|&byte| byte == 0) {
         tracing::warn!("{} never reached the disk, so its budgets start afresh", path.display());
         return Ok(None);
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::{Terms, Token};
+use super::{RunSpec, Token};
 use crate::audit::read::{Entry, Event, Order, ReadError, Reader, Signatures, Sources, first_line};
 use crate::wire::RunId;
 
@@ -19,7 +19,7 @@ const SURELY_SAVED: SignedDuration = SignedDuration::from_secs(5);
 #[derive(Default)]
 pub struct LoggedRun {
     /// With a token that nobody has, since the log holds nothing of the real one.
-    pub start: Option<(Terms, Arc<str>)>,
+    pub start: Option<(RunSpec, Arc<str>)>,
     /// The `why` of a `run_end` that nothing follows.
     ended: Option<String>,
     first_spending: Option<Timestamp>,
@@ -35,7 +35,7 @@ impl LoggedRun {
 
     pub fn is_live(&self, now: Timestamp) -> bool {
         let goes_on = self.ended.as_ref().is_none_or(|why| why == "shutdown");
-        goes_on && self.start.as_ref().is_some_and(|(terms, _)| now < terms.expires)
+        goes_on && self.start.as_ref().is_some_and(|(spec, _)| now < spec.expires)
     }
 
     pub fn saved_its_spending(&self) -> bool {
@@ -52,7 +52,7 @@ impl LoggedRun {
         }
         if record.seq == 1 && self.start.is_none() {
             let fields = entry.fields();
-            let terms = fields.get("expires").map(|expires| Terms {
+            let spec = fields.get("expires").map(|expires| RunSpec {
                 id: run.clone(),
                 token_sha256: Token::generate().hash(),
                 started: record.time,
@@ -60,7 +60,7 @@ impl LoggedRun {
                 client: fields.get("client"),
                 labels: fields.get("labels").unwrap_or_default(),
             });
-            self.start = terms.zip(fields.get("env"));
+            self.start = spec.zip(fields.get("env"));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
-use super::{Account, Ledger, Spent, Store, StoreError};
+use super::{Account, Quota, Store, StoreError, Usage};
 use crate::audit::Chain;
 
 /// Further addresses share one account until the day ends. Forgetting one would give back its budgets.
@@ -31,13 +31,13 @@ impl Clients {
     pub fn restore(store: Option<Arc<Store>>) -> Result<Self, StoreError> {
         let mut stored = HashMap::new();
         if let Some(store) = &store {
-            stored.extend(store.client_ledgers()?);
+            stored.extend(store.client_usages()?);
             for (address, _) in stored.extract_if(|_, spent| spent.day < today().day) {
                 forget(store, address);
             }
         }
         let account = |address, spent| {
-            Account::new(Ledger::new(spent, store.as_ref().map(|store| store.client_ledger(address))))
+            Account::new(Quota::new(spent, store.as_ref().map(|store| store.client_usage_file(address))))
         };
         let shared = stored.remove(&SHARED);
         let full = shared.as_ref().is_some_and(|spent| *spent != today());
@@ -57,7 +57,7 @@ impl Clients {
 
     /// For a sandbox that could otherwise get a new budget from each loopback address, and at midnight.
     pub fn one_for_all() -> Self {
-        let shared = Account::new(Ledger::new(today(), None));
+        let shared = Account::new(Quota::new(today(), None));
         Self { accounts: RwLock::default(), shared, full: false.into(), by_address: false, store: None }
     }
 
@@ -78,24 +78,24 @@ impl Clients {
             self.report_full();
             return self.shared.clone();
         }
-        let file = self.store.as_ref().map(|store| store.client_ledger(address));
-        accounts.entry(address).or_insert_with(|| Account::new(Ledger::new(today(), file))).clone()
+        let file = self.store.as_ref().map(|store| store.client_usage_file(address));
+        accounts.entry(address).or_insert_with(|| Account::new(Quota::new(today(), file))).clone()
     }
 
-    /// Settles each account into the process's `chain`, and turns the day. Call it once a second.
-    pub fn settle(&self, chain: &Chain, now: Timestamp) {
+    /// Flushes each account into the process's `chain`, and turns the day. Call it once a second.
+    pub fn flush(&self, chain: &Chain, now: Timestamp) {
         let today = day(now);
         let accounts: Vec<_> =
             self.accounts.read().iter().map(|(&address, account)| (address, account.clone())).collect();
         for (address, account) in accounts {
-            account.settle(chain, Some(address));
-            if account.ledger.begin_day(today) {
+            account.flush(chain, Some(address));
+            if account.quota.begin_day(today) {
                 drop(account);
                 self.forget_if_unused(address);
             }
         }
-        self.shared.settle(chain, None);
-        if self.by_address && self.shared.ledger.begin_day(today) {
+        self.shared.flush(chain, None);
+        if self.by_address && self.shared.quota.begin_day(today) {
             self.full.store(false, Ordering::Relaxed);
         }
     }
@@ -120,11 +120,11 @@ impl Clients {
 
 fn forget(store: &Store, address: IpAddr) {
     // A file that stays behind is from an earlier day, and so is ignored.
-    let _ = std::fs::remove_file(store.client_ledger(address));
+    let _ = std::fs::remove_file(store.client_usage_file(address));
 }
 
-fn today() -> Spent {
-    Spent { day: Some(day(crate::audit::now())), ..Spent::default() }
+fn today() -> Usage {
+    Usage { day: Some(day(crate::audit::now())), ..Usage::default() }
 }
 
 fn day(time: Timestamp) -> i64 {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 
 use super::store::{Stage, StoredRun};
-use super::table::Table;
-use super::{Account, Credentials, Identity, InForce, Ledger, Run, Spent, Store, StoreError, Terms};
+use super::table::RunTable;
+use super::{Account, Credentials, Identity, InForce, Quota, Run, RunSpec, Store, StoreError, Usage};
 use crate::audit::record::{NewPolicy, PolicyChange, RunKind, RunStart};
 use crate::audit::{FolderError, Journal, JournalError, LogUnavailable, Opening, Receipt, Totals, Why};
 use crate::wire::{Reason, RunId};
@@ -17,14 +17,14 @@ use crate::wire::{Reason, RunId};
 pub const MAX_LIVE_RUNS: usize = 10_000;
 
 pub struct Runs {
-    table: RwLock<Table>,
+    table: RwLock<RunTable>,
     journal: Arc<Journal>,
     store: Option<Arc<Store>>,
     suspensions_unsaved: Mutex<bool>,
 }
 
 /// What the policy gives a run in one environment.
-pub struct Grant<'a> {
+pub struct RunPolicy<'a> {
     pub environment: Arc<str>,
     pub in_force: &'a InForce,
     /// Whether some environment serves clients that have no token.
@@ -63,7 +63,7 @@ impl Runs {
     pub async fn restore<'a>(
         journal: Arc<Journal>,
         store: Option<Arc<Store>>,
-        grant: impl Fn(Arc<str>) -> Grant<'a>,
+        policy: impl Fn(Arc<str>) -> RunPolicy<'a>,
     ) -> Result<Self, RunError> {
         let runs = Self {
             table: RwLock::default(),
@@ -73,18 +73,18 @@ impl Runs {
         };
         let Some(store) = store else { return Ok(runs) };
         runs.table.write().suspended = store.suspended()?;
-        for (StoredRun { terms, env }, stage) in store.runs()? {
-            if stage == Stage::Live && crate::audit::now() < terms.expires {
-                let spent = store.run_spent(&terms.id)?;
-                let (run, _) = runs.open(terms, &grant(env), Opening::Resume, spent)?;
+        for (StoredRun { spec, env }, stage) in store.runs()? {
+            if stage == Stage::Live && crate::audit::now() < spec.expires {
+                let spent = store.run_usage(&spec.id)?;
+                let (run, _) = runs.open(spec, &policy(env), Opening::Resume, spent)?;
                 runs.table.write().add(run);
                 continue;
             }
             if stage != Stage::Ended {
-                runs.journal.end_abandoned(&terms.id).await?;
-                store.advance_run(&terms.id, stage, Stage::Ended)?;
+                runs.journal.end_abandoned(&spec.id).await?;
+                store.advance_run(&spec.id, stage, Stage::Ended)?;
             }
-            runs.retire(&terms);
+            runs.retire(&spec);
         }
         Ok(runs)
     }
@@ -112,40 +112,41 @@ impl Runs {
     }
 
     /// The run is served only once its `run_start` is written.
-    pub async fn start(&self, terms: Terms, grant: &Grant<'_>) -> Result<Arc<Run>, RunError> {
-        self.check_room_for(&terms)?;
-        let (run, receipt) = match self.open(terms.clone(), grant, Opening::Fresh, Spent::default()) {
-            Err(FolderError::Used(_)) => return Err(RunError::Used(terms.id)),
+    pub async fn start(&self, spec: RunSpec, policy: &RunPolicy<'_>) -> Result<Arc<Run>, RunError> {
+        self.check_room_for(&spec)?;
+        let (run, receipt) = match self.open(spec.clone(), policy, Opening::Fresh, Usage::default()) {
+            Err(FolderError::Used(_)) => return Err(RunError::Used(spec.id)),
             opened => opened?,
         };
-        let stored = self.save(&run, &grant.environment).map_err(RunError::from);
+        let stored = self.save(&run, &policy.environment).map_err(RunError::from);
         if let Err(error) = stored.and(run.chain.commit(receipt).await.map_err(RunError::from)) {
             // Nobody has its token. Its chain is ended, so that the log stays whole.
-            let _nothing_is_open = run.chain.try_end(Why::Stopped);
-            let _it_may_not_be_stored = self.advance(&run, Stage::Live, Stage::Ended);
-            self.retire(&Terms { client: None, ..terms });
+            let _ = run.chain.try_end(Why::Stopped);
+            // It may never have been stored.
+            let _ = self.advance(&run, Stage::Live, Stage::Ended);
+            self.retire(&RunSpec { client: None, ..spec });
             return Err(error);
         }
         self.table.write().add(run.clone());
         Ok(run)
     }
 
-    pub fn move_run(&self, run: &Run, grant: &Grant<'_>) -> Result<(), RunError> {
-        self.save(run, &grant.environment)?;
+    pub fn move_run(&self, run: &Run, policy: &RunPolicy<'_>) -> Result<(), RunError> {
+        self.save(run, &policy.environment)?;
         let change = PolicyChange::Move {
-            env: &grant.environment,
+            env: &policy.environment,
             from: &run.environment(),
-            terms: grant.to(&run.terms),
+            terms: policy.record(&run.spec),
         };
         run.chain.append("policy", &change).map_err(|_| RunError::Ended(run.id().clone()))?;
-        run.move_to(grant.environment.clone());
+        run.move_to(policy.environment.clone());
         Ok(())
     }
 
     /// From now on the run is refused, even if that cannot be stored. [`finish`](Self::finish) comes next.
     pub fn revoke(&self, run: &Run) -> Result<(), StoreError> {
         run.end();
-        self.retire(&run.terms);
+        self.retire(&run.spec);
         self.advance(run, Stage::Live, Stage::Ending)
     }
 
@@ -173,9 +174,9 @@ impl Runs {
     }
 
     /// Writes each run's `suppressed` counts, and saves what is unsaved. Call it once a second.
-    pub fn settle(&self) {
+    pub fn flush(&self) {
         for run in self.live() {
-            run.account.settle(&run.chain, None);
+            run.account.flush(&run.chain, None);
         }
         let mut unsaved = self.suspensions_unsaved.lock();
         if let Some(store) = self.store.as_ref().filter(|_| *unsaved) {
@@ -191,13 +192,12 @@ impl Runs {
         }
     }
 
-    fn check_room_for(&self, terms: &Terms) -> Result<(), RunError> {
+    fn check_room_for(&self, spec: &RunSpec) -> Result<(), RunError> {
         let table = self.table.read();
-        if table.knows(&terms.id) {
-            return Err(RunError::Used(terms.id.clone()));
+        if table.knows(&spec.id) {
+            return Err(RunError::Used(spec.id.clone()));
         }
-        if let Some((client, holder)) = terms.client.and_then(|client| Some((client, table.holder(client)?)))
-        {
+        if let Some((client, holder)) = spec.client.and_then(|client| Some((client, table.holder(client)?))) {
             return Err(RunError::Bound(client, holder.clone()));
         }
         if table.live.len() >= MAX_LIVE_RUNS {
@@ -208,35 +208,35 @@ impl Runs {
 
     fn open(
         &self,
-        terms: Terms,
-        grant: &Grant<'_>,
+        spec: RunSpec,
+        policy: &RunPolicy<'_>,
         opening: Opening,
-        spent: Spent,
+        spent: Usage,
     ) -> Result<(Arc<Run>, Receipt), FolderError> {
         let start = RunStart {
             version: env!("CARGO_PKG_VERSION"),
             kind: RunKind::Run,
-            labels: &terms.labels,
-            terms: grant.to(&terms),
-            env: Some(&grant.environment),
-            expires: Some(terms.expires),
-            client: terms.client,
+            labels: &spec.labels,
+            terms: policy.record(&spec),
+            env: Some(&policy.environment),
+            expires: Some(spec.expires),
+            client: spec.client,
             listen: None,
         };
-        let (chain, receipt) = self.journal.begin(&terms.id, opening, &start)?;
-        let ledger = Ledger::new(spent, self.store.as_ref().map(|store| store.run_ledger(&terms.id)));
-        Ok((Run::new(terms, grant.environment.clone(), chain, Account::new(ledger)), receipt))
+        let (chain, receipt) = self.journal.begin(&spec.id, opening, &start)?;
+        let quota = Quota::new(spent, self.store.as_ref().map(|store| store.run_usage_file(&spec.id)));
+        Ok((Run::new(spec, policy.environment.clone(), chain, Account::new(quota)), receipt))
     }
 
-    fn retire(&self, terms: &Terms) {
-        let forgotten = self.table.write().retire(terms);
+    fn retire(&self, spec: &RunSpec) {
+        let forgotten = self.table.write().retire(spec);
         if let Some((store, forgotten)) = self.store.as_ref().zip(forgotten) {
             store.forget_run(&forgotten);
         }
     }
 
     fn save(&self, run: &Run, environment: &Arc<str>) -> Result<(), StoreError> {
-        let stored = || StoredRun { terms: run.terms.clone(), env: environment.clone() };
+        let stored = || StoredRun { spec: run.spec.clone(), env: environment.clone() };
         self.store.as_ref().map_or(Ok(()), |store| store.save_run(&stored()))
     }
 
@@ -245,10 +245,10 @@ impl Runs {
     }
 }
 
-impl<'a> Grant<'a> {
+impl<'a> RunPolicy<'a> {
     /// As one run's log tells it. `tokenless` says that its sandbox could leave out the token and be
     /// served outside the run.
-    pub fn to(&self, terms: &Terms) -> NewPolicy<'a> {
-        NewPolicy { tokenless: self.serves_tokenless && terms.client.is_none(), ..self.in_force.record() }
+    pub fn record(&self, spec: &RunSpec) -> NewPolicy<'a> {
+        NewPolicy { tokenless: self.serves_tokenless && spec.client.is_none(), ..self.in_force.record() }
     }
 }

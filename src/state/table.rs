@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{Credentials, Run, Terms, TokenHash};
+use super::{Credentials, Run, RunSpec, TokenHash};
 use crate::wire::{Reason, RunId};
 
 /// Past this, the oldest ended run is forgotten: its token gets `AUTH_FAILED` in place of `RUN_ENDED`.
@@ -20,7 +20,7 @@ pub enum Identity {
 }
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct RunTable {
     pub live: HashMap<RunId, Arc<Run>>,
     pub suspended: BTreeSet<Arc<str>>,
     ended: HashMap<RunId, TokenHash>,
@@ -39,7 +39,7 @@ impl Identity {
     }
 }
 
-impl Table {
+impl RunTable {
     /// A wrong token never falls back to the address.
     pub fn identify(&self, credentials: Option<&Credentials>, client: IpAddr) -> Result<Identity, Reason> {
         let Some(credentials) = credentials else {
@@ -50,7 +50,7 @@ impl Table {
         };
         let user = credentials.user.as_str();
         match (self.live.get(user), self.ended.get_key_value(user)) {
-            (Some(run), _) if credentials.prove(&run.terms.token_sha256) => Ok(Identity::Run(run.clone())),
+            (Some(run), _) if credentials.prove(&run.spec.token_sha256) => Ok(Identity::Run(run.clone())),
             (_, Some((id, token))) if credentials.prove(token) => Ok(Identity::Ended(id.clone())),
             _ => Err(Reason::AuthFailed),
         }
@@ -66,25 +66,25 @@ impl Table {
     }
 
     pub fn add(&mut self, run: Arc<Run>) {
-        self.bind(&run.terms);
+        self.bind(&run.spec);
         self.live.insert(run.id().clone(), run);
     }
 
     /// Notes that a run has ended, and gives the id of one that is forgotten to make room.
-    pub fn retire(&mut self, terms: &Terms) -> Option<RunId> {
-        self.live.remove(&terms.id);
-        self.ended.insert(terms.id.clone(), terms.token_sha256.clone());
-        match terms.client {
-            Some(_) => self.bind(terms),
-            None => self.forgettable.push_back(terms.id.clone()),
+    pub fn retire(&mut self, spec: &RunSpec) -> Option<RunId> {
+        self.live.remove(&spec.id);
+        self.ended.insert(spec.id.clone(), spec.token_sha256.clone());
+        match spec.client {
+            Some(_) => self.bind(spec),
+            None => self.forgettable.push_back(spec.id.clone()),
         }
         let full = self.ended.len() > MAX_ENDED;
         self.forgettable.pop_front_if(|_| full).inspect(|oldest| drop(self.ended.remove(oldest)))
     }
 
-    fn bind(&mut self, terms: &Terms) {
-        let Some(client) = terms.client.filter(|&client| self.holder(client).is_none()) else { return };
-        let before = self.bound.insert(client, terms.id.clone());
-        self.forgettable.extend(before.filter(|before| *before != terms.id));
+    fn bind(&mut self, spec: &RunSpec) {
+        let Some(client) = spec.client.filter(|&client| self.holder(client).is_none()) else { return };
+        let before = self.bound.insert(client, spec.id.clone());
+        self.forgettable.extend(before.filter(|before| *before != spec.id));
     }
 }

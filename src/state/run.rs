@@ -15,7 +15,7 @@ use crate::audit::{Chain, LogUnavailable, Totals, Why};
 use crate::wire::RunId;
 
 pub struct Run {
-    pub terms: Terms,
+    pub spec: RunSpec,
     pub chain: Arc<Chain>,
     pub account: Arc<Account>,
     environment: Mutex<Arc<str>>,
@@ -26,7 +26,7 @@ pub struct Run {
 
 /// What is fixed when a run starts.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Terms {
+pub struct RunSpec {
     #[serde(rename = "run")]
     pub id: RunId,
     pub token_sha256: TokenHash,
@@ -38,19 +38,19 @@ pub struct Terms {
 
 impl Run {
     pub(super) fn new(
-        terms: Terms,
+        spec: RunSpec,
         environment: Arc<str>,
         chain: Arc<Chain>,
         account: Arc<Account>,
     ) -> Arc<Self> {
-        let left = terms.expires.duration_since(crate::audit::now().max(terms.started));
+        let left = spec.expires.duration_since(crate::audit::now().max(spec.started));
         let deadline = Instant::now() + Duration::try_from(left).unwrap_or_default();
         let environment = Mutex::new(environment);
-        Arc::new(Self { terms, chain, account, environment, deadline, ended: AtomicBool::new(false) })
+        Arc::new(Self { spec, chain, account, environment, deadline, ended: AtomicBool::new(false) })
     }
 
     pub fn id(&self) -> &RunId {
-        &self.terms.id
+        &self.spec.id
     }
 
     pub fn environment(&self) -> Arc<str> {
@@ -58,7 +58,7 @@ impl Run {
     }
 
     pub fn is_live(&self, now: Timestamp) -> bool {
-        !self.ended.load(Ordering::Acquire) && now < self.terms.expires && Instant::now() < self.deadline
+        !self.ended.load(Ordering::Acquire) && now < self.spec.expires && Instant::now() < self.deadline
     }
 
     /// True once: the first time that the run is found to have outlived its time.
@@ -66,10 +66,10 @@ impl Run {
         !self.is_live(now) && !self.ended.swap(true, Ordering::AcqRel)
     }
 
-    /// Settles the account and writes `run_end`, once the last open request has closed.
+    /// Flushes the account and writes `run_end`, once the last open request has closed.
     pub async fn end_chain(&self, why: Why) -> Result<Totals, LogUnavailable> {
         self.chain.quiet().await;
-        self.account.settle(&self.chain, None);
+        self.account.flush(&self.chain, None);
         self.chain.end(why).await
     }
 

@@ -18,14 +18,14 @@ use crate::wire::{Limit, Reason, Target};
 const SAVES_PER_BUDGET: u64 = 200;
 const LEAST_TRANSFER: u64 = 4096;
 
-pub struct Ledger {
+pub struct Quota {
     books: Mutex<Books>,
     /// Locked while `books` is, so that the file never goes back to an older state.
     file: Option<Mutex<PathBuf>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Spent {
+pub struct Usage {
     /// For a client address: the UTC day, counted from 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub day: Option<i64>,
@@ -38,7 +38,7 @@ pub struct Spent {
 
 /// The budgets that traffic with one target counts against.
 #[derive(Default)]
-pub struct Allowance(Vec<Budget>);
+pub struct Budgets(Vec<Budget>);
 
 struct Budget {
     item: Item,
@@ -52,11 +52,11 @@ enum Item {
 }
 
 struct Books {
-    spent: Spent,
-    saved: Spent,
+    spent: Usage,
+    saved: Usage,
 }
 
-impl Allowance {
+impl Budgets {
     pub fn of(limits: &Limits, target: &Target) -> Self {
         let hosts = limits.upload_per_host.iter().filter(|budget| budget.covers(target));
         let hosts = hosts.map(|budget| Budget { item: Item::Host(budget.key.clone()), bytes: budget.bytes });
@@ -72,18 +72,18 @@ impl Allowance {
     }
 }
 
-impl Ledger {
-    pub(super) fn new(spent: Spent, file: Option<PathBuf>) -> Self {
+impl Quota {
+    pub(super) fn new(spent: Usage, file: Option<PathBuf>) -> Self {
         Self { books: Mutex::new(Books { saved: spent.clone(), spent }), file: file.map(Mutex::new) }
     }
 
-    pub fn spent(&self) -> Spent {
+    pub fn usage(&self) -> Usage {
         self.books.lock().spent.clone()
     }
 
     /// Refuses a new request once any of its budgets is used up.
-    pub fn admit(&self, allowance: &Allowance) -> Result<(), Reason> {
-        let used_up = allowance.0.iter().find(|budget| budget.left(&self.books.lock().spent) == 0);
+    pub fn admit(&self, budgets: &Budgets) -> Result<(), Reason> {
+        let used_up = budgets.0.iter().find(|budget| budget.left(&self.books.lock().spent) == 0);
         used_up.map_or(Ok(()), |budget| Err(budget.limit().into()))
     }
 
@@ -93,19 +93,19 @@ impl Ledger {
     /// the count exact across parallel tunnels.
     pub fn pass(
         &self,
-        allowance: &Allowance,
+        budgets: &Budgets,
         direction: Direction,
         wanted: usize,
         transfer: &mut dyn FnMut(usize) -> Moved,
     ) -> Moved {
-        if allowance.towards(direction).next().is_none() {
+        if budgets.towards(direction).next().is_none() {
             let moved = ready!(transfer(wanted))?;
-            self.books.lock().spent.add(allowance, direction, moved as u64);
+            self.books.lock().spent.add(budgets, direction, moved as u64);
             return Poll::Ready(Ok(moved));
         }
         let mut books = self.books.lock();
         let mut room = wanted as u64;
-        for budget in allowance.towards(direction) {
+        for budget in budgets.towards(direction) {
             self.save_if_due(&mut books, budget)?;
             let left = budget.left(&books.spent);
             if left == 0 {
@@ -116,20 +116,20 @@ impl Ledger {
             room = room.min(left).min(budget.step().max(LEAST_TRANSFER));
         }
         let moved = ready!(transfer(room as usize))?;
-        books.spent.add(allowance, direction, moved as u64);
+        books.spent.add(budgets, direction, moved as u64);
         Poll::Ready(Ok(moved))
     }
 
     /// Books bytes that leave all at once or not at all, such as a name on its way to DNS.
-    pub fn upload_whole(&self, allowance: &Allowance, bytes: u64) -> Result<(), Reason> {
+    pub fn upload_whole(&self, budgets: &Budgets, bytes: u64) -> Result<(), Reason> {
         let mut books = self.books.lock();
-        for budget in allowance.towards(Direction::Up) {
+        for budget in budgets.towards(Direction::Up) {
             self.save_if_due(&mut books, budget)?;
             if budget.left(&books.spent) < bytes {
                 return Err(budget.limit().into());
             }
         }
-        books.spent.add(allowance, Direction::Up, bytes);
+        books.spent.add(budgets, Direction::Up, bytes);
         Ok(())
     }
 
@@ -146,7 +146,7 @@ impl Ledger {
         let spent = &mut self.books.lock().spent;
         let new = spent.day < Some(day);
         if new {
-            *spent = Spent { day: Some(day), ..Spent::default() };
+            *spent = Usage { day: Some(day), ..Usage::default() };
         }
         new
     }
@@ -175,13 +175,13 @@ impl Ledger {
     }
 }
 
-impl Spent {
-    fn add(&mut self, allowance: &Allowance, direction: Direction, bytes: u64) {
+impl Usage {
+    fn add(&mut self, budgets: &Budgets, direction: Direction, bytes: u64) {
         match direction {
             Direction::Up => self.up += bytes,
             Direction::Down => self.down += bytes,
         }
-        for budget in allowance.towards(direction) {
+        for budget in budgets.towards(direction) {
             if let Item::Host(key) = &budget.item {
                 *self.hosts.entry(key.clone()).or_default() += bytes;
             }
@@ -190,7 +190,7 @@ impl Spent {
 }
 
 impl Budget {
-    fn spent(&self, spent: &Spent) -> u64 {
+    fn spent(&self, spent: &Usage) -> u64 {
         match &self.item {
             Item::Upload => spent.up,
             Item::Host(key) => spent.hosts.get(key).copied().unwrap_or(0),
@@ -198,7 +198,7 @@ impl Budget {
         }
     }
 
-    fn left(&self, spent: &Spent) -> u64 {
+    fn left(&self, spent: &Usage) -> u64 {
         self.bytes.saturating_sub(self.spent(spent))
     }
 

@@ -1,0 +1,22 @@
+//! What changes while the proxy runs: runs and their tokens, accounts and their quotas, and the store.
+
+mod account;
+mod clients;
+mod in_force;
+mod quota;
+mod recover;
+mod registry;
+mod run;
+mod store;
+mod table;
+mod token;
+
+pub use account::{Account, ConnectionSlot};
+pub use clients::Clients;
+pub use in_force::InForce;
+pub use quota::{Budgets, Quota, Usage};
+pub use registry::{RunError, RunPolicy, Runs};
+pub use run::{Run, RunSpec};
+pub use store::{Store, StoreError};
+pub use table::Identity;
+pub use token::{Credentials, Token, TokenHash};
