@@ -43,9 +43,19 @@ pub struct Args {
     /// Let the command write here, beside the working folder. May be repeated
     #[arg(long, value_name = "PATH", conflicts_with = "image")]
     write: Vec<PathBuf>,
-    /// Show, read-only, a path under /tmp or a credential store that is hidden by default. May be repeated
+    /// Show, read-only, a path that is hidden by default: under /tmp, in a private home, or a credential store. May be repeated
     #[arg(long, value_name = "PATH", conflicts_with = "image")]
     read: Vec<PathBuf>,
+    /// `private` for an empty home with only your toolchains, or a folder that keeps such a home between runs
+    /// [default: your own, with every change thrown away]
+    #[arg(long, value_name = "private|DIR", conflicts_with = "image")]
+    home: Option<PathBuf>,
+    /// How much the command may put in /tmp, /var/tmp and its home
+    #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = size, conflicts_with = "image")]
+    scratch_size: u64,
+    /// The folder that holds those files during the run [default: /var/tmp]
+    #[arg(long, value_name = "DIR", conflicts_with = "image")]
+    scratch_dir: Option<PathBuf>,
     /// Hide a file or folder from the command. May be repeated
     #[arg(long, value_name = "PATH")]
     hide: Vec<PathBuf>,
@@ -96,7 +106,7 @@ struct ContainerArgs {
     #[arg(long, value_name = "DIR", requires = "image")]
     workdir: Option<PathBuf>,
     /// The memory limit
-    #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = memory, requires = "image")]
+    #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = size, requires = "image")]
     memory: u64,
     /// The CPU limit, in cores
     #[arg(long, value_name = "N", default_value = "2", value_parser = cores, requires = "image")]
@@ -128,8 +138,8 @@ fn variable_name(text: &str) -> Result<String, &'static str> {
     valid.then(|| text.into()).ok_or("give the name alone, and set the variable before you start outgate")
 }
 
-/// Container engines read zero as no limit.
-fn memory(text: &str) -> Result<u64, String> {
+/// Container engines and tmpfs read zero as no limit.
+fn size(text: &str) -> Result<u64, String> {
     values::size(text)
         .and_then(|bytes| if bytes > 0 { Ok(bytes) } else { Err("write a size above zero, as 2GiB".into()) })
 }

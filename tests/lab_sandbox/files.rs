@@ -39,9 +39,7 @@ fn only_the_working_folder_a_private_one_and_named_ones_are_writable() {
                 .success()
                 .says("old");
             assert_eq!(job.read("b/file"), "new\n");
-            for attempt in
-                ["echo > ../other/file", "chmod 600 ../other/file", "touch ~/new", "rm ../other/file"]
-            {
+            for attempt in ["echo > ../other/file", "chmod 600 ../other/file", "rm ../other/file"] {
                 job.assert_stopped(ALLOW, attempt);
             }
             job.inside(&format!("{ALLOW} --write ../other"), "echo new > ../other/file").success();

@@ -10,6 +10,7 @@ mod support;
 mod confinement;
 mod container;
 mod files;
+mod home;
 mod job;
 mod lifecycle;
 mod log_file;

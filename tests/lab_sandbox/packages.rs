@@ -61,7 +61,7 @@ fn learns_cargo() {
     lab::run(registries::CARGO, |lab| learn_and_enforce(lab, &registries::cargo(lab)));
 }
 
-/// Each client has its mirror in the home folder, which is read-only, and gets no flag.
+/// Each client has its mirror in the home folder, and gets no flag.
 #[test]
 #[ignore = "lab"]
 fn npm_ci_pip_and_cargo_need_no_flags() {

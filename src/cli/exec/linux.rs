@@ -14,7 +14,9 @@ use crate::audit::{self, Why};
 use crate::cli::{Failure, Outcome, policy_args};
 use crate::config::{Config, NoEnvironment};
 use crate::report;
-use crate::sandbox::exec::{self, ContainerOptions, Error, Finished, Isolation, Job, ProcessOptions, learn};
+use crate::sandbox::exec::{
+    self, ContainerOptions, Error, Finished, Home, Isolation, Job, ProcessOptions, learn,
+};
 
 #[derive(Serialize)]
 struct Summary<'a> {
@@ -68,7 +70,13 @@ fn job(args: Args) -> Result<Job, Failure> {
     }
     let isolation = match args.container.image.clone() {
         Some(image) => Isolation::Container(container_options(image, args.container)?),
-        None => Isolation::Process(ProcessOptions { write: args.write, read: args.read }),
+        None => Isolation::Process(ProcessOptions {
+            write: args.write,
+            read: args.read,
+            home: args.home.map(Home::from).unwrap_or_default(),
+            scratch_size: args.scratch_size,
+            scratch_dir: args.scratch_dir,
+        }),
     };
     let environment = config.environment(args.env.as_deref()).map_err(|error| match error {
         NoEnvironment::Several(names) => Failure::usage(format!("choose an environment with --env: {names}")),

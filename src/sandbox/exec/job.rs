@@ -35,6 +35,29 @@ pub enum Isolation {
 pub struct ProcessOptions {
     pub write: Vec<PathBuf>,
     pub read: Vec<PathBuf>,
+    pub home: Home,
+    /// In bytes.
+    pub scratch_size: u64,
+    pub scratch_dir: Option<PathBuf>,
+}
+
+/// What the command finds in the home folder.
+#[derive(Clone, Default)]
+pub enum Home {
+    /// The user's files. What it writes is thrown away.
+    #[default]
+    Overlay,
+    /// Only toolchains and a few settings. What it writes is thrown away.
+    Private,
+    /// As `Private`, but what it writes stays in this folder.
+    Kept(PathBuf),
+}
+
+impl From<PathBuf> for Home {
+    /// The value of `--home`.
+    fn from(value: PathBuf) -> Self {
+        if value.as_os_str() == "private" { Self::Private } else { Self::Kept(value) }
+    }
 }
 
 pub struct ContainerOptions {

@@ -5,10 +5,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::paths::{entries, find_program, is_program};
-use super::stores;
+use super::scratch::Scratch;
+use super::{settings, stores};
 use crate::policy::inspect::Source;
 use crate::sandbox::exec::error::{Context, Error};
-use crate::sandbox::exec::job::Job;
+use crate::sandbox::exec::job::{Isolation, Job};
 
 pub struct Guards {
     pub(super) all: Vec<Guard>,
@@ -51,9 +52,16 @@ impl Guards {
         let config = &job.config;
         let mut guards = Self { all: Vec::new(), allow_secrets_in_writable: job.allow_secrets_in_writable };
         for path in stores::of_user() {
-            guards.add(&path, Kind::Store(stores::without_logins(&path)), "the credential store");
+            guards.add(&path, Kind::Store(settings::without_logins(&path)), "the credential store");
         }
         stores::of_system().for_each(|path| guards.add(&path, Kind::System, "the credential store"));
+        let scratch_dir = match &job.isolation {
+            Isolation::Process(options) => options.scratch_dir.as_deref(),
+            Isolation::Container(_) => None,
+        };
+        for parent in [None, scratch_dir] {
+            guards.add(&Scratch::shared_folder(parent), Kind::System, "the scratch space");
+        }
         for path in &job.hide {
             guards.add(path, Kind::Hidden, "the hidden path");
         }
@@ -126,7 +134,7 @@ impl Guards {
     }
 }
 
-fn make_folder(folder: &Path, mode: u32) -> Result<(), Error> {
+pub fn make_folder(folder: &Path, mode: u32) -> Result<(), Error> {
     DirBuilder::new()
         .recursive(true)
         .mode(mode)

@@ -15,8 +15,14 @@ pub const MAX_FROZEN: usize = 2000;
 pub enum View {
     ReadOnly,
     Writable,
-    /// A new, empty, writable folder.
+    /// The host's files. They take writes, which go to the scratch space.
+    Overlay,
+    /// A new, empty folder in the scratch space.
     Private,
+    /// This folder of the host's, writable.
+    Kept(OsString),
+    /// A writable file with this text, in a private or a kept folder. One that is there already stays.
+    File(String),
     /// An empty folder, or a file with this text. Both are read-only.
     Hidden(String),
     /// A symbolic link with this target, in a folder that outgate made.
@@ -25,6 +31,10 @@ pub enum View {
 
 impl View {
     pub const NOTHING: Self = Self::Hidden(String::new());
+
+    pub fn takes_writes(&self) -> bool {
+        matches!(self, Self::Writable | Self::Overlay | Self::Private | Self::Kept(_))
+    }
 }
 
 #[derive(Clone)]
@@ -35,12 +45,14 @@ pub struct Layout {
     pub(super) named: Vec<PathBuf>,
     /// Whether the host's files are in sight, where no layer says otherwise.
     pub(super) shows_host: bool,
+    /// The folder of `--home DIR`.
+    pub(super) kept_home: Option<PathBuf>,
 }
 
 impl Layout {
     /// The host's files, read-only.
     pub fn of_host() -> Self {
-        Self { layers: BTreeMap::new(), named: Vec::new(), shows_host: true }
+        Self { layers: BTreeMap::new(), named: Vec::new(), shows_host: true, kept_home: None }
     }
 
     /// One folder or file, and nothing else of the host.
@@ -63,19 +75,21 @@ impl Layout {
     }
 
     pub fn is_in_sight(&self, real: &Path) -> bool {
-        matches!(self.view(real), View::ReadOnly | View::Writable)
+        matches!(self.view(real), View::ReadOnly | View::Writable | View::Overlay)
     }
 
+    /// Whether the command can change the host's file.
     pub fn is_writable(&self, real: &Path) -> bool {
         *self.view(real) == View::Writable
     }
 
-    /// Replaces a read-only folder by a list of its present entries, so that nothing which the host adds,
+    /// Replaces a folder by a list of its present entries, so that nothing which the host adds,
     /// renames or repoints in it later is seen. False if it is writable or too large.
     pub fn freeze(&mut self, folder: &Path) -> bool {
         let view = self.view(folder).clone();
         let frozen = match view {
             View::ReadOnly => View::NOTHING,
+            View::Overlay => View::Private,
             View::Writable => return false,
             _ => return true,
         };
@@ -91,11 +105,19 @@ impl Layout {
         self.layers.insert(folder.into(), frozen);
         for entry in entries {
             // One that cannot even be looked at, such as a dead network mount, is left out.
-            if entry.symlink_metadata().is_ok() {
-                let view =
-                    entry.read_link().map_or_else(|_| view.clone(), |target| View::Link(target.into()));
-                self.layers.entry(entry).or_insert(view);
-            }
+            let Ok(found) = entry.symlink_metadata() else { continue };
+            let shown = match (entry.read_link(), self.layers.get(&entry)) {
+                // Programs replace their settings by renaming, which a mount on the file would prevent.
+                (_, Some(View::Hidden(text))) if view == View::Overlay && found.is_file() => {
+                    View::File(text.clone())
+                }
+                (_, Some(_)) => continue,
+                (Ok(target), None) => View::Link(target.into()),
+                // A named pipe of the host's must not come to lie in a folder that takes writes.
+                _ if view == View::Overlay && !found.is_file() && !found.is_dir() => continue,
+                _ => view.clone(),
+            };
+            self.layers.insert(entry, shown);
         }
         true
     }

@@ -7,6 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::{env, io};
 
+use crate::sandbox::exec::error::{Context, Error};
+
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 
@@ -109,8 +111,12 @@ struct Mount {
 }
 
 impl Mounts {
-    pub fn read() -> io::Result<Self> {
-        Ok(Self::parse(&fs::read("/proc/self/mountinfo")?))
+    pub fn read() -> Result<Self, Error> {
+        Ok(Self::parse(&fs::read("/proc/self/mountinfo").context("/proc/self/mountinfo cannot be read")?))
+    }
+
+    pub fn has_any_below(&self, folder: &Path) -> bool {
+        self.0.iter().any(|mount| mount.point.starts_with(folder) && mount.point != folder)
     }
 
     /// Where file systems of this kind are mounted.

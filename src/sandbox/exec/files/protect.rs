@@ -17,7 +17,7 @@ use crate::sandbox::exec::error::{Context, Error};
 impl Layout {
     /// Adds the layers that the guards need. What the host could still undo goes into `watch`.
     pub fn guard(&mut self, guards: &Guards, watch: &mut Watch) -> Result<(), Error> {
-        let mounts = Mounts::read().context("/proc/self/mountinfo cannot be read")?;
+        let mounts = Mounts::read()?;
         // Each would show the host's processes, or take messages for them.
         for point in mounts.of_kind("proc").chain(mounts.of_kind("mqueue")) {
             if !point.starts_with("/proc") && self.is_in_sight(point) && point.is_dir() {
@@ -38,6 +38,7 @@ impl Layout {
                 exposed.extend(self.is_writable(&resolved.real).then_some(resolved.real));
                 continue;
             }
+            self.keep_apart_from_home(guard, &resolved)?;
             for real in self.names_of(guard, &resolved, &mounts)? {
                 steps.extend(real.ancestors().map(PathBuf::from));
                 if self.cover(guard, &real)? && !matches!(guard.kind, Kind::System | Kind::Running) {
@@ -143,6 +144,20 @@ impl Layout {
         }
     }
 
+    /// The folder of `--home DIR` is mounted whole and in another place, where no guard reaches.
+    fn keep_apart_from_home(&self, guard: &Guard, resolved: &Resolved) -> Result<(), Error> {
+        let Some(home) = &self.kept_home else { return Ok(()) };
+        let mut ends = resolved.links.iter().map(|link| &link.path).chain([&resolved.real]);
+        let is_secret = matches!(guard.kind, Kind::Secret | Kind::State);
+        if ends.any(|end| end.starts_with(home)) || is_secret && home.starts_with(&resolved.real) {
+            return Err(Error::Usage(format!(
+                "--home {home:?} overlaps {} {:?}; give the sandbox a folder of its own",
+                guard.what, guard.path
+            )));
+        }
+        Ok(())
+    }
+
     /// Every real path at which the guarded file can be found.
     fn names_of(&self, guard: &Guard, resolved: &Resolved, mounts: &Mounts) -> Result<Vec<PathBuf>, Error> {
         let Guard { path, kind, what } = guard;
@@ -196,6 +211,16 @@ impl Layout {
         Ok(links)
     }
 
+    /// Takes back what outgate shows there unasked, such as the home folder or a toolchain.
+    fn drop_layers_inside(&mut self, folder: &Path) {
+        let is_asked_for =
+            |path: &Path| self.named.iter().any(|named| named.starts_with(folder) && path.starts_with(named));
+        self.layers.retain(|path, view| {
+            let is_inside = path.starts_with(folder) && path != folder;
+            !is_inside || is_asked_for(path) || !matches!(view, View::ReadOnly | View::Overlay)
+        });
+    }
+
     /// Returns whether a layer was needed.
     fn cover(&mut self, guard: &Guard, real: &Path) -> Result<bool, Error> {
         let is_named = self.named.iter().any(|named| named == real);
@@ -205,6 +230,9 @@ impl Layout {
                 "{what} {path:?} {problem}; give it a place of its own, such as a subfolder"
             )))
         };
+        if guard.kind == Kind::Hidden && !is_named {
+            self.drop_layers_inside(real);
+        }
         let view = match &guard.kind {
             Kind::Secret | Kind::State if self.named.iter().any(|named| named.starts_with(real)) => {
                 return clash("must be hidden, but the command is to use it or something in it");
@@ -213,12 +241,18 @@ impl Layout {
             Kind::Secret | Kind::Hidden if real.parent().is_none() => return clash("is the root folder"),
             Kind::Store(_) | Kind::System if real.parent().is_none() => return Ok(false),
             Kind::Hidden if is_named => return clash("is also one that the command is to use"),
+            // A write would seem to work, and then be lost.
+            Kind::Fixed if *self.view(real) == View::Overlay => {
+                self.layers.insert(real.into(), View::ReadOnly);
+                return Ok(false);
+            }
             Kind::Fixed | Kind::Running if !self.is_writable(real) => return Ok(false),
             Kind::Fixed | Kind::Running if is_named => {
                 return clash("must stay unchanged, but the command is to write there");
             }
             Kind::Fixed | Kind::Running => View::ReadOnly,
             _ if is_named || !self.is_in_sight(real) => return Ok(false),
+            Kind::Store(_) if *self.view(real) == View::Overlay && real.is_dir() => View::Private,
             Kind::Store(text) => View::Hidden(text.clone()),
             _ => View::NOTHING,
         };

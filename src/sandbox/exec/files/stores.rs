@@ -1,7 +1,7 @@
 //! Where programs usually keep their logins. `docs/reference/exec.md` repeats these lists.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use crate::sandbox::probe::privileges::engine_sockets;
 
@@ -58,50 +58,7 @@ pub fn of_system() -> impl Iterator<Item = PathBuf> {
     files.chain(engine_sockets()).filter(|path| is_present(path))
 }
 
-/// npm and pip keep the address of their mirror in the same file as its login, and need the address.
-pub fn without_logins(store: &Path) -> String {
-    let keys: &[&str] = match store.file_name().and_then(|name| name.to_str()) {
-        Some(".npmrc") => &["registry"],
-        Some("pip.conf") => &["index-url", "index_url", "extra-index-url", "trusted-host"],
-        _ => return String::new(),
-    };
-    keep_settings(&crate::wire::text::decode(&fs::read(store).unwrap_or_default()), keys)
-}
-
 /// A variable often turns a store off by naming /dev/null.
 fn is_present(path: &Path) -> bool {
     path.is_absolute() && path.canonicalize().is_ok_and(|real| real != Path::new("/dev/null"))
-}
-
-/// The section headings and the named settings of an INI file, with `user:password@` cut out of URLs.
-fn keep_settings(text: &str, keys: &[&str]) -> String {
-    let without_user = |word: &str| match (word.split_once("://"), word.rsplit_once('@')) {
-        (Some((scheme, _)), Some((_, rest))) => format!("{scheme}://{rest}"),
-        _ => word.to_owned(),
-    };
-    let keep = |line: &str| {
-        if line.starts_with('[') && line.ends_with(']') {
-            return Some(format!("{line}\n"));
-        }
-        let (key, value) = line.split_once('=')?;
-        // npm writes a scope's registry as `@scope:registry`.
-        let name =
-            key.strip_prefix('@').and_then(|scoped| scoped.split_once(':')).map_or(key, |(_, name)| name);
-        let value: Vec<_> = value.split_whitespace().map(without_user).collect();
-        keys.contains(&name.trim()).then(|| format!("{}={}\n", key.trim(), value.join(" ")))
-    };
-    text.lines().map(str::trim).filter_map(keep).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_mirror_is_kept_and_its_login_is_not() {
-        let npmrc = "registry = https://me:p@ss@mirror.example.com/npm/\r\n//mirror.example.com/:_authToken=t\n\
-                     @acme:registry=https://acme.example.com/\n_auth=x\n";
-        assert_eq!(
-            super::keep_settings(npmrc, &["registry"]),
-            "registry=https://mirror.example.com/npm/\n@acme:registry=https://acme.example.com/\n"
-        );
-    }
 }

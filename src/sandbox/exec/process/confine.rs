@@ -21,7 +21,6 @@ use serde::{Deserialize, Serialize};
 use super::plan::Plan;
 use super::streams;
 use crate::sandbox::exec::error::{Context, Error};
-use crate::sandbox::exec::files::View;
 use crate::sandbox::probe::{Check, Status, privileges};
 
 /// The newest system call that has been weighed for this filter: `file_setattr`, of Linux 6.17.
@@ -100,7 +99,7 @@ fn restrict_paths(plan: &Plan) -> Result<Landlock, RulesetError> {
     };
 
     let write = AccessFs::WriteFile | AccessFs::Truncate;
-    let writable = plan.layers.iter().filter(|(_, view)| matches!(view, View::Writable | View::Private));
+    let writable = plan.layers.iter().filter(|(_, view)| view.takes_writes());
     let writable = writable.map(|(path, _)| Path::new(path)).chain([Path::new("/dev")]);
     // No rule grants `ResolveUnix`, which leaves only the sockets that are made from now on, in here.
     let mut ruleset = (ruleset.set_compatibility(CompatLevel::BestEffort))

@@ -18,7 +18,7 @@ use rustix::process::Signal;
 
 use super::channel::{Channel, is_readable};
 use super::error::{Context, Error};
-use super::files::{Guards, Watch};
+use super::files::{Guards, Scratch, Watch};
 use super::job::{Job, ProcessOptions};
 use super::netns_helper::{Namespaces, NetnsHelper};
 use super::sandbox::{Exit, Prepared, Sandbox, Setup};
@@ -34,6 +34,7 @@ const BACKGROUND_RETRY: Duration = Duration::from_millis(100);
 struct Process {
     init: Channel,
     plan: Plan,
+    scratch: Option<Scratch>,
     description: serde_json::Value,
     terminal: Option<Terminal>,
     running: bool,
@@ -48,12 +49,33 @@ pub(super) fn prepare(
     variables: Variables,
 ) -> Result<Prepared, Error> {
     let mut watch = Watch::default();
-    let (plan, description) = Plan::new(job, options, guards, variables, &mut watch)?;
+    let scratch = make_scratch(options)?;
+    let (plan, description) = Plan::new(job, options, scratch.as_ref(), guards, variables, &mut watch)?;
     let (init, theirs) = Channel::pair().context("a socket pair cannot be made")?;
     let (helper, listener, pid) = NetnsHelper::start(&Namespaces::New, theirs.as_fd())?;
-    let process =
-        Process { init, plan, description, terminal: Terminal::open(pid), running: false, stopping: false };
+    let process = Process {
+        init,
+        plan,
+        scratch,
+        description,
+        terminal: Terminal::open(pid),
+        running: false,
+        stopping: false,
+    };
     Ok(Prepared { sandbox: Box::new(process), helper, listener, watch })
+}
+
+/// `None` if the default place will not do.
+fn make_scratch(options: &ProcessOptions) -> Result<Option<Scratch>, Error> {
+    let parent = options.scratch_dir.as_deref();
+    let made = Scratch::new(parent, options.scratch_size);
+    match made.context(format_args!("{:?} cannot hold the scratch space", Scratch::shared_folder(parent))) {
+        Err(error) if parent.is_none() => {
+            tracing::warn!("{error}; it is kept in memory instead, unless you give --scratch-dir DIR");
+            Ok(None)
+        }
+        made => made.map(Some),
+    }
 }
 
 impl Sandbox for Process {
@@ -79,6 +101,13 @@ impl Sandbox for Process {
     }
 
     fn advance(&mut self) -> Result<Option<Exit>, Error> {
+        if self.scratch.as_ref().is_some_and(Scratch::is_over_limit) {
+            return Err(Error::Unavailable(
+                "the command was ended because /tmp, /var/tmp and its home folder outgrew the scratch space; \
+                 raise --scratch-size"
+                    .into(),
+            ));
+        }
         if !is_readable(&self.init) {
             return Ok(None);
         }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, IsTerminal};
+use std::fs::{self, File, Metadata};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use libc::{MOUNT_ATTR_NODEV as NODEV, MOUNT_ATTR_NOSUID as NOSUID, MOUNT_ATTR_RDONLY as RDONLY};
@@ -28,6 +29,10 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/ptmx", "pts/ptmx"),
 ];
 
+/// Programs replace their settings by renaming, which a mount on the file would prevent. So a file that would
+/// be a part of an overlay on its own is copied, up to this size.
+const MAX_COPIED: u64 = 1 << 20;
+
 const PROC_REMEDY: &str = "The kernel allows that only where /proc is in full view, which it is not in most \
     containers. There, use the set-up in docs/guides/deploy.md";
 
@@ -41,6 +46,10 @@ enum Entry<'a> {
         writable: bool,
     },
     Link(&'a OsStr),
+    File {
+        content: Vec<u8>,
+        mode: u32,
+    },
 }
 
 /// `add_own_files` may add files to [`OWN_FOLDER`].
@@ -90,15 +99,28 @@ fn place_layers(plan: &Plan) -> Result<Vec<OwnedFd>, Error> {
         }
     }
     entries.extend(devices().context("the devices cannot be shared")?);
-    let own: Vec<_> = layers().map(|(path, view)| (path, view, path.is_dir())).collect();
+    let scratch = plan.scratch.as_ref().map(|folder| copy(Path::new(folder), NOSUID | NODEV)).transpose();
+    let scratch = scratch.context("the scratch folder cannot be shared")?;
+    let own: Vec<_> = layers().map(|(path, view)| (path, view, path.metadata().ok())).collect();
     let host = File::open(root).context("the root folder cannot be opened")?;
     let flags = NOSUID | NODEV | if *root_view == View::Writable { 0 } else { RDONLY };
     restrict_mounts(host.as_fd(), flags, true)
         .context("the files cannot be made read-only, which takes Linux 5.12")?;
 
-    let mut staging = Staging::mount().context("a temporary file system cannot be mounted")?;
-    for (path, view, is_folder) in own {
-        let made = make(view, is_folder, &mut staging).context(format_args!("{path:?} cannot be made"))?;
+    let mut staging =
+        Staging::mount(scratch, plan.memory_limit).context("a temporary file system cannot be mounted")?;
+    for folder in &plan.overlays {
+        if let Err(error) = staging.overlay(Path::new(folder)) {
+            // The command's standard error may be closed.
+            let _ = writeln!(
+                io::stderr(),
+                "outgate: warning: {folder:?} stays read-only, since no overlay can be mounted on it: {error}; \
+                 `--home private` needs none"
+            );
+        }
+    }
+    for (path, view, found) in own {
+        let made = make(path, view, found, &mut staging).context(format_args!("{path:?} cannot be made"))?;
         entries.extend(made.map(|entry| (path, entry)));
     }
 
@@ -113,6 +135,9 @@ fn place_layers(plan: &Plan) -> Result<Vec<OwnedFd>, Error> {
             Entry::Mount(mount) => tree.attach(path, mount, Owner::Host),
             Entry::Folder { mount, writable } => tree.attach(path, mount, Owner::Sandbox { writable }),
             Entry::Link(target) => tree.link(path, target),
+            Entry::File { content, mode } => tree
+                .new_file(path, mode)
+                .and_then(|file| file.map_or(Ok(()), |mut file| file.write_all(&content))),
         };
         placed.context(format_args!("{path:?} cannot be mounted"))?;
     }
@@ -126,18 +151,42 @@ fn share(path: &Path, view: &View) -> io::Result<Option<Entry<'static>>> {
     Ok(Some(match view {
         View::ReadOnly => Entry::Mount(copy(path, flags | RDONLY)?),
         View::Writable => Entry::Mount(copy(path, flags)?),
+        View::Kept(folder) => Entry::Folder { mount: copy(Path::new(folder), flags)?, writable: true },
         _ => return Ok(None),
     }))
 }
 
-/// `None` for what is the host's.
-fn make<'a>(view: &'a View, is_folder: bool, staging: &mut Staging) -> io::Result<Option<Entry<'a>>> {
+/// `None` for what [`share`] gives. `found` is what the host has at `path`.
+fn make<'a>(
+    path: &Path,
+    view: &'a View,
+    found: Option<Metadata>,
+    staging: &mut Staging,
+) -> io::Result<Option<Entry<'a>>> {
+    let folder = found.as_ref().filter(|found| found.is_dir());
+    let mode = folder.map_or(0o700, |folder| folder.mode() | 0o700);
     Ok(Some(match view {
-        View::Private => Entry::Folder { mount: staging.private_folder()?, writable: true },
-        View::Hidden(_) if is_folder => Entry::Folder { mount: staging.folder()?, writable: false },
+        View::Private if path.starts_with("/dev") => {
+            Entry::Folder { mount: staging.folder_in_memory(mode)?, writable: true }
+        }
+        View::Private => Entry::Folder { mount: staging.scratch_folder(mode)?, writable: true },
+        View::Hidden(_) if folder.is_some() => {
+            Entry::Folder { mount: staging.folder_in_memory(0o755)?, writable: false }
+        }
         View::Hidden(text) => Entry::Mount(staging.text(text)?),
         View::Link(target) => Entry::Link(target),
-        _ => return Ok(None),
+        View::File(text) => Entry::File { content: text.clone().into(), mode: 0o600 },
+        View::Overlay => {
+            // It has gone since the host listed its folder.
+            let Some(found) = found else { return Ok(None) };
+            let is_small = found.is_file() && found.len() <= MAX_COPIED;
+            match is_small.then(|| fs::read(path)) {
+                Some(Ok(content)) => Entry::File { content, mode: found.mode() },
+                // Where no overlay was mounted, this copy is read-only as the host's files are.
+                _ => Entry::Mount(copy(path, 0)?),
+            }
+        }
+        View::ReadOnly | View::Writable | View::Kept(_) => return Ok(None),
     }))
 }
 

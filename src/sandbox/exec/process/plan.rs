@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::streams;
 use crate::sandbox::exec::error::{Context, Error};
-use crate::sandbox::exec::files::{Guards, Layout, View, Watch, find_program};
-use crate::sandbox::exec::job::{Job, ProcessOptions};
+use crate::sandbox::exec::files::{Guards, Layout, Mounts, Scratch, View, Watch, find_program};
+use crate::sandbox::exec::job::{Home, Job, ProcessOptions};
 use crate::sandbox::exec::variables::{self, Variables};
 
 /// The sandbox's /dev is outgate's own, so it is the one place where files can be added whatever is shared.
@@ -20,6 +20,9 @@ pub const TRUST_BUNDLE: &str = "/dev/outgate/ca-bundle.pem";
 
 /// The first that is still private holds the caches.
 const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+/// A file system in memory may take this fraction of the machine's.
+const MEMORY_SHARE: u64 = 4;
 
 /// Caches that package managers cannot work without: the variable that moves each, and its place in the home folder.
 const CACHES: [(&str, &str); 4] = [
@@ -36,6 +39,11 @@ pub struct Plan {
     pub variables: Vec<(String, OsString)>,
     pub folder: OsString,
     pub layers: Vec<(OsString, View)>,
+    pub overlays: Vec<OsString>,
+    /// The scratch folder. Without one, the scratch space is in memory.
+    pub scratch: Option<OsString>,
+    /// The most bytes that a file system in memory may hold.
+    pub memory_limit: u64,
     /// Files to make in the sandbox's own folders, and their text.
     pub files: Vec<(OsString, String)>,
     pub ttl: Option<Duration>,
@@ -47,6 +55,7 @@ impl Plan {
     pub fn new(
         job: &Job,
         options: &ProcessOptions,
+        scratch: Option<&Scratch>,
         guards: &Guards,
         mut variables: Variables,
         watch: &mut Watch,
@@ -56,10 +65,23 @@ impl Plan {
             .chain(&options.write)
             .map(|path| real_path(path))
             .collect::<Result<Vec<_>, _>>()?;
-        let mut layout = base_layout(job, &options.read, &writable)?;
+        let program = job.command.first().and_then(|name| find_program(Path::new(name), Path::new(".")).0);
+        let mut layout = base_layout(&options.read, &writable)?;
+        let temporary = TEMPORARY
+            .map(Path::new)
+            .into_iter()
+            .find(|path| layout.layers.get(*path) == Some(&View::Private));
+        let temporary = temporary.unwrap_or(Path::new(TEMPORARY[0]));
+        let own_temporary = temporary.join(".outgate");
+        let home = layout.add_home(&options.home, program.as_deref(), &own_temporary.join("home"))?;
+        show_tools(&mut layout, program, &home);
         layout.guard(guards, watch)?;
+        let overlays = layout.overlays(&home, &Mounts::read()?);
         streams::check(&layout)?;
 
+        if home.starts_with(&own_temporary) {
+            variables.offer("HOME", home);
+        }
         variables.inherit(job, |name| {
             variables::HOST.contains(&name) || variables::TERMINAL.contains(&name) || name.starts_with("LC_")
         });
@@ -67,13 +89,8 @@ impl Plan {
             variables.trust(TRUST_BUNDLE);
         }
         variables.offer("PWD", &folder);
-        let temporary = TEMPORARY
-            .map(Path::new)
-            .into_iter()
-            .find(|path| layout.layers.get(*path) == Some(&View::Private));
-        let temporary = temporary.unwrap_or(Path::new(TEMPORARY[0]));
         variables.offer("TMPDIR", temporary);
-        move_caches(&mut layout, &mut variables, &temporary.join(".outgate"));
+        move_caches(&mut layout, &mut variables, &own_temporary);
 
         let text = |path: &PathBuf| path.to_string_lossy().into_owned();
         let description = json!({
@@ -82,6 +99,11 @@ impl Plan {
             "program": job.command.first().map(|program| program.to_string_lossy()),
             "user": rustix::process::geteuid().as_raw(),
             "writable": writable.iter().map(text).collect::<Vec<_>>(),
+            "home": match &options.home {
+                Home::Overlay => "overlay".into(),
+                Home::Private => "private".into(),
+                Home::Kept(folder) => text(&real_path(folder)?),
+            },
             "passed": variables.passed.keys().collect::<Vec<_>>(),
         });
         let plan = Self {
@@ -89,6 +111,9 @@ impl Plan {
             variables: variables.all(),
             folder: folder.into(),
             layers: layout.layers.into_iter().map(|(path, view)| (path.into(), view)).collect(),
+            overlays: overlays.into_iter().map(Into::into).collect(),
+            scratch: scratch.map(|scratch| scratch.path().into()),
+            memory_limit: options.scratch_size.min(total_memory() / MEMORY_SHARE),
             files: Vec::new(),
             ttl: job.ttl,
             use_landlock: env::var_os("OUTGATE_LANDLOCK").is_none_or(|value| value != "off"),
@@ -97,12 +122,14 @@ impl Plan {
     }
 }
 
-fn base_layout(job: &Job, readable: &[PathBuf], writable: &[PathBuf]) -> Result<Layout, Error> {
+fn base_layout(readable: &[PathBuf], writable: &[PathBuf]) -> Result<Layout, Error> {
     let mut layout = Layout::of_host();
     layout.layers.insert("/dev".into(), View::NOTHING);
     layout.layers.insert("/sys".into(), View::ReadOnly);
-    for folder in
-        TEMPORARY.map(PathBuf::from).into_iter().filter(|folder| folder.is_dir() && !folder.is_symlink())
+    for folder in TEMPORARY
+        .map(PathBuf::from)
+        .into_iter()
+        .filter(|folder| folder.canonicalize().is_ok_and(|real| real == *folder))
     {
         layout.layers.insert(folder, View::Private);
     }
@@ -112,17 +139,24 @@ fn base_layout(job: &Job, readable: &[PathBuf], writable: &[PathBuf]) -> Result<
     for path in writable {
         layout.name(path.clone(), View::Writable);
     }
-    // Programs in the host's /tmp would not be found in the sandbox's.
+    Ok(layout)
+}
+
+/// Programs in the host's /tmp would not be found in the sandbox's.
+fn show_tools(layout: &mut Layout, program: Option<PathBuf>, home: &Path) {
     let search_path = env::var_os("PATH").unwrap_or_default();
-    let program = job.command.first().and_then(|name| find_program(Path::new(name), Path::new(".")).0);
     let tools =
         env::var_os("VIRTUAL_ENV").map(PathBuf::from).into_iter().chain(env::split_paths(&search_path));
     for path in tools.chain(program).filter_map(|path| path.canonicalize().ok()) {
-        if *layout.view(&path) == View::Private && !layout.layers.contains_key(&path) {
-            layout.layers.insert(path, View::ReadOnly);
+        if *layout.view(&path) == View::Private && !path.starts_with(home) {
+            layout.layers.entry(path).or_insert(View::ReadOnly);
         }
     }
-    Ok(layout)
+}
+
+fn total_memory() -> u64 {
+    let system = rustix::system::sysinfo();
+    system.totalram.saturating_mul(system.mem_unit.into())
 }
 
 fn real_path(path: &Path) -> Result<PathBuf, Error> {
@@ -141,7 +175,7 @@ fn move_caches(layout: &mut Layout, variables: &mut Variables, private: &Path) {
     for (variable, in_home) in CACHES {
         let usual = env::var_os(variable).map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(in_home)));
         let Some(usual) = usual.map(|path| path.canonicalize().unwrap_or(path)) else { continue };
-        if *layout.view(&usual) == View::Writable {
+        if layout.view(&usual).takes_writes() {
             variables.offer(variable, usual);
             continue;
         }

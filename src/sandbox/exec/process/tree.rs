@@ -4,6 +4,7 @@
 //! renamed or planted in a shared folder can send it elsewhere.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -69,16 +70,22 @@ impl<'a> Tree<'a> {
     }
 
     pub fn link(&self, path: &Path, target: &OsStr) -> io::Result<()> {
-        let (folder, name) = self.own_parent(path)?;
-        // Usually there is nothing to remove.
+        // In a folder of the host's, the link is there already.
+        let (folder, name, true) = self.parent(path)? else { return Ok(()) };
+        // Only a kept home can have something to remove.
         let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
         Ok(rustix::fs::symlinkat(target, folder, name)?)
     }
 
-    fn own_parent<'p>(&self, path: &'p Path) -> io::Result<(OwnedFd, &'p OsStr)> {
-        match self.parent(path)? {
-            (folder, name, true) => Ok((folder, name)),
-            _ => Err(io::Error::other("its folder is the host's")),
+    /// `None` if there is one already.
+    pub fn new_file(&self, path: &Path, mode: u32) -> io::Result<Option<File>> {
+        let (folder, name, true) = self.parent(path)? else {
+            return Err(io::Error::other("its folder is the host's"));
+        };
+        let how = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
+        match rustix::fs::openat(folder, name, how, Mode::from(mode)) {
+            Err(Errno::EXIST) => Ok(None),
+            made => Ok(Some(made?.into())),
         }
     }
 

@@ -1,0 +1,146 @@
+//! The folder on disk that holds what the command writes to `/tmp`, `/var/tmp` and its home.
+//!
+//! Without privileges there is no way to give a folder on disk a size, so outgate measures it.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::fs::StatVfsMountFlags;
+
+use super::paths::{entries, walk};
+
+const DEFAULT_PARENT: &str = "/var/tmp";
+/// How often the disk's free space is read, which costs nothing.
+const GLANCE: Duration = Duration::from_millis(100);
+/// The folder is measured when the free space has fallen far enough. Others may free space meanwhile, so it
+/// is also measured this often, as long as that takes a small part of the time.
+const RECOUNT: Duration = Duration::from_secs(5);
+const BLOCK: u64 = 512;
+
+/// It is removed on drop.
+pub struct Scratch {
+    path: PathBuf,
+    /// Locked, to show later runs that the folder is in use.
+    _lock: File,
+    /// It ends when the folder is too full, or when the sender is dropped.
+    monitor: JoinHandle<()>,
+    _stop: mpsc::Sender<()>,
+}
+
+impl Scratch {
+    /// The folder for all of this user's runs.
+    pub fn shared_folder(parent: Option<&Path>) -> PathBuf {
+        let user = rustix::process::geteuid().as_raw();
+        parent.unwrap_or(Path::new(DEFAULT_PARENT)).join(format!("outgate-scratch-{user}"))
+    }
+
+    pub fn new(parent: Option<&Path>, limit: u64) -> io::Result<Self> {
+        let shared = std::path::absolute(Self::shared_folder(parent))?;
+        let shared_lock = open_shared(&shared)?;
+        // Under this lock no folder is seen between being made and being locked.
+        shared_lock.lock()?;
+        let abandoned: Vec<_> =
+            entries(&shared).filter_map(|path| Some((try_lock(&path).ok()?, path))).collect();
+        let path = tempfile::Builder::new().prefix("run-").tempdir_in(&shared)?.keep();
+        let lock = try_lock(&path)?;
+        drop(shared_lock);
+
+        let (stop, stopped) = mpsc::channel();
+        let folder = path.clone();
+        let monitor = thread::Builder::new().name("scratch".into()).spawn(move || {
+            // What killed runs left may be large, and must not hold up the measuring.
+            if !abandoned.is_empty() {
+                let _ =
+                    thread::Builder::new().spawn(move || abandoned.iter().for_each(|(_, path)| remove(path)));
+            }
+            wait_until_over(limit, &folder, &stopped);
+        })?;
+        Ok(Self { path, _lock: lock, monitor, _stop: stop })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.monitor.is_finished()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        remove(&self.path);
+    }
+}
+
+fn open_shared(shared: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(shared)?;
+    let found = shared.symlink_metadata()?;
+    let folder = File::open(shared)?;
+    let disk = rustix::fs::fstatfs(&folder)?;
+    let problem = if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
+        "it belongs to someone else"
+    } else if rustix::fs::fstatvfs(&folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        "no program may run from its file system"
+    } else if [libc::OVERLAYFS_SUPER_MAGIC, libc::NFS_SUPER_MAGIC, libc::FUSE_SUPER_MAGIC]
+        .contains(&disk.f_type)
+    {
+        "its file system cannot hold an overlay's changes"
+    } else {
+        return Ok(folder);
+    };
+    Err(io::Error::other(problem))
+}
+
+fn try_lock(folder: &Path) -> io::Result<File> {
+    let lock = File::open(folder)?;
+    lock.try_lock()?;
+    Ok(lock)
+}
+
+fn wait_until_over(limit: u64, folder: &Path, stopped: &mpsc::Receiver<()>) {
+    let free = || rustix::fs::statvfs(folder).map_or(0, |disk| disk.f_bfree.saturating_mul(disk.f_frsize));
+    let (mut used, mut free_then, mut due) = (0, free(), Instant::now() + RECOUNT);
+    let mut pause = GLANCE;
+    while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+        let (started, free_now) = (Instant::now(), free());
+        if free_then.saturating_sub(free_now) <= limit - used && started < due {
+            pause = GLANCE;
+            continue;
+        }
+        used = walk(folder).flatten().map(|(_, found)| size(&found)).sum();
+        if used > limit {
+            return;
+        }
+        pause = GLANCE.max(started.elapsed());
+        (free_then, due) = (free_now, Instant::now() + RECOUNT.max(started.elapsed() * 20));
+    }
+}
+
+/// A file with several names counts once.
+fn size(found: &fs::Metadata) -> u64 {
+    found.blocks() * BLOCK / if found.is_dir() { 1 } else { found.nlink().max(1) }
+}
+
+/// Overlays and Go's module cache leave folders that even their owner must first open up.
+fn remove(path: &Path) {
+    let mut folders = vec![path.to_owned()];
+    while let Some(folder) = folders.pop() {
+        // A failure shows below.
+        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        let inside = folder.read_dir().into_iter().flatten().flatten();
+        folders.extend(
+            inside
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+    if let Err(error) = fs::remove_dir_all(path) {
+        tracing::warn!("the scratch folder {path:?} cannot be removed: {error}");
+    }
+}

@@ -1,0 +1,183 @@
+//! The home folder, in its three kinds, and the scratch space.
+
+use crate::job::*;
+use crate::support::lab;
+use crate::support::*;
+
+const CHANGES: &str = "echo new >> ~/notes; sed -i s/old/edited/ ~/.tool/settings ~/.npmrc; rm -r ~/.tool/cache; \
+    mkdir -p ~/.tool/cache ~/.m2/repository ~/.ssh; echo host >> ~/.ssh/known_hosts; git config --global a.b c; \
+    cat ~/notes ~/.tool/settings; ls ~/.tool/cache";
+
+/// Everything in the home folder, with its content.
+fn contents(job: &Job<'_>) -> String {
+    job.outside("cd; find . -printf '%p %y\\n' -type f -exec cat {} ';'").success().stdout
+}
+
+#[test]
+#[ignore = "lab"]
+fn home_takes_writes_and_throws_them_away() {
+    lab::run(&["git"], |lab| {
+        for job in Job::both(lab) {
+            for name in ["notes", ".tool/settings", ".tool/cache/entry", ".gitconfig"] {
+                job.write(&format!("../home/{name}"), if name == ".gitconfig" { "" } else { "old\n" });
+            }
+            let check = |changes: &str| {
+                let before = contents(&job);
+                let ran = job.inside(ALLOW, changes).success().never_says("warning");
+                assert_eq!(ran.stdout, "old\nnew\nedited\n");
+                assert_eq!(contents(&job), before);
+            };
+            check(&CHANGES.replace(" ~/.npmrc", ""));
+
+            // A credential store freezes the home folder, and a mount in it rules out a single overlay.
+            job.write("../home/.npmrc", "_auth=CANARY\n");
+            job.write("../home/.ssh/id", "CANARY\n");
+            check(CHANGES);
+            job.outside("mkdir ~/.ssh/disk").success();
+            lab.sh(&format!("mount -t tmpfs disk {}", job.path("../home/.ssh/disk").display())).success();
+            check(CHANGES);
+            job.assert_stopped(ALLOW, "grep -r CANARY ~");
+        }
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn what_lies_in_the_home_folder_keeps_its_own_view() {
+    lab::run(&[], |lab| {
+        let job = Job::of_user(lab);
+        job.write("../home/conf/allow.txt", ALLOWED);
+        job.write("../home/project/file", "");
+        job.outside("outgate keygen ~/conf/key").success();
+        let exec = |flags: &str, script: &str| {
+            job.outside(&format!(
+                "cd ~/project; unset XDG_STATE_HOME
+                 outgate exec --allowlist ../conf/allow.txt --key ../conf/key {flags} -- sh -ec '{script}'"
+            ))
+        };
+        let script = "echo kept > file; touch ../conf/lost; ! grep PRIVATE ../conf/key; \
+                      test ! -w ../conf/allow.txt -a ! -w ~/.local/state/outgate";
+        exec("", script).success();
+        assert_eq!(job.read("../home/project/file"), "kept\n");
+        assert!(!job.path("../home/conf/lost").exists());
+        exec("--hide ~", "test ! -e ../conf -a -s file").success();
+        job.write("../users/me/notes", "");
+        job.outside(&format!(
+            "HOME=$PWD/../users/me outgate exec {ALLOW} --hide ../users -- test ! -e ../users/me/notes"
+        ))
+        .success();
+        job.outside(&format!("HOME=/nowhere outgate exec {ALLOW} -- sh -c 'touch ~/file'")).success();
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_private_home_has_only_toolchains_an_identity_and_mirrors() {
+    lab::run(&["git"], |lab| {
+        let job = Job::of_user(lab);
+        for name in ["other/.env", ".fly/config.yml", ".local/share/app/data", ".config/app/settings"] {
+            job.write(&format!("../home/{name}"), "CANARY");
+        }
+        job.write(
+            "../home/.gitconfig",
+            "[user]\nname = Lab User\nemail = user@example.test\n[http]\nextraHeader = CANARY\n",
+        );
+        job.write("../home/.npmrc", "registry=https://npm.example.test/\n_auth=CANARY\n");
+        job.write(
+            "../home/.cargo/config.toml",
+            "[registries.lab]\nindex = 'sparse+https://c.example.test/'\ntoken = 'CANARY'\n",
+        );
+        job.write("../home/.sdk/v1/lib/greeting", "from the sdk\n");
+        job.write("../home/.sdk/v1/bin/sdk", "#!/bin/sh\ncat ~/.sdk/current/lib/greeting\n");
+        job.write("../home/.local/share/tool/versions/1", "#!/bin/sh\necho from the tool\n");
+        job.outside(
+            "cd; mkdir project .fly/bin .local/bin; ln -s v1 .sdk/current; ln -s ../share/tool/versions/1 .local/bin/tool
+             chmod +x .sdk/v1/bin/sdk .local/bin/tool",
+        )
+        .success();
+        let before = contents(&job);
+        let script = "sdk; tool; git config user.name; cat ~/.npmrc ~/.cargo/config.toml; touch ~/new ~/.local/new; ! grep -r CANARY ~";
+        job.outside(&format!(
+            "cd ~/project; PATH=~/.sdk/current/bin:~/.local/bin:~/.fly/bin:$PATH
+             outgate exec {ALLOW} --home private -- sh -ec '{script}'"
+        ))
+        .success()
+        .says("from the sdk\nfrom the tool\nLab User\nregistry=https://npm.example.test/\n[registries.lab]\nindex=");
+        assert_eq!(contents(&job), before);
+        assert_has(&job.records(json!({"stage": "sealed"}))[0], json!({"home": "private"}));
+        job.inside(&format!("{ALLOW} --home private --read ../home/other"), "grep CANARY ~/other/.env")
+            .success();
+        job.outside(&format!("cd; outgate exec {ALLOW} --home private -- true")).exits(2).says("subfolder");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_named_home_is_kept_and_cannot_be_turned_against_the_next_run() {
+    lab::run(&["git"], |lab| {
+        let job = Job::of_user(lab);
+        job.write("../home/notes", "CANARY");
+        job.write("../home/.gitconfig", "[user]\nname = Lab User\n");
+        let flags = format!("{ALLOW} --home ../homes/agent");
+        job.inside(
+            &flags,
+            "test ! -e ~/notes; echo one > ~/history; git config --global user.email a@example.test",
+        )
+        .success();
+        let again =
+            job.inside(&flags, "cat ~/history; git config user.name; git config user.email").success();
+        assert_eq!(again.stdout, "one\nLab User\na@example.test\n");
+        assert_eq!(job.read("../homes/agent/history"), "one\n");
+
+        // outgate writes settings and mount points there, and must follow no link that a command left.
+        job.write("../home/.config/pip/pip.conf", "[global]\n");
+        job.outside("ln -s $PWD ../homes/agent/.config").success();
+        job.inside(&flags, "true").exits(125).says(".config");
+        assert!(!job.path("pip").exists());
+        job.outside("ln -s ../home/.config planted").success();
+        job.inside(&format!("{ALLOW} --home planted"), "true").exits(2).says("link");
+
+        job.outside("mkdir ../keys; outgate keygen ../keys/key").success();
+        job.inside(&format!("{ALLOW} --home ../keys --key ../keys/key"), "true").exits(2).says("signing key");
+        job.inside(&format!("{ALLOW} --home ../home"), "true").exits(2).says("--write");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn scratch_space_is_on_disk_bounded_and_removed() {
+    lab::run(&[], |lab| {
+        let job = Job::of_user(lab);
+        let disk = lab.path("disk");
+        lab.sh("install -d -m 1777 disk").success();
+        let flags = format!("{ALLOW} --scratch-dir {} --scratch-size 8MiB", disk.display());
+        let left = || lab.sh("find disk -mindepth 2").success().stdout;
+
+        let script = "echo a > /tmp/one; echo b > ~/two; mkdir -m 0 /var/tmp/shut; touch started; sleep 600";
+        let mut outgate = job.start(job.exec(&flags, script));
+        assert!(left().contains("/one\n") && left().contains("/two\n"));
+        job.assert_fails_inside(
+            &format!("{flags} --read {}", disk.display()),
+            &format!("find {} | grep two", disk.display()),
+        );
+        outgate.kill().unwrap();
+        finish(&mut outgate);
+        let mut next = job.start(job.exec(&flags, "touch started; sleep 600"));
+        wait_until("the killed run's files to go", || !lab.sh("ls -R disk || true").stdout.contains("shut"));
+        signal(&next, Signal::TERM);
+        finish(&mut next);
+
+        for place in ["/tmp", "~"] {
+            let script = format!("head -c 9M /dev/urandom > {place}/big; sleep 600");
+            job.inside(&flags, &script).exits(125).says("raise --scratch-size");
+        }
+        job.inside(&flags, "head -c 9M /dev/zero > /dev/shm/big").says("No space left");
+        job.inside(&flags, "head -c 4M /dev/urandom > /tmp/small; sleep 0.3").success();
+        assert_eq!(left(), "");
+
+        lab.sh("mount -t tmpfs -o ro none /var/tmp").success();
+        job.inside(&format!("{ALLOW} --scratch-size 8MiB"), "touch ~/new; head -c 9M /dev/zero > /tmp/big")
+            .says("kept in memory")
+            .says("No space left");
+    });
+}
