@@ -76,6 +76,7 @@ record! {
         optional {
             rule: &'a str,
             address: IpAddr,
+            via: Via,
             protocol: Protocol,
             would_deny: Reason,
             offered: &'a Host,
@@ -202,6 +203,15 @@ pub enum Protocol {
     Http,
     Https,
     Raw,
+}
+
+/// The way in, for a client that did not come to an HTTP proxy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Via {
+    Socks5,
+    Transparent,
+    Capture,
 }
 
 /// Why a chain ended.

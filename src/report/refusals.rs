@@ -258,6 +258,9 @@ impl Group {
             Ok(SniMismatch | HostMismatch) => {
                 "no rule; a tunnel must carry the name that it was opened for".into()
             }
+            Ok(ProtocolNotAllowed) if self.destination.host.is_none() => {
+                "nothing; only outgoing TCP is carried".into()
+            }
             Ok(SniMissing) => "no rule; the client must name the host in its TLS hello".into(),
             Ok(ForeignCredential) => "no rule; only the brokered credential may be used there".into(),
             Ok(RequestNotAllowed) => format!("a `requests` or `git` rule in the inspect entry{at}"),

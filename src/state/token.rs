@@ -35,14 +35,16 @@ impl Token {
 }
 
 impl Credentials {
+    pub fn new(user: &str, password: &[u8]) -> Self {
+        Self { user: user.to_owned(), password: TokenHash(sha256_hex(password)) }
+    }
+
     /// Reads a field of the Basic scheme (RFC 7617).
     pub fn parse(field: &[u8]) -> Option<Self> {
         let (scheme, encoded) = str::from_utf8(field).ok()?.split_once(' ')?;
         let decoded = STANDARD_PAD_INDIFFERENT.decode(encoded.trim()).ok()?;
         let (user, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
-        scheme
-            .eq_ignore_ascii_case("basic")
-            .then(|| Self { user: user.to_owned(), password: TokenHash(sha256_hex(password.as_bytes())) })
+        scheme.eq_ignore_ascii_case("basic").then(|| Self::new(user, password.as_bytes()))
     }
 
     /// In constant time.

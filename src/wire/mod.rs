@@ -7,6 +7,7 @@ pub mod http;
 pub mod path;
 mod reason;
 mod run_id;
+pub mod socks5;
 mod target;
 pub mod text;
 

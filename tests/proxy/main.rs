@@ -28,4 +28,5 @@ mod relay;
 mod reloading;
 mod restart;
 mod rules;
+mod socks5;
 mod stored_state;

@@ -4,17 +4,25 @@
 mod http1;
 mod proof;
 mod reply;
+mod socks5;
 mod tunnel;
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
 
 use self::http1::Http1Connection;
-use super::pipeline::Client;
+use super::pipeline::{Client, OpenFlow};
 use super::{Owner, Proxy};
-use crate::net::Link;
+use crate::audit::record::Via;
+use crate::net::{Link, Upstream};
+
+/// How long a connection that is over its limit has to ask, and be told so.
+const WAITING_TIME: Duration = Duration::from_secs(5);
 
 /// Serves a connection in a task of its own, so that a panic ends no other.
 pub fn accept(proxy: &Arc<Proxy>, stream: TcpStream, peer: SocketAddr, listener: Arc<Owner>) {
@@ -23,13 +31,41 @@ pub fn accept(proxy: &Arc<Proxy>, stream: TcpStream, peer: SocketAddr, listener:
     }
 }
 
-async fn serve(client: Client, stream: TcpStream) {
+async fn serve(mut client: Client, stream: TcpStream) {
     // This is boxed, so that an open tunnel keeps none of the room that setting it up took.
-    let setting_up = Box::pin(Http1Connection::new(&client, Link::accepted(stream)).run());
+    let setting_up = Box::pin(set_up(&mut client, Link::accepted(stream)));
     let Some(mut relayed) = setting_up.await else { return };
     let (link, upstream, flow) = &mut *relayed;
     let outcome = flow.relay(link, upstream).await;
     // The slot is free before the client can see the close, and so before it can come again.
     relayed.2.close(&outcome);
     drop(client);
+}
+
+/// The first byte tells the protocols apart. Whichever opens a tunnel, HTTP/1 serves the requests that
+/// outgate reads inside it.
+async fn set_up(client: &mut Client, mut link: Link) -> Option<Box<(Link, Upstream, OpenFlow)>> {
+    let time = if client.is_waiting() { client.head_time().min(WAITING_TIME) } else { client.head_time() };
+    let deadline = Instant::now() + time;
+    if first_byte(client, &mut link, deadline).await == Some(crate::wire::socks5::VERSION) {
+        client.via = Some(Via::Socks5);
+        let next = Box::pin(socks5::serve(client, &mut link, deadline)).await;
+        return Box::pin(Http1Connection::new(client, link).run(next)).await;
+    }
+    let mut connection = Http1Connection::new(client, link);
+    let next = connection.serve_one(Some(deadline)).await;
+    connection.run(next).await
+}
+
+/// `None` if none comes. The next read then finds out why.
+async fn first_byte(client: &Client, link: &mut Link, deadline: Instant) -> Option<u8> {
+    if link.unread().is_empty() {
+        client.connection.set_judging(false);
+        timeout_at(deadline, client.connection.switch.unless_cut(pin!(link.split().0.fill())))
+            .await
+            .ok()?
+            .ok()?;
+        client.connection.set_judging(true);
+    }
+    link.unread().first().copied()
 }

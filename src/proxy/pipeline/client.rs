@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::audit::record::Via;
 use crate::proxy::Proxy;
 use crate::proxy::conn::{ConnectionHandle, Owner};
 use crate::state::{Account, ConnectionSlot};
@@ -14,6 +15,8 @@ use crate::wire::Limit;
 pub struct Client {
     pub proxy: Arc<Proxy>,
     pub connection: Arc<ConnectionHandle>,
+    /// How the client came in, unless it was as a client of an HTTP proxy.
+    pub via: Option<Via>,
     /// The account of the client's address.
     pub(super) home: Arc<Account>,
     pub(super) slot: Mutex<ConnectionSlot>,
@@ -38,6 +41,7 @@ impl Client {
             proxy: proxy.clone(),
             key: proxy.connections.insert(&connection),
             connection,
+            via: None,
             home,
             slot,
         })

@@ -151,7 +151,7 @@ fn queue(
         port: subject.target.map(|target| target.port),
         verdict: reason.verdict(),
         reason,
-        grounds: Grounds { protocol, ech, inspected, ..grounds },
+        grounds: Grounds { via: context.client.via, protocol, ech, inspected, ..grounds },
         policy: &in_force.name,
     })?;
     context.client.proxy.counters.decided(reason);

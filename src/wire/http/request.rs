@@ -149,6 +149,10 @@ impl RequestHead {
 }
 
 impl Method {
+    pub const CONNECT: Self = Self("CONNECT");
+    /// The other two commands of SOCKS5.
+    pub const BIND: Self = Self("BIND");
+    pub const UDP: Self = Self("UDP");
     const STANDARD: [&str; 9] =
         ["CONNECT", "GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH", "TRACE"];
 

@@ -22,8 +22,6 @@ use crate::state::Credentials;
 use crate::wire::http::{Method, RequestHead};
 use crate::wire::{Limit, Reason, Target};
 
-/// How long a connection that is over its limit has to ask, and be told so.
-const WAITING_TIME: Duration = Duration::from_secs(5);
 /// How long a client's further bytes are read and dropped after the last reply.
 const LINGER: Duration = Duration::from_secs(2);
 /// How many 407s one connection gets.
@@ -44,20 +42,18 @@ impl<'a> Http1Connection<'a> {
         Self { client, link, tunnel: None, idle: None, challenges: 0 }
     }
 
-    /// Gives the two ends if they are to be relayed from here on.
-    pub async fn run(mut self) -> Option<Box<(Link, Upstream, OpenFlow)>> {
-        let head_time = self.client.head_time();
-        let first_time = if self.client.is_waiting() { head_time.min(WAITING_TIME) } else { head_time };
-        let mut deadline = Some(Instant::now() + first_time);
+    /// Goes on from what the connection's first request came to. Gives the two ends if they are to be
+    /// relayed from here on.
+    pub async fn run(mut self, mut next: Next) -> Option<Box<(Link, Upstream, OpenFlow)>> {
         loop {
-            match self.serve_one(deadline.take()).await {
+            match next {
                 Next::Request => {}
                 Next::Relay(upstream, flow) => return Some(Box::new((self.link, upstream, flow))),
                 Next::Intercept(intercepted) => {
                     let (tunnel, idle, handshake) = *intercepted;
                     (self.tunnel, self.idle) = (Some(tunnel), Some(idle));
                     if let Some(handshake) = handshake {
-                        self.link = Box::pin(handshake.accept(self.link, head_time)).await?;
+                        self.link = Box::pin(handshake.accept(self.link, self.client.head_time())).await?;
                     }
                 }
                 Next::Reset => {
@@ -72,11 +68,12 @@ impl<'a> Http1Connection<'a> {
                     return None;
                 }
             }
+            next = self.serve_one(None).await;
         }
     }
 
     /// The rarer paths are boxed, so that a tunnel's set-up takes no room for them.
-    async fn serve_one(&mut self, deadline: Option<Instant>) -> Next {
+    pub async fn serve_one(&mut self, deadline: Option<Instant>) -> Next {
         match head::read(self.client, &mut self.link, deadline).await {
             Ok(None) => Next::Close,
             Ok(Some(head)) => match super::proof::asked_for(self.client, &head) {
