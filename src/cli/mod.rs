@@ -1,6 +1,7 @@
 //! The command line: one module a command.
 
 mod check;
+mod connect;
 mod control_args;
 mod diagnostics;
 mod env;
@@ -13,6 +14,7 @@ mod output;
 mod policy_args;
 mod presets;
 mod probe;
+mod proxy_args;
 mod reload;
 mod run;
 mod serve;
@@ -51,6 +53,8 @@ enum Command {
     Reload(control_args::ControlArgs),
     /// Prove the boundary from inside a sandbox
     Probe(probe::Args),
+    /// Join standard input and output to a host through the proxy, as a ProxyCommand for ssh
+    Connect(connect::Args),
     /// Read, export and verify logs
     Log(log::Args),
     /// Write an Ed25519 key for signing logs
@@ -73,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Env(args) => env::run(args),
         Command::Reload(args) => reload::run(args),
         Command::Probe(args) => probe::run(args),
+        Command::Connect(args) => connect::run(args),
         Command::Log(args) => log::run(args),
         Command::Keygen(args) => keygen::run(args),
     };

@@ -4,22 +4,19 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::output::{answer, print_json};
-use super::{Failure, Outcome};
+use super::output::{Outcome, answer, print_json};
+use super::proxy_args::ProxyArgs;
 use crate::sandbox::probe::Probe;
 use crate::sandbox::probe::ranges::Acceptance;
 use crate::wire::Target;
-
-const PROXY_VARIABLES: [&str; 4] = ["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"];
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A host that the policy allows and that speaks TLS: the control. The port is 443 unless given
     #[arg(long, value_name = "HOST[:PORT]", value_parser = |text: &str| Target::parse(text, Some(443)))]
     allowed: Target,
-    /// The proxy [default: $https_proxy or $http_proxy, in either case]
-    #[arg(long, value_name = "URL")]
-    proxy: Option<String>,
+    #[command(flatten)]
+    proxy: ProxyArgs,
     /// An address that answers from outside the sandbox, and must not from inside. Repeatable
     #[arg(long = "target", value_name = "ADDR:PORT")]
     targets: Vec<SocketAddr>,
@@ -36,14 +33,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let from_variables =
-        || PROXY_VARIABLES.iter().filter_map(|name| std::env::var(name).ok()).find(|url| !url.is_empty());
-    let url = (args.proxy.or_else(from_variables))
-        .ok_or_else(|| Failure::usage("no proxy is known: give --proxy URL, or set https_proxy"))?;
-    // Parsed here and not by clap, whose error would repeat the URL and the token in it.
-    let proxy = url.parse().map_err(Failure::usage)?;
     let probe = Probe {
-        proxy,
+        proxy: args.proxy.url()?,
         allowed: args.allowed,
         targets: args.targets,
         accepted: args.accepted,

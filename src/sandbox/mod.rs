@@ -5,6 +5,7 @@ pub mod exec;
 #[cfg(target_os = "linux")]
 mod netlink;
 pub mod probe;
+pub mod proxy_client;
 
 /// The exit status of `exec` when the sandbox could not be made, or did not hold.
 pub const UNAVAILABLE: u8 = 125;

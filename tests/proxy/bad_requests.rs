@@ -14,7 +14,7 @@ fn a_malformed_request_gets_one_reply_and_one_record() {
 
     let requests = [
         b"nonsense\r\n\r\n".to_vec(),
-        b"\x05\x01\x00".to_vec(),
+        b"\x04\x01\x00".to_vec(),
         hello(),
         b"\r\n".repeat(100),
         b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(),

@@ -37,7 +37,7 @@ fn a_connect_meets_the_rules_and_the_check_of_its_first_bytes() {
     let proxy = serve(&origin, "");
     assert_eq!(ask(&mut anonymous(&proxy), CONNECT, NO, &origin), 2);
     proxy.record(json!({"via": "socks5", "host": NO, "reason": "HOST_NOT_ALLOWED"}));
-    assert_nothing_left(&proxy, &origin);
+    assert!(proxy.dns.names().is_empty() && origin.connections().is_empty());
 
     let mut fronting = anonymous(&proxy);
     assert_eq!(ask(&mut fronting, CONNECT, OK, &origin), 0);
@@ -75,7 +75,7 @@ fn the_login_is_a_runs_id_and_token() {
     assert_eq!(status, 1);
     wrong.assert_closed();
     assert_eq!(reasons(&proxy), ["AUTH_REQUIRED", "AUTH_REQUIRED", "AUTH_FAILED"]);
-    assert_nothing_left(&proxy, &origin);
+    assert!(proxy.dns.names().is_empty() && origin.connections().is_empty());
 
     let (mut client, status) = logged_in(&proxy, &run.id, run.token());
     assert_eq!((status, ask(&mut client, CONNECT, OK, &origin)), (0, 0));
@@ -94,7 +94,7 @@ fn bind_and_udp_are_refused_on_the_record() {
         assert_eq!(ask(&mut anonymous(&proxy), command, OK, &origin), 7);
         proxy.record(json!({"method": method, "verdict": "deny", "reason": "PROTOCOL_NOT_ALLOWED"}));
     }
-    assert_nothing_left(&proxy, &origin);
+    assert!(proxy.dns.names().is_empty() && origin.connections().is_empty());
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn an_address_in_any_form_is_a_literal() {
         assert_eq!(anonymous(&proxy).send(request).receive(10)[1], 2);
     }
     assert_eq!(reasons(&proxy), ["ADDRESS_LOOPBACK"; 4]);
-    assert_nothing_left(&proxy, &origin);
+    assert!(proxy.dns.names().is_empty() && origin.connections().is_empty());
 }
 
 #[test]

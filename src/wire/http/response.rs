@@ -6,7 +6,7 @@ use super::{Framing, Headers, Invalid, MAX_FIELDS, Version};
 
 pub struct ResponseHead {
     pub status: u16,
-    phrase: String,
+    pub phrase: String,
     version: Version,
     pub headers: Headers,
 }

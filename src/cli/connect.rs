@@ -1,0 +1,72 @@
+//! `outgate connect`: a ProxyCommand for ssh.
+
+use std::io::{self, BufRead, Read, Write};
+use std::net::{Ipv6Addr, Shutdown};
+use std::process::ExitCode;
+
+use super::output::{Failure, Outcome};
+use super::proxy_args::ProxyArgs;
+use crate::sandbox::proxy_client::Reply;
+use crate::wire::http::ResponseHead;
+use crate::wire::{Target, text};
+
+const MAX_EXPLANATION: u64 = 4096;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The host: %h in a ProxyCommand
+    host: String,
+    /// The port: %p in a ProxyCommand
+    port: u16,
+    #[command(flatten)]
+    proxy: ProxyArgs,
+}
+
+pub fn run(Args { host, port, proxy }: Args) -> Outcome {
+    // ssh gives an IPv6 address without brackets.
+    let host = if host.parse::<Ipv6Addr>().is_ok() { format!("[{host}]") } else { host };
+    let target = Target::parse(&format!("{host}:{port}"), None).map_err(Failure::usage)?;
+    let broken = |error| Failure::no(format_args!("no tunnel to {target}: {error}"));
+    let (mut tunnel, reply) = proxy.url()?.connect(&target.to_string(), None).map_err(broken)?;
+    if !(200..300).contains(&reply.status) {
+        return Err(refusal(&target, &reply, tunnel));
+    }
+    let mut up = tunnel.get_ref().try_clone().map_err(broken)?;
+    std::thread::spawn(move || {
+        // If this side fails, the other one learns of it and says so.
+        let _ = pass_on(&mut io::stdin().lock(), &mut up).and_then(|()| up.shutdown(Shutdown::Write));
+    });
+    // Without a `raw` rule, the proxy refuses only after it has seen the first bytes.
+    if let Ok(Some((head, len))) = ResponseHead::parse(tunnel.fill_buf().map_err(broken)?)
+        && head.headers.all("proxy-status").any(|value| value.starts_with(b"outgate;"))
+    {
+        tunnel.consume(len);
+        return Err(refusal(&target, &Reply::of(&head), tunnel));
+    }
+    pass_on(&mut tunnel, &mut io::stdout().lock()).map_err(broken)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Each piece is flushed, since standard output would hold it back until a line ends.
+fn pass_on(from: &mut impl BufRead, to: &mut impl Write) -> io::Result<()> {
+    loop {
+        let piece = from.fill_buf()?;
+        if piece.is_empty() {
+            return Ok(());
+        }
+        to.write_all(piece).and_then(|()| to.flush())?;
+        let len = piece.len();
+        from.consume(len);
+    }
+}
+
+/// outgate sends its explanation in one piece with the head, so nothing more is waited for.
+fn refusal(target: &Target, reply: &Reply, rest: io::BufReader<impl Read>) -> Failure {
+    let explanation = rest.buffer().take(MAX_EXPLANATION).lines().map_while(Result::ok);
+    // Its first line only repeats the target and the code.
+    let advice = explanation
+        .skip(1)
+        .filter(|_| reply.reason.is_some())
+        .map(|line| format!("\n{}", text::printable(&line)));
+    Failure::no(format_args!("the proxy refused {target}: {reply}{}", advice.collect::<String>()))
+}

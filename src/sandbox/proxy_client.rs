@@ -1,0 +1,134 @@
+//! A client of the proxy, for the commands that run inside a sandbox.
+#![expect(clippy::disallowed_methods, reason = "it connects to the proxy, and to nothing else")]
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::str::FromStr;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use crate::wire::http::{MAX_HEAD, ResponseHead};
+use crate::wire::{Host, Reason, Target};
+
+const CONNECT_WAIT: Duration = Duration::from_secs(20);
+
+/// A proxy, as the proxy variables name one. It has no `Debug`, since it may hold a run's token.
+#[derive(Clone)]
+pub struct ProxyUrl {
+    pub address: Target,
+    credentials: Option<Vec<u8>>,
+}
+
+/// The proxy's answer to a CONNECT. Nothing else of it is kept, so its text never reaches a terminal.
+pub struct Reply {
+    pub status: u16,
+    pub reason: Option<Reason>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the proxy's URL must look like http://10.89.77.2:8888 or http://RUN:TOKEN@proxy:8888")]
+pub struct InvalidProxyUrl;
+
+impl ProxyUrl {
+    pub fn new(address: SocketAddr, credentials: &str) -> Self {
+        let address = Target { host: Host::Address(address.ip()), port: address.port() };
+        Self { address, credentials: Some(credentials.into()) }
+    }
+
+    /// Empty if its name does not resolve, which fails the control.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        self.address.to_string().to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
+    }
+
+    /// Sends a CONNECT, and reads the head of the reply. Each read and write may take `wait`.
+    pub fn connect(
+        &self,
+        authority: &str,
+        wait: Option<Duration>,
+    ) -> io::Result<(BufReader<TcpStream>, Reply)> {
+        let mut stream = dial(&self.address)?;
+        stream.set_read_timeout(wait)?;
+        stream.set_write_timeout(wait)?;
+        let authorization = (self.credentials.as_ref())
+            .map(|credentials| format!("Proxy-Authorization: Basic {}\r\n", STANDARD.encode(credentials)))
+            .unwrap_or_default();
+        stream.write_all(
+            format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{authorization}\r\n").as_bytes(),
+        )?;
+
+        // Line by line, so that what the origin says first stays in the reader.
+        let (mut reader, mut head) = (BufReader::new(stream), Vec::new());
+        while reader.by_ref().take(MAX_HEAD as u64).read_until(b'\n', &mut head)? > 0 {
+            let parsed =
+                ResponseHead::parse(&head).map_err(|_| io::Error::other("the proxy's reply was not HTTP"))?;
+            if let Some((head, _)) = parsed {
+                return Ok((reader, Reply::of(&head)));
+            }
+        }
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+impl Reply {
+    pub fn of(head: &ResponseHead) -> Self {
+        Self { status: head.status, reason: head.phrase.parse().ok() }
+    }
+}
+
+impl FromStr for ProxyUrl {
+    type Err = InvalidProxyUrl;
+
+    fn from_str(url: &str) -> Result<Self, InvalidProxyUrl> {
+        let authority = match url.split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest,
+            Some(_) => return Err(InvalidProxyUrl),
+            None => url,
+        };
+        let (credentials, address) = match authority.rsplit_once('@') {
+            Some((user, address)) => (Some(percent_encoding::percent_decode_str(user).collect()), address),
+            None => (None, authority),
+        };
+        let address = Target::parse(address.trim_end_matches('/'), Some(80)).map_err(|_| InvalidProxyUrl)?;
+        Ok(Self { address, credentials })
+    }
+}
+
+impl std::fmt::Display for Reply {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.reason {
+            Some(reason) => write!(f, "{} {}", self.status, reason.code()),
+            None => write!(f, "status {}", self.status),
+        }
+    }
+}
+
+fn dial(proxy: &Target) -> io::Result<TcpStream> {
+    let mut last = io::Error::other("it has no address");
+    let addresses = proxy.to_string().to_socket_addrs().map_err(|error| last = error);
+    for address in addresses.into_iter().flatten() {
+        match TcpStream::connect_timeout(&address, CONNECT_WAIT) {
+            Ok(stream) => return Ok(stream),
+            Err(error) => last = error,
+        }
+    }
+    Err(io::Error::other(format!("the proxy cannot be reached: {last}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proxy_url_is_read_as_clients_read_it() {
+        let parse =
+            |url: &str| url.parse::<ProxyUrl>().ok().map(|url| (url.address.to_string(), url.credentials));
+        assert_eq!(parse("http://10.89.77.2:8888/"), Some(("10.89.77.2:8888".into(), None)));
+        assert_eq!(parse("proxy:3128"), Some(("proxy:3128".into(), None)));
+        assert_eq!(parse("HTTP://run:a%40b@[::1]:1"), Some(("[::1]:1".into(), Some(b"run:a@b".to_vec()))));
+        for url in ["socks5://proxy:1080", "https://proxy:1", "http://proxy:8888/path", "http://", ""] {
+            assert_eq!(parse(url), None, "{url}");
+        }
+    }
+}
