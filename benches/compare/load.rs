@@ -14,7 +14,7 @@ use tokio_rustls::client::TlsStream;
 
 use crate::common::seal::Sealed;
 use crate::common::{ensure, wire};
-use crate::proxies::{LISTEN, Proxy};
+use crate::proxies::{LISTEN, Proxy, TRANSPARENT};
 use crate::traffic::{self, ALLOWED_HOST, BATCH, BLOCK, BLOCK_LEN, DENIED_HOST, GIGABYTE, INSPECTED_HOST};
 
 /// How long the operations under way may take once the time is up.
@@ -33,6 +33,14 @@ pub enum Operation {
     InspectedGet,
     InspectedDownload,
     InspectedUpload,
+}
+
+/// How a client asks for a tunnel.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Entry {
+    Connect,
+    Socks5,
+    Transparent,
 }
 
 impl Operation {
@@ -55,6 +63,7 @@ impl Operation {
 pub struct Script {
     sealed: Sealed,
     proxy: Proxy,
+    entry: Entry,
     /// Each a CONNECT request and its ClientHello. Tunnels take them in turn.
     tunnels: Vec<(String, Vec<u8>)>,
     refused: String,
@@ -87,6 +96,7 @@ impl Script {
     pub fn new(
         sealed: Sealed,
         proxy: Proxy,
+        entry: Entry,
         hosts: &[String],
         logins: &[String],
         tls: Option<TlsConnector>,
@@ -97,6 +107,7 @@ impl Script {
         Arc::new(Self {
             sealed,
             proxy,
+            entry,
             tunnels: pairs
                 .map(|(host, login)| (wire::connect_request(host, 443, login), wire::client_hello(host)))
                 .collect(),
@@ -168,7 +179,10 @@ impl Script {
     }
 
     async fn open(&self, operation: Operation, turn: usize, buffer: &mut Vec<u8>) -> io::Result<Connection> {
-        let mut stream = wire::connect(self.sealed, LISTEN).await?;
+        let entry = if operation == Operation::Refusal { Entry::Connect } else { self.entry };
+        let mut stream =
+            wire::connect(self.sealed, if entry == Entry::Transparent { TRANSPARENT } else { LISTEN })
+                .await?;
         if let Some(tls) = &self.tls
             && operation.is_inspected()
         {
@@ -178,8 +192,10 @@ impl Script {
         }
         if !matches!(operation, Operation::Get | Operation::Refusal) {
             let (request, hello) = &self.tunnels[turn % self.tunnels.len()];
-            if !self.proxy.is_relay() {
-                tunnel(&mut stream, request, buffer).await?;
+            match entry {
+                Entry::Connect if !self.proxy.is_relay() => tunnel(&mut stream, request, buffer).await?,
+                Entry::Socks5 => socks5_tunnel(&mut stream).await?,
+                Entry::Connect | Entry::Transparent => {}
             }
             exchange(&mut stream, hello).await?;
         }
@@ -276,6 +292,16 @@ async fn tunnel(stream: &mut TcpStream, request: &str, buffer: &mut Vec<u8>) -> 
     stream.write_all(request.as_bytes()).await?;
     let head_len = wire::expect_head(stream, buffer, 200).await?;
     ensure(head_len == buffer.len(), "bytes after the reply to CONNECT")
+}
+
+async fn socks5_tunnel(stream: &mut TcpStream) -> io::Result<()> {
+    let mut reply = [0; 10];
+    stream.write_all(&[5, 1, 0]).await?;
+    stream.read_exact(&mut reply[..2]).await?;
+    let request = [&[5, 1, 0, 3, ALLOWED_HOST.len() as u8], ALLOWED_HOST.as_bytes(), &443_u16.to_be_bytes()];
+    stream.write_all(&request.concat()).await?;
+    stream.read_exact(&mut reply).await?;
+    ensure(reply[..2] == [5, 0], "a SOCKS5 refusal")
 }
 
 async fn exchange(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {

@@ -27,7 +27,7 @@ use workloads::WORKLOADS;
 
 /// Compares outgate with other proxies, and prints Markdown. Needs root and two cores.
 ///
-/// $OUTGATE, $HAPROXY, $TINYPROXY, $SQUID and $MITMDUMP name other binaries. The exit status is 1 if
+/// $OUTGATE, $BASELINE, $HAPROXY, $TINYPROXY, $SQUID and $MITMDUMP name other binaries. The exit status is 1 if
 /// any operation failed.
 #[derive(Parser)]
 struct Options {

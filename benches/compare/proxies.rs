@@ -10,11 +10,12 @@ use serde_json::json;
 
 use crate::common::seal::ORIGIN;
 use crate::common::{self, output};
-use crate::load::Operation;
+use crate::load::{Entry, Operation};
 use crate::traffic::{ALLOWED_HOST, INSPECTED_HOST, KEY_HEADER, MANY_DOMAIN, SECRET};
 use crate::workloads::{Log, Rules, Workload};
 
 pub const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
+pub const TRANSPARENT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2)), 443);
 
 // Each proxy starts in a folder of its own, and these are paths in it.
 /// Standard output and standard error go here too.
@@ -35,6 +36,8 @@ pub enum Proxy {
     Squid,
     SquidDstdomain,
     Mitmproxy,
+    /// Another build of outgate, to compare a change with.
+    Baseline,
     Outgate,
 }
 
@@ -46,6 +49,7 @@ impl Proxy {
             Self::Squid => "Squid",
             Self::SquidDstdomain => "Squid, dstdomain",
             Self::Mitmproxy => "mitmproxy",
+            Self::Baseline => "baseline",
             Self::Outgate => "outgate",
         }
     }
@@ -57,6 +61,7 @@ impl Proxy {
             Self::Tinyproxy => "tinyproxy",
             Self::Squid | Self::SquidDstdomain => "squid",
             Self::Mitmproxy => "mitmdump",
+            Self::Baseline => "baseline",
             Self::Outgate => return common::outgate(),
         };
         env::var_os(name.to_uppercase())
@@ -65,7 +70,8 @@ impl Proxy {
     }
 
     pub fn version(self) -> io::Result<String> {
-        let flag = if matches!(self, Self::Mitmproxy | Self::Outgate) { "--version" } else { "-v" };
+        let flag =
+            if matches!(self, Self::Mitmproxy | Self::Baseline | Self::Outgate) { "--version" } else { "-v" };
         let text = output(Command::new(self.program()).arg(flag))?;
         let number = text.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
         Ok(number.unwrap_or("of unknown version").to_owned())
@@ -100,7 +106,7 @@ impl Proxy {
             // Squid's own choice for long lists: a tree of domains in place of regexes.
             Self::SquidDstdomain => (squid(folder, "dstdomain"), "-N -f config".into()),
             Self::Mitmproxy => (String::new(), mitmproxy()),
-            Self::Outgate => (outgate(workload, folder)?, "serve --config config".into()),
+            Self::Baseline | Self::Outgate => (outgate(workload, folder)?, "serve --config config".into()),
         };
         fs::write(folder.join("config"), config)?;
         Ok(arguments.split_whitespace().map(String::from).collect())
@@ -216,6 +222,9 @@ fn outgate(workload: &Workload, folder: &Path) -> io::Result<String> {
         "allowlists": ["allow"],
         "limits": {"connections": MAX_CLIENTS, "requests_per_second": 10_000_000, "log": "100GiB"},
     });
+    if workload.entry == Entry::Transparent {
+        policy["transparent"] = json!({"address": TRANSPARENT.ip(), "ports": [TRANSPARENT.port()]});
+    }
     if workload.log != Log::Stream {
         policy["log"] = json!({"dir": LOG_FOLDER, "sync": workload.log == Log::SyncedDisk});
     }

@@ -130,7 +130,7 @@ impl Bench {
         };
         let inspected = workload.operation.is_inspected();
         let tls = inspected.then(|| tls::client(&folder.join(proxy.ca_file()))).transpose()?;
-        let script = Script::new(self.sealed, proxy, &hosts, &logins, tls);
+        let script = Script::new(self.sealed, proxy, workload.entry, &hosts, &logins, tls);
         let first = match workload.operation {
             _ if inspected => Operation::InspectedGet,
             Operation::Get => Operation::Get,

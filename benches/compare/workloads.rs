@@ -1,12 +1,13 @@
 //! What is measured, for which proxies, and what outgate must reach.
 
-use crate::load::Operation;
-use crate::proxies::Proxy::{self, Haproxy, Mitmproxy, Outgate, Squid, SquidDstdomain, Tinyproxy};
+use crate::load::{Entry, Operation};
+use crate::proxies::Proxy::{self, Baseline, Haproxy, Mitmproxy, Outgate, Squid, SquidDstdomain, Tinyproxy};
 use Metric::*;
 
 pub struct Workload {
     pub name: &'static str,
     pub operation: Operation,
+    pub entry: Entry,
     pub clients: usize,
     pub rules: Rules,
     pub log: Log,
@@ -86,11 +87,12 @@ impl Metric {
     }
 }
 
-const ALL: &[Proxy] = &[Haproxy, Tinyproxy, Squid, SquidDstdomain, Outgate];
+const ALL: &[Proxy] = &[Haproxy, Tinyproxy, Squid, SquidDstdomain, Baseline, Outgate];
 
 const SETUP: Workload = Workload {
     name: "setup",
     operation: Operation::Tunnel,
+    entry: Entry::Connect,
     clients: 64,
     rules: Rules::Names(50),
     log: Log::Stream,
@@ -109,6 +111,8 @@ const FOLDER: Workload = Workload { name: "folder", log: Log::Folder, metrics: &
 
 pub const WORKLOADS: &[Workload] = &[
     Workload { proxies: ALL, metrics: &[PerSecond, Cpu, LoadCore, LogLines, StartUp, Memory], ..SETUP },
+    Workload { name: "socks5", entry: Entry::Socks5, ..SETUP },
+    Workload { name: "transparent", entry: Entry::Transparent, ..SETUP },
     Workload { name: "biglist", rules: Rules::Names(10_000), ..LONG_LIST },
     Workload { name: "regex", rules: Rules::Regexes(50), ..SETUP },
     Workload { name: "bigregex", rules: Rules::Regexes(10_000), ..LONG_LIST },
@@ -119,7 +123,12 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "regex-refuse", rules: Rules::Regexes(50), ..REFUSE },
     Workload { name: "bigregex-refuse", rules: Rules::Regexes(10_000), ..REFUSE },
     Workload { proxies: ALL, ..LATENCY },
-    Workload { name: "neighbour", beside: Beside::Download, proxies: &[Haproxy, Squid, Outgate], ..LATENCY },
+    Workload {
+        name: "neighbour",
+        beside: Beside::Download,
+        proxies: &[Haproxy, Squid, Baseline, Outgate],
+        ..LATENCY
+    },
     Workload { name: "download", operation: Operation::Download, proxies: ALL, ..BULK },
     Workload { name: "upload", operation: Operation::Upload, proxies: &[Haproxy, Squid, Outgate], ..BULK },
     Workload { name: "http", operation: Operation::Get, proxies: ALL, metrics: &[PerSecond, Cpu], ..SETUP },
@@ -196,6 +205,13 @@ pub const TARGETS: &[Target] = {
         Target { what, workload, metric, base, bound }
     }
     &[
+        target("CPU per tunnel", "setup", Cpu, Peer(Haproxy), AtMost(1.15)),
+        target("CPU per GB", "download", CpuPerGb, Peer(Haproxy), AtMost(1.1)),
+        target("CPU per HTTP request", "http", Cpu, Peer(Haproxy), AtMost(1.4)),
+        target("Memory per idle tunnel", "idle", MemoryEach, Peer(Haproxy), AtMost(1.0)),
+        target("p99 beside a download", "neighbour", P99, Peer(Haproxy), AtMost(1.0)),
+        target("SOCKS5 tunnel", "socks5", Cpu, Own("setup"), AtMost(1.15)),
+        target("Transparent tunnel", "transparent", Cpu, Own("setup"), AtMost(1.15)),
         target("CPU per tunnel", "setup", Cpu, BestPeer, AtMost(0.5)),
         target("Time to the first answer", "latency", Median, BestPeer, AtMost(0.8)),
         target("CPU per GB", "download", CpuPerGb, BestPeer, AtMost(0.35)),
