@@ -2,6 +2,7 @@
 
 pub mod ca;
 mod dial;
+mod dns_responder;
 mod head;
 mod interfaces;
 mod link;
@@ -14,6 +15,7 @@ mod splice;
 mod trust;
 
 pub use dial::{Upstream, dial, is_out_of_descriptors};
+pub use dns_responder::answer_dns;
 pub use head::{HeadError, read_until};
 pub use interfaces::{own_addresses, try_own_addresses};
 pub use link::{Direction, Link, Meter, Moved, Reader, Writer};
