@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let config = match config::load(&args.policy.sources()?) {
+    let config = match config::load(&args.policy.sources(None)?) {
         Ok(config) => config,
         Err(errors) if args.json => {
             print_json(&json!({"valid": false, "errors": errors.errors, "truncated": errors.truncated}))?;

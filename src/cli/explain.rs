@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 use super::output::{answer, print_json};
 use super::policy_args::{self, PolicyArgs};
 use super::{Failure, Outcome};
-use crate::config::{Allowed, Config, Offline};
+use crate::config::{Allowed, Config, Offline, registries};
 use crate::net::{self, Resolver, Trust};
 use crate::policy::{Denial, Environment, Hop, Rule};
 use crate::wire::text::printable;
@@ -58,7 +58,7 @@ struct Explanation {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let config = policy_args::load(&args.policy.sources()?)?;
+    let config = policy_args::load(&args.policy.sources(args.env.as_deref())?)?;
     for warning in &config.warnings {
         writeln!(io::stderr(), "outgate: {warning}")?;
     }
@@ -191,6 +191,9 @@ fn remedy(environment: &Environment, target: &Target, reason: Reason) -> Option<
     let rule = if environment.ports.contains(port) { host.to_string() } else { target.to_string() };
     let is_inspected = || environment.inspect.iter().any(|entry| entry.rule.matches_host(host));
     Some(match reason {
+        Reason::HostNotAllowed if registries::is_named_like_one(&host.to_string()) => {
+            format!("no rule matches; `{rule}` would. {}", registries::ADVICE)
+        }
         Reason::HostNotAllowed => format!("no rule matches; `{rule}` would"),
         Reason::IpLiteralNotAllowed => format!("no pattern matches an address; the rule `{rule}` would"),
         Reason::PortNotAllowed if is_inspected() => {

@@ -8,6 +8,7 @@ mod env;
 mod exec;
 mod explain;
 mod import;
+mod init;
 mod keygen;
 mod log;
 mod output;
@@ -37,6 +38,8 @@ enum Command {
     Serve(serve::Args),
     /// Run one command in an isolated, proven and recorded sandbox
     Exec(Box<exec::Args>),
+    /// Write a first policy file
+    Init(init::Args),
     /// Validate a policy, and show what each environment exposes
     Check(check::Args),
     /// Give the verdict, reason and rule that a host would get
@@ -69,6 +72,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Serve(args) => serve::run(args),
         Command::Exec(args) => exec::run(*args),
+        Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Presets(args) => presets::run(args),

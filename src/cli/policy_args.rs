@@ -9,12 +9,15 @@ const HEADING: &str = "Policy";
 
 #[derive(clap::Args)]
 pub struct PolicyArgs {
-    /// The policy file
+    /// The policy file. The flags below add to it
     #[arg(short, long, help_heading = HEADING, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Allow a name, '*.domain' or an anchored regex. May be repeated
     #[arg(long, help_heading = HEADING, value_name = "RULE")]
     allow: Vec<String>,
+    /// Allow any protocol to a host and port, as for SSH or a database. May be repeated
+    #[arg(long, help_heading = HEADING, value_name = "HOST:PORT")]
+    allow_raw: Vec<String>,
     /// Allow the rules in a file, one a line. May be repeated
     #[arg(long, help_heading = HEADING, value_name = "FILE")]
     allowlist: Vec<PathBuf>,
@@ -24,27 +27,27 @@ pub struct PolicyArgs {
 }
 
 impl PolicyArgs {
-    /// Fails if no policy was given.
-    pub fn sources(&self) -> Result<Sources, Failure> {
-        if self.config.is_none()
-            && self.allow.is_empty()
-            && self.allowlist.is_empty()
-            && self.preset.is_empty()
-        {
+    /// Fails if no policy was given. `environment` is the command's `--env`, if it has one.
+    pub fn sources(&self, environment: Option<&str>) -> Result<Sources, Failure> {
+        let sources = self.sources_or_none(environment);
+        if sources.config.is_none() && !sources.has_rules() {
             return Err(Failure::usage(
-                "no policy was given; add --config FILE, or any of --allow RULE, --allowlist FILE and --preset NAME",
+                "no policy was given; add --config FILE, or any of --allow RULE, --allowlist FILE and --preset NAME. \
+                 `outgate init` writes a first policy file",
             ));
         }
-        Ok(self.sources_or_none())
+        Ok(sources)
     }
 
     /// For a command that can do without any rule.
-    pub fn sources_or_none(&self) -> Sources {
+    pub fn sources_or_none(&self, environment: Option<&str>) -> Sources {
         Sources {
             config: self.config.clone(),
             allow: self.allow.clone(),
+            allow_raw: self.allow_raw.clone(),
             allowlists: self.allowlist.clone(),
             presets: self.preset.clone(),
+            environment: environment.map(String::from),
             overrides: Overrides::default(),
         }
     }

@@ -58,7 +58,7 @@ fn list() -> io::Result<()> {
     )?;
     writeln!(
         out,
-        "`outgate presets NAME` prints a preset. For any other registry or mirror, see `outgate exec --learn`."
+        "`outgate presets NAME` prints a preset. For any other registry or mirror, see `outgate init --registries` and `outgate exec --learn`."
     )
 }
 

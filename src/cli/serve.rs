@@ -58,7 +58,7 @@ pub fn run(Args { listen, metrics, control, run, log_dir, key, watch, policy }: 
     let hangup = runtime.block_on(async { signal(SignalKind::hangup()) }).map_err(cannot_start)?;
 
     let overrides = Overrides { listen, metrics, control, log_dir, key, report: false };
-    let mut sources = Sources { overrides, ..policy.sources()? };
+    let mut sources = Sources { overrides, ..policy.sources(None)? };
     let (config, versions) = config::load_with_versions(&sources);
     let mut config = config.map_err(Failure::usage)?;
     activated.fill_in(&mut config, &mut sources.overrides).map_err(Failure::usage)?;

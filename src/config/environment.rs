@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::listeners::Listeners;
 use super::loader::{Field, Fields, Loader};
 use super::yaml::{Node, Value};
-use super::{DEFAULT_ENVIRONMENT, Place, Sources, bounds, schema, values};
+use super::{DEFAULT_ENVIRONMENT, Place, bounds, schema, values};
 use crate::policy::{Environment, Exception, HostBudget, Limits, Mode, Rule};
 
 impl Loader<'_> {
@@ -28,12 +28,13 @@ impl Loader<'_> {
             );
             return Vec::new();
         }
+        let extended = self.extended_environment(&entries);
         let mut claimed = HashMap::new();
         let mut environments = Vec::new();
         for &entry in &entries {
             self.parsed(Field { key: field.key, ..entry }, entry.key, values::environment_name);
             let fields = self.fields(Some(entry), &schema::ENVIRONMENT);
-            let environment = self.environment(entry, &fields, listeners);
+            let environment = self.environment(entry, &fields, extended == Some(entry.key), listeners);
             if entries.len() > 1
                 && environment.clients.is_none()
                 && fields.get("listen").is_none_or(|f| f.is_empty_list())
@@ -49,15 +50,8 @@ impl Loader<'_> {
         environments
     }
 
-    pub fn environment_from_flags(&mut self, sources: &Sources) -> Environment {
-        let mut rules: Vec<Rule> =
-            sources.allow.iter().zip(1..).filter_map(|(text, n)| self.flag_rule(text.trim(), n)).collect();
-        for path in &sources.allowlists {
-            if let Some((file, text)) = self.read_file(path) {
-                rules.extend(self.list_file(&file, &text));
-            }
-        }
-        rules.extend(self.presets(sources.presets.iter().map(|name| (Place::whole("--preset"), name))));
+    pub fn environment_from_flags(&mut self) -> Environment {
+        let rules = self.flag_rules();
         Environment {
             mode: self.mode(None),
             allow: self.rule_set(rules, &self.file.place.clone()),
@@ -65,9 +59,39 @@ impl Loader<'_> {
         }
     }
 
-    fn environment(&mut self, entry: Field, fields: &Fields, listeners: &mut Listeners) -> Environment {
+    /// The name of the environment that the rules of flags are added to. They never widen several at once.
+    fn extended_environment<'y>(&mut self, entries: &[Field<'y>]) -> Option<&'y str> {
+        let names: Vec<_> = entries.iter().map(|entry| entry.key).collect();
+        match (self.sources.environment.as_deref(), &names[..]) {
+            _ if !self.sources.has_rules() => None,
+            (Some(wanted), _) => names.into_iter().find(|&name| name == wanted),
+            (None, [] | [_]) => names.first().copied(),
+            (None, _) => {
+                let message = format!(
+                    "rules given as flags are added to one environment, and the file has several ({}); \
+                     choose one with --env where the command takes it, or write the rules in the file",
+                    names.join(", ")
+                );
+                self.error_at(Place::whole("--config"), message);
+                None
+            }
+        }
+    }
+
+    fn environment(
+        &mut self,
+        entry: Field,
+        fields: &Fields,
+        takes_flags: bool,
+        listeners: &mut Listeners,
+    ) -> Environment {
         let place = self.file.place.at(entry.line);
-        let allow = self.allowed(fields);
+        let mut allow = self.allowed(fields);
+        let grants = ["allow", "allowlists", "presets", "exceptions", "inspect"];
+        let is_blank = !takes_flags && grants.iter().all(|key| fields.get(key).is_none());
+        if takes_flags {
+            allow.extend(self.flag_rules());
+        }
         let deny = self.optional(fields, "deny");
         let deny = self.inline_rules(deny);
         let (exceptions, inspect) = (self.optional(fields, "exceptions"), self.optional(fields, "inspect"));
@@ -86,7 +110,10 @@ impl Loader<'_> {
             limits: self.limits(fields),
             inspect: self.inspections(inspect),
         };
-        self.warn_about_environment(&environment, entry, fields);
+        if is_blank && environment.mode == Mode::Enforce {
+            self.warn(entry.line, "this environment allows nothing; add rules, or say so with `allow: []`");
+        }
+        self.warn_about_missing_clients(&environment, entry, fields);
         environment
     }
 
@@ -195,11 +222,7 @@ impl Loader<'_> {
         }
     }
 
-    fn warn_about_environment(&mut self, environment: &Environment, entry: Field, fields: &Fields) {
-        let grants = ["allow", "allowlists", "presets", "exceptions", "inspect"];
-        if environment.mode == Mode::Enforce && grants.iter().all(|key| fields.get(key).is_none()) {
-            self.warn(entry.line, "this environment allows nothing; add rules, or say so with `allow: []`");
-        }
+    fn warn_about_missing_clients(&mut self, environment: &Environment, entry: Field, fields: &Fields) {
         if environment.clients.is_some() {
             return;
         }

@@ -7,9 +7,7 @@ use std::path::Path;
 use super::listeners::Listeners;
 use super::loader::{Field, Fields, File, Loader, absolute};
 use super::yaml::{self, Node, Value};
-use super::{
-    Config, DnsSettings, Errors, FileVersion, LogSettings, Overrides, Place, Sources, Timeouts, TlsSettings,
-};
+use super::{Config, DnsSettings, Errors, FileVersion, LogSettings, Sources, Timeouts, TlsSettings};
 use super::{bounds, schema, values};
 use crate::policy::{Environment, Policy};
 use crate::wire::Name;
@@ -23,15 +21,10 @@ pub fn load(sources: &Sources) -> Result<Config, Errors> {
 
 /// Also gives the files that it read or looked for, even if they make no policy.
 pub fn load_with_versions(sources: &Sources) -> (Result<Config, Errors>, Vec<FileVersion>) {
-    let mut loader = Loader::new(&sources.overrides);
-    let has_rule_flags =
-        !(sources.allow.is_empty() && sources.allowlists.is_empty() && sources.presets.is_empty());
-    if sources.config.is_some() && has_rule_flags {
-        loader.error_at(Place::whole("--config"), "it cannot be used with --allow, --allowlist or --preset; put those rules in the file, under `allow`, `allowlists` or `presets`");
-    }
+    let mut loader = Loader::new(sources);
     let config = match &sources.config {
         Some(path) => loader.read_file(path).map(|(file, text)| loader.policy_file(file, path, &text)),
-        None => Some(loader.policy_from_flags(sources)),
+        None => Some(loader.policy_from_flags()),
     };
     let versions = std::mem::take(&mut loader.versions);
     (loader.finish(config), versions)
@@ -39,8 +32,8 @@ pub fn load_with_versions(sources: &Sources) -> (Result<Config, Errors>, Vec<Fil
 
 /// Loads a policy file that is already in memory. `path` names it, and is where its relative paths start.
 pub fn parse(path: &Path, text: &str) -> Result<Config, Errors> {
-    let overrides = Overrides::default();
-    let mut loader = Loader::new(&overrides);
+    let sources = Sources::default();
+    let mut loader = Loader::new(&sources);
     let file = loader.name_file(path);
     let config = loader.policy_file(file, path, text);
     loader.finish(Some(config))
@@ -80,10 +73,10 @@ impl Loader<'_> {
         self.config(&top, shared, environments, &mut listeners)
     }
 
-    fn policy_from_flags(&mut self, sources: &Sources) -> Config {
+    fn policy_from_flags(&mut self) -> Config {
         let (top, mut listeners) = (Fields::default(), Listeners::default());
         let shared = self.shared_listeners(&top, &mut listeners);
-        let environment = self.environment_from_flags(sources);
+        let environment = self.environment_from_flags();
         self.config(&top, shared, vec![environment], &mut listeners)
     }
 

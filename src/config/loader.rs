@@ -13,9 +13,10 @@ use super::schema::Section;
 use super::values::Parsed;
 use super::version::{FileVersion, PinnedLinks, Stamp};
 use super::yaml::{Node, Value};
-use super::{Config, Diagnostic, Errors, Overrides, Place, bounds, text};
+use super::{Config, Diagnostic, Errors, Overrides, Place, Sources, bounds, text};
 
 pub struct Loader<'a> {
+    pub sources: &'a Sources,
     pub overrides: &'a Overrides,
     /// The policy file, which every [`Field`] belongs to.
     pub file: File,
@@ -71,9 +72,10 @@ impl Field<'_> {
 
 /// Files and diagnostics.
 impl<'a> Loader<'a> {
-    pub fn new(overrides: &'a Overrides) -> Self {
+    pub fn new(sources: &'a Sources) -> Self {
         Self {
-            overrides,
+            sources,
+            overrides: &sources.overrides,
             file: File::named("the command line"),
             folder: PathBuf::new(),
             rules_read: 0,

@@ -16,6 +16,7 @@ mod listeners;
 mod loader;
 mod offline;
 pub mod presets;
+pub mod registries;
 mod rules;
 mod schema;
 pub mod text;
@@ -39,16 +40,19 @@ use crate::wire::Name;
 
 pub const DEFAULT_LISTENER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8888);
 
-/// The one environment that `--allow`, `--allowlist` and `--preset` make.
+/// The one environment of a policy that has no file.
 pub const DEFAULT_ENVIRONMENT: &str = "default";
 
-/// Where a policy comes from: a file, or rules given as flags. Kept, so that a reload can read it again.
+/// Where a policy comes from: a file, rules given as flags, or both. Kept, so that a reload can read it again.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     pub config: Option<PathBuf>,
     pub allow: Vec<String>,
+    pub allow_raw: Vec<String>,
     pub allowlists: Vec<PathBuf>,
     pub presets: Vec<String>,
+    /// The environment that those rules are added to, if the file has several.
+    pub environment: Option<String>,
     pub overrides: Overrides,
 }
 
@@ -128,6 +132,13 @@ pub struct Timeouts {
     pub drain: Duration,
     /// During the drain, how long a tunnel may have been silent.
     pub drain_idle: Duration,
+}
+
+impl Sources {
+    pub fn has_rules(&self) -> bool {
+        [&self.allow, &self.allow_raw, &self.presets].iter().any(|flag| !flag.is_empty())
+            || !self.allowlists.is_empty()
+    }
 }
 
 impl Default for LogSettings {

@@ -142,7 +142,7 @@ impl UnknownPreset {
             return Self(format!(
                 "there is no preset for {shown}. To add the hosts of your registry or mirror, run one install that \
                  you trust as `outgate exec --learn allow.txt -- {command}`, then use `--allowlist allow.txt` \
-                 or `allowlists: [allow.txt]`"
+                 or `allowlists: [allow.txt]`. For npm, pip, cargo and apt, `outgate init --registries` needs no project"
             ));
         }
         let synonym = SYNONYMS.iter().find(|(synonym, _)| *synonym == name).map(|&(_, preset)| preset);

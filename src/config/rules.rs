@@ -3,7 +3,7 @@
 use super::loader::{Field, Fields, File, Loader};
 use super::presets::{self, Preset};
 use super::yaml::{self, Node, Value};
-use super::{Place, bounds, list, schema, text, values};
+use super::{Place, Sources, bounds, list, schema, text, values};
 use crate::policy::{Rule, RuleSet};
 
 impl Loader<'_> {
@@ -13,8 +13,36 @@ impl Loader<'_> {
         items.into_iter().filter_map(|item| self.inline_rule(item)).collect()
     }
 
+    /// The rules of `--allow`, `--allow-raw`, `--allowlist` and `--preset`.
+    pub fn flag_rules(&mut self) -> Vec<Rule> {
+        let Sources { allow, allow_raw, allowlists, presets, .. } = self.sources;
+        let mut rules: Vec<_> =
+            allow.iter().zip(1..).filter_map(|(text, n)| self.flag_rule(text.trim(), n)).collect();
+        rules.extend(allow_raw.iter().zip(1..).filter_map(|(text, n)| self.raw_rule(text.trim(), n)));
+        for path in allowlists {
+            if let Some((file, text)) = self.read_file(path) {
+                rules.extend(self.list_file(&file, &text));
+            }
+        }
+        rules.extend(self.presets(presets.iter().map(|name| (Place::whole("--preset"), name))));
+        rules
+    }
+
+    /// Without a port it would switch off the check of first bytes on 80 and 443, which nobody means.
+    fn raw_rule(&mut self, text: &str, number: usize) -> Option<Rule> {
+        let flag = File::named("--allow-raw");
+        let rule = self.rule(text, &flag, number)?;
+        if rule.ports.is_none() {
+            self.error_at(
+                flag.place.at(number),
+                "a raw rule needs its port; write HOST:PORT, as github.com:22",
+            );
+        }
+        Some(Rule { raw: true, ..rule })
+    }
+
     /// The `number`th `--allow`, which takes the long form too, since `log refusals` suggests it.
-    pub fn flag_rule(&mut self, text: &str, number: usize) -> Option<Rule> {
+    fn flag_rule(&mut self, text: &str, number: usize) -> Option<Rule> {
         let flag = File::named("--allow");
         if !text.starts_with('{') {
             return self.rule(text, &flag, number);

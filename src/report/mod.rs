@@ -19,22 +19,29 @@ pub mod show;
 pub mod suggest;
 pub mod summary;
 
+use std::ffi::OsString;
 use std::path::Path;
 
 pub use suggest::Suggestion;
 
 use crate::audit::read::{Entry, Order, ReadError, Reader, Signatures, Sources};
-use crate::wire::RunId;
+use crate::config::registries;
+use crate::wire::{Reason, RunId};
 use format::Style;
 
 /// The most refused destinations that `exec` prints when its command ends.
 const EXEC_ROWS: usize = 20;
 
-/// What `log summary` prints for one run of a log folder.
-pub fn summary_text(log: &Path, run: &RunId) -> Result<String, ReadError> {
+/// What `log summary` prints for one run of a log folder, with advice that suits its `command`.
+pub fn summary_text(log: &Path, run: &RunId, command: &[OsString]) -> Result<String, ReadError> {
     let mut tally = summary::Tally::default();
     read_run(log, run, |entry| tally.add(entry))?;
-    Ok(tally.finish().text(Style::PLAIN, EXEC_ROWS))
+    let summary = tally.finish();
+    let unlisted = summary.rows.iter().filter(|row| row.reason == Reason::HostNotAllowed.code());
+    let unlisted: Vec<_> =
+        unlisted.filter_map(|row| row.destination.host.as_deref()).take(EXEC_ROWS).collect();
+    let advice = if registries::were_refused(&unlisted, command) { registries::ADVICE } else { "" };
+    Ok(summary.text(Style::PLAIN, EXEC_ROWS) + advice)
 }
 
 /// What `log suggest` proposes for one run of a log folder.
@@ -44,7 +51,8 @@ pub fn suggested_rules(log: &Path, run: &RunId) -> Result<Vec<Suggestion>, ReadE
     Ok(needs.finish().rules)
 }
 
-fn read_run(log: &Path, run: &RunId, mut add: impl FnMut(&Entry<'_>)) -> Result<(), ReadError> {
+/// Hands each record of one run of a log folder to `add`.
+pub fn read_run(log: &Path, run: &RunId, mut add: impl FnMut(&Entry<'_>)) -> Result<(), ReadError> {
     let mut reader = Reader::new(Some(run.clone()), Signatures::Ignore);
     Sources::of_run(log, run)?.read(Order::ByInput, &mut reader, &mut |entry| {
         add(entry);

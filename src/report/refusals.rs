@@ -12,6 +12,7 @@ use super::inside::looks_inside;
 use super::observe::{Listed, Observation, observe};
 use super::summary::{self, Summary, Tally, Totals};
 use crate::audit::read::{Entry, Event, Record, count};
+use crate::config::registries;
 use crate::wire::{Reason, Verdict};
 
 /// The most ports, addresses, offered names and runs that a group keeps.
@@ -168,6 +169,9 @@ impl Refusals {
             (count(sums.allowed, "request"), summary::traffic(sums.bytes_up, sums.bytes_down, unclosed));
         text +=
             &format!("\nAllowed meanwhile: {requests}, {traffic}. `outgate log summary` says where to.\n");
+        if self.groups.iter().any(Group::is_like_a_registry) {
+            text += &format!("{}\n", registries::ADVICE);
+        }
         if self.condensed {
             text += &format!("{}\n", condensed_note());
         }
@@ -222,6 +226,11 @@ impl Group {
             style.paint(Tone::Quiet, when),
             self.needed
         )
+    }
+
+    fn is_like_a_registry(&self) -> bool {
+        self.reason == Reason::HostNotAllowed.code()
+            && self.destination.host.as_deref().is_some_and(registries::is_named_like_one)
     }
 
     /// A rule that `--allow` takes, for `ports` with commas between them.

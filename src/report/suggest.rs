@@ -166,9 +166,9 @@ impl Need {
             let new = refused || has(&[ReportOnly]) || (failed && !self.listed);
             notes.extend(new.then(|| "new".into()));
             notes.extend((has(&[DnsFailed]) && !served).then(|| "did not resolve".into()));
-            notes.extend(
-                self.raw.then(|| "neither TLS nor HTTP, so it needs `raw: true` in a policy file".into()),
-            );
+            notes.extend(self.raw.then(|| {
+                "neither TLS nor HTTP, so it needs --allow-raw, or `raw: true` in a policy file".into()
+            }));
             let (rule, comment) = (format!("{host}:{port}"), Some(notes.join("; ")));
             let requests = self.requests;
             return Ok(Suggestion {

@@ -238,7 +238,6 @@ fn flags_make_one_environment_or_name_a_file() {
         ["--allow:1", "--allow:2", "allow.txt:1"]
     );
     folder.run("check").exits(2).says("--config FILE");
-    folder.run("check --config policy.yaml --allow a.test").exits(2).says("cannot be used with");
     folder
         .run("check --allow a.test --allow a..test --preset nope")
         .exits(2)

@@ -140,6 +140,14 @@ fn each_suggested_rule_is_taken_by_allow_as_printed() {
 }
 
 #[test]
+fn refusals_point_to_init_for_a_host_that_is_named_like_a_registry() {
+    let refusals =
+        |target| Desk::with(Log::new("r").refuse(target).text()).run("log refusals log.jsonl").success();
+    refusals("npm.example.test:443").says("outgate init --registries");
+    refusals("a.test:443").never_says("outgate init");
+}
+
+#[test]
 fn refusals_point_out_patterns_without_reading_intent_into_them() {
     let mut log = Log::new("r");
     log.refuse("g1thub.com:443").refuse("anthropic.com.other.test:443").refuse("unrelated.test:443");

@@ -1,6 +1,7 @@
 //! From the flags of `exec` to a job, and from its end to a summary.
 
 use std::env;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -31,6 +32,7 @@ pub fn run(args: Args) -> Outcome {
         return Ok(exec::run_netns_helper(channel));
     }
     let (json, list) = (args.json, args.learn.clone());
+    let command = args.command.clone();
     let job = job(args)?;
     let log_folder = job.config.log.dir.clone().unwrap_or_default();
     let finished = exec::run(job).map_err(|error| match error {
@@ -49,7 +51,7 @@ pub fn run(args: Args) -> Outcome {
     let text = if json {
         format!("{}\n", serde_json::json!(summary))
     } else {
-        summary.text(&log_folder, list.as_deref())
+        summary.text(&command, &log_folder, list.as_deref())
     };
     // The command's status matters more than a summary that nobody is left to read.
     let _ = io::stderr().write_all(text.as_bytes());
@@ -102,9 +104,9 @@ fn load_policy(args: &Args) -> Result<Config, Failure> {
     let mut sources = match &args.learn {
         Some(list) => {
             learn::prepare(list).map_err(|error| cannot_learn(list, error))?;
-            args.policy.sources_or_none()
+            args.policy.sources_or_none(args.env.as_deref())
         }
-        None => args.policy.sources()?,
+        None => args.policy.sources(args.env.as_deref())?,
     };
     sources.overrides.report = args.learn.is_some();
     sources.overrides.key = args.log.key.clone();
@@ -151,7 +153,7 @@ fn cannot_learn(list: &Path, error: impl std::fmt::Display) -> Failure {
 }
 
 impl Summary<'_> {
-    fn text(&self, log_folder: &Path, list: Option<&Path>) -> String {
+    fn text(&self, command: &[OsString], log_folder: &Path, list: Option<&Path>) -> String {
         let Finished { run, status, why, log, proofs, not_enforced, findings, .. } = self.finished;
         let ending = match why {
             Why::Exited => format!("exited with status {status}; the boundary held in {proofs} proofs"),
@@ -160,7 +162,8 @@ impl Summary<'_> {
         };
         let mut lines = vec![format!("outgate: run {run} {ending}")];
         lines.push(
-            report::summary_text(log_folder, run).unwrap_or_else(|error| format!("No summary: {error}")),
+            report::summary_text(log_folder, run, command)
+                .unwrap_or_else(|error| format!("No summary: {error}")),
         );
         lines.extend(findings.iter().map(ToString::to_string));
         if !not_enforced.is_empty() {

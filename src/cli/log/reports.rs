@@ -95,7 +95,7 @@ pub fn suggest(args: SuggestArgs) -> Outcome {
 }
 
 pub fn replay(args: ReplayArgs) -> Outcome {
-    let config = policy_args::load(&args.policy.sources()?)?;
+    let config = policy_args::load(&args.policy.sources(args.env.as_deref())?)?;
     let environment = args.env.as_deref().map(|name| config.environment(Some(name)).map(|found| &**found));
     let mut replayer = replay::Replayer::new(&config, environment.transpose().map_err(Failure::usage)?);
     let reading = read(&args.input, |entry| replayer.add(entry))?;

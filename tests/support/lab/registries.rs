@@ -24,7 +24,7 @@ use serde_json::json;
 use super::super::{Origin, Request, Response, dedent};
 use super::{Lab, SYSTEM_ROOTS};
 
-/// What every script prints once it has its package, which is called `lab-hello`.
+/// What every script prints once it has its package, which is called `lab-hello` unless a `_with` function names it.
 pub const GREETING: &str = "hello from the lab";
 
 /// The programs that each registry and its script need.
@@ -57,9 +57,15 @@ impl Registry {
 
 /// `http://apt.example.test/`: see [`APT_SOURCE`].
 pub fn apt(lab: &Lab) -> Registry {
-    let control = "Package: lab-hello\nVersion: 1.0\nArchitecture: all\n\
-        Maintainer: outgate tests <tests@example.test>\nDescription: a greeting\n";
-    lab.write("registries/apt/DEBIAN/control", control);
+    apt_with(lab, "lab-hello")
+}
+
+pub fn apt_with(lab: &Lab, name: &str) -> Registry {
+    let control = format!(
+        "Package: {name}\nVersion: 1.0\nArchitecture: all\n\
+        Maintainer: outgate tests <tests@example.test>\nDescription: a greeting\n"
+    );
+    lab.write("registries/apt/DEBIAN/control", &control);
     lab.write("registries/apt/usr/share/lab-hello/greeting", format!("{GREETING}\n"));
     let deb = build(lab, "chmod -R go+rX apt && dpkg-deb -Zgzip --build apt apt.deb", "apt.deb");
     let packages =
@@ -77,8 +83,8 @@ pub fn apt(lab: &Lab) -> Registry {
         echo "Dir \"$PWD/apt\"; Dir::State::status \"/dev/null\";" > apt/apt.conf
         export APT_CONFIG="$PWD/apt/apt.conf"
         apt-get --error-on=any update
-        apt-get download lab-hello
-        dpkg-deb --fsys-tarfile lab-hello_1.0_all.deb | tar -xO ./usr/share/lab-hello/greeting
+        apt-get download {name}
+        dpkg-deb --fsys-tarfile {name}_1.0_all.deb | tar -xO ./usr/share/lab-hello/greeting
         "#
     );
     registry(lab, [("apt.example.test", lab.http("apt.example.test", serve(files)))], &script)
@@ -86,34 +92,39 @@ pub fn apt(lab: &Lab) -> Registry {
 
 /// `https://pip.example.test/simple/`, with its files on `pip-files.example.test`.
 pub fn pip(lab: &Lab) -> Registry {
-    const WHEEL: &str = "/lab_hello-1.0-py3-none-any.whl";
-    let info = "registries/pip/lab_hello-1.0.dist-info";
+    pip_with(lab, "lab-hello")
+}
+
+pub fn pip_with(lab: &Lab, name: &str) -> Registry {
+    let stem = format!("{}-1.0", name.replace('-', "_"));
+    let (file, info) = (format!("/{stem}-py3-none-any.whl"), format!("registries/pip/{stem}.dist-info"));
     lab.write("registries/pip/lab_hello.py", format!("print({GREETING:?})\n"));
-    lab.write(&format!("{info}/METADATA"), "Metadata-Version: 2.1\nName: lab-hello\nVersion: 1.0\n");
+    lab.write(&format!("{info}/METADATA"), format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n"));
     lab.write(&format!("{info}/WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n");
     lab.write(&format!("{info}/RECORD"), "lab_hello.py,,\n");
     let wheel = build(lab, "cd pip && /usr/bin/python3 -m zipfile -c ../pip.whl *", "pip.whl");
-    let link = format!("https://pip-files.example.test{WHEEL}#sha256={}", sha256(&wheel));
-    let page = format!("<!DOCTYPE html><a href=\"{link}\">{}</a>", &WHEEL[1..]);
+    let link = format!("https://pip-files.example.test{file}#sha256={}", sha256(&wheel));
+    let page = format!("<!DOCTYPE html><a href=\"{link}\">{}</a>", &file[1..]);
     let script = format!(
         r#"
         export PIP_CERT="${{PIP_CERT:-{SYSTEM_ROOTS}}}" PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1
-        /usr/bin/pip install --index-url https://pip.example.test/simple/ --target site lab-hello
+        /usr/bin/pip install --index-url https://pip.example.test/simple/ --target site {name}
         PYTHONPATH=site /usr/bin/python3 -c 'import lab_hello'
         "#
     );
-    let index = lab.https("pip.example.test", serve([("/simple/lab-hello/", page.into())]));
-    let files = lab.https("pip-files.example.test", serve([(WHEEL, wheel)]));
+    let index = lab.https("pip.example.test", serve([(&format!("/simple/{name}/"), page.into())]));
+    let files = lab.https("pip-files.example.test", serve([(&file, wheel)]));
     registry(lab, [("pip.example.test", index), ("pip-files.example.test", files)], &script)
 }
 
 /// `https://npm.example.test/`, which also has the package as `@lab/hello`, and accepts any POST or PUT.
 pub fn npm(lab: &Lab) -> Registry {
+    npm_with(lab, "lab-hello")
+}
+
+pub fn npm_with(lab: &Lab, name: &str) -> Registry {
     const TARBALL: &str = "/lab-hello/-/lab-hello-1.0.0.tgz";
-    lab.write(
-        "registries/npm/package/package.json",
-        json!({"name": "lab-hello", "version": "1.0.0"}).to_string(),
-    );
+    lab.write("registries/npm/package/package.json", json!({"name": name, "version": "1.0.0"}).to_string());
     lab.write("registries/npm/package/index.js", format!("console.log({GREETING:?});\n"));
     let tarball = build(lab, "tar -C npm -czf npm.tgz package", "npm.tgz");
     let dist = json!({
@@ -127,7 +138,7 @@ pub fn npm(lab: &Lab) -> Registry {
             .into()
     };
     let files = serve([
-        ("/lab-hello", document("lab-hello")),
+        (&format!("/{name}"), document(name)),
         ("/@lab%2fhello", document("@lab/hello")),
         (TARBALL, tarball),
     ]);
@@ -139,8 +150,8 @@ pub fn npm(lab: &Lab) -> Registry {
         r#"
         export NODE_EXTRA_CA_CERTS="${{NODE_EXTRA_CA_CERTS:-{SYSTEM_ROOTS}}}"
         echo '{{"name": "job", "version": "1.0.0"}}' > package.json
-        npm install --registry https://npm.example.test/ --cache npm-cache --no-update-notifier lab-hello
-        node -e 'require("lab-hello")'
+        npm install --registry https://npm.example.test/ --cache npm-cache --no-update-notifier {name}
+        node -e 'require("{name}")'
         "#
     );
     registry(lab, [("npm.example.test", origin)], &script)
@@ -149,21 +160,29 @@ pub fn npm(lab: &Lab) -> Registry {
 /// `sparse+https://cargo.example.test/`, with its files on `cargo-files.example.test`. It also puts
 /// `cargo` and `rustc` on everyone's `PATH`.
 pub fn cargo(lab: &Lab) -> Registry {
+    cargo_with(lab, "lab-hello")
+}
+
+pub fn cargo_with(lab: &Lab, name: &str) -> Registry {
     let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap().display();
     lab.sh(&format!(
         "mkdir toolchain; mount --bind '{toolchain}' toolchain; ln -s ../toolchain/bin/cargo ../toolchain/bin/rustc bin"
     ))
     .success();
 
-    let source = "registries/cargo/lab-hello-1.0.0";
-    lab.write(&format!("{source}/Cargo.toml"), "[package]\nname = \"lab-hello\"\nversion = \"1.0.0\"\n");
+    let source = format!("registries/cargo/{name}-1.0.0");
+    lab.write(
+        &format!("{source}/Cargo.toml"),
+        format!("[package]\nname = \"{name}\"\nversion = \"1.0.0\"\n"),
+    );
     lab.write(&format!("{source}/src/lib.rs"), format!("//! {GREETING}\n"));
-    let archive = build(lab, "tar -C cargo -czf cargo.crate lab-hello-1.0.0", "cargo.crate");
-    let entry =
-        json!({"name": "lab-hello", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sha256(&archive)});
+    let archive = build(lab, &format!("tar -C cargo -czf cargo.crate {name}-1.0.0"), "cargo.crate");
+    let entry = json!({"name": name, "vers": "1.0.0", "deps": [], "features": {}, "cksum": sha256(&archive)});
     let config = json!({"dl": "https://cargo-files.example.test"});
-    let index =
-        serve([("/config.json", config.to_string().into()), ("/la/b-/lab-hello", entry.to_string().into())]);
+    let index = serve([
+        ("/config.json", config.to_string().into()),
+        (&format!("/{}/{}/{name}", &name[..2], &name[2..4]), entry.to_string().into()),
+    ]);
     let script = r#"
         export CARGO_HOME="$PWD/cargo-home" CARGO_REGISTRIES_LAB_INDEX=sparse+https://cargo.example.test/
         mkdir -p src && : > src/lib.rs
@@ -173,8 +192,12 @@ pub fn cargo(lab: &Lab) -> Registry {
         cat cargo-home/registry/src/*/lab-hello-1.0.0/src/lib.rs
     "#;
     let index = lab.https("cargo.example.test", index);
-    let files = lab.https("cargo-files.example.test", serve([("/lab-hello/1.0.0/download", archive)]));
-    registry(lab, [("cargo.example.test", index), ("cargo-files.example.test", files)], script)
+    let files = lab.https("cargo-files.example.test", serve([(&format!("/{name}/1.0.0/download"), archive)]));
+    registry(
+        lab,
+        [("cargo.example.test", index), ("cargo-files.example.test", files)],
+        &script.replace("lab-hello", name),
+    )
 }
 
 /// `https://git.example.test/acme/app`, which anyone may clone and push to.
@@ -247,7 +270,10 @@ fn build(lab: &Lab, script: &str, product: &str) -> Vec<u8> {
     fs::read(lab.path("registries").join(product)).unwrap()
 }
 
-fn serve<const N: usize>(files: [(&'static str, Vec<u8>); N]) -> impl Fn(&Request) -> Response + Send + Sync {
+fn serve<const N: usize>(
+    files: [(&str, Vec<u8>); N],
+) -> impl Fn(&Request) -> Response + Send + Sync + use<N> {
+    let files = files.map(|(path, content)| (path.to_owned(), content));
     move |request| {
         // apt asks a flat repository for `/./Release`.
         let wanted = request.path().replace("/./", "/");

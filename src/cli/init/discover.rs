@@ -1,0 +1,118 @@
+//! Finding the hosts of the user's package managers, by watching each through a proxy in report mode.
+
+use std::error::Error;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+use std::{env, fs};
+
+use tokio::process::Command;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::managers::{self, Fetch, Manager};
+use super::project;
+use crate::audit::{self, Why};
+use crate::config::{self, DEFAULT_ENVIRONMENT, Overrides, Sources};
+use crate::policy::{Environment, Mode, Policy};
+use crate::report::refusals::{self, Class, Group};
+use crate::report::{self, Suggestion, suggest};
+use crate::server::{Server, SingleRun};
+
+/// For one run of a package manager. apt reads every index, which takes a while on a slow line.
+const STEP_TIME: Duration = Duration::from_secs(300);
+
+/// What one package manager asked for.
+pub struct Registry {
+    pub manager: &'static str,
+    /// It got its package, so the hosts are complete.
+    pub finished: bool,
+    pub rules: Vec<Suggestion>,
+    /// Hosts that only an exception can open.
+    pub inside: Vec<Group>,
+}
+
+type Fallible<T> = Result<T, Box<dyn Error>>;
+
+pub fn registries() -> Result<Vec<Registry>, String> {
+    let discover = || -> Fallible<_> {
+        // Cargo reads settings from every folder above its own, and anyone can write to /tmp.
+        let home = env::home_dir().ok_or("there is no home folder")?;
+        let scratch = tempfile::Builder::new().prefix(".outgate-init-").tempdir_in(home)?;
+        let runtime = tokio::runtime::Runtime::new()?;
+        let mut found = Vec::new();
+        for manager in &managers::ALL {
+            let folders = project::search_path();
+            let mut candidates =
+                manager.programs.iter().flat_map(|name| folders.iter().map(move |it| it.join(name)));
+            match candidates.find(|program| program.is_file()) {
+                Some(program) => found.push(runtime.block_on(watch(manager, &program, scratch.path()))?),
+                None => info!("{}: not installed", manager.name),
+            }
+        }
+        Ok(found)
+    };
+    discover().map_err(|error| format!("cannot look for your registries: {error}"))
+}
+
+async fn watch(manager: &Manager, program: &Path, scratch: &Path) -> Fallible<Registry> {
+    let (name, folder, log) =
+        (manager.name, scratch.join(manager.name), scratch.join(format!("{}-log", manager.name)));
+    fs::create_dir(&folder)?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let proxy = format!("http://{}", listener.local_addr()?);
+    let server = start_proxy(listener, &log).await?;
+    info!("{name}: fetching one small package");
+    let finished = fetch(program, &folder, &(manager.prepare)(&folder, &proxy)?, &proxy).await;
+    let run = server.run_id().clone();
+    server.stop(Why::Exited).await?;
+
+    let (mut needs, mut refusals) = (suggest::Needs::default(), refusals::Collector::default());
+    report::read_run(&log, &run, |entry| {
+        needs.add(entry);
+        refusals.add(entry);
+    })?;
+    let (rules, mut inside) = (needs.finish().rules, refusals.finish().groups);
+    inside.retain(|group| group.class == Class::Inside);
+
+    let hosts: Vec<_> = rules.iter().map(|each| each.rule.as_str()).collect();
+    info!("{name}: {}", if hosts.is_empty() { "no public host".into() } else { hosts.join(", ") });
+    for group in &inside {
+        warn!("{name}: {} is an inside address; the policy shows how to open it", group.target());
+    }
+    if !finished {
+        warn!("{name} did not get its package, so the policy may lack one of its hosts");
+    }
+    Ok(Registry { manager: name, finished, rules, inside })
+}
+
+/// It lets any public host through, on any port. The guard stays on.
+async fn start_proxy(listener: TcpListener, log: &Path) -> Fallible<Server> {
+    let overrides = Overrides { log_dir: Some(log.into()), ..Overrides::default() };
+    let mut config = config::load(&Sources { overrides, ..Sources::default() })?;
+    let ports = (1..=u16::MAX).collect();
+    let environment = Environment { mode: Mode::Report, ports, ..Environment::new(DEFAULT_ENVIRONMENT) };
+    config.policy = Policy::new(vec![environment], Vec::new());
+    let (run, environment) = (audit::new_run_id(), DEFAULT_ENVIRONMENT.into());
+    Ok(SingleRun { config, run, labels: Default::default(), environment, expires: None, listener }
+        .start()
+        .await?)
+}
+
+/// Whether every step succeeded. The program's own errors go to the terminal.
+async fn fetch(program: &Path, folder: &Path, Fetch { steps, variables }: &Fetch, proxy: &str) -> bool {
+    let mut finished = true;
+    for arguments in steps {
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(folder).env_clear().envs(project::user_variables());
+        command.env("PATH", env::join_paths(project::search_path()).unwrap_or_default());
+        for name in ["http_proxy", "https_proxy", "all_proxy"] {
+            command.env(name, proxy).env(name.to_uppercase(), proxy);
+        }
+        command.env_remove("no_proxy").env_remove("NO_PROXY").envs(variables.iter().cloned());
+        let status = command.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true).status();
+        finished &= matches!(timeout(STEP_TIME, status).await, Ok(Ok(status)) if status.success());
+    }
+    finished
+}

@@ -1,0 +1,82 @@
+//! The text of a first policy.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::Offset;
+
+use super::discover::Registry;
+
+const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+const HEAD: &str = "\
+# Which hosts a sandbox may reach. Everything else is refused.
+#   outgate check --config FILE              shows what this leaves open
+#   outgate exec --config FILE -- COMMAND    runs a command under it
+version: 1
+environments:
+  default:
+    # Built-in lists, such as [github, anthropic]. `outgate presets` names them all.
+    presets: []
+
+    # Your own hosts, on ports 80 and 443 unless a rule names one: api.example.com, '*.example.com',
+    # git.example.com:8443, or for SSH and databases {host: git.example.com, ports: [22], raw: true}.
+";
+
+const TAIL: &str = "
+    # A host here is refused whatever allows it.
+    deny: []
+
+    # An allowed host can take data as well as give it. A budget bounds how much can leave in one run.
+    # limits: {upload: 50MiB}
+";
+
+/// `registries` is `None` if they were not looked for.
+pub fn policy(registries: Option<&[Registry]>, now: Timestamp) -> String {
+    let allow = match registries.map(rules) {
+        None => {
+            "    # `outgate init --registries` finds those of your npm, pip, cargo and apt.\n    allow: []\n"
+                .into()
+        }
+        Some(rules) if rules.is_empty() => "    allow: []\n".into(),
+        Some(rules) => format!("    allow:\n{rules}"),
+    };
+    [HEAD, &allow, &exceptions(registries.unwrap_or_default(), now), TAIL].concat()
+}
+
+fn rules(registries: &[Registry]) -> String {
+    let (mut seen, mut text) = (HashSet::new(), String::new());
+    for Registry { manager, finished, rules, .. } in registries {
+        let doubt = if *finished { "" } else { ", which did not get its package and may need more" };
+        for suggestion in rules.iter().filter(|suggestion| seen.insert(&suggestion.rule)) {
+            text += &format!("      - {:34}  # {manager}{doubt}\n", format!("'{}'", suggestion.rule));
+        }
+    }
+    text
+}
+
+/// As comments, since only the operator opens an inside address.
+fn exceptions(registries: &[Registry], now: Timestamp) -> String {
+    let (mut seen, mut text) = (HashSet::new(), String::new());
+    let expires = Offset::UTC.to_datetime(now + YEAR).date();
+    for Registry { manager, inside, .. } in registries {
+        for group in inside.iter().filter(|group| seen.insert(group.target())) {
+            let host = group.destination.to_string();
+            // An address that was asked for as such is its own.
+            let addresses =
+                if group.addresses.is_empty() { host.clone() } else { group.addresses.text("', '") };
+            text += &format!(
+                "    #  - {{host: '{host}', ports: [{}], addresses: ['{addresses}'],\n    \
+                 #     owner: YOUR-NAME, reason: the registry of {manager}, expires: {expires}}}\n",
+                group.ports.text(", ")
+            );
+        }
+    }
+    if text.is_empty() {
+        return text;
+    }
+    format!(
+        "\n    # These are inside addresses, which stay closed until you take the `#` off the lines below.\n    #exceptions:\n{text}"
+    )
+}
