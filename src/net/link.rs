@@ -49,7 +49,14 @@ pub enum Direction {
 /// Counts and limits the bytes that pass to and from an origin.
 pub trait Meter: Sync {
     /// Calls `transfer` with how many of the `wanted` bytes it may move, and counts those that it did.
-    fn pass(&self, direction: Direction, wanted: usize, transfer: &mut dyn FnMut(usize) -> Moved) -> Moved;
+    /// If it may move none just yet, `waker` is woken when it may.
+    fn pass(
+        &self,
+        waker: &Waker,
+        direction: Direction,
+        wanted: usize,
+        transfer: &mut dyn FnMut(usize) -> Moved,
+    ) -> Moved;
 }
 
 /// The outcome of one attempt to read or write.
@@ -204,7 +211,7 @@ impl Reader<'_> {
 
     pub(super) fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Moved {
         let side = self.port.side;
-        self.port.pass(buffer.len(), |len| {
+        self.port.pass(cx.waker(), buffer.len(), |len| {
             let mut buffer = ReadBuf::new(&mut buffer[..len]);
             ready!(match &mut self.half {
                 Either::Plain(half) => Pin::new(half).poll_read(cx, &mut buffer),
@@ -240,7 +247,9 @@ impl Writer<'_> {
     pub(super) fn poll_send(&mut self, cx: &mut Context<'_>, bytes: &mut &[u8]) -> Poll<Result<(), Reason>> {
         let port = self.port;
         while !bytes.is_empty() {
-            match ready!(port.pass(bytes.len(), |len| self.stream().poll_write(cx, &bytes[..len])))? {
+            match ready!(
+                port.pass(cx.waker(), bytes.len(), |len| self.stream().poll_write(cx, &bytes[..len]))
+            )? {
                 0 => return Poll::Ready(Err(port.broken())),
                 len => *bytes = &bytes[len..],
             }
@@ -262,10 +271,15 @@ impl Writer<'_> {
 }
 
 impl Port<'_> {
-    pub fn pass(self, wanted: usize, mut transfer: impl FnMut(usize) -> Poll<io::Result<usize>>) -> Moved {
+    pub fn pass(
+        self,
+        waker: &Waker,
+        wanted: usize,
+        mut transfer: impl FnMut(usize) -> Poll<io::Result<usize>>,
+    ) -> Moved {
         let mut transfer = |len| transfer(len).map_err(|_| self.broken());
         match self.meter {
-            Some((meter, direction)) => meter.pass(direction, wanted, &mut transfer),
+            Some((meter, direction)) => meter.pass(waker, direction, wanted, &mut transfer),
             None => transfer(wanted),
         }
     }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::LazyLock;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 
 use crossbeam_queue::ArrayQueue;
 use rustix::pipe::{PipeFlags, SpliceFlags};
@@ -73,47 +73,50 @@ pub(super) fn release_idle_pipes() {
 /// Waits for bytes without a pipe, and then takes one for them.
 async fn fill(source: &TcpStream, port: Port<'_>, wanted: usize) -> Result<Option<(Pipe, usize)>, Reason> {
     poll_fn(|cx| {
-        loop {
-            ready!(source.poll_read_ready(cx)).map_err(|_| port.broken())?;
-            let Some(pipe) = Pipe::borrow() else { return Poll::Ready(Ok(None)) };
-            // The pipe is empty, so "would block" can only mean the socket.
-            match port.pass(wanted, |len| {
-                attempt(source, Interest::READABLE, || splice(source, &pipe.write, len))
-            })? {
-                Poll::Ready(len) => return Poll::Ready(Ok(Some((pipe, len)))),
-                Poll::Pending => pipe.give_back(),
-            }
-        }
+        ready!(source.poll_read_ready(cx)).map_err(|_| port.broken())?;
+        let Some(pipe) = Pipe::borrow() else { return Poll::Ready(Ok(None)) };
+        // The pipe is empty, so "would block" can only mean the socket.
+        let fill = |cx: &mut Context<'_>, len| {
+            poll_io(cx, source, Interest::READABLE, || splice(source, &pipe.write, len))
+        };
+        let Poll::Ready(len) = port.pass(cx.waker(), wanted, |len| fill(cx, len))? else {
+            pipe.give_back();
+            return Poll::Pending;
+        };
+        Poll::Ready(Ok(Some((pipe, len))))
     })
     .await
 }
 
 async fn empty(pipe: &Pipe, mut left: usize, sink: &TcpStream, port: Port<'_>) -> Result<(), Reason> {
-    poll_fn(|cx| {
-        while left > 0 {
-            ready!(sink.poll_write_ready(cx)).map_err(|_| port.broken())?;
-            match port
-                .pass(left, |len| attempt(sink, Interest::WRITABLE, || splice(&pipe.read, sink, len)))?
-            {
-                Poll::Ready(0) => return Poll::Ready(Err(port.broken())),
-                Poll::Ready(len) => left -= len,
-                Poll::Pending => {}
-            }
+    let send =
+        |cx: &mut Context<'_>, len| poll_io(cx, sink, Interest::WRITABLE, || splice(&pipe.read, sink, len));
+    while left > 0 {
+        match poll_fn(|cx| port.pass(cx.waker(), left, |len| send(cx, len))).await? {
+            0 => return Err(port.broken()),
+            len => left -= len,
         }
-        Poll::Ready(Ok(()))
-    })
-    .await
+    }
+    Ok(())
 }
 
-/// `Pending` means that the socket was not ready after all, and that tokio now knows it.
-fn attempt(
+/// Makes `call` once the socket is ready for it.
+fn poll_io(
+    cx: &mut Context<'_>,
     socket: &TcpStream,
     interest: Interest,
-    call: impl FnOnce() -> io::Result<usize>,
+    call: impl Fn() -> io::Result<usize>,
 ) -> Poll<io::Result<usize>> {
-    match socket.try_io(interest, call) {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
-        outcome => Poll::Ready(outcome),
+    loop {
+        ready!(if interest.is_readable() {
+            socket.poll_read_ready(cx)
+        } else {
+            socket.poll_write_ready(cx)
+        })?;
+        match socket.try_io(interest, &call) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            outcome => return Poll::Ready(outcome),
+        }
     }
 }
 

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Quota;
+use super::store::UsageFile;
+use super::{Quota, Usage};
 use crate::audit::Chain;
 use crate::audit::record::Suppressed;
 use crate::wire::Reason;
@@ -26,7 +27,7 @@ const MAX_LOOKUPS: usize = 256;
 const MAX_MINTS: usize = 4;
 
 pub struct Account {
-    pub quota: Quota,
+    pub quota: Arc<Quota>,
     open: AtomicU32,
     waiting: AtomicU32,
     /// When the requests so far would have ended, had they come at exactly the allowed rate (GCRA).
@@ -49,9 +50,9 @@ struct Excess {
 }
 
 impl Account {
-    pub(super) fn new(quota: Quota) -> Arc<Self> {
+    pub(super) fn new(usage: Usage, file: Option<UsageFile>) -> Arc<Self> {
         Arc::new(Self {
-            quota,
+            quota: Quota::new(usage, file),
             open: AtomicU32::new(0),
             waiting: AtomicU32::new(0),
             paid_until: Mutex::new(Instant::now()),
@@ -111,9 +112,7 @@ impl Account {
             let _ = chain.suppress(&Suppressed { count, reason, limit, client });
         }
         drop(excess);
-        if let Err(error) = self.quota.save() {
-            tracing::warn!("{error}");
-        }
+        self.quota.persist();
     }
 }
 
@@ -146,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_burst_is_five_seconds_of_requests_and_then_the_rate_holds() {
-        let account = Account::new(Quota::new(Default::default(), None));
+        let account = Account::new(Usage::default(), None);
         let start = Instant::now();
         let served = |at| (0..1000).filter(|_| account.take_request(20, start + at)).count();
         assert_eq!(served(Duration::ZERO), 100);

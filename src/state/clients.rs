@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
-use super::{Account, Quota, Store, StoreError, Usage};
+use super::{Account, Store, StoreError, Usage};
 use crate::audit::Chain;
 
 /// Further addresses share one account until the day ends. Forgetting one would give back its budgets.
@@ -33,11 +33,11 @@ impl Clients {
         if let Some(store) = &store {
             stored.extend(store.client_usages()?);
             for (address, _) in stored.extract_if(|_, spent| spent.day < today().day) {
-                forget(store, address);
+                store.client_usage_file(address).remove();
             }
         }
         let account = |address, spent| {
-            Account::new(Quota::new(spent, store.as_ref().map(|store| store.client_usage_file(address))))
+            Account::new(spent, store.as_ref().map(|store| store.client_usage_file(address)))
         };
         let shared = stored.remove(&SHARED);
         let full = shared.as_ref().is_some_and(|spent| *spent != today());
@@ -57,7 +57,7 @@ impl Clients {
 
     /// For a sandbox that could otherwise get a new budget from each loopback address, and at midnight.
     pub fn one_for_all() -> Self {
-        let shared = Account::new(Quota::new(today(), None));
+        let shared = Account::new(today(), None);
         Self { accounts: RwLock::default(), shared, full: false.into(), by_address: false, store: None }
     }
 
@@ -79,7 +79,7 @@ impl Clients {
             return self.shared.clone();
         }
         let file = self.store.as_ref().map(|store| store.client_usage_file(address));
-        accounts.entry(address).or_insert_with(|| Account::new(Quota::new(today(), file))).clone()
+        accounts.entry(address).or_insert_with(|| Account::new(today(), file)).clone()
     }
 
     /// Flushes each account into the process's `chain`, and turns the day. Call it once a second.
@@ -113,14 +113,9 @@ impl Clients {
         let mut accounts = self.accounts.write();
         if accounts.get(&address).is_some_and(|account| Arc::strong_count(account) == 1) {
             accounts.remove(&address);
-            self.store.iter().for_each(|store| forget(store, address));
+            self.store.iter().for_each(|store| store.client_usage_file(address).remove());
         }
     }
-}
-
-fn forget(store: &Store, address: IpAddr) {
-    // A file that stays behind is from an earlier day, and so is ignored.
-    let _ = std::fs::remove_file(store.client_usage_file(address));
 }
 
 fn today() -> Usage {

@@ -10,13 +10,15 @@ mod run;
 mod store;
 mod table;
 mod token;
+mod usage;
 
 pub use account::{Account, ConnectionSlot};
 pub use clients::Clients;
 pub use in_force::InForce;
-pub use quota::{Budgets, Quota, Usage};
+pub use quota::Quota;
 pub use registry::{RunError, RunPolicy, Runs};
 pub use run::{Run, RunSpec};
 pub use store::{Store, StoreError};
 pub use table::Identity;
 pub use token::{Credentials, Token, TokenHash};
+pub use usage::{Budgets, Usage};

@@ -1,216 +1,182 @@
-//! What an account has spent, held against its budgets to the byte.
+//! Holds an account to its budgets, to the byte, without a lock across a socket call or a file write.
+//!
+//! A transfer reserves its bytes, moves them, and gives back what it did not use. It may reserve only
+//! within a lease, which reaches a little past the usage that the store has. The lease is renewed in
+//! the background when half of it is gone. [`Quota::persist`] is the only call to the store.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::future::poll_fn;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Poll, Waker, ready};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use super::store::{self, StoreError};
+use super::store::UsageFile;
+use super::usage::{Budgets, Usage};
 use crate::net::{Direction, Moved};
-use crate::policy::Limits;
-use crate::wire::{Limit, Reason, Target};
+use crate::wire::Reason;
 
-/// Spending is saved each time that it grows by this share of a budget, and no one transfer is
-/// larger than that or than `LEAST_TRANSFER`. So a crash gives back at most 1% and 4 KiB.
-const SAVES_PER_BUDGET: u64 = 200;
-const LEAST_TRANSFER: u64 = 4096;
+/// A lease is 1% of its budget, or 4 KiB if that is more. A crash can give back no more than that.
+const LEASES_PER_BUDGET: u64 = 100;
+const LEAST_LEASE: u64 = 4096;
 
 pub struct Quota {
-    books: Mutex<Books>,
-    /// Locked while `books` is, so that the file never goes back to an older state.
-    file: Option<Mutex<PathBuf>>,
+    balance: Mutex<Balance>,
+    /// Only those who write the file lock it, so that it never goes back to an older usage.
+    file: Option<Mutex<UsageFile>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
-    /// For a client address: the UTC day, counted from 1970.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub day: Option<i64>,
-    pub up: u64,
-    pub down: u64,
-    pub log: u64,
-    /// By the key of `upload_per_host`, so that a move or a reload resets nothing.
-    pub hosts: BTreeMap<Arc<str>, u64>,
-}
-
-/// The budgets that traffic with one target counts against.
 #[derive(Default)]
-pub struct Budgets(Vec<Budget>);
-
-struct Budget {
-    item: Item,
-    bytes: u64,
-}
-
-enum Item {
-    Upload,
-    Host(Arc<str>),
-    Download,
-}
-
-struct Books {
+struct Balance {
     spent: Usage,
-    saved: Usage,
+    /// For the transfers that are under way.
+    reserved: Usage,
+    /// Where the lease starts.
+    stored: Usage,
+    renewing: bool,
+    renewal_failed: bool,
+    /// The tasks that wait for a renewal, or for another's reservation.
+    waiting: Vec<Waker>,
 }
 
-impl Budgets {
-    pub fn of(limits: &Limits, target: &Target) -> Self {
-        let hosts = limits.upload_per_host.iter().filter(|budget| budget.covers(target));
-        let hosts = hosts.map(|budget| Budget { item: Item::Host(budget.key.clone()), bytes: budget.bytes });
-        let upload = limits.upload.map(|bytes| Budget { item: Item::Upload, bytes });
-        let download = limits.download.map(|bytes| Budget { item: Item::Download, bytes });
-        Self(upload.into_iter().chain(hosts).chain(download).collect())
-    }
-
-    fn towards(&self, direction: Direction) -> impl Iterator<Item = &Budget> {
-        self.0
-            .iter()
-            .filter(move |budget| matches!(budget.item, Item::Download) == (direction == Direction::Down))
-    }
+/// Bytes that no other transfer can take. On drop, the `used` ones are spent and the rest given back.
+struct Reservation<'a> {
+    quota: &'a Quota,
+    budgets: &'a Budgets,
+    direction: Direction,
+    bytes: u64,
+    used: u64,
 }
 
 impl Quota {
-    pub(super) fn new(spent: Usage, file: Option<PathBuf>) -> Self {
-        Self { books: Mutex::new(Books { saved: spent.clone(), spent }), file: file.map(Mutex::new) }
+    pub(super) fn new(spent: Usage, file: Option<UsageFile>) -> Arc<Self> {
+        let balance = Balance { stored: spent.clone(), spent, ..Balance::default() };
+        Arc::new(Self { balance: Mutex::new(balance), file: file.map(Mutex::new) })
     }
 
     pub fn usage(&self) -> Usage {
-        self.books.lock().spent.clone()
+        self.balance.lock().spent.clone()
     }
 
     /// Refuses a new request once any of its budgets is used up.
     pub fn admit(&self, budgets: &Budgets) -> Result<(), Reason> {
-        let used_up = budgets.0.iter().find(|budget| budget.left(&self.books.lock().spent) == 0);
-        used_up.map_or(Ok(()), |budget| Err(budget.limit().into()))
+        let used_up = budgets.0.iter().find(|budget| self.balance.lock().spent.of(budget) >= budget.bytes);
+        used_up.map_or(Ok(()), |budget| Err(budget.limit.into()))
     }
 
-    /// Calls `transfer` with how many of the `wanted` bytes the budgets leave, and books what it moved.
-    ///
-    /// Under a budget the account's lock is held for that one non-blocking call, which is what makes
-    /// the count exact across parallel tunnels.
-    pub fn pass(
-        &self,
+    /// Calls `transfer` with how many of the `wanted` bytes it may move, and spends those that it did.
+    pub fn spend(
+        self: &Arc<Self>,
+        waker: &Waker,
         budgets: &Budgets,
         direction: Direction,
         wanted: usize,
         transfer: &mut dyn FnMut(usize) -> Moved,
     ) -> Moved {
-        if budgets.towards(direction).next().is_none() {
-            let moved = ready!(transfer(wanted))?;
-            self.books.lock().spent.add(budgets, direction, moved as u64);
-            return Poll::Ready(Ok(moved));
-        }
-        let mut books = self.books.lock();
-        let mut room = wanted as u64;
-        for budget in budgets.towards(direction) {
-            self.save_if_due(&mut books, budget)?;
-            let left = budget.left(&books.spent);
-            if left == 0 {
+        let mut reservation =
+            match ready!(self.reserve(waker, budgets, direction, wanted.min(1) as u64..=wanted as u64)) {
                 // A download that ends exactly on its budget is not over it, and only a read can tell.
-                let ended = direction == Direction::Down && ready!(transfer(1))? == 0;
-                return Poll::Ready(if ended { Ok(0) } else { Err(budget.limit().into()) });
-            }
-            room = room.min(left).min(budget.step().max(LEAST_TRANSFER));
-        }
-        let moved = ready!(transfer(room as usize))?;
-        books.spent.add(budgets, direction, moved as u64);
+                Err(Reason::OverLimit(_)) if direction == Direction::Down && ready!(transfer(1))? == 0 => {
+                    return Poll::Ready(Ok(0));
+                }
+                reserved => reserved?,
+            };
+        let moved = ready!(transfer(reservation.bytes as usize))?;
+        reservation.used = moved as u64;
         Poll::Ready(Ok(moved))
     }
 
-    /// Books bytes that leave all at once or not at all, such as a name on its way to DNS.
-    pub fn upload_whole(&self, budgets: &Budgets, bytes: u64) -> Result<(), Reason> {
-        let mut books = self.books.lock();
-        for budget in budgets.towards(Direction::Up) {
-            self.save_if_due(&mut books, budget)?;
-            if budget.left(&books.spent) < bytes {
-                return Err(budget.limit().into());
-            }
-        }
-        books.spent.add(budgets, Direction::Up, bytes);
-        Ok(())
+    /// Spends bytes that leave all at once or not at all, such as a name on its way to DNS.
+    pub async fn upload_whole(self: &Arc<Self>, budgets: &Budgets, bytes: u64) -> Result<(), Reason> {
+        let reserving = poll_fn(|cx| self.reserve(cx.waker(), budgets, Direction::Up, bytes..=bytes));
+        reserving.await.map(|mut reservation| reservation.used = bytes)
     }
 
     pub fn has_log_room(&self, limit: u64) -> bool {
-        self.books.lock().spent.log < limit
+        self.balance.lock().spent.log < limit
     }
 
     pub fn add_log(&self, bytes: u64) {
-        self.books.lock().spent.log += bytes;
+        self.balance.lock().spent.log += bytes;
     }
 
     /// Starts afresh if `day` is a new one, and says whether it was.
     pub(super) fn begin_day(&self, day: i64) -> bool {
-        let spent = &mut self.books.lock().spent;
-        let new = spent.day < Some(day);
-        if new {
-            *spent = Usage { day: Some(day), ..Usage::default() };
+        let _file = self.file.as_ref().map(Mutex::lock);
+        let balance = &mut *self.balance.lock();
+        let is_new = balance.spent.day < Some(day);
+        if is_new {
+            balance.spent = Usage { day: Some(day), ..Usage::default() };
+            balance.stored = balance.spent.clone();
         }
-        new
+        is_new
     }
 
-    /// Traffic goes on meanwhile, so a slow disk holds up only the caller.
-    pub(super) fn save(&self) -> Result<(), StoreError> {
-        let books = self.books.lock();
-        let Some(file) = self.file.as_ref().filter(|_| books.saved != books.spent) else { return Ok(()) };
-        let (spent, file) = (books.spent.clone(), file.lock());
-        drop(books);
-        store::overwrite(&file, &spent)?;
-        drop(file);
-        // If a transfer has saved more since, this only brings its next save forward.
-        self.books.lock().saved = spent;
-        Ok(())
+    /// Stores the usage, which renews the lease. It waits for the disk, and traffic goes on meanwhile.
+    pub(super) fn persist(&self) {
+        let Some(file) = self.file.as_ref().map(Mutex::lock) else { return };
+        let (usage, stored) = {
+            let balance = self.balance.lock();
+            (balance.spent.clone(), balance.spent == balance.stored)
+        };
+        let stored = stored || file.save(&usage).inspect_err(|error| tracing::warn!("{error}")).is_ok();
+        let mut balance = self.balance.lock();
+        if stored {
+            balance.stored = usage;
+        }
+        (balance.renewing, balance.renewal_failed) = (false, !stored);
+        balance.waiting.drain(..).for_each(Waker::wake);
     }
 
-    fn save_if_due(&self, books: &mut Books, budget: &Budget) -> Result<(), Reason> {
-        let is_due = || budget.spent(&books.spent).abs_diff(budget.spent(&books.saved)) > budget.step();
-        if let Some(file) = self.file.as_ref().filter(|_| is_due()) {
-            // Spending that cannot be saved would come back at the next start.
-            store::overwrite(&file.lock(), &books.spent).map_err(|_| Reason::LogUnavailable)?;
-            books.saved.clone_from(&books.spent);
-        }
-        Ok(())
-    }
-}
-
-impl Usage {
-    fn add(&mut self, budgets: &Budgets, direction: Direction, bytes: u64) {
-        match direction {
-            Direction::Up => self.up += bytes,
-            Direction::Down => self.down += bytes,
-        }
+    /// Reserves as many bytes of `wanted` as are free. It fails only if waiting would not help.
+    fn reserve<'a>(
+        self: &'a Arc<Self>,
+        waker: &Waker,
+        budgets: &'a Budgets,
+        direction: Direction,
+        wanted: RangeInclusive<u64>,
+    ) -> Poll<Result<Reservation<'a>, Reason>> {
+        let (least, mut bytes) = wanted.into_inner();
+        let mut balance = self.balance.lock();
+        let mut renew = false;
         for budget in budgets.towards(direction) {
-            if let Item::Host(key) = &budget.item {
-                *self.hosts.entry(key.clone()).or_default() += bytes;
+            let (spent, mut ceiling) = (balance.spent.of(budget), budget.bytes);
+            if spent + least > ceiling {
+                return Poll::Ready(Err(budget.limit.into()));
             }
+            if self.file.is_some() {
+                let (stored, lease) =
+                    (balance.stored.of(budget), LEAST_LEASE.max(ceiling / LEASES_PER_BUDGET));
+                ceiling = ceiling.min(stored + lease);
+                renew |= spent >= stored + lease / 2;
+            }
+            if spent + least > ceiling && balance.renewal_failed {
+                // Spending that cannot be stored would come back at the next start.
+                return Poll::Ready(Err(Reason::LogUnavailable));
+            }
+            bytes = bytes.min(ceiling.saturating_sub(spent + balance.reserved.of(budget)));
         }
+        // After a failure, it is the flush of each second that tries again.
+        if renew && !balance.renewal_failed && !std::mem::replace(&mut balance.renewing, true) {
+            let quota = self.clone();
+            tokio::task::spawn_blocking(move || quota.persist());
+        }
+        if bytes < least {
+            if !balance.waiting.iter().any(|waiting| waiting.will_wake(waker)) {
+                balance.waiting.push(waker.clone());
+            }
+            return Poll::Pending;
+        }
+        balance.reserved.update(budgets, direction, |reserved| reserved + bytes);
+        Poll::Ready(Ok(Reservation { quota: self, budgets, direction, bytes, used: 0 }))
     }
 }
 
-impl Budget {
-    fn spent(&self, spent: &Usage) -> u64 {
-        match &self.item {
-            Item::Upload => spent.up,
-            Item::Host(key) => spent.hosts.get(key).copied().unwrap_or(0),
-            Item::Download => spent.down,
-        }
-    }
-
-    fn left(&self, spent: &Usage) -> u64 {
-        self.bytes.saturating_sub(self.spent(spent))
-    }
-
-    fn step(&self) -> u64 {
-        self.bytes / SAVES_PER_BUDGET
-    }
-
-    fn limit(&self) -> Limit {
-        match self.item {
-            Item::Upload => Limit::Upload,
-            Item::Host(_) => Limit::UploadPerHost,
-            Item::Download => Limit::Download,
-        }
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        let mut balance = self.quota.balance.lock();
+        balance.reserved.update(self.budgets, self.direction, |reserved| reserved - self.bytes);
+        balance.spent.update(self.budgets, self.direction, |spent| spent + self.used);
+        balance.waiting.drain(..).for_each(Waker::wake);
     }
 }

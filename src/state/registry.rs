@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::store::{Stage, StoredRun};
 use super::table::RunTable;
-use super::{Account, Credentials, Identity, InForce, Quota, Run, RunSpec, Store, StoreError, Usage};
+use super::{Account, Credentials, Identity, InForce, Run, RunSpec, Store, StoreError, Usage};
 use crate::audit::record::{NewPolicy, PolicyChange, RunKind, RunStart};
 use crate::audit::{FolderError, Journal, JournalError, LogUnavailable, Opening, Receipt, Totals, Why};
 use crate::wire::{Reason, RunId};
@@ -224,8 +224,8 @@ impl Runs {
             listen: None,
         };
         let (chain, receipt) = self.journal.begin(&spec.id, opening, &start)?;
-        let quota = Quota::new(spent, self.store.as_ref().map(|store| store.run_usage_file(&spec.id)));
-        Ok((Run::new(spec, policy.environment.clone(), chain, Account::new(quota)), receipt))
+        let account = Account::new(spent, self.store.as_ref().map(|store| store.run_usage_file(&spec.id)));
+        Ok((Run::new(spec, policy.environment.clone(), chain, account), receipt))
     }
 
     fn retire(&self, spec: &RunSpec) {

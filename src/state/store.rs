@@ -35,6 +35,9 @@ pub struct Store {
     _touching: mpsc::Sender<()>,
 }
 
+/// Where one account's usage is stored.
+pub(super) struct UsageFile(PathBuf);
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("another outgate keeps its runs in {}; stop it, or give this one a log folder of its own", .0.display())]
@@ -158,8 +161,7 @@ impl Store {
 
     pub(super) fn advance_run(&self, run: &RunId, from: Stage, to: Stage) -> Result<(), StoreError> {
         if to == Stage::Ended {
-            // A run that spent nothing has no such file.
-            let _ = fs::remove_file(self.run_usage_file(run));
+            self.run_usage_file(run).remove();
         }
         self.rename(&self.run_file(run, from.ending()), &self.run_file(run, to.ending()))
     }
@@ -169,16 +171,16 @@ impl Store {
         let _ = fs::remove_file(self.run_file(run, Stage::Ended.ending()));
     }
 
-    pub(super) fn run_usage_file(&self, run: &RunId) -> PathBuf {
-        self.run_file(run, USAGE)
+    pub(super) fn run_usage_file(&self, run: &RunId) -> UsageFile {
+        UsageFile(self.run_file(run, USAGE))
     }
 
     pub(super) fn run_usage(&self, run: &RunId) -> Result<Usage, StoreError> {
-        Ok(read(&self.run_usage_file(run))?.unwrap_or_default())
+        Ok(read(&self.run_usage_file(run).0)?.unwrap_or_default())
     }
 
-    pub(super) fn client_usage_file(&self, address: IpAddr) -> PathBuf {
-        self.folder.join(format!("clients/{address}.{USAGE}"))
+    pub(super) fn client_usage_file(&self, address: IpAddr) -> UsageFile {
+        UsageFile(self.folder.join(format!("clients/{address}.{USAGE}")))
     }
 
     pub(super) fn client_usages(&self) -> Result<Vec<(IpAddr, Usage)>, StoreError> {
@@ -219,7 +221,7 @@ impl Store {
             let logged = LoggedRun::read(&files, &run)?;
             match (logged.is_live(audit::now()), is_live) {
                 (true, true) if logged.saved_its_spending() => {
-                    return Err(StoreError::LostSpending(self.run_usage_file(&run), run));
+                    return Err(StoreError::LostSpending(self.run_usage_file(&run).0, run));
                 }
                 (true, false) => {
                     return Err(StoreError::LostRun(self.run_file(&run, Stage::Live.ending()), run));
@@ -257,9 +259,16 @@ impl Store {
     }
 }
 
-/// One small write in place, for usage: it is cheap, and it needs no free space.
-pub(super) fn overwrite(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
-    write_line(path, content).map(drop).map_err(at(path))
+impl UsageFile {
+    /// One small write in place: it is cheap, and it needs no free space.
+    pub fn save(&self, usage: &Usage) -> Result<(), StoreError> {
+        write_line(&self.0, usage).map(drop).map_err(at(&self.0))
+    }
+
+    pub fn remove(self) {
+        // One that is left behind is of an ended run or a past day, and so is ignored.
+        let _ = fs::remove_file(self.0);
+    }
 }
 
 impl Stage {

@@ -187,3 +187,27 @@ fn a_budget_that_comes_with_a_move_binds_open_tunnels() {
         assert_eq!(arrived(&origin, 1), expected, "{limits}");
     }
 }
+
+#[test]
+fn a_store_that_hangs_or_fails_stops_an_account_within_its_lease_and_holds_up_no_other() {
+    const LEASE: usize = 10 * KIB;
+    let (origin, echo) = (sink(), Origin::echo());
+    let policy = policy_for(&[(OK, &origin), (OK2, &echo)], "limits: {upload: 1000KiB}") + STATIC_NAMES;
+    // With one worker, a write that waited on it would stop everyone.
+    let proxy = setup(&policy).env("TOKIO_WORKER_THREADS", "1").start();
+    let [failing, hanging] =
+        ["failing", "hanging"].map(|id| proxy.start_run(json!({"env": "default", "id": id})));
+
+    std::fs::create_dir(proxy.path("log/state/runs/failing.spent")).unwrap();
+    upload(&proxy, &origin, OK, &failing.authorization(), 100 * KIB);
+    assert_eq!(arrived(&origin, 1), LEASE);
+    proxy.record(json!({"event": "close", "run": "failing", "reason": "LOG_UNAVAILABLE"}));
+
+    std::process::Command::new("mkfifo").arg(proxy.path("log/state/runs/hanging.spent")).run().success();
+    let mut waiting = proxy.client();
+    waiting.connect(&origin.authority(OK), &hanging.authorization()).assert_status(200);
+    waiting.send(hello()).send(vec![0; 2 * LEASE]);
+    wait_until("the lease to be spent", || origin.received().len() >= 2 * LEASE);
+    live_tunnel_on(proxy.client(), OK2, &echo, "").assert_echoes("still served");
+    assert_eq!(origin.received().len(), 2 * LEASE);
+}

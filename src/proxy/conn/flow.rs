@@ -1,7 +1,7 @@
 //! An allowed request, from its decision to its close record.
 
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ pub struct Flow {
 }
 
 struct Tally {
-    budgets: Budgets,
+    budgets: Arc<Budgets>,
     bytes: Bytes,
     /// What the metrics have been told.
     counted: Bytes,
@@ -48,14 +48,14 @@ struct Bytes {
 impl Flow {
     pub fn new(id: u64, passage: Passage, chain: Arc<Chain>, account: Arc<Account>, limits: &Limits) -> Self {
         let (started, none, budgets) =
-            (Instant::now(), Bytes::default(), Budgets::of(limits, &passage.target));
+            (Instant::now(), Bytes::default(), Budgets::of(limits, &passage.target).into());
         let tally = Tally { budgets, bytes: none, counted: none, reported: (none, started), relayed: false };
         Self { passage, switch: CutSwitch::default(), id, chain, account, started, tally: Mutex::new(tally) }
     }
 
     /// Takes up the budgets of a new policy or environment.
     pub fn set_limits(&self, limits: &Limits) {
-        self.tally.lock().budgets = Budgets::of(limits, &self.passage.target);
+        self.tally.lock().budgets = Budgets::of(limits, &self.passage.target).into();
     }
 
     pub fn set_relayed(&self) {
@@ -73,12 +73,14 @@ impl Flow {
     /// Lets `transfer` move as many of the `wanted` bytes as the budgets leave, and counts them.
     pub fn pass(
         &self,
+        waker: &Waker,
         direction: Direction,
         wanted: usize,
         transfer: &mut dyn FnMut(usize) -> Moved,
     ) -> Moved {
+        let budgets = self.tally.lock().budgets.clone();
+        let moved = ready!(self.account.quota.spend(waker, &budgets, direction, wanted, transfer))?;
         let mut tally = self.tally.lock();
-        let moved = ready!(self.account.quota.pass(&tally.budgets, direction, wanted, transfer))?;
         match direction {
             Direction::Up => tally.bytes.up += moved as u64,
             Direction::Down => tally.bytes.down += moved as u64,

@@ -55,9 +55,9 @@ impl Admitted<'_> {
     }
 
     /// Charges text of the client's that leaves before the decision, such as a name on its way to DNS.
-    pub fn charge_upload(&self, target: &Target, text: &str) -> Result<(), Reason> {
+    pub async fn charge_upload(&self, target: &Target, text: &str) -> Result<(), Reason> {
         let budgets = Budgets::of(&self.environment.limits, target);
-        self.context.account.quota.upload_whole(&budgets, text.len() as u64)
+        self.context.account.quota.upload_whole(&budgets, text.len() as u64).await
     }
 
     fn judge<T>(&self, ask: impl FnOnce(Judge<'_>) -> T) -> T {

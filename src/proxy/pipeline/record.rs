@@ -2,6 +2,7 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Waker;
 
 use super::connect::Origin;
 use super::identify::RequestContext;
@@ -194,8 +195,14 @@ impl OpenFlow {
 }
 
 impl Meter for OpenFlow {
-    fn pass(&self, direction: Direction, wanted: usize, transfer: &mut dyn FnMut(usize) -> Moved) -> Moved {
-        self.flow.pass(direction, wanted, transfer)
+    fn pass(
+        &self,
+        waker: &Waker,
+        direction: Direction,
+        wanted: usize,
+        transfer: &mut dyn FnMut(usize) -> Moved,
+    ) -> Moved {
+        self.flow.pass(waker, direction, wanted, transfer)
     }
 }
 

@@ -136,7 +136,7 @@ fn order<'a>(admitted: &'a Admitted<'_>, permit: &'a Permit, screened: &'a Scree
     let mint = Action::Mint { client: client.connection.peer, host: &target.host, access: scope.access() };
     let record = Box::pin(async move {
         // The command may send on the repository's name, which the client chose.
-        admitted.charge_upload(target, repository.as_deref().unwrap_or_default())?;
+        admitted.charge_upload(target, repository.as_deref().unwrap_or_default()).await?;
         let receipt = context.chain().append("control", &mint).map_err(|_| Reason::RunEnded)?;
         account.quota.add_log(receipt.len);
         context.chain().commit(receipt).await.map_err(|_| Reason::LogUnavailable)

@@ -21,6 +21,6 @@ async fn look_up(admitted: &Admitted<'_>, permit: &Permit) -> Result<Arc<[IpAddr
     let turn = tokio::time::timeout(snapshot.config.dns.timeout, account.lookup_permit());
     let _turn = turn.await.map_err(|_| Reason::DnsFailed)?;
     client.proxy.check_log()?;
-    admitted.charge_upload(target, target.host.name().map_or("", Name::as_str))?;
+    admitted.charge_upload(target, target.host.name().map_or("", Name::as_str)).await?;
     snapshot.resolver.resolve(permit).await
 }
