@@ -125,7 +125,7 @@ fn row(run: &RunState) -> [String; 8] {
     [
         run.run.to_string(),
         format!("{}{}", run.env, if run.suspended { " (suspended)" } else { "" }),
-        to_the_second(run.expires),
+        run.expires.map_or("-".to_owned(), to_the_second),
         run.client.map_or("-".to_owned(), |client| client.to_string()),
         run.connections.to_string(),
         run.bytes_up.to_string(),

@@ -13,7 +13,6 @@ use super::policy_args::PolicyArgs;
 use super::{Failure, Outcome, diagnostics};
 use crate::audit::Why;
 use crate::config::{self, Config, Overrides, Sources, values};
-use crate::control::Listening;
 use crate::server::{self, ActivatedSockets, PolicyFiles, Server, Service};
 use crate::wire::{Host, RunId};
 
@@ -78,10 +77,10 @@ async fn serve(service: Service, hangup: Signal) -> Outcome {
     let config = &service.config;
     server::warnings(config).iter().for_each(|warning| warn!("{warning}"));
     let (control, example) = (config.control.clone(), example_host(config));
-    let (server, reloader, metrics_address) = service.start().await.map_err(Failure::usage)?;
+    let (server, reloader) = service.start().await.map_err(Failure::usage)?;
 
-    server.controller.listening().iter().for_each(|listening| info!("{listening}"));
-    if let Some(address) = metrics_address {
+    server.controller.listeners().iter().for_each(|listener| info!("{listener}"));
+    if let Some(address) = server.controller.metrics_address {
         info!("metrics on {address}");
     }
     if let Some(path) = control {
@@ -137,7 +136,7 @@ fn print_first_steps(server: &Server, host: &str) {
         Some(path) => info!("logging to {}", path.display()),
         None => info!("logging to standard output"),
     }
-    if let Some(address) = server.controller.listening().first().map(Listening::local_address) {
+    if let Some(address) = server.controller.listeners().first().map(|listener| listener.local_address()) {
         info!("try: curl -I --proxy http://{address} https://{host}/");
     }
 }

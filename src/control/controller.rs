@@ -13,12 +13,12 @@ use parking_lot::Mutex;
 use super::command::{Command, Reply};
 use super::error::{Error, ErrorKind};
 use super::messages::{EnvironmentState, RunList, RunState, Started, Stopped};
-use super::policy::{self, Listening, Reload};
+use super::policy::{self, Reload};
 use super::runs;
 use crate::audit::record::Action;
 use crate::audit::{self, LogUnavailable, Totals, Why};
 use crate::policy::Local;
-use crate::proxy::{DrainState, Proxy};
+use crate::proxy::{DrainState, Listener, Proxy};
 use crate::state::{Run, RunError, StoreError};
 use crate::wire::{Reason, RunId};
 
@@ -27,10 +27,11 @@ const CUT_TIME: Duration = Duration::from_millis(500);
 
 pub struct Controller {
     pub proxy: Arc<Proxy>,
+    pub metrics_address: Option<SocketAddr>,
     /// Held for a whole command, so that the log tells commands in the order that they took effect.
     lock: tokio::sync::Mutex<()>,
     drain: Mutex<DrainState>,
-    listeners: Mutex<Vec<Listening>>,
+    listeners: Mutex<Vec<Arc<Listener>>>,
 }
 
 /// What a command has changed. Where there is a `stored`, the change holds even if that is an error.
@@ -46,9 +47,18 @@ enum Change {
 }
 
 impl Controller {
-    pub fn new(proxy: Arc<Proxy>, listeners: Vec<Listening>) -> Arc<Self> {
+    /// `listeners` are those in this host's network, and `addresses` are the host's.
+    pub fn new(
+        proxy: Arc<Proxy>,
+        listeners: Vec<Arc<Listener>>,
+        metrics_address: Option<SocketAddr>,
+        addresses: Vec<IpAddr>,
+    ) -> Arc<Self> {
         let (drain, listeners) = (Mutex::new(DrainState::Serving), Mutex::new(listeners));
-        Arc::new(Self { proxy, lock: tokio::sync::Mutex::default(), drain, listeners })
+        let controller =
+            Self { proxy, metrics_address, lock: tokio::sync::Mutex::default(), drain, listeners };
+        controller.set_host_addresses(addresses);
+        Arc::new(controller)
     }
 
     /// Do not drop the future half way: a change would then stand without its record.
@@ -86,7 +96,7 @@ impl Controller {
         Ok(runs::describe(&self.proxy, &*self.proxy.runs.find(id)?))
     }
 
-    pub fn listening(&self) -> Vec<Listening> {
+    pub fn listeners(&self) -> Vec<Arc<Listener>> {
         self.listeners.lock().clone()
     }
 
@@ -108,11 +118,7 @@ impl Controller {
 
     /// Tells the guard which addresses this host has now.
     pub fn set_host_addresses(&self, addresses: Vec<IpAddr>) {
-        let _listeners = self.listeners.lock();
-        let known = self.proxy.local();
-        if known.addresses != addresses {
-            self.proxy.replace_local(Local { listeners: known.listeners.clone(), addresses });
-        }
+        self.update_guard(&self.listeners.lock(), addresses);
     }
 
     /// Returns once no connection is left.
@@ -131,7 +137,7 @@ impl Controller {
             }
             Command::StartRun(request) => Change::Started {
                 binds_address: request.client.is_some(),
-                started: runs::start(proxy, request, self.listening().into_iter().next()).await?,
+                started: runs::start(proxy, request, self.listeners().into_iter().next()).await?,
             },
             Command::StopRun(id) => {
                 let run = registry.find(&id)?;
@@ -237,7 +243,7 @@ impl Controller {
             }
             Change::Reloaded | Change::Draining => Reply::Done,
             Change::ShutDown(why) => Reply::Stopped(Stopped {
-                run: self.proxy.process.id.clone(),
+                run: self.proxy.process.id().clone(),
                 totals: self.end_all(why).await?,
             }),
         })
@@ -245,17 +251,19 @@ impl Controller {
 
     fn swap(&self, Reload { snapshot, listeners }: Reload) {
         let mut current = self.listeners.lock();
-        let own: Vec<SocketAddr> = listeners.iter().map(|(listening, _)| listening.address).collect();
-        let known = self.proxy.local();
-        let metrics =
-            known.listeners.iter().filter(|known| !current.iter().any(|each| each.address == **known));
-        let own = own.into_iter().chain(metrics.copied()).collect();
-        self.proxy.replace_local(Local { listeners: own, addresses: known.addresses.clone() });
+        *current = listeners.iter().map(|(listener, _)| listener.clone()).collect();
+        self.update_guard(&current, self.proxy.local().addresses.clone());
         self.proxy.replace_snapshot(snapshot);
-        current.clear();
-        for (listening, owner) in listeners {
-            owner.write().clone_from(&listening.environment);
-            current.push(listening);
+        listeners.into_iter().for_each(|(listener, owner)| *listener.owner.write() = owner);
+    }
+
+    /// The proxy must never dial itself.
+    fn update_guard(&self, listeners: &[Arc<Listener>], addresses: Vec<IpAddr>) {
+        let listeners: Vec<_> =
+            listeners.iter().map(|each| each.address).chain(self.metrics_address).collect();
+        let known = self.proxy.local();
+        if (&known.listeners, &known.addresses) != (&listeners, &addresses) {
+            self.proxy.replace_local(Local { listeners, addresses });
         }
     }
 
@@ -275,7 +283,7 @@ impl Controller {
         // The flush at the end reports what could not be written here.
         join_all(proxy.runs.live().iter().map(|run| run.end_chain(Why::Shutdown))).await;
         proxy.clients.flush(&proxy.process.chain, audit::now());
-        let totals = proxy.process.chain.end(why).await?;
+        let totals = proxy.process.end_chain(why).await?;
         proxy.runs.forget_process();
         proxy.journal.flush().await.map(|()| totals)
     }

@@ -53,7 +53,7 @@ pub struct RunState {
     pub run: RunId,
     pub env: String,
     pub started: Timestamp,
-    pub expires: Timestamp,
+    pub expires: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<IpAddr>,
     pub labels: BTreeMap<String, String>,

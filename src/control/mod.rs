@@ -14,4 +14,4 @@ mod runs;
 pub use command::{Command, Reply};
 pub use controller::Controller;
 pub use error::{Error, ErrorKind};
-pub use policy::{Listening, Reload};
+pub use policy::Reload;

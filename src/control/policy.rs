@@ -1,13 +1,11 @@
 //! Putting a new policy in force.
 
-use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
 use crate::audit::record::PolicyChange;
-use crate::proxy::{Owner, PolicySnapshot, Proxy};
+use crate::proxy::{Listener, Owner, PolicySnapshot, Proxy};
 
 /// Each run's record of a reload holds all its rules. They are written whenever this much has gathered.
 const MAX_QUEUED_BYTES: u64 = 1 << 20;
@@ -15,32 +13,8 @@ const MAX_QUEUED_BYTES: u64 = 1 << 20;
 /// A policy that is loaded, and whose listeners are bound, so that nothing more can fail.
 pub struct Reload {
     pub snapshot: Arc<PolicySnapshot>,
-    /// Each listener as it is to be, and the owner that its connections see.
-    pub listeners: Vec<(Listening, Arc<Owner>)>,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct Listening {
-    pub address: SocketAddr,
-    /// The environment whose own listener it is.
-    pub environment: Option<Arc<str>>,
-}
-
-impl Listening {
-    /// Where a client on this host connects. For a listener on every address, that is loopback.
-    pub fn local_address(&self) -> SocketAddr {
-        match self.address.ip().is_unspecified() {
-            true => (Ipv4Addr::LOCALHOST, self.address.port()).into(),
-            false => self.address,
-        }
-    }
-}
-
-impl fmt::Display for Listening {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "listening on {}", self.address)?;
-        self.environment.iter().try_for_each(|environment| write!(f, " for {environment}"))
-    }
+    /// Each with the owner that it is to have.
+    pub listeners: Vec<(Arc<Listener>, Owner)>,
 }
 
 /// Tells every chain whose policy changes. This comes before the change itself, so that no decision

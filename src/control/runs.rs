@@ -7,9 +7,8 @@ use std::time::Duration;
 use super::descriptors;
 use super::error::{Error, ErrorKind};
 use super::messages::{RunState, StartRun, Started};
-use super::policy::Listening;
 use crate::audit;
-use crate::proxy::{PolicySnapshot, Proxy};
+use crate::proxy::{Listener, PolicySnapshot, Proxy};
 use crate::state::{Run, RunError, RunSpec, Token};
 
 const DEFAULT_TTL: Duration = Duration::from_hours(24);
@@ -21,7 +20,7 @@ const MAX_LABEL_LEN: usize = 1024;
 pub(super) async fn start(
     proxy: &Proxy,
     StartRun { env, id, ttl, client, labels }: StartRun,
-    listener: Option<Listening>,
+    listener: Option<Arc<Listener>>,
 ) -> Result<Started, Error> {
     let snapshot = proxy.snapshot();
     let policy = snapshot.run_policy(find_environment(&snapshot, &env)?);
@@ -30,15 +29,16 @@ pub(super) async fn start(
         return Err(ErrorKind::Conflict.because(suspended));
     }
     let (started, token) = (audit::now(), Token::generate());
+    let expires = started + parse_ttl(ttl.as_deref())?;
     let spec = RunSpec {
         id: id.unwrap_or_else(audit::new_run_id),
         token_sha256: token.hash(),
         started,
-        expires: started + parse_ttl(ttl.as_deref())?,
+        expires: Some(expires),
         client: client.map(|client| client.to_canonical()),
         labels: check_labels(labels)?,
     };
-    if spec.id == proxy.process.id {
+    if spec.id == *proxy.process.id() {
         return Err(RunError::Used(spec.id).into());
     }
     if proxy.runs.count() >= descriptors::most_runs() {
@@ -61,7 +61,7 @@ pub(super) async fn start(
         }
         listener.map_or("127.0.0.1:0".to_owned(), |listener| listener.local_address().to_string())
     });
-    let (run, expires) = (spec.id.clone(), spec.expires);
+    let run = spec.id.clone();
     proxy.runs.start(spec, &policy).await?;
     Ok(Started {
         proxy_url: format!("http://{run}:{}@{address}", token.reveal()),

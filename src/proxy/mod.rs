@@ -13,9 +13,9 @@ mod shared;
 mod snapshot;
 mod sweep;
 
-pub use conn::Owner;
+pub use conn::{Listener, Owner};
 pub use inbound::accept;
 pub use proof::{PROOF_HOST, Proof};
-pub use shared::{Process, Proxy, Seal};
+pub use shared::Proxy;
 pub use snapshot::{PolicySnapshot, SnapshotError};
 pub use sweep::{DrainState, sweep};

@@ -6,17 +6,18 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 
-use super::conn::{ConnectionHandle, Registry};
+use super::PolicySnapshot;
+use super::conn::{ConnectionHandle, Owner, Registry};
 use super::counters::Counters;
-use super::{PolicySnapshot, Proof};
-use crate::audit::{Chain, Journal};
+use crate::audit::Journal;
 use crate::policy::{Environment, Local};
-use crate::state::{Account, Clients, Identity, Runs};
-use crate::wire::{Reason, RunId};
+use crate::state::{Account, Clients, Identity, Run, Runs};
+use crate::wire::Reason;
 
 pub struct Proxy {
     pub journal: Arc<Journal>,
-    pub process: Process,
+    /// The process's own run, which records whatever belongs to no other.
+    pub process: Arc<Run>,
     pub runs: Runs,
     pub clients: Clients,
     pub counters: Counters,
@@ -29,25 +30,11 @@ pub struct Proxy {
     capacity: AtomicUsize,
 }
 
-/// The process's own run.
-pub struct Process {
-    pub id: RunId,
-    pub chain: Arc<Chain>,
-    pub sealed: Option<Seal>,
-}
-
-/// Under `exec`, every client is the one sandbox.
-pub struct Seal {
-    pub environment: String,
-    pub expires: Option<Timestamp>,
-    pub proof: Proof,
-}
-
 impl Proxy {
     pub fn new(
         snapshot: Arc<PolicySnapshot>,
         journal: Arc<Journal>,
-        process: Process,
+        process: Arc<Run>,
         runs: Runs,
         clients: Clients,
     ) -> Arc<Self> {
@@ -130,9 +117,9 @@ impl Proxy {
         connection: &ConnectionHandle,
     ) -> Result<&'a Arc<Environment>, Reason> {
         let policy = &snapshot.config.policy;
-        match &self.process.sealed {
-            Some(seal) => policy.environment(&seal.environment).ok_or(Reason::ClientUnknown),
-            None => policy.identify(connection.peer.ip(), connection.listener.read().as_deref()),
+        match &*connection.listener.owner.read() {
+            Owner::Run(run) => policy.environment(&run.environment()).ok_or(Reason::ClientUnknown),
+            owner => policy.identify(connection.peer.ip(), owner.environment()),
         }
     }
 

@@ -11,6 +11,7 @@ use super::api;
 use super::listeners::Listeners;
 use crate::audit::{LogUnavailable, Totals, Why};
 use crate::control::{Command, Controller, Reply};
+use crate::proxy::Proof;
 use crate::wire::RunId;
 
 /// How long the connections of a sandbox that has exited get to close by themselves.
@@ -27,7 +28,7 @@ pub struct Server {
 
 impl Server {
     pub fn run_id(&self) -> &RunId {
-        &self.controller.proxy.process.id
+        self.controller.proxy.process.id()
     }
 
     pub fn log_path(&self) -> Option<PathBuf> {
@@ -44,9 +45,10 @@ impl Server {
         self.controller.proxy.snapshot().inspector.ca_pem().map(str::to_owned)
     }
 
-    /// `user:password` for the proofs of a single run, and empty for a service.
+    /// `user:password` for the proof that a listener answers. It is empty if none does.
     pub fn proof_credentials(&self) -> String {
-        self.controller.proxy.process.sealed.as_ref().map(|seal| seal.proof.credentials()).unwrap_or_default()
+        let ports = self.listeners.ports();
+        ports.iter().find_map(|port| port.listener.proof.as_ref()).map(Proof::credentials).unwrap_or_default()
     }
 
     /// Writes a record to the process's run.

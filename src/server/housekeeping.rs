@@ -45,6 +45,7 @@ pub(super) async fn persist(controller: Arc<Controller>) {
             // While the log fails, counts take no more memory as they grow, and records would.
             if !proxy.journal.is_failing() {
                 proxy.runs.flush();
+                proxy.process.account.flush(&proxy.process.chain, None);
                 proxy.clients.flush(&proxy.process.chain, crate::audit::now());
             }
             crate::net::release_idle_pipes();

@@ -13,8 +13,7 @@ use tokio::task::JoinSet;
 
 use super::activation::ActivatedSockets;
 use crate::config::Config;
-use crate::control::Listening;
-use crate::proxy::{Owner, Proxy};
+use crate::proxy::{Listener, Owner, Proxy};
 
 /// The kernel lowers it to its own limit.
 const BACKLOG: i32 = 8192;
@@ -28,7 +27,7 @@ pub(super) struct Listeners {
 }
 
 /// The listeners that a policy asks for, all bound, with nothing changed yet.
-pub(super) struct Plan(Vec<(Arc<Port>, Option<Arc<str>>)>);
+pub(super) struct Plan(Vec<(Arc<Port>, Owner)>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {error}; {}", remedy(.error))]
@@ -43,12 +42,11 @@ struct Running {
     _accepting: JoinSet<()>,
 }
 
-struct Port {
-    listener: TcpListener,
+pub(super) struct Port {
+    pub listener: Arc<Listener>,
+    socket: TcpListener,
     /// As in the policy, where the port may be 0.
     configured: SocketAddr,
-    bound: SocketAddr,
-    owner: Arc<Owner>,
     failing: AtomicBool,
 }
 
@@ -63,30 +61,30 @@ impl Listeners {
 
     /// Keeps the sockets that `config` still names, and binds the rest.
     pub fn plan(&self, config: &Config) -> Result<Plan, BindError> {
-        let own = config
-            .policy
-            .environments
-            .iter()
-            .flat_map(|each| each.listen.iter().map(|address| (*address, Some(each.name.clone()))));
-        let wanted: Vec<_> = config.listen.iter().map(|address| (*address, None)).chain(own).collect();
+        let own = config.policy.environments.iter().flat_map(|each| {
+            each.listen.iter().map(|address| (*address, Owner::Environment(each.name.clone())))
+        });
+        let wanted: Vec<_> =
+            config.listen.iter().map(|address| (*address, Owner::Shared)).chain(own).collect();
         let mut unclaimed = self.ports();
         let mut plan = Vec::new();
-        for (address, environment) in &wanted {
+        for (address, owner) in &wanted {
             // Port 0 does not say which socket is meant, but the owner does.
             let same = |port: &Arc<Port>| {
-                port.configured == *address && (address.port() != 0 || *port.owner.read() == *environment)
+                port.configured == *address
+                    && (address.port() != 0
+                        || port.listener.owner.read().environment() == owner.environment())
             };
             let port = match unclaimed.iter().position(same) {
                 Some(index) => unclaimed.remove(index),
                 None => {
                     let beside_v4 =
                         wanted.iter().any(|(other, _)| other.is_ipv4() && other.port() == address.port());
-                    let (listener, bound) =
-                        bind(*address, beside_v4 && address.port() != 0, &self.activated)?;
-                    Port::new(listener, *address, bound, environment.clone())
+                    let (socket, bound) = bind(*address, beside_v4 && address.port() != 0, &self.activated)?;
+                    Port::new(socket, *address, Listener::new(bound, owner.clone()))
                 }
             };
-            plan.push((port, environment.clone()));
+            plan.push((port, owner.clone()));
         }
         Ok(Plan(plan))
     }
@@ -108,39 +106,25 @@ impl Listeners {
         *self.running.lock() = None;
     }
 
-    fn ports(&self) -> Vec<Arc<Port>> {
+    pub fn ports(&self) -> Vec<Arc<Port>> {
         self.running.lock().iter().flatten().map(|running| running.port.clone()).collect()
     }
 }
 
 impl Plan {
-    pub fn adopt(listener: std::net::TcpListener) -> io::Result<Self> {
-        let (listener, bound) = prepare(listener)?;
-        Ok(Self(vec![(Port::new(listener, bound, bound, None), None)]))
+    pub fn only(socket: TcpListener, listener: Listener) -> Self {
+        let owner = listener.owner.read().clone();
+        Self(vec![(Port::new(socket, listener.address, listener), owner)])
     }
 
-    pub fn owners(&self) -> Vec<(Listening, Arc<Owner>)> {
-        let listening = |port: &Port, environment| Listening { address: port.bound, environment };
-        self.0
-            .iter()
-            .map(|(port, environment)| (listening(port, environment.clone()), port.owner.clone()))
-            .collect()
-    }
-
-    pub fn addresses(&self) -> Vec<SocketAddr> {
-        self.0.iter().map(|(port, _)| port.bound).collect()
+    pub fn owners(&self) -> Vec<(Arc<Listener>, Owner)> {
+        self.0.iter().map(|(port, owner)| (port.listener.clone(), owner.clone())).collect()
     }
 }
 
 impl Port {
-    fn new(
-        listener: TcpListener,
-        configured: SocketAddr,
-        bound: SocketAddr,
-        environment: Option<Arc<str>>,
-    ) -> Arc<Self> {
-        let owner = Arc::new(Owner::new(environment));
-        Arc::new(Self { listener, configured, bound, owner, failing: AtomicBool::new(false) })
+    fn new(socket: TcpListener, configured: SocketAddr, listener: Listener) -> Arc<Self> {
+        Arc::new(Self { listener: Arc::new(listener), socket, configured, failing: AtomicBool::new(false) })
     }
 }
 
@@ -166,7 +150,7 @@ pub(super) fn bind(
     bind().map_err(|error| BindError { address, error })
 }
 
-fn prepare(listener: std::net::TcpListener) -> io::Result<(TcpListener, SocketAddr)> {
+pub(super) fn prepare(listener: std::net::TcpListener) -> io::Result<(TcpListener, SocketAddr)> {
     // Accepted sockets inherit it.
     SockRef::from(&listener).set_tcp_nodelay(true)?;
     listener.set_nonblocking(true)?;
@@ -177,8 +161,8 @@ fn prepare(listener: std::net::TcpListener) -> io::Result<(TcpListener, SocketAd
 /// Never ends: no error of `accept` is the listener's last word.
 async fn accept(port: Arc<Port>, proxy: Arc<Proxy>) {
     loop {
-        match port.listener.accept().await {
-            Ok((stream, client)) => crate::proxy::accept(&proxy, stream, client, port.owner.clone()),
+        match port.socket.accept().await {
+            Ok((stream, client)) => crate::proxy::accept(&proxy, stream, client, port.listener.clone()),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => back_off(&port, &proxy, error).await,
         }
@@ -187,14 +171,14 @@ async fn accept(port: Arc<Port>, proxy: Arc<Proxy>) {
 
 /// Tries again until `accept` works or has nothing to do, so that readiness needs no client to recover.
 async fn back_off(port: &Port, proxy: &Arc<Proxy>, error: io::Error) {
-    tracing::warn!("cannot accept connections on {} for now: {error}", port.bound);
+    tracing::warn!("cannot accept connections on {} for now: {error}", port.listener.address);
     port.failing.store(true, Ordering::Relaxed);
     loop {
         crate::net::release_idle_pipes();
         tokio::time::sleep(BACK_OFF).await;
-        match futures_util::FutureExt::now_or_never(port.listener.accept()) {
+        match futures_util::FutureExt::now_or_never(port.socket.accept()) {
             Some(Err(_)) => continue,
-            Some(Ok((stream, client))) => crate::proxy::accept(proxy, stream, client, port.owner.clone()),
+            Some(Ok((stream, client))) => crate::proxy::accept(proxy, stream, client, port.listener.clone()),
             None => {}
         }
         return port.failing.store(false, Ordering::Relaxed);

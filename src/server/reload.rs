@@ -89,18 +89,14 @@ impl Reloader {
     async fn try_reload(&self, files: &mut PolicyFiles) -> Result<Reloaded, ReloadError> {
         let loaded = block_in_place(|| catch_unwind(AssertUnwindSafe(|| self.load(files))));
         let (snapshot, warnings) = loaded.unwrap_or(Err(ReloadError::Crashed))?;
-        let (policy, before) = (snapshot.in_force.name.clone(), self.controller.listening());
+        let (policy, before) = (snapshot.in_force.name.clone(), self.listening());
         let plan = self.listeners.plan(&snapshot.config)?;
         let reload = Reload { snapshot: Arc::new(snapshot), listeners: plan.owners() };
         self.controller.apply(Command::Reload(reload)).await.map_err(ReloadError::Refused)?;
         self.listeners.accept_on(plan, &self.controller.proxy);
 
         warnings.iter().for_each(|warning| warn!("{warning}"));
-        self.controller
-            .listening()
-            .iter()
-            .filter(|each| !before.contains(each))
-            .for_each(|added| info!("{added}"));
+        self.listening().iter().filter(|each| !before.contains(each)).for_each(|added| info!("{added}"));
         info!("reloaded: policy {policy} is in force");
         Ok(Reloaded { policy, warnings })
     }
@@ -128,6 +124,10 @@ impl Reloader {
             }
         }
         Ok((PolicySnapshot::new(config, Some(&current))?, warnings))
+    }
+
+    fn listening(&self) -> Vec<String> {
+        self.controller.listeners().iter().map(ToString::to_string).collect()
     }
 
     fn record_failure(&self, error: &ReloadError) {

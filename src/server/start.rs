@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -14,13 +13,12 @@ use super::listeners::{self, BindError, Listeners, Plan};
 use super::policy_files::PolicyFiles;
 use super::reload::Reloader;
 use super::{api, housekeeping, metrics};
-use crate::audit::record::{Action, RunKind, RunStart};
+use crate::audit::record::RunKind;
 use crate::audit::{self, FolderError, Journal, JournalError, LogUnavailable, Opening, Receipt};
 use crate::config::Config;
 use crate::control::{Controller, descriptors};
-use crate::policy::Local;
-use crate::proxy::{PolicySnapshot, Process, Proof, Proxy, Seal, SnapshotError};
-use crate::state::{Clients, RunError, Runs, Store, StoreError};
+use crate::proxy::{Listener, Owner, PolicySnapshot, Proof, Proxy, SnapshotError};
+use crate::state::{Account, Clients, NewRun, RunError, RunSpec, Runs, Store, StoreError};
 use crate::wire::RunId;
 
 /// A proxy for many runs, as `serve` starts it.
@@ -70,8 +68,8 @@ pub enum StartError {
 }
 
 impl Service {
-    /// Returns once `run_start` is written and connections are being accepted. The address is that of the metrics.
-    pub async fn start(self) -> Result<(Server, Arc<Reloader>, Option<SocketAddr>), StartError> {
+    /// Returns once `run_start` is written and connections are being accepted.
+    pub async fn start(self) -> Result<(Server, Arc<Reloader>), StartError> {
         let addresses = crate::net::try_own_addresses().map_err(StartError::OwnAddresses)?;
         let (snapshot, listeners) =
             (Arc::new(PolicySnapshot::new(self.config, None)?), Listeners::new(self.activated));
@@ -86,24 +84,18 @@ impl Service {
         let clients = Clients::restore(store.clone())?;
         let (id, opening) = choose_run(self.run, store.as_deref(), &journal).await?;
         let runs = Runs::restore(journal.clone(), store.clone(), |env| snapshot.run_policy(env)).await?;
-        let (labels, listen) = (BTreeMap::new(), plan.addresses());
-        let (chain, receipt) = journal.begin(&id, opening, &run_start(&snapshot, &labels, &listen))?;
-        if let Some(store) = &store {
-            store.set_process_run(Some(&id))?;
-            for env in store.suspended()? {
-                chain
-                    .append("control", &Action::EnvStillSuspended { env: &env })
-                    .map_err(|_| LogUnavailable)?;
-            }
-        }
+        let bound: Vec<_> = plan.owners().into_iter().map(|(listener, _)| listener).collect();
+        let listen: Vec<_> = bound.iter().map(|listener| listener.address).collect();
+        let (spec, policy) = (RunSpec::new(id), snapshot.in_force.record());
+        let process =
+            NewRun { spec, kind: RunKind::Process, environment: None, policy, listen: Some(&listen) };
+        let (process, receipt) = process.begin(&journal, opening, Account::unstored())?;
+        runs.remember_process(&process)?;
 
-        let proxy = Proxy::new(snapshot.clone(), journal, Process { id, chain, sealed: None }, runs, clients);
-        proxy.replace_local(Local {
-            listeners: listen.into_iter().chain(metrics_address).collect(),
-            addresses,
-        });
-        warn_of_few_descriptors(config, proxy.runs.count());
-        let mut server = launch(proxy, receipt, listeners.clone(), plan).await?;
+        warn_of_few_descriptors(config, runs.count());
+        let proxy = Proxy::new(snapshot.clone(), journal, process, runs, clients);
+        let controller = Controller::new(proxy, bound, metrics_address, addresses);
+        let mut server = launch(controller, receipt, listeners.clone(), plan).await?;
         let (controller, files) = (server.controller.clone(), self.files.into());
         let reloader =
             Arc::new(Reloader { controller, listeners, files, counter: metrics::reload_counter() });
@@ -122,71 +114,55 @@ impl Service {
         if self.watch {
             server.tasks.spawn(reloader.clone().watch());
         }
-        Ok((server, reloader, metrics_address))
+        Ok((server, reloader))
     }
 }
 
 impl SingleRun {
     pub async fn start(self) -> Result<Server, StartError> {
-        let Self { mut config, run: id, labels, environment, expires, listener } = self;
+        let Self { mut config, run, labels, environment, expires, listener } = self;
         (config.metrics, config.control, config.log.stdout) = (None, None, false);
         let addresses = crate::net::try_own_addresses().map_err(StartError::OwnAddresses)?;
         let snapshot = Arc::new(PolicySnapshot::new(config, None)?);
-        let plan = Plan::adopt(listener).map_err(StartError::Listener)?;
+        let (socket, address) = listeners::prepare(listener).map_err(StartError::Listener)?;
 
         let journal = Arc::new(Journal::open(&snapshot.config.log)?);
         let runs = Runs::restore(journal.clone(), None, |env| snapshot.run_policy(env)).await?;
-        let listen = plan.addresses();
-        let start = RunStart {
+        let (spec, policy) = (RunSpec { labels, expires, ..RunSpec::new(run) }, snapshot.in_force.record());
+        let run = NewRun {
+            spec,
             kind: RunKind::Exec,
-            env: Some(&environment),
-            expires,
-            ..run_start(&snapshot, &labels, &listen)
+            environment: Some(environment.into()),
+            policy,
+            listen: Some(&[address]),
         };
-        let (chain, receipt) = journal.begin(&id, Opening::Resume, &start)?;
+        let (run, receipt) = run.begin(&journal, Opening::Resume, Account::unstored())?;
 
-        let sealed = Some(Seal { environment, expires, proof: Proof::generate() });
-        let proxy =
-            Proxy::new(snapshot, journal, Process { id, chain, sealed }, runs, Clients::one_for_all());
+        let listener =
+            Listener { proof: Some(Proof::generate()), ..Listener::new(address, Owner::Run(run.clone())) };
+        let proxy = Proxy::new(snapshot, journal, run, runs, Clients::restore(None)?);
         // The listener is in another network, where nothing that outgate dials can arrive.
-        proxy.replace_local(Local { listeners: Vec::new(), addresses });
-        launch(proxy, receipt, Listeners::new(ActivatedSockets::default()), plan).await
+        let controller = Controller::new(proxy, Vec::new(), None, addresses);
+        launch(controller, receipt, Listeners::new(ActivatedSockets::default()), Plan::only(socket, listener))
+            .await
     }
 }
 
 /// Starts the timers, waits for `run_start` to be written, and then accepts connections.
 async fn launch(
-    proxy: Arc<Proxy>,
+    controller: Arc<Controller>,
     run_start: Receipt,
     listeners: Arc<Listeners>,
     plan: Plan,
 ) -> Result<Server, StartError> {
-    let controller =
-        Controller::new(proxy.clone(), plan.owners().into_iter().map(|(each, _)| each).collect());
+    let proxy = &controller.proxy;
     let mut tasks = JoinSet::new();
     tasks.spawn(housekeeping::sweep(controller.clone()));
     tasks.spawn(housekeeping::persist(controller.clone()));
     proxy.process.chain.commit(run_start).await?;
     proxy.set_capacity(descriptors::most_connections(proxy.runs.count()));
-    listeners.accept_on(plan, &proxy);
+    listeners.accept_on(plan, proxy);
     Ok(Server { controller, listeners, control_socket: None, tasks })
-}
-
-fn run_start<'a>(
-    snapshot: &'a PolicySnapshot,
-    labels: &'a BTreeMap<String, String>,
-    listen: &'a [SocketAddr],
-) -> RunStart<'a> {
-    RunStart {
-        version: env!("CARGO_PKG_VERSION"),
-        kind: RunKind::Process,
-        labels,
-        terms: snapshot.in_force.record(),
-        env: None,
-        expires: None,
-        client: None,
-        listen: Some(listen),
-    }
 }
 
 fn warn_of_few_descriptors(config: &Config, runs: usize) {

@@ -50,6 +50,10 @@ struct Excess {
 }
 
 impl Account {
+    pub fn unstored() -> Arc<Self> {
+        Self::new(Usage::default(), None)
+    }
+
     pub(super) fn new(usage: Usage, file: Option<UsageFile>) -> Arc<Self> {
         Arc::new(Self {
             quota: Quota::new(usage, file),
@@ -103,7 +107,7 @@ impl Account {
     }
 
     /// Writes the counts as `suppressed` records and stores the usage. Call it once a second.
-    pub(super) fn flush(&self, chain: &Chain, client: Option<IpAddr>) {
+    pub fn flush(&self, chain: &Chain, client: Option<IpAddr>) {
         // Held until the records are queued, so that a run's end cannot come between.
         let mut excess = self.excess.lock();
         for (reason, count) in std::mem::take(&mut *excess).counted {
@@ -145,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_burst_is_five_seconds_of_requests_and_then_the_rate_holds() {
-        let account = Account::new(Usage::default(), None);
+        let account = Account::unstored();
         let start = Instant::now();
         let served = |at| (0..1000).filter(|_| account.take_request(20, start + at)).count();
         assert_eq!(served(Duration::ZERO), 100);

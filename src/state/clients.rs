@@ -22,8 +22,6 @@ pub struct Clients {
     /// Set for the rest of the day once an address has had to share. After a restart there may be
     /// room again, and an account of its own would give that address new budgets.
     full: AtomicBool,
-    /// False under `exec`, where `shared` is the one account of the whole run.
-    by_address: bool,
     store: Option<Arc<Store>>,
 }
 
@@ -46,19 +44,12 @@ impl Clients {
             accounts: RwLock::new(accounts.collect()),
             shared: account(SHARED, shared.unwrap_or_else(today)),
             full: AtomicBool::new(false),
-            by_address: true,
             store,
         };
         if full {
             clients.report_full();
         }
         Ok(clients)
-    }
-
-    /// For a sandbox that could otherwise get a new budget from each loopback address, and at midnight.
-    pub fn one_for_all() -> Self {
-        let shared = Account::new(today(), None);
-        Self { accounts: RwLock::default(), shared, full: false.into(), by_address: false, store: None }
     }
 
     /// Whether new addresses share one account.
@@ -70,7 +61,7 @@ impl Clients {
         if let Some(account) = self.accounts.read().get(&address) {
             return account.clone();
         }
-        if self.is_full() || !self.by_address {
+        if self.is_full() {
             return self.shared.clone();
         }
         let mut accounts = self.accounts.write();
@@ -95,7 +86,7 @@ impl Clients {
             }
         }
         self.shared.flush(chain, None);
-        if self.by_address && self.shared.quota.begin_day(today) {
+        if self.shared.quota.begin_day(today) {
             self.full.store(false, Ordering::Relaxed);
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::{RunSpec, Token};
+use super::RunSpec;
 use crate::audit::read::{Entry, Event, Order, ReadError, Reader, Signatures, Sources, first_line};
 use crate::wire::RunId;
 
@@ -35,7 +35,7 @@ impl LoggedRun {
 
     pub fn is_live(&self, now: Timestamp) -> bool {
         let goes_on = self.ended.as_ref().is_none_or(|why| why == "shutdown");
-        goes_on && self.start.as_ref().is_some_and(|(spec, _)| now < spec.expires)
+        goes_on && self.start.as_ref().is_some_and(|(spec, _)| Some(now) < spec.expires)
     }
 
     pub fn saved_its_spending(&self) -> bool {
@@ -53,12 +53,11 @@ impl LoggedRun {
         if record.seq == 1 && self.start.is_none() {
             let fields = entry.fields();
             let spec = fields.get("expires").map(|expires| RunSpec {
-                id: run.clone(),
-                token_sha256: Token::generate().hash(),
                 started: record.time,
-                expires,
+                expires: Some(expires),
                 client: fields.get("client"),
                 labels: fields.get("labels").unwrap_or_default(),
+                ..RunSpec::new(run.clone())
             });
             self.start = spec.zip(fields.get("env"));
         }

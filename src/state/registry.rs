@@ -9,8 +9,8 @@ use parking_lot::{Mutex, RwLock};
 
 use super::store::{Stage, StoredRun};
 use super::table::RunTable;
-use super::{Account, Credentials, Identity, InForce, Run, RunSpec, Store, StoreError, Usage};
-use crate::audit::record::{NewPolicy, PolicyChange, RunKind, RunStart};
+use super::{Account, Credentials, Identity, InForce, NewRun, Run, RunSpec, Store, StoreError, Usage};
+use crate::audit::record::{Action, NewPolicy, PolicyChange, RunKind};
 use crate::audit::{FolderError, Journal, JournalError, LogUnavailable, Opening, Receipt, Totals, Why};
 use crate::wire::{Reason, RunId};
 
@@ -74,7 +74,7 @@ impl Runs {
         let Some(store) = store else { return Ok(runs) };
         runs.table.write().suspended = store.suspended()?;
         for (StoredRun { spec, env }, stage) in store.runs()? {
-            if stage == Stage::Live && crate::audit::now() < spec.expires {
+            if stage == Stage::Live && Some(crate::audit::now()) < spec.expires {
                 let spent = store.run_usage(&spec.id)?;
                 let (run, _) = runs.open(spec, &policy(env), Opening::Resume, spent)?;
                 runs.table.write().add(run);
@@ -185,6 +185,19 @@ impl Runs {
         }
     }
 
+    /// Stores the id of the process's own run, so that the next process continues it after a crash.
+    pub fn remember_process(&self, process: &Run) -> Result<(), RunError> {
+        self.store.iter().try_for_each(|store| store.set_process_run(Some(process.id())))?;
+        // Each process repeats the suspensions, so that they can be rebuilt from its log alone.
+        for env in &self.table.read().suspended {
+            process
+                .chain
+                .append("control", &Action::EnvStillSuspended { env })
+                .map_err(|_| LogUnavailable)?;
+        }
+        Ok(())
+    }
+
     /// Notes that the process has ended its own chain, so that the next one does not continue it.
     pub fn forget_process(&self) {
         if let Some(Err(error)) = self.store.as_ref().map(|store| store.set_process_run(None)) {
@@ -213,19 +226,13 @@ impl Runs {
         opening: Opening,
         spent: Usage,
     ) -> Result<(Arc<Run>, Receipt), FolderError> {
-        let start = RunStart {
-            version: env!("CARGO_PKG_VERSION"),
-            kind: RunKind::Run,
-            labels: &spec.labels,
-            terms: policy.record(&spec),
-            env: Some(&policy.environment),
-            expires: Some(spec.expires),
-            client: spec.client,
-            listen: None,
-        };
-        let (chain, receipt) = self.journal.begin(&spec.id, opening, &start)?;
         let account = Account::new(spent, self.store.as_ref().map(|store| store.run_usage_file(&spec.id)));
-        Ok((Run::new(spec, policy.environment.clone(), chain, account), receipt))
+        let (environment, policy) = (Some(policy.environment.clone()), policy.record(&spec));
+        NewRun { spec, kind: RunKind::Run, environment, policy, listen: None }.begin(
+            &self.journal,
+            opening,
+            account,
+        )
     }
 
     fn retire(&self, spec: &RunSpec) {

@@ -1,54 +1,72 @@
-//! One started run.
+//! One run: a started one, or a process's own.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use super::{Account, TokenHash};
-use crate::audit::{Chain, LogUnavailable, Totals, Why};
+use super::{Account, RunSpec};
+use crate::audit::record::{NewPolicy, RunKind, RunStart};
+use crate::audit::{Chain, FolderError, Journal, LogUnavailable, Opening, Receipt, Totals, Why};
 use crate::wire::RunId;
 
 pub struct Run {
     pub spec: RunSpec,
+    pub kind: RunKind,
     pub chain: Arc<Chain>,
     pub account: Arc<Account>,
+    /// Empty for the own run of `serve`, whose clients each have theirs.
     environment: Mutex<Arc<str>>,
-    /// The expiry by a clock that cannot be set back.
-    deadline: Instant,
+    /// The expiry by the wall clock, and by one that cannot be set back. A process ends its own run itself.
+    deadline: Option<(Timestamp, Instant)>,
     ended: AtomicBool,
 }
 
-/// What is fixed when a run starts.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct RunSpec {
-    #[serde(rename = "run")]
-    pub id: RunId,
-    pub token_sha256: TokenHash,
-    pub started: Timestamp,
-    pub expires: Timestamp,
-    pub client: Option<IpAddr>,
-    pub labels: BTreeMap<String, String>,
+/// All that a `run_start` tells.
+pub struct NewRun<'a> {
+    pub spec: RunSpec,
+    pub kind: RunKind,
+    pub environment: Option<Arc<str>>,
+    pub policy: NewPolicy<'a>,
+    pub listen: Option<&'a [SocketAddr]>,
+}
+
+impl NewRun<'_> {
+    /// Opens the run's chain. The receipt is for its first record, which is only queued.
+    pub fn begin(
+        self,
+        journal: &Journal,
+        opening: Opening,
+        account: Arc<Account>,
+    ) -> Result<(Arc<Run>, Receipt), FolderError> {
+        let Self { spec, kind, environment, policy, listen } = self;
+        let start = RunStart {
+            version: env!("CARGO_PKG_VERSION"),
+            kind,
+            labels: &spec.labels,
+            terms: policy,
+            env: environment.as_deref(),
+            expires: spec.expires,
+            client: spec.client,
+            listen,
+        };
+        let (chain, receipt) = journal.begin(&spec.id, opening, &start)?;
+        let deadline = spec.expires.filter(|_| kind == RunKind::Run).map(|expires| {
+            let left = expires.duration_since(crate::audit::now().max(spec.started));
+            (expires, Instant::now() + Duration::try_from(left).unwrap_or_default())
+        });
+        let environment = Mutex::new(environment.unwrap_or_default());
+        Ok((
+            Arc::new(Run { spec, kind, chain, account, environment, deadline, ended: false.into() }),
+            receipt,
+        ))
+    }
 }
 
 impl Run {
-    pub(super) fn new(
-        spec: RunSpec,
-        environment: Arc<str>,
-        chain: Arc<Chain>,
-        account: Arc<Account>,
-    ) -> Arc<Self> {
-        let left = spec.expires.duration_since(crate::audit::now().max(spec.started));
-        let deadline = Instant::now() + Duration::try_from(left).unwrap_or_default();
-        let environment = Mutex::new(environment);
-        Arc::new(Self { spec, chain, account, environment, deadline, ended: AtomicBool::new(false) })
-    }
-
     pub fn id(&self) -> &RunId {
         &self.spec.id
     }
@@ -58,7 +76,8 @@ impl Run {
     }
 
     pub fn is_live(&self, now: Timestamp) -> bool {
-        !self.ended.load(Ordering::Acquire) && now < self.spec.expires && Instant::now() < self.deadline
+        !self.ended.load(Ordering::Acquire)
+            && self.deadline.is_none_or(|(wall, steady)| now < wall && Instant::now() < steady)
     }
 
     /// True once: the first time that the run is found to have outlived its time.

@@ -1,8 +1,6 @@
 //! A panic in one connection. No input is known to cause one, so this test brings a faulty inbound
 //! protocol of its own to a proxy in its own process.
 
-use std::sync::Arc;
-
 use outgate::audit::Why;
 use outgate::config::{self, Sources};
 use outgate::net::Link;
@@ -33,7 +31,7 @@ fn a_panic_ends_only_its_connection_with_a_close_record() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let server = runtime.block_on(service.start()).unwrap().0;
     let (hello, authority) = (Hello::new(HOST).bytes(), origin.authority(HOST));
-    let mut bystander = Conn::open(server.controller.listening()[0].address);
+    let mut bystander = Conn::open(server.controller.listeners()[0].address);
     bystander.connect(&authority, "").assert_status(200);
     bystander.assert_echoes(&hello);
 
@@ -42,7 +40,8 @@ fn a_panic_ends_only_its_connection_with_a_close_record() {
         let mut doomed = Conn::open(listener.local_addr().unwrap());
         doomed.send(&hello);
         let (stream, peer) = runtime.block_on(listener.accept()).unwrap();
-        let client = Client::accept(&server.controller.proxy, peer, Arc::default()).unwrap();
+        let client =
+            Client::accept(&server.controller.proxy, peer, server.controller.listeners().remove(0)).unwrap();
         let target = Target::parse(&authority, None).unwrap();
         let task = runtime.spawn(async move {
             let (request, mut link) =

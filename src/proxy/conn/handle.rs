@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use super::cut::CutSwitch;
-use super::{Flow, Passage};
+use super::{Flow, Listener, Passage};
 use crate::policy::Environment;
 use crate::proxy::PolicySnapshot;
 use crate::state::Identity;
@@ -16,13 +16,10 @@ use crate::wire::Reason;
 
 pub struct ConnectionHandle {
     pub peer: SocketAddr,
-    pub listener: Arc<Owner>,
+    pub listener: Arc<Listener>,
     pub state: Mutex<State>,
     pub switch: CutSwitch,
 }
-
-/// The environment whose own listener a connection came to, if any. A reload can change it.
-pub type Owner = RwLock<Option<Arc<str>>>;
 
 #[derive(Default)]
 pub struct State {
@@ -45,7 +42,7 @@ pub struct State {
 }
 
 impl ConnectionHandle {
-    pub fn new(peer: SocketAddr, listener: Arc<Owner>, epoch: u64, idle_limit: Duration) -> Self {
+    pub fn new(peer: SocketAddr, listener: Arc<Listener>, epoch: u64, idle_limit: Duration) -> Self {
         let state = State { epoch, idle_limit, judging: true, ..State::default() };
         Self { peer, listener, state: Mutex::new(state), switch: CutSwitch::default() }
     }

@@ -5,11 +5,12 @@
 mod cut;
 mod flow;
 mod handle;
+mod listener;
 mod passage;
 mod registry;
 
 pub(super) use flow::Flow;
-pub use handle::Owner;
 pub(super) use handle::{ConnectionHandle, State};
+pub use listener::{Listener, Owner};
 pub(super) use passage::{InspectedRequest, Passage, Scrutiny};
 pub(super) use registry::Registry;

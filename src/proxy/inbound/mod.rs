@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::http1::Http1Connection;
 use super::pipeline::{Client, OpenFlow};
-use super::{Owner, Proxy};
+use super::{Listener, Proxy};
 use crate::audit::record::Via;
 use crate::net::{Link, Upstream};
 
@@ -25,7 +25,7 @@ use crate::net::{Link, Upstream};
 const WAITING_TIME: Duration = Duration::from_secs(5);
 
 /// Serves a connection in a task of its own, so that a panic ends no other.
-pub fn accept(proxy: &Arc<Proxy>, stream: TcpStream, peer: SocketAddr, listener: Arc<Owner>) {
+pub fn accept(proxy: &Arc<Proxy>, stream: TcpStream, peer: SocketAddr, listener: Arc<Listener>) {
     if let Some(client) = Client::accept(proxy, peer, listener) {
         tokio::spawn(serve(client, stream));
     }

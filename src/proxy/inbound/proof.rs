@@ -15,7 +15,7 @@ use crate::wire::{Reason, Target};
 const HANDSHAKE_REPLY: &[u8] = &[22, 3, 3, 0, 4, 0, 0, 0, 0];
 
 pub(super) fn asked_for<'a>(client: &'a Client, head: &RequestHead) -> Option<&'a Proof> {
-    client.proxy.process.sealed.as_ref().map(|seal| &seal.proof).filter(|proof| proof.is_asked_for(head))
+    client.connection.listener.proof.as_ref().filter(|proof| proof.is_asked_for(head))
 }
 
 pub(super) async fn answer(proof: &Proof, client: &Client, link: &mut Link, head: RequestHead) -> Next {

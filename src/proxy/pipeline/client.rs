@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::audit::record::Via;
 use crate::proxy::Proxy;
-use crate::proxy::conn::{ConnectionHandle, Owner};
+use crate::proxy::conn::{ConnectionHandle, Listener};
 use crate::state::{Account, ConnectionSlot};
 use crate::wire::Limit;
 
@@ -17,7 +17,7 @@ pub struct Client {
     pub connection: Arc<ConnectionHandle>,
     /// How the client came in, unless it was as a client of an HTTP proxy.
     pub via: Option<Via>,
-    /// The account of the client's address.
+    /// The account of the client's address, or of the run that owns its listener.
     pub(super) home: Arc<Account>,
     pub(super) slot: Mutex<ConnectionSlot>,
     key: usize,
@@ -25,12 +25,15 @@ pub struct Client {
 
 impl Client {
     /// `None` if the connection is so far over a limit that it is closed at once, and only counted.
-    pub fn accept(proxy: &Arc<Proxy>, peer: SocketAddr, listener: Arc<Owner>) -> Option<Self> {
+    pub fn accept(proxy: &Arc<Proxy>, peer: SocketAddr, listener: Arc<Listener>) -> Option<Self> {
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         let (epoch, snapshot) = (proxy.epoch(), proxy.snapshot.load());
         let connection =
             Arc::new(ConnectionHandle::new(peer, listener, epoch, snapshot.config.timeouts.head));
-        let home = proxy.clients.account(peer.ip());
+        let home = connection
+            .listener
+            .run()
+            .map_or_else(|| proxy.clients.account(peer.ip()), |run| run.account.clone());
         let limits = snapshot.limits_of(proxy.environment_of_address(&snapshot, &connection).ok());
         let slot = match proxy.is_full() {
             true => Err(Limit::Descriptors),

@@ -6,7 +6,7 @@ use super::Client;
 use crate::audit::{self, Chain, ChainEnded, Hold};
 use crate::policy::Environment;
 use crate::proxy::PolicySnapshot;
-use crate::state::{Account, Credentials, Identity};
+use crate::state::{Account, Credentials, Identity, Run};
 use crate::wire::Reason;
 
 /// Who a client says that it is.
@@ -40,7 +40,10 @@ impl<'a> RequestContext<'a> {
         let Client { proxy, connection, .. } = client;
         let (epoch, snapshot) = (proxy.epoch(), proxy.snapshot());
         let identity = match claim {
-            Claim::Nothing | Claim::Unread => proxy.runs.identify(None, connection.peer.ip()),
+            Claim::Nothing | Claim::Unread => match connection.listener.run() {
+                Some(run) => Ok(Identity::Run(run)),
+                None => proxy.runs.identify(None, connection.peer.ip()),
+            },
             Claim::Token(credentials) => proxy.runs.identify(Some(&credentials), connection.peer.ip()),
             Claim::Malformed => Err(Reason::AuthFailed),
             Claim::Tunnel(identity) => Ok(identity),
@@ -61,9 +64,16 @@ impl<'a> RequestContext<'a> {
         Self { account: account.clone(), client, snapshot, epoch, identity, environment, hold }
     }
 
-    /// The chain that the request's records go to.
+    /// The run that the request's records go to.
+    pub fn run(&self) -> &Run {
+        match (&self.identity, &self.hold) {
+            (Identity::Run(run), Some(_)) => run,
+            _ => &self.client.proxy.process,
+        }
+    }
+
     pub fn chain(&self) -> &Arc<Chain> {
-        self.hold.as_ref().map_or(&self.client.proxy.process.chain, Hold::chain)
+        &self.run().chain
     }
 
     /// The environment, if it is open for requests.

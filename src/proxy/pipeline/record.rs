@@ -7,7 +7,7 @@ use std::task::Waker;
 use super::connect::Origin;
 use super::identify::RequestContext;
 use super::payload::Observed;
-use crate::audit::record::{Decision, Grounds};
+use crate::audit::record::{Decision, Grounds, RunKind};
 use crate::audit::{self, ChainEnded, Receipt};
 use crate::net::{self, Direction, Link, Meter, Moved, Upstream};
 use crate::policy::{Denial, Hop};
@@ -140,9 +140,9 @@ fn queue(
     let Observed { protocol, ech, inspected, .. } = subject.observed;
     let env = context.environment.as_ref().ok().map(|environment| &*environment.name);
     // A started run's chain knows only its own part of the policy.
-    let in_force = match context.hold {
-        Some(_) => context.snapshot.in_force_for(env.unwrap_or_default()),
-        None => &context.snapshot.in_force,
+    let in_force = match context.run().kind {
+        RunKind::Run => context.snapshot.in_force_for(env.unwrap_or_default()),
+        RunKind::Process | RunKind::Exec => &context.snapshot.in_force,
     };
     let (id, receipt) = context.chain().decide(&Decision {
         env,

@@ -10,7 +10,6 @@ use crate::audit::record::{Action, Protocol};
 use crate::policy::{Denial, Permit, Route};
 use crate::proxy::conn::{InspectedRequest, Passage, Scrutiny};
 use crate::proxy::inspect::{Inspector, Order, Preview, Scope, Screened};
-use crate::state::Identity;
 use crate::wire::Reason;
 use crate::wire::http::{Destination, Headers, Invalid, RequestHead, Version};
 
@@ -121,11 +120,7 @@ impl<B: Preview> Payload for HttpRequest<'_, B> {
 /// What a credential command is asked for, should one have to run.
 fn order<'a>(admitted: &'a Admitted<'_>, permit: &'a Permit, screened: &'a Screened) -> Order<'a> {
     let (context @ RequestContext { client, account, .. }, target) = (admitted.context, permit.target());
-    let process = &client.proxy.process;
-    let (run, run_expires) = match &context.identity {
-        Identity::Run(run) => (run.id(), Some(run.spec.expires)),
-        _ => (&process.id, process.sealed.as_ref().and_then(|seal| seal.expires)),
-    };
+    let (run, run_expires) = (context.run().id(), context.run().spec.expires);
     let Screened { repository, writes, .. } = screened;
     let scope = Scope {
         run: run.clone(),

@@ -1,0 +1,30 @@
+//! What is fixed when a run starts.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Token, TokenHash};
+use crate::wire::RunId;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunSpec {
+    #[serde(rename = "run")]
+    pub id: RunId,
+    pub token_sha256: TokenHash,
+    pub started: Timestamp,
+    /// Only a process's own run may have none.
+    pub expires: Option<Timestamp>,
+    pub client: Option<IpAddr>,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl RunSpec {
+    /// A run that starts now, with a token that nobody has.
+    pub fn new(id: RunId) -> Self {
+        let (token_sha256, started) = (Token::generate().hash(), crate::audit::now());
+        Self { id, token_sha256, started, expires: None, client: None, labels: BTreeMap::new() }
+    }
+}
