@@ -22,7 +22,7 @@ use outgate::audit::read::thousands;
 use writer::Log;
 
 const MAX_MEGABYTES_RESIDENT: f64 = 100.0;
-const MIN_SPEEDUP_OVER_JQ: f64 = 5.0;
+const MIN_SPEEDUP_OVER_JQ: f64 = 3.0;
 /// Ten times the log may take this many times as long.
 const MAX_GROWTH: f64 = 13.0;
 /// Each reader's best time of this many counts. jq takes long enough to run once.

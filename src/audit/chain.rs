@@ -218,7 +218,7 @@ impl Chain {
         Some(self.write(&mut state, "seal", &json!({}), self.key.as_deref()))
     }
 
-    /// Seals what is due and writes what is waiting. False once there will never be more to do.
+    /// Signs the records that have waited long enough, and writes the queued lines. False once there will never be more to do.
     pub(super) fn maintain(&self) -> bool {
         let (ended, unsealed_since) = {
             let state = self.state.lock();

@@ -193,7 +193,8 @@ impl Journal {
                 ..Restart::default()
             };
             let chain = self.add_chain(run, file, history)?;
-            let _just_opened = chain.append("control", &restart);
+            // A chain that was just opened has not ended.
+            let _ = chain.append("control", &restart);
             chain.end(Why::Crashed).await?;
         }
         Ok(())

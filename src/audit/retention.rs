@@ -27,7 +27,7 @@ impl Retention {
 
     /// The time of the last pass is that of a file, so that many short processes share one schedule.
     pub fn prune_if_due(&self) {
-        let _pruning = self.pruning.lock();
+        let _guard = self.pruning.lock();
         let state = self.folder.join("state");
         let last = fs::metadata(state.join("pruned")).and_then(|last| last.modified());
         let since = last.ok().and_then(|last| last.elapsed().ok());

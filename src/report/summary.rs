@@ -76,7 +76,7 @@ impl Tally {
                 if is_cut(record) {
                     *self.groups.rows[request.tag].cut.entry(reason_and_limit(record)).or_default() += 1;
                 }
-                self.settle(&request);
+                self.count_bytes(&request);
             }
             Event::Suppressed => {
                 add_to(&mut summary.totals.sums.suppressed, record.count);
@@ -88,7 +88,7 @@ impl Tally {
 
     pub fn finish(mut self) -> Summary {
         for request in self.requests.finish() {
-            self.settle(&request);
+            self.count_bytes(&request);
         }
         let mut rows = self.groups.rows;
         rows.retain(|row| row.count > 0 || row.bytes_up > 0 || row.bytes_down > 0);
@@ -106,11 +106,11 @@ impl Tally {
         if verdict == Verdict::Allow
             && let Some(displaced) = self.requests.open(entry, row)
         {
-            self.settle(&displaced);
+            self.count_bytes(&displaced);
         }
     }
 
-    fn settle(&mut self, request: &Request<usize>) {
+    fn count_bytes(&mut self, request: &Request<usize>) {
         let (row, totals) = (&mut self.groups.rows[request.tag], &mut self.summary.totals);
         add_to(&mut row.bytes_up, request.bytes_up);
         add_to(&mut row.bytes_down, request.bytes_down);

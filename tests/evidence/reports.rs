@@ -205,7 +205,14 @@ fn numbers_that_no_proxy_wrote_overflow_nothing() {
         log.push("suppressed", json!({"count": u64::MAX, "time": time, "seq": u64::MAX}));
     }
     let desk = Desk::with(log.refuse("b.test:443").text());
-    for command in ["show", "summary", "refusals", "replay --allow a.test", "export --run r --format html"] {
-        desk.run(&format!("log {command} log.jsonl")).success();
+    let most = u64::MAX;
+    let totals = json!({"allowed": 2, "denied": 1, "suppressed": most, "bytes_up": most, "bytes_down": most});
+    for command in ["summary", "refusals"] {
+        assert_has(&desk.json(&format!("log {command} log.jsonl"))["totals"], totals.clone());
+    }
+    let replay = desk.json("log replay --allow a.test log.jsonl");
+    assert_has(&replay["totals"], json!({"decisions": 3, "suppressed": most}));
+    for command in ["show", "summary", "export --run r --format html"] {
+        desk.run(&format!("log {command} log.jsonl")).success().says("16.0 EiB").says("b.test");
     }
 }

@@ -3,10 +3,10 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use jiff::Timestamp;
-use ring::digest::{SHA256, digest};
 use serde::Serialize;
 
 use super::fault::{Break, Fault, FaultKind, Finding};
+use super::link::Link;
 use super::{Entry, Event, Place, Record};
 use crate::audit::head::HeadCheck;
 use crate::audit::keys::PublicKey;
@@ -96,16 +96,6 @@ pub struct Start {
     pub(super) place: Place,
 }
 
-/// As much of a line as it takes to tell where it belongs.
-#[derive(Clone, Debug)]
-pub struct Link {
-    pub place: Place,
-    pub seq: u64,
-    /// None if the field is not a hash.
-    pub prev: Option<[u8; 32]>,
-    pub hash: [u8; 32],
-}
-
 /// The lines since the last valid signature.
 #[derive(Debug)]
 struct Unsealed {
@@ -163,7 +153,7 @@ impl Chain {
             ),
             (None, _) => return None,
         };
-        Some(finding.in_chain(self))
+        Some(finding.in_chain(&self.run, &self.id))
     }
 
     /// Takes the chain up at `first`, which follows the last line that `prune` removed.
@@ -299,24 +289,6 @@ impl Chain {
     }
 }
 
-impl Link {
-    pub(super) fn new(entry: &Entry<'_>, place: Place) -> Self {
-        let mut hash = [0; 32];
-        hash.copy_from_slice(digest(&SHA256, entry.line.as_bytes()).as_ref());
-        Self { place, seq: entry.record.seq, prev: parse_hash(&entry.record.prev), hash }
-    }
-
-    /// The `seq` and `prev` of the line that should come after `before`.
-    pub fn expected(before: Option<&Self>) -> (u64, [u8; 32]) {
-        before.map_or((1, [0; 32]), |before| (before.seq + 1, before.hash))
-    }
-
-    pub fn follows(&self, before: Option<&Self>) -> bool {
-        let (seq, prev) = Self::expected(before);
-        self.seq == seq && self.prev == Some(prev)
-    }
-}
-
 impl Unsealed {
     fn extend(&mut self, time: Timestamp) {
         if time.as_second() - self.waiting_since.as_second() > SEAL_OVERDUE_SECONDS {
@@ -345,15 +317,6 @@ fn check_key(named: Option<PublicKey>, trusted: &[PublicKey], place: &Place) -> 
 fn split_signature(line: &str) -> Option<(String, Vec<u8>)> {
     let (rest, signature) = line.strip_suffix("\"}")?.rsplit_once(",\"sig\":\"")?;
     Some((format!("{rest}}}"), BASE64.decode(signature).ok()?))
-}
-
-/// Lower case only, since the last line of an unsigned chain has nothing else to pin it. It has no
-/// branch that depends on a digit: this runs for every line, and a hash cannot be predicted.
-fn parse_hash(text: &str) -> Option<[u8; 32]> {
-    let digits: &[u8; 64] = text.as_bytes().try_into().ok()?;
-    let valid = digits.iter().fold(true, |all, d| all & (d.is_ascii_digit() | (b'a'..=b'f').contains(d)));
-    let value = |digit: u8| (digit & 0xf) + 9 * (digit >> 6);
-    valid.then(|| std::array::from_fn(|at| (value(digits[2 * at]) << 4) | value(digits[2 * at + 1])))
 }
 
 fn serialize_head<S: serde::Serializer>(head: &Option<Link>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::Place;
-use super::chain::{Chain, Link};
+use super::link::Link;
 
 /// One reason why a log does not verify.
 #[derive(Clone, Debug, Serialize)]
@@ -66,8 +66,8 @@ impl Finding {
         Self { kind, place: place.clone(), message: message.into() }
     }
 
-    pub fn in_chain(self, chain: &Chain) -> Fault {
-        Fault { run: Some(chain.run.clone()), chain: Some(chain.id.clone()), ..self.into() }
+    pub fn in_chain(self, run: &str, chain: &str) -> Fault {
+        Fault { run: Some(run.into()), chain: Some(chain.into()), ..self.into() }
     }
 }
 

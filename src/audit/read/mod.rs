@@ -1,18 +1,20 @@
 //! Reading logs as people collect them.
 //!
-//! Bytes become lines (`decode`, `lines`), lines become records (`scan`, `flat`), and each record is set
-//! against its chain (`ledger`, `chain`) before a report sees it. So every command reads a repeated line
-//! once and knows of a broken chain; `verify` adds only the signatures and the verdict.
+//! Bytes become lines (`decode`, `lines`), lines become records (`scan`), and each record is set against its
+//! chain (`seen`, `chain`) before a report sees it. So every command reads a repeated line once and knows of
+//! a broken chain; `verify` adds only the signatures and the verdict.
 
 mod chain;
 mod decode;
 mod fault;
-mod flat;
 mod follow;
-mod ledger;
 mod lines;
+mod link;
+mod place;
+mod reader;
 mod record;
 mod scan;
+mod seen;
 mod skipped;
 mod sources;
 mod text;
@@ -20,320 +22,14 @@ mod verify;
 #[cfg(target_os = "linux")]
 mod watch;
 
-use std::collections::{BTreeSet, HashMap};
-use std::io::{self, Read};
-use std::sync::Arc;
-use std::{fmt, mem};
-
-use serde::Serialize;
-
 pub use chain::{Chain, Pruned, Signatures, Start};
 pub use fault::{Fault, FaultKind};
 pub use follow::Follower;
 pub use lines::MAX_LINE;
-pub use record::{Event, Fields, Record, Stamp};
+pub use place::Place;
+pub use reader::{ReadError, Reader, Reading, Visitor, read_bytes};
+pub use record::{Entry, Event, Fields, Record, Stamp};
 pub use skipped::{Damage, Skipped};
 pub use sources::{Order, Progress, Sources, first_line, first_stamp};
 pub use text::{Text, count, list, thousands};
-pub use verify::{Proof, Verification};
-
-use crate::wire::RunId;
-use chain::Link;
-use ledger::{Ledger, Seen};
-use lines::Lines;
-use scan::Piece;
-
-/// The most ids of other runs that are remembered, to name them in a message.
-const MAX_OTHER_RUNS: usize = 100_000;
-
-/// Turns any number of inputs into one stream of records.
-pub struct Reader {
-    only: Option<RunId>,
-    reading: Reading,
-    ledger: Ledger,
-    /// From `RUN CHAIN` to an index into `reading.chains`.
-    index: HashMap<String, usize>,
-    /// Reused, so that a look-up allocates nothing.
-    key: String,
-    /// The chain of the line before, which is most often that of the next.
-    latest: Option<usize>,
-    inputs: u32,
-    /// From the hash of the last line that was pruned to the `prune` record that says so.
-    pruned: HashMap<String, usize>,
-}
-
-/// One record, with its own bytes.
-pub struct Entry<'a> {
-    pub record: &'a Record<'a>,
-    /// The line as outgate wrote it: no prefix and no line end.
-    pub line: &'a str,
-    /// Numbers the chains of one reading. With `record.id` it names a request.
-    pub chain: usize,
-}
-
-/// What a report does with each record. An error, such as a closed pipe, ends the reading.
-pub type Visit<'v> = dyn FnMut(&Entry<'_>) -> io::Result<()> + 'v;
-
-/// What is known of the input as a whole.
-pub struct Reading {
-    pub chains: Vec<Chain>,
-    pub skipped: Skipped,
-    signatures: Signatures,
-    /// Runs that were passed over, because another was asked for.
-    other_runs: BTreeSet<String>,
-    /// Runs that a process says it started.
-    started_runs: BTreeSet<String>,
-    /// Runs that a `prune` record says were removed.
-    pruned_runs: BTreeSet<String>,
-}
-
-/// A line of an input. Places sort in the order of reading.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Place {
-    #[serde(skip)]
-    input: u32,
-    pub source: Arc<str>,
-    pub line: u64,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error("cannot read {name}: {error}")]
-    Input { name: Arc<str>, error: io::Error },
-    #[error("cannot write the output: {0}")]
-    Output(io::Error),
-    #[error("there is no run {run} in this log; it holds {known}")]
-    UnknownRun { run: RunId, known: String },
-    #[error("the input holds no outgate records{0}")]
-    Empty(String),
-}
-
-/// Reads a log that is in memory, in any form that a file could have.
-pub fn read_bytes(bytes: &[u8], signatures: Signatures, visit: &mut Visit<'_>) -> Result<Reading, ReadError> {
-    let mut reader = Reader::new(None, signatures);
-    let mut input = reader.open("input".into(), bytes)?;
-    while reader.advance(&mut input)? {
-        reader.take(&input, visit)?;
-    }
-    reader.finish()
-}
-
-impl Reader {
-    /// With `only`, the records of other runs are passed over.
-    pub fn new(only: Option<RunId>, signatures: Signatures) -> Self {
-        let reading = Reading {
-            chains: Vec::new(),
-            skipped: Skipped::default(),
-            signatures,
-            other_runs: BTreeSet::new(),
-            started_runs: BTreeSet::new(),
-            pruned_runs: BTreeSet::new(),
-        };
-        Self {
-            only,
-            reading,
-            ledger: Ledger::default(),
-            index: HashMap::new(),
-            key: String::new(),
-            latest: None,
-            inputs: 0,
-            pruned: HashMap::new(),
-        }
-    }
-
-    pub fn skipped(&self) -> &Skipped {
-        &self.reading.skipped
-    }
-
-    /// Fails if a run was asked for and the input held only others.
-    pub fn finish(mut self) -> Result<Reading, ReadError> {
-        let mut damaged = mem::take(&mut self.reading.skipped.damage);
-        for damage in &mut damaged {
-            let Some(stamp) = &damage.stamp else { continue };
-            let chain = self.index.get(&format!("{} {}", stamp.run, stamp.chain));
-            let whole_elsewhere = chain.is_some_and(|&chain| self.ledger.holds(chain, stamp.seq));
-            damage.harmless = !self.wants(&stamp.run) || (damage.torn && whole_elsewhere);
-        }
-        self.reading.skipped.damage = damaged;
-
-        self.unknown_run().map_or(Ok(self.reading), Err)
-    }
-
-    /// The error that [`finish`](Self::finish) would give now.
-    pub fn unknown_run(&self) -> Option<ReadError> {
-        let Reading { chains, other_runs, .. } = &self.reading;
-        let run = self.only.clone().filter(|_| chains.is_empty() && !other_runs.is_empty())?;
-        Some(ReadError::UnknownRun { run, known: list(other_runs, 200) })
-    }
-
-    fn wants(&self, run: &str) -> bool {
-        self.only.as_ref().is_none_or(|only| only.as_str() == run)
-    }
-
-    fn open<'a>(&mut self, name: Arc<str>, bytes: impl Read + 'a) -> Result<Input<'a>, ReadError> {
-        self.inputs = self.inputs.saturating_add(1);
-        match Lines::new(bytes) {
-            Ok(lines) => Ok(Input { lines, place: Place { input: self.inputs, source: name, line: 0 } }),
-            Err(error) => Err(ReadError::Input { name, error }),
-        }
-    }
-
-    /// Moves to the input's next line. False at its end.
-    fn advance(&mut self, input: &mut Input<'_>) -> Result<bool, ReadError> {
-        let more = input.lines.advance();
-        input.place.line = input.lines.number();
-        match more {
-            Ok(more) => Ok(more),
-            Err(error) if decode::is_corruption(&error) => {
-                let cause = format!("the gzip data is cut short or corrupt ({error})");
-                self.reading.skipped.note_damage(&input.place, b"", Some(cause));
-                Ok(false)
-            }
-            Err(error) => Err(ReadError::Input { name: input.place.source.clone(), error }),
-        }
-    }
-
-    /// Takes in the input's current line.
-    fn take(&mut self, input: &Input<'_>, visit: &mut Visit<'_>) -> Result<(), ReadError> {
-        let place = &input.place;
-        scan::scan(input.lines.line(), |piece| {
-            let skipped = &mut self.reading.skipped;
-            match piece {
-                Piece::Record(record, line) => return self.take_record(record, line, place, visit),
-                Piece::Prefix => skipped.prefixes += 1,
-                Piece::Other => skipped.note_other(place),
-                Piece::Torn(bytes) => skipped.note_damage(place, bytes, None),
-                Piece::Damaged(bytes, cause) => skipped.note_damage(place, bytes, Some(cause)),
-            }
-            Ok(())
-        })
-    }
-
-    fn take_record(
-        &mut self,
-        record: &Record<'_>,
-        line: &str,
-        place: &Place,
-        visit: &mut Visit<'_>,
-    ) -> Result<(), ReadError> {
-        if !self.wants(&record.run) {
-            remember(&mut self.reading.other_runs, &record.run);
-            return Ok(());
-        }
-        let entry = Entry { record, line, chain: self.chain_of(record) };
-        let link = Link::new(&entry, place.clone());
-        let seen = self.ledger.enter(entry.chain, record.seq, &link.hash);
-        let seen = seen.map_err(|error| ReadError::Input { name: "a temporary file".into(), error })?;
-        let reading = &mut self.reading;
-        if seen == Seen::Same {
-            reading.skipped.duplicates += 1;
-            return Ok(());
-        }
-        if reading.chains[entry.chain].records == 0
-            && let Some(&prune) = self.pruned.get(&*record.prev)
-            && let Ok([prune, chain]) = reading.chains.get_disjoint_mut([prune, entry.chain])
-        {
-            chain.resume(prune, &link, &reading.signatures);
-        }
-        reading.chains[entry.chain].push(&entry, link, &reading.signatures, reading.skipped.latest_damage());
-        if record.event == Event::Control {
-            let fields = entry.fields();
-            if let (Some("run_start"), Some(run)) = (fields.text("action").as_deref(), fields.text("subject"))
-            {
-                remember(&mut reading.started_runs, &run);
-            }
-            if entry.is_prune() {
-                self.pruned.extend(fields.text("last").map(|last| (last, entry.chain)));
-                for run in fields.get::<Vec<Text<'_>>>("runs").unwrap_or_default() {
-                    remember(&mut reading.pruned_runs, &run);
-                }
-            }
-        }
-        // A line that contradicts an earlier one is passed on too: an export must not hide it.
-        visit(&entry).map_err(ReadError::Output)
-    }
-
-    fn chain_of(&mut self, record: &Record<'_>) -> usize {
-        let chains = &mut self.reading.chains;
-        let is_own = |&chain: &usize| chains[chain].id == *record.chain && chains[chain].run == *record.run;
-        if let Some(chain) = self.latest.filter(is_own) {
-            return chain;
-        }
-        self.key.clear();
-        self.key.extend([&*record.run, " ", &*record.chain]);
-        let chain = self.index.get(&self.key).copied().unwrap_or(chains.len());
-        if chain == chains.len() {
-            chains.push(Chain::new(record));
-            self.index.insert(self.key.clone(), chain);
-        }
-        *self.latest.insert(chain)
-    }
-}
-
-impl<'a> Entry<'a> {
-    /// The fields that [`Record`] leaves out. This parses the line again.
-    pub fn fields(&self) -> Fields<'a> {
-        Fields::parse(self.line)
-    }
-
-    /// A `prune` record is a chain of its own, of one line.
-    pub fn is_prune(&self) -> bool {
-        self.record.seq == 1 && self.is_action("prune")
-    }
-
-    /// Whether the record says which key signs from here on, or that none does.
-    pub fn names_key(&self) -> bool {
-        self.record.event == Event::RunStart || self.is_action("restart") || self.is_prune()
-    }
-
-    fn is_action(&self, action: &str) -> bool {
-        self.record.event == Event::Control && self.fields().text("action").as_deref() == Some(action)
-    }
-}
-
-impl Reading {
-    /// For reports, which would otherwise pass off a wrong file as a run that did nothing.
-    pub fn require_records(self) -> Result<Self, ReadError> {
-        if !self.chains.is_empty() {
-            return Ok(self);
-        }
-        let hint = "a record must stand on one line, as outgate wrote it, and not be reformatted";
-        let hint = (self.skipped.lines() > 0).then(|| hint.to_owned());
-        let notes = hint.into_iter().chain(self.skipped.notes());
-        Err(ReadError::Empty(notes.map(|note| format!("; {note}")).collect()))
-    }
-
-    /// Everything that the reader of a report should know about its input, a sentence each.
-    pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.skipped.notes();
-        let faults = self.faults();
-        if let Some(first) = faults.first() {
-            let more = match faults.len() - 1 {
-                0 => String::new(),
-                more => format!(" (and {} more; `outgate log verify` lists them)", thousands(more as u64)),
-            };
-            warnings.push(format!("this log does not verify: {first}{more}"));
-        }
-        warnings.extend(self.tokenless_note());
-        warnings.extend(self.pruned_note());
-        warnings
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} line {}", self.source, self.line)
-    }
-}
-
-/// An input that is being read.
-struct Input<'a> {
-    lines: Lines<'a>,
-    place: Place,
-}
-
-fn remember(runs: &mut BTreeSet<String>, run: &str) {
-    if runs.len() < MAX_OTHER_RUNS && !runs.contains(run) {
-        runs.insert(run.to_owned());
-    }
-}
+pub use verify::{Assurance, Verification};

@@ -11,7 +11,10 @@ use super::Text;
 use crate::wire::{Reason, Verdict};
 
 /// The one version of the format that there is.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = crate::audit::FORMAT as u64;
+
+/// How every record starts. It cannot occur inside one, where quotes in strings are escaped.
+pub const RECORD_START: &[u8] = br#"{"v":1,"time":""#;
 
 /// The fields of every record, and those of traffic. Nearly all lines are traffic, so these are
 /// parsed in one pass with no allocation; [`Fields`] has the rest.
@@ -75,6 +78,15 @@ pub enum Event {
     Unknown,
 }
 
+/// One record, with its own bytes.
+pub struct Entry<'a> {
+    pub record: &'a Record<'a>,
+    /// The line as outgate wrote it: no prefix and no line end.
+    pub line: &'a str,
+    /// Numbers the chains of one reading. With `record.id` it names a request.
+    pub chain: usize,
+}
+
 /// Every field of a record, each parsed only when it is asked for.
 #[derive(Default)]
 pub struct Fields<'a>(BTreeMap<Text<'a>, &'a RawValue>);
@@ -120,6 +132,27 @@ impl<'a> Record<'a> {
     }
 }
 
+impl<'a> Entry<'a> {
+    /// The fields that [`Record`] leaves out. This parses the line again.
+    pub fn fields(&self) -> Fields<'a> {
+        Fields::parse(self.line)
+    }
+
+    /// A `prune` record is a chain of its own, of one line.
+    pub fn is_prune(&self) -> bool {
+        self.record.seq == 1 && self.is_action("prune")
+    }
+
+    /// Whether the record says which key signs from here on, or that none does.
+    pub fn names_key(&self) -> bool {
+        self.record.event == Event::RunStart || self.is_action("restart") || self.is_prune()
+    }
+
+    fn is_action(&self, action: &str) -> bool {
+        self.record.event == Event::Control && self.fields().text("action").as_deref() == Some(action)
+    }
+}
+
 impl<'a> Fields<'a> {
     pub(super) fn parse(line: &'a str) -> Self {
         Self(serde_json::from_str(line).unwrap_or_default())
@@ -144,7 +177,7 @@ impl<'a> Fields<'a> {
 impl Stamp {
     /// `line` may have a prefix, and may end anywhere after `"event"`.
     pub fn peek(line: &[u8]) -> Option<Self> {
-        let line = line.get(memchr::memmem::find(line, super::scan::RECORD_START)?..)?;
+        let line = line.get(memchr::memmem::find(line, RECORD_START)?..)?;
         let head = line.get(..memchr::memmem::find(line, b",\"event\"")?)?;
         serde_json::from_slice(&[head, b"}"].concat()).ok()
     }

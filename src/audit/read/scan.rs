@@ -4,12 +4,8 @@ use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
 
-use super::flat;
-use super::record::{Record, VERSION};
+use super::record::{RECORD_START, Record, VERSION};
 use crate::wire::text::printable;
-
-/// How every record starts. It cannot occur inside one, where quotes in strings are escaped.
-pub const RECORD_START: &[u8] = br#"{"v":1,"time":""#;
 
 static STARTS: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(RECORD_START));
 
@@ -58,13 +54,6 @@ fn scan_unusual<E>(text: &[u8], found: &mut impl FnMut(Piece<'_>) -> Result<(), 
 
 fn parse<E>(bytes: &[u8], found: &mut impl FnMut(Piece<'_>) -> Result<(), E>) -> Result<(), E> {
     let text = str::from_utf8(bytes);
-    let mut traffic = Record::default();
-    if let Ok(text) = text
-        && flat::parse(text, &mut traffic).is_some()
-        && traffic.v == VERSION
-    {
-        return found(Piece::Record(&traffic, text));
-    }
     let cause = match text.map(|text| (text, Record::parse(text))) {
         Ok((text, Ok(record))) if record.v == VERSION => return found(Piece::Record(&record, text)),
         Ok((_, Ok(record))) => {

@@ -15,8 +15,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use jiff::Timestamp;
 
 use super::lines::Lines;
+use super::reader::{Input, ReadError, Reader, Visitor};
 use super::record::Stamp;
-use super::{Input, ReadError, Reader, Visit};
 use crate::audit::folder::{FileName, identity, list_runs};
 use crate::wire::RunId;
 use crate::wire::text::printable;
@@ -93,7 +93,12 @@ impl Sources {
         Progress { done: self.progress.clone(), total: self.sources.iter().map(size).sum() }
     }
 
-    pub fn read(mut self, order: Order, reader: &mut Reader, visit: &mut Visit<'_>) -> Result<(), ReadError> {
+    pub fn read(
+        mut self,
+        order: Order,
+        reader: &mut Reader,
+        visit: &mut Visitor<'_>,
+    ) -> Result<(), ReadError> {
         if self.sources.len() > 1 {
             self.sort()?;
         }

@@ -36,20 +36,6 @@ pub fn list(items: impl IntoIterator<Item: Display>, most: usize) -> String {
     text
 }
 
-/// Whether it is all printable ASCII.
-pub(super) fn is_plain(text: &str) -> bool {
-    // A fold has no early exit, so the compiler turns it into vector instructions.
-    text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte))
-}
-
-impl<'a> Text<'a> {
-    /// For part of a line that passed [`is_plain`] as a whole.
-    pub(super) fn known_plain(text: &'a str) -> Self {
-        debug_assert!(is_plain(text));
-        Self(Cow::Borrowed(text))
-    }
-}
-
 impl Deref for Text<'_> {
     type Target = str;
 

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
 
+use super::chain::{Chain, Signatures};
 use super::fault::{Fault, FaultKind, Finding};
+use super::reader::Reading;
+use super::skipped::Skipped;
 use super::text::{count, list, thousands};
-use super::{Chain, Reading, Signatures, Skipped};
 use crate::audit::head::HeadCheck;
 
 /// The most runs that a note names.
@@ -15,7 +17,7 @@ const MAX_NAMED: usize = 10;
 #[derive(Serialize)]
 pub struct Verification<'a> {
     pub ok: bool,
-    pub proof: Proof,
+    pub proof: Assurance,
     pub records: u64,
     /// In the order of the input.
     pub faults: Vec<Fault>,
@@ -25,9 +27,10 @@ pub struct Verification<'a> {
     pub skipped: &'a Skipped,
 }
 
+/// How much a verification shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Proof {
+pub enum Assurance {
     /// A given key signed every record, and every chain has its end.
     Signed,
     /// A given key signed each chain, but one is open, was pruned, or was taken up unconfirmed.
@@ -67,24 +70,40 @@ impl Reading {
         });
 
         let proof = match (faults.is_empty(), keyed) {
-            (false, _) => Proof::None,
-            (true, false) => Proof::Hashes,
-            (true, true) if limits(&self.chains).is_empty() => Proof::Signed,
-            (true, true) => Proof::SignedInPart,
+            (false, _) => Assurance::None,
+            (true, false) => Assurance::Hashes,
+            (true, true) if limits(&self.chains).is_empty() => Assurance::Signed,
+            (true, true) => Assurance::SignedInPart,
         };
         Verification {
             ok: faults.is_empty(),
             proof,
             records: self.chains.iter().map(|chain| chain.records).sum(),
             faults,
-            notes: if proof == Proof::None { Vec::new() } else { self.notes(keyed) },
+            notes: if proof == Assurance::None { Vec::new() } else { self.notes(keyed) },
             chains: &self.chains,
             skipped: &self.skipped,
         }
     }
 
+    /// Everything that the reader of a report should know about its input, a sentence each.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.skipped.notes();
+        let faults = self.faults();
+        if let Some(first) = faults.first() {
+            let more = match faults.len() - 1 {
+                0 => String::new(),
+                more => format!(" (and {} more; `outgate log verify` lists them)", thousands(more as u64)),
+            };
+            warnings.push(format!("this log does not verify: {first}{more}"));
+        }
+        warnings.extend(self.tokenless_note());
+        warnings.extend(self.pruned_note());
+        warnings
+    }
+
     /// The faults that neither a crash nor a run that is still live would explain.
-    pub(super) fn faults(&self) -> Vec<Fault> {
+    fn faults(&self) -> Vec<Fault> {
         let broken: HashSet<&str> =
             self.chains.iter().filter(|chain| chain.fault().is_some()).map(|chain| &*chain.run).collect();
         let head =
@@ -98,14 +117,17 @@ impl Reading {
             if start.previous.clone().is_some_and(|previous| !heads.contains(&(&*chain.run, previous))) {
                 let message =
                     "this chain continues an earlier one, whose last line is missing or was changed";
-                faults.push(Finding::new(FaultKind::MissingChain, &start.place, message).in_chain(chain));
+                faults.push(
+                    Finding::new(FaultKind::MissingChain, &start.place, message)
+                        .in_chain(&chain.run, &chain.id),
+                );
             }
         }
         faults.sort_by(|a, b| a.place.cmp(&b.place));
         faults
     }
 
-    pub(super) fn tokenless_note(&self) -> Option<String> {
+    fn tokenless_note(&self) -> Option<String> {
         let runs = self.runs_where(|chain| chain.tokenless)?;
         Some(format!(
             "the record of {runs} may be incomplete: the sandbox could drop its token and still be served, \
@@ -113,7 +135,7 @@ impl Reading {
         ))
     }
 
-    pub(super) fn pruned_note(&self) -> Option<String> {
+    fn pruned_note(&self) -> Option<String> {
         let runs = self.runs_where(is_pruned)?;
         let mut rest = self.chains.iter().filter(|chain| chain.pruned.is_some());
         let from = match (rest.next(), rest.next()) {
@@ -236,19 +258,19 @@ impl Verification<'_> {
         let scope =
             format!("{} in {}", count(self.records, "record"), count(self.chains.len() as u64, "chain"));
         match self.proof {
-            Proof::Signed if self.chains.iter().any(|chain| chain.restarts > 0) => {
+            Assurance::Signed if self.chains.iter().any(|chain| chain.restarts > 0) => {
                 format!("{scope}, signed by the given key from start to end; a crash may have cost records")
             }
-            Proof::Signed => format!("{scope}, whole from start to end and signed by the given key"),
-            Proof::SignedInPart => {
+            Assurance::Signed => format!("{scope}, whole from start to end and signed by the given key"),
+            Assurance::SignedInPart => {
                 let signed = thousands(self.chains.iter().map(|chain| chain.signed).sum());
                 format!(
                     "{scope}, of which the given key signed {signed}; {}",
                     limits(self.chains).join(", and ")
                 )
             }
-            Proof::Hashes => format!("{scope}, with hashes that agree; no key was given"),
-            Proof::None => format!("{} in {scope}", count(self.faults.len() as u64, "fault")),
+            Assurance::Hashes => format!("{scope}, with hashes that agree; no key was given"),
+            Assurance::None => format!("{} in {scope}", count(self.faults.len() as u64, "fault")),
         }
     }
 }
@@ -294,5 +316,5 @@ fn check_end(chain: &Chain, allow_open: bool, keyed: bool) -> Option<Fault> {
     } else {
         return None;
     };
-    Some(finding.in_chain(chain))
+    Some(finding.in_chain(&chain.run, &chain.id))
 }

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use clap::ValueEnum;
 
 use super::input::{Input, json_for_terminal, signatures, tell};
-use crate::audit::read::{Reading, Signatures, Sources, Visit};
+use crate::audit::read::{Reading, Signatures, Sources, Visitor};
 use crate::cli::{Failure, Outcome};
 use crate::report::{csv, html};
 
@@ -87,7 +87,7 @@ fn export(args: &Args, sources: Sources, out: impl Write, terminal: bool) -> Res
     let format = args.format.or_else(|| Format::from_str(extension?, true).ok()).unwrap_or(Format::Jsonl);
     let checks_signatures = format == Format::Html || !args.key.is_empty();
     let signatures = if checks_signatures { signatures(&args.key)? } else { Signatures::Ignore };
-    let read = |visit: &mut Visit<'_>| -> Result<Reading, Failure> {
+    let read = |visit: &mut Visitor<'_>| -> Result<Reading, Failure> {
         Ok(args.input.read(sources, signatures, !terminal, visit)?.require_records()?)
     };
 

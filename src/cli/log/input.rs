@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use crate::audit::keys::PublicKey;
-use crate::audit::read::{Order, Progress, ReadError, Reader, Reading, Signatures, Sources, Visit};
+use crate::audit::read::{Order, Progress, ReadError, Reader, Reading, Signatures, Sources, Visitor};
 use crate::cli::Failure;
 use crate::report::format::{Style, bytes};
 use crate::wire::RunId;
@@ -33,7 +33,7 @@ impl Input {
         sources: Sources,
         signatures: Signatures,
         progress: bool,
-        visit: &mut Visit<'_>,
+        visit: &mut Visitor<'_>,
     ) -> Result<Reading, Failure> {
         let mut reader = Reader::new(self.run.clone(), signatures);
         let progress = (progress && io::stderr().is_terminal()).then(|| sources.progress());

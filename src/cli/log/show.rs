@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::value::{Error as NameError, StrDeserializer};
 
 use super::input::{Input, json_for_terminal, style, tell};
-use crate::audit::read::{Entry, Event, Follower, Order, Reader, Signatures, Sources, Visit};
+use crate::audit::read::{Entry, Event, Follower, Order, Reader, Signatures, Sources, Visitor};
 use crate::cli::{Failure, Outcome};
 use crate::policy::Rule;
 use crate::report::filter::{Environment, Filter};
@@ -93,7 +93,7 @@ pub fn run(args: Args) -> Outcome {
 }
 
 /// Ends only with a failure or a signal.
-fn follow(mut follower: Follower, mut reader: Reader, print: &mut Visit<'_>) -> Failure {
+fn follow(mut follower: Follower, mut reader: Reader, print: &mut Visitor<'_>) -> Failure {
     let mut told = Vec::new();
     loop {
         if let Err(error) = follower.poll().and_then(|added| added.read(Order::ByTime, &mut reader, print)) {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::input::{Input, signatures, style};
-use crate::audit::read::{Chain, Proof, Sources, Verification, count, thousands};
+use crate::audit::read::{Assurance, Chain, Sources, Verification, count, thousands};
 use crate::cli::Outcome;
 use crate::cli::output::{answer, print_json};
 use crate::report::format::{Style, Tone, columns};
@@ -41,9 +41,9 @@ pub fn run(args: Args) -> Outcome {
 
 fn text(verification: &Verification<'_>, style: Style) -> String {
     let word = match verification.proof {
-        Proof::Signed => style.paint(Tone::Good, "ok"),
-        Proof::SignedInPart | Proof::Hashes => style.paint(Tone::Caution, "ok"),
-        Proof::None => style.paint(Tone::Bad, "FAILED"),
+        Assurance::Signed => style.paint(Tone::Good, "ok"),
+        Assurance::SignedInPart | Assurance::Hashes => style.paint(Tone::Caution, "ok"),
+        Assurance::None => style.paint(Tone::Bad, "FAILED"),
     };
     let mut text = format!("{word}: {}\n", verification.conclusion());
     let rows = if verification.ok {

@@ -52,7 +52,7 @@ impl Table {
             }
             Event::Progress | Event::Close => {
                 if let Some(request) = self.requests.update(entry, || None) {
-                    self.settle(&request, Some(record));
+                    self.complete_row(&request, Some(record));
                 }
             }
             _ => {}
@@ -61,7 +61,7 @@ impl Table {
 
     pub fn finish(mut self) -> Self {
         for request in self.requests.finish() {
-            self.settle(&request, None);
+            self.complete_row(&request, None);
         }
         self
     }
@@ -70,7 +70,7 @@ impl Table {
         self.total > self.rows.len() as u64
     }
 
-    fn settle(&mut self, request: &Request<Option<usize>>, close: Option<&Record<'_>>) {
+    fn complete_row(&mut self, request: &Request<Option<usize>>, close: Option<&Record<'_>>) {
         let Some(row) = request.tag.and_then(|row| self.rows.get_mut(row)) else { return };
         let at_least = if request.closed { "" } else { "at least " };
         [row.sent, row.received] =

@@ -4,6 +4,7 @@
 //! template escapes every value, and its content security policy allows no request and only the
 //! page's own script.
 
+mod capped;
 mod decisions;
 mod hosts;
 mod policy;
@@ -21,13 +22,14 @@ use ring::digest::{Context, SHA256, digest};
 use super::refusals::{self, Refusals};
 use super::show::{Check, pairs};
 use super::{format, groups};
-use crate::audit::read::{Entry, Event, Proof, Reading, Start, Text, Verification, count, list, thousands};
+use crate::audit::read::{
+    Assurance, Entry, Event, Reading, Start, Text, Verification, count, list, thousands,
+};
+use capped::{Capped, MAX_ROWS, first_rows};
 
 const STYLE: &str = include_str!("../../../templates/report.css");
 const SCRIPT: &str = include_str!("../../../templates/filter.js");
 
-/// Rows in each of the page's smaller lists.
-const MAX_ROWS: usize = 100;
 /// Boundary proofs that held, and as many that did not.
 const MAX_PROBES: usize = 10;
 
@@ -86,12 +88,6 @@ struct Happening {
     detail: Vec<(String, String)>,
 }
 
-/// The start of a list, and how long the rest is.
-struct Capped<T> {
-    shown: Vec<T>,
-    more: u64,
-}
-
 impl Collector {
     pub fn add(&mut self, entry: &Entry<'_>) {
         let lines = self.lines.get_or_insert_with(|| Context::new(&SHA256));
@@ -142,16 +138,18 @@ impl Page<'_> {
     /// The banner's style and its heading.
     fn banner(&self) -> (&'static str, &'static str) {
         match self.verification.proof {
-            Proof::Signed => ("good", "Verified"),
-            Proof::SignedInPart if self.ending().is_none() => {
+            Assurance::Signed => ("good", "Verified"),
+            Assurance::SignedInPart if self.ending().is_none() => {
                 ("caution", "Verified in part: the run has no end in this log")
             }
-            Proof::SignedInPart => ("caution", "Verified in part: the run was pruned, or may have been cut"),
-            Proof::Hashes if self.ending().is_none() => {
+            Assurance::SignedInPart => {
+                ("caution", "Verified in part: the run was pruned, or may have been cut")
+            }
+            Assurance::Hashes if self.ending().is_none() => {
                 ("caution", "Not authenticated, and the run has no end in this log")
             }
-            Proof::Hashes => ("caution", "Consistent, but not authenticated"),
-            Proof::None => ("bad", "Verification failed: do not rely on this page"),
+            Assurance::Hashes => ("caution", "Consistent, but not authenticated"),
+            Assurance::None => ("bad", "Verification failed: do not rely on this page"),
         }
     }
 
@@ -247,27 +245,6 @@ impl Happening {
         });
         Self { time: entry.record.time, title: title.into(), detail }
     }
-}
-
-impl<T> Capped<T> {
-    fn push(&mut self, has_room: bool, item: impl FnOnce() -> T) {
-        if has_room {
-            self.shown.push(item());
-        } else {
-            self.more += 1;
-        }
-    }
-}
-
-impl<T> Default for Capped<T> {
-    fn default() -> Self {
-        Self { shown: Vec::new(), more: 0 }
-    }
-}
-
-fn first_rows<T>(rows: &[T]) -> (&[T], usize) {
-    let (first, rest) = rows.split_at(rows.len().min(MAX_ROWS));
-    (first, rest.len())
 }
 
 /// The log's text never becomes a class name.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{Capped, MAX_ROWS};
+use super::capped::{Capped, MAX_ROWS};
 use crate::audit::read::{Entry, Event, Record, Text};
 use crate::policy::Rule;
 use crate::report::refusals::Samples;

@@ -20,7 +20,7 @@ type Page = Box<[u8; PAGE_BYTES]>;
 type PageId = (usize, u64);
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct SeenLines {
     resident: HashMap<PageId, Page>,
     /// Where in the file each page was put.
     stored: HashMap<PageId, u64>,
@@ -37,7 +37,7 @@ pub enum Seen {
     Different,
 }
 
-impl Ledger {
+impl SeenLines {
     pub fn enter(&mut self, chain: usize, seq: u64, hash: &[u8; 32]) -> io::Result<Seen> {
         let digest = &hash[..DIGEST];
         let slot = self.slot(chain, seq)?;
@@ -95,16 +95,16 @@ mod tests {
     fn lines_are_still_known_after_their_pages_left_memory() {
         let hash = |seq: u64| [(seq % 251 + 1) as u8; 32];
         let seqs = || (0..2 * MAX_RESIDENT_PAGES as u64 + 9).map(|page| page * PAGE_LINES + page % 7);
-        let mut ledger = Ledger::default();
+        let mut seen = SeenLines::default();
         for seq in seqs() {
-            assert_eq!(ledger.enter(3, seq, &hash(seq)).unwrap(), Seen::Never);
+            assert_eq!(seen.enter(3, seq, &hash(seq)).unwrap(), Seen::Never);
         }
         for seq in seqs() {
-            assert_eq!(ledger.enter(3, seq, &hash(seq + 1)).unwrap(), Seen::Different);
-            assert_eq!(ledger.enter(3, seq, &hash(seq)).unwrap(), Seen::Same);
-            assert!(!ledger.holds(3, seq + 1));
-            assert!(ledger.resident.len() <= MAX_RESIDENT_PAGES + 1);
+            assert_eq!(seen.enter(3, seq, &hash(seq + 1)).unwrap(), Seen::Different);
+            assert_eq!(seen.enter(3, seq, &hash(seq)).unwrap(), Seen::Same);
+            assert!(!seen.holds(3, seq + 1));
+            assert!(seen.resident.len() <= MAX_RESIDENT_PAGES + 1);
         }
-        assert!(!ledger.holds(4, 0));
+        assert!(!seen.holds(4, 0));
     }
 }
