@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use criterion::Criterion;
 use jiff::Timestamp;
 use outgate::audit::record::{Decision, Grounds, Protocol};
-use outgate::audit::{LineWriter, sha256_hex};
+use outgate::audit::{Event, LineWriter, sha256_hex};
 use outgate::net::crypto_provider;
 use outgate::policy::{Environment, Local, Policy, Rule, RuleSet};
 use outgate::wire::http::{Method, RequestHead};
@@ -139,7 +139,7 @@ fn log_encoder(suite: &mut Suite) {
     };
     let (mut lines, time) = (LineWriter::new(&"audit-7".parse().unwrap(), "5f0c9a1e"), Timestamp::now());
     suite.measure("log - encode and hash a decision", || {
-        lines.write(time, "decision", black_box(&decision), None).len()
+        lines.write(time, Event::Decision { id: 3, decision: black_box(&decision) }, None).len()
     });
 }
 

@@ -1,17 +1,16 @@
 //! One run's records: their order, their totals, their seals and their end.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
-use serde::Serialize;
-use serde_json::json;
+use tokio::sync::broadcast;
 
 use super::file::LogFile;
 use super::keys::SigningKey;
-use super::record::{Decision, Suppressed, Totals, Transfer, Why};
+use super::record::{Decision, Totals, Why};
 use super::sink::Sink;
-use super::{LineWriter, LogUnavailable};
+use super::{Action, Event, LineWriter, LogUnavailable};
 use crate::wire::Verdict;
 
 /// Short enough that, with the wait for the next tick, a seal follows within a second.
@@ -19,12 +18,17 @@ const SEAL_AFTER: Duration = Duration::from_millis(700);
 
 pub struct Chain {
     state: Mutex<State>,
-    key: Option<Arc<SigningKey>>,
-    file: Option<Arc<Sink>>,
-    stdout: Option<Arc<Sink>>,
-    /// What `file` writes to.
-    log_file: Option<Arc<LogFile>>,
-    segment_limit: u64,
+    file: Option<(Arc<LogFile>, Arc<Sink>)>,
+    common: Arc<Common>,
+}
+
+/// What the chains of one process share.
+pub(super) struct Common {
+    pub key: Option<Arc<SigningKey>>,
+    pub stdout: Option<Arc<Sink>>,
+    pub segment_limit: u64,
+    /// Empty until someone subscribes, so that it costs nothing before.
+    pub subscribers: OnceLock<broadcast::Sender<Arc<[u8]>>>,
 }
 
 /// Where a chain stands.
@@ -34,7 +38,7 @@ pub(super) struct State {
     pub segment: u64,
     pub segment_len: u64,
     last_id: u64,
-    /// Allowed requests that have no `close` yet, and holds.
+    /// Allowed requests that have no `close` yet, and guards.
     open: u64,
     unsealed_since: Option<Instant>,
     ended: bool,
@@ -47,15 +51,15 @@ pub(super) struct State {
 pub struct ChainEnded;
 
 /// Keeps a chain from ending while a request is on its way to a decision.
-pub struct Hold(Arc<Chain>);
+pub struct ChainGuard(Arc<Chain>);
 
 /// A line that is queued. It is written with the next batch, or sooner through [`Chain::commit`].
 #[derive(Clone, Copy)]
 pub struct Receipt {
     /// The line's length, for the `log` limit.
     pub len: u64,
-    file_end: u64,
-    stdout_end: u64,
+    /// Where the line ends in each sink.
+    ends: [u64; 2],
 }
 
 impl State {
@@ -73,72 +77,57 @@ impl State {
             disturbed: false,
         }
     }
+
+    fn count(&mut self, event: Event<'_>) {
+        match event {
+            Event::Decision { decision, .. } => {
+                self.totals.count(decision.verdict);
+                self.open += u64::from(decision.verdict == Verdict::Allow);
+            }
+            Event::Close(transfer) => {
+                self.open = self.open.saturating_sub(1);
+                self.totals.bytes_up += transfer.bytes_up;
+                self.totals.bytes_down += transfer.bytes_down;
+            }
+            Event::Suppressed(suppressed) => self.totals.suppressed += suppressed.count,
+            _ => {}
+        }
+    }
 }
 
-impl Hold {
+impl ChainGuard {
     pub fn chain(&self) -> &Arc<Chain> {
         &self.0
     }
 }
 
-impl Drop for Hold {
+impl Drop for ChainGuard {
     fn drop(&mut self) {
         self.0.state.lock().open -= 1;
     }
 }
 
 impl Chain {
-    pub(super) fn new(
-        state: State,
-        key: Option<Arc<SigningKey>>,
-        [file, stdout]: [Option<Arc<Sink>>; 2],
-        log_file: Option<Arc<LogFile>>,
-        segment_limit: u64,
-    ) -> Self {
-        Self { state: Mutex::new(state), key, file, stdout, log_file, segment_limit }
+    pub(super) fn new(state: State, file: Option<(Arc<LogFile>, Arc<Sink>)>, common: Arc<Common>) -> Self {
+        Self { state: Mutex::new(state), file, common }
     }
 
-    pub fn hold(self: &Arc<Self>) -> Result<Hold, ChainEnded> {
+    pub fn keep_open(self: &Arc<Self>) -> Result<ChainGuard, ChainEnded> {
         self.live()?.open += 1;
-        Ok(Hold(self.clone()))
+        Ok(ChainGuard(self.clone()))
     }
 
-    /// Queues a record that counts towards no total.
-    pub fn append(&self, event: &'static str, fields: &impl Serialize) -> Result<Receipt, ChainEnded> {
-        Ok(self.push(&mut *self.live()?, event, fields))
+    /// Queues a record. A decision goes through [`decide`](Self::decide), which numbers it.
+    pub fn append(&self, event: Event<'_>) -> Result<Receipt, ChainEnded> {
+        Ok(self.push(&mut *self.live()?, event))
     }
 
-    /// Queues a decision, and gives its id. An allowed one holds the chain open until its [`close`](Self::close).
+    /// Queues a decision, and gives its id. An allowed one keeps the chain open until its `close`.
     pub fn decide(&self, decision: &Decision<'_>) -> Result<(u64, Receipt), ChainEnded> {
-        #[derive(Serialize)]
-        struct Numbered<'a> {
-            id: u64,
-            #[serde(flatten)]
-            decision: &'a Decision<'a>,
-        }
         let mut state = self.live()?;
-        let id = state.last_id + 1;
-        let receipt = self.push(&mut state, "decision", &Numbered { id, decision });
-        state.last_id = id;
-        state.totals.count(decision.verdict);
-        state.open += u64::from(decision.verdict == Verdict::Allow);
-        Ok((id, receipt))
-    }
-
-    pub fn close(&self, transfer: &Transfer<'_>) -> Result<Receipt, ChainEnded> {
-        let mut state = self.live()?;
-        let receipt = self.push(&mut state, "close", transfer);
-        state.open = state.open.saturating_sub(1);
-        state.totals.bytes_up += transfer.bytes_up;
-        state.totals.bytes_down += transfer.bytes_down;
-        Ok(receipt)
-    }
-
-    pub fn suppress(&self, suppressed: &Suppressed) -> Result<Receipt, ChainEnded> {
-        let mut state = self.live()?;
-        let receipt = self.push(&mut state, "suppressed", suppressed);
-        state.totals.suppressed += suppressed.count;
-        Ok(receipt)
+        state.last_id += 1;
+        let id = state.last_id;
+        Ok((id, self.push(&mut state, Event::Decision { id, decision })))
     }
 
     /// Waits until no request is open. The caller has cut them all.
@@ -171,8 +160,7 @@ impl Chain {
         }
         state.ended = true;
         let totals = state.totals;
-        let receipt =
-            self.write(&mut state, "run_end", &json!({"why": why, "totals": totals}), self.key.as_deref());
+        let receipt = self.write(&mut state, Event::RunEnd { why, totals });
         Ok(Some((totals, receipt)))
     }
 
@@ -180,7 +168,7 @@ impl Chain {
     pub async fn commit(&self, receipt: Receipt) -> Result<(), LogUnavailable> {
         // Group commit: every other task that is ready queues its line, and then one write serves all.
         tokio::task::yield_now().await;
-        for (sink, end) in [(&self.file, receipt.file_end), (&self.stdout, receipt.stdout_end)] {
+        for (sink, end) in self.sinks().into_iter().zip(receipt.ends) {
             if let Some(sink) = sink {
                 sink.write_through(end).await?;
             }
@@ -196,16 +184,16 @@ impl Chain {
 
     /// Restores the file if it is gone, and records what was done to it. It waits for the disk.
     pub(super) fn check_file(&self) {
-        for incident in self.log_file.iter().flat_map(|file| file.check()) {
+        for incident in self.file.iter().flat_map(|(file, _)| file.check()) {
             self.state.lock().disturbed = true;
             // If the chain has ended, standard error alone tells of it.
-            let _ = self.append("control", &incident);
+            let _ = self.append(Event::Control(&incident));
         }
     }
 
     /// Waits until every line so far is written.
     pub async fn flush(&self) -> Result<(), LogUnavailable> {
-        for sink in [&self.file, &self.stdout].into_iter().flatten() {
+        for sink in self.sinks().into_iter().flatten() {
             sink.write_through(sink.queue(&[])).await?;
         }
         Ok(())
@@ -215,7 +203,7 @@ impl Chain {
     pub(super) fn seal(&self) -> Option<Receipt> {
         let mut state = self.live().ok()?;
         state.unsealed_since.take()?;
-        Some(self.write(&mut state, "seal", &json!({}), self.key.as_deref()))
+        Some(self.write(&mut state, Event::Seal {}))
     }
 
     /// Signs the records that have waited long enough, and writes the queued lines. False once there will never be more to do.
@@ -227,7 +215,7 @@ impl Chain {
         if unsealed_since.is_some_and(|since| since.elapsed() >= SEAL_AFTER) {
             self.seal();
         }
-        let waiting = self.file.as_ref().is_some_and(Sink::maintain);
+        let waiting = self.file.as_ref().is_some_and(|(_, sink)| sink.maintain());
         waiting || !ended || self.is_incomplete()
     }
 
@@ -235,7 +223,7 @@ impl Chain {
     async fn finish(&self, why: Why) -> Result<(), LogUnavailable> {
         self.flush().await?;
         let incomplete = self.is_incomplete();
-        if let Some(file) = &self.log_file {
+        if let Some((file, _)) = &self.file {
             let head = self.state.lock().lines.head();
             file.finish((!matches!(why, Why::Stopped | Why::Crashed)).then_some(head));
         }
@@ -243,46 +231,48 @@ impl Chain {
     }
 
     fn is_incomplete(&self) -> bool {
-        self.log_file.as_ref().is_some_and(|file| file.is_incomplete())
+        self.file.as_ref().is_some_and(|(file, _)| file.is_incomplete())
     }
 
     fn live(&self) -> Result<MutexGuard<'_, State>, ChainEnded> {
         Some(self.state.lock()).filter(|state| !state.ended).ok_or(ChainEnded)
     }
 
-    /// Callers add to the totals afterwards, so a segment's checkpoint counts only what stands above it.
-    fn push(&self, state: &mut State, event: &str, fields: &impl Serialize) -> Receipt {
-        // Nothing may stand before a `run_start`, so a full file rolls after it.
-        let has_begun = state.lines.seq() > 0;
-        if let Some(file) =
-            self.file.as_ref().filter(|_| has_begun && state.segment_len >= self.segment_limit)
-        {
-            file.roll(state.segment);
-            state.segment += 1;
-            state.segment_len = 0;
-        }
-        // A crash in the middle of a roll leaves an empty file too.
-        if has_begun && state.segment_len == 0 {
-            let checkpoint = json!({"action": "segment", "number": state.segment, "totals": state.totals});
-            self.write(state, "control", &checkpoint, None);
-        }
-        if self.key.is_some() {
-            state.unsealed_since.get_or_insert_with(Instant::now);
-        }
-        self.write(state, event, fields, None)
+    fn sinks(&self) -> [Option<&Arc<Sink>>; 2] {
+        [self.file.as_ref().map(|(_, sink)| sink), self.common.stdout.as_ref()]
     }
 
-    fn write(
-        &self,
-        state: &mut State,
-        event: &str,
-        fields: &impl Serialize,
-        key: Option<&SigningKey>,
-    ) -> Receipt {
-        let line = state.lines.write(super::now(), event, fields, key);
-        let queue = |sink: &Option<Arc<Sink>>| sink.as_ref().map_or(0, |sink| sink.queue(line));
-        let receipt =
-            Receipt { len: line.len() as u64, file_end: queue(&self.file), stdout_end: queue(&self.stdout) };
+    fn push(&self, state: &mut State, event: Event<'_>) -> Receipt {
+        // Nothing may stand before a `run_start`, so a full file rolls after it.
+        if let Some((_, sink)) = self.file.as_ref().filter(|_| state.lines.seq() > 0) {
+            if state.segment_len >= self.common.segment_limit {
+                sink.roll(state.segment);
+                (state.segment, state.segment_len) = (state.segment + 1, 0);
+            }
+            // A crash in the middle of a roll leaves an empty file too.
+            if state.segment_len == 0 {
+                let checkpoint = Action::Segment { number: state.segment, totals: state.totals };
+                self.write(state, Event::Control(&checkpoint));
+            }
+        }
+        if self.common.key.is_some() {
+            state.unsealed_since.get_or_insert_with(Instant::now);
+        }
+        // After the checkpoint, which counts only what stands above it.
+        state.count(event);
+        self.write(state, event)
+    }
+
+    fn write(&self, state: &mut State, event: Event<'_>) -> Receipt {
+        let key =
+            self.common.key.as_deref().filter(|_| matches!(event, Event::Seal {} | Event::RunEnd { .. }));
+        let line = state.lines.write(super::now(), event, key);
+        let ends = self.sinks().map(|sink| sink.map_or(0, |sink| sink.queue(line)));
+        let receipt = Receipt { len: line.len() as u64, ends };
+        if let Some(subscribers) = self.common.subscribers.get() {
+            // It fails only while nobody is listening.
+            let _ = subscribers.send(line.into());
+        }
         state.lines.release();
         state.segment_len += receipt.len;
         receipt

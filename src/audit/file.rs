@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use serde::Serialize;
 
+use super::Action;
 use super::folder::{FolderError, RunFile, identity};
 use super::head::Head;
 use super::health::Health;
@@ -22,18 +22,6 @@ pub(super) struct LogFile {
     incomplete: AtomicBool,
 }
 
-/// What another program did to a live file. Each becomes a `control` record.
-#[derive(Serialize)]
-#[serde(tag = "action")]
-pub enum Incident {
-    /// The file was removed or replaced, and all its `bytes` were put back.
-    #[serde(rename = "log_restored")]
-    Restored { bytes: u64 },
-    /// The file was cut or added to in place, so there was nothing to restore it from.
-    #[serde(rename = "log_altered")]
-    Altered { written: u64, found: u64 },
-}
-
 struct Open {
     file: File,
     identity: (u64, u64),
@@ -43,7 +31,7 @@ struct Open {
     head_is_saved: bool,
     altered: bool,
     unnamed: bool,
-    unrecorded: Vec<Incident>,
+    unrecorded: Vec<Action<'static>>,
 }
 
 impl LogFile {
@@ -103,7 +91,7 @@ impl LogFile {
     }
 
     /// Restores the file if it has lost its name, and gives what happened since the last check.
-    pub fn check(&self) -> Vec<Incident> {
+    pub fn check(&self) -> Vec<Action<'static>> {
         let open = &mut *self.open.lock();
         self.repair(open);
         std::mem::take(&mut open.unrecorded)
@@ -156,7 +144,7 @@ impl LogFile {
                 "{path} was truncated or changed by another program, so traffic stops until its run ends or \
                  outgate restarts; keep logrotate away from the log folder, and set `log.retain`"
             );
-            open.unrecorded.push(Incident::Altered { written: open.len, found });
+            open.unrecorded.push(Action::LogAltered { written: open.len, found });
             (open.len, open.altered) = (found, true);
         }
         open.unnamed = match if is_named { Ok(()) } else { self.restore(open) } {
@@ -173,7 +161,7 @@ impl LogFile {
     fn restore(&self, open: &mut Open) -> io::Result<()> {
         let (file, bytes) = self.place.restore(&open.file)?;
         open.replace(file, bytes);
-        open.unrecorded.push(Incident::Restored { bytes });
+        open.unrecorded.push(Action::LogRestored { bytes });
         open.head_is_saved = false;
         tracing::warn!(
             "{} was removed or replaced by another program, and has been restored; archive only closed \

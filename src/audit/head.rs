@@ -29,17 +29,6 @@ pub(super) struct Head {
     sig: Option<String>,
 }
 
-/// What a start made of the head, as its `run_start` or `restart` record tells it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum HeadCheck {
-    /// The run had no earlier records.
-    New,
-    /// A head with a valid signature said where the log had stopped.
-    Matched,
-    Unconfirmed,
-}
-
 impl Head {
     pub fn new(chain: String, segment: u64) -> Self {
         Self { version: VERSION, chain, segment, end: None, sig: None }

@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 
-use serde::Deserialize;
-
 use super::folder::{FolderError, RunFile};
-use super::head::{Head, HeadCheck};
+use super::head::Head;
 use super::keys::PublicKey;
-use super::record::RunKind;
+use super::read::{ActionKind, Entry, EventKind, Record};
+use super::record::{HeadCheck, RunKind, Torn};
 use super::{FORMAT, LineWriter, Totals};
-use crate::wire::{RunId, Verdict};
+use crate::wire::RunId;
 
 /// Stands for the hash of a last line that is lost. No line has it, so the run never verifies as whole.
 const LOST: &str = "0000000000000000000000000000000000000000000000000000000000000000";
@@ -19,7 +18,7 @@ pub(super) struct History {
     pub last: Last,
     pub head_check: HeadCheck,
     /// The unfinished line that was cut off the end.
-    pub torn: Vec<u8>,
+    torn: Vec<u8>,
     pub segment: u64,
     pub segment_len: u64,
 }
@@ -36,31 +35,16 @@ pub(super) enum Last {
     },
 }
 
-/// The fields that continuing a chain needs.
-#[derive(Deserialize)]
-struct Record<'a> {
-    v: u32,
-    run: &'a str,
-    chain: &'a str,
-    seq: u64,
-    event: &'a str,
-    verdict: Option<Verdict>,
-    totals: Option<Totals>,
-    number: Option<u64>,
-    key: Option<&'a str>,
-    #[serde(default)]
-    count: u64,
-    #[serde(default)]
-    bytes_up: u64,
-    #[serde(default)]
-    bytes_down: u64,
-}
-
 #[derive(Default)]
 struct Scan {
     last: Vec<u8>,
     torn: Vec<u8>,
     len: u64,
+    notes: Notes,
+}
+
+#[derive(Default)]
+struct Notes {
     totals: Totals,
     /// The number in the last `segment` record.
     segment: u64,
@@ -76,6 +60,11 @@ impl History {
     /// Of the chain that goes on, if one does.
     pub fn totals(&self) -> Totals {
         if let Last::Open { totals, .. } = self.last { totals } else { Totals::default() }
+    }
+
+    pub fn torn(&self) -> Option<Torn> {
+        let torn = Some(&self.torn).filter(|torn| !torn.is_empty())?;
+        Some(Torn { torn_bytes: torn.len(), torn_sha256: super::sha256_hex(torn) })
     }
 
     /// Reads `file`, and cuts off a torn last line. No request went out on the strength of one.
@@ -94,16 +83,17 @@ impl History {
         let is_new = kind == RunKind::Exec && scan.len == 0 && head.is_none() && !place.has_segment(1);
         let older = if is_new { None } else { place.last_segment().map_err(failed)? };
         let known = [older.map(|number| number + 1), head.as_ref().map(|head| head.segment)];
-        let segment = known.into_iter().flatten().fold(scan.segment.max(1), u64::max);
+        let segment = known.into_iter().flatten().fold(scan.notes.segment.max(1), u64::max);
         // A crash can come between a roll and the new segment's first line.
         let older = older.map(|number| place.segment_path(number));
         if let Some(older) = older.filter(|older| scan.len == 0 && older.exists()) {
             let older = File::open(older).and_then(|older| Scan::of(&older)).map_err(failed)?;
-            Scan { last: scan.last, totals: scan.totals, .. } = older;
+            Scan { last: scan.last, notes: scan.notes, .. } = older;
         }
         let found = scan.last_of(run).ok_or_else(|| FolderError::Foreign(place.path()))?;
         // The key may have been changed since the head was signed.
-        let is_signed = |head: &Head| [key, scan.key].into_iter().flatten().any(|key| head.is_signed_by(key));
+        let is_signed =
+            |head: &Head| [key, scan.notes.key].into_iter().flatten().any(|key| head.is_signed_by(key));
         let head_check = match (&head, &found) {
             (None, Last::Nothing) => HeadCheck::New,
             (Some(head), _) if is_signed(head) => HeadCheck::Matched,
@@ -135,10 +125,8 @@ impl Scan {
             scan.last = std::mem::take(&mut scan.torn);
             scan.last.pop();
             // A damaged line in the middle is for `log verify` to report.
-            if let Ok(record) = serde_json::from_slice::<Record<'_>>(&scan.last) {
-                record.add_to(&mut scan.totals);
-                scan.segment = record.number.unwrap_or(scan.segment);
-                scan.key = record.key.and_then(PublicKey::from_base64).or(scan.key);
+            if let Some((record, line)) = parse(&scan.last) {
+                scan.notes.add(&Entry { record: &record, line, chain: 0 });
             }
         }
         Ok(scan)
@@ -148,9 +136,7 @@ impl Scan {
     fn reaches(&self, head: &Head) -> bool {
         match &head.end {
             Some(end) => super::sha256_hex(&self.last) == *end,
-            None => {
-                serde_json::from_slice::<Record<'_>>(&self.last).is_ok_and(|last| last.chain == head.chain)
-            }
+            None => parse(&self.last).is_some_and(|(last, _)| *last.chain == *head.chain),
         }
     }
 
@@ -160,32 +146,45 @@ impl Scan {
             // A power loss can leave zeros where a line was to go.
             return matches!(self.torn.first(), None | Some(b'{' | 0)).then_some(Last::Nothing);
         }
-        let record: Record<'_> = serde_json::from_slice(&self.last).ok()?;
-        if record.v != FORMAT || record.run != run.as_str() {
+        let (record, _) = parse(&self.last)?;
+        if record.v != u64::from(FORMAT) || *record.run != *run.as_str() {
             return None;
         }
         Some(match record.event {
-            "run_end" => Last::Ended { hash: super::sha256_hex(&self.last) },
+            EventKind::RunEnd => Last::Ended { hash: super::sha256_hex(&self.last) },
             _ => Last::Open {
-                lines: LineWriter::after(run, record.chain, record.seq, &self.last),
-                totals: self.totals,
+                lines: LineWriter::after(run, &record.chain, record.seq, &self.last),
+                totals: self.notes.totals,
             },
         })
     }
 }
 
-impl Record<'_> {
-    fn add_to(&self, totals: &mut Totals) {
-        match (self.event, self.verdict, self.totals) {
-            ("run_start", ..) => *totals = Totals::default(),
-            ("control", _, Some(checkpoint)) => *totals = checkpoint,
-            ("decision", Some(verdict), _) => totals.count(verdict),
-            ("suppressed", ..) => totals.suppressed += self.count,
-            ("close", ..) => {
-                totals.bytes_up += self.bytes_up;
-                totals.bytes_down += self.bytes_down;
+impl Notes {
+    fn add(&mut self, entry: &Entry<'_>) {
+        let (record, totals) = (entry.record, &mut self.totals);
+        match (record.event, record.action) {
+            (EventKind::RunStart, _) => *totals = Totals::default(),
+            (_, ActionKind::Segment | ActionKind::Restart) => {
+                let fields = entry.fields();
+                *totals = fields.get("totals").unwrap_or(*totals);
+                self.segment = fields.get("number").unwrap_or(self.segment);
+            }
+            (EventKind::Decision, _) => record.verdict.into_iter().for_each(|verdict| totals.count(verdict)),
+            (EventKind::Suppressed, _) => totals.suppressed += record.count,
+            (EventKind::Close, _) => {
+                totals.bytes_up += record.bytes_up;
+                totals.bytes_down += record.bytes_down;
             }
             _ => {}
         }
+        if entry.names_key() {
+            self.key = entry.fields().get("key").and_then(PublicKey::from_base64);
+        }
     }
+}
+
+fn parse(line: &[u8]) -> Option<(Record<'_>, &str)> {
+    let line = str::from_utf8(line).ok()?;
+    Some((Record::parse(line).ok()?, line))
 }

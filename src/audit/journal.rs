@@ -2,39 +2,38 @@
 
 use std::fs::File;
 use std::io;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use serde::Serialize;
+use tokio::sync::broadcast;
 use tokio::task::JoinHandle;
 
-use super::chain::{Chain, Receipt, State};
+use super::chain::{Chain, Common, Receipt, State};
 use super::file::LogFile;
 use super::folder::{Folder, FolderError, RunFile};
-use super::head::{Head, HeadCheck};
+use super::head::Head;
 use super::health::Health;
 use super::history::{History, Last};
 use super::keys::{KeyError, PublicKey, SigningKey};
 use super::output::Output;
-use super::record::{NewPolicy, RunKind, RunStart};
+use super::record::{Opened, Restart, RunKind, RunStart};
 use super::retention::Retention;
 use super::sink::Sink;
-use super::{LineWriter, LogUnavailable, Totals, Why};
+use super::{Action, Event, LineWriter, LogUnavailable, Totals, Why};
 use crate::config::LogSettings;
 use crate::wire::RunId;
 
 /// Short enough that, with the wait for the next tick, a removed file is noticed within a second.
 const CHECK_EVERY: Duration = Duration::from_millis(700);
+/// How many lines a subscriber may fall behind before it loses the oldest.
+const SUBSCRIBER_BACKLOG: usize = 1024;
 
 pub struct Journal {
-    settings: LogSettings,
     folder: Option<Arc<Folder>>,
-    key: Option<Arc<SigningKey>>,
-    stdout: Option<Arc<Sink>>,
+    common: Arc<Common>,
     health: Arc<Health>,
     chains: Mutex<Vec<Arc<Chain>>>,
     retention: Option<Arc<Retention>>,
@@ -66,42 +65,6 @@ pub enum JournalError {
     Stdout(io::Error),
 }
 
-/// A `run_start`, with what only the journal knows.
-#[derive(Serialize)]
-struct Start<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    head_file: Option<HeadCheck>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    previous: Option<&'a str>,
-    #[serde(flatten)]
-    run: &'a RunStart<'a>,
-}
-
-#[derive(Default, Serialize)]
-#[serde(tag = "action", rename = "restart")]
-struct Restart<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    head_file: Option<HeadCheck>,
-    #[serde(flatten)]
-    torn: Option<Torn>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    listen: Option<&'a [SocketAddr]>,
-    /// So far, which spares the next restart from reading further back.
-    totals: Totals,
-    #[serde(flatten)]
-    terms: Option<NewPolicy<'a>>,
-}
-
-#[derive(Serialize)]
-struct Torn {
-    torn_bytes: usize,
-    torn_sha256: String,
-}
-
 impl Journal {
     pub fn open(settings: &LogSettings) -> Result<Self, JournalError> {
         let key = settings.key.as_deref().map(SigningKey::load).transpose()?.map(Arc::new);
@@ -115,10 +78,13 @@ impl Journal {
         Ok(Self {
             retention: retention
                 .map(|(folder, retain)| Arc::new(Retention::new(folder, retain, key.clone()))),
-            settings: settings.clone(),
             folder,
-            key,
-            stdout,
+            common: Arc::new(Common {
+                key,
+                stdout,
+                segment_limit: settings.segment,
+                subscribers: Default::default(),
+            }),
             health,
             chains: Mutex::default(),
             checking: Periodic::default(),
@@ -131,7 +97,13 @@ impl Journal {
     }
 
     pub fn public_key(&self) -> Option<PublicKey> {
-        self.key.as_deref().map(SigningKey::public)
+        self.common.key.as_deref().map(SigningKey::public)
+    }
+
+    /// Every chain's lines from now on, as they are queued. A subscriber that falls behind loses lines, and
+    /// is told how many.
+    pub fn subscribe(&self) -> broadcast::Receiver<Arc<[u8]>> {
+        self.common.subscribers.get_or_init(|| broadcast::Sender::new(SUBSCRIBER_BACKLOG)).subscribe()
     }
 
     /// The file that a run's newest records go to.
@@ -147,29 +119,21 @@ impl Journal {
         start: &RunStart<'_>,
     ) -> Result<(Arc<Chain>, Receipt), FolderError> {
         let (file, history) = self.open_file(run, opening, start.kind)?;
-        let key = self.key.as_ref().map(|key| key.public_base64());
-        let head_file = (key.is_some() && file.is_some()).then_some(history.head_check);
+        let (opened, is_continued) = (self.opened(&history), matches!(history.last, Last::Open { .. }));
         let restart = Restart {
-            key: key.as_deref(),
-            head_file,
-            torn: Torn::of(&history),
+            opened: &Opened { previous: None, ..self.opened(&history) },
+            torn: history.torn(),
             listen: start.listen,
             totals: history.totals(),
             terms: Some(start.terms),
         };
-        let (continued, previous) = match &history.last {
-            Last::Nothing => (false, None),
-            Last::Ended { hash } => (false, Some(hash.clone())),
-            Last::Open { .. } => (true, None),
-        };
         let chain = self.add_chain(run, file, history)?;
         let mut receipt = None;
-        if !continued {
-            let start = Start { key: key.as_deref(), head_file, previous: previous.as_deref(), run: start };
-            receipt = chain.append("run_start", &start).ok();
+        if !is_continued {
+            receipt = chain.append(Event::RunStart { opened: &opened, run: start }).ok();
         }
-        if continued || restart.torn.is_some() {
-            receipt = chain.append("control", &restart).ok();
+        if is_continued || restart.torn.is_some() {
+            receipt = chain.append(Event::Control(&Action::Restart(restart))).ok();
         }
         // At once, so that no crash leaves a signed chain without a signature.
         let receipt = chain.seal().or(receipt);
@@ -183,18 +147,11 @@ impl Journal {
         }
         let (file, history) = self.open_file(run, Opening::Resume, RunKind::Process)?;
         if let Last::Open { totals, .. } = history.last {
-            let key = self.key.as_ref().map(|key| key.public_base64());
-            let head_file = (key.is_some() && file.is_some()).then_some(history.head_check);
-            let restart = Restart {
-                key: key.as_deref(),
-                head_file,
-                torn: Torn::of(&history),
-                totals,
-                ..Restart::default()
-            };
+            let opened = &self.opened(&history);
+            let restart = Restart { opened, torn: history.torn(), listen: None, totals, terms: None };
             let chain = self.add_chain(run, file, history)?;
             // A chain that was just opened has not ended.
-            let _ = chain.append("control", &restart);
+            let _ = chain.append(Event::Control(&Action::Restart(restart)));
             chain.end(Why::Crashed).await?;
         }
         Ok(())
@@ -203,7 +160,7 @@ impl Journal {
     /// Signs, writes, retries, checks the files and prunes old ones. Call it several times a second.
     pub fn maintain(&self) {
         self.chains.lock().retain(|chain| chain.maintain());
-        if let Some(stdout) = &self.stdout {
+        if let Some(stdout) = &self.common.stdout {
             stdout.maintain();
         }
         if self.folder.is_some() {
@@ -229,6 +186,13 @@ impl Journal {
         Ok(())
     }
 
+    fn opened(&self, history: &History) -> Opened {
+        let key = self.public_key().map(|key| key.to_string());
+        let head_file = (key.is_some() && self.folder.is_some()).then_some(history.head_check);
+        let previous = if let Last::Ended { hash } = &history.last { Some(hash.clone()) } else { None };
+        Opened { key, head_file, previous }
+    }
+
     fn place_of(&self, run: &RunId) -> Option<RunFile> {
         self.folder.as_ref().map(|folder| folder.place_of(run))
     }
@@ -243,9 +207,7 @@ impl Journal {
         let file = place.open(opening == Opening::Fresh)?;
         let history = match opening {
             Opening::Fresh => History::none(),
-            Opening::Resume => {
-                History::recover(&file, &place, run, kind, self.key.as_deref().map(SigningKey::public))?
-            }
+            Opening::Resume => History::recover(&file, &place, run, kind, self.public_key())?,
         };
         Ok((Some(file), history))
     }
@@ -261,17 +223,13 @@ impl Journal {
             _ => (LineWriter::new(run, &super::new_chain_id()), Totals::default()),
         };
         let head = Head::new(lines.chain().to_owned(), history.segment);
-        let file = file
-            .zip(self.place_of(run))
-            .map(|(file, place)| LogFile::new(file, place, head, self.key.clone(), self.health.clone()));
-        let file = file.transpose()?;
+        let file = file.zip(self.place_of(run)).map(|(file, place)| {
+            let file = LogFile::new(file, place, head, self.common.key.clone(), self.health.clone());
+            file.map(|file| (file.clone(), Sink::new(Output::File(file), self.health.clone())))
+        });
         let mut state = State::new(lines);
         (state.totals, state.segment, state.segment_len) = (totals, history.segment, history.segment_len);
-        let sinks = [
-            file.clone().map(|file| Sink::new(Output::File(file), self.health.clone())),
-            self.stdout.clone(),
-        ];
-        let chain = Arc::new(Chain::new(state, self.key.clone(), sinks, file, self.settings.segment));
+        let chain = Arc::new(Chain::new(state, file.transpose()?, self.common.clone()));
         self.chains.lock().push(chain.clone());
         Ok(chain)
     }
@@ -284,12 +242,5 @@ impl Periodic {
         {
             *last = Some((Instant::now(), tokio::task::spawn_blocking(work())));
         }
-    }
-}
-
-impl Torn {
-    fn of(history: &History) -> Option<Self> {
-        let torn = Some(&history.torn).filter(|torn| !torn.is_empty())?;
-        Some(Self { torn_bytes: torn.len(), torn_sha256: super::sha256_hex(torn) })
     }
 }

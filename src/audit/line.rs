@@ -3,10 +3,9 @@
 use base64::Engine;
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
-use serde::Serialize;
 
-use super::FORMAT;
 use super::keys::SigningKey;
+use super::{Event, FORMAT};
 use crate::wire::RunId;
 
 const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
@@ -56,21 +55,19 @@ impl LineWriter {
         self.seq
     }
 
-    /// The next line, with its line end. `fields` must serialise as a JSON object.
-    pub fn write(
-        &mut self,
-        time: Timestamp,
-        event: &str,
-        fields: &impl Serialize,
-        key: Option<&SigningKey>,
-    ) -> &[u8] {
+    /// The next line, with its line end.
+    pub fn write(&mut self, time: Timestamp, event: Event<'_>, key: Option<&SigningKey>) -> &[u8] {
         self.line.clear();
         self.line.extend_from_slice(self.opening.as_bytes());
         TIME.print_timestamp(&time, &mut self.line).expect("a Vec takes any write");
-        for part in [&self.names, itoa::Buffer::new().format(self.seq + 1), r#","event":""#, event, "\""] {
+        for part in [&self.names, itoa::Buffer::new().format(self.seq + 1)] {
             self.line.extend_from_slice(part.as_bytes());
         }
-        splice_fields(&mut self.line, fields);
+        // The event's own object gives up its braces, to become part of the line's.
+        let brace = self.line.len();
+        serde_json::to_writer(&mut self.line, &event).expect("a record's keys are text");
+        self.line[brace] = b',';
+        self.line.pop();
         for part in [br#","prev":""#, &self.prev[..], br#""}"#] {
             self.line.extend_from_slice(part);
         }
@@ -93,19 +90,6 @@ impl LineWriter {
     }
 }
 
-/// Appends `,"a":1,"b":2` for the object `{"a":1,"b":2}`.
-fn splice_fields(line: &mut Vec<u8>, fields: &impl Serialize) {
-    let start = line.len();
-    serde_json::to_writer(&mut *line, fields).expect("a record's keys are text");
-    match &mut line[start..] {
-        [open @ b'{', _, .., b'}'] => {
-            *open = b',';
-            line.pop();
-        }
-        _ => line.truncate(start),
-    }
-}
-
 fn hash(line: &[u8]) -> [u8; 64] {
     let mut text = [0; 64];
     hex::encode_to_slice(ring::digest::digest(&ring::digest::SHA256, line), &mut text)
@@ -115,26 +99,30 @@ fn hash(line: &[u8]) -> [u8; 64] {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::audit::record::Phase;
 
     #[test]
     fn each_line_names_the_hash_of_the_one_before() {
         let (run, time) = ("audit-7".parse().unwrap(), "2026-12-25T04:47:10.12Z".parse().unwrap());
         let mut writer = LineWriter::new(&run, "5f0c9a1e");
-        let first =
-            String::from_utf8(writer.write(time, "probe", &json!({"held": true}), None).into()).unwrap();
+        let first = String::from_utf8(
+            writer.write(time, Event::Probe { phase: Phase::After, held: true, checks: &[] }, None).into(),
+        )
+        .unwrap();
         let start = r#"{"v":1,"time":"2026-12-25T04:47:10.120000Z","run":"audit-7","chain":"5f0c9a1e""#;
         assert_eq!(
             first,
-            format!(r#"{start},"seq":1,"event":"probe","held":true,"prev":"{:064}"}}{}"#, 0, '\n')
+            format!(
+                r#"{start},"seq":1,"event":"probe","phase":"after","held":true,"checks":[],"prev":"{:064}"}}{}"#,
+                0, '\n'
+            )
         );
 
         let hash = crate::audit::sha256_hex(first.trim_end().as_bytes());
         let second = format!(r#"{start},"seq":2,"event":"seal","prev":"{hash}"}}{}"#, '\n');
-        assert_eq!(writer.write(time, "seal", &json!({}), None), second.as_bytes());
+        assert_eq!(writer.write(time, Event::Seal {}, None), second.as_bytes());
         let mut resumed = LineWriter::after(&run, "5f0c9a1e", 1, first.trim_end().as_bytes());
-        assert_eq!(resumed.write(time, "seal", &json!({}), None), second.as_bytes());
+        assert_eq!(resumed.write(time, Event::Seal {}, None), second.as_bytes());
     }
 }

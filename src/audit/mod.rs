@@ -1,10 +1,12 @@
 //! The log: records, the chain, the writer and the reader. `docs/reference/log-format.md` gives the format.
 //!
 //! A [`Journal`] holds one [`Chain`] for each run. A chain turns records into hash-linked lines and
-//! queues them on its sinks, which hand them to the operating system, many in one write.
+//! queues them on its sinks, which hand them to the operating system, many in one write. Traffic waits for
+//! the sinks. It never waits for a [subscriber](Journal::subscribe).
 
 mod chain;
 mod clock;
+mod event;
 mod file;
 mod folder;
 mod head;
@@ -20,8 +22,9 @@ pub mod record;
 mod retention;
 mod sink;
 
-pub use chain::{Chain, ChainEnded, Hold, Receipt};
+pub use chain::{Chain, ChainEnded, ChainGuard, Receipt};
 pub use clock::now;
+pub use event::{Action, Event, PolicyChange};
 pub use folder::{FolderError, RunLog, list_runs};
 pub use journal::{Journal, JournalError, Opening};
 pub use line::LineWriter;

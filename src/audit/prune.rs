@@ -3,7 +3,6 @@
 //! A `prune` record is written before anything is removed. It is a chain of one line, since whoever
 //! prunes cannot add to a chain that another process is writing, or that has ended.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,8 +15,9 @@ use serde_json::Value;
 
 use super::folder::{Folder, FolderError, RunLog, list_runs};
 use super::keys::SigningKey;
-use super::read::{self, Entry, Event, FaultKind, Order, Reader, Signatures, Sources};
-use super::{LineWriter, new_chain_id, new_run_id, now, sha256_hex};
+use super::read::{self, Entry, EventKind, FaultKind, Order, Reader, Signatures, Sources};
+use super::record::{Prune, Pruned};
+use super::{Action, Event, LineWriter, new_chain_id, new_run_id, now, sha256_hex};
 use crate::wire::RunId;
 
 /// The start of the id under which the removal of whole runs is recorded.
@@ -48,30 +48,6 @@ pub struct Removal {
     pub bytes: u64,
     #[serde(skip)]
     rest: Option<Box<Pruned>>,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "action", rename = "prune")]
-struct Prune<'a> {
-    before: Timestamp,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    runs: Vec<&'a RunId>,
-    #[serde(flatten)]
-    segments: Option<&'a Pruned>,
-}
-
-/// What the rest of a chain needs to know of the segments that were removed.
-#[derive(Default, Serialize)]
-struct Pruned {
-    through: u64,
-    last: String,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    unverified: bool,
-    /// The latest value of each of [`CARRIED`], and the `chain_key` that signed the last line.
-    #[serde(flatten)]
-    carried: BTreeMap<&'static str, Value>,
 }
 
 /// What some files of one run hold.
@@ -122,7 +98,9 @@ impl Plan {
             let prune =
                 Prune { before: self.cutoff, key: key.map(SigningKey::public_base64), runs, segments };
             let mut lines = LineWriter::new(run, &new_chain_id());
-            self.folder.place_of(run).write_prune_record(segment, lines.write(now(), "control", &prune, key))
+            self.folder
+                .place_of(run)
+                .write_prune_record(segment, lines.write(now(), Event::Control(&Action::Prune(prune)), key))
         };
         for removal in &self.segments {
             let rest = removal.rest.as_deref();
@@ -212,12 +190,12 @@ impl Contents {
 
     fn add(&mut self, entry: &Entry<'_>) {
         let record = entry.record;
-        self.is_signed |= record.event == Event::Seal;
-        if matches!(record.event, Event::RunStart | Event::Policy | Event::Control) {
+        self.is_signed |= record.event == EventKind::Seal;
+        if matches!(record.event, EventKind::RunStart | EventKind::Policy | EventKind::Control) {
             self.carry(entry);
         }
         self.ended = match record.event {
-            Event::RunEnd => entry.fields().text("why"),
+            EventKind::RunEnd => entry.fields().text("why"),
             _ => entry.is_prune().then(|| "pruned".into()),
         };
         self.last_time = record.time;

@@ -1,7 +1,4 @@
-//! The fields of each event, as they are written.
-//!
-//! Text from a client can enter only as a [`Host`] or a [`Method`], so no record has room for a path,
-//! a header value or a secret.
+//! The fields of the larger events, as they are written.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -49,7 +46,39 @@ record! {
     }
 }
 
-/// The chain puts an `id` in front.
+record! {
+    /// What a `run_start` says that only the journal knows.
+    pub struct Opened {
+        always {}
+        optional {
+            key: String,
+            head_file: HeadCheck,
+            previous: String,
+        }
+    }
+}
+
+/// A chain goes on after a crash.
+#[derive(Serialize)]
+pub struct Restart<'a> {
+    #[serde(flatten)]
+    pub opened: &'a Opened,
+    #[serde(flatten)]
+    pub torn: Option<Torn>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listen: Option<&'a [SocketAddr]>,
+    /// So far, which spares the next restart from reading further back.
+    pub totals: Totals,
+    #[serde(flatten)]
+    pub terms: Option<NewPolicy<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Torn {
+    pub torn_bytes: usize,
+    pub torn_sha256: String,
+}
+
 #[derive(Serialize)]
 pub struct Decision<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,64 +159,6 @@ record! {
     }
 }
 
-/// A `policy` record.
-#[derive(Serialize)]
-#[serde(tag = "action", rename_all = "snake_case")]
-pub enum PolicyChange<'a> {
-    Reload {
-        #[serde(flatten)]
-        terms: NewPolicy<'a>,
-    },
-    ReloadFailed {
-        policy: &'a str,
-        error: &'a str,
-    },
-    Move {
-        env: &'a str,
-        from: &'a str,
-        #[serde(flatten)]
-        terms: NewPolicy<'a>,
-    },
-}
-
-/// A `control` record of an operator's action.
-#[derive(Serialize)]
-#[serde(tag = "action", rename_all = "snake_case")]
-pub enum Action<'a> {
-    RunStart {
-        subject: &'a RunId,
-        env: &'a str,
-    },
-    RunStop {
-        subject: &'a RunId,
-        env: &'a str,
-    },
-    RunMove {
-        subject: &'a RunId,
-        env: &'a str,
-    },
-    EnvSuspend {
-        env: &'a str,
-    },
-    /// Repeated at each start, so that the newest log is enough to rebuild the suspensions.
-    EnvStillSuspended {
-        env: &'a str,
-    },
-    EnvResume {
-        env: &'a str,
-    },
-    /// A credential command is about to run. The repository is part of a path, so it is not named.
-    Mint {
-        client: SocketAddr,
-        host: &'a Host,
-        access: &'a str,
-    },
-    Refused {
-        request: &'a str,
-        error: &'a str,
-    },
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RunKind {
@@ -212,6 +183,67 @@ pub enum Via {
     Socks5,
     Transparent,
     Capture,
+}
+
+#[derive(Serialize)]
+pub struct Prune<'a> {
+    pub before: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<&'a RunId>,
+    #[serde(flatten)]
+    pub segments: Option<&'a Pruned>,
+}
+
+/// What the rest of a chain needs to know of the segments that were removed.
+#[derive(Default, Serialize)]
+pub struct Pruned {
+    pub through: u64,
+    pub last: String,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub unverified: bool,
+    /// The latest value of each of the run's own fields, and the `chain_key` that signed the last line.
+    #[serde(flatten)]
+    pub carried: BTreeMap<&'static str, serde_json::Value>,
+}
+
+/// What a start made of the head, as its `run_start` or `restart` record tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HeadCheck {
+    /// The run had no earlier records.
+    New,
+    /// A head with a valid signature said where the log had stopped.
+    Matched,
+    Unconfirmed,
+}
+
+/// One check of a boundary proof.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub status: Status,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Held,
+    Open,
+    Unproven,
+    /// Unproven, and the user has said that this will do.
+    Accepted,
+    Note,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Before,
+    During,
+    After,
 }
 
 /// Why a chain ended.

@@ -15,8 +15,7 @@ use super::error::{Error, ErrorKind};
 use super::messages::{EnvironmentState, RunList, RunState, Started, Stopped};
 use super::policy::{self, Reload};
 use super::runs;
-use crate::audit::record::Action;
-use crate::audit::{self, LogUnavailable, Totals, Why};
+use crate::audit::{self, Action, Event, LogUnavailable, Totals, Why};
 use crate::policy::Local;
 use crate::proxy::{DrainState, Listener, Proxy};
 use crate::state::{Run, RunError, StoreError};
@@ -207,7 +206,7 @@ impl Controller {
                 let action = if *suspended { Action::EnvSuspend { env } } else { Action::EnvResume { env } };
                 for run in self.proxy.runs.live().iter().filter(|run| run.environment() == *env) {
                     // A live run's chain has ended only after a shutdown.
-                    let _ = run.chain.append("control", &action);
+                    let _ = run.chain.append(Event::Control(&action));
                 }
                 self.write(&action).await;
                 self.proxy.journal.maintain();
@@ -307,7 +306,7 @@ impl Controller {
 
     async fn write(&self, action: &Action<'_>) {
         let chain = &self.proxy.process.chain;
-        if let Ok(receipt) = chain.append("control", action) {
+        if let Ok(receipt) = chain.append(Event::Control(action)) {
             // If the log is failing, the record stays queued, and no traffic flows until it is written.
             let _ = chain.commit(receipt).await;
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use crate::audit::record::PolicyChange;
+use crate::audit::{Event, PolicyChange};
 use crate::proxy::{Listener, Owner, PolicySnapshot, Proxy};
 
 /// Each run's record of a reload holds all its rules. They are written whenever this much has gathered.
@@ -25,7 +25,7 @@ pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>) {
         let [old, new] =
             [&before, snapshot].map(|snapshot| snapshot.run_policy(run.environment()).record(&run.spec));
         if (old.policy, old.tokenless) != (new.policy, new.tokenless)
-            && let Ok(receipt) = run.chain.append("policy", &PolicyChange::Reload { terms: new })
+            && let Ok(receipt) = run.chain.append(Event::Policy(&PolicyChange::Reload { terms: new }))
         {
             queued_bytes += receipt.len;
             queued.push(async move { run.chain.commit(receipt).await });
@@ -36,5 +36,8 @@ pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>) {
         }
     }
     // No reload comes after the shutdown, which alone ends this chain.
-    let _ = proxy.process.chain.append("policy", &PolicyChange::Reload { terms: snapshot.in_force.record() });
+    let _ = proxy
+        .process
+        .chain
+        .append(Event::Policy(&PolicyChange::Reload { terms: snapshot.in_force.record() }));
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
-use crate::audit::read::{Entry, Event, Record, Text};
+use crate::audit::read::{Entry, EventKind, Record, Text};
 use crate::wire::Verdict;
 
 /// Rows wait for an earlier request's `close`, to stay in order. Past this many, that request gives
@@ -68,9 +68,9 @@ impl<W: Write> Export<W> {
         let record = entry.record;
         let request = (entry.chain, record.id.unwrap_or(0));
         let number = match (record.event, self.open.get(&request)) {
-            (Event::Progress | Event::Close, Some(&number)) => number,
+            (EventKind::Progress | EventKind::Close, Some(&number)) => number,
             // A `progress` or `close` whose decision is not in the input still gets a row, for its bytes.
-            (Event::Decision | Event::Suppressed | Event::Progress | Event::Close, _) => {
+            (EventKind::Decision | EventKind::Suppressed | EventKind::Progress | EventKind::Close, _) => {
                 self.push(record, request)?
             }
             _ => return Ok(()),
@@ -78,7 +78,7 @@ impl<W: Write> Export<W> {
         if let Some(row) = self.waiting.get_mut(&number).or_else(|| self.overtaken.get_mut(&number)) {
             row.update(record);
         }
-        if record.event == Event::Close {
+        if record.event == EventKind::Close {
             self.open.remove(&request);
             self.overtaken.remove(&number).map_or(Ok(()), |row| self.write(&row))?;
         }
@@ -134,8 +134,8 @@ impl Row {
         // Hex such as 12e45678 would be read as a number.
         let hex = |hex: Option<&str>| hex.map(|hex| format!("#{}", inert(hex))).unwrap_or_default();
         let (verdict, requests) = match record.event {
-            Event::Decision => (record.verdict, 1),
-            Event::Suppressed => (Some(Verdict::Deny), record.count),
+            EventKind::Decision => (record.verdict, 1),
+            EventKind::Suppressed => (Some(Verdict::Deny), record.count),
             _ => (Some(Verdict::Allow), 0),
         };
         let cells = [
@@ -148,7 +148,7 @@ impl Row {
             text(&record.host),
             record.port.map(|port| port.to_string()).unwrap_or_default(),
             verdict.map_or("", Verdict::as_str).to_owned(),
-            if record.event == Event::Close { String::new() } else { text(&record.reason) },
+            if record.event == EventKind::Close { String::new() } else { text(&record.reason) },
             text(&record.rule),
             text(&record.address),
             text(&record.protocol),
@@ -167,10 +167,10 @@ impl Row {
 
     fn update(&mut self, record: &Record<'_>) {
         let [up, down, duration, ended] = &mut self.outcome;
-        if matches!(record.event, Event::Progress | Event::Close) {
+        if matches!(record.event, EventKind::Progress | EventKind::Close) {
             (*up, *down) = (record.bytes_up.to_string(), record.bytes_down.to_string());
         }
-        if record.event == Event::Close {
+        if record.event == EventKind::Close {
             *duration = record.duration_ms.map(|ms| ms.to_string()).unwrap_or_default();
             *ended = inert(&super::summary::reason_and_limit(record)).into_owned();
             self.done = true;

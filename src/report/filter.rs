@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 
-use crate::audit::read::{Entry, Event, Record};
+use crate::audit::read::{Entry, EventKind, Record};
 use crate::policy::Rule;
 use crate::wire::{Reason, Verdict};
 
@@ -12,7 +12,7 @@ use crate::wire::{Reason, Verdict};
 #[derive(Default)]
 pub struct Filter {
     pub environment: Option<Environment>,
-    pub events: Vec<Event>,
+    pub events: Vec<EventKind>,
     pub hosts: Vec<Rule>,
     pub verdicts: Vec<Verdict>,
     pub reasons: Vec<Reason>,
@@ -51,13 +51,13 @@ impl Environment {
         let named = record.env.as_deref().map(|name| name == self.name);
         let request = (entry.chain, record.id.unwrap_or(0));
         match (record.event, named) {
-            (Event::Progress, _) => return self.open.contains(&request),
-            (Event::Close, _) => return self.open.remove(&request),
-            (Event::Decision, Some(true)) if record.verdict == Some(Verdict::Allow) => {
+            (EventKind::Progress, _) => return self.open.contains(&request),
+            (EventKind::Close, _) => return self.open.remove(&request),
+            (EventKind::Decision, Some(true)) if record.verdict == Some(Verdict::Allow) => {
                 self.open.insert(request)
             }
-            (Event::RunStart | Event::Policy, Some(true)) => self.runs.insert(entry.chain),
-            (Event::RunStart | Event::Policy, Some(false)) => self.runs.remove(&entry.chain),
+            (EventKind::RunStart | EventKind::Policy, Some(true)) => self.runs.insert(entry.chain),
+            (EventKind::RunStart | EventKind::Policy, Some(false)) => self.runs.remove(&entry.chain),
             _ => false,
         };
         named.unwrap_or_else(|| self.runs.contains(&entry.chain))

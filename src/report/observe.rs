@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::groups::{domain, is_address};
 use super::lookalike::{Lookalikes, MAX_NAMES};
 use super::summary::{Row, Summary};
-use crate::audit::read::{Entry, Event, Text, count, list, thousands};
+use crate::audit::read::{Entry, EventKind, Text, count, list, thousands};
 use crate::wire::{Reason, Verdict};
 
 /// Ports asked for on one host.
@@ -63,7 +63,7 @@ impl Listed {
         }
 
         let record = entry.record;
-        if !matches!(record.event, Event::RunStart | Event::Policy | Event::Control)
+        if !matches!(record.event, EventKind::RunStart | EventKind::Policy | EventKind::Control)
             || record.policy.is_none()
         {
             return;

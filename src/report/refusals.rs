@@ -11,7 +11,7 @@ use super::groups::{Destination, Groups, Key, condensed_note, is_address};
 use super::inside::looks_inside;
 use super::observe::{Listed, Observation, observe};
 use super::summary::{self, Summary, Tally, Totals};
-use crate::audit::read::{Entry, Event, Record, count};
+use crate::audit::read::{Entry, EventKind, Record, count};
 use crate::config::registries;
 use crate::wire::{Reason, Verdict};
 
@@ -293,8 +293,8 @@ impl Class {
     pub fn of(record: &Record<'_>) -> Option<Self> {
         use Reason::*;
         match record.event {
-            Event::Close => return summary::is_cut(record).then_some(Self::Cut),
-            Event::Decision => {}
+            EventKind::Close => return summary::is_cut(record).then_some(Self::Cut),
+            EventKind::Decision => {}
             _ => return None,
         }
         Some(match record.code() {

@@ -13,7 +13,7 @@ use super::format::{Style, Tone, columns};
 use super::groups::{Destination, Groups, Key, condensed_note};
 use super::inside::parse_address;
 use super::summary::add_to;
-use crate::audit::read::{Entry, Event, Record, count, thousands};
+use crate::audit::read::{Entry, EventKind, Record, count, thousands};
 use crate::config::{Allowed, Config, Offline};
 use crate::policy::{Denial, Environment};
 use crate::wire::{Host, Reason, Target, Verdict};
@@ -86,11 +86,11 @@ impl<'a> Replayer<'a> {
     pub fn add(&mut self, entry: &Entry<'_>) {
         let record = entry.record;
         match record.event {
-            Event::RunStart if entry.fields().text("kind").as_deref() == Some("process") => {
+            EventKind::RunStart if entry.fields().text("kind").as_deref() == Some("process") => {
                 self.by_address.insert(entry.chain);
             }
-            Event::Suppressed => add_to(&mut self.totals.suppressed, record.count),
-            Event::Decision => self.decide(entry),
+            EventKind::Suppressed => add_to(&mut self.totals.suppressed, record.count),
+            EventKind::Decision => self.decide(entry),
             _ => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::audit::read::{Entry, Event};
+use crate::audit::read::{Entry, EventKind};
 
 /// The requests that have no `close` yet. `Tag` is whatever a report wants back with the bytes.
 pub struct Requests<Tag> {
@@ -42,7 +42,7 @@ impl<Tag> Requests<Tag> {
         if request.closed {
             return None;
         }
-        request.closed = record.event == Event::Close;
+        request.closed = record.event == EventKind::Close;
         (request.bytes_up, request.bytes_down) = (record.bytes_up, record.bytes_down);
         if request.closed && request.decided { self.open.remove(&key) } else { None }
     }

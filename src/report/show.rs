@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::format::{self, Style, Tone};
 use super::groups::Destination;
 use super::summary::traffic;
-use crate::audit::read::{Entry, Event, Fields, Text};
+use crate::audit::read::{Entry, EventKind, Fields, Text};
 use crate::wire::text::printable;
 
 /// A longer value is cut. `--json` has it whole.
@@ -26,7 +26,9 @@ pub fn line(entry: &Entry<'_>, style: Style) -> String {
     let event = fields.text("event").unwrap_or_default();
     let word = match record.verdict {
         Some(verdict) => style.paint(verdict.into(), format_args!("{:<5}", verdict.as_str())),
-        None if matches!(record.event, Event::Close | Event::Progress) => style.paint(Tone::Quiet, event),
+        None if matches!(record.event, EventKind::Close | EventKind::Progress) => {
+            style.paint(Tone::Quiet, event)
+        }
         None => style.paint(Tone::Heading, event),
     };
     let mut parts =
@@ -34,13 +36,13 @@ pub fn line(entry: &Entry<'_>, style: Style) -> String {
 
     let destination = Destination { host: record.host.as_deref().map(str::to_owned), port: record.port };
     let said: &[&str] = match record.event {
-        Event::Decision => {
+        EventKind::Decision => {
             parts.extend(record.method.as_deref().map(str::to_owned));
             parts.push(destination.to_string());
             parts.extend(record.reason.as_deref().map(str::to_owned));
             &["verdict", "method", "host", "port", "reason", "policy"]
         }
-        Event::Close | Event::Progress => {
+        EventKind::Close | EventKind::Progress => {
             parts.push(destination.to_string());
             parts.extend(record.reason.as_deref().map(str::to_owned));
             let time =

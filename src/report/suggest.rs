@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::groups::{Destination, Groups, Key};
 use super::inside::{is_inside, looks_inside, parse_address};
-use crate::audit::read::{Entry, Event, count, list};
+use crate::audit::read::{Entry, EventKind, count, list};
 use crate::config::exposure::KnownHosts;
 use crate::config::presets::{self, Preset};
 use crate::policy::{Environment, Mark, Rule};
@@ -74,7 +74,8 @@ struct Need {
 impl Needs {
     pub fn add(&mut self, entry: &Entry<'_>) {
         let record = entry.record;
-        let (Event::Decision, Some(host), Some(reason)) = (record.event, &record.host, record.code()) else {
+        let (EventKind::Decision, Some(host), Some(reason)) = (record.event, &record.host, record.code())
+        else {
             return;
         };
         let address = record.address.as_deref().and_then(parse_address);

@@ -10,7 +10,7 @@ use super::format::{self, Style, Tone, bytes_at_least, columns};
 use super::groups::{Destination, Groups, Key, condensed_note};
 use super::requests::{Request, Requests};
 use crate::audit;
-use crate::audit::read::{Entry, Event, Record, count, list, thousands};
+use crate::audit::read::{Entry, EventKind, Record, count, list, thousands};
 use crate::wire::{Reason, Verdict};
 
 #[derive(Default)]
@@ -69,8 +69,8 @@ impl Tally {
             summary.runs.insert(record.run.to_string());
         }
         match record.event {
-            Event::Decision => self.decide(entry),
-            Event::Progress | Event::Close => {
+            EventKind::Decision => self.decide(entry),
+            EventKind::Progress | EventKind::Close => {
                 let orphan = || position(&mut self.groups, record, Verdict::Allow, "");
                 let Some(request) = self.requests.update(entry, orphan) else { return };
                 if is_cut(record) {
@@ -78,7 +78,7 @@ impl Tally {
                 }
                 self.count_bytes(&request);
             }
-            Event::Suppressed => {
+            EventKind::Suppressed => {
                 add_to(&mut summary.totals.sums.suppressed, record.count);
                 add_to(summary.suppressed.entry(reason_and_limit(record)).or_default(), record.count);
             }

@@ -4,12 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
 use tokio::task::JoinSet;
 
 use super::api;
 use super::listeners::Listeners;
-use crate::audit::{LogUnavailable, Totals, Why};
+use crate::audit::{Event, LogUnavailable, Totals, Why};
 use crate::control::{Command, Controller, Reply};
 use crate::proxy::Proof;
 use crate::wire::RunId;
@@ -52,9 +51,9 @@ impl Server {
     }
 
     /// Writes a record to the process's run.
-    pub async fn record(&self, event: &'static str, fields: &impl Serialize) -> Result<(), LogUnavailable> {
+    pub async fn record(&self, event: Event<'_>) -> Result<(), LogUnavailable> {
         let chain = &self.controller.proxy.process.chain;
-        chain.commit(chain.append(event, fields).map_err(|_| LogUnavailable)?).await
+        chain.commit(chain.append(event).map_err(|_| LogUnavailable)?).await
     }
 
     /// Stops a proxy whose clients have all exited.

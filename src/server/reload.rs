@@ -13,7 +13,7 @@ use tracing::{error, info, warn};
 use super::listeners::{BindError, Listeners};
 use super::policy_files::{LoadError, PolicyFiles};
 use crate::audit::keys::SigningKey;
-use crate::audit::record::PolicyChange;
+use crate::audit::{Event, PolicyChange};
 use crate::config::Config;
 use crate::control::messages::Reloaded;
 use crate::control::{self, Command, Controller, Reload};
@@ -134,10 +134,10 @@ impl Reloader {
         let (proxy, message) = (&self.controller.proxy, error.to_string());
         let error = &message[..message.floor_char_boundary(MAX_RECORDED_ERROR)];
         // After a shutdown has ended the chain, standard error alone tells of it.
-        let _ = proxy
-            .process
-            .chain
-            .append("policy", &PolicyChange::ReloadFailed { policy: &proxy.snapshot().in_force.name, error });
+        let _ = proxy.process.chain.append(Event::Policy(&PolicyChange::ReloadFailed {
+            policy: &proxy.snapshot().in_force.name,
+            error,
+        }));
         proxy.journal.maintain();
     }
 }

@@ -11,8 +11,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::store::UsageFile;
 use super::{Quota, Usage};
-use crate::audit::Chain;
 use crate::audit::record::Suppressed;
+use crate::audit::{Chain, Event};
 use crate::wire::Reason;
 
 /// How many connections over the limit are kept long enough to be told so.
@@ -113,7 +113,7 @@ impl Account {
         for (reason, count) in std::mem::take(&mut *excess).counted {
             let limit = reason.limit();
             // An account is flushed before its chain ends, and counts nothing after that.
-            let _ = chain.suppress(&Suppressed { count, reason, limit, client });
+            let _ = chain.append(Event::Suppressed(&Suppressed { count, reason, limit, client }));
         }
         drop(excess);
         self.quota.persist();

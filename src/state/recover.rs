@@ -9,7 +9,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::RunSpec;
-use crate::audit::read::{Entry, Event, Order, ReadError, Reader, Signatures, Sources, first_line};
+use crate::audit::read::{
+    ActionKind, Entry, EventKind, Order, ReadError, Reader, Signatures, Sources, first_line,
+};
 use crate::wire::RunId;
 
 /// Spending is saved each second, so a log that went on this long after some shows that it was saved.
@@ -46,7 +48,7 @@ impl LoggedRun {
     fn add(&mut self, entry: &Entry<'_>, run: &RunId) {
         let record = entry.record;
         self.last = record.time;
-        self.ended = (record.event == Event::RunEnd).then(|| entry.fields().text("why")).flatten();
+        self.ended = (record.event == EventKind::RunEnd).then(|| entry.fields().text("why")).flatten();
         if record.bytes_up > 0 || record.bytes_down > 0 {
             self.first_spending.get_or_insert(record.time);
         }
@@ -84,11 +86,11 @@ pub fn suspensions(folder: &Path) -> Result<Option<BTreeSet<Arc<str>>>, ReadErro
     let (mut latest, mut has_start) = (BTreeMap::<Arc<str>, (Timestamp, bool)>::new(), false);
     read(Sources::find(&[folder.to_owned()])?, |entry| {
         let record = entry.record;
-        has_start |= record.event == Event::RunStart && record.env.is_none();
-        let Some(env) = record.env.as_deref().filter(|_| record.event == Event::Control) else { return };
-        let suspended = match entry.fields().text("action").as_deref() {
-            Some("env_suspend" | "env_still_suspended") => true,
-            Some("env_resume") => false,
+        has_start |= record.event == EventKind::RunStart && record.env.is_none();
+        let Some(env) = record.env.as_deref() else { return };
+        let suspended = match record.action {
+            ActionKind::EnvSuspend | ActionKind::EnvStillSuspended => true,
+            ActionKind::EnvResume => false,
             _ => return,
         };
         let known = latest.entry(env.into()).or_insert((record.time, suspended));

@@ -10,8 +10,11 @@ use parking_lot::{Mutex, RwLock};
 use super::store::{Stage, StoredRun};
 use super::table::RunTable;
 use super::{Account, Credentials, Identity, InForce, NewRun, Run, RunSpec, Store, StoreError, Usage};
-use crate::audit::record::{Action, NewPolicy, PolicyChange, RunKind};
-use crate::audit::{FolderError, Journal, JournalError, LogUnavailable, Opening, Receipt, Totals, Why};
+use crate::audit::record::{NewPolicy, RunKind};
+use crate::audit::{
+    Action, Event, FolderError, Journal, JournalError, LogUnavailable, Opening, PolicyChange, Receipt,
+    Totals, Why,
+};
 use crate::wire::{Reason, RunId};
 
 pub const MAX_LIVE_RUNS: usize = 10_000;
@@ -138,7 +141,7 @@ impl Runs {
             from: &run.environment(),
             terms: policy.record(&run.spec),
         };
-        run.chain.append("policy", &change).map_err(|_| RunError::Ended(run.id().clone()))?;
+        run.chain.append(Event::Policy(&change)).map_err(|_| RunError::Ended(run.id().clone()))?;
         run.move_to(policy.environment.clone());
         Ok(())
     }
@@ -192,7 +195,7 @@ impl Runs {
         for env in &self.table.read().suspended {
             process
                 .chain
-                .append("control", &Action::EnvStillSuspended { env })
+                .append(Event::Control(&Action::EnvStillSuspended { env }))
                 .map_err(|_| LogUnavailable)?;
         }
         Ok(())

@@ -13,6 +13,7 @@ mod policies;
 mod prune;
 mod reports;
 mod show;
+mod subscribers;
 mod verify;
 mod writer;
 

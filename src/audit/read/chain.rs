@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::fault::{Break, Fault, FaultKind, Finding};
 use super::link::Link;
-use super::{Entry, Event, Place, Record};
-use crate::audit::head::HeadCheck;
+use super::{ActionKind, Entry, EventKind, Place, Record};
 use crate::audit::keys::PublicKey;
+use crate::audit::record::HeadCheck;
 
 /// A seal follows within a second. One that is this late has been missed.
 const SEAL_OVERDUE_SECONDS: i64 = 5;
@@ -197,7 +197,7 @@ impl Chain {
         }
         let checked = if was_ended {
             Err(Finding::new(FaultKind::Inserted, &link.place, "nothing may follow run_end"))
-        } else if (record.seq == 1) != (record.event == Event::RunStart || entry.is_prune()) {
+        } else if (record.seq == 1) != (record.event == EventKind::RunStart || entry.is_prune()) {
             Err(Finding::new(FaultKind::Edited, &link.place, "run_start must be a chain's first line only"))
         } else {
             self.check_signature(entry, &link.place, keys)
@@ -215,11 +215,11 @@ impl Chain {
         self.first = self.first.min(record.time);
         self.last = self.last.max(record.time);
         self.tokenless |= record.tokenless;
-        if !matches!(record.event, Event::RunStart | Event::Control | Event::RunEnd) {
+        if !matches!(record.event, EventKind::RunStart | EventKind::Control | EventKind::RunEnd) {
             return;
         }
         let fields = entry.fields();
-        if record.event == Event::RunStart || entry.is_prune() {
+        if record.event == EventKind::RunStart || entry.is_prune() {
             self.head_check = fields.get("head_file");
             self.start.get_or_insert_with(|| Start {
                 kind: fields.text("kind"),
@@ -228,15 +228,15 @@ impl Chain {
                 place: place.clone(),
             });
         }
-        match (record.event, fields.text("action").as_deref()) {
-            (Event::RunEnd, _) => self.ended = Some(fields.text("why").unwrap_or_default()),
-            (Event::Control, Some("restart")) => {
+        match (record.event, record.action) {
+            (EventKind::RunEnd, _) => self.ended = Some(fields.text("why").unwrap_or_default()),
+            (_, ActionKind::Restart) => {
                 self.restarts += 1;
                 let matched = fields.get("head_file") == Some(HeadCheck::Matched);
                 self.doubtful_restart |= self.signed == 0 || (self.head_check.is_some() && !matched);
                 self.adopted += if self.key.is_some() { self.records - 1 - self.signed } else { 0 };
             }
-            (Event::Control, Some("log_altered")) => self.altered = true,
+            (_, ActionKind::LogAltered) => self.altered = true,
             _ if entry.is_prune() => {
                 self.ended = Some("pruned".into());
                 self.prune = Some(Box::new(Prune {
@@ -267,7 +267,7 @@ impl Chain {
         }
         let Some(key) = self.key else { return Ok(()) };
         let record = entry.record;
-        if !matches!(record.event, Event::Seal | Event::RunEnd) && !entry.is_prune() {
+        if !matches!(record.event, EventKind::Seal | EventKind::RunEnd) && !entry.is_prune() {
             let start = || Unsealed { first: place.clone(), waiting_since: record.time, missed: 0 };
             self.unsealed.get_or_insert_with(start).extend(record.time);
             return Ok(());

@@ -22,13 +22,14 @@ mod verify;
 #[cfg(target_os = "linux")]
 mod watch;
 
+pub use super::event::{ActionKind, EventKind, PolicyChangeKind};
 pub use chain::{Chain, Pruned, Signatures, Start};
 pub use fault::{Fault, FaultKind};
 pub use follow::Follower;
 pub use lines::MAX_LINE;
 pub use place::Place;
 pub use reader::{ReadError, Reader, Reading, Visitor, read_bytes};
-pub use record::{Entry, Event, Fields, Record, Stamp};
+pub use record::{Entry, Fields, Record, Stamp};
 pub use skipped::{Damage, Skipped};
 pub use sources::{Order, Progress, Sources, first_line, first_stamp};
 pub use text::{Text, count, list, thousands};

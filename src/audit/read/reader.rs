@@ -10,11 +10,12 @@ use super::decode;
 use super::lines::Lines;
 use super::link::Link;
 use super::place::Place;
-use super::record::{Entry, Event, Record};
+use super::record::{Entry, Record};
 use super::scan::{self, Piece};
 use super::seen::{Seen, SeenLines};
 use super::skipped::Skipped;
 use super::text::{Text, list};
+use crate::audit::event::ActionKind;
 use crate::wire::RunId;
 
 /// The most ids of other runs that are remembered, to name them in a message.
@@ -196,17 +197,13 @@ impl Reader {
             chain.resume(prune, &link, &reading.signatures);
         }
         reading.chains[entry.chain].push(&entry, link, &reading.signatures, reading.skipped.latest_damage());
-        if record.event == Event::Control {
+        if record.action == ActionKind::RunStart {
+            entry.fields().text("subject").inspect(|run| remember(&mut reading.started_runs, run));
+        } else if entry.is_prune() {
             let fields = entry.fields();
-            if let (Some("run_start"), Some(run)) = (fields.text("action").as_deref(), fields.text("subject"))
-            {
-                remember(&mut reading.started_runs, &run);
-            }
-            if entry.is_prune() {
-                self.pruned.extend(fields.text("last").map(|last| (last, entry.chain)));
-                for run in fields.get::<Vec<Text<'_>>>("runs").unwrap_or_default() {
-                    remember(&mut reading.pruned_runs, &run);
-                }
+            self.pruned.extend(fields.text("last").map(|last| (last, entry.chain)));
+            for run in fields.get::<Vec<Text<'_>>>("runs").unwrap_or_default() {
+                remember(&mut reading.pruned_runs, &run);
             }
         }
         // A line that contradicts an earlier one is passed on too: an export must not hide it.

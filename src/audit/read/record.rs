@@ -8,6 +8,7 @@ use serde::de::value::{Error as CodeError, StrDeserializer};
 use serde_json::value::RawValue;
 
 use super::Text;
+use crate::audit::event::{ActionKind, EventKind};
 use crate::wire::{Reason, Verdict};
 
 /// The one version of the format that there is.
@@ -26,9 +27,11 @@ pub struct Record<'a> {
     pub run: Text<'a>,
     pub chain: Text<'a>,
     pub seq: u64,
-    pub event: Event,
+    pub event: EventKind,
     pub prev: Text<'a>,
 
+    #[serde(default)]
+    pub action: ActionKind,
     pub id: Option<u64>,
     pub env: Option<Text<'a>>,
     pub client: Option<Text<'a>>,
@@ -58,24 +61,6 @@ pub struct Record<'a> {
     pub count: u64,
     #[serde(default)]
     pub tokenless: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Event {
-    RunStart,
-    RunEnd,
-    Decision,
-    Progress,
-    Close,
-    Policy,
-    Control,
-    Probe,
-    Suppressed,
-    Seal,
-    #[default]
-    #[serde(other)]
-    Unknown,
 }
 
 /// One record, with its own bytes.
@@ -114,7 +99,10 @@ impl<'a> Record<'a> {
     fn envelope(line: &'a str) -> Option<Self> {
         let fields = Fields::parse(line);
         let event = fields.get("event")?;
-        if matches!(event, Event::Decision | Event::Progress | Event::Close | Event::Suppressed) {
+        if matches!(
+            event,
+            EventKind::Decision | EventKind::Progress | EventKind::Close | EventKind::Suppressed
+        ) {
             return None;
         }
         Some(Self {
@@ -125,6 +113,7 @@ impl<'a> Record<'a> {
             seq: fields.get("seq")?,
             event,
             prev: fields.get("prev")?,
+            action: fields.get("action").unwrap_or_default(),
             env: fields.get("env"),
             tokenless: fields.get("tokenless").unwrap_or(false),
             ..Self::default()
@@ -140,16 +129,16 @@ impl<'a> Entry<'a> {
 
     /// A `prune` record is a chain of its own, of one line.
     pub fn is_prune(&self) -> bool {
-        self.record.seq == 1 && self.is_action("prune")
+        self.record.seq == 1
+            && self.record.event == EventKind::Control
+            && self.record.action == ActionKind::Prune
     }
 
     /// Whether the record says which key signs from here on, or that none does.
     pub fn names_key(&self) -> bool {
-        self.record.event == Event::RunStart || self.is_action("restart") || self.is_prune()
-    }
-
-    fn is_action(&self, action: &str) -> bool {
-        self.record.event == Event::Control && self.fields().text("action").as_deref() == Some(action)
+        self.record.event == EventKind::RunStart
+            || self.record.action == ActionKind::Restart
+            || self.is_prune()
     }
 }
 

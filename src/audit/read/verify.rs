@@ -9,7 +9,7 @@ use super::fault::{Fault, FaultKind, Finding};
 use super::reader::Reading;
 use super::skipped::Skipped;
 use super::text::{count, list, thousands};
-use crate::audit::head::HeadCheck;
+use crate::audit::record::HeadCheck;
 
 /// The most runs that a note names.
 const MAX_NAMED: usize = 10;

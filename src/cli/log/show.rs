@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::value::{Error as NameError, StrDeserializer};
 
 use super::input::{Input, json_for_terminal, style, tell};
-use crate::audit::read::{Entry, Event, Follower, Order, Reader, Signatures, Sources, Visitor};
+use crate::audit::read::{Entry, EventKind, Follower, Order, Reader, Signatures, Sources, Visitor};
 use crate::cli::{Failure, Outcome};
 use crate::policy::Rule;
 use crate::report::filter::{Environment, Filter};
@@ -40,7 +40,7 @@ pub struct Args {
     reason: Vec<Reason>,
     /// Only this kind of record, such as decision. Seals are shown only if asked for
     #[arg(long, value_delimiter = ',', value_parser = parse_event)]
-    event: Vec<Event>,
+    event: Vec<EventKind>,
     /// Only from this time on
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_time(text, Ok))]
     since: Option<Timestamp>,
@@ -71,7 +71,7 @@ pub fn run(args: Args) -> Outcome {
     };
     let mut out = BufWriter::new(io::stdout().lock());
     let mut print = |entry: &Entry<'_>| {
-        if !filter.admits(entry) || (entry.record.event == Event::Seal && !with_seals) {
+        if !filter.admits(entry) || (entry.record.event == EventKind::Seal && !with_seals) {
             return Ok(());
         }
         match (args.json, terminal) {
@@ -115,8 +115,8 @@ fn parse_verdict(text: &str) -> Result<Verdict, &'static str> {
     from_name(text).ok_or("a verdict is allow, deny or error")
 }
 
-fn parse_event(text: &str) -> Result<Event, &'static str> {
-    from_name(text).filter(|&event| event != Event::Unknown).ok_or(
+fn parse_event(text: &str) -> Result<EventKind, &'static str> {
+    from_name(text).filter(|&event| event != EventKind::Unknown).ok_or(
         "the events are run_start, run_end, decision, progress, close, policy, control, probe, suppressed and seal",
     )
 }

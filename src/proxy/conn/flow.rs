@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::Passage;
 use super::cut::CutSwitch;
 use crate::audit::record::Transfer;
-use crate::audit::{Chain, Receipt};
+use crate::audit::{Chain, Event, Receipt};
 use crate::net::{Direction, Moved};
 use crate::policy::Limits;
 use crate::proxy::counters::Counters;
@@ -106,7 +106,7 @@ impl Flow {
         let (bytes, at) = tally.reported;
         if bytes != tally.bytes && now - at >= PROGRESS_EVERY {
             tally.reported = (tally.bytes, now);
-            self.charge(self.chain.append("progress", &self.transfer(tally.bytes)).ok());
+            self.charge(self.chain.append(Event::Progress(&self.transfer(tally.bytes))).ok());
         }
     }
 
@@ -117,7 +117,7 @@ impl Flow {
             limit: reason.limit(),
             ..self.transfer(self.tally.lock().bytes)
         };
-        self.charge(self.chain.close(&close).ok());
+        self.charge(self.chain.append(Event::Close(&close)).ok());
     }
 
     fn transfer(&self, bytes: Bytes) -> Transfer<'_> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Client;
-use crate::audit::{self, Chain, ChainEnded, Hold};
+use crate::audit::{self, Chain, ChainEnded, ChainGuard};
 use crate::policy::Environment;
 use crate::proxy::PolicySnapshot;
 use crate::state::{Account, Credentials, Identity, Run};
@@ -32,7 +32,7 @@ pub(super) struct RequestContext<'a> {
     pub account: Arc<Account>,
     /// A request that arrives in a live run is that run's, even if the run ends before its decision:
     /// by then its name may have gone to DNS.
-    pub hold: Option<Hold>,
+    pub hold: Option<ChainGuard>,
 }
 
 impl<'a> RequestContext<'a> {
@@ -56,7 +56,7 @@ impl<'a> RequestContext<'a> {
         if let Identity::Run(run) = &identity
             && !matches!(environment, Err(Reason::RunEnded))
         {
-            match run.chain.hold() {
+            match run.chain.keep_open() {
                 Ok(held) => (account, hold) = (&run.account, Some(held)),
                 Err(ChainEnded) => environment = Err(Reason::RunEnded),
             }

@@ -6,7 +6,8 @@ use super::limits::Admitted;
 use super::payload::{Observed, Payload};
 use super::record::Allowed;
 use super::steps::{self, Request};
-use crate::audit::record::{Action, Protocol};
+use crate::audit::record::Protocol;
+use crate::audit::{Action, Event};
 use crate::policy::{Denial, Permit, Route};
 use crate::proxy::conn::{InspectedRequest, Passage, Scrutiny};
 use crate::proxy::inspect::{Inspector, Order, Preview, Scope, Screened};
@@ -132,7 +133,7 @@ fn order<'a>(admitted: &'a Admitted<'_>, permit: &'a Permit, screened: &'a Scree
     let record = Box::pin(async move {
         // The command may send on the repository's name, which the client chose.
         admitted.charge_upload(target, repository.as_deref().unwrap_or_default()).await?;
-        let receipt = context.chain().append("control", &mint).map_err(|_| Reason::RunEnded)?;
+        let receipt = context.chain().append(Event::Control(&mint)).map_err(|_| Reason::RunEnded)?;
         account.quota.add_log(receipt.len);
         context.chain().commit(receipt).await.map_err(|_| Reason::LogUnavailable)
     });

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use crate::audit::read::{Entry, Event, Record};
+use crate::audit::read::{Entry, EventKind, Record};
 use crate::report::format::{bytes, duration};
 use crate::report::groups::Destination;
 use crate::report::refusals::Class;
@@ -39,7 +39,7 @@ impl Table {
     pub fn add(&mut self, entry: &Entry<'_>) {
         let record = entry.record;
         match record.event {
-            Event::Decision => {
+            EventKind::Decision => {
                 let verdict = record.verdict.unwrap_or(Verdict::Error);
                 let seen = self.kinds.entry((verdict, Class::of(record))).or_default();
                 *seen += 1;
@@ -50,7 +50,7 @@ impl Table {
                     self.requests.open(entry, row);
                 }
             }
-            Event::Progress | Event::Close => {
+            EventKind::Progress | EventKind::Close => {
                 if let Some(request) = self.requests.update(entry, || None) {
                     self.complete_row(&request, Some(record));
                 }

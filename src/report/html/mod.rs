@@ -23,7 +23,8 @@ use super::refusals::{self, Refusals};
 use super::show::{Check, pairs};
 use super::{format, groups};
 use crate::audit::read::{
-    Assurance, Entry, Event, Reading, Start, Text, Verification, count, list, thousands,
+    ActionKind, Assurance, Entry, EventKind, PolicyChangeKind, Reading, Start, Text, Verification, count,
+    list, thousands,
 };
 use capped::{Capped, MAX_ROWS, first_rows};
 
@@ -100,14 +101,18 @@ impl Collector {
         self.policies.add(entry);
 
         match entry.record.event {
-            Event::Decision | Event::Progress | Event::Close | Event::Seal | Event::Suppressed => {}
-            Event::Probe => {
+            EventKind::Decision
+            | EventKind::Progress
+            | EventKind::Close
+            | EventKind::Seal
+            | EventKind::Suppressed => {}
+            EventKind::Probe => {
                 let probe = Probe::of(entry);
                 let alike = self.probes.shown.iter().filter(|other| other.held == probe.held).count();
                 self.probes.push(alike < MAX_PROBES, || probe);
             }
             event => {
-                let room = if event == Event::RunEnd { 2 * MAX_ROWS } else { MAX_ROWS };
+                let room = if event == EventKind::RunEnd { 2 * MAX_ROWS } else { MAX_ROWS };
                 self.events.push(self.events.shown.len() < room, || Happening::of(entry));
             }
         }
@@ -216,28 +221,33 @@ impl Happening {
     fn of(entry: &Entry<'_>) -> Self {
         let fields = entry.fields();
         let action = fields.text("action").unwrap_or_default();
-        let title = match (entry.record.event, action.as_str()) {
-            (Event::RunStart, _) => "Run started",
-            (Event::RunEnd, _) => "Run ended",
-            (_, "reload") => "Policy reloaded",
-            (_, "reload_failed") => "Policy reload failed",
-            (_, "move") => "Moved to another environment",
-            (_, "env_suspend") => "Environment suspended",
-            (_, "env_resume") => "Environment resumed",
-            (_, "restart") => "Proxy restarted after a crash",
-            (_, "segment") => "New log segment",
-            (_, "mint") => "Credential command run",
-            (_, "env_still_suspended") => "Environment still suspended",
-            (_, "prune") => "Older records pruned",
-            (_, "log_restored") => "Log file removed from outside, and restored",
-            (_, "log_altered") => "Log file truncated or changed from outside",
-            (_, "sandbox") => "Sandbox",
-            (_, "run_start") => "Operator started a run",
-            (_, "run_stop") => "Operator stopped a run",
-            (_, "run_move") => "Operator moved a run",
-            (_, "refused") => "Operator's request refused",
-            (_, "") => "Unknown record",
-            (_, other) => other,
+        let unknown = if action.is_empty() { "Unknown record" } else { &action };
+        let title = match entry.record.event {
+            EventKind::RunStart => "Run started",
+            EventKind::RunEnd => "Run ended",
+            EventKind::Policy => match fields.get("action").unwrap_or_default() {
+                PolicyChangeKind::Reload => "Policy reloaded",
+                PolicyChangeKind::ReloadFailed => "Policy reload failed",
+                PolicyChangeKind::Move => "Moved to another environment",
+                PolicyChangeKind::Unknown => unknown,
+            },
+            _ => match entry.record.action {
+                ActionKind::EnvSuspend => "Environment suspended",
+                ActionKind::EnvResume => "Environment resumed",
+                ActionKind::Restart => "Proxy restarted after a crash",
+                ActionKind::Segment => "New log segment",
+                ActionKind::Mint => "Credential command run",
+                ActionKind::EnvStillSuspended => "Environment still suspended",
+                ActionKind::Prune => "Older records pruned",
+                ActionKind::LogRestored => "Log file removed from outside, and restored",
+                ActionKind::LogAltered => "Log file truncated or changed from outside",
+                ActionKind::Sandbox => "Sandbox",
+                ActionKind::RunStart => "Operator started a run",
+                ActionKind::RunStop => "Operator stopped a run",
+                ActionKind::RunMove => "Operator moved a run",
+                ActionKind::Refused => "Operator's request refused",
+                ActionKind::Unknown => unknown,
+            },
         };
         let mut detail = pairs(&fields, &["action", "version", "labels", "key", "totals", "listen"]);
         detail.iter_mut().for_each(|(_, value)| {

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::capped::{Capped, MAX_ROWS};
-use crate::audit::read::{Entry, Event, Record, Text};
+use crate::audit::read::{Entry, EventKind, Record, Text};
 use crate::policy::Rule;
 use crate::report::refusals::Samples;
 use crate::wire::Reason;
@@ -67,8 +67,8 @@ pub struct ExceptionUse {
 impl Policies {
     pub fn add(&mut self, entry: &Entry<'_>) {
         match entry.record.event {
-            Event::RunStart | Event::Policy | Event::Control => self.add_policy(entry),
-            Event::Decision if entry.record.code() == Some(Reason::AllowedByException) => {
+            EventKind::RunStart | EventKind::Policy | EventKind::Control => self.add_policy(entry),
+            EventKind::Decision if entry.record.code() == Some(Reason::AllowedByException) => {
                 self.add_use(entry.record)
             }
             _ => {}

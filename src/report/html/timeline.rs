@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::audit::read::{Event, Record};
+use crate::audit::read::{EventKind, Record};
 use crate::report::format::duration;
 use crate::report::summary::add_to;
 use crate::wire::Verdict;
@@ -45,8 +45,8 @@ impl Timeline {
     pub fn add(&mut self, record: &Record<'_>) {
         let counts = self.intervals.entry(record.time.as_millisecond().div_euclid(self.width)).or_default();
         match (record.event, record.verdict) {
-            (Event::Decision, Some(verdict)) => add_to(&mut counts[verdict as usize], 1),
-            (Event::Suppressed, _) => add_to(&mut counts[Verdict::Deny as usize], record.count),
+            (EventKind::Decision, Some(verdict)) => add_to(&mut counts[verdict as usize], 1),
+            (EventKind::Suppressed, _) => add_to(&mut counts[Verdict::Deny as usize], record.count),
             _ => {}
         }
         while self.span().is_some_and(|(_, length)| length > MAX_INTERVALS) {

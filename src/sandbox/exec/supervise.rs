@@ -17,7 +17,8 @@ use super::sandbox::{EXPIRED, Exit, Sandbox, killed_by};
 use super::search::Findings;
 use super::signals::{self, Signals};
 use super::trust::Bundle;
-use crate::audit::{Totals, Why};
+use crate::audit::record::Phase;
+use crate::audit::{Action, Event, Totals, Why};
 use crate::sandbox::UNAVAILABLE;
 use crate::sandbox::probe::{Check, Report};
 use crate::server::Server;
@@ -66,14 +67,6 @@ pub struct Supervisor<'a> {
     pub signals: Signals,
     /// How many proofs have held.
     pub proofs: usize,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Phase {
-    Before,
-    During,
-    After,
 }
 
 impl Supervisor<'_> {
@@ -167,7 +160,7 @@ impl Supervisor<'_> {
 
     fn finish_proof(&mut self, phase: Phase, more: Vec<Check>) -> Result<(), Error> {
         let report = Report::new([self.helper.checks(), more, vec![self.watch.check()]].concat());
-        self.record("probe", &json!({"phase": phase, "held": report.held, "checks": report.checks}))?;
+        self.record(Event::Probe { phase, held: report.held, checks: &report.checks })?;
         if report.held {
             self.proofs += 1;
             return Ok(());
@@ -188,18 +181,11 @@ impl Supervisor<'_> {
         if self.server.log_was_disturbed() { Err(Error::Unavailable(DISTURBED.into())) } else { Ok(()) }
     }
 
-    fn record_sandbox(&self, stage: &str, fields: serde_json::Value) -> Result<(), Error> {
-        #[derive(Serialize)]
-        struct Record<'a> {
-            action: &'a str,
-            stage: &'a str,
-            #[serde(flatten)]
-            fields: serde_json::Value,
-        }
-        self.record("control", &Record { action: "sandbox", stage, fields })
+    fn record_sandbox(&self, stage: &'static str, fields: serde_json::Value) -> Result<(), Error> {
+        self.record(Event::Control(&Action::Sandbox { stage, fields: &fields }))
     }
 
-    fn record(&self, event: &'static str, fields: &impl Serialize) -> Result<(), Error> {
-        self.runtime.block_on(self.server.record(event, fields)).context("the log cannot be written")
+    fn record(&self, event: Event<'_>) -> Result<(), Error> {
+        self.runtime.block_on(self.server.record(event)).context("the log cannot be written")
     }
 }

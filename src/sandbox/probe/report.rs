@@ -4,28 +4,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::audit::record::{Check, Status};
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub held: bool,
     pub checks: Vec<Check>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Check {
-    pub name: String,
-    pub status: Status,
-    pub detail: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Held,
-    Open,
-    Unproven,
-    /// Unproven, and the user has said that this will do.
-    Accepted,
-    Note,
 }
 
 impl Report {

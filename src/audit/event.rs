@@ -1,0 +1,87 @@
+//! Every event that the log can hold. A chain takes nothing else.
+//!
+//! Text from a client can enter an event only as a [`Host`] or a [`Method`](crate::wire::http::Method), so
+//! no record has room for a path, a header value or a secret.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{
+    Check, Decision, NewPolicy, Opened, Phase, Prune, Restart, RunStart, Suppressed, Totals, Transfer, Why,
+};
+use crate::wire::{Host, RunId};
+
+/// Declares an enum for writers, and the enum of its tags for readers, who may meet those of a later version.
+macro_rules! tagged {
+    (
+        $(#[$meta:meta])* pub enum $name:ident<$life:lifetime>, $tag:literal: $kind:ident {
+            $($(#[$variant_meta:meta])* $variant:ident $fields:tt,)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Serialize)]
+        #[serde(tag = $tag, rename_all = "snake_case")]
+        pub enum $name<$life> {
+            $($(#[$variant_meta])* $variant $fields,)*
+        }
+
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum $kind {
+            $($variant,)*
+            #[default]
+            #[serde(other)]
+            Unknown,
+        }
+    };
+}
+
+tagged! {
+    #[derive(Clone, Copy)]
+    pub enum Event<'a>, "event": EventKind {
+        RunStart { #[serde(flatten)] opened: &'a Opened, #[serde(flatten)] run: &'a RunStart<'a> },
+        RunEnd { why: Why, totals: Totals },
+        Decision { id: u64, #[serde(flatten)] decision: &'a Decision<'a> },
+        Progress(&'a Transfer<'a>),
+        Close(&'a Transfer<'a>),
+        Policy(&'a PolicyChange<'a>),
+        Control(&'a Action<'a>),
+        Probe { phase: Phase, held: bool, checks: &'a [Check] },
+        Suppressed(&'a Suppressed),
+        Seal {},
+    }
+}
+
+tagged! {
+    pub enum PolicyChange<'a>, "action": PolicyChangeKind {
+        Reload { #[serde(flatten)] terms: NewPolicy<'a> },
+        ReloadFailed { policy: &'a str, error: &'a str },
+        Move { env: &'a str, from: &'a str, #[serde(flatten)] terms: NewPolicy<'a> },
+    }
+}
+
+tagged! {
+    /// An operator's command, or something that outgate did by itself.
+    pub enum Action<'a>, "action": ActionKind {
+        RunStart { subject: &'a RunId, env: &'a str },
+        RunStop { subject: &'a RunId, env: &'a str },
+        RunMove { subject: &'a RunId, env: &'a str },
+        EnvSuspend { env: &'a str },
+        /// Repeated at each start, so that the newest log is enough to rebuild the suspensions.
+        EnvStillSuspended { env: &'a str },
+        EnvResume { env: &'a str },
+        /// A credential command is about to run. The repository is part of a path, so it is not named.
+        Mint { client: SocketAddr, host: &'a Host, access: &'a str },
+        Refused { request: &'a str, error: &'a str },
+        /// What `exec` set up or found. The fields come from the host, and never from a request.
+        Sandbox { stage: &'static str, #[serde(flatten)] fields: &'a serde_json::Value },
+        Restart(Restart<'a>),
+        Segment { number: u64, totals: Totals },
+        /// The file was removed or replaced, and all its `bytes` were put back.
+        LogRestored { bytes: u64 },
+        /// The file was cut or added to in place, so there was nothing to restore it from.
+        LogAltered { written: u64, found: u64 },
+        Prune(Prune<'a>),
+    }
+}
