@@ -11,6 +11,7 @@ mod groups;
 pub mod html;
 mod inside;
 mod lookalike;
+pub mod markdown;
 mod observe;
 pub mod refusals;
 pub mod replay;

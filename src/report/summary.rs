@@ -172,26 +172,35 @@ impl Summary {
 }
 
 impl Row {
-    fn title(&self) -> String {
+    /// `CONNECT github.com:443`.
+    pub(super) fn target(&self) -> String {
         match &self.method {
-            Some(method) => format!("{}x {method} {}", self.count, self.destination),
-            None => format!("{}x {}", self.count, self.destination),
+            Some(method) => format!("{method} {}", self.destination),
+            None => self.destination.to_string(),
         }
+    }
+
+    fn title(&self) -> String {
+        format!("{}x {}", self.count, self.target())
     }
 
     fn detail(&self) -> String {
         if self.verdict != Verdict::Allow {
             return self.reason.clone();
         }
-        let mut parts = vec![traffic(self.bytes_up, self.bytes_down, self.unclosed)];
-        parts.extend((self.unclosed > 0).then(|| format!("{} not closed", self.unclosed)));
+        [vec![traffic(self.bytes_up, self.bytes_down, self.unclosed)], self.notes()].concat().join("; ")
+    }
+
+    /// What is unusual about an allowed row.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let mut parts = Vec::from_iter((self.unclosed > 0).then(|| format!("{} not closed", self.unclosed)));
         parts.extend(self.cut.iter().map(|(why, number)| format!("{number} cut by {why}")));
         match self.reason.as_str() {
             "" => parts.push("opened before this input begins".into()),
             reason if reason != Reason::Allowed.code() => parts.push(reason.into()),
             _ => {}
         }
-        parts.join("; ")
+        parts
     }
 }
 

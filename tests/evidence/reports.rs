@@ -216,3 +216,63 @@ fn numbers_that_no_proxy_wrote_overflow_nothing() {
         desk.run(&format!("log {command} log.jsonl")).success().says("16.0 EiB").says("b.test");
     }
 }
+
+#[test]
+fn the_commands_default_to_the_folder_of_exec_and_take_its_last_run() {
+    let desk = Desk::new();
+    let command = |arguments: &str| {
+        let mut command = desk.command(arguments);
+        command.env("XDG_STATE_HOME", desk.path("state"));
+        command
+    };
+    command("log summary").run().exits(2).says("has logged no run");
+
+    let started = |run, hour| {
+        Log::start(
+            run,
+            &format!("0000000{hour}"),
+            None,
+            json!({"time": format!("2020-01-01T0{hour}:00:00Z")}),
+        )
+    };
+    // `again` has the oldest start and the newest, and is neither the last by name nor the last written.
+    let again = started("again", 1).end().text() + &started("again", 3).refuse("new.test:443").end().text();
+    let other = started("other", 2).refuse("old.test:443").end().text();
+    desk.write("state/outgate/again.jsonl", &again).write("state/outgate/other.jsonl", &other);
+
+    command("log summary").run().success().says("new.test").says("old.test").says("state/outgate");
+    for name in ["show", "summary", "refusals", "suggest", "export", "replay --allow new.test"] {
+        command(&format!("log {name} --last")).run().success().says("new.test").never_says("old.test");
+    }
+    command("log verify --last").run().success().says("in 2 chains");
+    command("log summary - --last")
+        .run_with_input(again + &other)
+        .success()
+        .says("new.test")
+        .never_says("old.test");
+    command("log summary --last --run other").run().exits(2);
+}
+
+#[test]
+fn a_markdown_summary_keeps_the_text_of_a_log_in_code_spans() {
+    let mut log = Log::new("r");
+    log.tunnel("github.com:443", 1, 2048).refuse("a.test:443").refuse("x`|\n![i](u) @me <b>:443");
+    log.push("suppressed", json!({"count": 7, "reason": "AUTH_FAILED"})).end();
+    let desk = Desk::with(log.text());
+    let ran = desk.run("log summary log.jsonl --format markdown").success();
+    for line in [
+        "## Egress of `r`",
+        "| 1 | `CONNECT github.com:443` | 1 B | 2.0 KiB |  |",
+        "### Refused: 2 requests",
+        "| 1 | `CONNECT a.test:443` | `HOST_NOT_ALLOWED` |",
+        r"| 1 | `CONNECT x'\u{7c}\n![i](u) @me <b>:443` | `HOST_NOT_ALLOWED` |",
+        "| 7 | `AUTH_FAILED` |",
+    ] {
+        assert!(ran.stdout.lines().any(|found| found == line), "no {line} in {ran}");
+    }
+    assert_eq!(desk.run("log summary log.jsonl --format json").json(), desk.json("log summary log.jsonl"));
+
+    desk.write("log.jsonl", log.text().replace("a.test", "b.test"));
+    let edited = desk.run("log summary log.jsonl --format markdown");
+    assert!(edited.stdout.contains("> **Warning:** `this log does not verify"), "{edited}");
+}

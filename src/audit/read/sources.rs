@@ -80,6 +80,33 @@ impl Sources {
         Self::find(&Vec::from_iter(runs.remove(run).into_iter().flatten().map(|file| file.path)))
     }
 
+    /// The run with the newest `run_start`.
+    pub fn last_run(&mut self) -> Result<Option<RunId>, ReadError> {
+        let modified = |source: &Source| {
+            let time = source.metadata.modified().ok().filter(|_| source.handle.is_none());
+            time.and_then(|time| Timestamp::try_from(time).ok()).unwrap_or(Timestamp::MAX)
+        };
+        let mut newest_first: Vec<_> = self.sources.iter_mut().collect();
+        newest_first.sort_by_key(|source| Reverse(modified(source)));
+        let mut last: Option<(Timestamp, String)> = None;
+        for source in newest_first {
+            // A file holds no start later than its last change, whose time some file systems round down.
+            if last.as_ref().is_some_and(|(time, _)| time.duration_since(modified(source)).as_secs() > 2) {
+                break;
+            }
+            source.peek()?;
+            let mut lines = Lines::new(source.open()?).map_err(|error| source.failed(error))?;
+            while lines.advance().unwrap_or(false) {
+                let is_start =
+                    memchr::memmem::find(lines.line(), br#","seq":1,"event":"run_start""#).is_some();
+                let start = is_start.then(|| Stamp::peek(lines.line())).flatten();
+                last = last.max(start.map(|start| (start.time, start.run)));
+            }
+            source.rewind()?;
+        }
+        Ok(last.and_then(|(_, run)| run.parse().ok()))
+    }
+
     pub fn includes(&self, file: &Metadata) -> bool {
         self.sources.iter().any(|source| identity(&source.metadata) == identity(file))
     }
@@ -263,6 +290,10 @@ impl Source {
         }
         // Whatever is wrong with the content is reported when it is read in earnest.
         self.first = first_stamp_in(self.open()?);
+        self.rewind()
+    }
+
+    fn rewind(&self) -> Result<(), ReadError> {
         self.handle.as_ref().map_or(Ok(()), |mut copy| copy.rewind()).map_err(|error| self.failed(error))
     }
 

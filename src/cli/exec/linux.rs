@@ -120,11 +120,8 @@ fn load_policy(args: &Args) -> Result<Config, Failure> {
 }
 
 fn default_log_folder() -> Result<PathBuf, Failure> {
-    let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")));
-    let folder = state
-        .ok_or_else(|| unavailable("there is no home folder for the log; give --log-dir DIR"))?
-        .join("outgate");
+    let folder = crate::cli::log::default_folder()
+        .ok_or_else(|| unavailable("there is no home folder for the log; give --log-dir DIR"))?;
     match std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder) {
         Ok(()) => Ok(folder),
         Err(error) => Err(unavailable(format_args!(

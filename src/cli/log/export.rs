@@ -14,7 +14,7 @@ use crate::cli::{Failure, Outcome};
 use crate::report::{csv, html};
 
 #[derive(clap::Args)]
-#[command(mut_arg("run", |run| run.required(true).help("The run to export")))]
+#[command(mut_arg("run", |run| run.required_unless_present("last").help("The run to export")))]
 pub struct Args {
     #[command(flatten)]
     input: Input,
@@ -39,8 +39,8 @@ enum Format {
     Html,
 }
 
-pub fn run(args: Args) -> Outcome {
-    let sources = Sources::find(&args.input.sources)?;
+pub fn run(mut args: Args) -> Outcome {
+    let sources = args.input.open()?;
     let reading = match args.out.as_deref().filter(|path| *path != Path::new("-")) {
         Some(path) => to_file(&args, sources, path)?,
         None => export(&args, sources, io::stdout().lock(), io::stdout().is_terminal())?,

@@ -1,6 +1,7 @@
 //! What the `log` commands share: their sources, and what they tell the terminal while reading.
 
 use std::borrow::Cow;
+use std::env;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -11,22 +12,52 @@ use crate::audit::read::{Order, Progress, ReadError, Reader, Reading, Signatures
 use crate::cli::Failure;
 use crate::report::format::{Style, bytes};
 use crate::wire::RunId;
-use crate::wire::text::is_unprintable;
+use crate::wire::text::{is_unprintable, printable};
 
 /// A log that is read sooner than this shows no progress at all.
 const PROGRESS_EVERY: Duration = Duration::from_millis(150);
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// A log file, a log folder, or - for standard input
-    #[arg(required = true, value_name = "SOURCE")]
+    /// A log file, a log folder, or - for standard input [default: exec's folder, $XDG_STATE_HOME/outgate]
+    #[arg(value_name = "SOURCE")]
     pub sources: Vec<PathBuf>,
     /// Only this run
     #[arg(long, value_name = "ID")]
     pub run: Option<RunId>,
+    /// Only the run that started last
+    #[arg(long, conflicts_with = "run")]
+    last: bool,
+}
+
+/// Where `exec` logs, unless it is told otherwise.
+pub fn default_folder() -> Option<PathBuf> {
+    let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(state.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("outgate"))
+}
+
+/// For a command that was given no source. It is named, in case a `-` was forgotten.
+pub fn announce_default_folder() -> Result<PathBuf, Failure> {
+    let folder = default_folder().filter(|folder| folder.is_dir()).ok_or_else(|| {
+        Failure::usage("`outgate exec` has logged no run for this user; name a log file or folder, or - for standard input")
+    })?;
+    tell([format!("using {}", printable(&folder.to_string_lossy()))]);
+    Ok(folder)
 }
 
 impl Input {
+    /// Finds the sources. From then on `sources` and `run` hold what the defaults and `--last` stand for.
+    pub fn open(&mut self) -> Result<Sources, Failure> {
+        if self.sources.is_empty() {
+            self.sources.push(announce_default_folder()?);
+        }
+        let mut sources = Sources::find(&self.sources)?;
+        if self.last {
+            self.run = Some(sources.last_run()?.ok_or_else(|| Failure::no("no run starts in this log"))?);
+        }
+        Ok(sources)
+    }
+
     /// Reads every source to its end. `progress` is false where records are printed as they are read.
     pub fn read(
         &self,
@@ -75,8 +106,8 @@ pub fn tell(notes: impl IntoIterator<Item = String>) {
 
 /// Colour on a terminal, unless `NO_COLOR` or `TERM` says otherwise.
 pub fn style() -> Style {
-    let unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-        || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+    let unwanted = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || env::var_os("TERM").is_some_and(|term| term == "dumb");
     Style { colour: io::stdout().is_terminal() && !unwanted }
 }
 

@@ -7,6 +7,8 @@ mod reports;
 mod show;
 mod verify;
 
+pub use input::default_folder;
+
 use super::Outcome;
 
 #[derive(clap::Args)]
@@ -20,7 +22,7 @@ enum Command {
     /// Print records, one a line
     Show(show::Args),
     /// Count requests and bytes for each destination
-    Summary(reports::ListArgs),
+    Summary(reports::SummaryArgs),
     /// Group what was refused, and point out patterns
     Refusals(reports::ListArgs),
     /// Print the narrowest allow-list that would have served the requests

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::input::tell;
+use super::input::{announce_default_folder, tell};
 use crate::audit::keys::SigningKey;
 use crate::audit::prune::Plan;
 use crate::audit::read::count;
@@ -17,9 +17,9 @@ use crate::report::format::bytes;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The log folder
+    /// The log folder [default: exec's, $XDG_STATE_HOME/outgate]
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    folder: Option<PathBuf>,
     /// Remove the ended runs and the segments whose last record is older than this, such as 90d
     #[arg(long, value_name = "AGE", value_parser = values::age)]
     older_than: Duration,
@@ -36,7 +36,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Outcome {
     let key = args.key.as_deref().map(SigningKey::load).transpose().map_err(Failure::usage)?;
-    let plan = Plan::make(&args.folder, args.older_than).map_err(Failure::usage)?;
+    let folder = args.folder.map_or_else(announce_default_folder, Ok)?;
+    let plan = Plan::make(&folder, args.older_than).map_err(Failure::usage)?;
     let removals = || plan.runs.iter().chain(&plan.segments);
     if !args.dry_run && removals().next().is_some() {
         let key = key.or_else(|| plan.named_key());

@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::input::{Input, style, tell};
-use crate::audit::read::{Entry, Reading, Signatures, Skipped, Sources, count, list};
+use crate::audit::read::{Entry, Reading, Signatures, Skipped, count, list};
 use crate::cli::output::print_json;
 use crate::cli::policy_args::{self, PolicyArgs};
 use crate::cli::{Failure, Outcome};
 use crate::report::filter::Environment;
-use crate::report::{refusals, replay, suggest, summary};
+use crate::report::{markdown, refusals, replay, suggest, summary};
 
 /// Rows in one section, without `--all`.
 const MAX_ROWS: usize = 50;
@@ -39,6 +39,23 @@ pub struct ListArgs {
 }
 
 #[derive(clap::Args)]
+pub struct SummaryArgs {
+    #[command(flatten)]
+    list: ListArgs,
+    /// How to print the report
+    #[arg(long, value_enum, default_value = "text", ignore_case = true, conflicts_with = "json")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    /// Tables for a CI job's summary
+    Markdown,
+}
+
+#[derive(clap::Args)]
 pub struct SuggestArgs {
     #[command(flatten)]
     scope: Scope,
@@ -61,21 +78,24 @@ pub struct ReplayArgs {
     policy: PolicyArgs,
 }
 
-pub fn summary(args: ListArgs) -> Outcome {
+pub fn summary(SummaryArgs { mut list, format }: SummaryArgs) -> Outcome {
     let mut tally = summary::Tally::default();
-    let reading = args.scope.read(|entry| tally.add(entry))?;
+    let reading = list.scope.read(|entry| tally.add(entry))?;
     let summary = tally.finish();
-    print(&reading, args.scope.json, &summary, || summary.text(style(), args.rows()))
+    print(&reading, list.scope.json || format == Format::Json, &summary, || match format {
+        Format::Markdown => markdown::summary(&summary, &reading.warnings(), list.rows()),
+        Format::Text | Format::Json => summary.text(style(), list.rows()),
+    })
 }
 
-pub fn refusals(args: ListArgs) -> Outcome {
+pub fn refusals(mut args: ListArgs) -> Outcome {
     let mut collector = refusals::Collector::default();
     let reading = args.scope.read(|entry| collector.add(entry))?;
     let refusals = collector.finish();
     print(&reading, args.scope.json, &refusals.json(), || refusals.text(style(), args.rows()))
 }
 
-pub fn suggest(args: SuggestArgs) -> Outcome {
+pub fn suggest(mut args: SuggestArgs) -> Outcome {
     let mut needs = suggest::Needs::default();
     let reading = args.scope.read(|entry| needs.add(entry))?;
     let mut suggestions = needs.finish();
@@ -94,11 +114,11 @@ pub fn suggest(args: SuggestArgs) -> Outcome {
     outcome
 }
 
-pub fn replay(args: ReplayArgs) -> Outcome {
+pub fn replay(mut args: ReplayArgs) -> Outcome {
     let config = policy_args::load(&args.policy.sources(args.env.as_deref())?)?;
     let environment = args.env.as_deref().map(|name| config.environment(Some(name)).map(|found| &**found));
     let mut replayer = replay::Replayer::new(&config, environment.transpose().map_err(Failure::usage)?);
-    let reading = read(&args.input, |entry| replayer.add(entry))?;
+    let reading = read(&mut args.input, |entry| replayer.add(entry))?;
     let replay = replayer.finish();
     print(&reading, args.json, &replay, || replay.text(style()))
 }
@@ -110,11 +130,11 @@ impl ListArgs {
 }
 
 impl Scope {
-    fn read(&self, mut add: impl FnMut(&Entry<'_>)) -> Result<Reading, Failure> {
-        let Some(name) = &self.env else { return read(&self.input, add) };
+    fn read(&mut self, mut add: impl FnMut(&Entry<'_>)) -> Result<Reading, Failure> {
+        let Some(name) = &self.env else { return read(&mut self.input, add) };
         let mut environment = Environment::new(name.clone());
         let mut known = BTreeSet::new();
-        let reading = read(&self.input, |entry| {
+        let reading = read(&mut self.input, |entry| {
             if let Some(name) = entry.record.env.as_deref().filter(|&name| !known.contains(name)) {
                 known.insert(name.to_owned());
             }
@@ -131,8 +151,9 @@ impl Scope {
     }
 }
 
-fn read(input: &Input, mut add: impl FnMut(&Entry<'_>)) -> Result<Reading, Failure> {
-    let reading = input.read(Sources::find(&input.sources)?, Signatures::Ignore, true, &mut |entry| {
+fn read(input: &mut Input, mut add: impl FnMut(&Entry<'_>)) -> Result<Reading, Failure> {
+    let sources = input.open()?;
+    let reading = input.read(sources, Signatures::Ignore, true, &mut |entry| {
         add(entry);
         Ok(())
     })?;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::value::{Error as NameError, StrDeserializer};
 
 use super::input::{Input, json_for_terminal, style, tell};
-use crate::audit::read::{Entry, EventKind, Follower, Order, Reader, Signatures, Sources, Visitor};
+use crate::audit::read::{Entry, EventKind, Follower, Order, Reader, Signatures, Visitor};
 use crate::cli::{Failure, Outcome};
 use crate::policy::Rule;
 use crate::report::filter::{Environment, Filter};
@@ -55,8 +55,8 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Outcome {
-    let sources = Sources::find(&args.input.sources)?;
+pub fn run(mut args: Args) -> Outcome {
+    let sources = args.input.open()?;
     let (style, terminal) = (style(), io::stdout().is_terminal());
     let is_live = args.follow || sources.has_pipe();
     let with_seals = !args.event.is_empty();

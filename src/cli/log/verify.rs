@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::input::{Input, signatures, style};
-use crate::audit::read::{Assurance, Chain, Sources, Verification, count, thousands};
+use crate::audit::read::{Assurance, Chain, Verification, count, thousands};
 use crate::cli::Outcome;
 use crate::cli::output::{answer, print_json};
 use crate::report::format::{Style, Tone, columns};
@@ -27,8 +27,8 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Outcome {
-    let (signatures, sources) = (signatures(&args.key)?, Sources::find(&args.input.sources)?);
+pub fn run(mut args: Args) -> Outcome {
+    let (signatures, sources) = (signatures(&args.key)?, args.input.open()?);
     let reading = args.input.read(sources, signatures, true, &mut |_| Ok(()))?;
     let verification = reading.verify(args.allow_open);
     if args.json {

@@ -1,0 +1,71 @@
+//! `log summary --format markdown`, for a CI job's summary or a comment.
+//!
+//! Whatever comes from the log stands in a code span, where it cannot become a link, an image, a mention or HTML.
+
+use super::format::{self, bytes_at_least};
+use super::groups::condensed_note;
+use super::summary::{Row, Summary, Totals, traffic};
+use crate::audit::read::{count, list, thousands};
+use crate::wire::Verdict;
+
+/// Every allowed row, and up to `most` of the refused and of the failed. `warnings` are about the input.
+pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
+    let runs = list(summary.runs.iter().map(|run| code(run)), 5);
+    let mut blocks = vec![format!("## Egress of {runs}")];
+    if let Some((first, last)) = summary.first.zip(summary.last) {
+        blocks.push(format!("From {} to {}.", format::time(first), format::time(last)));
+    }
+    blocks.extend(warnings.iter().map(|warning| format!("> **Warning:** {}", code(warning))));
+
+    let Totals { sums, unclosed } = summary.totals;
+    let rows_of = |verdict| summary.rows.iter().filter(move |row| row.verdict == verdict);
+    let moved = traffic(sums.bytes_up, sums.bytes_down, unclosed);
+    blocks.push(format!("### Allowed: {}, {moved}", count(sums.allowed, "request")));
+    blocks.extend(table(
+        "| Requests | Target | Up | Down | Notes |\n|--:|---|--:|--:|---|",
+        rows_of(Verdict::Allow).map(allowed),
+    ));
+    for (verdict, title, total) in
+        [(Verdict::Deny, "Refused", sums.denied), (Verdict::Error, "Failed", sums.errors)]
+    {
+        let rows = rows_of(verdict).take(most).map(|row| format!("{} {} |", target(row), code(&row.reason)));
+        if let Some(table) = table("| Requests | Target | Reason |\n|--:|---|---|", rows) {
+            blocks.extend([format!("### {title}: {}", count(total, "request")), table]);
+        }
+        if let more @ 1.. = rows_of(verdict).skip(most).count() {
+            blocks.push(format!("And {}; `--all` prints them.", count(more as u64, "more row")));
+        }
+    }
+    let suppressed =
+        summary.suppressed.iter().map(|(why, number)| format!("| {} | {} |", thousands(*number), code(why)));
+    if let Some(table) = table("| Requests | Reason |\n|--:|---|", suppressed) {
+        blocks
+            .extend([format!("### Refused and only counted: {}", count(sums.suppressed, "request")), table]);
+    }
+    blocks.extend(summary.condensed.then(|| format!("> **Note:** {}", code(&condensed_note()))));
+    blocks.join("\n\n") + "\n"
+}
+
+fn table(head: &str, rows: impl Iterator<Item = String>) -> Option<String> {
+    let rows: Vec<_> = rows.collect();
+    (!rows.is_empty()).then(|| format!("{head}\n{}", rows.join("\n")))
+}
+
+fn allowed(row: &Row) -> String {
+    let [up, down] = [row.bytes_up, row.bytes_down].map(|bytes| bytes_at_least(bytes, row.unclosed > 0));
+    format!("{} {up} | {down} | {} |", target(row), code(&row.notes().join("; ")))
+}
+
+/// A row's first two cells.
+fn target(row: &Row) -> String {
+    format!("| {} | {} |", thousands(row.count), code(&row.target()))
+}
+
+/// A backtick would end the span, and a bar the table's cell. Line ends were escaped when the log was read.
+fn code(text: &str) -> String {
+    if text.is_empty() {
+        String::new()
+    } else {
+        format!("`{}`", text.replace('`', "'").replace('|', r"\u{7c}"))
+    }
+}
