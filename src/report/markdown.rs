@@ -4,7 +4,7 @@
 
 use super::format::{self, bytes_at_least};
 use super::groups::condensed_note;
-use super::summary::{Row, Summary, Totals, traffic};
+use super::summary::{Row, Summary, Totals, UNTRUSTED, UNTRUSTED_ADVICE, traffic};
 use crate::audit::read::{count, list, thousands};
 use crate::wire::Verdict;
 
@@ -18,9 +18,12 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
     blocks.extend(warnings.iter().map(|warning| format!("> **Warning:** {}", code(warning))));
 
     let Totals { sums, unclosed } = summary.totals;
-    let rows_of = |verdict| summary.rows.iter().filter(move |row| row.verdict == verdict);
+    let rows_of = |verdict| summary.rows_of(verdict);
     let moved = traffic(sums.bytes_up, sums.bytes_down, unclosed);
-    blocks.push(format!("### Allowed: {}, {moved}", count(sums.allowed, "request")));
+    blocks.push(format!(
+        "### Allowed: {}, {moved}",
+        count(sums.allowed.saturating_sub(summary.untrusted()), "request")
+    ));
     blocks.extend(table(
         "| Requests | Target | Up | Down | Notes |\n|--:|---|--:|--:|---|",
         rows_of(Verdict::Allow).map(allowed),
@@ -35,6 +38,13 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
         if let more @ 1.. = rows_of(verdict).skip(most).count() {
             blocks.push(format!("And {}; `--all` prints them.", count(more as u64, "more row")));
         }
+    }
+    let untrusted = summary.rows.iter().filter(|row| row.untrusted > 0);
+    let untrusted =
+        untrusted.map(|row| format!("| {} | {} |", thousands(row.untrusted), code(&row.target())));
+    if let Some(table) = table("| Requests | Target |\n|--:|---|", untrusted) {
+        let title = format!("### {UNTRUSTED}: {}", count(summary.untrusted(), "request"));
+        blocks.extend([title, table, UNTRUSTED_ADVICE.into()]);
     }
     let suppressed =
         summary.suppressed.iter().map(|(why, number)| format!("| {} | {} |", thousands(*number), code(why)));
@@ -58,7 +68,7 @@ fn allowed(row: &Row) -> String {
 
 /// A row's first two cells.
 fn target(row: &Row) -> String {
-    format!("| {} | {} |", thousands(row.count), code(&row.target()))
+    format!("| {} | {} |", thousands(row.trusted()), code(&row.target()))
 }
 
 /// A backtick would end the span, and a bar the table's cell. Line ends were escaped when the log was read.

@@ -13,6 +13,10 @@ use crate::audit;
 use crate::audit::read::{Entry, EventKind, Record, count, list, thousands};
 use crate::wire::{Reason, Verdict};
 
+pub(super) const UNTRUSTED: &str = "Not trusted by the client";
+pub(super) const UNTRUSTED_ADVICE: &str = "The client left an inspected host before its first request. If it has roots of \
+    its own, give it outgate's CA: under exec, the file that SSL_CERT_FILE names.";
+
 #[derive(Default)]
 pub struct Tally {
     summary: Summary,
@@ -58,6 +62,9 @@ pub struct Row {
     /// How many outgate cut in mid-stream, by reason and limit.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cut: BTreeMap<String, u64>,
+    /// How many ended with `CLIENT_TLS_FAILED`, as those of a client that does not trust the CA do.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub untrusted: u64,
 }
 
 impl Tally {
@@ -76,6 +83,8 @@ impl Tally {
                 if is_cut(record) {
                     *self.groups.rows[request.tag].cut.entry(reason_and_limit(record)).or_default() += 1;
                 }
+                self.groups.rows[request.tag].untrusted +=
+                    u64::from(record.code() == Some(Reason::ClientTlsFailed));
                 self.count_bytes(&request);
             }
             EventKind::Suppressed => {
@@ -126,14 +135,15 @@ impl Summary {
     pub fn text(&self, style: Style, most: usize) -> String {
         let mut text = format!("{}\n", self.scope());
         let Totals { sums: totals, unclosed } = self.totals;
+        let untrusted = self.untrusted();
         let sections = [
-            (Verdict::Allow, "Allowed", totals.allowed),
+            (Verdict::Allow, "Allowed", totals.allowed.saturating_sub(untrusted)),
             (Verdict::Deny, "Refused", totals.denied),
             (Verdict::Error, "Failed", totals.errors),
         ];
         for (verdict, title, total) in sections {
-            let rows: Vec<_> = self.rows.iter().filter(|row| row.verdict == verdict).collect();
-            if rows.is_empty() && verdict != Verdict::Allow {
+            let rows: Vec<_> = self.rows_of(verdict).collect();
+            if rows.is_empty() && (verdict != Verdict::Allow || untrusted > 0) {
                 continue;
             }
             text += &format!("\n{}: {}", style.paint(verdict.into(), title), count(total, "request"));
@@ -142,11 +152,20 @@ impl Summary {
                 text += &format!(", {}", traffic(totals.bytes_up, totals.bytes_down, unclosed));
             }
             text += "\n";
-            text += &columns(rows[..shown].iter().map(|row| (row.title(), row.detail())));
+            text += &columns(rows[..shown].iter().map(|row| (row.title(row.trusted()), row.detail())));
             if shown < rows.len() {
                 let more = count((rows.len() - shown) as u64, "more row");
                 text += &format!("  and {more}; `outgate log summary --all` prints them\n");
             }
+        }
+        if untrusted > 0 {
+            let title = style.paint(Tone::Bad, UNTRUSTED);
+            text += &format!("\n{title}: {}\n", count(untrusted, "request"));
+            let rows = self.rows.iter().filter(|row| row.untrusted > 0);
+            text += &columns(
+                rows.map(|row| (row.title(row.untrusted), Reason::ClientTlsFailed.code().to_owned())),
+            );
+            text += &format!("  {UNTRUSTED_ADVICE}\n");
         }
         if totals.suppressed > 0 {
             let title = style.paint(Tone::Bad, "Refused and only counted");
@@ -157,6 +176,17 @@ impl Summary {
             text += &format!("\n{}\n", condensed_note());
         }
         text
+    }
+
+    /// The requests that were allowed and still did not work. They have a section of their own.
+    pub(super) fn untrusted(&self) -> u64 {
+        self.rows.iter().map(|row| row.untrusted).sum()
+    }
+
+    pub(super) fn rows_of(&self, verdict: Verdict) -> impl Iterator<Item = &Row> {
+        self.rows
+            .iter()
+            .filter(move |row| row.verdict == verdict && (row.untrusted == 0 || row.trusted() > 0))
     }
 
     /// `Run audit-7, TIME to TIME`.
@@ -180,8 +210,12 @@ impl Row {
         }
     }
 
-    fn title(&self) -> String {
-        format!("{}x {}", self.count, self.target())
+    pub(super) fn trusted(&self) -> u64 {
+        self.count.saturating_sub(self.untrusted)
+    }
+
+    fn title(&self, count: u64) -> String {
+        format!("{count}x {}", self.target())
     }
 
     fn detail(&self) -> String {
@@ -224,6 +258,10 @@ pub(super) fn add_to(total: &mut u64, more: u64) {
     *total = total.saturating_add(more);
 }
 
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
 fn position(groups: &mut Groups<Row>, record: &Record<'_>, verdict: Verdict, reason: &str) -> usize {
     let method = record.method.as_deref();
     let kind = [reason, method.unwrap_or("")];
@@ -238,5 +276,6 @@ fn position(groups: &mut Groups<Row>, record: &Record<'_>, verdict: Verdict, rea
         bytes_down: 0,
         unclosed: 0,
         cut: BTreeMap::new(),
+        untrusted: 0,
     })
 }

@@ -47,6 +47,24 @@ Refused and only counted: 1,500 requests
 }
 
 #[test]
+fn a_client_that_distrusts_the_ca_is_not_shown_as_allowed() {
+    let mut log = Log::new("r");
+    log.tunnel("a.test:443", 10, 20);
+    for host in ["a.test:443", "b.test:443"] {
+        log.open(host).transfer("close", host, [0, 0], json!({"reason": "CLIENT_TLS_FAILED"}));
+    }
+    let desk = Desk::with(log.end().text());
+    desk.run("log summary log.jsonl")
+        .says("Allowed: 1 request, 10 B up, 20 B down\n  1x CONNECT a.test:443  10 B up, 20 B down\n\n")
+        .says("Not trusted by the client: 2 requests\n  1x CONNECT a.test:443  CLIENT_TLS_FAILED\n  1x CONNECT b.test:443");
+    assert_has(&desk.json("log summary log.jsonl")["rows"][0], json!({"count": 2, "untrusted": 1}));
+    desk.run("log summary log.jsonl --format markdown")
+        .says("Allowed: 1 request")
+        .says("by the client: 2 requests");
+    desk.run("log export log.jsonl --run r --format html").says("CA not trusted");
+}
+
+#[test]
 fn an_unclosed_tunnel_counts_as_at_least_its_last_progress() {
     let mut log = Log::new("r");
     log.open("github.com:443").transfer("progress", "github.com:443", [10, 20], json!({}));
