@@ -1,6 +1,7 @@
 //! The command line: one module a command.
 
 mod check;
+mod completions;
 mod connect;
 mod control_args;
 mod diagnostics;
@@ -22,7 +23,7 @@ mod serve;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use output::{Failure, Outcome};
 
@@ -62,6 +63,10 @@ enum Command {
     Log(log::Args),
     /// Write an Ed25519 key for signing logs
     Keygen(keygen::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Write a man page for each command
+    Man(completions::ManArgs),
 }
 
 pub fn main() -> ExitCode {
@@ -84,6 +89,8 @@ pub fn main() -> ExitCode {
         Command::Connect(args) => connect::run(args),
         Command::Log(args) => log::run(args),
         Command::Keygen(args) => keygen::run(args),
+        Command::Completions(args) => completions::run(args, Command::command()),
+        Command::Man(args) => completions::write_man_pages(args, Command::command()),
     };
     outcome.unwrap_or_else(Failure::report)
 }

@@ -10,6 +10,7 @@ mod docker;
 mod engines;
 mod image;
 mod nftables;
+mod package;
 mod service;
 
 use std::path::{Path, PathBuf};

@@ -33,7 +33,8 @@ const DNS_WAIT: Duration = Duration::from_secs(1);
 
 const NAMESPACES_REMEDY: &str = "outgate needs Linux 5.12 or later, with user namespaces allowed: see the sysctls \
     user.max_user_namespaces, kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns, \
-    and the seccomp profile of any container around it. Or run the command with --image";
+    and the seccomp profile of any container around it. On Ubuntu, install the AppArmor profile: see \
+    docs/guides/install.md. Or run the command with --image";
 
 /// outgate's handle on the helper. Dropping it ends the helper and the sandbox.
 pub(super) struct NetnsHelper {
