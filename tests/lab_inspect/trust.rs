@@ -6,6 +6,8 @@ use crate::support::*;
 const HOST: &str = "api.example.test";
 /// npm stands for Node, whose own `fetch` ignores the proxy variables in many versions.
 const NPM_FLAGS: &str = "--cache npm-cache --no-update-notifier --fetch-retries 0";
+const GET_JAVA: &str = "class Get { public static void main(String[] url) throws Exception {
+    System.out.write(new java.net.URI(url[0]).toURL().openStream().readAllBytes()); } }";
 
 #[test]
 #[ignore = "lab"]
@@ -29,18 +31,65 @@ fn curl_python_and_node_pick_up_the_bundle() {
 
 #[test]
 #[ignore = "lab"]
+fn java_and_clients_that_read_only_the_systems_store_need_no_setup() {
+    lab::run(&["curl", "wget", "java", "keytool"], |lab| {
+        let origin = lab.https(HOST, |_| Response::ok("hello"));
+        let job = Job::new(lab, &[&format!("host: {HOST}")]);
+        job.write("Get.java", GET_JAVA);
+        let script = format!(
+            r#"
+            bare() {{ env -i PATH="$PATH" https_proxy="$https_proxy" "$@"; }}
+            bare curl -fsS https://{HOST}/curl
+            bare wget -qO- https://{HOST}/wget
+            javac -d /tmp Get.java
+            get="-cp /tmp -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort=${{https_proxy##*:}} Get https://{HOST}"
+            java $get/java
+            bare /usr/lib/jvm/default-java/bin/java $get/bare-java
+            keytool -list -keystore /dev/outgate/cacerts -storepass changeit
+            "#
+        );
+        let mut exec = job.exec(&["--pass-env", "JAVA_TOOL_OPTIONS"], &script);
+        exec.env("JAVA_TOOL_OPTIONS", "-Xmx200m")
+            .run()
+            .success()
+            .says("-Xmx200m -Djavax.net.ssl.trustStore=")
+            .says("contains 2 entries");
+        let targets: Vec<_> =
+            origin.requests().into_iter().map(|request| request.path().to_owned()).collect();
+        assert_eq!(targets, ["/curl", "/wget", "/java", "/bare-java"]);
+        assert_eq!(std::fs::read_to_string(lab::SYSTEM_ROOTS).unwrap(), lab.ca.pem(), "the machine's store");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn chromium_needs_no_setup() {
+    lab::run(&["chromium"], |lab| {
+        let _origin = lab.https(HOST, |_| Response::ok("<p>hello</p>").with("Content-Type", "text/html"));
+        Job::new(lab, &[&format!("host: {HOST}")])
+            .run(&format!(
+                "HOME=/tmp chromium --headless --no-sandbox --disable-gpu --disable-background-networking \
+                     --proxy-server=$https_proxy --dump-dom https://{HOST}/"
+            ))
+            .says("<p>hello</p>");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
 fn a_client_with_roots_of_its_own_leaves_a_record_that_says_so() {
     lab::run(&["curl", "npm"], |lab| {
         let origin = lab.https(HOST, |_| Response::ok("hello"));
         let job = Job::new(lab, &[&format!("host: {HOST}")]);
         job.write("pinned.pem", lab.ca.pem());
-        job.run(&format!("curl -sS --cacert pinned.pem https://{HOST}/")).exits(60);
+        job.run(&format!("curl -sS --cacert pinned.pem https://{HOST}/"))
+            .exits(60)
+            .says("Not trusted by the client: 1 request")
+            .never_says("Allowed");
         job.assert_logged(json!({"event": "close", "host": HOST, "reason": "CLIENT_TLS_FAILED"}));
 
         // Node finishes the handshake first, and then hangs up without an alert.
-        let unaware = format!(
-            "env -u NODE_EXTRA_CA_CERTS -u npm_config_cafile npm ping --registry https://{HOST}/ {NPM_FLAGS}"
-        );
+        let unaware = format!("npm ping --cafile pinned.pem --registry https://{HOST}/ {NPM_FLAGS}");
         job.exec(&["--run", "node"], &unaware).run().failure().says("UNABLE_TO_VERIFY_LEAF_SIGNATURE");
         job.assert_logged(json!({"run": "node", "event": "close", "reason": "CLIENT_TLS_FAILED"}));
         assert!(origin.requests().is_empty());
@@ -69,17 +118,11 @@ fn strict_verifiers_accept_a_leaf() {
         }
 
         // The steps that the docs give for Java.
-        let fetch = format!(
-            "System.out.write(new java.net.URI(\"https://{HOST}/\").toURL().openStream().readAllBytes());"
-        );
-        lab.write(
-            "Get.java",
-            format!("class Get {{ public static void main(String[] a) throws Exception {{ {fetch} }} }}"),
-        );
+        lab.write("Get.java", GET_JAVA);
         lab.sh(&format!(
             "keytool -importcert -noprompt -alias outgate -file {ca} -keystore trust.p12 -storepass changeit
             java -Djavax.net.ssl.trustStore=trust.p12 -Djavax.net.ssl.trustStorePassword=changeit \
-                -Dhttps.proxyHost={} -Dhttps.proxyPort={} Get.java",
+                -Dhttps.proxyHost={} -Dhttps.proxyPort={} Get.java https://{HOST}/",
             address.ip(),
             address.port()
         ))

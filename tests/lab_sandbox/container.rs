@@ -10,6 +10,8 @@ use crate::support::lab::{self, Lab, PODMAN};
 use crate::support::*;
 use crate::terminal::{self, Shell};
 
+const JAVA: &str = "/usr/lib/jvm/default-java/bin/java";
+
 /// Root's job and the user's, each with the image in their own store, and the flag that names it.
 fn jobs<'a>(lab: &'a Lab, root: &Path) -> impl Iterator<Item = (Job<'a>, String)> {
     Job::both(lab).into_iter().map(move |job| {
@@ -316,5 +318,74 @@ fn a_missing_image_is_pulled() {
         job.outside(&format!("podman save -q -o job.tar {image}; podman rmi {image}")).success();
         let ran = job.inside(&format!("{ALLOW} --image docker-archive:job.tar"), "echo hello").success();
         assert_eq!(ran.stdout, "hello\n");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn java_and_the_images_own_store_trust_an_inspected_host() {
+    lab::run(&[PODMAN, &["/usr/bin/curl", JAVA]].concat(), |lab| {
+        lab.trust_ca();
+        let origin = lab.https(ALLOWED, |_| Response::ok("hello"));
+        // A host that is not inspected, and that only the image has the root for.
+        let (private_ca, private) = (Ca::generate(), "private.example.test");
+        let address = format!("{}:443", lab.name(private));
+        let _private = lab
+            .in_world(|| Origin::at(address).tls(&private_ca, &[private]).http(|_| Response::ok("private")));
+        let root = lab.busybox_root("root");
+        install(lab, &root, &["/usr/bin/curl"]);
+        write(root.join("etc/ssl/certs/ca-certificates.crt"), private_ca.pem());
+        lab.write(
+            "Get.java",
+            "class Get { public static void main(String[] url) throws Exception {
+                 new java.net.URI(url[0]).toURL().openStream().close(); } }",
+        );
+        // Java is the machine's, mounted, with no store of its own.
+        let home = Path::new(JAVA).canonicalize().unwrap().ancestors().nth(2).unwrap().display().to_string();
+        lab.sh(&format!("{home}/bin/javac -d root Get.java; cp -r --parents /etc/java-*-openjdk root"))
+            .success();
+        install(lab, &root, &[&format!("{home}/lib/server/libjvm.so"), &format!("{home}/lib/libzip.so")]);
+
+        for job in Job::both(lab) {
+            let image = lab.import_image(
+                job.command("podman"),
+                "job",
+                &root,
+                &["ENV JAVA_TOOL_OPTIONS=-Xmx200m", "USER 1000"],
+            );
+            job.write(
+                "../policy.yaml",
+                format!("environments: {{default: {{allow: [{private}], inspect: [{{host: {ALLOWED}}}]}}}}"),
+            );
+            let script = format!(
+                "for host in {ALLOWED} {private}; do env -i /usr/bin/curl -fsS -x $https_proxy https://$host/curl; done
+                 {home}/bin/java -cp / -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort=${{https_proxy##*:}} Get https://{ALLOWED}/java"
+            );
+            job.inside(&format!("--config ../policy.yaml --image {image} --mount {home}:ro"), &script)
+                .success()
+                .says("helloprivate")
+                .says("-Xmx200m -Djavax.net.ssl.trustStore=");
+        }
+        let targets: Vec<_> =
+            origin.requests().into_iter().map(|request| request.path().to_owned()).collect();
+        assert_eq!(targets, ["/curl", "/java", "/curl", "/java"]);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn an_images_links_cannot_lead_the_trust_bundle_into_a_mount() {
+    lab::run(PODMAN, |lab| {
+        let root = lab.busybox_root("root");
+        lab.sh("mkdir root/in; ln -s /in root/etc/outgate; ln -s /in root/etc/ssl").success();
+        for (job, image) in jobs(lab, &root) {
+            job.write("../data/file", "data");
+            job.write(
+                "../policy.yaml",
+                format!("environments: {{default: {{inspect: [{{host: {ALLOWED}}}]}}}}"),
+            );
+            job.inside(&format!("--config ../policy.yaml {image} --mount ../data:/in:ro"), "true").success();
+            assert_eq!(job.outside("ls ../data").stdout, "file\n");
+        }
     });
 }

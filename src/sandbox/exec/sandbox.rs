@@ -10,6 +10,7 @@ use super::error::Error;
 use super::files::Watch;
 use super::netns_helper::NetnsHelper;
 use super::search::Findings;
+use super::trust::Roots;
 use crate::sandbox::probe::Check;
 
 /// The exit status when `--ttl` ran out, as with timeout(1).
@@ -21,7 +22,7 @@ pub const NOT_FOUND: u8 = 127;
 /// A place for the command, with no way out but the helper's listener.
 pub trait Sandbox {
     /// Completes the sandbox. The command does not run yet.
-    fn finish_setup(&mut self, trust_bundle: Option<String>) -> Result<Setup, Error>;
+    fn finish_setup(&mut self, roots: Option<Roots>) -> Result<Setup, Error>;
     fn start(&mut self) -> Result<(), Error>;
     /// Becomes readable when [`Sandbox::advance`] has something to do.
     fn events(&self) -> Option<BorrowedFd<'_>>;

@@ -104,8 +104,8 @@ impl Supervisor<'_> {
     /// Completes the sandbox and proves it. Returns what it does not enforce.
     fn set_up(&mut self, trust: Option<Bundle>) -> Result<Vec<String>, Error> {
         self.helper.begin_proof(&self.server.proof_credentials());
-        let bundle = trust.map(|trust| trust.text(self.server.ca_pem().as_deref())).transpose()?;
-        let mut setup = self.sandbox.finish_setup(bundle)?;
+        let roots = trust.map(|trust| trust.read(self.server.ca_pem().as_deref())).transpose()?;
+        let mut setup = self.sandbox.finish_setup(roots)?;
         setup.not_enforced.extend(self.watch.not_enforced());
         setup.description["not_enforced"] = json!(setup.not_enforced);
         self.record_sandbox("sealed", setup.description)?;

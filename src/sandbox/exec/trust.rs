@@ -3,11 +3,21 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use serde::{Deserialize, Serialize};
+
 use super::error::{Context, Error};
 use super::job::Job;
+use crate::wire::text;
+
+/// The names of the files that variables point to.
+pub const BUNDLE: &str = "ca-bundle.pem";
+pub const JAVA_STORE: &str = "cacerts";
 
 /// Most of these replace the client's own roots, which is why the bundle holds the machine's too.
-pub const VARIABLES: [&str; 9] = [
+pub const VARIABLES: [&str; 15] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
@@ -17,63 +27,155 @@ pub const VARIABLES: [&str; 9] = [
     "npm_config_cafile",
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",
+    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
+    "DENO_CERT",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HEX_CACERTS_PATH",
+    "HTTPLIB2_CA_CERTS",
+    "PERL_LWP_SSL_CA_FILE",
 ];
 
 /// Debian and Arch, Fedora, SUSE, Alpine.
-const SYSTEM_BUNDLES: [&str; 5] = [
+pub const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+/// What each distribution's Java links its own store to.
+pub const SYSTEM_JAVA_STORES: [&str; 3] = [
+    "/etc/ssl/certs/java/cacerts",
+    "/etc/pki/ca-trust/extracted/java/cacerts",
+    "/var/lib/ca-certificates/java-cacerts",
+];
+/// Chromium and Chrome read no system bundle, but take roots from a policy below these folders.
+pub const BROWSER_FOLDERS: [&str; 2] = ["/etc/chromium", "/etc/opt/chrome"];
+pub const BROWSER_POLICY: &str = "policies/managed/outgate.json";
 
+/// Where a job's roots come from.
 pub struct Bundle {
-    files: Vec<PathBuf>,
+    machine: Option<PathBuf>,
+    policy: Vec<PathBuf>,
+    replaces_stores: bool,
+}
+
+/// Certificates, each in base64.
+#[derive(Serialize, Deserialize)]
+pub struct Roots {
+    /// outgate's CA and `tls.trust`.
+    added: Vec<String>,
+    machine: Vec<String>,
+    pub replaces_stores: bool,
+}
+
+/// What replaces the stores of clients that read no variable.
+pub struct Stores {
+    pub system: Vec<u8>,
+    pub java: Vec<u8>,
+    pub browser: Vec<u8>,
+}
+
+/// Whether the job has roots that the machine's stores lack. If not, the stores are left alone.
+pub fn replaces_stores(job: &Job) -> bool {
+    let environment = job.config.policy.environment(&job.environment);
+    environment.is_some_and(|found| !found.inspect.is_empty()) || !job.config.tls.trust.is_empty()
 }
 
 impl Bundle {
     /// `None` where the roots that clients find by themselves will do.
     pub fn needed_by(job: &Job) -> Option<Self> {
         let chosen = env::var_os("SSL_CERT_FILE").map(PathBuf::from).filter(|path| path.is_file());
-        let inspects =
-            job.config.policy.environment(&job.environment).is_some_and(|found| !found.inspect.is_empty());
-        if !inspects && chosen.is_none() && job.config.tls.trust.is_empty() {
-            return None;
-        }
+        let replaces_stores = replaces_stores(job);
         let system = || SYSTEM_BUNDLES.iter().map(Path::new).find(|path| path.is_file()).map(PathBuf::from);
-        Some(Self { files: chosen.or_else(system).into_iter().chain(job.config.tls.trust.clone()).collect() })
+        (replaces_stores || chosen.is_some()).then(|| Self {
+            machine: chosen.or_else(system),
+            policy: job.config.tls.trust.clone(),
+            replaces_stores,
+        })
     }
 
-    pub fn text(&self, ca_pem: Option<&str>) -> Result<String, Error> {
-        let mut bundle = certificates(ca_pem.unwrap_or_default());
-        for file in &self.files {
-            let bytes = fs::read(file).context(format_args!("{file:?} cannot be read"))?;
-            bundle += &certificates(&String::from_utf8_lossy(&bytes));
+    pub fn read(&self, ca_pem: Option<&str>) -> Result<Roots, Error> {
+        let read = |file: &PathBuf| fs::read(file).context(format_args!("{file:?} cannot be read"));
+        let mut added = certificates(ca_pem.unwrap_or_default().as_bytes());
+        for file in &self.policy {
+            added.extend(certificates(&read(file)?));
         }
-        Ok(bundle)
+        let machine = self.machine.as_ref().map(read).transpose()?.unwrap_or_default();
+        Ok(Roots { added, machine: certificates(&machine), replaces_stores: self.replaces_stores })
     }
 }
 
+impl Roots {
+    pub fn bundle(&self) -> Vec<u8> {
+        pem(self.added.iter().chain(&self.machine))
+    }
+
+    /// The added roots alone.
+    pub fn added(&self) -> Vec<u8> {
+        pem(&self.added)
+    }
+
+    /// `replaced` is the system bundle that the sandbox would have had, whose roots are kept.
+    pub fn stores(&self, replaced: &[u8]) -> Stores {
+        let mut all = [&self.added[..], &self.machine, &certificates(replaced)].concat();
+        all.sort_unstable();
+        all.dedup();
+        let browser = serde_json::json!({"CACertificates": self.added}).to_string().into();
+        Stores { system: pem(&all), java: java_store(&all), browser }
+    }
+}
+
+const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+const END: &str = "-----END CERTIFICATE-----";
+
 /// The certificates alone, since a PEM file may hold a key as well.
-fn certificates(pem: &str) -> String {
-    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-    const END: &str = "-----END CERTIFICATE-----";
+fn certificates(pem: &[u8]) -> Vec<String> {
+    let pem = text::decode(pem);
     let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
-    let bodies = bodies.filter(|body| !body.contains('-'));
-    bodies
-        .map(|body| format!("{BEGIN}\n{}\n{END}\n", body.split_whitespace().collect::<Vec<_>>().join("\n")))
-        .collect()
+    bodies.filter(|body| !body.contains('-')).map(|body| body.split_whitespace().collect()).collect()
+}
+
+fn pem<'a>(certificates: impl IntoIterator<Item = &'a String>) -> Vec<u8> {
+    let block = |body: &String| {
+        let lines = body.as_bytes().chunks(64).collect::<Vec<_>>().join(&b'\n');
+        [BEGIN.as_bytes(), &lines, END.as_bytes(), b""].join(&b'\n')
+    };
+    certificates.into_iter().flat_map(block).collect()
+}
+
+/// A JKS key store, which every version of Java reads with its usual password or with none.
+fn java_store(certificates: &[String]) -> Vec<u8> {
+    const MAGIC_AND_VERSION: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
+    const TRUSTED_CERTIFICATE: [u8; 4] = [0, 0, 0, 2];
+    const CREATED: [u8; 8] = [0; 8];
+    let string = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+
+    // Java refuses the whole store for one certificate that it cannot read.
+    let decoded = certificates.iter().filter_map(|body| STANDARD.decode(body).ok());
+    let valid: Vec<_> = decoded.filter(|der| x509_parser::parse_x509_certificate(der).is_ok()).collect();
+    let mut store = [&MAGIC_AND_VERSION[..], &(valid.len() as u32).to_be_bytes()].concat();
+    for (index, der) in valid.iter().enumerate() {
+        let (alias, length) = (string(&format!("root-{index}")), (der.len() as u32).to_be_bytes());
+        store.extend([&TRUSTED_CERTIFICATE[..], &alias, &CREATED, &string("X.509"), &length, der].concat());
+    }
+    // The format's checksum covers the password, a fixed phrase and the entries.
+    let password: Vec<_> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let checksum = digest(&SHA1_FOR_LEGACY_USE_ONLY, &[&password[..], b"Mighty Aphrodite", &store].concat());
+    [&store, checksum.as_ref()].concat()
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn a_key_beside_a_certificate_stays_out_of_the_bundle() {
         let block = |label, body| format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n");
         let mixed =
             [block("PRIVATE KEY", "S0VZ"), block("CERTIFICATE", "Q0VSVA=="), block("PRIVATE KEY", "S0VZ")]
                 .concat();
-        assert_eq!(super::certificates(&mixed.replace('\n', "\r\n")), block("CERTIFICATE", "Q0VSVA=="));
+        let found = certificates(mixed.replace('\n', "\r\n").as_bytes());
+        assert_eq!(pem(&found), block("CERTIFICATE", "Q0VSVA==").as_bytes());
     }
 }

@@ -26,6 +26,8 @@ pub const HOST: [&str; 10] = [
     "RUSTUP_HOME",
 ];
 
+pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+
 const PROXY: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
 /// The sandbox's loopback is its own, and a server that the command starts there needs no proxy.
 const NO_PROXY: &str = "localhost,127.0.0.1,::1";
@@ -85,12 +87,20 @@ impl Variables {
         }
     }
 
-    /// Points the clients at the trust bundle. Without it an inspected host cannot be reached, so it wins
-    /// over a passed variable.
-    pub fn trust(&mut self, bundle: &str) {
+    /// Points the clients at the trust bundle in `folder`. Without it an inspected host cannot be reached, so
+    /// it wins over a passed variable.
+    pub fn trust(&mut self, job: &Job, folder: &str) {
         for name in trust::VARIABLES {
             self.passed.remove(name);
-            self.set.insert(name.into(), bundle.into());
+            self.set.insert(name.into(), format!("{folder}/{}", trust::BUNDLE).into());
+        }
+        if trust::replaces_stores(job) {
+            // This reaches a Java with a store of its own, too. It may hold other options already.
+            let variables =
+                if self.passed.contains_key(JAVA_OPTIONS) { &mut self.passed } else { &mut self.set };
+            let options = variables.entry(JAVA_OPTIONS.into()).or_default();
+            let space = if options.is_empty() { "" } else { " " };
+            options.push(format!("{space}-Djavax.net.ssl.trustStore={folder}/{}", trust::JAVA_STORE));
         }
     }
 

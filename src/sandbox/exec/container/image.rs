@@ -39,6 +39,10 @@ impl Image {
         inspect(name).or_else(|_| inspect(&podman.pull(name)?))
     }
 
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.config.variable(name)
+    }
+
     /// Flags that keep Podman's own variables out of the container. Podman fills an entry without `=`, such
     /// as `HOME` or `*`, from its environment (CVE-2026-57231).
     pub fn variable_flags(&self) -> impl Iterator<Item = String> {

@@ -9,6 +9,7 @@ mod mounts;
 mod podman;
 mod seccomp;
 mod terminal;
+mod trust_stores;
 
 use std::ffi::OsString;
 use std::fs;
@@ -28,6 +29,7 @@ use super::netns_helper::{Namespaces, NetnsHelper};
 use super::sandbox::{Exit, Prepared, Sandbox, Setup, killed_by};
 use super::search::{self, Findings};
 use super::signals;
+use super::trust::Roots;
 use super::variables::{self, Variables};
 use crate::sandbox::probe::privileges::{self, ProcessStatus};
 use facts::Inspected;
@@ -37,7 +39,6 @@ use terminal::Terminal;
 
 /// What a package manager needs as root: to own files, and to drop to a user of its own.
 const CAPABILITIES: &str = "CHOWN,DAC_OVERRIDE,FOWNER,FSETID,KILL,SETGID,SETUID";
-const TRUST_FOLDER: &str = "/etc/outgate";
 /// How long a killed container, and then Podman's client, may take to go.
 const KILL_WAIT: Duration = Duration::from_secs(10);
 
@@ -47,7 +48,7 @@ struct Container {
     pidfd: OwnedFd,
     setup: Option<Setup>,
     /// Files that Podman reads while it sets the container up, and the stand-ins for hidden ones.
-    scratch: TempDir,
+    _scratch: TempDir,
     terminal: Option<Terminal>,
     /// `podman start --attach`, and its pidfd.
     client: Option<(Child, OwnedFd)>,
@@ -73,8 +74,11 @@ pub(super) fn prepare(
 
     variables.inherit(job, |name| variables::TERMINAL.contains(&name));
     if variables.has_trust {
-        variables.trust(&format!("{TRUST_FOLDER}/ca-bundle.pem"));
-        variables.offer("APT_CONFIG", format!("{TRUST_FOLDER}/apt.conf"));
+        if let Some(options) = image.variable(variables::JAVA_OPTIONS) {
+            variables.offer(variables::JAVA_OPTIONS, options);
+        }
+        variables.trust(job, trust_stores::FOLDER);
+        variables.offer("APT_CONFIG", trust_stores::APT_CONFIG);
     }
     // Without a mount, no socket of the host can be named.
     let unix_sockets = options.mounts.is_empty() || options.allow_unix_sockets;
@@ -111,7 +115,7 @@ pub(super) fn prepare(
         pid,
         pidfd,
         setup: Some(setup),
-        scratch,
+        _scratch: scratch,
         terminal,
         client: None,
         ended_by: None,
@@ -164,14 +168,11 @@ fn flags(
 }
 
 impl Sandbox for Container {
-    fn finish_setup(&mut self, trust_bundle: Option<String>) -> Result<Setup, Error> {
-        if let Some(bundle) = trust_bundle {
-            // Copied, and not mounted: the container has no mounts but the user's.
-            let folder = self.scratch.path().join("trust");
-            let apt = format!("Acquire::https::CAInfo \"{TRUST_FOLDER}/ca-bundle.pem\";\n");
-            mounts::write_public(&folder, &[("ca-bundle.pem", &bundle), ("apt.conf", &apt)])
-                .context("the trust bundle cannot be written")?;
-            self.created.copy_in(&folder, TRUST_FOLDER)?;
+    fn finish_setup(&mut self, roots: Option<Roots>) -> Result<Setup, Error> {
+        if let Some(roots) = roots {
+            let archive =
+                trust_stores::archive(&roots, self.pid).context("the trust bundle cannot be written")?;
+            self.created.unpack(archive)?;
         }
         self.setup.take().ok_or_else(|| Error::Unavailable("the container was set up twice".into()))
     }

@@ -74,16 +74,6 @@ pub fn working_folder(mounts: &[Mount]) -> Option<PathBuf> {
     mounts.iter().find_map(|mount| mount.inside(&folder))
 }
 
-/// Makes a folder of files that any of the container's users can read.
-pub fn write_public(folder: &Path, files: &[(&str, &str)]) -> io::Result<()> {
-    fs::create_dir(folder)?;
-    fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-    files.iter().try_for_each(|(name, text)| {
-        fs::write(folder.join(name), text)?;
-        fs::set_permissions(folder.join(name), Permissions::from_mode(0o644))
-    })
-}
-
 /// A stand-in is mounted read-only, so its links and mount points must be in it beforehand.
 fn add_entry(entry: &Path, real: &Path, view: &View) -> io::Result<()> {
     match view {
@@ -93,11 +83,14 @@ fn add_entry(entry: &Path, real: &Path, view: &View) -> io::Result<()> {
     }
 }
 
-fn stand_in(hidden: &Path, text: &str, folder: PathBuf) -> io::Result<PathBuf> {
-    if hidden.is_dir() {
-        return write_public(&folder, &[]).map(|()| folder);
-    }
-    write_public(&folder, &[("file", text)]).map(|()| folder.join("file"))
+/// Makes, at `path`, an empty folder or a file that any of the container's users can read.
+fn stand_in(hidden: &Path, text: &str, path: PathBuf) -> io::Result<PathBuf> {
+    let mode = if hidden.is_dir() {
+        fs::create_dir(&path).map(|()| 0o755)
+    } else {
+        fs::write(&path, text).map(|()| 0o644)
+    };
+    fs::set_permissions(&path, Permissions::from_mode(mode?)).map(|()| path)
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::files::find_program;
 use crate::sandbox::exec::sys;
 use crate::wire::RunId;
+use crate::wire::text::printable;
 
 /// All that Podman gets of outgate's environment: what it needs to find its settings, its storage and the
 /// user's session.
@@ -202,16 +203,20 @@ impl Podman {
         serde_json::from_str(&self.run(arguments)?).map_err(unknown)
     }
 
-    fn run(&self, arguments: &[impl AsRef<OsStr>]) -> Result<String, Error> {
-        let output =
-            sys::in_own_session(self.command().args(arguments)).output().context("Podman cannot be run")?;
+    fn run(&self, arguments: &[&str]) -> Result<String, Error> {
+        self.run_with_input(arguments, Stdio::null())
+    }
+
+    fn run_with_input(&self, arguments: &[&str], input: Stdio) -> Result<String, Error> {
+        let output = sys::in_own_session(self.command().args(arguments).stdin(input))
+            .output()
+            .context("Podman cannot be run")?;
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into());
         }
-        let verb = arguments.first().map(|verb| verb.as_ref().to_string_lossy()).unwrap_or_default();
+        let verb = arguments.first().unwrap_or(&"");
         let message = String::from_utf8_lossy(&output.stderr);
-        let message: String = message.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
-        Err(Error::Unavailable(format!("`podman {verb}` failed: {message}")))
+        Err(Error::Unavailable(format!("`podman {verb}` failed: {}", printable(message.trim()))))
     }
 
     fn remove(&self, container: &str) {
@@ -239,9 +244,10 @@ impl Created {
         self.podman.run(&[arguments, &[self.name()]].concat())
     }
 
-    pub fn copy_in(&self, folder: &Path, to: &str) -> Result<(), Error> {
-        let to = OsString::from(format!("{}:{to}", self.name));
-        self.podman.run(&["cp".into(), folder.join(".").into_os_string(), to]).map(drop)
+    /// Unpacks a tar archive at the container's root. Podman resolves any other destination through the
+    /// image's links and into the mounts, where it would write even to a read-only one.
+    pub fn unpack(&self, archive: fs::File) -> Result<(), Error> {
+        self.podman.run_with_input(&["cp", "-", &format!("{}:/", self.name)], archive.into()).map(drop)
     }
 
     /// Starts the command. The client has a session of its own, so that outgate alone decides what a signal does.

@@ -13,7 +13,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions, wait};
 use serde::{Deserialize, Serialize};
 
 use super::plan::{OWN_FOLDER, Plan};
-use super::{confine, mounts};
+use super::{confine, mounts, trust_stores};
 use crate::sandbox::exec::channel::{Channel, is_readable, wait_readable};
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::netns_helper::release_standard_streams;
@@ -69,7 +69,8 @@ pub fn main(outgate: &Channel) -> io::Result<()> {
 
 fn set_up(plan: &Plan) -> Result<Confined, Error> {
     let canary = Path::new(OWN_FOLDER).join("canary.sock");
-    let _listening = mounts::build(plan, || UnixListener::bind(&canary))?;
+    let _listening =
+        mounts::build(plan, || trust_stores::install(plan).and_then(|()| UnixListener::bind(&canary)))?;
     let landlock = confine::confine(plan)?;
     Ok(Confined { landlock, checks: confine::checks(&canary) })
 }

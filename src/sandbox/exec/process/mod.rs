@@ -10,6 +10,7 @@ mod staging;
 mod streams;
 mod terminal;
 mod tree;
+mod trust_stores;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
@@ -23,6 +24,7 @@ use super::job::{Job, ProcessOptions};
 use super::netns_helper::{Namespaces, NetnsHelper};
 use super::sandbox::{Exit, Prepared, Sandbox, Setup};
 use super::signals;
+use super::trust::Roots;
 use super::variables::Variables;
 use init::{Confined, Event, Order};
 use plan::Plan;
@@ -79,8 +81,8 @@ fn make_scratch(options: &ProcessOptions) -> Result<Option<Scratch>, Error> {
 }
 
 impl Sandbox for Process {
-    fn finish_setup(&mut self, trust_bundle: Option<String>) -> Result<Setup, Error> {
-        self.plan.files.extend(trust_bundle.map(|text| (plan::TRUST_BUNDLE.into(), text)));
+    fn finish_setup(&mut self, roots: Option<Roots>) -> Result<Setup, Error> {
+        self.plan.roots = roots;
         let answer = self.init.send(&self.plan).and_then(|()| self.init.receive::<Result<Confined, Error>>());
         let Confined { landlock, checks } = answer.context("the sandbox was not set up")??;
         let mut description = self.description.take();

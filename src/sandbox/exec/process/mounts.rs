@@ -71,7 +71,7 @@ pub fn build<T>(plan: &Plan, add_own_files: impl FnOnce() -> io::Result<T>) -> R
 
     let read_only_folders = place_layers(plan)?;
     let extra =
-        add_files(plan).and_then(|()| add_own_files()).context("the sandbox's own files cannot be made")?;
+        add_folders().and_then(|()| add_own_files()).context("the sandbox's own files cannot be made")?;
     for folder in read_only_folders {
         restrict_mounts(folder.as_fd(), RDONLY, false).context("a folder cannot be made read-only")?;
     }
@@ -201,10 +201,9 @@ fn devices() -> io::Result<Vec<(&'static Path, Entry<'static>)>> {
     Ok(devices)
 }
 
-fn add_files(plan: &Plan) -> io::Result<()> {
+fn add_folders() -> io::Result<()> {
     fs::create_dir_all("/dev/pts")?;
     let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
     rustix::mount::mount("devpts", "/dev/pts", "devpts", flags, c"newinstance,ptmxmode=0666,mode=620")?;
-    fs::create_dir_all(OWN_FOLDER)?;
-    plan.files.iter().try_for_each(|(path, text)| fs::write(path, text))
+    fs::create_dir_all(OWN_FOLDER)
 }

@@ -12,11 +12,11 @@ use super::streams;
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::files::{Guards, Layout, Mounts, Scratch, View, Watch, find_program};
 use crate::sandbox::exec::job::{Home, Job, ProcessOptions};
+use crate::sandbox::exec::trust::Roots;
 use crate::sandbox::exec::variables::{self, Variables};
 
 /// The sandbox's /dev is outgate's own, so it is the one place where files can be added whatever is shared.
 pub const OWN_FOLDER: &str = "/dev/outgate";
-pub const TRUST_BUNDLE: &str = "/dev/outgate/ca-bundle.pem";
 
 /// The first that is still private holds the caches.
 const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
@@ -44,8 +44,7 @@ pub struct Plan {
     pub scratch: Option<OsString>,
     /// The most bytes that a file system in memory may hold.
     pub memory_limit: u64,
-    /// Files to make in the sandbox's own folders, and their text.
-    pub files: Vec<(OsString, String)>,
+    pub roots: Option<Roots>,
     pub ttl: Option<Duration>,
     pub use_landlock: bool,
 }
@@ -86,7 +85,7 @@ impl Plan {
             variables::HOST.contains(&name) || variables::TERMINAL.contains(&name) || name.starts_with("LC_")
         });
         if variables.has_trust {
-            variables.trust(TRUST_BUNDLE);
+            variables.trust(job, OWN_FOLDER);
         }
         variables.offer("PWD", &folder);
         variables.offer("TMPDIR", temporary);
@@ -114,7 +113,7 @@ impl Plan {
             overlays: overlays.into_iter().map(Into::into).collect(),
             scratch: scratch.map(|scratch| scratch.path().into()),
             memory_limit: options.scratch_size.min(total_memory() / MEMORY_SHARE),
-            files: Vec::new(),
+            roots: None,
             ttl: job.ttl,
             use_landlock: env::var_os("OUTGATE_LANDLOCK").is_none_or(|value| value != "off"),
         };
