@@ -130,10 +130,14 @@ impl Controller {
     /// Either makes the change, or fails and makes none.
     async fn change(&self, command: Command) -> Result<Change, Error> {
         let (proxy, registry) = (&*self.proxy, &self.proxy.runs);
+        // Once the chains have ended, nothing more could be recorded.
+        if let (DrainState::CutAll(_), _)
+        | (DrainState::Draining, Command::StartRun(_) | Command::Reload(_)) =
+            (*self.drain.lock(), &command)
+        {
+            return Err(ErrorKind::Unavailable.because("the proxy is shutting down"));
+        }
         Ok(match command {
-            Command::StartRun(_) | Command::Reload(_) if self.is_stopping() => {
-                return Err(ErrorKind::Unavailable.because("the proxy is shutting down"));
-            }
             Command::StartRun(request) => Change::Started {
                 binds_address: request.client.is_some(),
                 started: runs::start(proxy, request, self.listeners().into_iter().next()).await?,

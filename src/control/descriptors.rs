@@ -1,19 +1,25 @@
 //! Sharing out the limit on open files, which can be changed from outside at any time.
 //!
-//! A connection takes two descriptors, and a run's log takes one.
+//! A connection takes two descriptors, and a run's file in the log folder takes one.
 
 use rustix::process::{Resource, getrlimit};
+
+use crate::proxy::Proxy;
 
 /// Kept for pipes, look-ups, reloads and the control socket, but never over a quarter of the limit.
 const RESERVED: usize = 256;
 
-pub fn most_connections(runs: usize) -> usize {
-    available().saturating_sub(runs) / 2
+pub fn most_connections(proxy: &Proxy) -> usize {
+    available().saturating_sub(proxy.runs.count() * per_run(proxy)) / 2
 }
 
-/// As many as can each have their log and one connection.
-pub(super) fn most_runs() -> usize {
-    available() / 3
+/// Whether, with one more run, each could still have its log and one connection.
+pub(super) fn has_room_for_a_run(proxy: &Proxy) -> bool {
+    per_run(proxy) == 0 || proxy.runs.count() < available() / 3
+}
+
+fn per_run(proxy: &Proxy) -> usize {
+    proxy.snapshot().config.log.dir.is_some().into()
 }
 
 fn available() -> usize {

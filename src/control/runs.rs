@@ -41,7 +41,7 @@ pub(super) async fn start(
     if spec.id == *proxy.process.id() {
         return Err(RunError::Used(spec.id).into());
     }
-    if proxy.runs.count() >= descriptors::most_runs() {
+    if !descriptors::has_room_for_a_run(proxy) {
         return Err(RunError::Descriptors(proxy.runs.count()).into());
     }
 

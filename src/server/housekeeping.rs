@@ -49,7 +49,7 @@ pub(super) async fn persist(controller: Arc<Controller>) {
                 proxy.clients.flush(&proxy.process.chain, crate::audit::now());
             }
             crate::net::release_idle_pipes();
-            proxy.set_capacity(descriptors::most_connections(proxy.runs.count()));
+            proxy.set_capacity(descriptors::most_connections(proxy));
             // Interfaces come and go. If they cannot be listed just now, the last list stands.
             if let Ok(addresses) = crate::net::try_own_addresses() {
                 controller.set_host_addresses(addresses);

@@ -92,8 +92,8 @@ impl Service {
         let (process, receipt) = process.begin(&journal, opening, Account::unstored())?;
         runs.remember_process(&process)?;
 
-        warn_of_few_descriptors(config, runs.count());
         let proxy = Proxy::new(snapshot.clone(), journal, process, runs, clients);
+        warn_of_few_descriptors(&proxy);
         let controller = Controller::new(proxy, bound, metrics_address, addresses);
         let mut server = launch(controller, receipt, listeners.clone(), plan).await?;
         let (controller, files) = (server.controller.clone(), self.files.into());
@@ -160,14 +160,21 @@ async fn launch(
     tasks.spawn(housekeeping::sweep(controller.clone()));
     tasks.spawn(housekeeping::persist(controller.clone()));
     proxy.process.chain.commit(run_start).await?;
-    proxy.set_capacity(descriptors::most_connections(proxy.runs.count()));
+    proxy.set_capacity(descriptors::most_connections(proxy));
     listeners.accept_on(plan, proxy);
     Ok(Server { controller, listeners, control_socket: None, tasks })
 }
 
-fn warn_of_few_descriptors(config: &Config, runs: usize) {
-    let capacity = descriptors::most_connections(runs);
-    if config.policy.environments.iter().any(|each| each.limits.connections as usize >= capacity) {
+fn warn_of_few_descriptors(proxy: &Proxy) {
+    let capacity = descriptors::most_connections(proxy);
+    if proxy
+        .snapshot()
+        .config
+        .policy
+        .environments
+        .iter()
+        .any(|each| each.limits.connections as usize >= capacity)
+    {
         tracing::warn!(
             "the limit on open files leaves room for {capacity} connections, which one client could fill; \
              raise `ulimit -Hn`, or lower limits.connections"
