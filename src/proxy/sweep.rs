@@ -2,7 +2,7 @@
 //! the progress of the rest.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -10,6 +10,9 @@ use super::conn::{ConnectionHandle, State};
 use super::{PolicySnapshot, Proxy};
 use crate::policy::Local;
 use crate::wire::Reason;
+
+/// How long a client that connected just before a drain has to send its first request.
+const FIRST_REQUEST_TIME: Duration = Duration::from_secs(1);
 
 /// What the process as a whole asks of its connections.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +50,7 @@ impl Sweep<'_> {
         let state = &mut *connection.state.lock();
         match self.drain {
             DrainState::CutAll(reason) => return Err(reason),
-            DrainState::Draining if !state.judging && state.flows.is_empty() => return Err(Reason::Shutdown),
+            DrainState::Draining if self.is_between_requests(state) => return Err(Reason::Shutdown),
             _ => {}
         }
         let expired = state.expires.is_some_and(|expires| expires <= self.now);
@@ -56,6 +59,11 @@ impl Sweep<'_> {
             self.revalidate(connection, state)?;
         }
         self.check_idle(state)
+    }
+
+    fn is_between_requests(&self, state: &State) -> bool {
+        let is_late = state.unchanged_since.is_some_and(|since| self.instant - since >= FIRST_REQUEST_TIME);
+        !state.judging && state.flows.is_empty() && (state.identity.is_some() || is_late)
     }
 
     fn revalidate(&self, connection: &ConnectionHandle, state: &mut State) -> Result<(), Reason> {

@@ -192,6 +192,28 @@ fn sigterm_lets_open_tunnels_finish_and_takes_no_new_ones() {
 }
 
 #[test]
+fn a_client_that_connected_just_before_the_drain_is_served() {
+    let origin = website();
+    let mut proxy = serve(&origin, "");
+    // On a loaded machine the test can take longer than such a client has, so it may try again.
+    wait_until("a late request to be served", || {
+        let (address, mut client) = (proxy.address(), proxy.client());
+        wait_until("the connection to be accepted", || proxy.metric("outgate_connections", &[]) == 1.0);
+        proxy.signal(Signal::TERM);
+        wait_until("the drain", || refuses(address));
+        let_it_arrive();
+        client.send(format!("GET {} HTTP/1.0\r\n\r\n", origin.url(OK, "/")));
+        let served = client.rest().starts_with(b"HTTP/1.1 200");
+        drop(client);
+        assert!(proxy.wait().success());
+        served || {
+            proxy.restart();
+            false
+        }
+    });
+}
+
+#[test]
 fn what_outlasts_the_drain_is_cut_and_recorded() {
     let origin = Origin::echo();
     for signal in [Signal::TERM, Signal::INT] {
