@@ -17,7 +17,7 @@ use crate::wire::{Reason, RunId};
 #[derive(clap::Args)]
 #[command(override_usage = "outgate exec POLICY [OPTIONS] -- COMMAND...")]
 #[command(
-    after_help = "Exit status: the command's own; 124 if --ttl ran out; 125 if the sandbox could not be \
+    after_help = "Exit status: the command's own; 1 with --fail-on-refusal; 124 if --ttl ran out; 125 if the sandbox could not be \
                         made or did not hold; 2 for bad usage or policy."
 )]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "there it only says that it needs Linux"))]
@@ -37,9 +37,12 @@ pub struct Args {
     /// Let a command that you trust reach any public host, and add the rules that it needed to FILE
     #[arg(long, value_name = "FILE")]
     learn: Option<PathBuf>,
-    /// Give the command this variable. May be repeated
-    #[arg(long, value_name = "NAME", value_parser = variable_name)]
-    pass_env: Vec<String>,
+    /// Exit with 1 if the command succeeds although a request was refused
+    #[arg(long)]
+    fail_on_refusal: bool,
+    /// Give the command this variable, with your value or the one given. May be repeated
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pass_env: Vec<OsString>,
     /// Let the command write here, beside the working folder. May be repeated
     #[arg(long, value_name = "PATH", conflicts_with = "image")]
     write: Vec<PathBuf>,
@@ -129,13 +132,6 @@ pub fn run(_: Args) -> super::Outcome {
 
 fn unavailable(why: impl Display) -> Failure {
     Failure::with_status(UNAVAILABLE, format_args!("{}: {why}", Reason::SandboxUnavailable.code()))
-}
-
-/// Podman would take `NAME*` for a pattern.
-fn variable_name(text: &str) -> Result<String, &'static str> {
-    let valid =
-        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
-    valid.then(|| text.into()).ok_or("give the name alone, and set the variable before you start outgate")
 }
 
 /// Container engines and tmpfs read zero as no limit.

@@ -25,6 +25,14 @@ pub fn send_from_pair(path: &str) -> String {
 pub const STREAM_PAIR: &str =
     "socketpair(A, B, AF_UNIX, SOCK_STREAM, 0) and syswrite(A, 1) and sysread(B, $b, 1)";
 
+/// Listens at `path`, and connects to it.
+fn own_socket(path: &str) -> String {
+    format!(
+        r#"socket(L, AF_UNIX, SOCK_STREAM, 0) and bind(L, $at = pack_sockaddr_un("{path}")) and listen(L, 1)
+           and socket(S, AF_UNIX, SOCK_STREAM, 0) and connect(S, $at)"#
+    )
+}
+
 /// Runs `test` with this kernel's Landlock, and then as on a kernel that has none.
 fn with_and_without_landlock(lab: &lab::Lab, test: impl Fn(&Job<'_>)) {
     for mode in ["on", "off"] {
@@ -69,15 +77,17 @@ fn the_hosts_unix_sockets_are_out_of_reach_wherever_they_lie() {
 
 #[test]
 #[ignore = "lab"]
-fn the_commands_own_unix_sockets_work_where_the_log_says_so() {
+fn the_commands_own_unix_sockets_work_on_every_kernel() {
     lab::run(&["perl"], |lab| {
         with_and_without_landlock(lab, |job| {
-            let own = r#"socket(L, AF_UNIX, SOCK_STREAM, 0) and bind(L, $at = pack_sockaddr_un("/tmp/own")) and listen(L, 1)
-                         and socket(S, AF_UNIX, SOCK_STREAM, 0) and connect(S, $at)"#;
-            let worked = job.inside(ALLOW, &perl(own)).status.success();
-            let landlock = &job.records(json!({"stage": "sealed"}))[0]["landlock"];
-            assert_eq!(worked, landlock == "writes_and_sockets");
+            for place in ["/tmp/own", "own", "$ENV{HOME}/own", r"\0own"] {
+                job.inside(ALLOW, &perl(&own_socket(place))).success();
+            }
+            // A process that forbids being traced, as ssh-agent does.
+            let untraceable = format!("syscall({}, {}, 0) == 0", libc::SYS_prctl, libc::PR_SET_DUMPABLE);
+            job.inside(ALLOW, &perl(&format!("{untraceable} and {}", own_socket("/tmp/own")))).success();
 
+            let landlock = &job.records(json!({"stage": "sealed"}))[0]["landlock"];
             job.outside("mkfifo ../pipe").success();
             let wrote = job.inside(ALLOW, "exec 3<> ../pipe");
             if landlock == "absent" {
@@ -86,6 +96,75 @@ fn the_commands_own_unix_sockets_work_where_the_log_says_so() {
                 wrote.says("Permission denied");
             }
         });
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_socket_of_the_hosts_cannot_pass_for_one_of_the_commands() {
+    lab::run(&["perl"], |lab| {
+        with_and_without_landlock(lab, |job| {
+            let host = UnixListener::bind(job.path("host.sock")).unwrap();
+            job.hand_over();
+            // A child repoints the link between the two sockets while its parent connects through it.
+            let race = format!(
+                r#"{} and do {{
+                    unless (fork) {{ while (1) {{ for (qw(own host.sock)) {{ symlink($_, "new"); rename("new", "link") }} }} }}
+                    unless (fork) {{ 1 while accept(C, L) }}
+                    until ($reached > 100 and $refused > 100) {{
+                        socket(S, AF_UNIX, SOCK_STREAM, 0); connect(S, pack_sockaddr_un("link")) ? $reached++ : $refused++
+                    }} 1 }}"#,
+                own_socket("own")
+            );
+            job.inside(&format!("{ALLOW} --ttl 60s"), &perl(&race)).success();
+            let renamed = format!(
+                r#"{} and rename("host.sock", "mine") and socket(S, AF_UNIX, SOCK_STREAM, 0) and not connect(S, $at)"#,
+                own_socket("mine")
+            );
+            job.inside(ALLOW, &perl(&renamed)).success();
+
+            // A standard stream that the host's listener accepted.
+            let _client = std::os::unix::net::UnixStream::connect(job.path("mine")).unwrap();
+            let accepted = std::os::fd::OwnedFd::from(host.accept().unwrap().0);
+            let script = format!("perl -e 'listen(STDIN, 1)'; ! {}", connect("mine"));
+            assert!(job.exec(ALLOW, &script).stdin(accepted).status().unwrap().success());
+
+            host.set_nonblocking(true).unwrap();
+            assert!(host.accept().is_err());
+            job.outside(&connect("mine")).success();
+            assert!(host.accept().is_ok());
+        });
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn where_sockets_cannot_be_told_apart_all_are_refused_and_the_summary_says_why() {
+    lab::run(&["perl"], |lab| {
+        let mut job = Job::of_user(lab);
+        job.variables.push(("OUTGATE_LANDLOCK", "off"));
+        // A process can have one seccomp listener. This takes it, with a filter that allows everything.
+        let take_listener = format!(
+            r#"$allow = pack("SCCL", 6, 0, 0, {}); syscall({}, {}, 1, 0, 0, 0);
+               ($listener = syscall({}, 1, {}, $program = pack("Sx6P", 1, $allow))) >= 0"#,
+            libc::SECCOMP_RET_ALLOW,
+            libc::SYS_prctl,
+            libc::PR_SET_NO_NEW_PRIVS,
+            libc::SYS_seccomp,
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
+        );
+        job.assert_stopped(ALLOW, &perl(&take_listener));
+
+        let mut wrapper = job.command("perl");
+        wrapper.args([
+            "-e",
+            &format!("{take_listener} or die; exit(system(@ARGV) >> 8)"),
+            "--",
+            "outgate",
+            "exec",
+        ]);
+        wrapper.args(ALLOW.split(' ')).args(["--", "sh", "-c", &perl(&own_socket("/tmp/own"))]);
+        wrapper.run().exits(1).says("could not use Unix sockets");
     });
 }
 
@@ -213,5 +292,16 @@ fn only_documented_and_passed_variables_are_inherited() {
             &job.records(json!({"stage": "sealed"}))[0],
             json!({"passed": ["WANTED"], "program": "sh"}),
         );
+
+        let flags = format!("{ALLOW} --pass-env WANTED=a=CANARY --pass-env EMPTY=");
+        job.exec(&flags, "env")
+            .env("WANTED", "other")
+            .run()
+            .says("WANTED=a=CANARY\n")
+            .says("EMPTY=\n")
+            .never_says("warning");
+        assert!(!log::text(&job.log_folder()).contains("CANARY"));
+        job.inside(&format!("{ALLOW} --pass-env https_proxy=CANARY"), "true").exits(2).never_says("CANARY");
+        job.inside(&format!("{ALLOW} --pass-env A*=CANARY"), "true").exits(2).never_says("CANARY");
     });
 }

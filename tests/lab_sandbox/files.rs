@@ -146,6 +146,9 @@ fn keys_and_secrets_cannot_be_read_under_any_name() {
                 .env("COPY", "Bearer CANARY-file")
                 .run()
                 .exits(2);
+            job.inside(&format!("{CONFIG} --pass-env COPY=CANARY-file"), "true")
+                .exits(2)
+                .never_says("CANARY");
             job.inside(&format!("{CONFIG} --read conf/ca"), "true").exits(125);
             job.outside("ln conf/keys/token ../elsewhere").success();
             job.inside(CONFIG, "true").exits(125).says("another hard link");

@@ -213,3 +213,25 @@ fn bad_usage_exits_2_and_says_what_to_write() {
         job.inside("--config two.yaml --env b", "true").success();
     });
 }
+
+#[test]
+#[ignore = "lab"]
+fn the_run_is_named_at_the_start_and_a_refusal_can_fail_it() {
+    lab::run(&["curl"], |lab| {
+        let _origin = lab.http(ALLOWED, |_| Response::ok("hello"));
+        let job = Job::of_user(lab);
+        let ran = job.inside(&format!("{ALLOW} --run named"), "echo first words >&2").success();
+        assert!(ran.stderr.starts_with("outgate: run named starts\nfirst words\n"), "{ran}");
+
+        let strict = format!("{ALLOW} --fail-on-refusal");
+        job.inside(ALLOW, "curl -s no.example.test").success();
+        job.inside(&strict, "curl -sf ok.example.test").success();
+        job.inside(&strict, "curl -s no.example.test; exit 7").exits(7);
+        job.inside(&strict, "curl -s no.example.test").exits(1).says("--fail-on-refusal");
+        let ran = job.inside(&format!("{strict} --json"), "curl -s no.example.test").exits(1);
+        assert_has(
+            &serde_json::from_str(&ran.stderr).unwrap(),
+            json!({"status": 0, "failed_on_refusal": true}),
+        );
+    });
+}

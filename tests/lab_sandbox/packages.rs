@@ -138,3 +138,28 @@ fn clients_pick_up_the_trust_bundle_for_inspected_hosts() {
         assert!(!job.records(json!({"host": cargo.hosts[1], "inspected": true})).is_empty());
     });
 }
+
+#[test]
+#[ignore = "lab"]
+fn pnpm_installs_with_no_store_and_beside_one_that_the_user_has() {
+    lab::run(registries::NPM, |lab| {
+        let _registry = registries::npm(lab);
+        let tools =
+            std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("lab-node/node_modules/pnpm");
+        assert!(tools.exists(), "this test needs pnpm, which .ci/install installs");
+        lab.sh(&format!("mkdir /run/pnpm; mount --bind {} /run/pnpm", tools.display())).success();
+        let mut job = Job::of_user(lab);
+        job.variables.push(("SSL_CERT_FILE", lab::SYSTEM_ROOTS));
+        job.variables.push(("NODE_EXTRA_CA_CERTS", lab::SYSTEM_ROOTS));
+        job.write("../home/.npmrc", "registry=https://npm.example.test/\nupdate-notifier=false\n");
+        job.write("package.json", "{}");
+        let add =
+            |name: &str| format!("node /run/pnpm/bin/pnpm.cjs add {name}; node -e 'require(\"{name}\")'");
+
+        job.inside("--allow npm.example.test --home private", &add("lab-hello")).success().says(GREETING);
+        job.outside("test ! -e ~/.local -a ! -e .pnpm-store; rm -r node_modules").success();
+        job.outside(&add("lab-hello")).success();
+        job.inside("--allow npm.example.test", &add("@lab/hello")).success().says(GREETING);
+        job.outside("node /run/pnpm/bin/pnpm.cjs remove lab-hello").success();
+    });
+}

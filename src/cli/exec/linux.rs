@@ -1,14 +1,15 @@
 //! From the flags of `exec` to a job, and from its end to a summary.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde::Serialize;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::{Args, ContainerArgs, unavailable};
 use crate::audit::{self, Why};
@@ -25,6 +26,8 @@ struct Summary<'a> {
     finished: &'a Finished,
     #[serde(skip_serializing_if = "Option::is_none")]
     learned: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    failed_on_refusal: bool,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -33,7 +36,11 @@ pub fn run(args: Args) -> Outcome {
     }
     let (json, list) = (args.json, args.learn.clone());
     let command = args.command.clone();
+    let fail_on_refusal = args.fail_on_refusal;
     let job = job(args)?;
+    if !json {
+        info!("run {} starts", job.run);
+    }
     let log_folder = job.config.log.dir.clone().unwrap_or_default();
     let finished = exec::run(job).map_err(|error| match error {
         Error::Usage(message) => Failure::usage(message),
@@ -47,7 +54,9 @@ pub fn run(args: Args) -> Outcome {
     if let Some(failure) = &finished.failure {
         unavailable(failure).report();
     }
-    let summary = Summary { finished: &finished, learned };
+    let was_refused = finished.totals.denied + finished.totals.suppressed > 0;
+    let failed_on_refusal = fail_on_refusal && was_refused && finished.status == 0;
+    let summary = Summary { finished: &finished, failed_on_refusal, learned };
     let text = if json {
         format!("{}\n", serde_json::json!(summary))
     } else {
@@ -56,7 +65,7 @@ pub fn run(args: Args) -> Outcome {
     // The command's status matters more than a summary that nobody is left to read.
     let _ = io::stderr().write_all(text.as_bytes());
     finished.pass_on_key_press();
-    Ok(ExitCode::from(finished.status))
+    Ok(if failed_on_refusal { ExitCode::FAILURE } else { finished.status.into() })
 }
 
 fn job(args: Args) -> Result<Job, Failure> {
@@ -66,9 +75,6 @@ fn job(args: Args) -> Result<Job, Failure> {
     }
     for path in args.hide.iter().filter(|path| !path.exists()) {
         warn!("--hide {path:?}: there is nothing there to hide");
-    }
-    for name in args.pass_env.iter().filter(|name| env::var_os(name).is_none()) {
-        warn!("--pass-env {name}: the variable is not set");
     }
     let isolation = match args.container.image.clone() {
         Some(image) => Isolation::Container(container_options(image, args.container)?),
@@ -91,13 +97,34 @@ fn job(args: Args) -> Result<Job, Failure> {
         labels: crate::cli::run::labels(&args.log.label)?,
         command: args.command,
         isolation,
-        pass_env: args.pass_env,
+        pass_env: passed_variables(&args.pass_env)?,
         hide: args.hide,
         allow_secrets_in_writable: args.allow_secrets_in_writable,
         learn: args.learn,
         ttl: args.ttl,
         reprove: args.reprove,
     })
+}
+
+/// No message repeats a value, which may be secret.
+fn passed_variables(flags: &[OsString]) -> Result<Vec<(String, OsString)>, Failure> {
+    let mut variables = Vec::new();
+    for flag in flags {
+        let mut parts = flag.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+        let name = parts.next().unwrap_or_default().to_string_lossy();
+        // Podman would take `NAME*` for a pattern.
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        {
+            return Err(Failure::usage(format_args!(
+                "--pass-env {name:?}: write NAME or NAME=VALUE, with only letters, digits, `_`, `-` and `.` in the name"
+            )));
+        }
+        match parts.next().map(OsString::from).or_else(|| env::var_os(&*name)) {
+            Some(value) => variables.push((name.into_owned(), value)),
+            None => warn!("--pass-env {name}: the variable is not set"),
+        }
+    }
+    Ok(variables)
 }
 
 fn load_policy(args: &Args) -> Result<Config, Failure> {
@@ -165,6 +192,10 @@ impl Summary<'_> {
         lines.extend(findings.iter().map(ToString::to_string));
         if !not_enforced.is_empty() {
             lines.push(format!("Not enforced: {}", not_enforced.join(", ")));
+        }
+        lines.extend(self.finished.hints.iter().map(|hint| format!("Note: {hint}")));
+        if self.failed_on_refusal {
+            lines.push("A request was refused, so --fail-on-refusal makes the exit status 1.".into());
         }
         if let (Some(list), Some(rules)) = (list, &self.learned) {
             let rules = if rules.is_empty() { "nothing new".into() } else { rules.join(", ") };

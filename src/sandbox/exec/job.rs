@@ -19,7 +19,8 @@ pub struct Job {
     /// The program and its arguments. Never empty.
     pub command: Vec<OsString>,
     pub isolation: Isolation,
-    pub pass_env: Vec<String>,
+    /// Variables for the command, and their values.
+    pub pass_env: Vec<(String, OsString)>,
     pub hide: Vec<PathBuf>,
     pub allow_secrets_in_writable: bool,
     pub learn: Option<PathBuf>,

@@ -32,6 +32,8 @@ pub trait Sandbox {
     fn signal(&mut self, signal: Signal);
     /// Ends every process, and returns when they are gone.
     fn kill(&mut self);
+    /// What the sandbox kept the command from doing, and the remedy, for a command that ended with `status`.
+    fn hints(&self, status: u8) -> Vec<String>;
     /// Searches what the command left behind.
     fn search(&self) -> Option<Findings> {
         None

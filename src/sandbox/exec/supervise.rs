@@ -41,6 +41,9 @@ pub struct Finished {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
     pub not_enforced: Vec<String>,
+    /// What the sandbox kept the command from doing, and the remedy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hints: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub findings: Option<Findings>,
     /// The key press that ended the command. See [`Finished::pass_on_key_press`].
@@ -94,11 +97,24 @@ impl Supervisor<'_> {
                 ((Exit { status: UNAVAILABLE, key_press: None }, Why::ProofFailed), Some(error.to_string()))
             }
         };
+        let hints = if why == Why::Exited { self.sandbox.hints(status) } else { Vec::new() };
         // Without a log this fails too, and `stop` reports it.
         let _ = self.record_sandbox("ended", json!({"status": status}));
         let (run, log, proofs) = (self.server.run_id().clone(), self.server.log_path(), self.proofs);
         let totals = self.runtime.block_on(self.server.stop(why)).context("the run's log is incomplete")?;
-        Ok(Finished { run, status, why, log, totals, proofs, failure, not_enforced, findings, key_press })
+        Ok(Finished {
+            run,
+            status,
+            why,
+            log,
+            totals,
+            proofs,
+            failure,
+            not_enforced,
+            hints,
+            findings,
+            key_press,
+        })
     }
 
     /// Completes the sandbox and proves it. Returns what it does not enforce.

@@ -26,6 +26,13 @@ pub enum Disposition {
     Note,
 }
 
+/// The answer to a call that seccomp has handed over.
+pub enum Answer {
+    /// Let the kernel carry it out.
+    Continue,
+    Done(io::Result<()>),
+}
+
 pub fn set_signal_pipe(pipe: OwnedFd) {
     SIGNAL_PIPE.store(pipe.into_raw_fd(), Ordering::Release);
 }
@@ -128,6 +135,70 @@ pub fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
 pub fn in_own_session(command: &mut Command) -> &mut Command {
     // SAFETY: setsid(2) is async-signal-safe.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
+}
+
+/// Installs a seccomp filter, and returns the descriptor on which the calls that it hands over arrive.
+pub fn install_listening_filter(program: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    // SAFETY: both crates' `sock_filter` is the kernel's, which only reads the program during the call.
+    let install = |flags: libc::c_ulong| unsafe {
+        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | flags;
+        check(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program))
+    };
+    // With this flag, of Linux 5.19, a signal cannot restart a call that is being carried out.
+    let listener = install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))?;
+    // SAFETY: the descriptor is new.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
+}
+
+pub fn receive_call(listener: BorrowedFd<'_>) -> io::Result<libc::seccomp_notif> {
+    // SAFETY: the kernel asks for zeros, and fills in a structure of this size.
+    unsafe {
+        let mut call: libc::seccomp_notif = std::mem::zeroed();
+        check(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call))?;
+        Ok(call)
+    }
+}
+
+/// Fails if the caller has gone.
+pub fn check_call_waits(listener: BorrowedFd<'_>, id: u64) -> io::Result<()> {
+    // SAFETY: the kernel only reads `id`.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) })
+        .map(drop)
+}
+
+/// It does nothing if the caller has gone.
+pub fn answer_call(listener: BorrowedFd<'_>, id: u64, answer: Answer) {
+    let (error, flags) = match answer {
+        Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        Answer::Done(Ok(())) => (0, 0),
+        Answer::Done(Err(error)) => (-error.raw_os_error().unwrap_or(libc::EIO), 0),
+    };
+    let answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
+    // SAFETY: the kernel only reads `answer`.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) };
+}
+
+/// Fills `buffer` from another process's memory.
+pub fn read_memory(process: i32, address: u64, buffer: &mut [u8]) -> io::Result<()> {
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: buffer.len() };
+    // SAFETY: only `buffer` is written, and `remote` is never used as a pointer in this process.
+    let count = check(unsafe { libc::process_vm_readv(process, &local, 1, &remote, 1, 0) } as i64)?;
+    if count as usize == buffer.len() { Ok(()) } else { Err(Errno::FAULT.into()) }
+}
+
+/// `socket` is the sandbox's, and stays in its network namespace. `address` is a `sockaddr` of any family.
+pub fn connect(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<()> {
+    // SAFETY: the kernel only reads `address`, up to its length.
+    check(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as _) }).map(drop)
+}
+
+/// An `O_PATH` descriptor of the file that a Unix socket is bound to.
+pub fn file_of_socket(socket: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    const SIOCUNIXFILE: libc::Ioctl = 0x89e0;
+    // SAFETY: the request takes no argument, and returns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(check(libc::ioctl(socket.as_raw_fd(), SIOCUNIXFILE))?)) }
 }
 
 extern "C" fn note_signal(signal: libc::c_int, details: &libc::siginfo_t, _: *mut libc::c_void) {

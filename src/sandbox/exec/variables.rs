@@ -53,19 +53,18 @@ impl Variables {
         set.extend(fixed.into_iter().chain(job.stand_ins()).map(|(name, value)| (name.into(), value.into())));
 
         let mut passed = BTreeMap::new();
-        for name in &job.pass_env {
-            let Some(value) = env::var_os(name) else { continue };
+        for (name, value) in job.pass_env.iter().cloned() {
             if holds_secret(job, &value) {
                 return Err(Error::Usage(format!(
                     "--pass-env {name} would hand over a secret that the policy keeps out of the sandbox; leave it out"
                 )));
             }
-            if set.contains_key(name) {
+            if set.contains_key(&name) {
                 return Err(Error::Usage(format!(
                     "--pass-env {name}: outgate sets this variable itself; leave it out"
                 )));
             }
-            passed.insert(name.clone(), value);
+            passed.insert(name, value);
         }
         Ok(Self { passed, set, has_trust })
     }

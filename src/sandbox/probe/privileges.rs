@@ -43,8 +43,11 @@ impl ProcessStatus {
 
     /// A mask or a flag. The kernel writes the first in hex, and the second is one digit.
     pub fn number(&self, field: &str) -> Option<u64> {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
-        u64::from_str_radix(value.trim(), 16).ok()
+        u64::from_str_radix(self.field(field)?, 16).ok()
+    }
+
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
     }
 }
 

@@ -54,6 +54,7 @@ struct Container {
     client: Option<(Child, OwnedFd)>,
     /// A signal that the command had no handler for, and that was carried out on its behalf.
     ended_by: Option<Signal>,
+    unix_sockets: bool,
     writable: Vec<PathBuf>,
     passed: Vec<(String, OsString)>,
 }
@@ -119,6 +120,7 @@ pub(super) fn prepare(
         terminal,
         client: None,
         ended_by: None,
+        unix_sockets,
         writable: options
             .mounts
             .iter()
@@ -229,6 +231,12 @@ impl Sandbox for Container {
             let _ = client.kill().and_then(|()| client.wait());
         }
         self.terminal = None;
+    }
+
+    fn hints(&self, status: u8) -> Vec<String> {
+        const HINT: &str = "With a mount, the command can use no Unix sockets, which Chromium and process pools need. \
+            --allow-unix-sockets allows them, and with them any of the host's that lie in a mount.";
+        (status != 0 && !self.unix_sockets).then(|| HINT.into()).into_iter().collect()
     }
 
     fn search(&self) -> Option<Findings> {

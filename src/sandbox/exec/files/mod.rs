@@ -1,8 +1,10 @@
 //! Which files the command sees, and which it may change.
 
+mod git;
 mod guards;
 mod home;
 mod layout;
+pub mod owners;
 mod paths;
 mod protect;
 mod scratch;
@@ -12,8 +14,9 @@ mod toolchains;
 mod versions;
 mod watch;
 
+pub use git::Repository;
 pub use guards::Guards;
 pub use layout::{Layout, View};
-pub use paths::{Mounts, find_program, walk};
+pub use paths::{Mounts, find_program, same_file, walk};
 pub use scratch::Scratch;
 pub use watch::Watch;

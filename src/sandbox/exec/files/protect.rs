@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::git::Repository;
 use super::guards::{Guard, Guards, Kind};
 use super::layout::{Layout, MAX_FROZEN, View};
 use super::paths::{Mounts, Resolved, resolve, same_file, walk};
@@ -65,6 +66,9 @@ impl Layout {
             self.hide_other_versions(guard, resolved, &mounts)?;
         }
         for (guard, real) in covered {
+            if guard.kind != Kind::Fixed {
+                self.warn_if_tracked(&real);
+            }
             if !self.stays_covered(guard, &real) {
                 watch.add(&real).context(format_args!("{real:?} cannot be watched"))?;
             }
@@ -126,6 +130,17 @@ impl Layout {
             self.freeze_way_to(guard, &version, mounts)?;
         }
         Ok(())
+    }
+
+    fn warn_if_tracked(&self, hidden: &Path) {
+        let repository = hidden.parent().and_then(Repository::around);
+        if repository.is_some_and(|repository| repository.would_lose(hidden, self)) {
+            tracing::warn!(
+                "{hidden:?} is hidden, but it looks as if git tracks it: `git commit -a` in the sandbox would record \
+                 it as emptied or deleted, and git's history still shows it; to keep it out of commits, run \
+                 `git update-index --skip-worktree` on its files first"
+            );
+        }
     }
 
     /// Whether the layer at `real` outlasts the file that it covers. It freezes folders to that end.
@@ -217,7 +232,9 @@ impl Layout {
             |path: &Path| self.named.iter().any(|named| named.starts_with(folder) && path.starts_with(named));
         self.layers.retain(|path, view| {
             let is_inside = path.starts_with(folder) && path != folder;
-            !is_inside || is_asked_for(path) || !matches!(view, View::ReadOnly | View::Overlay)
+            !is_inside
+                || is_asked_for(path)
+                || !matches!(view, View::ReadOnly | View::Writable | View::Overlay)
         });
     }
 

@@ -13,6 +13,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions, wait};
 use serde::{Deserialize, Serialize};
 
 use super::plan::{OWN_FOLDER, Plan};
+use super::seccomp::UnixSockets;
 use super::{confine, mounts, trust_stores};
 use crate::sandbox::exec::channel::{Channel, is_readable, wait_readable};
 use crate::sandbox::exec::error::{Context, Error};
@@ -30,10 +31,18 @@ pub enum Order {
     Kill,
 }
 
-/// Init's answer to the plan.
+/// Init's answers to the plan.
+#[derive(Serialize, Deserialize)]
+pub enum Progress {
+    /// It comes with the descriptor on which the sandbox's socket calls arrive.
+    Mediate,
+    Done(Result<Confined, Error>),
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Confined {
     pub landlock: confine::Landlock,
+    pub unix_sockets: UnixSockets,
     pub checks: Vec<Check>,
 }
 
@@ -52,9 +61,10 @@ pub fn main(outgate: &Channel) -> io::Result<()> {
     let unshared = sys::unshare_mounts_and_ipc().context("namespaces cannot be made");
 
     let plan = outgate.receive()?;
-    let confined = unshared.and_then(|()| set_up(&plan));
-    outgate.send(&confined)?;
-    if confined.is_ok() && matches!(outgate.receive()?, Order::Start) {
+    let confined = unshared.and_then(|()| set_up(outgate, &plan));
+    let is_confined = confined.is_ok();
+    outgate.send(&Progress::Done(confined))?;
+    if is_confined && matches!(outgate.receive()?, Order::Start) {
         let exit = match spawn(&plan) {
             Ok(command) => supervise(outgate, command, &plan)?,
             Err(status) => Exit { status, key_press: None },
@@ -67,12 +77,19 @@ pub fn main(outgate: &Channel) -> io::Result<()> {
     Ok(())
 }
 
-fn set_up(plan: &Plan) -> Result<Confined, Error> {
+fn set_up(outgate: &Channel, plan: &Plan) -> Result<Confined, Error> {
     let canary = Path::new(OWN_FOLDER).join("canary.sock");
     let _listening =
         mounts::build(plan, || trust_stores::install(plan).and_then(|()| UnixListener::bind(&canary)))?;
-    let landlock = confine::confine(plan)?;
-    Ok(Confined { landlock, checks: confine::checks(&canary) })
+    let (landlock, unix_sockets, calls) = confine::confine(plan)?;
+    if let Some(calls) = calls {
+        outgate
+            .send_with(&Progress::Mediate, Some(calls.as_fd()))
+            .context("the sockets cannot be handed over")?;
+    }
+    let checks = confine::checks(&canary);
+    confine::forbid_tracing()?;
+    Ok(Confined { landlock, unix_sockets, checks })
 }
 
 fn spawn(plan: &Plan) -> Result<Pid, u8> {

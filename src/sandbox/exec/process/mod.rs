@@ -4,14 +4,17 @@
 
 mod confine;
 pub mod init;
+mod mediator;
 mod mounts;
 mod plan;
+mod seccomp;
 mod staging;
 mod streams;
 mod terminal;
 mod tree;
 mod trust_stores;
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -26,12 +29,17 @@ use super::sandbox::{Exit, Prepared, Sandbox, Setup};
 use super::signals;
 use super::trust::Roots;
 use super::variables::Variables;
-use init::{Confined, Event, Order};
+use init::{Confined, Event, Order, Progress};
 use plan::Plan;
+use seccomp::UnixSockets;
 use terminal::Terminal;
 
 /// Where no shell will ever bring outgate to the foreground, a command that wants the terminal retries this often.
 const BACKGROUND_RETRY: Duration = Duration::from_millis(100);
+
+const NO_UNIX_SOCKETS: &str = "The command could not use Unix sockets, which Chromium and process pools need: this \
+    kernel's Landlock is older than ABI 9, and outgate cannot make the connections instead where ptrace is forbidden or \
+    another program has a seccomp listener. --image does not have this limit.";
 
 struct Process {
     init: Channel,
@@ -52,9 +60,10 @@ pub(super) fn prepare(
 ) -> Result<Prepared, Error> {
     let mut watch = Watch::default();
     let scratch = make_scratch(options)?;
-    let (plan, description) = Plan::new(job, options, scratch.as_ref(), guards, variables, &mut watch)?;
+    let (mut plan, description) = Plan::new(job, options, scratch.as_ref(), guards, variables, &mut watch)?;
     let (init, theirs) = Channel::pair().context("a socket pair cannot be made")?;
     let (helper, listener, pid) = NetnsHelper::start(&Namespaces::New, theirs.as_fd())?;
+    plan.can_mediate = mediator::is_possible(pid);
     let process = Process {
         init,
         plan,
@@ -83,10 +92,14 @@ fn make_scratch(options: &ProcessOptions) -> Result<Option<Scratch>, Error> {
 impl Sandbox for Process {
     fn finish_setup(&mut self, roots: Option<Roots>) -> Result<Setup, Error> {
         self.plan.roots = roots;
-        let answer = self.init.send(&self.plan).and_then(|()| self.init.receive::<Result<Confined, Error>>());
-        let Confined { landlock, checks } = answer.context("the sandbox was not set up")??;
+        let Confined { landlock, unix_sockets, checks } =
+            self.send_plan().context("the sandbox was not set up")??;
+        if unix_sockets == UnixSockets::PairsOnly {
+            self.plan.hints.push(NO_UNIX_SOCKETS.into());
+        }
         let mut description = self.description.take();
         description["landlock"] = serde_json::json!(landlock);
+        description["unix_sockets"] = serde_json::json!(unix_sockets);
         Ok(Setup { description, not_enforced: landlock.not_enforced(), checks })
     }
 
@@ -137,6 +150,10 @@ impl Sandbox for Process {
         let _ = self.init.send(&Order::Signal { number: signal.as_raw(), whole_group });
     }
 
+    fn hints(&self, _: u8) -> Vec<String> {
+        self.plan.hints.clone()
+    }
+
     fn kill(&mut self) {
         if !std::mem::take(&mut self.running) {
             return;
@@ -151,6 +168,16 @@ impl Sandbox for Process {
 }
 
 impl Process {
+    fn send_plan(&self) -> io::Result<Result<Confined, Error>> {
+        self.init.send(&self.plan)?;
+        loop {
+            match self.init.receive_with()? {
+                (Progress::Mediate, calls) => mediator::start(calls.ok_or(rustix::io::Errno::MFILE)?)?,
+                (Progress::Done(confined), _) => return Ok(confined),
+            }
+        }
+    }
+
     /// The command has stopped. The shell watches outgate, so outgate must look stopped too.
     fn follow_stop(&mut self, wants_terminal: bool) {
         let asked = std::mem::take(&mut self.stopping);

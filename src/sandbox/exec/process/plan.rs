@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 
 use super::streams;
 use crate::sandbox::exec::error::{Context, Error};
-use crate::sandbox::exec::files::{Guards, Layout, Mounts, Scratch, View, Watch, find_program};
+use crate::sandbox::exec::files::{
+    Guards, Layout, Mounts, Repository, Scratch, View, Watch, find_program, owners,
+};
 use crate::sandbox::exec::job::{Home, Job, ProcessOptions};
 use crate::sandbox::exec::trust::Roots;
 use crate::sandbox::exec::variables::{self, Variables};
@@ -47,6 +49,11 @@ pub struct Plan {
     pub roots: Option<Roots>,
     pub ttl: Option<Duration>,
     pub use_landlock: bool,
+    /// Whether outgate is able to mediate the Unix sockets.
+    pub can_mediate: bool,
+    /// For the summary.
+    #[serde(skip)]
+    pub hints: Vec<String>,
 }
 
 impl Plan {
@@ -60,7 +67,7 @@ impl Plan {
         watch: &mut Watch,
     ) -> Result<(Self, Value), Error> {
         let folder = env::current_dir().context("the working folder cannot be found")?;
-        let writable = std::iter::once(&folder)
+        let mut writable = std::iter::once(&folder)
             .chain(&options.write)
             .map(|path| real_path(path))
             .collect::<Result<Vec<_>, _>>()?;
@@ -74,7 +81,18 @@ impl Plan {
         let own_temporary = temporary.join(".outgate");
         let home = layout.add_home(&options.home, program.as_deref(), &own_temporary.join("home"))?;
         show_tools(&mut layout, program, &home);
+        writable.iter().for_each(|folder| owners::warn_of_foreign_folder(folder));
+        let repository = Repository::around(&folder);
+        if let Some(repository) = &repository {
+            writable.extend(repository.share(&mut layout));
+            // The working folder is a mount of its own, and git would look no further.
+            if repository.top != folder {
+                variables.offer("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
+            }
+        }
         layout.guard(guards, watch)?;
+        owners::copy_ssh_includes(&mut layout);
+        let hints = repository.and_then(|repository| repository.hint(&layout)).into_iter().collect();
         let overlays = layout.overlays(&home, &Mounts::read()?);
         streams::check(&layout)?;
 
@@ -116,6 +134,8 @@ impl Plan {
             roots: None,
             ttl: job.ttl,
             use_landlock: env::var_os("OUTGATE_LANDLOCK").is_none_or(|value| value != "off"),
+            can_mediate: false,
+            hints,
         };
         Ok((plan, description))
     }
