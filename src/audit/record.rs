@@ -105,6 +105,7 @@ record! {
         optional {
             rule: &'a str,
             address: IpAddr,
+            guarded: bool,
             via: Via,
             protocol: Protocol,
             would_deny: Reason,

@@ -15,7 +15,7 @@ use super::{Failure, Outcome};
 use crate::config::exposure::{Exposure, KnownHosts, Opening, Tunnels};
 use crate::config::values::{format_expiry, format_size};
 use crate::config::{self, Config};
-use crate::policy::{Limits, Mode};
+use crate::policy::{Limits, Mode, Parent, Resolve};
 use crate::wire::text::printable;
 
 /// Rows under one heading. `--json` has them all.
@@ -50,7 +50,13 @@ pub fn run(args: Args) -> Outcome {
         config.policy.environments.iter().map(|each| Exposure::of(each, &known_hosts, now)).collect();
     let verdict = answer(!args.strict || warnings.is_empty());
     if args.json {
-        print_json(&json!({"valid": true, "errors": [], "warnings": warnings, "environments": exposures}))?;
+        let mut report =
+            json!({"valid": true, "errors": [], "warnings": warnings, "environments": exposures});
+        if let Some(parent) = &config.policy.parent {
+            report["parent"] = config::parent::describe(parent);
+            report["parent"]["guarded"] = json!(parent.is_guarded());
+        }
+        print_json(&report)?;
         return Ok(verdict);
     }
 
@@ -93,7 +99,31 @@ impl<W: Write> Page<W> {
         if !policy.block.is_empty() {
             self.fact("", "Blocks", list(&policy.block))?;
         }
-        Ok(())
+        policy.parent.as_deref().map_or(Ok(()), |parent| self.parent(parent))
+    }
+
+    fn parent(&mut self, parent: &Parent) -> io::Result<()> {
+        let login = parent.login.as_ref().map(|login| format!(", as {}", login.user)).unwrap_or_default();
+        self.fact("", "Parent", format!("{}{login}", parent.url))?;
+        if !parent.bypass.rules().is_empty() {
+            self.fact("", "Bypass", list(parent.bypass.rules()))?;
+        }
+        let names = match parent.resolve {
+            _ if parent.is_guarded() => {
+                return self.fact(
+                    "",
+                    "Guard",
+                    "outgate resolves each name, and asks the parent for the checked address",
+                );
+            }
+            Resolve::Parent => "each name that it carries".into(),
+            Resolve::Local => list(parent.by_name.rules()),
+        };
+        self.fact(
+            "",
+            "Guard",
+            format!("left to the parent for {names}: outgate cannot keep those from inside addresses"),
+        )
     }
 
     fn environment(&mut self, exposure: &Exposure, limits: &Limits, alone: bool) -> io::Result<()> {

@@ -12,8 +12,9 @@ use super::output::{answer, print_json};
 use super::policy_args::{self, PolicyArgs};
 use super::{Failure, Outcome};
 use crate::config::{Allowed, Config, Offline, registries};
-use crate::net::{self, Resolver, Trust};
-use crate::policy::{Denial, Environment, Hop, Rule};
+use crate::net::{self, Resolver};
+use crate::policy::{Denial, Environment, Hop, Rule, Way};
+use crate::proxy::load_connector;
 use crate::wire::text::printable;
 use crate::wire::{Host, InvalidHost, Reason, Target, Verdict};
 
@@ -50,6 +51,9 @@ struct Explanation {
     host: Option<Host>,
     port: Option<u16>,
     address: Option<IpAddr>,
+    /// The parent proxy that it would go through.
+    parent: Option<String>,
+    guarded: Option<bool>,
     would_deny: Option<Reason>,
     raw: Option<bool>,
     inspected: Option<bool>,
@@ -118,7 +122,13 @@ fn explain(
         None => Some(args.address.clone()).filter(|given| !given.is_empty()).or(fixed),
     });
     let mut explanation = match judged {
-        Ok(allowed) => Explanation::allowed(environment, &allowed),
+        Ok(allowed) => {
+            let parent = config.policy.parent.as_ref().filter(|parent| parent.carries(&target));
+            Explanation {
+                parent: parent.map(|parent| parent.url.to_string()),
+                ..Explanation::allowed(environment, &allowed)
+            }
+        }
         Err(denial) => Explanation::refused(environment, &target, denial),
     };
     explanation.pattern =
@@ -128,7 +138,7 @@ fn explain(
 
 fn resolver(config: &Config) -> Result<(Runtime, Resolver), Box<dyn std::error::Error>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    Ok((runtime, Resolver::new(&config.dns, &Trust::load(&config.tls.trust)?)?))
+    Ok((runtime, load_connector(config)?.resolver(&config.dns)?))
 }
 
 /// Several rules can share a line, so the source alone does not tell which one is meant.
@@ -152,6 +162,8 @@ impl Explanation {
             host: None,
             port: None,
             address: None,
+            parent: None,
+            guarded: None,
             would_deny: None,
             raw: None,
             inspected: None,
@@ -162,16 +174,25 @@ impl Explanation {
 
     fn allowed(environment: &Environment, allowed: &Allowed) -> Self {
         let (permit, hop) = (&allowed.permit, allowed.hop.as_ref());
-        let unresolved =
-            "the name's addresses must pass the guard too; add --resolve or --address to judge them";
+        let way = hop.map(Hop::way);
+        let note = match way {
+            None => {
+                Some("the name's addresses must pass the guard too; add --resolve or --address to judge them")
+            }
+            Some(Way::ParentByName) => {
+                Some("the parent resolves this name, so the address guard is left to the parent")
+            }
+            Some(_) => None,
+        };
         Self {
             rule: allowed.rule().cloned(),
-            address: hop.map(|hop| hop.address().ip()),
+            address: hop.and_then(Hop::address).map(|address| address.ip()),
+            guarded: (way == Some(Way::ParentByName)).then_some(false),
             would_deny: permit.would_deny(),
             raw: permit.raw().then_some(true),
             inspected: permit.inspection().map(|_| true),
             expires: hop.and_then(Hop::expires),
-            note: hop.is_none().then(|| unresolved.into()),
+            note: note.map(String::from),
             ..Self::new(environment, allowed.reason())
         }
     }
@@ -205,7 +226,8 @@ fn remedy(environment: &Environment, target: &Target, reason: Reason) -> Option<
         Reason::AddressMetadata => "no exception opens a cloud metadata address".into(),
         Reason::AddressBlocked => "no exception opens an address under `block`".into(),
         Reason::AddressSelf => {
-            "the address is this host's or a client's; no exception opens a listener".into()
+            "the address is this host's, a client's or the parent proxy's; no exception opens a listener"
+                .into()
         }
         _ if reason.is_address() => format!("the address needs an exception for {host} and port {port}"),
         _ => return None,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::Failure;
 use crate::config::{self, Config, Overrides, Sources};
+use crate::policy::Resolve;
 
 const HEADING: &str = "Policy";
 
@@ -24,6 +25,12 @@ pub struct PolicyArgs {
     /// Allow a built-in list; `outgate presets` names them. May be repeated
     #[arg(long, help_heading = HEADING, value_name = "NAME", value_delimiter = ',')]
     preset: Vec<String>,
+    /// Reach origins through this proxy; `env` takes it from https_proxy and no_proxy
+    #[arg(long, help_heading = HEADING, value_name = "URL|env")]
+    parent: Option<String>,
+    /// Who resolves names. With `parent`, the address guard is left to it [default: local]
+    #[arg(long, help_heading = HEADING, value_name = "local|parent", value_parser = config::parent::resolve)]
+    parent_resolve: Option<Resolve>,
 }
 
 impl PolicyArgs {
@@ -48,8 +55,21 @@ impl PolicyArgs {
             allowlists: self.allowlist.clone(),
             presets: self.preset.clone(),
             environment: environment.map(String::from),
-            overrides: Overrides::default(),
+            overrides: Overrides {
+                parent: self.parent.clone(),
+                parent_resolve: self.parent_resolve,
+                ..Overrides::default()
+            },
         }
+    }
+}
+
+/// For a command that is about to dial origins.
+pub fn warn_of_ignored_proxy(config: &Config) {
+    if let (None, Some(name)) = (&config.policy.parent, config::parent::proxy_variable()) {
+        tracing::warn!(
+            "{name} is set but ignored, so origins are dialled directly; to go through that proxy, add --parent env"
+        );
     }
 }
 

@@ -1,7 +1,7 @@
 //! `outgate serve`.
 
 use std::io::{self, IsTerminal};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -9,10 +9,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
 use super::output::answer;
-use super::policy_args::PolicyArgs;
+use super::policy_args::{PolicyArgs, warn_of_ignored_proxy};
 use super::{Failure, Outcome, diagnostics};
 use crate::audit::Why;
-use crate::config::{self, Config, Overrides, Sources, values};
+use crate::config::{self, Config, Overrides, values};
+use crate::net;
 use crate::server::{self, ActivatedSockets, PolicyFiles, Server, Service};
 use crate::wire::{Host, RunId};
 
@@ -56,8 +57,8 @@ pub fn run(Args { listen, metrics, control, run, log_dir, key, watch, policy }: 
     // SIGHUP would end the process until it has a handler, and a large policy takes a while to load.
     let hangup = runtime.block_on(async { signal(SignalKind::hangup()) }).map_err(cannot_start)?;
 
-    let overrides = Overrides { listen, metrics, control, log_dir, key, report: false };
-    let mut sources = Sources { overrides, ..policy.sources(None)? };
+    let mut sources = policy.sources(None)?;
+    sources.overrides = Overrides { listen, metrics, control, log_dir, key, ..sources.overrides };
     let (config, versions) = config::load_with_versions(&sources);
     let mut config = config.map_err(Failure::usage)?;
     activated.fill_in(&mut config, &mut sources.overrides).map_err(Failure::usage)?;
@@ -76,6 +77,8 @@ async fn serve(service: Service, hangup: Signal) -> Outcome {
         .map_err(|error| Failure::no(format_args!("cannot handle signals: {error}")))?;
     let config = &service.config;
     server::warnings(config).iter().for_each(|warning| warn!("{warning}"));
+    warn_of_ignored_proxy(config);
+    refuse_own_parent(config)?;
     let (control, example) = (config.control.clone(), example_host(config));
     let (server, reloader) = service.start().await.map_err(Failure::usage)?;
 
@@ -122,6 +125,23 @@ impl Signals {
             _ = self.reload.recv() => true,
         }
     }
+}
+
+/// It happens with `--parent env` in a shell whose variables are meant for outgate's clients.
+fn refuse_own_parent(config: &Config) -> Result<(), Failure> {
+    let Some(parent) = &config.policy.parent else { return Ok(()) };
+    let address = match &parent.url.address.host {
+        Host::Address(address) => *address,
+        Host::Name(name) if name.as_str() == "localhost" => Ipv4Addr::LOCALHOST.into(),
+        Host::Name(_) => return Ok(()),
+    };
+    if config.local(net::own_addresses()).listens_on(address, parent.url.address.port) {
+        let url = &parent.url;
+        return Err(Failure::usage(format_args!(
+            "the parent proxy {url} is where outgate itself would listen; change one of them"
+        )));
+    }
+    Ok(())
 }
 
 /// The usual soft limit of 1,024 is there for `select`, which nothing here uses.

@@ -110,7 +110,7 @@ impl Loader<'_> {
             None => top.get("metrics").and_then(|field| self.listener(field, listeners)),
         };
         Config {
-            policy: Policy::new(environments, self.list(block, values::network)),
+            policy: Policy::new(environments, self.list(block, values::network)).behind(self.parent(top)),
             listen,
             advertise: self.value(top.get("advertise"), values::authority),
             metrics,

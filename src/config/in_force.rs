@@ -56,6 +56,7 @@ impl Config {
                 "trust": tls.trust.iter().map(|root| root.to_string_lossy()).collect::<Vec<_>>(),
                 "ca": path(tls.ca.as_deref()),
             },
+            "parent": self.policy.parent.as_deref().map(super::parent::describe),
             "timeouts": {
                 "head": duration(timeouts.head),
                 "connect": duration(timeouts.connect),

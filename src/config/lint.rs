@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::exposure::covering;
 use super::values::format_expiry;
 use super::{Config, Diagnostic, Place, diagnostic};
+use crate::policy::inspect::Source;
 use crate::policy::{Environment, Exception, Judge, Local, Mode, Pattern, Rule, address};
 use crate::wire::{Host, Reason, Target};
 
@@ -25,7 +26,12 @@ impl Config {
         }
         let roots = self.tls.trust.iter().map(|root| (root, "`tls.trust`", "correct the path"));
         let key = self.log.key.iter().map(|key| (key, "`log.key`", "make it with `outgate keygen`"));
-        for (path, name, fix) in roots.chain(key).filter(|(path, ..)| matches!(path.try_exists(), Ok(false)))
+        let password = self.policy.parent.iter().filter_map(|parent| match &parent.login.as_ref()?.source {
+            Source::File(path) => Some((path, "`parent.password`", "put the password in it")),
+            _ => None,
+        });
+        for (path, name, fix) in
+            roots.chain(key).chain(password).filter(|(path, ..)| matches!(path.try_exists(), Ok(false)))
         {
             let message = format!("{name} names this file, and outgate will not start without it; {fix}");
             found.push(Diagnostic::new(Place::whole(&path.to_string_lossy()), message));
@@ -108,7 +114,7 @@ impl Lints<'_> {
             };
             let mut outcomes = self.environment.ports_of(rule).iter().filter_map(|&port| {
                 let permit = self.judge.permit(&Target { host: host.clone(), port }).ok()?;
-                Some(self.judge.route(permit, addresses))
+                Some(self.judge.route_by_name(permit).or_else(|permit| self.judge.route(permit, addresses)))
             });
             let has_exception =
                 || self.environment.exceptions.iter().any(|each| each.rule.matches_host(&host));

@@ -15,6 +15,7 @@ pub mod list;
 mod listeners;
 mod loader;
 mod offline;
+pub mod parent;
 pub mod presets;
 pub mod registries;
 mod rules;
@@ -35,8 +36,8 @@ pub use file::{load, load_with_versions, parse};
 pub use offline::{Allowed, NoEnvironment, Offline};
 pub use version::{FileVersion, Stamp};
 
-use crate::policy::Policy;
-use crate::wire::Name;
+use crate::policy::{Parent, Policy, Resolve};
+use crate::wire::{Name, Target};
 
 pub const DEFAULT_LISTENER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8888);
 
@@ -64,6 +65,9 @@ pub struct Overrides {
     pub control: Option<PathBuf>,
     pub log_dir: Option<PathBuf>,
     pub key: Option<PathBuf>,
+    /// A URL, or `env`. It is read with the policy, so that no message quotes a login in it.
+    pub parent: Option<String>,
+    pub parent_resolve: Option<Resolve>,
     /// Puts every environment in report mode. No rule is then needed.
     pub report: bool,
 }
@@ -162,6 +166,15 @@ impl Default for Timeouts {
             drain: Duration::from_secs(8),
             drain_idle: Duration::from_secs(60),
         }
+    }
+}
+
+impl DnsServer {
+    /// DNS over HTTPS goes through the parent, unless `bypass` has the server's address or name.
+    pub fn is_behind(&self, parent: &Parent) -> bool {
+        let Transport::Https { name } = &self.transport else { return false };
+        let by_name = Target::parse(name, Some(self.address.port()));
+        parent.carries(&self.address.into()) && by_name.iter().all(|target| parent.carries(target))
     }
 }
 

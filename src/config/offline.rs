@@ -17,7 +17,7 @@ pub struct Offline<'a> {
 
 pub struct Allowed {
     pub permit: Permit,
-    /// The first address that passed the guard, unless the addresses are not known.
+    /// The first way that may be taken, unless the addresses are not known.
     pub hop: Option<Hop>,
 }
 
@@ -30,6 +30,12 @@ pub enum NoEnvironment {
 }
 
 impl Config {
+    /// `addresses` are those of the machine that would serve the policy.
+    pub fn local(&self, addresses: Vec<IpAddr>) -> Local {
+        let own = self.policy.environments.iter().flat_map(|environment| &environment.listen);
+        Local { listeners: self.listen.iter().chain(own).chain(&self.metrics).copied().collect(), addresses }
+    }
+
     /// The environment that `--env` names, or else the only one.
     pub fn environment(&self, name: Option<&str>) -> Result<&Arc<Environment>, NoEnvironment> {
         let all = self.policy.environments.as_slice();
@@ -46,11 +52,8 @@ impl Config {
 }
 
 impl<'a> Offline<'a> {
-    /// `addresses` are those of the machine that would serve the policy.
     pub fn new(config: &'a Config, addresses: Vec<IpAddr>) -> Self {
-        let own = config.policy.environments.iter().flat_map(|environment| &environment.listen);
-        let listeners = config.listen.iter().chain(own).chain(&config.metrics).copied().collect();
-        Self { config, local: Local { listeners, addresses } }
+        Self { config, local: config.local(addresses) }
     }
 
     /// `resolve` stands in for DNS. It is given an allowed name's entry in `dns.hosts`, if there is one.
@@ -62,7 +65,12 @@ impl<'a> Offline<'a> {
         resolve: impl FnOnce(&Permit, Option<Vec<IpAddr>>) -> Option<Vec<IpAddr>>,
     ) -> Result<Allowed, Denial> {
         let judge = self.config.policy.judge(environment, &self.local, now);
-        let permit = judge.permit(target)?;
+        let permit = match judge.route_by_name(judge.permit(target)?) {
+            Ok(route) => {
+                return Ok(Allowed { permit: route.permit().clone(), hop: Some(route.first().clone()) });
+            }
+            Err(permit) => permit,
+        };
         let answers = match &target.host {
             Host::Address(literal) => Some(vec![*literal]),
             Host::Name(name) => resolve(&permit, self.config.dns.hosts.get(name).cloned()),

@@ -7,7 +7,7 @@ use super::{Place, Sources, bounds, list, schema, text, values};
 use crate::policy::{Rule, RuleSet};
 
 impl Loader<'_> {
-    /// The rules under `allow` or `deny`.
+    /// The rules under `allow`, `deny` or a key of `parent`.
     pub fn inline_rules(&mut self, field: Option<Field>) -> Vec<Rule> {
         let items = self.items(field, bounds::RULES);
         items.into_iter().filter_map(|item| self.inline_rule(item)).collect()
@@ -68,7 +68,11 @@ impl Loader<'_> {
                 None
             }
             Value::Map(_) => {
-                let section = if item.key == "deny" { &schema::DENIAL } else { &schema::RULE };
+                let section = match item.key {
+                    "allow" => &schema::RULE,
+                    "deny" => &schema::DENIAL,
+                    _ => &schema::PARENT_RULE,
+                };
                 let fields = self.fields(Some(item), section);
                 self.long_rule(item, &fields)
             }

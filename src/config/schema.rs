@@ -20,6 +20,7 @@ pub const TOP: Section = Section {
         "log",
         "dns",
         "tls",
+        "parent",
         "timeouts",
         "block",
         "environments",
@@ -29,6 +30,10 @@ pub const LOG: Section =
     Section { place: "under `log`", keys: &["dir", "stdout", "key", "sync", "segment", "retain"] };
 pub const DNS: Section = Section { place: "under `dns`", keys: &["servers", "hosts", "timeout"] };
 pub const TLS: Section = Section { place: "under `tls`", keys: &["trust", "ca"] };
+pub const PARENT: Section =
+    Section { place: "under `parent`", keys: &["url", "user", "password", "bypass", "resolve", "by_name"] };
+pub const PARENT_RULE: Section = Section { place: "in a rule under `parent`", keys: &["host", "ports"] };
+pub const PASSWORD: Section = Section { place: "under `password`", keys: &["env", "file"] };
 pub const TIMEOUTS: Section =
     Section { place: "under `timeouts`", keys: &["head", "connect", "drain", "drain_idle"] };
 pub const ENVIRONMENT: Section = Section {
@@ -66,13 +71,14 @@ pub const CREDENTIAL: Section = Section {
 };
 pub const SOURCE: Section = Section { place: "under `from`", keys: &["env", "file", "command"] };
 
-const ALL: [&Section; 13] = [
+const ALL: [&Section; 14] = [
     &TOP,
     &ENVIRONMENT,
     &LIMITS,
     &LOG,
     &DNS,
     &TLS,
+    &PARENT,
     &TIMEOUTS,
     &RULE,
     &EXCEPTION,

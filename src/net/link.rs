@@ -10,12 +10,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, tcp};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsAcceptor;
 
-use crate::wire::Reason;
+use super::stream::{Stream, TlsStream};
+use crate::wire::{Host, Reason};
 
 const SCRATCH_LEN: usize = 64 * 1024;
 /// The most that an emptied link keeps for its next message.
@@ -25,10 +25,8 @@ thread_local! {
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; SCRATCH_LEN].into());
 }
 
-type TlsStream = tokio_rustls::TlsStream<TcpStream>;
-
 pub struct Link {
-    stream: Either<TcpStream, Box<TlsStream>>,
+    stream: Stream,
     unread: Vec<u8>,
     side: Side,
 }
@@ -86,8 +84,8 @@ enum Either<P, T> {
 }
 
 impl Link {
-    pub(super) fn new(stream: TcpStream, side: Side) -> Self {
-        Self { stream: Either::Plain(stream), unread: Vec::new(), side }
+    pub(super) fn new(stream: Stream, side: Side) -> Self {
+        Self { stream, unread: Vec::new(), side }
     }
 
     /// A client's link. Its request has often come already, and reading it now saves a wake-up and a timer.
@@ -97,11 +95,11 @@ impl Link {
             let len = io::Read::read(&mut &*socket2::SockRef::from(&stream), scratch).unwrap_or(0);
             scratch[..len].to_vec()
         });
-        Self { unread, ..Self::new(stream, Side::Client) }
+        Self { unread, ..Self::new(Stream::Plain(stream), Side::Client) }
     }
 
     pub fn is_tls(&self) -> bool {
-        matches!(self.stream, Either::Tls(_))
+        matches!(self.stream, Stream::Tls(_))
     }
 
     pub fn unread(&self) -> &[u8] {
@@ -111,11 +109,11 @@ impl Link {
     /// The two directions, uncounted.
     pub fn split(&mut self) -> (Reader<'_>, Writer<'_>) {
         let (read, write) = match &mut self.stream {
-            Either::Plain(stream) => {
+            Stream::Plain(stream) => {
                 let (read, write) = stream.split();
                 (Either::Plain(read), Either::Plain(write))
             }
-            Either::Tls(stream) => {
+            Stream::Tls(stream) => {
                 let (read, write) = tokio::io::split(&mut **stream);
                 (Either::Tls(read), Either::Tls(write))
             }
@@ -139,7 +137,7 @@ impl Link {
 
     /// Answers the ClientHello that is among the unread bytes.
     pub async fn accept_tls(self, config: Arc<rustls::ServerConfig>) -> io::Result<Self> {
-        let Either::Plain(stream) = self.stream else { return Err(io::ErrorKind::InvalidInput.into()) };
+        let stream @ Stream::Plain(_) = self.stream else { return Err(io::ErrorKind::InvalidInput.into()) };
         let mut hello = &self.unread[..];
         let handshake = TlsAcceptor::from(config).accept_with(stream, |session| {
             // The session remembers a failure, and the handshake then reports it.
@@ -149,7 +147,7 @@ impl Link {
             {}
         });
         Ok(Self {
-            stream: Either::Tls(Box::new(handshake.await?.into())),
+            stream: Stream::Tls(Box::new(handshake.await?.into())),
             unread: Vec::new(),
             side: self.side,
         })
@@ -158,21 +156,15 @@ impl Link {
     pub(super) async fn connect_tls(
         self,
         config: Arc<rustls::ClientConfig>,
-        name: ServerName<'static>,
+        host: &Host,
     ) -> io::Result<Self> {
-        let Either::Plain(stream) = self.stream else { return Err(io::ErrorKind::InvalidInput.into()) };
-        let stream = TlsConnector::from(config).connect(name, stream).await?;
-        Ok(Self { stream: Either::Tls(Box::new(stream.into())), ..self })
+        Ok(Self { stream: self.stream.connect_tls(config, host).await?, ..self })
     }
 
     /// Makes the close a reset, for a peer that could take a plain close for the end of a message.
     pub fn reset_on_close(&self) {
-        let stream = match &self.stream {
-            Either::Plain(stream) => stream,
-            Either::Tls(stream) => stream.get_ref().0,
-        };
         // If this fails, the connection still closes.
-        let _ = socket2::SockRef::from(stream).set_linger(Some(Duration::ZERO));
+        let _ = socket2::SockRef::from(self.stream.socket()).set_linger(Some(Duration::ZERO));
     }
 }
 

@@ -1,7 +1,7 @@
-//! The resolver, the one dialler, the relay and TLS.
+//! The resolver, the one connector, the relay and TLS.
 
 pub mod ca;
-mod dial;
+mod connector;
 mod dns_responder;
 mod head;
 mod interfaces;
@@ -12,9 +12,10 @@ pub mod resolv_conf;
 mod resolver;
 #[cfg(target_os = "linux")]
 mod splice;
+mod stream;
 mod trust;
 
-pub use dial::{Upstream, dial, is_out_of_descriptors};
+pub use connector::{Connector, Forwarding, Traffic, Upstream, is_out_of_descriptors};
 pub use dns_responder::answer_dns;
 pub use head::{HeadError, read_until};
 pub use interfaces::{own_addresses, try_own_addresses};

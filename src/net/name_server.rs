@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, TryFutureExt, select};
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
+use hickory_resolver::net::runtime::iocompat::AsyncIoTokioAsStd;
 use hickory_resolver::net::runtime::{DnsUdpSocket, RuntimeProvider, TokioRuntimeProvider, TokioTime};
 use hickory_resolver::net::{DnsError, NetError};
 use hickory_resolver::proto::rr::{Name, RecordType};
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
 
+use super::stream::Stream;
 use super::trust::Trust;
 use crate::config::{DnsServer, Transport};
 
@@ -30,6 +32,9 @@ const PARTIAL_TTL: Duration = Duration::from_secs(10);
 
 pub struct NameServer(hickory_resolver::Resolver<Sockets>);
 
+/// Opens a tunnel to one server.
+pub type Tunneller = Arc<dyn Fn() -> Opening<Stream> + Send + Sync>;
+
 /// What a server knows of a name. With no addresses, it says that the name has none.
 pub struct Answer {
     pub addresses: Arc<[IpAddr]>,
@@ -42,6 +47,7 @@ impl NameServer {
         tcp_only: bool,
         timeout: Duration,
         trust: &Trust,
+        tunneller: Option<Tunneller>,
     ) -> Result<Self, NetError> {
         let ip = server.address.ip();
         let mut config = match &server.transport {
@@ -53,7 +59,7 @@ impl NameServer {
         for connection in &mut config.connections {
             connection.port = server.address.port();
         }
-        let sockets = Sockets { server: server.address, tokio: TokioRuntimeProvider::default() };
+        let sockets = Sockets { server: server.address, tunneller, tokio: TokioRuntimeProvider::default() };
         let config = ResolverConfig::from_name_servers(vec![config]);
         let mut builder = hickory_resolver::Resolver::builder_with_config(config, sockets);
         let options = builder.options_mut();
@@ -120,6 +126,7 @@ impl Answer {
 #[derive(Clone)]
 struct Sockets {
     server: SocketAddr,
+    tunneller: Option<Tunneller>,
     tokio: TokioRuntimeProvider,
 }
 
@@ -129,7 +136,7 @@ impl RuntimeProvider for Sockets {
     type Handle = <TokioRuntimeProvider as RuntimeProvider>::Handle;
     type Timer = TokioTime;
     type Udp = ConnectedUdp;
-    type Tcp = <TokioRuntimeProvider as RuntimeProvider>::Tcp;
+    type Tcp = AsyncIoTokioAsStd<Stream>;
 
     fn create_handle(&self) -> Self::Handle {
         self.tokio.create_handle()
@@ -141,7 +148,13 @@ impl RuntimeProvider for Sockets {
         local: Option<SocketAddr>,
         timeout: Option<Duration>,
     ) -> Opening<Self::Tcp> {
-        self.tokio.connect_tcp(self.server, local, timeout)
+        let opening: Opening<Stream> = match &self.tunneller {
+            Some(tunnel) => tunnel(),
+            None => Box::pin(
+                self.tokio.connect_tcp(self.server, local, timeout).map_ok(|tcp| Stream::Plain(tcp.0)),
+            ),
+        };
+        Box::pin(opening.map_ok(AsyncIoTokioAsStd))
     }
 
     fn bind_udp(&self, local: SocketAddr, _: SocketAddr) -> Opening<Self::Udp> {

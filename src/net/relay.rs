@@ -13,6 +13,10 @@ use crate::wire::Reason;
 
 /// Relays both ways until both have ended. The end of one direction is passed on, and the other runs on.
 pub async fn relay(client: &mut Link, origin: &mut Upstream, meter: &dyn Meter) -> Result<(), Reason> {
+    if origin.forwarding().is_some() {
+        // The client would be speaking to the parent proxy itself.
+        return Err(Reason::InternalError);
+    }
     let (mut from_client, mut to_client) = client.split();
     let (mut from_origin, mut to_origin) = origin.split(meter);
     let (broken_origin, one_ended) = (from_origin.broken(), AtomicBool::new(false));

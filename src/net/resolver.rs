@@ -12,7 +12,7 @@ use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::name_server::{Answer, MAX_LOOKUPS, NameServer};
+use super::name_server::{Answer, MAX_LOOKUPS, NameServer, Tunneller};
 use super::resolv_conf::{self, LOCAL_SERVER, ResolvConf};
 use super::trust::Trust;
 use crate::config::{DnsServer, DnsSettings, Transport};
@@ -38,12 +38,23 @@ pub struct Resolver {
 pub struct ResolverError(#[from] NetError);
 
 impl Resolver {
-    pub fn new(settings: &DnsSettings, trust: &Trust) -> Result<Self, ResolverError> {
+    pub(super) fn new(settings: &DnsSettings, trust: &Trust) -> Result<Self, ResolverError> {
+        Self::with_tunnels(settings, trust, |_| None)
+    }
+
+    /// `tunneller` says how to reach each server that is not dialled directly.
+    pub(super) fn with_tunnels(
+        settings: &DnsSettings,
+        trust: &Trust,
+        tunneller: impl Fn(&DnsServer) -> Option<Tunneller>,
+    ) -> Result<Self, ResolverError> {
         let (servers, tcp_only) = match settings.servers.as_slice() {
             [] => system_servers(),
             servers => (servers.to_vec(), false),
         };
-        let servers = servers.iter().map(|server| NameServer::new(server, tcp_only, settings.timeout, trust));
+        let servers = servers
+            .iter()
+            .map(|server| NameServer::new(server, tcp_only, settings.timeout, trust, tunneller(server)));
         Ok(Self {
             hosts: settings
                 .hosts
@@ -86,7 +97,7 @@ impl Resolver {
 
     /// Asks the servers in their order, so that a name reaches a later one only if the earlier ones fail or
     /// are silent. A server that is late is still listened to.
-    async fn look_up(&self, name: &Name) -> Option<Answer> {
+    pub(super) async fn look_up(&self, name: &Name) -> Option<Answer> {
         let _permit = self.lookups.acquire().await.ok()?;
         // From ASCII, since hickory's usual way in refuses underscores.
         let mut absolute = rr::Name::from_ascii(name.as_str()).ok()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::networks::{self, Networks};
-use super::{Environment, address};
+use super::{Environment, Parent, address};
 use crate::wire::Reason;
 
 /// Every environment, and what they share.
@@ -15,6 +15,7 @@ pub struct Policy {
     pub environments: Vec<Arc<Environment>>,
     /// Addresses that no exception opens.
     pub block: Vec<IpNet>,
+    pub parent: Option<Arc<Parent>>,
     pub(super) blocked: Networks<()>,
     pub(super) clients: Networks<Arc<Environment>>,
     /// The answer to a client that no environment serves.
@@ -36,7 +37,12 @@ impl Policy {
             stranger: if tokens_only { Reason::AuthRequired } else { Reason::ClientUnknown },
             environments,
             block,
+            parent: None,
         }
+    }
+
+    pub fn behind(self, parent: Option<Parent>) -> Self {
+        Self { parent: parent.map(Arc::new), ..self }
     }
 
     pub fn environment(&self, name: &str) -> Option<&Arc<Environment>> {

@@ -1,5 +1,6 @@
 //! The name and port rules: `Target -> Permit`.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -15,6 +16,8 @@ pub struct Judge<'a> {
     pub(super) environment: &'a Environment,
     pub(super) local: &'a Local,
     pub(super) now: Timestamp,
+    /// Where the parent proxy's name leads, if that is known.
+    pub(super) parent_addresses: &'a [IpAddr],
 }
 
 /// Proof that the rules allow a target. Nothing is resolved without one.
@@ -36,15 +39,22 @@ pub(super) struct Grounds {
 
 impl Policy {
     pub fn judge<'a>(&'a self, environment: &'a Environment, local: &'a Local, now: Timestamp) -> Judge<'a> {
-        Judge { policy: self, environment, local, now }
+        Judge { policy: self, environment, local, now, parent_addresses: &[] }
     }
 }
 
 impl<'a> Judge<'a> {
+    pub fn with_parent_at(self, parent_addresses: &'a [IpAddr]) -> Self {
+        Self { parent_addresses, ..self }
+    }
+
     /// Applies the name and port rules. An address literal meets the guard first.
     pub fn permit(&self, target: &Target) -> Result<Permit, Denial> {
         if let Host::Address(address) = target.host {
             self.guard(target, address)?;
+        }
+        if self.policy.parent.as_ref().is_some_and(|parent| parent.url.address == *target) {
+            return Err(Reason::AddressSelf.into());
         }
         let denying =
             self.environment.deny.best(&target.host, |rule| rule.restricts_port(target.port).then_some(()));

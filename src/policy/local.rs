@@ -16,7 +16,7 @@ impl Local {
         self.addresses.iter().any(|own| own.to_canonical() == address)
     }
 
-    pub(super) fn listens_on(&self, address: IpAddr, port: u16) -> bool {
+    pub fn listens_on(&self, address: IpAddr, port: u16) -> bool {
         self.listeners.iter().filter(|listener| listener.port() == port).any(|listener| {
             let bound = listener.ip().to_canonical();
             // The kernel sends a connection for 0.0.0.0 or `::` to the local host.

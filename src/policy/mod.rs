@@ -12,14 +12,16 @@ pub mod inspect;
 mod judge;
 mod local;
 mod networks;
+mod parent;
 mod rules;
 
 pub use denial::Denial;
 pub use environment::{Environment, Exception, HostBudget, Limits, Mode};
 pub use environments::Policy;
-pub use guard::{Hop, Route};
+pub use guard::{Hop, Route, Way};
 pub use judge::{Judge, Permit};
 pub use local::Local;
+pub use parent::{Login, Parent, ParentUrl, Resolve};
 pub use rules::{
     Advice, Fix, MAX_RULES, Mark, Pattern, Regex, Rule, RuleError, RuleSet, RuleSetError, RuleWarning,
 };

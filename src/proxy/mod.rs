@@ -4,6 +4,7 @@
 //! there. Every open connection has a handle in [`conn`], through which the [`sweep`] can cut it.
 
 pub mod conn;
+mod connector;
 mod counters;
 mod inbound;
 pub mod inspect;
@@ -14,6 +15,7 @@ mod snapshot;
 mod sweep;
 
 pub use conn::{Listener, Owner};
+pub use connector::{ConnectorError, load_connector};
 pub use inbound::accept;
 pub use proof::{PROOF_HOST, Proof};
 pub use shared::Proxy;

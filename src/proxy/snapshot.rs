@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use super::connector::{ConnectorError, load_connector};
 use super::inspect::{self, Inspector};
 use crate::config::Config;
-use crate::net::{Resolver, ResolverError, Trust, TrustError};
+use crate::net::{Connector, Resolver, ResolverError};
 use crate::policy::{Environment, Limits};
 use crate::state::{InForce, RunPolicy};
 
@@ -13,7 +14,7 @@ pub struct PolicySnapshot {
     pub config: Config,
     pub inspector: Inspector,
     pub in_force: InForce,
-    pub(super) trust: Trust,
+    pub(super) connector: Connector,
     pub(super) resolver: Arc<Resolver>,
     /// For a client that is in no environment, or not yet: the most that any environment would give.
     stranger_limits: Limits,
@@ -25,7 +26,7 @@ pub struct PolicySnapshot {
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
     #[error(transparent)]
-    Trust(#[from] TrustError),
+    Connector(#[from] ConnectorError),
     #[error(transparent)]
     Resolver(#[from] ResolverError),
     #[error(transparent)]
@@ -34,15 +35,18 @@ pub enum SnapshotError {
 
 impl PolicySnapshot {
     pub fn new(config: Config, previous: Option<&Self>) -> Result<Self, SnapshotError> {
-        let trust = Trust::load(&config.tls.trust)?;
-        // The cache outlives a reload, unless resolv.conf is in use and so must be read again.
+        let connector = load_connector(&config)?;
+        // The cache outlives a reload, unless resolv.conf is in use and so must be read again, or
+        // a server is reached with the parent's login of the time.
         let same_dns = |previous: &&Self| {
             (&previous.config.dns, &previous.config.tls) == (&config.dns, &config.tls)
                 && !config.dns.servers.is_empty()
+                && !asks_through_parent(&previous.config)
+                && !asks_through_parent(&config)
         };
         let resolver = match previous.filter(same_dns) {
             Some(previous) => previous.resolver.clone(),
-            None => Arc::new(Resolver::new(&config.dns, &trust)?),
+            None => Arc::new(connector.resolver(&config.dns)?),
         };
         let environments = &config.policy.environments;
         Ok(Self {
@@ -51,7 +55,7 @@ impl PolicySnapshot {
             stranger_limits: most_generous(environments),
             by_environment: environments.iter().map(|each| (each.name.clone(), OnceLock::new())).collect(),
             globals_only: OnceLock::new(),
-            trust,
+            connector,
             resolver,
             config,
         })
@@ -75,6 +79,10 @@ impl PolicySnapshot {
             environment,
         }
     }
+}
+
+fn asks_through_parent(Config { policy, dns, .. }: &Config) -> bool {
+    policy.parent.as_ref().is_some_and(|parent| dns.servers.iter().any(|server| server.is_behind(parent)))
 }
 
 fn most_generous(environments: &[Arc<Environment>]) -> Limits {

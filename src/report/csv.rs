@@ -41,6 +41,9 @@ const HEADER: [&str; 24] = [
 /// The `ended` of a request that has no `close`.
 const NOT_CLOSED: &str = "not closed; bytes are at least these";
 
+/// The `address` of a request whose name a parent proxy resolved.
+const UNGUARDED: &str = "left to the parent";
+
 pub struct Export<W: Write> {
     out: csv::Writer<W>,
     rows: u64,
@@ -150,7 +153,7 @@ impl Row {
             verdict.map_or("", Verdict::as_str).to_owned(),
             if record.event == EventKind::Close { String::new() } else { text(&record.reason) },
             text(&record.rule),
-            text(&record.address),
+            if record.guarded == Some(false) { UNGUARDED.into() } else { text(&record.address) },
             text(&record.protocol),
             if record.inspected { "yes" } else { "" }.to_owned(),
             text(&record.would_deny),

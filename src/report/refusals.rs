@@ -257,7 +257,7 @@ impl Group {
         match self.reason.parse() {
             Ok(AddressMetadata) => "nothing can allow cloud metadata".into(),
             Ok(AddressBlocked) => "nothing can allow an address in `block`".into(),
-            Ok(AddressSelf) => "no rule; the address is the proxy's own or a client's".into(),
+            Ok(AddressSelf) => "no rule; the address is the proxy's own, its parent's or a client's".into(),
             Ok(ExceptionExpired) => format!("a renewal of the exception{at}"),
             Ok(HostDenied) => format!("the removal of the deny rule{at}"),
             Ok(reason) if reason.is_address() => "no rule; only an exception opens an inside address".into(),

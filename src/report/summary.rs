@@ -36,6 +36,9 @@ pub struct Summary {
     pub rows: Vec<Row>,
     /// Requests that were refused and only counted, by reason and limit.
     pub suppressed: BTreeMap<String, u64>,
+    /// Requests whose names went to a parent proxy, so that the guard never saw their addresses.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unguarded: u64,
     pub condensed: bool,
 }
 
@@ -110,6 +113,7 @@ impl Tally {
         let record = entry.record;
         let verdict = record.verdict.unwrap_or(Verdict::Error);
         self.summary.totals.sums.count(verdict);
+        self.summary.unguarded += u64::from(record.guarded == Some(false));
         let row = position(&mut self.groups, record, verdict, record.reason.as_deref().unwrap_or(""));
         self.groups.rows[row].count += 1;
         if verdict == Verdict::Allow
@@ -171,6 +175,10 @@ impl Summary {
             let title = style.paint(Tone::Bad, "Refused and only counted");
             text += &format!("\n{title}: {}\n", count(totals.suppressed, "request"));
             text += &columns(self.suppressed.iter().map(|(why, number)| (format!("{number}x"), why.clone())));
+        }
+        if self.unguarded > 0 {
+            let requests = count(self.unguarded, "request");
+            text += &format!("\nThe address guard was left to the parent proxy for {requests}.\n");
         }
         if self.condensed {
             text += &format!("\n{}\n", condensed_note());

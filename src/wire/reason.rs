@@ -81,6 +81,8 @@ reasons! {
     UpstreamFailed = "UPSTREAM_FAILED", 502;
     UpstreamTimeout = "UPSTREAM_TIMEOUT", 504;
     UpstreamTlsFailed = "UPSTREAM_TLS_FAILED", 502;
+    ParentFailed = "PARENT_FAILED", 502;
+    ParentRefused = "PARENT_REFUSED", 502;
     CredentialUnavailable = "CREDENTIAL_UNAVAILABLE", 503;
     LogUnavailable = "LOG_UNAVAILABLE", 503;
     Closed = "CLOSED", 502;
@@ -97,6 +99,10 @@ reasons! {
     UpstreamInvalid as UpstreamFailed;
     /// The origin's certificate could not be verified.
     UpstreamUntrusted as UpstreamTlsFailed;
+    /// The parent proxy said that it could not reach the origin.
+    ParentGaveUp as ParentFailed;
+    /// A reload changed whether, or how, the target goes through the parent proxy.
+    ParentChanged as ParentFailed;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

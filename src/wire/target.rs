@@ -1,6 +1,7 @@
 //! Where a client asks to go.
 
 use std::fmt;
+use std::net::SocketAddr;
 
 use super::{Host, InvalidHost};
 
@@ -18,6 +19,12 @@ impl Target {
             _ => (authority, default_port),
         };
         Ok(Self { host: host.parse()?, port: port.ok_or(InvalidHost::Port)? })
+    }
+}
+
+impl From<SocketAddr> for Target {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: Host::Address(address.ip()), port: address.port() }
     }
 }
 

@@ -56,6 +56,7 @@ fn flags_win_over_the_file_and_a_run_sees_its_own_environment_only() {
         log_dir: Some("/d".into()),
         key: Some("/k".into()),
         report: true,
+        ..Overrides::default()
     };
     let found = in_force(overrides, Some("analysis"));
     assert_has(&found, json!({"listen": ["127.0.0.1:1"], "metrics": "127.0.0.1:2", "control": "/c"}));

@@ -24,6 +24,7 @@ mod limits;
 mod log;
 mod names;
 mod operation;
+mod parent;
 mod proxy_command;
 mod relay;
 mod reloading;

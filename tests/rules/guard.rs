@@ -118,7 +118,7 @@ fn of_a_mixed_answer_only_what_passed_is_kept() {
     let answers =
         ["10.0.0.1", "64:ff9b::101:101", "::ffff:93.184.216.34", "169.254.169.254", PUBLIC, "1.1.1.1"];
     let route = world.route("ok.test:80", &answers).unwrap();
-    let dialled: Vec<_> = route.hops().iter().map(|hop| hop.address().to_string()).collect();
+    let dialled: Vec<_> = route.hops().iter().map(|hop| hop.address().unwrap().to_string()).collect();
     assert_eq!(dialled, ["[64:ff9b::101:101]:80", "93.184.216.34:80", "1.1.1.1:80"]);
     assert_eq!(route.permit().target().to_string(), "ok.test:80");
 }
@@ -153,5 +153,5 @@ fn a_literal_meets_the_guard_first_and_then_needs_its_own_rule() {
         assert_eq!(world.verdict(authority), expected, "{authority}");
     }
     let route = world.route(PUBLIC, &["1.1.1.1"]).unwrap();
-    assert_eq!(route.hops()[0].address().to_string(), "93.184.216.34:443");
+    assert_eq!(route.hops()[0].address().unwrap().to_string(), "93.184.216.34:443");
 }

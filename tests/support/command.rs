@@ -23,10 +23,14 @@ const COMMAND_PATIENCE: Duration = Duration::from_secs(300);
 /// The binary under test, without the caller's proxy settings.
 pub fn outgate() -> Command {
     let mut command = Command::new(OUTGATE);
+    without_proxy_variables(&mut command);
+    command
+}
+
+pub fn without_proxy_variables(command: &mut Command) {
     for name in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
         command.env_remove(name).env_remove(name.to_uppercase());
     }
-    command
 }
 
 /// Runs a command to its end, and kills it if that takes too long.

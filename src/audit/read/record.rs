@@ -43,6 +43,8 @@ pub struct Record<'a> {
     pub reason: Option<Text<'a>>,
     pub rule: Option<Text<'a>>,
     pub address: Option<Text<'a>>,
+    /// False if the address was left to a parent proxy.
+    pub guarded: Option<bool>,
     pub protocol: Option<Text<'a>>,
     #[serde(default)]
     pub inspected: bool,

@@ -73,6 +73,7 @@ fn job(args: Args) -> Result<Job, Failure> {
     for warning in config.warnings.iter().filter(|warning| !warning.about_clients) {
         warn!("{warning}");
     }
+    policy_args::warn_of_ignored_proxy(&config);
     for path in args.hide.iter().filter(|path| !path.exists()) {
         warn!("--hide {path:?}: there is nothing there to hide");
     }

@@ -210,15 +210,22 @@ impl Form {
     }
 }
 
-fn check_source(source: Option<Source>) -> Result<Source, &'static str> {
-    match source.ok_or("say where the secret is: {env: NAME}, {file: PATH} or {command: [PROGRAM, …]}")? {
-        Source::Env(name) if !is_variable(&name) => Err("`env` takes a variable's name, such as API_KEY"),
-        Source::File(path) if path.as_os_str().is_empty() => Err("`file` takes a path"),
-        Source::Command(words) if words.first().is_none_or(String::is_empty) => {
-            Err("`command` takes a program and its arguments, as a list")
+impl Source {
+    /// Itself, or what is wrong with it.
+    pub fn checked(self) -> Result<Self, &'static str> {
+        match self {
+            Self::Env(name) if !is_variable(&name) => Err("`env` takes a variable's name, such as API_KEY"),
+            Self::File(path) if path.as_os_str().is_empty() => Err("`file` takes a path"),
+            Self::Command(words) if words.first().is_none_or(String::is_empty) => {
+                Err("`command` takes a program and its arguments, as a list")
+            }
+            source => Ok(source),
         }
-        source => Ok(source),
     }
+}
+
+fn check_source(source: Option<Source>) -> Result<Source, &'static str> {
+    source.ok_or("say where the secret is: {env: NAME}, {file: PATH} or {command: [PROGRAM, …]}")?.checked()
 }
 
 fn is_variable(name: &str) -> bool {

@@ -106,17 +106,23 @@ impl Serialize for Inspection {
     }
 }
 
-/// Leaves out a command's arguments, which may hold a secret.
+impl Source {
+    /// Leaves out a command's arguments, which may hold a secret.
+    pub fn describe(&self) -> Value {
+        match self {
+            Self::Env(name) => json!({"env": name}),
+            Self::File(path) => json!({"file": path.to_string_lossy()}),
+            Self::Command(words) => json!({"command": words.get(..1)}),
+        }
+    }
+}
+
 fn credential(credential: &Credential) -> Value {
     let form = match &credential.form {
         Form::Template { before, after } => ("value", Some(json!(format!("{before}{PLACEHOLDER}{after}")))),
         Form::Basic { user } => ("basic", Some(json!(user))),
     };
-    let from = match &credential.from {
-        Source::Env(name) => json!({"env": name}),
-        Source::File(path) => json!({"file": path.to_string_lossy()}),
-        Source::Command(words) => json!({"command": words.get(..1)}),
-    };
+    let from = credential.from.describe();
     object([
         ("header", Some(json!(credential.header))),
         form,

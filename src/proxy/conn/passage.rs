@@ -1,12 +1,11 @@
 //! All that it takes to judge an open tunnel or request again.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use crate::policy::inspect::{Inspection, Request};
-use crate::policy::{Denial, Hop, Judge, Route};
+use crate::policy::{Denial, Hop, Judge, Route, Way};
 use crate::wire::http::RequestHead;
 use crate::wire::{Reason, Target};
 
@@ -14,7 +13,7 @@ pub struct Passage {
     pub target: Target,
     /// When the exception that first allowed it ends.
     pub expires: Option<Timestamp>,
-    address: IpAddr,
+    way: Way,
     scrutiny: Scrutiny,
 }
 
@@ -37,10 +36,10 @@ pub struct InspectedRequest {
 impl Passage {
     pub fn new(route: &Route, scrutiny: Scrutiny) -> Self {
         let (target, hop) = (route.permit().target().clone(), route.first());
-        Self { target, expires: hop.expires(), address: hop.address().ip(), scrutiny }
+        Self { target, expires: hop.expires(), way: hop.way(), scrutiny }
     }
 
-    /// Judges it afresh with the one address that it has, so nothing is resolved.
+    /// Judges it afresh with the one way that it has taken, so nothing is resolved.
     pub fn revalidate(&self, judge: &Judge<'_>) -> Result<Hop, Denial> {
         let permit = judge.permit(&self.target)?;
         match (&self.scrutiny, permit.inspection()) {
@@ -56,6 +55,6 @@ impl Passage {
             (Scrutiny::Raw, None) if !permit.raw() => return Err(Reason::ProtocolNotAllowed.into()),
             _ => {}
         }
-        Ok(judge.route(permit, &[self.address])?.first().clone())
+        Ok(judge.route_again(permit, self.way)?.first().clone())
     }
 }

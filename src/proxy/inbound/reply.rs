@@ -86,7 +86,10 @@ fn error_type(reason: Reason) -> &'static str {
         }
         _ if reason.verdict() == Verdict::Deny => "http_request_denied",
         Reason::DnsFailed => "dns_error",
-        Reason::UpstreamFailed => "destination_unavailable",
+        Reason::UpstreamFailed | Reason::ParentFailed | Reason::ParentGaveUp | Reason::ParentChanged => {
+            "destination_unavailable"
+        }
+        Reason::ParentRefused => "http_request_denied",
         Reason::UpstreamTimeout => "connection_timeout",
         Reason::UpstreamInvalid => "http_protocol_error",
         Reason::UpstreamTlsFailed => "tls_protocol_error",
@@ -103,6 +106,7 @@ fn explain(denial: &Denial, target: Option<&Target>) -> String {
     let (what, kind) = match reason.status() {
         400 | 408 | 431 => ("refused", "The fault is in the request, so sending it again will not help."),
         ..500 => ("refused", "This is the sandbox's network policy, not an outage."),
+        _ if reason == Reason::ParentRefused => ("could not serve", "Trying again is unlikely to help."),
         _ => (
             "could not serve",
             "This is a failure, not a refusal by policy. It may pass if you try again later.",
@@ -197,6 +201,15 @@ fn advice(reason: Reason) -> (&'static str, &'static str) {
             "The origin's certificate could not be verified.",
             "If a private authority issued it, ask the operator to add that to `tls.trust`.",
         ),
+        Reason::ParentFailed => ("The parent proxy that outgate goes through did not answer properly.", TELL),
+        Reason::ParentRefused => (
+            "outgate allows this, but the parent proxy that it goes through refused it.",
+            "Tell the operator, who finds the likely cause among outgate's messages.",
+        ),
+        Reason::ParentGaveUp => {
+            ("The parent proxy that outgate goes through could not reach the origin.", "")
+        }
+        Reason::ParentChanged => ("The way to this host has just been changed.", "Connect again."),
         Reason::CredentialUnavailable => ("The proxy could not get the credential for this host.", TELL),
         Reason::LogUnavailable => ("The proxy cannot write its log, and nothing may leave unrecorded.", TELL),
         Reason::Shutdown => ("The proxy is shutting down.", ""),

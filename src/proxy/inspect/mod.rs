@@ -12,6 +12,7 @@ use std::sync::Arc;
 use broker::{Broker, NoSecret};
 pub use git::Preview;
 pub use mint::{Order, Scope};
+pub(super) use secret::{Secret, Unavailable, basic};
 
 use crate::config::Config;
 use crate::net::ca::{Authority, CaError};

@@ -83,14 +83,20 @@ impl Secret {
     }
 
     pub fn add_to(&self, headers: &mut Headers, credential: &Credential) {
-        let secret = self.0.as_str();
-        let value = Zeroizing::new(match &credential.form {
-            Form::Template { before, after } => [before, secret, after].concat(),
-            Form::Basic { user } => {
-                let pair = Zeroizing::new([user, ":", secret].concat());
-                ["Basic ", &Zeroizing::new(STANDARD.encode(&pair))].concat()
-            }
-        });
+        let value = match &credential.form {
+            Form::Template { before, after } => Zeroizing::new([before, self.0.as_str(), after].concat()),
+            Form::Basic { user } => self.as_password_of(user),
+        };
         headers.push(&credential.header, value.as_bytes());
     }
+
+    pub fn as_password_of(&self, user: &str) -> Zeroizing<String> {
+        basic(user, self.0.as_bytes())
+    }
+}
+
+/// The value of a field for the Basic scheme (RFC 7617).
+pub fn basic(user: &str, password: &[u8]) -> Zeroizing<String> {
+    let pair = Zeroizing::new([user.as_bytes(), b":", password].concat());
+    Zeroizing::new(["Basic ", &Zeroizing::new(STANDARD.encode(&pair))].concat())
 }

@@ -1,10 +1,11 @@
 //! Connecting to an origin, or using a connection to it again.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::limits::Admitted;
-use crate::net::{self, Meter, Reader, Upstream, Writer};
-use crate::policy::{Permit, Route};
+use crate::net::{Forwarding, Meter, Reader, Traffic, Upstream, Writer};
+use crate::policy::{Permit, Route, Way};
 use crate::proxy::PolicySnapshot;
 use crate::state::Account;
 use crate::wire::Reason;
@@ -38,14 +39,17 @@ pub(super) async fn connect(
     mut route: Route,
     mut idle: Option<IdleUpstream>,
     destination: &Destination,
+    traffic: Traffic,
 ) -> Result<Origin, Reason> {
     let context = admitted.context;
     context.client.proxy.check_log()?;
+    context.left_to_parent.store(route.first().way() == Way::ParentByName, Ordering::Relaxed);
     // Fetching a credential takes time, in which the origin may have left.
-    let idle = idle.take_if(|idle| idle.upstream.is_quiet());
+    let idle = idle.take_if(|idle| idle.upstream.is_quiet() && can_carry(&idle.upstream, traffic));
     let reused = idle.is_some();
-    let upstream = reach(&context.snapshot, &route, idle.map(|idle| idle.upstream), destination).await?;
-    route.narrow_to(upstream.address());
+    let upstream =
+        reach(&context.snapshot, &route, idle.map(|idle| idle.upstream), destination, traffic).await?;
+    route.narrow_to(upstream.way());
     let key =
         PoolKey { destination: destination.clone(), account: context.account.clone(), epoch: context.epoch };
     Ok(Origin { upstream, reused, route, key, snapshot: context.snapshot.clone() })
@@ -64,6 +68,11 @@ impl Origin {
         &self.key.destination
     }
 
+    /// Set if requests go to the parent proxy, which forwards them.
+    pub fn forwarding(&self) -> Option<&Arc<Forwarding>> {
+        self.upstream.forwarding()
+    }
+
     /// Whether the connection has served an earlier request.
     pub fn is_reused(&self) -> bool {
         self.reused
@@ -73,14 +82,23 @@ impl Origin {
         self.upstream
     }
 
-    /// Connects again to the same address, which is the one that the decision names.
+    /// Connects again in the same way, which is the one that the decision names.
     pub async fn reconnect(&mut self) -> Result<(), Reason> {
-        self.upstream = reach(&self.snapshot, &self.route, None, &self.key.destination).await?;
-        Ok(())
+        self.connect_for(if self.forwarding().is_some() { Traffic::Requests } else { Traffic::Stream }).await
     }
 
     pub fn into_idle(self) -> IdleUpstream {
         IdleUpstream { upstream: self.upstream, key: self.key }
+    }
+
+    /// For a tunnel whose first bytes are not the requests that its port promised.
+    pub(super) async fn adapt_to(&mut self, traffic: Traffic) -> Result<(), Reason> {
+        if can_carry(&self.upstream, traffic) { Ok(()) } else { Box::pin(self.connect_for(traffic)).await }
+    }
+
+    async fn connect_for(&mut self, traffic: Traffic) -> Result<(), Reason> {
+        self.upstream = reach(&self.snapshot, &self.route, None, &self.key.destination, traffic).await?;
+        Ok(())
     }
 }
 
@@ -104,7 +122,7 @@ impl IdleUpstream {
         if !same || !self.upstream.is_quiet() {
             return None;
         }
-        Some((admitted.guard(permit.clone(), &[self.upstream.address().ip()]).ok()?, self))
+        Some((admitted.judge(|judge| judge.route_again(permit.clone(), self.upstream.way())).ok()?, self))
     }
 }
 
@@ -114,14 +132,18 @@ async fn reach(
     route: &Route,
     open: Option<Upstream>,
     Destination { target, secure }: &Destination,
+    traffic: Traffic,
 ) -> Result<Upstream, Reason> {
-    let limit = snapshot.config.timeouts.connect;
     let upstream = match open {
         Some(upstream) => upstream,
-        None => net::dial(route, limit).await?,
+        None => snapshot.connector.connect(route, traffic).await?,
     };
     if !secure || upstream.is_tls() {
         return Ok(upstream);
     }
-    Box::pin(upstream.secure(&target.host, &snapshot.trust, limit)).await
+    Box::pin(snapshot.connector.secure(upstream, target)).await
+}
+
+fn can_carry(upstream: &Upstream, traffic: Traffic) -> bool {
+    traffic == Traffic::Requests || upstream.forwarding().is_none()
 }

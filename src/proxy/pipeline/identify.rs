@@ -1,6 +1,7 @@
 //! Whose a request is: its run, its environment and its account.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::Client;
 use crate::audit::{self, Chain, ChainEnded, ChainGuard};
@@ -33,6 +34,8 @@ pub(super) struct RequestContext<'a> {
     /// A request that arrives in a live run is that run's, even if the run ends before its decision:
     /// by then its name may have gone to DNS.
     pub hold: Option<ChainGuard>,
+    /// Set once the name is on its way to the parent proxy, so that the record says so however the request ends.
+    pub left_to_parent: AtomicBool,
 }
 
 impl<'a> RequestContext<'a> {
@@ -61,7 +64,16 @@ impl<'a> RequestContext<'a> {
                 Err(ChainEnded) => environment = Err(Reason::RunEnded),
             }
         }
-        Self { account: account.clone(), client, snapshot, epoch, identity, environment, hold }
+        Self {
+            left_to_parent: AtomicBool::new(false),
+            account: account.clone(),
+            client,
+            snapshot,
+            epoch,
+            identity,
+            environment,
+            hold,
+        }
     }
 
     /// The run that the request's records go to.

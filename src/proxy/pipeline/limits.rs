@@ -1,11 +1,10 @@
 //! The limits, and then the rules.
 
-use std::net::IpAddr;
 use std::time::Instant;
 
 use super::identify::RequestContext;
 use crate::audit;
-use crate::policy::{Denial, Environment, Judge, Permit, Route};
+use crate::policy::{Denial, Environment, Judge, Permit};
 use crate::state::Budgets;
 use crate::wire::{Limit, Reason, Target};
 
@@ -49,18 +48,13 @@ impl Admitted<'_> {
         Ok(permit)
     }
 
-    /// The address guard.
-    pub fn guard(&self, permit: Permit, answers: &[IpAddr]) -> Result<Route, Denial> {
-        self.judge(|judge| judge.route(permit, answers))
-    }
-
     /// Charges text of the client's that leaves before the decision, such as a name on its way to DNS.
     pub async fn charge_upload(&self, target: &Target, text: &str) -> Result<(), Reason> {
         let budgets = Budgets::of(&self.environment.limits, target);
         self.context.account.quota.upload_whole(&budgets, text.len() as u64).await
     }
 
-    fn judge<T>(&self, ask: impl FnOnce(Judge<'_>) -> T) -> T {
+    pub fn judge<T>(&self, ask: impl FnOnce(Judge<'_>) -> T) -> T {
         let RequestContext { client, snapshot, .. } = self.context;
         ask(snapshot.config.policy.judge(self.environment, &client.proxy.local.load(), audit::now()))
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::limits::Admitted;
 use crate::audit::record::Protocol;
+use crate::net::Traffic;
 use crate::policy::{Denial, Permit, Route};
 use crate::proxy::conn::Passage;
 
@@ -21,6 +22,9 @@ pub(super) trait Payload {
         Ok(())
     }
 
+    /// What the connection must carry, as far as is known by now.
+    fn traffic(&self, permit: &Permit) -> Traffic;
+
     /// Makes sure that what goes to the origin names the host that was judged.
     async fn check_first_bytes(
         &mut self,
@@ -30,6 +34,9 @@ pub(super) trait Payload {
 
     fn observed(&self) -> Observed;
 }
+
+/// Where a tunnel is taken to carry plain HTTP, until its first bytes show otherwise.
+pub(super) const HTTP_PORT: u16 = 80;
 
 /// What a payload has shown of itself so far, for the decision's record.
 #[derive(Clone, Default)]

@@ -2,6 +2,7 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Waker;
 
 use super::connect::Origin;
@@ -54,7 +55,7 @@ pub(super) async fn allow(
     let queued = confirm(&mut context, &passage, origin.route().first()).and_then(|hop| {
         let grounds = Grounds {
             rule: subject.observed.rule.as_ref().or(hop.rule()).map(|rule| &**rule),
-            address: Some(hop.address().ip()),
+            address: hop.address().map(|address| address.ip()),
             would_deny: hop.would_deny(),
             brokered: subject.observed.brokered,
             ..Grounds::default()
@@ -138,6 +139,7 @@ fn queue(
     grounds: Grounds<'_>,
 ) -> Result<(u64, Receipt), ChainEnded> {
     let Observed { protocol, ech, inspected, .. } = subject.observed;
+    let guarded = context.left_to_parent.load(Ordering::Relaxed).then_some(false);
     let env = context.environment.as_ref().ok().map(|environment| &*environment.name);
     // A started run's chain knows only its own part of the policy.
     let in_force = match context.run().kind {
@@ -152,7 +154,7 @@ fn queue(
         port: subject.target.map(|target| target.port),
         verdict: reason.verdict(),
         reason,
-        grounds: Grounds { via: context.client.via, protocol, ech, inspected, ..grounds },
+        grounds: Grounds { via: context.client.via, protocol, ech, inspected, guarded, ..grounds },
         policy: &in_force.name,
     })?;
     context.client.proxy.counters.decided(reason);

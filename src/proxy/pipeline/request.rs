@@ -3,11 +3,12 @@
 use super::connect::IdleUpstream;
 use super::identify::RequestContext;
 use super::limits::Admitted;
-use super::payload::{Observed, Payload};
+use super::payload::{HTTP_PORT, Observed, Payload};
 use super::record::Allowed;
 use super::steps::{self, Request};
 use crate::audit::record::Protocol;
 use crate::audit::{Action, Event};
+use crate::net::{Forwarding, Traffic};
 use crate::policy::{Denial, Permit, Route};
 use crate::proxy::conn::{InspectedRequest, Passage, Scrutiny};
 use crate::proxy::inspect::{Inspector, Order, Preview, Scope, Screened};
@@ -105,6 +106,16 @@ impl<B: Preview> Payload for HttpRequest<'_, B> {
             self.observed.brokered = true;
         }
         Ok(())
+    }
+
+    fn traffic(&self, _: &Permit) -> Traffic {
+        let is_plain = self.observed.protocol != Some(Protocol::Https);
+        let keeps_to_its_tunnel = self.tunnel.is_some_and(|tunnel| tunnel.target.port != HTTP_PORT);
+        if is_plain && !keeps_to_its_tunnel && Forwarding::suits(self.head) {
+            Traffic::Requests
+        } else {
+            Traffic::Stream
+        }
     }
 
     /// The head has been validated, and is written afresh from what was judged.

@@ -54,8 +54,10 @@ async fn check<P: Payload>(
         None => (resolve::route(admitted, permit).await?, None),
     };
     payload.add_credential(admitted, &route).await?;
-    let origin = connect::connect(admitted, route, idle, destination).await?;
+    let traffic = payload.traffic(route.permit());
+    let mut origin = connect::connect(admitted, route, idle, destination, traffic).await?;
     let (passage, checked) = payload.check_first_bytes(admitted, origin.route()).await?;
+    origin.adapt_to(payload.traffic(origin.route().permit())).await?;
     Ok((Passed { origin, passage }, checked))
 }
 

@@ -11,12 +11,12 @@ use super::connect::IdleUpstream;
 use super::first_bytes::{Opening, check_hello, read_opening};
 use super::identify::Claim;
 use super::limits::Admitted;
-use super::payload::{Observed, Payload};
+use super::payload::{HTTP_PORT, Observed, Payload};
 use super::record::{Allowed, OpenFlow};
 use super::steps::{self, Request};
 use crate::audit::record::Protocol;
-use crate::net::{Link, Upstream};
-use crate::policy::{Denial, Route};
+use crate::net::{Link, Traffic, Upstream};
+use crate::policy::{Denial, Permit, Route};
 use crate::proxy::conn::{Passage, Scrutiny};
 use crate::state::Identity;
 use crate::wire::http::Destination;
@@ -106,6 +106,15 @@ impl<'a> Tunnel<'a> {
 
 impl Payload for Tunnel<'_> {
     type Checked = Carries;
+
+    fn traffic(&self, permit: &Permit) -> Traffic {
+        match self.observed.protocol {
+            None | Some(Protocol::Http) if permit.target().port == HTTP_PORT && !permit.raw() => {
+                Traffic::Requests
+            }
+            _ => Traffic::Stream,
+        }
+    }
 
     async fn check_first_bytes(
         &mut self,

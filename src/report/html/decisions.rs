@@ -95,7 +95,11 @@ impl Row {
             ("limit ", &record.limit),
         ];
         let facts = facts.into_iter().filter_map(|(name, value)| Some(format!("{name}{}", value.as_ref()?)));
-        let flags = [("inspected", record.inspected), ("brokered", record.brokered)];
+        let flags = [
+            ("inspected", record.inspected),
+            ("brokered", record.brokered),
+            ("guard left to the parent", record.guarded == Some(false)),
+        ];
         Self {
             seq: record.seq,
             time: record.time,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::config::Config;
-use crate::policy::inspect::Credential;
+use crate::policy::inspect::Source;
 use crate::wire::RunId;
 
 pub struct Job {
@@ -104,10 +104,13 @@ impl FromStr for Mount {
 }
 
 impl Job {
-    /// Those of every environment: the command must not get another environment's secret either.
-    pub(super) fn credentials(&self) -> impl Iterator<Item = &Credential> {
-        let inspections = self.config.policy.environments.iter().flat_map(|environment| &environment.inspect);
-        inspections.filter_map(|inspection| inspection.credential.as_ref())
+    /// Where the parent's password is, and the credentials of every environment: the command must not get
+    /// another environment's secret either.
+    pub(super) fn secret_sources(&self) -> impl Iterator<Item = &Source> {
+        let policy = &self.config.policy;
+        let inspections = policy.environments.iter().flat_map(|environment| &environment.inspect);
+        let credentials = inspections.filter_map(|inspection| Some(&inspection.credential.as_ref()?.from));
+        credentials.chain(policy.parent.iter().filter_map(|parent| Some(&parent.login.as_ref()?.source)))
     }
 
     /// Each variable of the job's own environment that holds a stand-in, and that stand-in.

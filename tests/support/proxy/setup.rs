@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
+use super::super::command::without_proxy_variables;
 use super::super::{Dns, OUTGATE, Origin, Ran, Run, dedent, outgate, write};
 use super::Proxy;
 
@@ -115,6 +116,7 @@ impl Setup {
         let mut words = self.launcher.clone();
         words.extend([OUTGATE, "serve", "--config", "policy.yaml"].map(OsString::from));
         let mut command = Command::new(&words[0]);
+        without_proxy_variables(&mut command);
         command.args(&words[1..]).args(&self.args).envs(self.variables.clone()).current_dir(self.dir.path());
         command
     }

@@ -2,13 +2,14 @@
 //! early answer is never lost behind a body.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::select;
 
 use super::body::{Body, carry};
-use crate::net::{HeadError, Link, Reader, Writer, read_until};
+use crate::net::{Forwarding, HeadError, Link, Reader, Writer, read_until};
 use crate::proxy::inbound::reply::{self, Manner};
 use crate::proxy::pipeline::{OpenFlow, Origin};
 use crate::wire::Reason;
@@ -43,6 +44,8 @@ struct Answer {
     may_upgrade: bool,
     awaits_continue: bool,
     drop_cookies: bool,
+    /// Set if it comes from the parent proxy.
+    forwarding: Option<Arc<Forwarding>>,
     /// Set once the client may have bytes of it.
     begun: Option<Framing>,
 }
@@ -56,9 +59,20 @@ impl Exchange {
         if !manner.keep_alive && !may_upgrade {
             head.headers.push("Connection", b"close");
         }
+        let forwarding = origin.forwarding().cloned();
+        if let Some(forwarding) = &forwarding {
+            forwarding.address(&mut head);
+        }
         let awaits_continue = body.awaits_continue;
-        let answer =
-            Answer { manner, version: head.version, may_upgrade, awaits_continue, drop_cookies, begun: None };
+        let answer = Answer {
+            manner,
+            version: head.version,
+            may_upgrade,
+            awaits_continue,
+            drop_cookies,
+            forwarding,
+            begun: None,
+        };
         let mut encoded = Vec::with_capacity(512);
         head.encode(origin.destination(), body.framing, &mut encoded);
         Self { head: encoded, body, answer }
@@ -107,6 +121,9 @@ impl Answer {
         sent: &AtomicBool,
     ) -> Result<Ending, Reason> {
         let mut head = self.final_head(from, to).await?;
+        if let Some(forwarding) = &self.forwarding {
+            forwarding.screen(&mut head)?;
+        }
         let sent = sent.load(Ordering::Relaxed);
         let mut out = Vec::with_capacity(512 + from.unread().len());
         if head.status == 101 {

@@ -89,8 +89,8 @@ impl Guards {
             }
         }
         let policy_folder = config.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("."));
-        for credential in job.credentials() {
-            match &credential.from {
+        for source in job.secret_sources() {
+            match source {
                 Source::Env(_) => {}
                 Source::File(path) => guards.add(path, Kind::Secret, "the secret"),
                 Source::Command(words) => guards.add_command(words, policy_folder),

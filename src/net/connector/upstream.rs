@@ -1,0 +1,69 @@
+//! A connection that the connector has made.
+
+use std::io;
+use std::sync::Arc;
+
+use rustls::ClientConfig;
+
+use super::forward::Forwarding;
+use crate::net::link::Side;
+use crate::net::stream::Stream;
+use crate::net::{Link, Meter, Reader, Writer};
+use crate::policy::Way;
+use crate::wire::Host;
+
+/// A connection along one hop of a route.
+pub struct Upstream {
+    link: Link,
+    way: Way,
+    peer: Peer,
+}
+
+/// Who reads what is written.
+enum Peer {
+    Origin,
+    OriginOverTls,
+    Parent(Arc<Forwarding>),
+}
+
+impl Upstream {
+    pub fn way(&self) -> Way {
+        self.way
+    }
+
+    /// The only way to read or write it.
+    pub fn split<'a>(&'a mut self, meter: &'a dyn Meter) -> (Reader<'a>, Writer<'a>) {
+        self.link.split_metered(meter)
+    }
+
+    /// Whether TLS reaches to the origin. TLS to the parent does not count.
+    pub fn is_tls(&self) -> bool {
+        matches!(self.peer, Peer::OriginOverTls)
+    }
+
+    /// Set if it ends at the parent. It may then carry only requests that have been addressed with this.
+    pub fn forwarding(&self) -> Option<&Arc<Forwarding>> {
+        if let Peer::Parent(forwarding) = &self.peer { Some(forwarding) } else { None }
+    }
+
+    /// Whether the peer has neither spoken nor left, so that it can take another request.
+    pub fn is_quiet(&mut self) -> bool {
+        self.link.is_quiet()
+    }
+
+    pub(super) fn to_origin(stream: Stream, way: Way) -> Self {
+        Self { link: Link::new(stream, Side::Origin), way, peer: Peer::Origin }
+    }
+
+    pub(super) fn to_parent(stream: Stream, way: Way, forwarding: Forwarding) -> Self {
+        Self { peer: Peer::Parent(Arc::new(forwarding)), ..Self::to_origin(stream, way) }
+    }
+
+    pub(super) async fn connect_tls(self, config: Arc<ClientConfig>, host: &Host) -> io::Result<Self> {
+        Ok(Self {
+            link: self.link.connect_tls(config, host).await?,
+            way: self.way,
+            peer: Peer::OriginOverTls,
+        })
+    }
+}
