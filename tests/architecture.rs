@@ -25,6 +25,12 @@ fn imports_between_folders_point_one_way() {
 }
 
 #[test]
+fn no_files_import_each_other_in_a_circle() {
+    let circles = Crate::outgate().circles();
+    assert!(circles.is_empty(), "move what they share to a file of its own:\n{}", circles.join("\n"));
+}
+
+#[test]
 fn an_import_in_the_wrong_direction_is_found_however_it_is_written() {
     let faults = |wire: &str| {
         let files =
