@@ -9,6 +9,8 @@ pub struct Profile {
     requests: &'static [(&'static str, &'static str)],
     fetch: &'static [&'static str],
     key: Key,
+    /// Where the API's clients look for a key.
+    variable: Option<&'static str>,
     /// What the allowed bodies can do, where that is more than meets the eye.
     pub(super) caveat: Option<&'static str>,
     /// Whether the allowed bodies carry whatever the sandbox likes to somewhere that keeps it.
@@ -18,10 +20,9 @@ pub struct Profile {
 /// How the API takes a key.
 #[derive(Debug)]
 enum Key {
-    /// Always brokered, in this field, from and to this variable.
+    /// Always brokered, in this field, and by default from the profile's variable.
     Required {
         header: &'static str,
-        variable: &'static str,
     },
     /// These three are used if the entry has a `credential`.
     Bearer,
@@ -42,7 +43,8 @@ pub const PROFILES: &[Profile] = &[
             ("GET", "/v1/models/**"),
         ],
         fetch: &[],
-        key: Key::Required { header: "x-api-key", variable: "ANTHROPIC_API_KEY" },
+        key: Key::Required { header: "x-api-key" },
+        variable: Some("ANTHROPIC_API_KEY"),
         caveat: Some(HOSTED_TOOLS),
         takes_uploads: true,
     },
@@ -59,13 +61,16 @@ pub const PROFILES: &[Profile] = &[
             ("GET", "/v1/models/**"),
         ],
         fetch: &[],
-        key: Key::Required { header: "authorization", variable: "OPENAI_API_KEY" },
+        key: Key::Required { header: "authorization" },
+        variable: Some("OPENAI_API_KEY"),
         caveat: Some(HOSTED_TOOLS),
         takes_uploads: true,
     },
     Profile {
         // A repository has an owner and a name, and a gist only a name.
         fetch: &["*/*", "*"],
+        // gh sends no request at all without it.
+        variable: Some("GH_TOKEN"),
         ..Profile::downloads("github", Key::Basic("x-access-token"))
     },
     Profile {
@@ -105,22 +110,30 @@ impl Profile {
     pub(super) fn credential(&self, written: Option<CredentialSpec>) -> Option<CredentialSpec> {
         let required = matches!(self.key, Key::Required { .. });
         let mut spec = written.or_else(|| required.then(CredentialSpec::default))?;
-        if let Key::Required { variable, .. } = self.key {
-            spec.from.get_or_insert_with(|| Source::Env(variable.into()));
-            spec.variable.get_or_insert_with(|| variable.into());
-        }
-        if spec.header.is_none() && spec.value.is_none() && spec.basic.is_none() {
-            match self.key {
-                Key::Required { header, .. } => spec.header = Some(header.into()),
-                Key::Bearer => {}
-                Key::Bare => spec.value = Some(super::credential::PLACEHOLDER.into()),
-                Key::Basic(user) => spec.basic = Some(user.into()),
+        spec.variable = spec.variable.or(self.variable.map(String::from));
+        spec.from = spec.from.or(self.variable.filter(|_| required).map(|name| Source::Env(name.into())));
+        // Another field, or Basic, is another way of logging in, to which the profile's own does not apply.
+        let takes_form = spec.header.is_none() && spec.value.is_none() && spec.basic.is_none();
+        match self.key {
+            Key::Required { header } if spec.basic.is_none() => {
+                spec.header.get_or_insert_with(|| header.into());
             }
+            Key::Bare if takes_form => spec.value = Some(super::credential::PLACEHOLDER.into()),
+            Key::Basic(user) if takes_form => spec.basic = Some(user.into()),
+            _ => {}
         }
         Some(spec)
     }
 
     const fn downloads(name: &'static str, key: Key) -> Self {
-        Self { name, requests: &[DOWNLOADS], fetch: &[], key, caveat: None, takes_uploads: false }
+        Self {
+            name,
+            requests: &[DOWNLOADS],
+            fetch: &[],
+            key,
+            variable: None,
+            caveat: None,
+            takes_uploads: false,
+        }
     }
 }
