@@ -12,6 +12,7 @@ use serde_json::json;
 use super::output::{answer, print_json};
 use super::policy_args::PolicyArgs;
 use super::{Failure, Outcome};
+use crate::config::agent::{Agent, Key};
 use crate::config::exposure::{Exposure, KnownHosts, Opening, Tunnels};
 use crate::config::values::{format_expiry, format_size};
 use crate::config::{self, Config};
@@ -56,6 +57,9 @@ pub fn run(args: Args) -> Outcome {
             report["parent"] = config::parent::describe(parent);
             report["parent"]["guarded"] = json!(parent.is_guarded());
         }
+        if let Some(agent) = &config.agent {
+            report["agent"] = json!(agent);
+        }
         print_json(&report)?;
         return Ok(verdict);
     }
@@ -67,6 +71,7 @@ pub fn run(args: Args) -> Outcome {
     for (environment, exposure) in config.policy.environments.iter().zip(&exposures) {
         page.environment(exposure, &environment.limits, exposures.len() == 1)?;
     }
+    config.agent.iter().try_for_each(|agent| page.agent(agent))?;
     writeln!(page.out)?;
     page.out.flush()?;
     let mut stderr = BufWriter::new(io::stderr().lock());
@@ -153,8 +158,33 @@ impl<W: Write> Page<W> {
         self.inspected(exposure)?;
         self.exceptions(exposure)?;
         self.openings(Green, "Denied", "whatever else allows them", &exposure.denied)?;
+        self.openings(
+            Green,
+            "Background",
+            "refused unless allowed above, and listed apart",
+            &exposure.background,
+        )?;
         if exposure.mode == Mode::Enforce && all.is_empty() && exposure.inspected.is_empty() {
             writeln!(self.out, "\n  Nothing is allowed.")?;
+        }
+        Ok(())
+    }
+
+    fn agent(&mut self, agent: &Agent) -> io::Result<()> {
+        let title = self.style(Style::new().bold().underline());
+        writeln!(self.out, "\n{title}Agent {}{title:#}", agent.name)?;
+        match &agent.key {
+            Key::From(source) => self.fact("  ", "Key", format!("brokered, from {source}"))?,
+            Key::Missing(names) => self.fact("  ", "Key", format!("none yet; set {}", names.join(" or ")))?,
+        }
+        self.fact("  ", "Login", &agent.login)?;
+        self.fact("  ", "Home", "under `exec`, a private one that is kept for each working folder")?;
+        for (name, value) in &agent.variables {
+            self.fact("  ", "Sets", format!("{name}={value}"))?;
+        }
+        for (name, text) in &agent.files {
+            self.fact("  ", "Writes", format!("~/{name}, if it is missing:"))?;
+            text.lines().filter(|line| !line.is_empty()).try_for_each(|line| self.fact("    ", "", line))?;
         }
         Ok(())
     }
@@ -198,7 +228,11 @@ impl<W: Write> Page<W> {
                 printable(&entry.host),
                 entry.source
             )?;
-            for (label, lines) in [("allows", &entry.allows), ("can leave", &entry.can_leave)] {
+            for (label, lines) in [
+                ("allows", &entry.allows),
+                ("background", &entry.background),
+                ("can leave", &entry.can_leave),
+            ] {
                 for (index, line) in lines.iter().enumerate() {
                     self.fact("      ", if index == 0 { label } else { "" }, line)?;
                 }

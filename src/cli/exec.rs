@@ -1,6 +1,8 @@
 //! `outgate exec`: one confined, proven and recorded run.
 
 #[cfg(target_os = "linux")]
+mod agent;
+#[cfg(target_os = "linux")]
 mod linux;
 
 use std::ffi::OsString;

@@ -216,6 +216,9 @@ fn remedy(environment: &Environment, target: &Target, reason: Reason) -> Option<
             format!("no rule matches; `{rule}` would. {}", registries::ADVICE)
         }
         Reason::HostNotAllowed => format!("no rule matches; `{rule}` would"),
+        Reason::BackgroundCall => {
+            format!("it is listed under `background`, and not allowed; `{rule}` would be")
+        }
         Reason::IpLiteralNotAllowed => format!("no pattern matches an address; the rule `{rule}` would"),
         Reason::PortNotAllowed if is_inspected() => {
             format!("the host is inspected, and no `inspect` entry has port {port}")

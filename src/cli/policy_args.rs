@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::Failure;
+use crate::config::agent::RECIPES;
 use crate::config::{self, Config, Overrides, Sources};
 use crate::policy::Resolve;
 
@@ -25,6 +26,9 @@ pub struct PolicyArgs {
     /// Allow a built-in list; `outgate presets` names them. May be repeated
     #[arg(long, help_heading = HEADING, value_name = "NAME", value_delimiter = ',')]
     preset: Vec<String>,
+    /// Add a coding agent's recipe: its API, its brokered key and, under `exec`, a home for each project
+    #[arg(long, help_heading = HEADING, value_name = "NAME", value_parser = RECIPES.map(|(name, _)| name))]
+    agent: Option<String>,
     /// Reach origins through this proxy; `env` takes it from https_proxy and no_proxy
     #[arg(long, help_heading = HEADING, value_name = "URL|env")]
     parent: Option<String>,
@@ -39,7 +43,7 @@ impl PolicyArgs {
         let sources = self.sources_or_none(environment);
         if sources.config.is_none() && !sources.has_rules() {
             return Err(Failure::usage(
-                "no policy was given; add --config FILE, or any of --allow RULE, --allowlist FILE and --preset NAME. \
+                "no policy was given; add --config FILE, or any of --allow RULE, --allowlist FILE, --preset NAME and --agent NAME. \
                  `outgate init` writes a first policy file",
             ));
         }
@@ -54,6 +58,7 @@ impl PolicyArgs {
             allow_raw: self.allow_raw.clone(),
             allowlists: self.allowlist.clone(),
             presets: self.preset.clone(),
+            agent: self.agent.clone(),
             environment: environment.map(String::from),
             overrides: Overrides {
                 parent: self.parent.clone(),

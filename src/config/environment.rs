@@ -52,11 +52,13 @@ impl Loader<'_> {
 
     pub fn environment_from_flags(&mut self) -> Environment {
         let rules = self.flag_rules();
-        Environment {
+        let mut environment = Environment {
             mode: self.mode(None),
             allow: self.rule_set(rules, &self.file.place.clone()),
             ..Environment::new(DEFAULT_ENVIRONMENT)
-        }
+        };
+        self.add_recipe(&mut environment);
+        environment
     }
 
     /// The name of the environment that the rules of flags are added to. They never widen several at once.
@@ -94,9 +96,11 @@ impl Loader<'_> {
         }
         let deny = self.optional(fields, "deny");
         let deny = self.inline_rules(deny);
+        let background = self.optional(fields, "background");
+        let background = self.inline_rules(background);
         let (exceptions, inspect) = (self.optional(fields, "exceptions"), self.optional(fields, "inspect"));
         let exceptions = self.items(exceptions, bounds::ITEMS);
-        let environment = Environment {
+        let mut environment = Environment {
             name: entry.key.into(),
             clients: fields.get("clients").map(|field| self.list(Some(field), values::network)),
             listen: self.listeners(fields.get("listen"), listeners),
@@ -106,10 +110,14 @@ impl Loader<'_> {
                 .map_or(Environment::DEFAULT_PORTS.into(), |field| self.list(Some(field), values::port)),
             allow: self.rule_set(allow, &place),
             deny: self.rule_set(deny, &place),
+            background: self.rule_set(background, &place),
             exceptions: exceptions.into_iter().filter_map(|item| self.exception(item)).collect(),
             limits: self.limits(fields),
             inspect: self.inspections(inspect),
         };
+        if takes_flags {
+            self.add_recipe(&mut environment);
+        }
         if is_blank && environment.mode == Mode::Enforce {
             self.warn(entry.line, "this environment allows nothing; add rules, or say so with `allow: []`");
         }

@@ -37,6 +37,8 @@ pub struct Exposure<'a> {
     pub inspected: Vec<Inspected>,
     pub exceptions: Vec<Excepted<'a>>,
     pub denied: Vec<Opening<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub background: Vec<Opening<'a>>,
     pub limits: serde_json::Value,
 }
 
@@ -120,6 +122,7 @@ impl<'a> Exposure<'a> {
             inspected: environment.inspect.iter().map(inspected).collect(),
             exceptions: environment.exceptions.iter().map(excepted).collect(),
             denied: environment.deny.rules().iter().map(open).collect(),
+            background: environment.background.rules().iter().map(open).collect(),
             limits: in_force::limits(&environment.limits),
         }
     }

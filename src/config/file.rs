@@ -119,6 +119,7 @@ impl Loader<'_> {
             dns: self.dns(top),
             tls: self.tls(top),
             timeouts: self.timeouts(top),
+            agent: self.agent.take(),
             warnings: Vec::new(),
             files: Vec::new(),
         }

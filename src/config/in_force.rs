@@ -104,6 +104,8 @@ struct EnvironmentView<'a> {
     allow: &'a [Rule],
     #[serde(serialize_with = "rules")]
     deny: &'a [Rule],
+    #[serde(serialize_with = "rules", skip_serializing_if = "<[_]>::is_empty")]
+    background: &'a [Rule],
     exceptions: Vec<Value>,
     limits: Value,
     inspect: &'a [Arc<Inspection>],
@@ -131,6 +133,7 @@ impl<'a> EnvironmentView<'a> {
             ports: &environment.ports,
             allow: environment.allow.rules(),
             deny: environment.deny.rules(),
+            background: environment.background.rules(),
             exceptions: environment.exceptions.iter().map(exception).collect(),
             limits: limits(&environment.limits),
             inspect: &environment.inspect,

@@ -29,7 +29,7 @@ impl Loader<'_> {
         inspections
     }
 
-    fn inspection(&mut self, item: Field) -> Option<Inspection> {
+    pub fn inspection(&mut self, item: Field) -> Option<Inspection> {
         let errors_before = self.error_count();
         let fields = self.fields(Some(item), &schema::INSPECT);
         let git = self.fields(fields.get("git"), &schema::GIT);
@@ -43,6 +43,7 @@ impl Loader<'_> {
             profile: fields.get("profile").and_then(|field| self.sourced(field)),
             base: self.value(fields.get("base"), values::text),
             requests: fields.get("requests").map(|field| self.sourced_list(Some(field))),
+            background: self.sourced_list(fields.get("background")),
             git: fields.get("git").map(|_| GitSpec {
                 fetch: self.sourced_list(git.get("fetch")),
                 push: self.sourced_list(git.get("push")),
@@ -135,7 +136,7 @@ fn line_of(problem: &Problem, [entry, git, credential]: [&Fields; 3]) -> Option<
 }
 
 /// An entry without ports of its own inspects its host on every port.
-fn overlap(a: &Option<Vec<u16>>, b: &Option<Vec<u16>>) -> bool {
+pub fn overlap(a: &Option<Vec<u16>>, b: &Option<Vec<u16>>) -> bool {
     match (a, b) {
         (Some(a), Some(b)) => a.iter().any(|port| b.contains(port)),
         _ => true,

@@ -8,6 +8,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::agent::Agent;
 use super::diagnostic::{self, NOT_SHOWN};
 use super::schema::Section;
 use super::values::Parsed;
@@ -22,6 +23,7 @@ pub struct Loader<'a> {
     pub file: File,
     /// Where its relative paths start.
     pub folder: PathBuf,
+    pub agent: Option<Agent>,
     pub rules_read: usize,
     pub versions: Vec<FileVersion>,
     links: PinnedLinks,
@@ -78,6 +80,7 @@ impl<'a> Loader<'a> {
             overrides: &sources.overrides,
             file: File::named("the command line"),
             folder: PathBuf::new(),
+            agent: None,
             rules_read: 0,
             versions: Vec::new(),
             links: PinnedLinks::default(),

@@ -3,6 +3,7 @@
 //! [`load`] reads everything before it answers, so that one attempt reports every mistake.
 //! `docs/reference/policy.md` describes the formats.
 
+pub mod agent;
 pub mod bounds;
 mod diagnostic;
 mod environment;
@@ -17,6 +18,7 @@ mod loader;
 mod offline;
 pub mod parent;
 pub mod presets;
+mod recipe;
 pub mod registries;
 mod rules;
 mod schema;
@@ -52,6 +54,7 @@ pub struct Sources {
     pub allow_raw: Vec<String>,
     pub allowlists: Vec<PathBuf>,
     pub presets: Vec<String>,
+    pub agent: Option<String>,
     /// The environment that those rules are added to, if the file has several.
     pub environment: Option<String>,
     pub overrides: Overrides,
@@ -84,6 +87,7 @@ pub struct Config {
     pub dns: DnsSettings,
     pub tls: TlsSettings,
     pub timeouts: Timeouts,
+    pub agent: Option<agent::Agent>,
     pub warnings: Vec<Diagnostic>,
     /// Every file that was read: the policy file, if there is one, and then the lists.
     pub files: Vec<PathBuf>,
@@ -142,6 +146,7 @@ impl Sources {
     pub fn has_rules(&self) -> bool {
         [&self.allow, &self.allow_raw, &self.presets].iter().any(|flag| !flag.is_empty())
             || !self.allowlists.is_empty()
+            || self.agent.is_some()
     }
 }
 

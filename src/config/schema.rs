@@ -46,6 +46,7 @@ pub const ENVIRONMENT: Section = Section {
         "allowlists",
         "allow",
         "deny",
+        "background",
         "ports",
         "exceptions",
         "limits",
@@ -62,7 +63,7 @@ pub const EXCEPTION: Section =
     Section { place: "in an exception", keys: &["host", "addresses", "ports", "owner", "reason", "expires"] };
 pub const INSPECT: Section = Section {
     place: "in an `inspect` entry",
-    keys: &["host", "ports", "profile", "base", "requests", "git", "credential"],
+    keys: &["host", "ports", "profile", "base", "requests", "background", "git", "credential"],
 };
 pub const GIT: Section = Section { place: "under `git`", keys: &["fetch", "push", "protect", "lfs"] };
 pub const CREDENTIAL: Section = Section {

@@ -23,6 +23,8 @@ pub struct Environment {
     pub ports: Vec<u16>,
     pub allow: RuleSet,
     pub deny: RuleSet,
+    /// Hosts whose refusal is expected. It allows and denies nothing.
+    pub background: RuleSet,
     pub exceptions: Vec<Exception>,
     pub limits: Limits,
     pub inspect: Vec<Arc<Inspection>>,
@@ -82,6 +84,7 @@ impl Environment {
             ports: Self::DEFAULT_PORTS.to_vec(),
             allow: RuleSet::default(),
             deny: RuleSet::default(),
+            background: RuleSet::default(),
             exceptions: Vec::new(),
             limits: Limits::default(),
             inspect: Vec::new(),

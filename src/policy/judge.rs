@@ -132,14 +132,18 @@ impl<'a> Judge<'a> {
         Ok((self.unlisted(target)?, false))
     }
 
-    fn unlisted(&self, target: &Target) -> Result<Grounds, Reason> {
+    fn unlisted(&self, target: &Target) -> Result<Grounds, Denial> {
         match (&target.host, self.environment.mode) {
-            (Host::Address(_), _) => Err(Reason::IpLiteralNotAllowed),
-            (Host::Name(_), Mode::Enforce) => Err(Reason::HostNotAllowed),
+            (Host::Address(_), _) => Err(Reason::IpLiteralNotAllowed.into()),
+            (Host::Name(_), Mode::Enforce) => {
+                let on_port = |rule: &Rule| self.opens(rule, target.port).then_some(());
+                let expected = self.environment.background.best(&target.host, on_port);
+                Err(expected.map_or(Reason::HostNotAllowed.into(), |rule| deny(Reason::BackgroundCall, rule)))
+            }
             (Host::Name(_), Mode::Report) if self.environment.ports.contains(&target.port) => {
                 Ok(Grounds { reason: Reason::ReportOnly, rule: None, expires: None })
             }
-            (Host::Name(_), Mode::Report) => Err(Reason::PortNotAllowed),
+            (Host::Name(_), Mode::Report) => Err(Reason::PortNotAllowed.into()),
         }
     }
 

@@ -4,7 +4,7 @@
 
 use super::format::{self, bytes_at_least};
 use super::groups::condensed_note;
-use super::summary::{Row, Summary, Totals, UNTRUSTED, UNTRUSTED_ADVICE, traffic};
+use super::summary::{BACKGROUND, Row, Summary, Totals, UNTRUSTED, UNTRUSTED_ADVICE, traffic};
 use crate::audit::read::{count, list, thousands};
 use crate::wire::Verdict;
 
@@ -51,6 +51,10 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
     if let Some(table) = table("| Requests | Reason |\n|--:|---|", suppressed) {
         blocks
             .extend([format!("### Refused and only counted: {}", count(sums.suppressed, "request")), table]);
+    }
+    let background = summary.background.iter().map(target);
+    if let Some(table) = table("| Requests | Target |\n|--:|---|", background) {
+        blocks.extend([format!("### {BACKGROUND}"), table]);
     }
     blocks.extend(summary.condensed.then(|| format!("> **Note:** {}", code(&condensed_note()))));
     blocks.join("\n\n") + "\n"

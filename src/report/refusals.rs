@@ -143,7 +143,8 @@ impl Refusals {
             more => format!("  and {}; --all prints them\n", count(more as u64, "more row")),
         };
         if self.groups.is_empty() && summary.suppressed.is_empty() {
-            text += "\nNothing was refused.\n";
+            let apart = if summary.background.is_empty() { "" } else { ", apart from background calls" };
+            text += &format!("\nNothing was refused{apart}.\n");
         }
         for groups in self.groups.chunk_by(|a, b| a.class == b.class) {
             text += &format!("\n{}\n", style.paint(Tone::Heading, groups[0].class.title()));
@@ -155,6 +156,7 @@ impl Refusals {
             text +=
                 &columns(summary.suppressed.iter().map(|(why, number)| (format!("{number}x"), why.clone())));
         }
+        text += &summary.background_text(style);
         if !self.observations.is_empty() {
             text += &format!("\n{}\n", style.paint(Tone::Heading, "Observations"));
         }
@@ -186,12 +188,15 @@ impl Refusals {
         #[derive(Serialize)]
         struct Json<'a> {
             refusals: &'a [Group],
+            #[serde(skip_serializing_if = "<[_]>::is_empty")]
+            background: &'a [summary::Row],
             observations: &'a [Observation],
             totals: &'a Totals,
             condensed: bool,
         }
         let (totals, condensed) = (&self.summary.totals, self.condensed);
-        Json { refusals: &self.groups, observations: &self.observations, totals, condensed }
+        let background = &self.summary.background;
+        Json { refusals: &self.groups, background, observations: &self.observations, totals, condensed }
     }
 }
 
@@ -299,6 +304,7 @@ impl Class {
         }
         Some(match record.code() {
             Some(ReportOnly) => Self::ReportOnly,
+            Some(BackgroundCall) => return None,
             _ if record.verdict != Some(Verdict::Deny) => return None,
             Some(reason) if reason.is_address() => Self::Inside,
             Some(SniMismatch | SniMissing | HostMismatch | ForeignCredential) => Self::Mismatch,

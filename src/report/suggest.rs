@@ -160,6 +160,8 @@ impl Need {
             "a deny rule names it".into()
         } else if self.inspected {
             "it is inspected; keep its `inspect` entry, which is narrower than a rule".into()
+        } else if has(&[BackgroundCall]) && !(refused || served) {
+            "it is listed under `background`".into()
         } else if !(refused || failed || served || self.raw) {
             format!("no rule would have helped: {}", list(&self.reasons, 3))
         } else {

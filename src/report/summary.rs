@@ -16,6 +16,7 @@ use crate::wire::{Reason, Verdict};
 pub(super) const UNTRUSTED: &str = "Not trusted by the client";
 pub(super) const UNTRUSTED_ADVICE: &str = "The client left an inspected host before its first request. If it has roots of \
     its own, give it outgate's CA: under exec, the file that SSL_CERT_FILE names.";
+pub const BACKGROUND: &str = "Background calls, which the policy expects and did not pass on";
 
 #[derive(Default)]
 pub struct Tally {
@@ -34,6 +35,9 @@ pub struct Summary {
     pub totals: Totals,
     /// Allowed, then denied, then failed; the most frequent first.
     pub rows: Vec<Row>,
+    /// The refusals that the policy expects. `rows` and the count of the denied leave them out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub background: Vec<Row>,
     /// Requests that were refused and only counted, by reason and limit.
     pub suppressed: BTreeMap<String, u64>,
     /// Requests whose names went to a parent proxy, so that the guard never saw their addresses.
@@ -106,13 +110,16 @@ impl Tally {
         rows.retain(|row| row.count > 0 || row.bytes_up > 0 || row.bytes_down > 0);
         let rank = |row: &Row| (row.verdict, Reverse(row.count));
         rows.sort_by(|a, b| (rank(a), &a.destination).cmp(&(rank(b), &b.destination)));
-        Summary { rows, condensed: self.groups.condensed, ..self.summary }
+        let background = rows.extract_if(.., |row| row.reason == Reason::BackgroundCall.code()).collect();
+        Summary { rows, background, condensed: self.groups.condensed, ..self.summary }
     }
 
     fn decide(&mut self, entry: &Entry<'_>) {
         let record = entry.record;
         let verdict = record.verdict.unwrap_or(Verdict::Error);
-        self.summary.totals.sums.count(verdict);
+        if record.code() != Some(Reason::BackgroundCall) {
+            self.summary.totals.sums.count(verdict);
+        }
         self.summary.unguarded += u64::from(record.guarded == Some(false));
         let row = position(&mut self.groups, record, verdict, record.reason.as_deref().unwrap_or(""));
         self.groups.rows[row].count += 1;
@@ -176,6 +183,7 @@ impl Summary {
             text += &format!("\n{title}: {}\n", count(totals.suppressed, "request"));
             text += &columns(self.suppressed.iter().map(|(why, number)| (format!("{number}x"), why.clone())));
         }
+        text += &self.background_text(style);
         if self.unguarded > 0 {
             let requests = count(self.unguarded, "request");
             text += &format!("\nThe address guard was left to the parent proxy for {requests}.\n");
@@ -195,6 +203,14 @@ impl Summary {
         self.rows
             .iter()
             .filter(move |row| row.verdict == verdict && (row.untrusted == 0 || row.trusted() > 0))
+    }
+
+    pub(super) fn background_text(&self, style: Style) -> String {
+        if self.background.is_empty() {
+            return String::new();
+        }
+        let rows = columns(self.background.iter().map(|row| (row.title(row.count), row.detail())));
+        format!("\n{}\n{rows}", style.paint(Tone::Quiet, BACKGROUND))
     }
 
     /// `Run audit-7, TIME to TIME`.

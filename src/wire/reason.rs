@@ -75,6 +75,7 @@ reasons! {
     HostMismatch = "HOST_MISMATCH", 403;
     ProtocolNotAllowed = "PROTOCOL_NOT_ALLOWED", 403;
     RequestNotAllowed = "REQUEST_NOT_ALLOWED", 403;
+    BackgroundCall = "BACKGROUND_CALL", 403;
     ForeignCredential = "FOREIGN_CREDENTIAL", 403;
     ResourceLimitExceeded = "RESOURCE_LIMIT_EXCEEDED", 429;
     DnsFailed = "DNS_FAILED", 502;

@@ -5,12 +5,14 @@
 mod support;
 
 mod authority;
+mod background;
 mod credentials;
 mod entries;
 mod fixture;
 mod git;
 mod minting;
 mod profiles;
+mod recipes;
 mod requests;
 mod streams;
 mod transport;

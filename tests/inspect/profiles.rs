@@ -87,3 +87,23 @@ fn a_base_moves_a_profile_to_where_a_mirror_serves_it() {
         &["GET /repository/private/name", "POST /-/npm/v1/security/advisories/bulk"],
     );
 }
+
+#[test]
+fn a_value_alone_keeps_the_profiles_field() {
+    let host =
+        Inspected::start("profile: anthropic\ncredential: {value: 'v1 {secret}', from: {env: REAL_KEY}}");
+    host.ask("POST /v1/messages", "").assert_status(200);
+    assert_eq!(host.received("x-api-key"), [format!("v1 {SECRET}")]);
+    assert!(host.received("authorization").is_empty());
+}
+
+#[test]
+fn a_websocket_where_the_profile_takes_a_post_gets_426() {
+    const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
+    let host = Inspected::start("profile: openai\ncredential: {from: {env: REAL_KEY}}");
+    host.ask("GET /v1/responses", UPGRADE).assert_refused(426, "REQUEST_NOT_ALLOWED");
+    host.ask("GET /v1/responses", "").assert_refused(403, "REQUEST_NOT_ALLOWED");
+    host.ask("GET /v1/realtime", UPGRADE).assert_refused(403, "REQUEST_NOT_ALLOWED");
+    host.ask("GET /v1/models", UPGRADE).assert_refused(403, "REQUEST_NOT_ALLOWED");
+    assert!(host.seen().is_empty());
+}

@@ -11,7 +11,8 @@ use std::process::ExitCode;
 use serde::Serialize;
 use tracing::{info, warn};
 
-use super::{Args, ContainerArgs, unavailable};
+use super::{Args, ContainerArgs, agent, unavailable};
+use crate::audit::read::{Entry, EventKind};
 use crate::audit::{self, Why};
 use crate::cli::{Failure, Outcome, policy_args};
 use crate::config::{Config, NoEnvironment};
@@ -19,6 +20,7 @@ use crate::report;
 use crate::sandbox::exec::{
     self, ContainerOptions, Error, Finished, Home, Isolation, Job, ProcessOptions, learn,
 };
+use crate::wire::Reason;
 
 #[derive(Serialize)]
 struct Summary<'a> {
@@ -54,8 +56,7 @@ pub fn run(args: Args) -> Outcome {
     if let Some(failure) = &finished.failure {
         unavailable(failure).report();
     }
-    let was_refused = finished.totals.denied + finished.totals.suppressed > 0;
-    let failed_on_refusal = fail_on_refusal && was_refused && finished.status == 0;
+    let failed_on_refusal = fail_on_refusal && finished.status == 0 && was_refused(&log_folder, &finished);
     let summary = Summary { finished: &finished, failed_on_refusal, learned };
     let text = if json {
         format!("{}\n", serde_json::json!(summary))
@@ -69,7 +70,8 @@ pub fn run(args: Args) -> Outcome {
 }
 
 fn job(args: Args) -> Result<Job, Failure> {
-    let config = load_policy(&args)?;
+    let mut config = load_policy(&args)?;
+    config.agent.iter().try_for_each(|agent| agent::check(agent, &args.command))?;
     for warning in config.warnings.iter().filter(|warning| !warning.about_clients) {
         warn!("{warning}");
     }
@@ -78,11 +80,18 @@ fn job(args: Args) -> Result<Job, Failure> {
         warn!("--hide {path:?}: there is nothing there to hide");
     }
     let isolation = match args.container.image.clone() {
-        Some(image) => Isolation::Container(container_options(image, args.container)?),
+        Some(image) => {
+            let mut options = container_options(image, args.container)?;
+            config.agent.iter_mut().try_for_each(|agent| agent::add_home(agent, &mut options))?;
+            Isolation::Container(options)
+        }
         None => Isolation::Process(ProcessOptions {
             write: args.write,
             read: args.read,
-            home: args.home.map(Home::from).unwrap_or_default(),
+            home: match (args.home, &config.agent) {
+                (None, Some(agent)) => Home::Kept(agent::home(agent)?),
+                (home, _) => home.map(Home::from).unwrap_or_default(),
+            },
             scratch_size: args.scratch_size,
             scratch_dir: args.scratch_dir,
         }),
@@ -165,6 +174,17 @@ fn container_options(image: String, args: ContainerArgs) -> Result<ContainerOpti
     };
     let mounts = mount.iter().map(parse).collect::<Result<_, _>>()?;
     Ok(ContainerOptions { image, mounts, workdir, memory, cpus, pids, allow_unix_sockets })
+}
+
+/// Background calls do not count, unless the log cannot be read to tell them apart.
+fn was_refused(log_folder: &Path, finished: &Finished) -> bool {
+    let mut background = 0;
+    let count = |entry: &Entry<'_>| {
+        let is_decision = entry.record.event == EventKind::Decision;
+        background += u64::from(is_decision && entry.record.code() == Some(Reason::BackgroundCall));
+    };
+    let is_read = report::read_run(log_folder, &finished.run, count).is_ok();
+    finished.totals.denied + finished.totals.suppressed > if is_read { background } else { 0 }
 }
 
 fn learn_rules(list: &Path, log_folder: &Path, finished: &Finished) -> Result<Vec<String>, Failure> {

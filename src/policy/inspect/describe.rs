@@ -22,6 +22,9 @@ pub struct Exposure {
     pub takes_uploads: bool,
     pub allows: Vec<String>,
     pub can_leave: Vec<String>,
+    /// Refused like any other request, and listed apart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub background: Vec<String>,
 }
 
 impl Exposure {
@@ -54,6 +57,7 @@ impl Inspection {
                 || self.git.as_ref().is_some_and(|git| !git.push.is_empty()),
             can_leave: if self.limited && allows.is_empty() { Vec::new() } else { self.can_leave() },
             allows,
+            background: self.background.iter().map(|rule| rule.text.clone()).collect(),
         }
     }
 
@@ -91,14 +95,17 @@ impl Inspection {
 /// Shaped like the policy file's entry, with the profile written out.
 impl Serialize for Inspection {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let requests = self.requests.iter().map(|rule| json!({"rule": rule.text, "source": rule.source}));
+        let rules = |rules: &[RequestRule]| {
+            rules.iter().map(|rule| json!({"rule": rule.text, "source": rule.source})).collect()
+        };
         let git = |git: &GitRules| json!({"fetch": texts(&git.fetch), "push": texts(&git.push), "protect": branches(git), "lfs": git.lfs});
         object([
             ("host", Some(json!(self.rule.pattern.to_string()))),
             ("source", Some(json!(self.rule.source))),
             ("ports", self.rule.ports.as_ref().map(|ports| json!(ports))),
             ("profile", self.profile.map(|profile| json!(profile.name))),
-            ("requests", self.limited.then(|| requests.collect())),
+            ("requests", self.limited.then(|| rules(&self.requests))),
+            ("background", (!self.background.is_empty()).then(|| rules(&self.background))),
             ("git", self.git.as_ref().map(git)),
             ("credential", self.credential.as_ref().map(credential)),
         ])

@@ -34,6 +34,8 @@ pub struct Inspection {
     /// Whether a request needs one of `requests` or `git` to allow it.
     limited: bool,
     requests: Vec<RequestRule>,
+    /// Requests whose refusal is expected.
+    background: Vec<RequestRule>,
     git: Option<GitRules>,
 }
 
@@ -58,8 +60,12 @@ impl Inspection {
         let lines = spec.requests.take().unwrap_or_default();
         let mut requests = problems.parse_each("requests", &lines, RequestRule::parse);
         let profile = expand_profile(&mut spec, &mut requests, &mut problems);
+        let background = problems.parse_each("background", &spec.background, RequestRule::parse);
         let git = spec.git.map(|git| GitRules::new(&git, &mut problems));
 
+        if !limited && !background.is_empty() {
+            problems.add("background", "this entry allows every request, so add `requests` or `profile`");
+        }
         if rule.raw {
             problems.add("host", "an inspected host cannot be `raw`");
         }
@@ -68,7 +74,9 @@ impl Inspection {
         }
         let credential = spec.credential.and_then(|credential| Credential::new(credential, &mut problems));
         match problems.0 {
-            none if none.is_empty() => Ok(Self { rule, credential, profile, limited, requests, git }),
+            none if none.is_empty() => {
+                Ok(Self { rule, credential, profile, limited, requests, background, git })
+            }
             problems => Err(problems),
         }
     }
@@ -100,12 +108,30 @@ impl Inspection {
         }
         // The entry's own rules come before its profile's, so the first match is the most generous.
         match self.requests.iter().find(|rule| rule.matches(request.method, &path)) {
-            Some(rule) if websocket && rule.from_profile => {
-                Err(Denial::request("No rule allows a WebSocket at this path."))
-            }
-            Some(rule) => Ok(allowed(&rule.source)),
-            None => Err(Denial::request("No rule allows this method and path on this host.")),
+            Some(rule) if !(websocket && rule.from_profile) => Ok(allowed(&rule.source)),
+            _ => Err(self.refusal(request, &path)),
         }
+    }
+
+    /// Makes every rule as narrow as a profile's.
+    pub fn without_websockets(self) -> Self {
+        Self { requests: self.requests.into_iter().map(RequestRule::of_profile).collect(), ..self }
+    }
+
+    /// This entry with the request rules of `other`, an entry for the same host. Its own credential wins.
+    pub fn extended_by(&self, other: &Self) -> Self {
+        let mut entry = self.clone();
+        if entry.limited {
+            let is_new = |rule: &&RequestRule| self.requests.iter().all(|own| own.text != rule.text);
+            entry.requests.extend(other.requests.iter().filter(is_new).cloned());
+            entry.background.extend(other.background.iter().cloned());
+        }
+        entry.profile = entry.profile.or(other.profile);
+        if let Some(other) = &other.credential {
+            let credential = entry.credential.get_or_insert_with(|| other.clone());
+            credential.variable = credential.variable.take().or(other.variable.clone());
+        }
+        entry
     }
 
     /// Whether a request that this entry allowed may go on under the entry now in force, or under none.
@@ -119,6 +145,25 @@ impl Inspection {
             Some(Ruling::Allowed { .. }) | None => true,
         };
         if keeps_credential && keeps_git { Ok(()) } else { Err(Reason::RequestNotAllowed) }
+    }
+
+    /// For a request that no rule allows.
+    fn refusal(&self, request: &Request<'_>, path: &Path<'_>) -> Denial {
+        let websocket = request.asks_for_websocket();
+        let mut denial = Denial::request(if websocket {
+            "No rule allows a WebSocket at this path."
+        } else {
+            "No rule allows this method and path on this host."
+        });
+        if let Some(rule) = self.background.iter().find(|rule| rule.matches(request.method, path)) {
+            denial = Denial { reason: Reason::BackgroundCall, ..denial.by_rule(&rule.source) };
+        }
+        // Codex turns to POST at once on a 426. After any other status it tries again for several seconds.
+        if websocket && self.requests.iter().any(|rule| rule.from_profile && rule.matches("POST", path)) {
+            const TEXT: &str = "outgate allows no WebSocket at this path. Use POST.\n";
+            denial = denial.with_reply(426, "text/plain", TEXT.into());
+        }
+        denial
     }
 }
 

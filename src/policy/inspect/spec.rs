@@ -12,6 +12,7 @@ pub struct Spec {
     /// The path under which a mirror serves the profile's API.
     pub base: Option<String>,
     pub requests: Option<Vec<Sourced>>,
+    pub background: Vec<Sourced>,
     pub git: Option<GitSpec>,
     pub credential: Option<CredentialSpec>,
 }

@@ -187,6 +187,10 @@ fn advice(reason: Reason) -> (&'static str, &'static str) {
             "Only some requests are allowed on this host, and this is not one.",
             "If the task needs it, ask the operator to allow it.",
         ),
+        Reason::BackgroundCall => (
+            "This is not allowed, and the policy takes it for a call that the program can do without.",
+            "If the task needs it, ask the operator to allow it.",
+        ),
         Reason::ForeignCredential => (
             "On this host, only the credential that the operator provides may be used.",
             "Send the stand-in that the sandbox was given, or ask the operator for it.",

@@ -26,7 +26,7 @@ mod trust;
 mod variables;
 
 pub use error::Error;
-pub use job::{ContainerOptions, Home, Isolation, Job, ProcessOptions};
+pub use job::{ContainerOptions, Home, Isolation, Job, Mount, ProcessOptions};
 pub use sandbox::NOT_FOUND;
 pub use supervise::Finished;
 

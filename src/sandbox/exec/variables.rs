@@ -66,7 +66,11 @@ impl Variables {
             }
             passed.insert(name, value);
         }
-        Ok(Self { passed, set, has_trust })
+        let mut variables = Self { passed, set, has_trust };
+        for (name, value) in job.config.agent.iter().flat_map(|agent| &agent.variables) {
+            variables.offer(name, value);
+        }
+        Ok(variables)
     }
 
     /// Sets a variable, unless it is set or passed already.

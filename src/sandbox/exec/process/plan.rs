@@ -80,6 +80,9 @@ impl Plan {
         let temporary = temporary.unwrap_or(Path::new(TEMPORARY[0]));
         let own_temporary = temporary.join(".outgate");
         let home = layout.add_home(&options.home, program.as_deref(), &own_temporary.join("home"))?;
+        for (name, text) in job.config.agent.iter().flat_map(|agent| &agent.files) {
+            layout.layers.entry(home.join(name)).or_insert(View::File(format!("{text}\n")));
+        }
         show_tools(&mut layout, program, &home);
         writable.iter().for_each(|folder| owners::warn_of_foreign_folder(folder));
         let repository = Repository::around(&folder);
