@@ -5,9 +5,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agents;
 mod canary;
 mod git;
 mod job;
 mod models;
 mod packages;
 mod trust;
+mod workflow;
