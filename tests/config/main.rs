@@ -5,6 +5,7 @@
 mod support;
 
 mod check;
+mod completions;
 mod errors;
 mod examples;
 mod flags;
