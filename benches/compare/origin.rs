@@ -1,4 +1,4 @@
-//! The far end: DNS, tunnels on port 443, HTTP on port 80, and HTTPS on a second address.
+//! The far end: DNS, tunnels on port 443, HTTP on port 80, a parent proxy, and HTTPS on a second address.
 
 use std::collections::HashSet;
 use std::io;
@@ -37,6 +37,7 @@ pub fn start(sealed: Sealed) -> io::Result<String> {
         let handshake = tls.accept(stream);
         async { serve_http(handshake.await?, Some(traffic::SECRET)).await }
     }));
+    tokio::spawn(wire::accept(wire::listen(sealed, ORIGIN, traffic::PARENT_PORT)?, serve_as_parent));
     drop(context);
     std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     Ok(root)
@@ -44,6 +45,18 @@ pub fn start(sealed: Sealed) -> io::Result<String> {
 
 fn address_of(name: &str) -> Option<Ipv4Addr> {
     if name == INSPECTED_HOST { Some(SECOND_ORIGIN) } else { name.ends_with(".bench.test").then_some(ORIGIN) }
+}
+
+/// It answers for the origin too, so that a second relay does not slow the load's core.
+async fn serve_as_parent(mut stream: TcpStream) -> io::Result<()> {
+    let mut head = Vec::new();
+    wire::read_head(&mut stream, &mut head).await?;
+    ensure(
+        head.starts_with(b"CONNECT ") && wire::header(&head, "proxy-authorization").is_some(),
+        "no CONNECT with a login",
+    )?;
+    stream.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
+    serve_tunnel(stream).await
 }
 
 async fn serve_tunnel(mut stream: TcpStream) -> io::Result<()> {

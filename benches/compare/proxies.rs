@@ -11,7 +11,9 @@ use serde_json::json;
 use crate::common::seal::ORIGIN;
 use crate::common::{self, output};
 use crate::load::{Entry, Operation};
-use crate::traffic::{ALLOWED_HOST, INSPECTED_HOST, KEY_HEADER, MANY_DOMAIN, SECRET};
+use crate::traffic::{
+    ALLOWED_HOST, INSPECTED_HOST, KEY_HEADER, MANY_DOMAIN, PARENT_PORT, PARENT_USER, SECRET,
+};
 use crate::workloads::{Log, Rules, Workload};
 
 pub const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
@@ -102,9 +104,9 @@ impl Proxy {
         let (config, arguments) = match self {
             Self::Haproxy => (haproxy(workload.operation), "-db -f config".into()),
             Self::Tinyproxy => (tinyproxy(folder), "-d -c config".into()),
-            Self::Squid => (squid(folder, "dstdom_regex"), "-N -f config".into()),
+            Self::Squid => (squid(workload, folder, "dstdom_regex"), "-N -f config".into()),
             // Squid's own choice for long lists: a tree of domains in place of regexes.
-            Self::SquidDstdomain => (squid(folder, "dstdomain"), "-N -f config".into()),
+            Self::SquidDstdomain => (squid(workload, folder, "dstdomain"), "-N -f config".into()),
             Self::Mitmproxy => (String::new(), mitmproxy()),
             Self::Baseline | Self::Outgate => (outgate(workload, folder)?, "serve --config config".into()),
         };
@@ -179,13 +181,21 @@ fn tinyproxy(folder: &Path) -> String {
     )
 }
 
-fn squid(folder: &Path, acl: &str) -> String {
+fn squid(workload: &Workload, folder: &Path, acl: &str) -> String {
+    let parent = match workload.parent {
+        true => format!(
+            "cache_peer {ORIGIN} parent {PARENT_PORT} 0 no-query no-digest no-netdb-exchange default login={PARENT_USER}:{SECRET}
+             never_direct allow all"
+        ),
+        false => String::new(),
+    };
     let (folder, descriptors) = (folder.display(), 2 * MAX_CLIENTS);
     format!(
         "http_port {LISTEN}
          acl allowed {acl} -n \"{folder}/allow\"
          acl private dst {PRIVATE_RANGES}
          acl tls port 443
+         {parent}
          http_access deny CONNECT !tls
          http_access deny !allowed
          http_access deny private
@@ -227,6 +237,11 @@ fn outgate(workload: &Workload, folder: &Path) -> io::Result<String> {
     }
     if workload.log != Log::Stream {
         policy["log"] = json!({"dir": LOG_FOLDER, "sync": workload.log == Log::SyncedDisk});
+    }
+    if workload.parent {
+        fs::write(folder.join("password"), SECRET)?;
+        let url = format!("http://{ORIGIN}:{PARENT_PORT}");
+        policy["parent"] = json!({"url": url, "user": PARENT_USER, "password": {"file": "password"}});
     }
     if workload.runs > 0 {
         output(Command::new(common::outgate()).arg("keygen").arg(folder.join("signing.key")))?;

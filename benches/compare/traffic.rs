@@ -20,6 +20,9 @@ pub const MANY_DOMAIN: &str = "many.bench.test";
 pub const KEY_HEADER: &str = "x-api-key";
 pub const SECRET: &str = "the-real-key";
 
+pub const PARENT_PORT: u16 = 3129;
+pub const PARENT_USER: &str = "svc";
+
 /// One-byte TLS application-data records.
 pub type Message = [u8; 6];
 pub const ANSWER: Message = *b"\x17\x03\x03\x00\x01A";

@@ -15,6 +15,8 @@ pub struct Workload {
     pub runs: usize,
     /// Tunnels go to 1,000 names in turn.
     pub many_names: bool,
+    /// Tunnels go through a parent proxy.
+    pub parent: bool,
     pub beside: Beside,
     /// Only those that a target, or a reader's sense of scale, needs.
     pub proxies: &'static [Proxy],
@@ -98,6 +100,7 @@ const SETUP: Workload = Workload {
     log: Log::Stream,
     runs: 0,
     many_names: false,
+    parent: false,
     beside: Beside::Nothing,
     proxies: &[Outgate],
     metrics: &[Cpu],
@@ -111,6 +114,13 @@ const FOLDER: Workload = Workload { name: "folder", log: Log::Folder, metrics: &
 
 pub const WORKLOADS: &[Workload] = &[
     Workload { proxies: ALL, metrics: &[PerSecond, Cpu, LoadCore, LogLines, StartUp, Memory], ..SETUP },
+    Workload {
+        name: "parent",
+        parent: true,
+        proxies: &[Squid, SquidDstdomain, Outgate],
+        metrics: &[PerSecond, Cpu],
+        ..SETUP
+    },
     Workload { name: "socks5", entry: Entry::Socks5, ..SETUP },
     Workload { name: "transparent", entry: Entry::Transparent, ..SETUP },
     Workload { name: "biglist", rules: Rules::Names(10_000), ..LONG_LIST },
@@ -210,6 +220,7 @@ pub const TARGETS: &[Target] = {
         target("CPU per HTTP request", "http", Cpu, Peer(Haproxy), AtMost(1.4)),
         target("Memory per idle tunnel", "idle", MemoryEach, Peer(Haproxy), AtMost(1.0)),
         target("p99 beside a download", "neighbour", P99, Peer(Haproxy), AtMost(1.0)),
+        target("CPU per tunnel through a parent", "parent", Cpu, BestPeer, AtMost(0.6)),
         target("SOCKS5 tunnel", "socks5", Cpu, Own("setup"), AtMost(1.15)),
         target("Transparent tunnel", "transparent", Cpu, Own("setup"), AtMost(1.15)),
         target("CPU per tunnel", "setup", Cpu, BestPeer, AtMost(0.5)),
