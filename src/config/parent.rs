@@ -11,8 +11,8 @@ use super::values::Parsed;
 use super::yaml::Value;
 use super::{Place, schema, values};
 use crate::policy::inspect::Source;
-use crate::policy::{Login, Parent, ParentUrl, Resolve, Rule, RuleSet};
-use crate::wire::{Host, Target};
+use crate::policy::{Login, Parent, Resolve, Rule, RuleSet};
+use crate::wire::{Host, ProxyAddress, Target};
 
 /// In the order in which they are tried.
 const PROXY_VARIABLES: [&str; 6] =
@@ -23,7 +23,7 @@ const FROM_VARIABLES: &str = "env";
 
 /// What a URL, or the variables in its place, say of a parent.
 struct Location {
-    url: ParentUrl,
+    url: ProxyAddress,
     login: Option<Login>,
     bypass: Vec<Rule>,
 }
@@ -107,7 +107,7 @@ impl Loader<'_> {
         if text == FROM_VARIABLES {
             return self.location_in_variables(place);
         }
-        let problem = match parse_url(&text) {
+        let problem = match ProxyAddress::parse(&text) {
             Ok((url, None)) => return Some(Location { url, login: None, bypass: Vec::new() }),
             Ok((_, Some(_))) => {
                 "holds a login, which others could read here; give `user` and `password` under `parent` in the \
@@ -128,9 +128,9 @@ impl Loader<'_> {
             return None;
         };
         let report = |problem| self.error_at(Place::whole(name), format_args!("its value {problem}"));
-        let (url, userinfo) = parse_url(&text).map_err(report).ok()?;
+        let (url, userinfo) = ProxyAddress::parse(&text).map_err(report).ok()?;
         if let Some((other, text)) = first_set(&["http_proxy", "HTTP_PROXY"])
-            && !parse_url(&text).is_ok_and(|(other, _)| other == url)
+            && !ProxyAddress::parse(&text).is_ok_and(|(other, _)| other == url)
         {
             let message = format!("it is not used, since plain HTTP goes to the parent in {name} too");
             self.warn_at(Place::whole(other), message);
@@ -206,21 +206,6 @@ impl Loader<'_> {
 fn first_set(names: &[&'static str]) -> Option<(&'static str, Zeroizing<String>)> {
     let value = |name| env::var(name).ok().map(Zeroizing::new).filter(|value| !value.trim().is_empty());
     names.iter().find_map(|&name| Some((name, value(name)?)))
-}
-
-/// Reads `[SCHEME://][USERINFO@]HOST[:PORT][/]`. An error never quotes it.
-fn parse_url(text: &str) -> Result<(ParentUrl, Option<&str>), &'static str> {
-    let text = text.trim();
-    let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
-    let (tls, default_port) = match scheme.to_ascii_lowercase().as_str() {
-        "http" => (false, 80),
-        "https" => (true, 443),
-        _ => return Err("is not that of an HTTP proxy; start it with http:// or https://"),
-    };
-    let (userinfo, authority) = rest.rsplit_once('@').map_or((None, rest), |(user, rest)| (Some(user), rest));
-    let address = Target::parse(authority.strip_suffix('/').unwrap_or(authority), Some(default_port))
-        .map_err(|_| "is not a proxy's host and port; write it as http://proxy.example:3128, with no path")?;
-    Ok((ParentUrl { address, tls }, userinfo))
 }
 
 /// As in curl, a name stands for itself and every name below it.

@@ -21,7 +21,7 @@ pub use environments::Policy;
 pub use guard::{Hop, Route, Way};
 pub use judge::{Judge, Permit};
 pub use local::Local;
-pub use parent::{Login, Parent, ParentUrl, Resolve};
+pub use parent::{Login, Parent, Resolve};
 pub use rules::{
     Advice, Fix, MAX_RULES, Mark, Pattern, Regex, Rule, RuleError, RuleSet, RuleSetError, RuleWarning,
 };

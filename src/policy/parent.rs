@@ -6,25 +6,18 @@ use zeroize::Zeroizing;
 
 use super::RuleSet;
 use super::inspect::Source;
-use crate::wire::Target;
+use crate::wire::{ProxyAddress, Target};
 
 /// A proxy that stands between outgate and the origins.
 #[derive(Debug)]
 pub struct Parent {
-    pub url: ParentUrl,
+    pub url: ProxyAddress,
     pub login: Option<Login>,
     /// Targets that are dialled directly.
     pub bypass: RuleSet,
     pub resolve: Resolve,
     /// Targets whose names the parent resolves, even with [`Resolve::Local`].
     pub by_name: RuleSet,
-}
-
-/// Where the parent is. It holds no login.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ParentUrl {
-    pub address: Target,
-    pub tls: bool,
 }
 
 pub struct Login {
@@ -61,12 +54,6 @@ impl Parent {
     /// Whether every address that the parent is to reach has passed the guard.
     pub fn is_guarded(&self) -> bool {
         self.resolve == Resolve::Local && self.by_name.rules().is_empty()
-    }
-}
-
-impl fmt::Display for ParentUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", if self.tls { "https" } else { "http" }, self.address)
     }
 }
 

@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use crate::wire::http::{MAX_HEAD, ResponseHead};
-use crate::wire::{Host, Reason, Target};
+use crate::wire::{ProxyAddress, Reason, Target};
 
 const CONNECT_WAIT: Duration = Duration::from_secs(20);
 
@@ -33,8 +33,7 @@ pub struct InvalidProxyUrl;
 
 impl ProxyUrl {
     pub fn new(address: SocketAddr, credentials: &str) -> Self {
-        let address = Target { host: Host::Address(address.ip()), port: address.port() };
-        Self { address, credentials: Some(credentials.into()) }
+        Self { address: address.into(), credentials: Some(credentials.into()) }
     }
 
     /// Empty if its name does not resolve, which fails the control.
@@ -81,16 +80,10 @@ impl FromStr for ProxyUrl {
     type Err = InvalidProxyUrl;
 
     fn from_str(url: &str) -> Result<Self, InvalidProxyUrl> {
-        let authority = match url.split_once("://") {
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest,
-            Some(_) => return Err(InvalidProxyUrl),
-            None => url,
+        let Ok((ProxyAddress { address, tls: false }, userinfo)) = ProxyAddress::parse(url) else {
+            return Err(InvalidProxyUrl);
         };
-        let (credentials, address) = match authority.rsplit_once('@') {
-            Some((user, address)) => (Some(percent_encoding::percent_decode_str(user).collect()), address),
-            None => (None, authority),
-        };
-        let address = Target::parse(address.trim_end_matches('/'), Some(80)).map_err(|_| InvalidProxyUrl)?;
+        let credentials = userinfo.map(|userinfo| percent_encoding::percent_decode_str(userinfo).collect());
         Ok(Self { address, credentials })
     }
 }

@@ -5,6 +5,7 @@ pub mod hello;
 mod host;
 pub mod http;
 pub mod path;
+mod proxy_address;
 mod reason;
 mod run_id;
 pub mod socks5;
@@ -12,6 +13,7 @@ mod target;
 pub mod text;
 
 pub use host::{Host, InvalidHost, Name};
+pub use proxy_address::ProxyAddress;
 pub use reason::{Limit, Reason, Verdict};
 pub use run_id::{InvalidRunId, RunId};
 pub use target::Target;
