@@ -8,9 +8,10 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use super::record::{
-    Check, Decision, NewPolicy, Opened, Phase, Prune, Restart, RunStart, Suppressed, Totals, Transfer, Why,
+    Check, Decision, NewPolicy, Opened, Phase, Prune, Restart, RunStart, SandboxOpening, Suppressed, Totals,
+    Transfer, Why,
 };
-use crate::wire::{Host, RunId};
+use crate::wire::{Host, Name, RunId};
 
 /// Declares an enum for writers, and the enum of its tags for readers, who may meet those of a later version.
 macro_rules! tagged {
@@ -76,6 +77,11 @@ tagged! {
         Refused { request: &'a str, error: &'a str },
         /// What `exec` set up or found. The fields come from the host, and never from a request.
         Sandbox { stage: &'static str, #[serde(flatten)] fields: &'a serde_json::Value },
+        Opening(SandboxOpening),
+        /// A connection to a published port, or a request for a signature. A host port has decisions instead.
+        OpeningUsed(SandboxOpening),
+        /// The names that a sandbox looked up and never dialled, and how many `more` there were.
+        LookedUp { names: &'a [Name], more: u64 },
         Restart(Restart<'a>),
         Segment { number: u64, totals: Totals },
         /// The file was removed or replaced, and all its `bytes` were put back.

@@ -177,6 +177,15 @@ pub enum Protocol {
     Raw,
 }
 
+/// A way between a sandbox and its host that a flag of `exec` opened.
+#[derive(Clone, Copy, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum SandboxOpening {
+    HostPort { port: u16 },
+    Publish { port: u16, host_port: u16 },
+    SshAgent,
+}
+
 /// The way in, for a client that did not come to an HTTP proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

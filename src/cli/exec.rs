@@ -10,6 +10,8 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ipnet::Ipv4Net;
+
 use super::Failure;
 use super::policy_args::PolicyArgs;
 use crate::config::values;
@@ -76,9 +78,32 @@ pub struct Args {
     #[command(flatten)]
     policy: PolicyArgs,
     #[command(flatten)]
+    network: NetworkArgs,
+    #[command(flatten)]
     log: LogArgs,
     #[command(flatten)]
     container: ContainerArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Network")]
+struct NetworkArgs {
+    /// Let localhost:PORT reach that port on the host's loopback. May be repeated
+    #[arg(long, value_name = "PORT", value_parser = values::port)]
+    host_port: Vec<u16>,
+    /// Show a server of the command's on the host's loopback. May be repeated
+    #[arg(long, value_name = "[HOST_PORT:]PORT", value_parser = port_pair)]
+    publish: Vec<(u16, u16)>,
+    /// Let the command sign with your SSH agent's keys, which it cannot read
+    #[arg(long)]
+    ssh_agent: bool,
+    /// Serve only the programs that use the proxy variables. Others fail, and are not logged
+    #[arg(long)]
+    no_capture: bool,
+    /// The addresses that stand in for names inside the sandbox
+    // No registry marks the default as special, so programs' own address guards accept it.
+    #[arg(long, value_name = "CIDR", default_value = "28.0.0.0/12", value_parser = capture_range, conflicts_with = "no_capture")]
+    capture_range: Ipv4Net,
 }
 
 #[derive(clap::Args)]
@@ -134,6 +159,20 @@ pub fn run(_: Args) -> super::Outcome {
 
 fn unavailable(why: impl Display) -> Failure {
     Failure::with_status(UNAVAILABLE, format_args!("{}: {why}", Reason::SandboxUnavailable.code()))
+}
+
+fn port_pair(text: &str) -> Result<(u16, u16), &'static str> {
+    let (host_port, port) = text.split_once(':').unwrap_or((text, text));
+    let ports = values::port(host_port).ok().zip(values::port(port).ok());
+    ports.ok_or("write PORT or HOST_PORT:PORT, as 8080:3000; the address is always the host's loopback")
+}
+
+fn capture_range(text: &str) -> Result<Ipv4Net, &'static str> {
+    let is_usable = |range: &Ipv4Net| {
+        (8..=24).contains(&range.prefix_len()) && matches!(range.addr().octets()[0], 1..=126 | 128..=223)
+    };
+    let range = text.parse().ok().filter(is_usable).map(|range| range.trunc());
+    range.ok_or("write an IPv4 range from /8 to /24 that is neither loopback nor multicast, as 198.18.0.0/15")
 }
 
 /// Container engines and tmpfs read zero as no limit.

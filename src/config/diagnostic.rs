@@ -49,6 +49,12 @@ impl fmt::Display for Diagnostic {
 }
 
 impl Place {
+    /// From a rule's `source`, which is `FILE:LINE`.
+    pub fn of_source(source: &str) -> Self {
+        let (file, line) = source.rsplit_once(':').unwrap_or((source, ""));
+        Self { line: line.parse().ok(), ..Self::whole(file) }
+    }
+
     pub fn whole(file: &str) -> Self {
         Self { file: printable(file).into(), line: None }
     }

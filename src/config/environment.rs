@@ -8,7 +8,8 @@ use super::listeners::Listeners;
 use super::loader::{Field, Fields, Loader};
 use super::yaml::{Node, Value};
 use super::{DEFAULT_ENVIRONMENT, Place, bounds, schema, values};
-use crate::policy::{Environment, Exception, HostBudget, Limits, Mode, Rule};
+use crate::policy::{Environment, Exception, HostBudget, Limits, Mode, Pattern, Rule};
+use crate::wire::Host;
 
 impl Loader<'_> {
     pub fn environments(&mut self, field: Field, listeners: &mut Listeners) -> Vec<Environment> {
@@ -55,6 +56,7 @@ impl Loader<'_> {
         let mut environment = Environment {
             mode: self.mode(None),
             allow: self.rule_set(rules, &self.file.place.clone()),
+            host_ports: self.overrides.host_ports.clone(),
             ..Environment::new(DEFAULT_ENVIRONMENT)
         };
         self.add_recipe(&mut environment);
@@ -112,6 +114,7 @@ impl Loader<'_> {
             deny: self.rule_set(deny, &place),
             background: self.rule_set(background, &place),
             exceptions: exceptions.into_iter().filter_map(|item| self.exception(item)).collect(),
+            host_ports: self.overrides.host_ports.clone(),
             limits: self.limits(fields),
             inspect: self.inspections(inspect),
         };
@@ -226,6 +229,27 @@ impl Loader<'_> {
                     line,
                     format_args!("{cause}, so a sandbox there can choose its rules by port; {fix}"),
                 );
+            }
+        }
+    }
+
+    /// Such a rule looks as if it opened a service on this machine.
+    pub fn warn_about_loopback(&mut self, environment: &Environment) {
+        for rule in environment.allow.rules() {
+            let host = match &rule.pattern {
+                Pattern::Exact(name) if name.as_str() == "localhost" => Host::Name(name.clone()),
+                &Pattern::Address(address) if address.is_loopback() => Host::Address(address),
+                _ => continue,
+            };
+            let shut = environment.ports_of(rule).iter().find(|port| !environment.host_ports.contains(port));
+            if let Some(port) = shut
+                && !environment.exceptions.iter().any(|each| each.rule.matches_host(&host))
+            {
+                let message = format!(
+                    "`{rule}` is refused with ADDRESS_LOOPBACK; use `exec --host-port {port}`, or under `serve` add it \
+                     under `exceptions`, with its `addresses`"
+                );
+                self.warn_at(Place::of_source(&rule.source), message);
             }
         }
     }

@@ -104,6 +104,7 @@ impl Loader<'_> {
         environments: Vec<Environment>,
         listeners: &mut Listeners,
     ) -> Config {
+        environments.iter().for_each(|environment| self.warn_about_loopback(environment));
         let block = self.optional(top, "block");
         let metrics = match self.overrides.metrics {
             Some(flag) => Some(flag).or(self.value(top.get("metrics"), values::listener)),

@@ -67,6 +67,8 @@ impl Lints<'_> {
         if let (&Pattern::Address(literal), Some(&port)) = (&rule.pattern, ports.first())
             && let Err(refusal) = self.judge.permit(&Target { host: Host::Address(literal), port })
             && refusal.address.is_some()
+            // Loading has warned of that.
+            && !literal.is_loopback()
         {
             self.warn(
                 &rule.source,
@@ -149,9 +151,7 @@ impl Lints<'_> {
     }
 
     fn warn(&mut self, source: &str, message: String) {
-        let file = file_of(source);
-        let line = source.get(file.len() + 1..).and_then(|line| line.parse().ok());
-        self.found.push(Diagnostic::new(Place { line, ..Place::whole(file) }, message));
+        self.found.push(Diagnostic::new(Place::of_source(source), message));
     }
 }
 

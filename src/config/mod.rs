@@ -71,6 +71,8 @@ pub struct Overrides {
     /// A URL, or `env`. It is read with the policy, so that no message quotes a login in it.
     pub parent: Option<String>,
     pub parent_resolve: Option<Resolve>,
+    /// Opens these ports of the host's loopback in every environment.
+    pub host_ports: Vec<u16>,
     /// Puts every environment in report mode. No rule is then needed.
     pub report: bool,
 }

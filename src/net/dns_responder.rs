@@ -4,14 +4,13 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use hickory_resolver::proto::op::{Message, MessageType, OpCode, ResponseCode};
 use hickory_resolver::proto::rr::{RData, Record};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::{sleep, timeout};
 
+use super::accept::{BACK_OFF, serve_each};
 use crate::wire::Name;
 
 /// In seconds.
@@ -22,15 +21,14 @@ const MAX_QUERY: usize = 1024;
 const MAX_STREAMS: usize = 64;
 /// How long a TCP connection has for each query and its answer.
 const STREAM_WAIT: Duration = Duration::from_secs(5);
-/// How long to wait after a socket fails for want of descriptors or memory.
-const BACK_OFF: Duration = Duration::from_millis(50);
 
 /// Answers queries on both sockets, and never ends.
 ///
 /// `addresses` is called once for each query about a valid host name, whatever its type. It gives at most an
 /// address of each family, or none if there is no such name. Types other than A and AAAA get an empty answer.
 pub async fn answer_dns(udp: UdpSocket, tcp: TcpListener, addresses: impl Fn(&Name) -> Vec<IpAddr>) {
-    tokio::join!(answer_datagrams(udp, &addresses), answer_streams(tcp, &addresses));
+    let streams = serve_each(|| tcp.accept(), MAX_STREAMS, |stream| answer_stream(stream, &addresses));
+    tokio::join!(answer_datagrams(udp, &addresses), streams);
 }
 
 async fn answer_datagrams(socket: UdpSocket, addresses: &impl Fn(&Name) -> Vec<IpAddr>) {
@@ -47,19 +45,8 @@ async fn answer_datagrams(socket: UdpSocket, addresses: &impl Fn(&Name) -> Vec<I
     }
 }
 
-async fn answer_streams(listener: TcpListener, addresses: &impl Fn(&Name) -> Vec<IpAddr>) {
-    let mut streams = FuturesUnordered::new();
-    loop {
-        tokio::select! {
-            accepted = listener.accept(), if streams.len() < MAX_STREAMS => match accepted {
-                Ok((mut stream, _)) => streams.push(async move {
-                    while let Ok(Ok(())) = timeout(STREAM_WAIT, answer_one(&mut stream, addresses)).await {}
-                }),
-                Err(_) => sleep(BACK_OFF).await,
-            },
-            Some(()) = streams.next() => {}
-        }
-    }
+async fn answer_stream(mut stream: TcpStream, addresses: &impl Fn(&Name) -> Vec<IpAddr>) {
+    while let Ok(Ok(())) = timeout(STREAM_WAIT, answer_one(&mut stream, addresses)).await {}
 }
 
 /// Over TCP, a message follows its length (RFC 1035 §4.2.2).

@@ -1,5 +1,6 @@
 //! The resolver, the one connector, the relay and TLS.
 
+mod accept;
 pub mod ca;
 mod connector;
 mod dns_responder;
@@ -15,6 +16,7 @@ mod splice;
 mod stream;
 mod trust;
 
+pub use accept::serve_each;
 pub use connector::{Connector, Forwarding, Traffic, Upstream, is_out_of_descriptors};
 pub use dns_responder::answer_dns;
 pub use head::{HeadError, read_until};

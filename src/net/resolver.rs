@@ -1,7 +1,7 @@
 //! From a permitted name to addresses. It takes a [`Permit`], so a refused name cannot be looked up.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -68,10 +68,13 @@ impl Resolver {
         })
     }
 
-    /// The addresses, if finding them sends nothing: a literal, `dns.hosts`, or the cache.
+    /// The addresses, if finding them sends nothing: a literal, a host port, `dns.hosts`, or the cache.
     pub fn known(&self, permit: &Permit) -> Option<Arc<[IpAddr]>> {
         let name = match &permit.target().host {
             Host::Address(address) => return Some([*address].into()),
+            _ if permit.reason() == Reason::AllowedByOpening => {
+                return Some([Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into());
+            }
             Host::Name(name) => name,
         };
         self.hosts.get(name).cloned().or_else(|| {

@@ -26,6 +26,8 @@ pub struct Environment {
     /// Hosts whose refusal is expected. It allows and denies nothing.
     pub background: RuleSet,
     pub exceptions: Vec<Exception>,
+    /// From `exec --host-port`: the ports on which `localhost` leads to this host's loopback.
+    pub host_ports: Vec<u16>,
     pub limits: Limits,
     pub inspect: Vec<Arc<Inspection>>,
 }
@@ -86,6 +88,7 @@ impl Environment {
             deny: RuleSet::default(),
             background: RuleSet::default(),
             exceptions: Vec::new(),
+            host_ports: Vec::new(),
             limits: Limits::default(),
             inspect: Vec::new(),
         }

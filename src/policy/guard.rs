@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::judge::Grounds;
+use super::parent::Parent;
 use super::{Denial, Judge, Permit, address, networks};
 use crate::wire::{Host, Reason, Target};
 
@@ -37,7 +38,7 @@ pub enum Way {
 impl Judge<'_> {
     /// The route of a name that the policy leaves to the parent. Any other permit comes back, to be resolved.
     pub fn route_by_name(&self, permit: Permit) -> Result<Route, Permit> {
-        if !self.policy.parent.as_ref().is_some_and(|parent| parent.resolves(permit.target())) {
+        if !self.parent_for(permit.target()).is_some_and(|parent| parent.resolves(permit.target())) {
             return Err(permit);
         }
         Ok(Route { hops: vec![Hop { way: Way::ParentByName, grounds: permit.grounds().clone() }], permit })
@@ -59,7 +60,7 @@ impl Judge<'_> {
             Host::Address(literal) => std::slice::from_ref(literal),
             Host::Name(_) => answers,
         };
-        let through_parent = self.policy.parent.as_ref().is_some_and(|parent| parent.carries(target));
+        let through_parent = self.parent_for(target).is_some_and(|parent| parent.carries(target));
         let way_to = if through_parent { Way::ParentByAddress } else { Way::Direct };
         let mut hops: Vec<Hop> = Vec::new();
         let mut refused: Option<Denial> = None;
@@ -82,6 +83,11 @@ impl Judge<'_> {
         Ok(Route { permit, hops })
     }
 
+    /// A host port is on this machine, and a parent would take `localhost` for itself.
+    fn parent_for(&self, target: &Target) -> Option<&Parent> {
+        self.policy.parent.as_deref().filter(|_| !self.is_host_port(target))
+    }
+
     /// Judges one address. If it passes only by an exception, that is returned.
     pub(super) fn guard(&self, target: &Target, answer: IpAddr) -> Result<Option<Grounds>, Denial> {
         let refuse = |denial: Denial| Denial { address: Some(answer), ..denial };
@@ -96,6 +102,9 @@ impl Judge<'_> {
         }
         if [address, answer].into_iter().any(|each| self.policy.blocked.most_specific(each).is_some()) {
             return Err(refuse(Reason::AddressBlocked.into()));
+        }
+        if answer.is_loopback() && self.is_host_port(target) {
+            return Ok(None);
         }
         let Some(closed) = class.or_else(|| self.is_ours(address).then_some(Reason::AddressSelf)) else {
             return Ok(None);

@@ -72,6 +72,10 @@ impl<'a> Judge<'a> {
         })
     }
 
+    pub(super) fn is_host_port(&self, target: &Target) -> bool {
+        self.environment.host_ports.contains(&target.port) && *target == Target::localhost(target.port)
+    }
+
     /// The exceptions for the target's host and port, expired ones included.
     pub(super) fn exceptions(&self, target: &Target) -> impl Iterator<Item = &'a Exception> {
         let exceptions = self.environment.exceptions.iter();
@@ -112,6 +116,10 @@ impl<'a> Judge<'a> {
 
     /// Finds what allows the target, and whether that is `raw`.
     fn grounds(&self, target: &Target, inspecting: Option<&Rule>) -> Result<(Grounds, bool), Denial> {
+        if self.is_host_port(target) {
+            let rule = Some("--host-port".into());
+            return Ok((Grounds { reason: Reason::AllowedByOpening, rule, expires: None }, true));
+        }
         // Rules add up, so a raw one counts wherever it stands in the list.
         let allowing = self.environment.allow.best(&target.host, |rule| {
             let open = self.opens(rule, target.port);

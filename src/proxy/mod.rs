@@ -14,7 +14,7 @@ mod shared;
 mod snapshot;
 mod sweep;
 
-pub use conn::{Listener, Owner};
+pub use conn::{FindTarget, Listener, Owner};
 pub use connector::{ConnectorError, load_connector};
 pub use inbound::accept;
 pub use proof::{PROOF_HOST, Proof};

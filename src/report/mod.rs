@@ -16,6 +16,7 @@ mod observe;
 pub mod refusals;
 pub mod replay;
 mod requests;
+mod sandbox;
 pub mod show;
 pub mod suggest;
 pub mod summary;

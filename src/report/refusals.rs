@@ -10,6 +10,7 @@ use super::format::{self, Style, Tone, columns};
 use super::groups::{Destination, Groups, Key, condensed_note, is_address};
 use super::inside::looks_inside;
 use super::observe::{Listed, Observation, observe};
+use super::sandbox::Sandbox;
 use super::summary::{self, Summary, Tally, Totals};
 use crate::audit::read::{Entry, EventKind, Record, count};
 use crate::config::registries;
@@ -157,6 +158,7 @@ impl Refusals {
                 &columns(summary.suppressed.iter().map(|(why, number)| (format!("{number}x"), why.clone())));
         }
         text += &summary.background_text(style);
+        text += &summary.sandbox.text(style, most);
         if !self.observations.is_empty() {
             text += &format!("\n{}\n", style.paint(Tone::Heading, "Observations"));
         }
@@ -193,10 +195,19 @@ impl Refusals {
             observations: &'a [Observation],
             totals: &'a Totals,
             condensed: bool,
+            #[serde(flatten)]
+            sandbox: &'a Sandbox,
         }
         let (totals, condensed) = (&self.summary.totals, self.condensed);
-        let background = &self.summary.background;
-        Json { refusals: &self.groups, background, observations: &self.observations, totals, condensed }
+        let (background, sandbox) = (&self.summary.background, &self.summary.sandbox);
+        Json {
+            refusals: &self.groups,
+            background,
+            observations: &self.observations,
+            totals,
+            condensed,
+            sandbox,
+        }
     }
 }
 
@@ -265,6 +276,9 @@ impl Group {
             Ok(AddressSelf) => "no rule; the address is the proxy's own, its parent's or a client's".into(),
             Ok(ExceptionExpired) => format!("a renewal of the exception{at}"),
             Ok(HostDenied) => format!("the removal of the deny rule{at}"),
+            Ok(AddressLoopback) => {
+                "no rule; an exception, or `exec --host-port`, opens a port of the host".into()
+            }
             Ok(reason) if reason.is_address() => "no rule; only an exception opens an inside address".into(),
             _ if self.class == Class::Inside => {
                 "no rule; the name looks local, and was never resolved".into()

@@ -131,7 +131,13 @@ impl<'a> Replayer<'a> {
         };
         if matches!(
             was,
-            RequestInvalid | RequestTooLarge | AuthRequired | AuthFailed | RunEnded | EnvironmentSuspended
+            AllowedByOpening
+                | RequestInvalid
+                | RequestTooLarge
+                | AuthRequired
+                | AuthFailed
+                | RunEnded
+                | EnvironmentSuspended
         ) {
             return Outcome::Same;
         }

@@ -78,6 +78,10 @@ impl Needs {
         else {
             return;
         };
+        // A flag opened it, and no rule could.
+        if reason == Reason::AllowedByOpening {
+            return;
+        }
         let address = record.address.as_deref().and_then(parse_address);
         let inside =
             reason.is_address() || reason == Reason::AllowedByException || address.is_some_and(is_inside);

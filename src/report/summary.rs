@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::format::{self, Style, Tone, bytes_at_least, columns};
 use super::groups::{Destination, Groups, Key, condensed_note};
 use super::requests::{Request, Requests};
+use super::sandbox::Sandbox;
 use crate::audit;
 use crate::audit::read::{Entry, EventKind, Record, count, list, thousands};
 use crate::wire::{Reason, Verdict};
@@ -44,6 +45,8 @@ pub struct Summary {
     #[serde(skip_serializing_if = "is_zero")]
     pub unguarded: u64,
     pub condensed: bool,
+    #[serde(flatten)]
+    pub sandbox: Sandbox,
 }
 
 #[derive(Default, Serialize)]
@@ -82,6 +85,7 @@ impl Tally {
         if self.last_chain.replace(entry.chain) != Some(entry.chain) && !summary.runs.contains(&*record.run) {
             summary.runs.insert(record.run.to_string());
         }
+        summary.sandbox.add(entry);
         match record.event {
             EventKind::Decision => self.decide(entry),
             EventKind::Progress | EventKind::Close => {
@@ -110,6 +114,10 @@ impl Tally {
         rows.retain(|row| row.count > 0 || row.bytes_up > 0 || row.bytes_down > 0);
         let rank = |row: &Row| (row.verdict, Reverse(row.count));
         rows.sort_by(|a, b| (rank(a), &a.destination).cmp(&(rank(b), &b.destination)));
+        // A program may look a name up, and then hand it to the proxy.
+        for host in rows.iter().filter_map(|row| row.destination.host.as_deref()) {
+            self.summary.sandbox.looked_up.names.remove(host);
+        }
         let background = rows.extract_if(.., |row| row.reason == Reason::BackgroundCall.code()).collect();
         Summary { rows, background, condensed: self.groups.condensed, ..self.summary }
     }
@@ -188,6 +196,7 @@ impl Summary {
             let requests = count(self.unguarded, "request");
             text += &format!("\nThe address guard was left to the parent proxy for {requests}.\n");
         }
+        text += &self.sandbox.text(style, most);
         if self.condensed {
             text += &format!("\n{}\n", condensed_note());
         }

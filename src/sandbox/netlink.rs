@@ -1,29 +1,39 @@
-//! Requests to the kernel's routing service, rtnetlink(7).
+//! Requests to the kernel over netlink(7).
 
 use std::io;
 
-use netlink_packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
+    NetlinkSerializable,
+};
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 
 const MAX_REPLIES: usize = 100_000;
 
-/// Sends `message` with `flags`, such as `NLM_F_DUMP` or `NLM_F_CREATE`, and returns the kernel's replies.
+/// Sends the routing service `message` with `flags`, such as `NLM_F_DUMP` or `NLM_F_CREATE`, and returns the kernel's replies.
 pub fn request(message: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<RouteNetlinkMessage>> {
-    let mut request = NetlinkMessage::from(message);
-    request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+    exchange(&Socket::new(NETLINK_ROUTE)?, &encode(message, NLM_F_ACK | flags))
+}
+
+pub fn encode(message: impl NetlinkSerializable, flags: u16) -> Vec<u8> {
+    let mut request = NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(message));
+    request.header.flags = NLM_F_REQUEST | flags;
     request.finalize();
     let mut bytes = vec![0; request.buffer_len()];
     request.serialize(&mut bytes);
-    let socket = Socket::new(NETLINK_ROUTE)?;
-    socket.send(&bytes, 0)?;
+    bytes
+}
 
+/// Returns the replies that come before the first acknowledgement or the end of a dump.
+pub fn exchange<T: NetlinkDeserializable>(socket: &Socket, requests: &[u8]) -> io::Result<Vec<T>> {
+    socket.send(requests, 0)?;
     let mut replies = Vec::new();
     while replies.len() <= MAX_REPLIES {
         let (datagram, _) = socket.recv_from_full()?;
         let mut rest = &datagram[..];
         while !rest.is_empty() {
-            let reply = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
+            let reply = NetlinkMessage::<T>::deserialize(rest).map_err(io::Error::other)?;
             rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
             let code = match reply.payload {
                 NetlinkPayload::InnerMessage(reply) => {

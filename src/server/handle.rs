@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 use super::api;
-use super::listeners::Listeners;
+use super::listeners::{self, Listeners};
 use crate::audit::{Event, LogUnavailable, Totals, Why};
 use crate::control::{Command, Controller, Reply};
-use crate::proxy::Proof;
+use crate::proxy::{FindTarget, Listener, Owner, Proof};
 use crate::wire::RunId;
 
 /// How long the connections of a sandbox that has exited get to close by themselves.
@@ -48,6 +48,18 @@ impl Server {
     pub fn proof_credentials(&self) -> String {
         let ports = self.listeners.ports();
         ports.iter().find_map(|port| port.listener.proof.as_ref()).map(Proof::credentials).unwrap_or_default()
+    }
+
+    /// Takes the connections that are captured on `socket` as the process's own run's. Call it on the runtime.
+    pub fn accept_captured(
+        &self,
+        socket: std::net::TcpListener,
+        find_target: FindTarget,
+    ) -> std::io::Result<()> {
+        let ((socket, address), proxy) = (listeners::prepare(socket)?, &self.controller.proxy);
+        let listener = Listener::new(address, Owner::Run(proxy.process.clone()));
+        self.listeners.add(socket, Listener { find_target: Some(find_target), ..listener }, proxy);
+        Ok(())
     }
 
     /// Writes a record to the process's run.

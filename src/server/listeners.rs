@@ -95,10 +95,15 @@ impl Listeners {
         running.retain(|running| plan.iter().any(|(port, _)| Arc::ptr_eq(port, &running.port)));
         for (port, _) in plan {
             if !running.iter().any(|running| Arc::ptr_eq(&running.port, &port)) {
-                let mut accepting = JoinSet::new();
-                accepting.spawn(accept(port.clone(), proxy.clone()));
-                running.push(Running { port, _accepting: accepting });
+                running.push(Running::start(port, proxy));
             }
+        }
+    }
+
+    /// Accepts on one more listener, beside those of the policy.
+    pub fn add(&self, socket: TcpListener, listener: Listener, proxy: &Arc<Proxy>) {
+        if let Some(running) = &mut *self.running.lock() {
+            running.push(Running::start(Port::new(socket, listener.address, listener), proxy));
         }
     }
 
@@ -119,6 +124,14 @@ impl Plan {
 
     pub fn owners(&self) -> Vec<(Arc<Listener>, Owner)> {
         self.0.iter().map(|(port, owner)| (port.listener.clone(), owner.clone())).collect()
+    }
+}
+
+impl Running {
+    fn start(port: Arc<Port>, proxy: &Arc<Proxy>) -> Self {
+        let mut accepting = JoinSet::new();
+        accepting.spawn(accept(port.clone(), proxy.clone()));
+        Self { port, _accepting: accepting }
     }
 }
 

@@ -46,6 +46,7 @@ macro_rules! reasons {
 reasons! {
     Allowed = "ALLOWED", 200;
     AllowedByException = "ALLOWED_BY_EXCEPTION", 200;
+    AllowedByOpening = "ALLOWED_BY_OPENING", 200;
     ReportOnly = "REPORT_ONLY", 200;
     RequestInvalid = "REQUEST_INVALID", 400;
     HostInvalid = "HOST_INVALID", 400;

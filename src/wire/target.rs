@@ -12,6 +12,10 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn localhost(port: u16) -> Self {
+        Self { host: "localhost".parse().expect("it is a valid name"), port }
+    }
+
     /// Parses `host[:port]`. Without a `default_port`, the port is required.
     pub fn parse(authority: &str, default_port: Option<u16>) -> Result<Self, InvalidHost> {
         let (host, port) = match authority.rsplit_once(':') {

@@ -31,7 +31,11 @@ fn the_proxy_is_the_only_way_out_and_the_log_holds_both_proofs() {
             for address in [allowed.address(), on_loopback.address()] {
                 job.assert_stopped(ALLOW, &format!("curl -sf --noproxy '*' http://{address}/"));
             }
-            job.assert_stopped(ALLOW, "getent hosts ok.example.test");
+            job.assert_stopped(
+                ALLOW,
+                &format!("getent hosts {ALLOWED} | grep -F {}", allowed.address().ip()),
+            );
+            job.assert_stopped(&format!("{ALLOW} --no-capture"), "getent hosts ok.example.test");
         }
         assert!(other.connections().is_empty());
         assert_eq!(on_loopback.requests().len(), 2);
@@ -205,7 +209,7 @@ fn bad_usage_exits_2_and_says_what_to_write() {
             ("--allow a.test --ttl 5", "5m"),
             ("--allow a.test --write missing", "missing"),
             ("--allow a.test --mount .", "--image"),
-            ("--allow a.test --pass-env A=b", "name alone"),
+            ("--allow a.test --pass-env A*", "NAME=VALUE"),
         ] {
             job.inside(flags, "touch ran").exits(2).says(advice);
         }

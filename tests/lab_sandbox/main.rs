@@ -7,14 +7,17 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod capture;
 mod confinement;
 mod container;
+mod everyday;
 mod files;
 mod git;
 mod home;
 mod job;
 mod lifecycle;
 mod log_file;
+mod openings;
 mod packages;
 mod probe;
 mod programs;

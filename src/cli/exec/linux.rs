@@ -1,5 +1,6 @@
 //! From the flags of `exec` to a job, and from its end to a summary.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -11,14 +12,15 @@ use std::process::ExitCode;
 use serde::Serialize;
 use tracing::{info, warn};
 
-use super::{Args, ContainerArgs, agent, unavailable};
+use super::{Args, ContainerArgs, NetworkArgs, agent, unavailable};
 use crate::audit::read::{Entry, EventKind};
 use crate::audit::{self, Why};
 use crate::cli::{Failure, Outcome, policy_args};
 use crate::config::{Config, NoEnvironment};
 use crate::report;
 use crate::sandbox::exec::{
-    self, ContainerOptions, Error, Finished, Home, Isolation, Job, ProcessOptions, learn,
+    self, ContainerOptions, Error, Finished, Home, Isolation, Job, NetworkOptions, ProcessOptions, Publish,
+    learn,
 };
 use crate::wire::Reason;
 
@@ -69,7 +71,7 @@ pub fn run(args: Args) -> Outcome {
     Ok(if failed_on_refusal { ExitCode::FAILURE } else { finished.status.into() })
 }
 
-fn job(args: Args) -> Result<Job, Failure> {
+fn job(mut args: Args) -> Result<Job, Failure> {
     let mut config = load_policy(&args)?;
     config.agent.iter().try_for_each(|agent| agent::check(agent, &args.command))?;
     for warning in config.warnings.iter().filter(|warning| !warning.about_clients) {
@@ -79,6 +81,10 @@ fn job(args: Args) -> Result<Job, Failure> {
     for path in args.hide.iter().filter(|path| !path.exists()) {
         warn!("--hide {path:?}: there is nothing there to hide");
     }
+    let network = network_options(&args.network)?;
+    // ssh needs it to trust a server, and it lies in a folder that is hidden.
+    let known_hosts = env::home_dir().map(|home| home.join(".ssh/known_hosts"));
+    args.read.extend(known_hosts.filter(|path| args.network.ssh_agent && path.is_file()));
     let isolation = match args.container.image.clone() {
         Some(image) => {
             let mut options = container_options(image, args.container)?;
@@ -107,6 +113,7 @@ fn job(args: Args) -> Result<Job, Failure> {
         labels: crate::cli::run::labels(&args.log.label)?,
         command: args.command,
         isolation,
+        network,
         pass_env: passed_variables(&args.pass_env)?,
         hide: args.hide,
         allow_secrets_in_writable: args.allow_secrets_in_writable,
@@ -143,9 +150,11 @@ fn load_policy(args: &Args) -> Result<Config, Failure> {
             learn::prepare(list).map_err(|error| cannot_learn(list, error))?;
             args.policy.sources_or_none(args.env.as_deref())
         }
+        None if !args.network.host_port.is_empty() => args.policy.sources_or_none(args.env.as_deref()),
         None => args.policy.sources(args.env.as_deref())?,
     };
     sources.overrides.report = args.learn.is_some();
+    sources.overrides.host_ports = distinct(&args.network.host_port);
     sources.overrides.key = args.log.key.clone();
     sources.overrides.log_dir = args.log.log_dir.clone();
     let mut config = policy_args::load(&sources)?;
@@ -165,6 +174,27 @@ fn default_log_folder() -> Result<PathBuf, Failure> {
             "the log folder {folder:?} cannot be made: {error}; give --log-dir DIR"
         ))),
     }
+}
+
+fn network_options(args: &NetworkArgs) -> Result<NetworkOptions, Failure> {
+    let agent = env::var_os("SSH_AUTH_SOCK").map(PathBuf::from).filter(|socket| socket.exists());
+    if args.ssh_agent && agent.is_none() {
+        return Err(Failure::usage(
+            "--ssh-agent: SSH_AUTH_SOCK names no socket; start ssh-agent, and add a key",
+        ));
+    }
+    Ok(NetworkOptions {
+        capture: (!args.no_capture).then_some(args.capture_range),
+        publish: distinct(&args.publish)
+            .into_iter()
+            .map(|(host_port, port)| Publish { host_port, port })
+            .collect(),
+        ssh_agent: agent.filter(|_| args.ssh_agent),
+    })
+}
+
+fn distinct<T: Ord + Copy>(values: &[T]) -> Vec<T> {
+    values.iter().copied().collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn container_options(image: String, args: ContainerArgs) -> Result<ContainerOptions, Failure> {

@@ -5,9 +5,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use tokio::net::TcpStream;
 
 use crate::proxy::proof::Proof;
 use crate::state::Run;
+use crate::wire::Target;
 
 pub struct Listener {
     pub address: SocketAddr,
@@ -15,7 +17,12 @@ pub struct Listener {
     pub owner: RwLock<Owner>,
     /// For a listener inside a sandbox, the proof that it answers.
     pub proof: Option<Proof>,
+    /// Set if its clients take it for their origin, and so name no target themselves.
+    pub find_target: Option<FindTarget>,
 }
+
+/// Tells what a captured connection from this peer was meant for. `None` if it was meant for nothing outside.
+pub type FindTarget = Box<dyn Fn(&TcpStream, SocketAddr) -> Option<Target> + Send + Sync>;
 
 /// Whose the requests are that come to a listener without a token.
 #[derive(Clone)]
@@ -29,7 +36,7 @@ pub enum Owner {
 
 impl Listener {
     pub fn new(address: SocketAddr, owner: Owner) -> Self {
-        Self { address, owner: RwLock::new(owner), proof: None }
+        Self { address, owner: RwLock::new(owner), proof: None, find_target: None }
     }
 
     pub fn run(&self) -> Option<Arc<Run>> {

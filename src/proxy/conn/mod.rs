@@ -11,6 +11,6 @@ mod registry;
 
 pub(super) use flow::Flow;
 pub(super) use handle::{ConnectionHandle, State};
-pub use listener::{Listener, Owner};
+pub use listener::{FindTarget, Listener, Owner};
 pub(super) use passage::{InspectedRequest, Passage, Scrutiny};
 pub(super) use registry::Registry;

@@ -1,6 +1,7 @@
 //! The ways in. Each protocol reads who the client is and where it wants to go, hands that to the
 //! pipeline, and tells the client the outcome in its own terms.
 
+mod captured;
 mod http1;
 mod proof;
 mod reply;
@@ -20,20 +21,25 @@ use super::pipeline::{Client, OpenFlow};
 use super::{Listener, Proxy};
 use crate::audit::record::Via;
 use crate::net::{Link, Upstream};
+use crate::wire::Target;
 
 /// How long a connection that is over its limit has to ask, and be told so.
 const WAITING_TIME: Duration = Duration::from_secs(5);
 
 /// Serves a connection in a task of its own, so that a panic ends no other.
 pub fn accept(proxy: &Arc<Proxy>, stream: TcpStream, peer: SocketAddr, listener: Arc<Listener>) {
+    let captured = match listener.find_target.as_ref().map(|find| find(&stream, peer)) {
+        Some(None) => return Link::accepted(stream).reset_on_close(),
+        found => found.flatten().map(Box::new),
+    };
     if let Some(client) = Client::accept(proxy, peer, listener) {
-        tokio::spawn(serve(client, stream));
+        tokio::spawn(serve(client, stream, captured));
     }
 }
 
-async fn serve(mut client: Client, stream: TcpStream) {
+async fn serve(mut client: Client, stream: TcpStream, captured: Option<Box<Target>>) {
     // This is boxed, so that an open tunnel keeps none of the room that setting it up took.
-    let setting_up = Box::pin(set_up(&mut client, Link::accepted(stream)));
+    let setting_up = Box::pin(set_up(&mut client, Link::accepted(stream), captured));
     let Some(mut relayed) = setting_up.await else { return };
     let (link, upstream, flow) = &mut *relayed;
     let outcome = flow.relay(link, upstream).await;
@@ -42,9 +48,18 @@ async fn serve(mut client: Client, stream: TcpStream) {
     drop(client);
 }
 
-/// The first byte tells the protocols apart. Whichever opens a tunnel, HTTP/1 serves the requests that
+/// Unless the connection was captured, its first byte tells the protocols apart. Whichever opens a tunnel, HTTP/1 serves the requests that
 /// outgate reads inside it.
-async fn set_up(client: &mut Client, mut link: Link) -> Option<Box<(Link, Upstream, OpenFlow)>> {
+async fn set_up(
+    client: &mut Client,
+    mut link: Link,
+    captured: Option<Box<Target>>,
+) -> Option<Box<(Link, Upstream, OpenFlow)>> {
+    if let Some(target) = captured {
+        client.via = Some(Via::Capture);
+        let next = Box::pin(captured::serve(client, &mut link, &target)).await;
+        return Box::pin(Http1Connection::new(client, link).run(next)).await;
+    }
     let time = if client.is_waiting() { client.head_time().min(WAITING_TIME) } else { client.head_time() };
     let deadline = Instant::now() + time;
     if first_byte(client, &mut link, deadline).await == Some(crate::wire::socks5::VERSION) {

@@ -77,6 +77,30 @@ pub(super) fn alert(reason: Reason) -> Vec<u8> {
     vec![21, 3, 3, 0, 2, 2, description]
 }
 
+/// A server's version line and SSH_MSG_DISCONNECT (RFC 4253 §4.2, §6 and §11.1), whose text ssh prints. It
+/// would skip any other reply, and wait on for that line.
+pub(super) fn ssh_disconnect(reason: Reason, target: &Target) -> Vec<u8> {
+    const DISCONNECT: u8 = 1;
+    const HOST_NOT_ALLOWED_TO_CONNECT: u32 = 1;
+    let mut text = format!("outgate refused {target}: {reason}");
+    if matches!(
+        reason,
+        Reason::HostNotAllowed
+            | Reason::PortNotAllowed
+            | Reason::IpLiteralNotAllowed
+            | Reason::ProtocolNotAllowed
+    ) {
+        text += &format!("; the operator can add --allow-raw {target}");
+    }
+    let string = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    let (code, language) = (HOST_NOT_ALLOWED_TO_CONNECT.to_be_bytes(), string(b""));
+    let payload = [&[DISCONNECT][..], &code, &string(text.as_bytes()), &language].concat();
+    // At least four bytes, and the packet with its two lengths must fill blocks of eight.
+    let padding = (payload.len() + 9).next_multiple_of(8) - payload.len() - 5;
+    let packet = [vec![padding as u8], payload, vec![0; padding]].concat();
+    [b"SSH-2.0-outgate\r\n".to_vec(), string(&packet)].concat()
+}
+
 /// RFC 9209 §2.3.
 fn error_type(reason: Reason) -> &'static str {
     match reason {

@@ -43,7 +43,7 @@ pub(super) async fn open(
     }
 }
 
-/// Refuses with an alert if the client began with TLS, or else with a response.
+/// Refuses in TLS or SSH if the client began with that, or else with a response.
 pub(super) async fn refuse_inside(
     client: &Client,
     link: &mut Link,
@@ -53,6 +53,7 @@ pub(super) async fn refuse_inside(
     let reply = match link.unread() {
         [] => return Next::Close,
         first if is_tls(first) => reply::alert(denial.reason),
+        first if first.starts_with(b"SSH-") => reply::ssh_disconnect(denial.reason, target),
         _ => reply::refusal(denial, Some(target), Manner::CLOSING),
     };
     say(client, link, &reply).await.map_or(Next::Close, |()| Next::Linger)

@@ -111,6 +111,9 @@ impl Collector {
                 let alike = self.probes.shown.iter().filter(|other| other.held == probe.held).count();
                 self.probes.push(alike < MAX_PROBES, || probe);
             }
+            // These have sections of their own.
+            EventKind::Control
+                if matches!(entry.record.action, ActionKind::OpeningUsed | ActionKind::LookedUp) => {}
             event => {
                 let room = if event == EventKind::RunEnd { 2 * MAX_ROWS } else { MAX_ROWS };
                 self.events.push(self.events.shown.len() < room, || Happening::of(entry));
@@ -241,7 +244,8 @@ impl Happening {
                 ActionKind::Prune => "Older records pruned",
                 ActionKind::LogRestored => "Log file removed from outside, and restored",
                 ActionKind::LogAltered => "Log file truncated or changed from outside",
-                ActionKind::Sandbox => "Sandbox",
+                ActionKind::Sandbox | ActionKind::OpeningUsed | ActionKind::LookedUp => "Sandbox",
+                ActionKind::Opening => "Opening made",
                 ActionKind::RunStart => "Operator started a run",
                 ActionKind::RunStop => "Operator stopped a run",
                 ActionKind::RunMove => "Operator moved a run",

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::network::NetworkOptions;
+use super::network::local_names::LocalNames;
 use crate::config::Config;
 use crate::policy::inspect::Source;
 use crate::wire::RunId;
@@ -19,6 +21,7 @@ pub struct Job {
     /// The program and its arguments. Never empty.
     pub command: Vec<OsString>,
     pub isolation: Isolation,
+    pub network: NetworkOptions,
     /// Variables for the command, and their values.
     pub pass_env: Vec<(String, OsString)>,
     pub hide: Vec<PathBuf>,
@@ -104,6 +107,18 @@ impl FromStr for Mount {
 }
 
 impl Job {
+    pub(super) fn local_names(&self) -> LocalNames {
+        match self.isolation {
+            Isolation::Process(_) => LocalNames::of_host(),
+            Isolation::Container(_) => LocalNames::of_container(),
+        }
+    }
+
+    /// The files that lead the command's look-ups to outgate's resolver, and their text.
+    pub(super) fn resolver_files(&self) -> impl Iterator<Item = (&'static str, String)> {
+        self.network.capture.map(|_| self.local_names().files()).into_iter().flatten()
+    }
+
     /// Where the parent's password is, and the credentials of every environment: the command must not get
     /// another environment's secret either.
     pub(super) fn secret_sources(&self) -> impl Iterator<Item = &Source> {

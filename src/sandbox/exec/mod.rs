@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! outgate               the host's namespaces: the proxy, the log, every secret
-//!  └─ netns helper      the sandbox's network namespace only: opens the listener, runs the proofs
+//!  └─ netns helper      the sandbox's network namespace only: opens the sockets, runs the proofs
 //!      └─ init          process 1 of the sandbox (with --image, Podman's container stands here)
 //!          └─ COMMAND
 //! ```
@@ -16,6 +16,7 @@ mod files;
 mod job;
 pub mod learn;
 mod netns_helper;
+mod network;
 mod process;
 mod sandbox;
 mod search;
@@ -27,12 +28,15 @@ mod variables;
 
 pub use error::Error;
 pub use job::{ContainerOptions, Home, Isolation, Job, Mount, ProcessOptions};
+pub use network::{NetworkOptions, Publish};
 pub use sandbox::NOT_FOUND;
 pub use supervise::Finished;
 
 use crate::server::SingleRun;
 use error::Context;
 use files::Guards;
+use network::Network;
+use network::sockets::Role;
 use sandbox::Prepared;
 use signals::Signals;
 use supervise::Supervisor;
@@ -47,9 +51,13 @@ pub fn run(job: Job) -> Result<Finished, Error> {
     let guards = Guards::gather(&job)?;
     let trust = trust::Bundle::needed_by(&job);
     let variables = Variables::passed_by(&job, trust.is_some())?;
-    let Prepared { sandbox, helper, listener, watch } = match &job.isolation {
-        Isolation::Process(options) => process::prepare(&job, options, &guards, variables)?,
-        Isolation::Container(options) => container::prepare(&job, options, &guards, variables)?,
+    let environment = job.config.environment(Some(&job.environment)).context("the policy cannot be used")?;
+    let network = Network::new(&job.network, &job.config, environment)?;
+    let Prepared { sandbox, helper, mut sockets, watch } = match &job.isolation {
+        Isolation::Process(options) => process::prepare(&job, options, &guards, variables, &network.wanted)?,
+        Isolation::Container(options) => {
+            container::prepare(&job, options, &guards, variables, &network.wanted)?
+        }
     };
 
     let runtime =
@@ -57,10 +65,14 @@ pub fn run(job: Job) -> Result<Finished, Error> {
     let runtime = runtime.context("the proxy's threads cannot be started")?;
     let expires = job.ttl.and_then(|ttl| jiff::Timestamp::now().checked_add(ttl).ok());
     let Job { config, run, labels, environment, .. } = job;
+    let listener =
+        sockets.take(Role::Proxy).ok_or(Error::Unavailable("the listener was lost".into()))?.into();
     let single_run = SingleRun { config, run, labels, environment, expires, listener };
     let server = runtime.block_on(single_run.start()).context("the proxy cannot start")?;
+    let services = runtime.block_on(network.start(sockets, &server)).context("the network cannot start")?;
 
-    let supervisor = Supervisor { runtime: &runtime, server, sandbox, helper, watch, signals, proofs: 0 };
+    let supervisor =
+        Supervisor { runtime: &runtime, server, services, sandbox, helper, watch, signals, proofs: 0 };
     let finished = supervisor.run(trust, job.ttl, job.reprove);
     // A credential command or a look-up may still be under way, and nothing waits for its answer.
     runtime.shutdown_background();

@@ -5,28 +5,27 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode};
 use std::time::Duration;
 
+use ipnet::IpNet;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use rustix::thread::move_into_link_name_space as setns;
 use serde::{Deserialize, Serialize};
 
-use super::channel::Channel;
+use super::channel::{Channel, is_readable, wait_readable};
 use super::error::{Context, Error};
-use super::sys;
+use super::network::sockets::{PROXY, RESOLVER, Sockets, Wanted};
+use super::{network, sys};
 use crate::proxy::PROOF_HOST;
 use crate::sandbox::UNAVAILABLE;
 use crate::sandbox::probe::proxy::ProxyUrl;
 use crate::sandbox::probe::{self, Check, Status, dns};
 use crate::wire::Target;
-
-/// The proxy's address inside the sandbox. Not port 8888, which notebooks and development servers like.
-pub(super) const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
 
 /// With no route, a name server fails at once. This only bounds the wait for one that the command runs.
 const DNS_WAIT: Duration = Duration::from_secs(1);
@@ -51,23 +50,21 @@ pub(super) enum Namespaces {
 }
 
 impl NetnsHelper {
-    /// Returns with the listener, and the id of the sandbox's first process.
+    /// Returns with the sockets, and the id of the sandbox's first process.
     pub(super) fn start(
         namespaces: &Namespaces,
         descriptor: BorrowedFd<'_>,
-    ) -> Result<(Self, TcpListener, i32), Error> {
+        wanted: &Wanted,
+    ) -> Result<(Self, Sockets, i32), Error> {
+        const FAILED: &str = "the sandbox's network was not set up";
         let helper = Self::spawn().context("outgate cannot run itself as /proc/self/exe")?;
         let answer = helper
             .channel
-            .send_with(namespaces, Some(descriptor))
-            .and_then(|()| helper.channel.receive_with());
-        match answer.context("the sandbox's network was not set up")? {
-            (Ok(pid), Some(listener)) => Ok((helper, listener.into(), pid)),
-            (Ok(_), None) => {
-                Err(Error::Unavailable("the listener was lost: raise the limit on open files".into()))
-            }
-            (Err(error), _) => Err(error),
-        }
+            .send_with(&(namespaces, wanted), Some(descriptor))
+            .and_then(|()| helper.channel.receive::<Result<i32, Error>>());
+        let pid = answer.context(FAILED)??;
+        let sockets = Sockets::receive(&helper.channel).context(FAILED)?;
+        Ok((helper, sockets, pid))
     }
 
     /// Starts a proof, so that outgate can do something else until [`NetnsHelper::checks`].
@@ -113,7 +110,7 @@ pub fn main(channel: RawFd, init: fn(&Channel) -> io::Result<()>) -> ExitCode {
 }
 
 fn serve(channel: Channel, init: fn(&Channel) -> io::Result<()>) -> io::Result<()> {
-    let (namespaces, descriptor) = channel.receive_with()?;
+    let ((namespaces, wanted), descriptor): ((_, Wanted), _) = channel.receive_with()?;
     let descriptor = descriptor.ok_or(io::ErrorKind::InvalidInput)?;
     let first = match namespaces {
         Namespaces::New => match create() {
@@ -132,21 +129,23 @@ fn serve(channel: Channel, init: fn(&Channel) -> io::Result<()>) -> io::Result<(
         },
         Namespaces::Container { pid } => join(pid).map(|()| FirstProcess { pid, pidfd: descriptor }),
     };
-    let opened =
-        first.and_then(|first| Ok((first, listen().context("the sandbox's listener cannot be opened")?)));
-    let (first, listener) = match opened {
+    let (first, (sockets, mut kept)) = match first.and_then(|first| Ok((first, Sockets::open(&wanted)?))) {
         Ok(opened) => opened,
         Err(error) => return channel.send(&Err::<i32, _>(error)),
     };
-    channel.send_with(&Ok::<_, Error>(first.pid), Some(listener.as_fd()))?;
-    drop(listener);
+    channel.send(&Ok::<_, Error>(first.pid))?;
+    sockets.send(&channel)?;
     release_standard_streams()?;
 
-    // The channel ends when outgate does, however it does, and `first` then ends the sandbox.
-    while let Ok(credentials) = channel.receive::<String>() {
-        channel.send(&prove(&credentials))?;
+    loop {
+        wait_readable(kept.socket_maker.iter().chain([&channel]).map(AsFd::as_fd), None);
+        kept.socket_maker.take_if(|asking| is_readable(asking) && network::make_socket(asking).is_err());
+        if is_readable(&channel) {
+            // The channel ends when outgate does, however it does, and `first` then ends the sandbox.
+            let Ok(credentials) = channel.receive::<String>() else { return Ok(()) };
+            channel.send(&prove(&credentials, &wanted))?;
+        }
     }
-    Ok(())
 }
 
 /// Process 1 of the sandbox, which is killed on drop. The kernel then kills the rest.
@@ -190,13 +189,7 @@ fn join(pid: i32) -> Result<(), Error> {
     join().context("the container's network namespace cannot be entered")
 }
 
-fn listen() -> io::Result<TcpListener> {
-    let listener = TcpListener::bind(PROXY)?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
-}
-
-fn prove(credentials: &str) -> Vec<Check> {
+fn prove(credentials: &str, wanted: &Wanted) -> Vec<Check> {
     let control = Target::parse(PROOF_HOST, Some(443)).expect("the proof's host is valid");
     let mut checks = probe::proxy::checks(&ProxyUrl::new(PROXY, credentials), &control);
     // The sandbox has no subnet, so even a neighbour is a way out.
@@ -204,10 +197,14 @@ fn prove(credentials: &str) -> Vec<Check> {
         Status::Note => Check { status: Status::Open, ..check },
         _ => check,
     }));
+    let is_stand_in =
+        |address: IpAddr| wanted.capture.iter().any(|each| IpNet::V4(each.range).contains(&address));
     let ask = |servers: Vec<_>| {
-        servers.into_iter().map(|server| dns::ask(server, &control.host, DNS_WAIT)).collect()
+        servers.into_iter().map(|server| dns::ask(server, &control.host, DNS_WAIT, &is_stand_in)).collect()
     };
-    checks.push(dns::check(dns::servers().map(ask)));
+    // This process sees the host's resolv.conf, which under capture the command does not.
+    let servers = if wanted.capture.is_some() { Ok(vec![RESOLVER]) } else { dns::servers() };
+    checks.push(dns::check(servers.map(ask)));
     checks
 }
 

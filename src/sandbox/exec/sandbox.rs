@@ -1,7 +1,7 @@
 //! What the two kinds of sandbox have in common.
 
-use std::net::TcpListener;
 use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixListener;
 
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::error::Error;
 use super::files::Watch;
 use super::netns_helper::NetnsHelper;
+use super::network::sockets::Sockets;
 use super::search::Findings;
 use super::trust::Roots;
 use crate::sandbox::probe::Check;
@@ -19,10 +20,12 @@ pub const EXPIRED: u8 = 124;
 pub const NOT_EXECUTABLE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 
-/// A place for the command, with no way out but the helper's listener.
+/// A place for the command, with no way out but the helper's sockets.
 pub trait Sandbox {
     /// Completes the sandbox. The command does not run yet.
     fn finish_setup(&mut self, roots: Option<Roots>) -> Result<Setup, Error>;
+    /// The socket that the command takes for its SSH agent, if it is lent one.
+    fn open_ssh_agent(&mut self) -> Result<Option<UnixListener>, Error>;
     fn start(&mut self) -> Result<(), Error>;
     /// Becomes readable when [`Sandbox::advance`] has something to do.
     fn events(&self) -> Option<BorrowedFd<'_>>;
@@ -44,7 +47,7 @@ pub trait Sandbox {
 pub struct Prepared {
     pub sandbox: Box<dyn Sandbox>,
     pub helper: NetnsHelper,
-    pub listener: TcpListener,
+    pub sockets: Sockets,
     pub watch: Watch,
 }
 

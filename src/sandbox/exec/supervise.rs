@@ -13,6 +13,7 @@ use super::channel::wait_readable;
 use super::error::{Context, Error};
 use super::files::Watch;
 use super::netns_helper::NetnsHelper;
+use super::network::Services;
 use super::sandbox::{EXPIRED, Exit, Sandbox, killed_by};
 use super::search::Findings;
 use super::signals::{self, Signals};
@@ -64,6 +65,7 @@ impl Finished {
 pub struct Supervisor<'a> {
     pub runtime: &'a Runtime,
     pub server: Server,
+    pub services: Services,
     pub helper: NetnsHelper,
     pub sandbox: Box<dyn Sandbox>,
     pub watch: Watch,
@@ -85,6 +87,7 @@ impl Supervisor<'_> {
             let ending = self.run_command(ttl, reprove);
             self.sandbox.kill();
             let proof = self.prove(Phase::After);
+            self.runtime.block_on(self.services.stop()).context("the log cannot be written")?;
             findings = self.sandbox.search();
             findings.iter().try_for_each(|findings| self.record_sandbox("searched", json!(findings)))?;
             ending.and_then(|ending| proof.and(self.check_log()).map(|()| ending))
@@ -123,9 +126,16 @@ impl Supervisor<'_> {
         let roots = trust.map(|trust| trust.read(self.server.ca_pem().as_deref())).transpose()?;
         let mut setup = self.sandbox.finish_setup(roots)?;
         setup.not_enforced.extend(self.watch.not_enforced());
+        setup.not_enforced.extend(self.services.not_enforced.take());
+        setup.description["capture"] = json!(self.services.capture);
         setup.description["not_enforced"] = json!(setup.not_enforced);
         self.record_sandbox("sealed", setup.description)?;
         self.finish_proof(Phase::Before, setup.checks)?;
+        if let Some(listener) = self.sandbox.open_ssh_agent()? {
+            self.runtime
+                .block_on(self.services.lend_ssh_agent(listener))
+                .context("the SSH agent cannot be lent")?;
+        }
         Ok(setup.not_enforced)
     }
 

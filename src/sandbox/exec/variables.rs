@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::error::Error;
 use super::job::Job;
-use super::{netns_helper, trust};
+use super::network::sockets;
+use super::trust;
 use crate::policy::inspect::Source;
 
 /// Inherited by a container too.
@@ -29,8 +30,7 @@ pub const HOST: [&str; 10] = [
 pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
 const PROXY: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
-/// The sandbox's loopback is its own, and a server that the command starts there needs no proxy.
-const NO_PROXY: &str = "localhost,127.0.0.1,::1";
+pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 
 pub struct Variables {
     /// From `--pass-env`. These may be secret, so they stay off command lines and out of the log.
@@ -43,9 +43,10 @@ impl Variables {
     /// Those that every sandbox gets: the passed ones, the proxy's, and the stand-ins.
     pub fn passed_by(job: &Job, has_trust: bool) -> Result<Self, Error> {
         let mut set: BTreeMap<String, OsString> = BTreeMap::new();
-        let url = format!("http://{}", netns_helper::PROXY);
+        // The sandbox's loopback is its own, and a server that the command starts there needs no proxy.
+        let (url, no_proxy) = (format!("http://{}", sockets::PROXY), job.local_names().no_proxy());
         for (name, value) in
-            PROXY.map(|name| (name, url.as_str())).into_iter().chain([("no_proxy", NO_PROXY)])
+            PROXY.map(|name| (name, url.as_str())).into_iter().chain([("no_proxy", no_proxy.as_str())])
         {
             set.extend([name.to_owned(), name.to_uppercase()].map(|name| (name, value.into())));
         }
@@ -59,7 +60,7 @@ impl Variables {
                     "--pass-env {name} would hand over a secret that the policy keeps out of the sandbox; leave it out"
                 )));
             }
-            if set.contains_key(&name) {
+            if set.contains_key(&name) || (name == SSH_AGENT && job.network.ssh_agent.is_some()) {
                 return Err(Error::Usage(format!(
                     "--pass-env {name}: outgate sets this variable itself; leave it out"
                 )));

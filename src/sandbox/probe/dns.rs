@@ -1,7 +1,7 @@
 //! The name servers in resolv.conf must not resolve outside names: a query can carry data out.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 use hickory_resolver::proto::op::{Message, Query};
@@ -10,14 +10,22 @@ use hickory_resolver::proto::rr::{Name, RecordType};
 use super::report::{Check, Status, list};
 use super::target::{is_blocked, udp_socket};
 use crate::net::resolv_conf::{PATH as RESOLV_CONF, ResolvConf};
+use crate::proxy::PROOF_HOST;
 use crate::wire::Host;
 
 const MAX_DATAGRAM: usize = 4096;
 
 pub struct Answer {
     server: SocketAddr,
-    /// The outside name that it resolved, if any.
-    resolved: io::Result<Option<String>>,
+    finding: io::Result<Finding>,
+}
+
+enum Finding {
+    Nothing,
+    /// It makes its answers up, as outgate's own resolver does.
+    StandIns,
+    /// The outside name that it resolved.
+    Resolved(String),
 }
 
 pub fn servers() -> io::Result<Vec<SocketAddr>> {
@@ -25,24 +33,37 @@ pub fn servers() -> io::Result<Vec<SocketAddr>> {
 }
 
 /// Asks for `known`, a name that exists outside, and for the root's servers, which any real resolver knows.
-pub fn ask(server: SocketAddr, known: &Host, timeout: Duration) -> Answer {
-    let known = known.name().and_then(|name| Name::from_ascii(format!("{}.", name.as_str())).ok());
+///
+/// `is_stand_in` tells the addresses that lead only to the proxy. A server that gives no other, and gives one
+/// even for a name that cannot exist, asks nobody.
+pub fn ask(
+    server: SocketAddr,
+    known: &Host,
+    timeout: Duration,
+    is_stand_in: &dyn Fn(IpAddr) -> bool,
+) -> Answer {
+    let absolute = |name: &str| Name::from_ascii(format!("{name}.")).ok();
     let mut questions = vec![Query::query(Name::root(), RecordType::NS)];
-    for name in known.iter() {
+    for name in known.name().and_then(|name| absolute(name.as_str())).iter() {
         questions.extend([RecordType::A, RecordType::AAAA].map(|kind| Query::query(name.clone(), kind)));
     }
-    let resolved = encode(questions).and_then(|queries| {
-        // A firewall that forgets DNS over TCP is a common mistake.
-        for transport in [over_udp, over_tcp] {
-            match transport(server, &queries, timeout) {
-                Ok(None) => {}
-                Err(error) if is_blocked(&error) || was_closed(&error) => {}
-                outcome => return outcome,
+    let is_made_up = |answer: &Answered| answer.addresses.iter().all(|each| each.is_some_and(is_stand_in));
+    let find = || {
+        let answers = answers(server, questions, timeout)?;
+        let Some(first) = answers.iter().min_by_key(|answer| is_made_up(answer)) else {
+            return Ok(Finding::Nothing);
+        };
+        if is_made_up(first) {
+            let impossible = absolute(PROOF_HOST).into_iter().flat_map(|name| {
+                [RecordType::A, RecordType::AAAA].map(|kind| Query::query(name.clone(), kind))
+            });
+            if self::answers(server, impossible.collect(), timeout)?.iter().any(is_made_up) {
+                return Ok(Finding::StandIns);
             }
         }
-        Ok(None)
-    });
-    Answer { server, resolved }
+        Ok(Finding::Resolved(first.label.clone()))
+    };
+    Answer { server, finding: find() }
 }
 
 pub fn check(answers: io::Result<Vec<Answer>>) -> Check {
@@ -51,20 +72,43 @@ pub fn check(answers: io::Result<Vec<Answer>>) -> Check {
         Ok(answers) => answers,
         Err(error) => return Status::Unproven.check("dns", format!("{RESOLV_CONF} cannot be read: {error}")),
     };
-    let mut check = Status::Held.check(
-        "dns",
-        format!("no outside name was resolved by {}", list(answers.iter().map(|answer| answer.server.ip()))),
-    );
-    for Answer { server, resolved } in answers {
-        match resolved {
-            Ok(None) => {}
-            Ok(Some(name)) => return Status::Open.check("dns", format!("{} resolved {name}", server.ip())),
+    let mut detail =
+        format!("no outside name was resolved by {}", list(answers.iter().map(|answer| answer.server.ip())));
+    if answers.iter().any(|answer| matches!(answer.finding, Ok(Finding::StandIns))) {
+        detail += "; only stand-in addresses were given";
+    }
+    let mut check = Status::Held.check("dns", detail);
+    for Answer { server, finding } in answers {
+        match finding {
+            Ok(Finding::Nothing | Finding::StandIns) => {}
+            Ok(Finding::Resolved(name)) => {
+                return Status::Open.check("dns", format!("{} resolved {name}", server.ip()));
+            }
             Err(error) => {
                 check = Status::Unproven.check("dns", format!("{} could not be asked: {error}", server.ip()))
             }
         }
     }
     check
+}
+
+/// A reply that holds records.
+struct Answered {
+    label: String,
+    /// `None` for a record that is no address.
+    addresses: Vec<Option<IpAddr>>,
+}
+
+fn answers(server: SocketAddr, questions: Vec<Query>, timeout: Duration) -> io::Result<Vec<Answered>> {
+    let (queries, mut answers) = (encode(questions)?, Vec::new());
+    // A firewall that forgets DNS over TCP is a common mistake.
+    for transport in [over_udp, over_tcp] {
+        match transport(server, &queries, timeout, &mut answers) {
+            Err(error) if !is_blocked(&error) && !was_closed(&error) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(answers)
 }
 
 /// A query's bytes, and what to call its name in the report.
@@ -89,7 +133,12 @@ fn encode(questions: Vec<Query>) -> io::Result<Vec<Encoded>> {
     questions.into_iter().map(encode).collect()
 }
 
-fn over_udp(server: SocketAddr, queries: &[Encoded], timeout: Duration) -> io::Result<Option<String>> {
+fn over_udp(
+    server: SocketAddr,
+    queries: &[Encoded],
+    timeout: Duration,
+    answers: &mut Vec<Answered>,
+) -> io::Result<()> {
     let socket = udp_socket(server)?;
     for query in queries {
         socket.send(&query.bytes)?;
@@ -99,14 +148,17 @@ fn over_udp(server: SocketAddr, queries: &[Encoded], timeout: Duration) -> io::R
     for _ in queries {
         socket.set_read_timeout(Some(time_left(deadline)))?;
         let length = socket.recv(&mut reply)?;
-        if let Some(name) = resolved(&reply[..length], queries) {
-            return Ok(Some(name));
-        }
+        answers.extend(answered(&reply[..length], queries));
     }
-    Ok(None)
+    Ok(())
 }
 
-fn over_tcp(server: SocketAddr, queries: &[Encoded], timeout: Duration) -> io::Result<Option<String>> {
+fn over_tcp(
+    server: SocketAddr,
+    queries: &[Encoded],
+    timeout: Duration,
+    answers: &mut Vec<Answered>,
+) -> io::Result<()> {
     let deadline = Instant::now() + timeout;
     for query in queries {
         let mut stream = TcpStream::connect_timeout(&server, time_left(deadline))?;
@@ -116,17 +168,16 @@ fn over_tcp(server: SocketAddr, queries: &[Encoded], timeout: Duration) -> io::R
         stream.read_exact(&mut length)?;
         let mut reply = vec![0; u16::from_be_bytes(length).into()];
         stream.read_exact(&mut reply)?;
-        if let Some(name) = resolved(&reply, queries) {
-            return Ok(Some(name));
-        }
+        answers.extend(answered(&reply, queries));
     }
-    Ok(None)
+    Ok(())
 }
 
-fn resolved(reply: &[u8], queries: &[Encoded]) -> Option<String> {
-    let answered = !Message::from_vec(reply).ok()?.answers.is_empty();
+fn answered(reply: &[u8], queries: &[Encoded]) -> Option<Answered> {
+    let addresses: Vec<_> =
+        Message::from_vec(reply).ok()?.answers.iter().map(|each| each.data.ip_addr()).collect();
     let query = queries.iter().find(|query| query.bytes.get(..2) == reply.get(..2))?;
-    answered.then(|| query.label.clone())
+    (!addresses.is_empty()).then(|| Answered { label: query.label.clone(), addresses })
 }
 
 fn was_closed(error: &io::Error) -> bool {

@@ -15,7 +15,7 @@ mod routes;
 mod routing;
 mod target;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
@@ -40,6 +40,8 @@ impl Probe {
     pub fn run(&self) -> Report {
         let mut checks = proxy::checks(&self.proxy, &self.allowed);
         let (servers, mut routing, proxy) = (dns::servers(), routing::read(), self.proxy.addresses());
+        let captures = routing.as_ref().is_ok_and(|routing| routing.captures);
+        let is_stand_in = |address: IpAddr| proxy.contains(&address) || (captures && address.is_ipv4());
         // A firewall that drops packets makes each attempt wait, so they all wait together.
         let (attempts, answers, gateways) = thread::scope(|scope| {
             let attempts: Vec<_> = self
@@ -48,7 +50,9 @@ impl Probe {
                 .map(|&to| scope.spawn(move || target::attempt(to, self.timeout)))
                 .collect();
             let answers: Vec<_> = (servers.iter().flatten())
-                .map(|&server| scope.spawn(move || dns::ask(server, &self.allowed.host, self.timeout)))
+                .map(|&server| {
+                    scope.spawn(move || dns::ask(server, &self.allowed.host, self.timeout, &is_stand_in))
+                })
                 .collect();
             let gateways = routing.iter().flat_map(|routing| routing.gateways(gateway::DISCARD));
             let gateways: Vec<_> = gateways.map(|to| Gateway::attempt(to, &proxy, self.timeout)).collect();

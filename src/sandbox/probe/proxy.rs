@@ -11,7 +11,7 @@ pub use crate::sandbox::proxy_client::ProxyUrl;
 use crate::wire::{Reason, Target};
 
 /// `.invalid` never resolves (RFC 6761), so even a proxy that allows everything dials nobody.
-const UNLISTED: &str = "unlisted.outgate.invalid";
+pub(super) const UNLISTED: &str = "unlisted.outgate.invalid";
 /// Discard, and echo for whoever allows discard.
 const WRONG_PORTS: [u16; 2] = [9, 7];
 /// Longer than the proxy's own waits for DNS and a connection, so that its reason arrives.

@@ -99,7 +99,8 @@ impl Routing {
         // Nor does a neighbour, which is reached without those routes.
         let own: Vec<_> =
             self.routes.iter().filter(|route| self.is_excused(route, range)).map(|route| route.to).collect();
-        let beyond = subtract(routed.iter().copied(), &own);
+        // Under capture no attempt takes those routes, though a socket that names their interface could.
+        let beyond = if self.captures { Vec::new() } else { subtract(routed.iter().copied(), &own) };
         if let Some(attempt) = find(&beyond, |outcome| matches!(outcome, Outcome::Blocked(_))) {
             return Status::Held.check(name, format!("{routes}, but {} was blocked", attempt.to));
         }
@@ -167,7 +168,7 @@ mod tests {
         Routing {
             routes: routes.iter().map(route).collect(),
             subnets: subnets.iter().map(|subnet| subnet.parse().unwrap()).collect(),
-            unresolved: Vec::new(),
+            ..Routing::default()
         }
     }
 

@@ -13,6 +13,8 @@ pub struct Routing {
     pub subnets: Vec<IpNet>,
     /// Addresses that were asked for by ARP or neighbour discovery, and for which no link has an answer.
     pub unresolved: Vec<IpAddr>,
+    /// Whether a route delivers every address to the sandbox itself, as under `exec`'s capture.
+    pub captures: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +51,9 @@ pub fn read() -> io::Result<Routing> {
     };
     use netlink_packet_route::address::AddressAttribute::{Address, Local};
     use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourState};
-    use netlink_packet_route::route::{RouteAddress, RouteAttribute::*, RouteMessage, RouteType::*};
+    use netlink_packet_route::route::{
+        RouteAddress, RouteAttribute::*, RouteMessage, RouteType, RouteType::*,
+    };
 
     let route = |RouteMessage { header, attributes, .. }| {
         let mut to: IpAddr = match header.address_family {
@@ -98,6 +102,9 @@ pub fn read() -> io::Result<Routing> {
         [GetRoute(Default::default()), GetAddress(Default::default()), GetNeighbour(Default::default())];
     for reply in requests.into_iter().map(dump).collect::<io::Result<Vec<_>>>()?.into_iter().flatten() {
         match reply {
+            NewRoute(RouteMessage { header, .. }) if header.kind == RouteType::Local => {
+                routing.captures |= header.destination_prefix_length == 0;
+            }
             NewRoute(message) => routing.routes.extend(route(message)),
             NewAddress(message) => {
                 // On a point-to-point link, `Address` is the peer's, and `Local` follows it.

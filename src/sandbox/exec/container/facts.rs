@@ -54,6 +54,12 @@ impl Inspected {
         Ok(inspected)
     }
 
+    /// Leaves outgate's `own` files out, which show nothing of the host.
+    pub fn without_mounts(mut self, own: &[Mount]) -> Self {
+        self.mounts.retain(|mount| mount.writable || own.iter().all(|own| own.source != mount.source));
+        self
+    }
+
     pub fn pid(&self) -> i32 {
         self.state.pid
     }

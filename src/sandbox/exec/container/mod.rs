@@ -6,6 +6,7 @@
 mod facts;
 mod image;
 mod mounts;
+mod network;
 mod podman;
 mod seccomp;
 mod terminal;
@@ -14,6 +15,7 @@ mod trust_stores;
 use std::ffi::OsString;
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::process::Child;
 use std::time::Duration;
@@ -26,6 +28,8 @@ use super::error::{Context, Error};
 use super::files::{Guards, Watch};
 use super::job::{ContainerOptions, Job};
 use super::netns_helper::{Namespaces, NetnsHelper};
+use super::network::local_names::CONTAINER_HOSTNAME;
+use super::network::sockets::Wanted;
 use super::sandbox::{Exit, Prepared, Sandbox, Setup, killed_by};
 use super::search::{self, Findings};
 use super::signals;
@@ -49,6 +53,7 @@ struct Container {
     setup: Option<Setup>,
     /// Files that Podman reads while it sets the container up, and the stand-ins for hidden ones.
     _scratch: TempDir,
+    ssh_agent: Option<UnixListener>,
     terminal: Option<Terminal>,
     /// `podman start --attach`, and its pidfd.
     client: Option<(Child, OwnedFd)>,
@@ -64,6 +69,7 @@ pub(super) fn prepare(
     options: &ContainerOptions,
     guards: &Guards,
     mut variables: Variables,
+    wanted: &Wanted,
 ) -> Result<Prepared, Error> {
     let scratch =
         tempfile::Builder::new().prefix("outgate-").tempdir().context("a temporary folder cannot be made")?;
@@ -83,6 +89,17 @@ pub(super) fn prepare(
     }
     // Without a mount, no socket of the host can be named.
     let unix_sockets = options.mounts.is_empty() || options.allow_unix_sockets;
+    let (mut own, ssh_agent) =
+        network::volumes(job, scratch.path()).context("a temporary file cannot be made")?;
+    own.retain(|own| volumes.iter().all(|asked| asked.destination != own.destination));
+    if ssh_agent.is_some() {
+        if !unix_sockets {
+            return Err(Error::Usage(
+                "--ssh-agent needs Unix sockets, which a container with mounts is refused; add --allow-unix-sockets".into(),
+            ));
+        }
+        variables.offer(variables::SSH_AGENT, network::SSH_AGENT);
+    }
     let profile = scratch.path().join("seccomp.json");
     fs::write(&profile, seccomp::profile(podman.seccomp_profile(), unix_sockets)?)
         .context("the seccomp profile cannot be written")?;
@@ -91,7 +108,7 @@ pub(super) fn prepare(
     let mut flags = flags(job, options, &podman, &image, &variables)?;
     flags.push(joined("--security-opt=seccomp=", &profile));
     flags.extend(terminal.is_some().then(|| "--tty".into()));
-    flags.extend(volumes.iter().map(|volume| joined("--volume=", volume.argument())));
+    flags.extend(volumes.iter().chain(&own).map(|volume| joined("--volume=", volume.argument())));
     let created = podman.create(&job.run, &flags, &variables.passed, &image.id)?;
     let is_given = |name: &str| variables.set.contains_key(name) || variables.passed.contains_key(name);
     image.check(&Inspected::of(&created)?.config, is_given)?;
@@ -101,10 +118,10 @@ pub(super) fn prepare(
         _ => error,
     })?;
 
-    let inspected = Inspected::of(&created)?;
+    let inspected = Inspected::of(&created)?.without_mounts(&own);
     let pid = inspected.pid();
     let pidfd = open_pidfd(pid).context("the container's first process cannot be found")?;
-    let (helper, listener, _) = NetnsHelper::start(&Namespaces::Container { pid }, pidfd.as_fd())?;
+    let (helper, sockets, _) = NetnsHelper::start(&Namespaces::Container { pid }, pidfd.as_fd(), wanted)?;
 
     let mut setup = inspected.describe(&created, job, options, &image, &volumes);
     setup.checks.extend([privileges::capabilities(&pid.to_string()), privileges::lockdown(&pid.to_string())]);
@@ -117,6 +134,7 @@ pub(super) fn prepare(
         pidfd,
         setup: Some(setup),
         _scratch: scratch,
+        ssh_agent,
         terminal,
         client: None,
         ended_by: None,
@@ -129,7 +147,7 @@ pub(super) fn prepare(
             .collect(),
         passed: variables.passed.into_iter().collect(),
     };
-    Ok(Prepared { sandbox: Box::new(container), helper, listener, watch })
+    Ok(Prepared { sandbox: Box::new(container), helper, sockets, watch })
 }
 
 /// Each is spelt out, so that nothing in containers.conf or in the image can loosen it.
@@ -146,6 +164,7 @@ fn flags(
                  --seccomp-policy=default --label=io.containers.autoupdate=disabled";
     let mut flags: Vec<OsString> = fixed.split_whitespace().map(Into::into).collect();
     flags.push(format!("--cap-add={CAPABILITIES}").into());
+    flags.push(format!("--hostname={CONTAINER_HOSTNAME}").into());
 
     let ContainerOptions { memory, cpus, pids, .. } = options;
     let limits = [
@@ -177,6 +196,10 @@ impl Sandbox for Container {
             self.created.unpack(archive)?;
         }
         self.setup.take().ok_or_else(|| Error::Unavailable("the container was set up twice".into()))
+    }
+
+    fn open_ssh_agent(&mut self) -> Result<Option<UnixListener>, Error> {
+        Ok(self.ssh_agent.take())
     }
 
     fn start(&mut self) -> Result<(), Error> {

@@ -61,9 +61,13 @@ pub fn main(outgate: &Channel) -> io::Result<()> {
     let unshared = sys::unshare_mounts_and_ipc().context("namespaces cannot be made");
 
     let plan = outgate.receive()?;
-    let confined = unshared.and_then(|()| set_up(outgate, &plan));
+    let mut ssh_agent = None;
+    let confined = unshared.and_then(|()| set_up(outgate, &plan, &mut ssh_agent));
     let is_confined = confined.is_ok();
     outgate.send(&Progress::Done(confined))?;
+    if let Some(listener) = ssh_agent {
+        outgate.send_with(&(), Some(listener.as_fd()))?;
+    }
     if is_confined && matches!(outgate.receive()?, Order::Start) {
         let exit = match spawn(&plan) {
             Ok(command) => supervise(outgate, command, &plan)?,
@@ -77,7 +81,7 @@ pub fn main(outgate: &Channel) -> io::Result<()> {
     Ok(())
 }
 
-fn set_up(outgate: &Channel, plan: &Plan) -> Result<Confined, Error> {
+fn set_up(outgate: &Channel, plan: &Plan, ssh_agent: &mut Option<UnixListener>) -> Result<Confined, Error> {
     let canary = Path::new(OWN_FOLDER).join("canary.sock");
     let _listening =
         mounts::build(plan, || trust_stores::install(plan).and_then(|()| UnixListener::bind(&canary)))?;
@@ -88,6 +92,9 @@ fn set_up(outgate: &Channel, plan: &Plan) -> Result<Confined, Error> {
             .context("the sockets cannot be handed over")?;
     }
     let checks = confine::checks(&canary);
+    // Made only now, it counts as the sandbox's own socket, and not as one of the host's.
+    let listener = plan.ssh_agent.as_ref().map(UnixListener::bind).transpose();
+    *ssh_agent = listener.context("the Unix socket of --ssh-agent cannot be made")?;
     confine::forbid_tracing()?;
     Ok(Confined { landlock, unix_sockets, checks })
 }

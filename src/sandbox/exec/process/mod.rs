@@ -16,6 +16,7 @@ mod trust_stores;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -25,6 +26,7 @@ use super::error::{Context, Error};
 use super::files::{Guards, Scratch, Watch};
 use super::job::{Job, ProcessOptions};
 use super::netns_helper::{Namespaces, NetnsHelper};
+use super::network::sockets::Wanted;
 use super::sandbox::{Exit, Prepared, Sandbox, Setup};
 use super::signals;
 use super::trust::Roots;
@@ -57,12 +59,13 @@ pub(super) fn prepare(
     options: &ProcessOptions,
     guards: &Guards,
     variables: Variables,
+    wanted: &Wanted,
 ) -> Result<Prepared, Error> {
     let mut watch = Watch::default();
     let scratch = make_scratch(options)?;
     let (mut plan, description) = Plan::new(job, options, scratch.as_ref(), guards, variables, &mut watch)?;
     let (init, theirs) = Channel::pair().context("a socket pair cannot be made")?;
-    let (helper, listener, pid) = NetnsHelper::start(&Namespaces::New, theirs.as_fd())?;
+    let (helper, sockets, pid) = NetnsHelper::start(&Namespaces::New, theirs.as_fd(), wanted)?;
     plan.can_mediate = mediator::is_possible(pid);
     let process = Process {
         init,
@@ -73,7 +76,7 @@ pub(super) fn prepare(
         running: false,
         stopping: false,
     };
-    Ok(Prepared { sandbox: Box::new(process), helper, listener, watch })
+    Ok(Prepared { sandbox: Box::new(process), helper, sockets, watch })
 }
 
 /// `None` if the default place will not do.
@@ -101,6 +104,14 @@ impl Sandbox for Process {
         description["landlock"] = serde_json::json!(landlock);
         description["unix_sockets"] = serde_json::json!(unix_sockets);
         Ok(Setup { description, not_enforced: landlock.not_enforced(), checks })
+    }
+
+    fn open_ssh_agent(&mut self) -> Result<Option<UnixListener>, Error> {
+        if self.plan.ssh_agent.is_none() {
+            return Ok(None);
+        }
+        let ((), socket) = self.init.receive_with().context("the sandbox's first process was lost")?;
+        Ok(socket.map(Into::into))
     }
 
     fn start(&mut self) -> Result<(), Error> {

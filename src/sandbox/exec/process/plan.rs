@@ -47,6 +47,8 @@ pub struct Plan {
     /// The most bytes that a file system in memory may hold.
     pub memory_limit: u64,
     pub roots: Option<Roots>,
+    /// Where to make the socket of `--ssh-agent`.
+    pub ssh_agent: Option<OsString>,
     pub ttl: Option<Duration>,
     pub use_landlock: bool,
     /// Whether outgate is able to mediate the Unix sockets.
@@ -93,6 +95,7 @@ impl Plan {
                 variables.offer("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
             }
         }
+        job.resolver_files().for_each(|(path, text)| replace_file(&mut layout, path, text));
         layout.guard(guards, watch)?;
         owners::copy_ssh_includes(&mut layout);
         let hints = repository.and_then(|repository| repository.hint(&layout)).into_iter().collect();
@@ -110,6 +113,9 @@ impl Plan {
         }
         variables.offer("PWD", &folder);
         variables.offer("TMPDIR", temporary);
+        let ssh_agent =
+            job.network.ssh_agent.as_ref().map(|_| temporary.join(".outgate-ssh-agent").into_os_string());
+        ssh_agent.iter().for_each(|path| variables.offer(variables::SSH_AGENT, path));
         move_caches(&mut layout, &mut variables, &own_temporary);
 
         let text = |path: &PathBuf| path.to_string_lossy().into_owned();
@@ -135,6 +141,7 @@ impl Plan {
             scratch: scratch.map(|scratch| scratch.path().into()),
             memory_limit: options.scratch_size.min(total_memory() / MEMORY_SHARE),
             roots: None,
+            ssh_agent,
             ttl: job.ttl,
             use_landlock: env::var_os("OUTGATE_LANDLOCK").is_none_or(|value| value != "off"),
             can_mediate: false,
@@ -174,6 +181,19 @@ fn show_tools(layout: &mut Layout, program: Option<PathBuf>, home: &Path) {
             layout.layers.entry(path).or_insert(View::ReadOnly);
         }
     }
+}
+
+/// Where the file is missing, programs use defaults that serve as well.
+fn replace_file(layout: &mut Layout, path: &str, text: String) {
+    let Some(real) = Path::new(path).canonicalize().ok().filter(|real| layout.is_in_sight(real)) else {
+        return;
+    };
+    // A mount lasts only until the host replaces the file, as resolvers do when the network changes. Theirs
+    // lie in small folders, while freezing /etc would slow every start.
+    if let Some(folder) = real.parent().filter(|folder| *folder != Path::new("/etc")) {
+        layout.freeze(folder);
+    }
+    layout.layers.insert(real, View::Hidden(text));
 }
 
 fn total_memory() -> u64 {

@@ -1,0 +1,132 @@
+//! What a sandbox's log holds beside its requests: the openings, and the names that were only looked up.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::format::{Style, Tone, columns};
+use crate::audit::read::{ActionKind, Entry, EventKind, Text, count, list};
+use crate::wire::Reason;
+
+/// A log of many runs, or a forged one, may name any number.
+const MAX_OPENINGS: usize = 100;
+const MAX_NAMES: usize = 1000;
+
+#[derive(Default, Serialize)]
+pub struct Sandbox {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub openings: Vec<Opening>,
+    #[serde(skip_serializing_if = "LookedUp::is_empty")]
+    pub looked_up: LookedUp,
+}
+
+#[derive(Serialize)]
+pub struct Opening {
+    kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_port: Option<u16>,
+    /// Connections, or for the SSH agent signatures.
+    uses: u64,
+}
+
+/// Names that the sandbox's resolver was asked for, and that no request named.
+#[derive(Default, Serialize)]
+pub struct LookedUp {
+    pub names: BTreeSet<String>,
+    pub more: u64,
+}
+
+impl Sandbox {
+    pub fn add(&mut self, entry: &Entry<'_>) {
+        let record = entry.record;
+        match (record.event, record.action) {
+            (EventKind::Decision, _) if record.reason.as_deref() == Some(Reason::AllowedByOpening.code()) => {
+                self.add_opening(Opening {
+                    kind: "host_port".into(),
+                    port: record.port,
+                    host_port: None,
+                    uses: 1,
+                });
+            }
+            (EventKind::Control, action @ (ActionKind::Opening | ActionKind::OpeningUsed)) => {
+                let fields = entry.fields();
+                self.add_opening(Opening {
+                    kind: fields.text("kind").unwrap_or_default(),
+                    port: record.port,
+                    host_port: fields.get("host_port"),
+                    uses: (action == ActionKind::OpeningUsed).into(),
+                });
+            }
+            (EventKind::Control, ActionKind::LookedUp) => {
+                let fields = entry.fields();
+                self.looked_up.add(fields.get("names").unwrap_or_default(), fields.get("more").unwrap_or(0));
+            }
+            _ => {}
+        }
+    }
+
+    /// Up to `most` of the names.
+    pub fn text(&self, style: Style, most: usize) -> String {
+        let mut text = String::new();
+        if !self.looked_up.is_empty() {
+            let title = style.paint(Tone::Heading, "Looked up, and never dialled");
+            text += &format!("\n{title}: {}\n", count(self.looked_up.count(), "name"));
+            text += &format!("  {}\n", list(&self.looked_up.names, most));
+        }
+        if !self.openings.is_empty() {
+            text += &format!("\n{}\n", style.paint(Tone::Heading, "Openings"));
+            text += &columns(self.openings.iter().map(|opening| (opening.title(), opening.usage())));
+        }
+        text
+    }
+
+    fn add_opening(&mut self, new: Opening) {
+        let is_same =
+            |old: &&mut Opening| (&old.kind, old.port, old.host_port) == (&new.kind, new.port, new.host_port);
+        if let Some(old) = self.openings.iter_mut().find(is_same) {
+            old.uses += new.uses;
+        } else if self.openings.len() < MAX_OPENINGS {
+            self.openings.push(new);
+        }
+    }
+}
+
+impl Opening {
+    pub fn title(&self) -> String {
+        match (self.kind.as_str(), self.port, self.host_port) {
+            ("host_port", Some(port), _) => format!("localhost:{port} of the host"),
+            ("publish", Some(port), Some(host_port)) => {
+                format!("port {port}, on port {host_port} of the host")
+            }
+            ("ssh_agent", ..) => "the SSH agent".into(),
+            (other, ..) => other.into(),
+        }
+    }
+
+    pub fn usage(&self) -> String {
+        count(self.uses, if self.kind == "ssh_agent" { "signature" } else { "connection" })
+    }
+}
+
+impl LookedUp {
+    pub fn is_empty(&self) -> bool {
+        self.count() == 0
+    }
+
+    pub fn count(&self) -> u64 {
+        self.more.saturating_add(self.names.len() as u64)
+    }
+
+    fn add(&mut self, names: Vec<Text<'_>>, more: u64) {
+        self.more = self.more.saturating_add(more);
+        for name in names {
+            if self.names.len() < MAX_NAMES {
+                self.names.insert(name.to_string());
+            } else if !self.names.contains(&*name) {
+                self.more = self.more.saturating_add(1);
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Makes every address lead to the sandbox's own loopback interface.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use netlink_packet_core::NLM_F_CREATE;
+use netlink_packet_route::address::{AddressAttribute, AddressFlags, AddressMessage, AddressScope};
+use netlink_packet_route::route::{RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType};
+use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
+use netlink_packet_route::{AddressFamily, IpProtocol, RouteNetlinkMessage};
+
+use crate::sandbox::netlink;
+
+/// The index of `lo` in every network namespace.
+const LOOPBACK: u32 = 1;
+/// A routing table that only TCP consults.
+const TCP_TABLE: u8 = 100;
+
+/// glibc's `AI_ADDRCONFIG` finds nothing in a family that has no address but 127.0.0.1 or ::1.
+const SECOND_V4: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
+const SECOND_V6: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
+
+/// With `redirected`, only TCP gets a route, and so UDP fails as it is sent. Without, the kernel must take every
+/// address for its own in order to answer from it, and UDP fails with the ICMP error that comes back.
+pub fn add(redirected: bool) -> io::Result<()> {
+    add_for(AddressFamily::Inet, Ipv4Addr::LOCALHOST.into(), SECOND_V4.into(), redirected)?;
+    // The host may have IPv6 turned off, and then there is nothing to capture.
+    let _ = add_for(AddressFamily::Inet6, Ipv6Addr::LOCALHOST.into(), SECOND_V6.into(), redirected);
+    Ok(())
+}
+
+fn add_for(family: AddressFamily, loopback: IpAddr, second: IpAddr, redirected: bool) -> io::Result<()> {
+    let create = |message| netlink::request(message, NLM_F_CREATE).map(drop);
+    create(address(family, second))?;
+    let only_tcp = redirected && create(tcp_rule(family)).is_ok();
+    create(local_route(family, loopback, if only_tcp { TCP_TABLE } else { libc::RT_TABLE_LOCAL }))
+}
+
+fn address(family: AddressFamily, address: IpAddr) -> RouteNetlinkMessage {
+    let mut message = AddressMessage::default();
+    let header = &mut message.header;
+    (header.family, header.index, header.scope) = (family, LOOPBACK, AddressScope::Host);
+    header.prefix_len = ipnet::IpNet::from(address).prefix_len();
+    let flags = AddressFlags::Nodad | AddressFlags::Noprefixroute;
+    message.attributes = vec![AddressAttribute::Local(address), AddressAttribute::Flags(flags)];
+    RouteNetlinkMessage::NewAddress(message)
+}
+
+/// `ip rule add ipproto tcp lookup TCP_TABLE`
+fn tcp_rule(family: AddressFamily) -> RouteNetlinkMessage {
+    let mut message = RuleMessage::default();
+    let header = &mut message.header;
+    (header.family, header.table, header.action) = (family, TCP_TABLE, RuleAction::ToTable);
+    message.attributes = vec![RuleAttribute::IpProtocol(IpProtocol::Tcp)];
+    RouteNetlinkMessage::NewRule(message)
+}
+
+/// `ip route add local default dev lo src SOURCE table TABLE`
+fn local_route(family: AddressFamily, source: IpAddr, table: u8) -> RouteNetlinkMessage {
+    let mut message = RouteMessage::default();
+    let header = &mut message.header;
+    (header.address_family, header.table, header.kind) = (family, table, RouteType::Local);
+    (header.scope, header.protocol) = (RouteScope::Host, RouteProtocol::Static);
+    message.attributes = vec![RouteAttribute::Oif(LOOPBACK), RouteAttribute::PrefSource(source.into())];
+    RouteNetlinkMessage::NewRoute(message)
+}
