@@ -122,14 +122,12 @@ impl LogFile {
 
     fn save_head(&self, open: &mut Open) {
         open.head_is_saved = true;
-        if let Err(error) = open.head.save(&self.place.head_path(), self.key.as_deref(), self.place.syncs()) {
+        let path = self.place.head_path();
+        if let Err(error) = open.head.save(&path, self.key.as_deref(), self.place.syncs()) {
             // An outdated head would make the next start report an edit.
             self.place.forget_head();
-            let path = self.place.head_path();
-            tracing::warn!(
-                "cannot write {}, so the next start cannot check the log: {error}",
-                path.display()
-            );
+            let path = path.display();
+            tracing::warn!("cannot write {path}, so the next start cannot check the log: {error}");
         }
     }
 

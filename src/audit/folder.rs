@@ -114,13 +114,12 @@ impl Folder {
     }
 
     fn list_segments(&self) -> io::Result<HashMap<RunId, u64>> {
-        let parse = |name: &str| {
-            let name = FileName::parse(name)?;
-            Some((name.run.parse().ok()?, name.segment?))
-        };
         let mut newest = HashMap::new();
         for entry in fs::read_dir(&self.path)? {
-            if let Some((run, number)) = entry?.file_name().to_str().and_then(parse) {
+            if let Some(FileName { run, segment: Some(number), .. }) =
+                entry?.file_name().to_str().and_then(FileName::parse)
+                && let Ok(run) = run.parse()
+            {
                 let known = newest.entry(run).or_default();
                 *known = u64::max(*known, number);
             }

@@ -147,7 +147,7 @@ impl Scan {
             return matches!(self.torn.first(), None | Some(b'{' | 0)).then_some(Last::Nothing);
         }
         let (record, _) = parse(&self.last)?;
-        if record.v != u64::from(FORMAT) || *record.run != *run.as_str() {
+        if record.v != FORMAT || *record.run != *run.as_str() {
             return None;
         }
         Some(match record.event {

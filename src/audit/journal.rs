@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -75,21 +75,10 @@ impl Journal {
         let stdout =
             stdout.transpose().map_err(JournalError::Stdout)?.map(|out| Sink::new(out, health.clone()));
         let retention = settings.dir.clone().zip(settings.retain);
-        Ok(Self {
-            retention: retention
-                .map(|(folder, retain)| Arc::new(Retention::new(folder, retain, key.clone()))),
-            folder,
-            common: Arc::new(Common {
-                key,
-                stdout,
-                segment_limit: settings.segment,
-                subscribers: Default::default(),
-            }),
-            health,
-            chains: Mutex::default(),
-            checking: Periodic::default(),
-            pruning: Periodic::default(),
-        })
+        let retention = retention.map(|(folder, retain)| Retention::new(folder, retain, key.clone()));
+        let common = Common { key, stdout, segment_limit: settings.segment, subscribers: OnceLock::new() };
+        let (chains, checking, pruning) = Default::default();
+        Ok(Self { folder, common: Arc::new(common), health, chains, retention, checking, pruning })
     }
 
     pub fn is_failing(&self) -> bool {

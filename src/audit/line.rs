@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 
 use super::keys::SigningKey;
-use super::{Event, FORMAT};
+use super::{Event, RECORD_START};
 use crate::wire::RunId;
 
 const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
@@ -14,8 +14,7 @@ const KEPT_CAPACITY: usize = 4096;
 
 /// Writes the lines of one chain.
 pub struct LineWriter {
-    /// What stands before the time, and between the time and `seq`'s value.
-    opening: String,
+    /// What stands between the time and `seq`'s value.
     names: String,
     chain: String,
     seq: u64,
@@ -27,7 +26,6 @@ impl LineWriter {
     /// A chain's first line comes next. `chain` is hex digits.
     pub fn new(run: &RunId, chain: &str) -> Self {
         Self {
-            opening: format!(r#"{{"v":{FORMAT},"time":""#),
             names: format!(r#"","run":"{run}","chain":"{chain}","seq":"#),
             chain: chain.to_owned(),
             seq: 0,
@@ -58,7 +56,7 @@ impl LineWriter {
     /// The next line, with its line end.
     pub fn write(&mut self, time: Timestamp, event: Event<'_>, key: Option<&SigningKey>) -> &[u8] {
         self.line.clear();
-        self.line.extend_from_slice(self.opening.as_bytes());
+        self.line.extend_from_slice(RECORD_START);
         TIME.print_timestamp(&time, &mut self.line).expect("a Vec takes any write");
         for part in [&self.names, itoa::Buffer::new().format(self.seq + 1)] {
             self.line.extend_from_slice(part.as_bytes());

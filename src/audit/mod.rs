@@ -33,7 +33,9 @@ pub use record::{Totals, Why};
 use crate::wire::RunId;
 
 /// The version of the log's format.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u64 = 1;
+/// How every record starts. It cannot occur inside one, where quotes in strings are escaped.
+const RECORD_START: &[u8] = br#"{"v":1,"time":""#;
 
 /// A record could not be handed to the operating system. It stays queued, and is tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::folder::{Folder, FolderError, RunLog, list_runs};
 use super::keys::SigningKey;
-use super::read::{self, Entry, EventKind, FaultKind, Order, Reader, Signatures, Sources};
+use super::read::{self, Entry, EventKind, FaultKind, Reader, Signatures, Sources};
 use super::record::{Prune, Pruned};
 use super::{Action, Event, LineWriter, new_chain_id, new_run_id, now, sha256_hex};
 use crate::wire::RunId;
@@ -26,7 +26,7 @@ const RECORD_PREFIX: &str = "prune-";
 const CARRIED: [&str; 8] = ["kind", "labels", "env", "expires", "client", "tokenless", "policy", "in_force"];
 
 /// What is old enough to be removed. No other pruner works on the folder while this exists.
-pub struct Plan {
+pub struct PrunePlan {
     folder: Arc<Folder>,
     cutoff: Timestamp,
     pub runs: Vec<Removal>,
@@ -61,7 +61,7 @@ struct Contents {
     is_signed: bool,
 }
 
-impl Plan {
+impl PrunePlan {
     pub fn make(folder: &Path, older_than: Duration) -> Result<Self, FolderError> {
         let failed = |error| FolderError::Io(folder.to_owned(), error);
         let lock = File::open(folder).and_then(|lock| lock.lock().map(|()| lock)).map_err(failed)?;
@@ -98,9 +98,8 @@ impl Plan {
             let prune =
                 Prune { before: self.cutoff, key: key.map(SigningKey::public_base64), runs, segments };
             let mut lines = LineWriter::new(run, &new_chain_id());
-            self.folder
-                .place_of(run)
-                .write_prune_record(segment, lines.write(now(), Event::Control(&Action::Prune(prune)), key))
+            let line = lines.write(now(), Event::Control(&Action::Prune(prune)), key);
+            self.folder.place_of(run).write_prune_record(segment, line)
         };
         for removal in &self.segments {
             let rest = removal.rest.as_deref();
@@ -176,13 +175,9 @@ impl Removal {
 impl Contents {
     fn read(run: &RunId, parts: &[RunLog]) -> Result<Self, read::ReadError> {
         let paths: Vec<_> = parts.iter().map(|part| part.path.clone()).collect();
-        let (mut contents, mut reader) =
-            (Self::default(), Reader::new(Some(run.clone()), Signatures::AsNamed));
-        Sources::find(&paths)?.read(Order::ByInput, &mut reader, &mut |entry| {
-            contents.add(entry);
-            Ok(())
-        })?;
-        let faults = reader.finish()?.verify(true).faults;
+        let (mut contents, reader) = (Self::default(), Reader::new(Some(run.clone()), Signatures::AsNamed));
+        let reading = Sources::find(&paths)?.read_all(reader, |entry| contents.add(entry))?;
+        let faults = reading.verify(true).faults;
         // A chain may have no signature yet where its segment ends.
         contents.pruned.unverified |= faults.iter().any(|fault| fault.kind != FaultKind::Unsigned);
         Ok(contents)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::keys::SigningKey;
-use super::prune::Plan;
+use super::prune::PrunePlan;
 
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 
@@ -21,8 +21,8 @@ pub(super) struct Retention {
 }
 
 impl Retention {
-    pub fn new(folder: PathBuf, retain: Duration, key: Option<Arc<SigningKey>>) -> Self {
-        Self { folder, retain, key, pruning: Mutex::default() }
+    pub fn new(folder: PathBuf, retain: Duration, key: Option<Arc<SigningKey>>) -> Arc<Self> {
+        Arc::new(Self { folder, retain, key, pruning: Mutex::default() })
     }
 
     /// The time of the last pass is that of a file, so that many short processes share one schedule.
@@ -37,7 +37,7 @@ impl Retention {
         // If the time cannot be stored, the next pass only comes sooner.
         let _ = DirBuilder::new().mode(0o700).create(&state);
         let _ = fs::write(state.join("pruned"), "");
-        let pruned = Plan::make(&self.folder, self.retain).and_then(|plan| {
+        let pruned = PrunePlan::make(&self.folder, self.retain).and_then(|plan| {
             plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             plan.apply(self.key.as_deref())
         });

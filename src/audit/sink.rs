@@ -30,6 +30,7 @@ pub(super) struct Sink {
     health: Arc<Health>,
 }
 
+#[derive(Default)]
 struct Queue {
     waiting: Vec<u8>,
     /// How many bytes were ever queued.
@@ -54,20 +55,9 @@ struct Writer {
 
 impl Sink {
     pub fn new(output: Output, health: Arc<Health>) -> Arc<Self> {
-        let queue = Queue {
-            waiting: Vec::new(),
-            queued: 0,
-            rolls: VecDeque::new(),
-            writer: Some(Writer { output, batch: Vec::new(), sent: 0, roll: None }),
-            blocked_since: None,
-            failing: false,
-        };
-        Arc::new(Self {
-            queue: Mutex::new(queue),
-            written: AtomicU64::new(0),
-            changed: Notify::new(),
-            health,
-        })
+        let writer = Some(Writer { output, batch: Vec::new(), sent: 0, roll: None });
+        let queue = Mutex::new(Queue { writer, ..Queue::default() });
+        Arc::new(Self { queue, written: AtomicU64::new(0), changed: Notify::new(), health })
     }
 
     /// Returns where the line ends, for [`write_through`](Self::write_through).
@@ -165,9 +155,7 @@ impl Sink {
             (false, Err(error)) => {
                 tracing::error!("the log cannot be written, so traffic stops until it can: {error}");
             }
-            (true, Ok(())) => {
-                tracing::info!("the log is being written again");
-            }
+            (true, Ok(())) => tracing::info!("the log is being written again"),
             _ => {}
         }
         self.changed.notify_waiters();

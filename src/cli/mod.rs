@@ -60,7 +60,8 @@ enum Command {
     /// Join standard input and output to a host through the proxy, as a ProxyCommand for ssh
     Connect(connect::Args),
     /// Read, export and verify logs
-    Log(log::Args),
+    #[command(subcommand)]
+    Log(log::Command),
     /// Write an Ed25519 key for signing logs
     Keygen(keygen::Args),
     /// Print a shell's completion script
@@ -87,7 +88,7 @@ pub fn main() -> ExitCode {
         Command::Reload(args) => reload::run(args),
         Command::Probe(args) => probe::run(args),
         Command::Connect(args) => connect::run(args),
-        Command::Log(args) => log::run(args),
+        Command::Log(command) => log::run(command),
         Command::Keygen(args) => keygen::run(args),
         Command::Completions(args) => completions::run(args, Command::command()),
         Command::Man(args) => completions::write_man_pages(args, Command::command()),

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use hyper::Method;
-use jiff::Timestamp;
 
 use super::control_args::{ControlArgs, NO_BODY};
 use super::{Failure, Outcome};
+use crate::audit::Totals;
 use crate::control::messages::{MoveRun, RunList, RunState, StartRun, Started, Stopped};
+use crate::report::format;
 use crate::wire::RunId;
 use crate::wire::text::printable;
 
@@ -63,19 +64,15 @@ pub fn run(Args { action, control }: Args) -> Outcome {
             let started: Started = control.call(Method::POST, "/v1/runs", Some(&request))?;
             started.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             control.print(&started, |Started { run, proxy_url, expires, .. }| {
-                format!("run: {run}\nproxy_url: {proxy_url}\nexpires: {}", to_the_second(*expires))
+                format!("run: {run}\nproxy_url: {proxy_url}\nexpires: {}", format::time(*expires))
             })
         }
         Action::Stop { id } => {
             let stopped: Stopped = control.call(Method::DELETE, &format!("/v1/runs/{id}"), NO_BODY)?;
             control.print(&stopped, |Stopped { run, totals }| {
-                let refused = totals.denied + totals.suppressed;
-                let counts =
-                    format!("{} allowed, {refused} refused, {} failed", totals.allowed, totals.errors);
-                format!(
-                    "{run} is stopped: {counts}; {} bytes up, {} down",
-                    totals.bytes_up, totals.bytes_down
-                )
+                let Totals { allowed, denied, errors, suppressed, bytes_up, bytes_down } = totals;
+                let counts = format!("{allowed} allowed, {} refused, {errors} failed", denied + suppressed);
+                format!("{run} is stopped: {counts}; {bytes_up} bytes up, {bytes_down} down")
             })
         }
         Action::Move { id, env } => {
@@ -125,15 +122,11 @@ fn row(run: &RunState) -> [String; 8] {
     [
         run.run.to_string(),
         format!("{}{}", run.env, if run.suspended { " (suspended)" } else { "" }),
-        run.expires.map_or("-".to_owned(), to_the_second),
+        run.expires.map_or("-".to_owned(), format::time),
         run.client.map_or("-".to_owned(), |client| client.to_string()),
         run.connections.to_string(),
         run.bytes_up.to_string(),
         run.bytes_down.to_string(),
         printable(&labels.join(" ")).into_owned(),
     ]
-}
-
-fn to_the_second(time: Timestamp) -> String {
-    format!("{time:.0}")
 }

@@ -3,13 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 
 use super::{DnsServer, Transport, bounds};
-use crate::policy::Mode;
+use crate::policy::{Mode, networks};
 use crate::wire::{Host, Name, Target};
 
 pub type Parsed<T> = Result<T, String>;
@@ -177,10 +177,7 @@ pub fn network(text: &str) -> Parsed<IpNet> {
     if range != range.trunc() {
         return Err(format!("could mean one address or its whole range; write {start} or {}", range.trunc()));
     }
-    Ok(match (start.to_canonical(), range.prefix_len().checked_sub(96)) {
-        (IpAddr::V4(inner), Some(bits)) => Ipv4Net::new(inner, bits).map_or(range, IpNet::V4),
-        _ => range,
-    })
+    Ok(networks::canonical(range))
 }
 
 pub fn listener(text: &str) -> Parsed<SocketAddr> {

@@ -35,9 +35,7 @@ pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>) {
             queued_bytes = 0;
         }
     }
+    let change = PolicyChange::Reload { terms: snapshot.in_force.record() };
     // No reload comes after the shutdown, which alone ends this chain.
-    let _ = proxy
-        .process
-        .chain
-        .append(Event::Policy(&PolicyChange::Reload { terms: snapshot.in_force.record() }));
+    let _ = proxy.process.chain.append(Event::Policy(&change));
 }

@@ -11,7 +11,7 @@ mod guard;
 pub mod inspect;
 mod judge;
 mod local;
-mod networks;
+pub mod networks;
 mod parent;
 mod rules;
 

@@ -43,7 +43,7 @@ pub(super) fn contain(ranges: &[IpNet], address: IpAddr) -> bool {
 }
 
 /// `ipnet` never finds an IPv4 address in `::ffff:10.0.0.0/104`, so such a range becomes `10.0.0.0/8`.
-fn canonical(range: IpNet) -> IpNet {
+pub fn canonical(range: IpNet) -> IpNet {
     let range = range.trunc();
     let unmapped = match (range.addr().to_canonical(), range.prefix_len().checked_sub(96)) {
         (IpAddr::V4(address), Some(length)) => Ipv4Net::new(address, length).ok(),

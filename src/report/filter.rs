@@ -11,7 +11,7 @@ use crate::wire::{Reason, Verdict};
 /// A record must meet every condition that is set, and any one value of each.
 #[derive(Default)]
 pub struct Filter {
-    pub environment: Option<Environment>,
+    pub environment: Option<EnvironmentFilter>,
     pub events: Vec<EventKind>,
     pub hosts: Vec<Rule>,
     pub verdicts: Vec<Verdict>,
@@ -21,7 +21,7 @@ pub struct Filter {
 }
 
 /// The traffic of one environment. Only a decision names it, so its `progress` and `close` are known by id.
-pub struct Environment {
+pub struct EnvironmentFilter {
     name: String,
     open: HashSet<(usize, u64)>,
     /// The chains of started runs that are in it now.
@@ -41,7 +41,7 @@ impl Filter {
     }
 }
 
-impl Environment {
+impl EnvironmentFilter {
     pub fn new(name: String) -> Self {
         Self { name, open: HashSet::new(), runs: HashSet::new() }
     }

@@ -41,13 +41,9 @@ pub(super) async fn serve_connection<F>(
 }
 
 pub(super) fn ca_pem(proxy: &Proxy) -> Result<Response, &'static str> {
-    let pem = proxy
-        .snapshot()
-        .inspector
-        .ca_pem()
-        .ok_or("the policy inspects no host, so there is no CA")?
-        .to_owned();
-    Ok(respond(StatusCode::OK, "application/x-pem-file", pem))
+    let snapshot = proxy.snapshot();
+    let pem = snapshot.inspector.ca_pem().ok_or("the policy inspects no host, so there is no CA")?;
+    Ok(respond(StatusCode::OK, "application/x-pem-file", pem.to_owned()))
 }
 
 pub(super) fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {

@@ -1,9 +1,11 @@
 //! `/metrics`, `/healthz`, `/readyz` and `/ca.pem`.
 
+use std::future;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::{Method, StatusCode};
+use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode};
 use prometheus::{IntCounterVec, Opts, PullingGauge, Registry, TextEncoder};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -41,15 +43,7 @@ pub(super) async fn serve(
         };
         let (controller, listeners, registry) = (controller.clone(), listeners.clone(), registry.clone());
         oldest_first.push_back(tasks.spawn(tokio::time::timeout(MAX_LIFETIME, async move {
-            let answer = |request: hyper::Request<_>| {
-                std::future::ready(answer(
-                    &controller,
-                    &listeners,
-                    &registry,
-                    request.method(),
-                    request.uri().path(),
-                ))
-            };
+            let answer = |request| future::ready(answer(&controller, &listeners, &registry, &request));
             http::serve_connection(stream, answer).await;
         })));
         while tasks.try_join_next().is_some() {}
@@ -83,10 +77,9 @@ fn answer(
     controller: &Controller,
     listeners: &Listeners,
     registry: &Registry,
-    method: &Method,
-    path: &str,
+    request: &Request<Incoming>,
 ) -> Response {
-    if !matches!(*method, Method::GET | Method::HEAD) {
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
         return respond(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n");
     }
     let unless = |problem: Option<&'static str>| match problem {
@@ -94,7 +87,7 @@ fn answer(
         None => respond(StatusCode::OK, TEXT, "ok\n"),
     };
     let accept_problem = || listeners.is_failing().then_some("connections cannot be accepted\n");
-    match path {
+    match request.uri().path() {
         "/metrics" => match TextEncoder::new().encode_to_string(&registry.gather()) {
             Ok(text) => respond(StatusCode::OK, prometheus::TEXT_FORMAT, text),
             Err(error) => respond(StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),

@@ -16,4 +16,4 @@ pub use activation::ActivatedSockets;
 pub use handle::Server;
 pub use policy_files::PolicyFiles;
 pub use reload::{Reloader, warnings};
-pub use start::{Service, SingleRun, StartError};
+pub use start::{Service, SingleRun};

@@ -133,11 +133,9 @@ impl Reloader {
     fn record_failure(&self, error: &ReloadError) {
         let (proxy, message) = (&self.controller.proxy, error.to_string());
         let error = &message[..message.floor_char_boundary(MAX_RECORDED_ERROR)];
+        let change = PolicyChange::ReloadFailed { policy: &proxy.snapshot().in_force.name, error };
         // After a shutdown has ended the chain, standard error alone tells of it.
-        let _ = proxy.process.chain.append(Event::Policy(&PolicyChange::ReloadFailed {
-            policy: &proxy.snapshot().in_force.name,
-            error,
-        }));
+        let _ = proxy.process.chain.append(Event::Policy(&change));
         proxy.journal.maintain();
     }
 }

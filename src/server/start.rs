@@ -1,7 +1,7 @@
 //! Starting up. Whatever can fail without touching the log comes first.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -9,15 +9,15 @@ use tokio::task::JoinSet;
 
 use super::activation::ActivatedSockets;
 use super::handle::Server;
-use super::listeners::{self, BindError, Listeners, Plan};
+use super::listeners::{self, Listeners, Plan};
 use super::policy_files::PolicyFiles;
 use super::reload::Reloader;
 use super::{api, housekeeping, metrics};
 use crate::audit::record::RunKind;
-use crate::audit::{self, FolderError, Journal, JournalError, LogUnavailable, Opening, Receipt};
+use crate::audit::{self, Journal, Opening, Receipt};
 use crate::config::Config;
 use crate::control::{Controller, descriptors};
-use crate::proxy::{Listener, Owner, PolicySnapshot, Proof, Proxy, SnapshotError};
+use crate::proxy::{Listener, Owner, PolicySnapshot, Proof, Proxy};
 use crate::state::{Account, Clients, NewRun, RunError, RunSpec, Runs, Store, StoreError};
 use crate::wire::RunId;
 
@@ -43,34 +43,13 @@ pub struct SingleRun {
     pub listener: std::net::TcpListener,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Snapshot(#[from] SnapshotError),
-    #[error(transparent)]
-    Bind(#[from] BindError),
-    #[error(transparent)]
-    Control(#[from] api::SocketError),
-    #[error(transparent)]
-    Journal(#[from] JournalError),
-    #[error(transparent)]
-    Folder(#[from] FolderError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Runs(#[from] RunError),
-    #[error(transparent)]
-    Log(#[from] LogUnavailable),
-    #[error("cannot list this host's own addresses, which the guard must know: {0}; allow netlink sockets")]
-    OwnAddresses(io::Error),
-    #[error("cannot use the sandbox's listener: {0}")]
-    Listener(io::Error),
-}
+/// Why a proxy did not start, and the fix. Callers only print it.
+type StartError = Box<dyn std::error::Error>;
 
 impl Service {
     /// Returns once `run_start` is written and connections are being accepted.
     pub async fn start(self) -> Result<(Server, Arc<Reloader>), StartError> {
-        let addresses = crate::net::try_own_addresses().map_err(StartError::OwnAddresses)?;
+        let addresses = own_addresses()?;
         let (snapshot, listeners) =
             (Arc::new(PolicySnapshot::new(self.config, None)?), Listeners::new(self.activated));
         let config = &snapshot.config;
@@ -101,15 +80,11 @@ impl Service {
             Arc::new(Reloader { controller, listeners, files, counter: metrics::reload_counter() });
         server.control_socket = socket;
         if let Some(listener) = api_listener {
-            server.tasks.spawn(api::serve(listener, server.controller.clone(), reloader.clone()));
+            server.tasks.spawn(api::serve(listener, reloader.clone()));
         }
         if let Some(listener) = metrics_listener {
-            server.tasks.spawn(metrics::serve(
-                listener,
-                server.controller.clone(),
-                server.listeners.clone(),
-                reloader.counter.clone(),
-            ));
+            let (controller, listeners) = (server.controller.clone(), server.listeners.clone());
+            server.tasks.spawn(metrics::serve(listener, controller, listeners, reloader.counter.clone()));
         }
         if self.watch {
             server.tasks.spawn(reloader.clone().watch());
@@ -122,20 +97,16 @@ impl SingleRun {
     pub async fn start(self) -> Result<Server, StartError> {
         let Self { mut config, run, labels, environment, expires, listener } = self;
         (config.metrics, config.control, config.log.stdout) = (None, None, false);
-        let addresses = crate::net::try_own_addresses().map_err(StartError::OwnAddresses)?;
+        let addresses = own_addresses()?;
         let snapshot = Arc::new(PolicySnapshot::new(config, None)?);
-        let (socket, address) = listeners::prepare(listener).map_err(StartError::Listener)?;
+        let (socket, address) = listeners::prepare(listener)
+            .map_err(|error| format!("cannot use the sandbox's listener: {error}"))?;
 
         let journal = Arc::new(Journal::open(&snapshot.config.log)?);
         let runs = Runs::restore(journal.clone(), None, |env| snapshot.run_policy(env)).await?;
         let (spec, policy) = (RunSpec { labels, expires, ..RunSpec::new(run) }, snapshot.in_force.record());
-        let run = NewRun {
-            spec,
-            kind: RunKind::Exec,
-            environment: Some(environment.into()),
-            policy,
-            listen: Some(&[address]),
-        };
+        let environment = Some(environment.into());
+        let run = NewRun { spec, kind: RunKind::Exec, environment, policy, listen: Some(&[address]) };
         let (run, receipt) = run.begin(&journal, Opening::Resume, Account::unstored())?;
 
         let listener =
@@ -165,16 +136,17 @@ async fn launch(
     Ok(Server { controller, listeners, control_socket: None, tasks })
 }
 
+fn own_addresses() -> Result<Vec<IpAddr>, String> {
+    crate::net::try_own_addresses().map_err(|error| {
+        format!(
+            "cannot list this host's own addresses, which the guard must know: {error}; allow netlink sockets"
+        )
+    })
+}
+
 fn warn_of_few_descriptors(proxy: &Proxy) {
-    let capacity = descriptors::most_connections(proxy);
-    if proxy
-        .snapshot()
-        .config
-        .policy
-        .environments
-        .iter()
-        .any(|each| each.limits.connections as usize >= capacity)
-    {
+    let (capacity, snapshot) = (descriptors::most_connections(proxy), proxy.snapshot());
+    if snapshot.config.policy.environments.iter().any(|each| each.limits.connections as usize >= capacity) {
         tracing::warn!(
             "the limit on open files leaves room for {capacity} connections, which one client could fill; \
              raise `ulimit -Hn`, or lower limits.connections"

@@ -9,9 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::RunSpec;
-use crate::audit::read::{
-    ActionKind, Entry, EventKind, Order, ReadError, Reader, Signatures, Sources, first_line,
-};
+use crate::audit::read::{ActionKind, Entry, EventKind, ReadError, Reader, Signatures, Sources, first_line};
 use crate::wire::RunId;
 
 /// Spending is saved each second, so a log that went on this long after some shows that it was saved.
@@ -31,7 +29,8 @@ pub struct LoggedRun {
 impl LoggedRun {
     pub fn read(files: &[PathBuf], run: &RunId) -> Result<Self, ReadError> {
         let mut logged = Self::default();
-        read(Sources::find(files)?, |entry| logged.add(entry, run))?;
+        Sources::find(files)?
+            .read_all(Reader::new(None, Signatures::Ignore), |entry| logged.add(entry, run))?;
         Ok(logged)
     }
 
@@ -84,7 +83,7 @@ pub fn needs_state(oldest: &Path) -> bool {
 /// start, which is where standing suspensions are repeated.
 pub fn suspensions(folder: &Path) -> Result<Option<BTreeSet<Arc<str>>>, ReadError> {
     let (mut latest, mut has_start) = (BTreeMap::<Arc<str>, (Timestamp, bool)>::new(), false);
-    read(Sources::find(&[folder.to_owned()])?, |entry| {
+    Sources::find(&[folder.to_owned()])?.read_all(Reader::new(None, Signatures::Ignore), |entry| {
         let record = entry.record;
         has_start |= record.event == EventKind::RunStart && record.env.is_none();
         let Some(env) = record.env.as_deref() else { return };
@@ -98,11 +97,4 @@ pub fn suspensions(folder: &Path) -> Result<Option<BTreeSet<Arc<str>>>, ReadErro
     })?;
     let suspended: BTreeSet<_> = latest.into_iter().filter(|(_, (_, is))| *is).map(|(env, _)| env).collect();
     Ok((has_start || !suspended.is_empty()).then_some(suspended))
-}
-
-fn read(sources: Sources, mut add: impl FnMut(&Entry<'_>)) -> Result<(), ReadError> {
-    sources.read(Order::ByInput, &mut Reader::new(None, Signatures::Ignore), &mut |entry| {
-        add(entry);
-        Ok(())
-    })
 }

@@ -68,12 +68,8 @@ impl Runs {
         store: Option<Arc<Store>>,
         policy: impl Fn(Arc<str>) -> RunPolicy<'a>,
     ) -> Result<Self, RunError> {
-        let runs = Self {
-            table: RwLock::default(),
-            journal,
-            store: store.clone(),
-            suspensions_unsaved: Mutex::default(),
-        };
+        let (table, suspensions_unsaved) = Default::default();
+        let runs = Self { table, journal, store: store.clone(), suspensions_unsaved };
         let Some(store) = store else { return Ok(runs) };
         runs.table.write().suspended = store.suspended()?;
         for (StoredRun { spec, env }, stage) in store.runs()? {
@@ -193,10 +189,8 @@ impl Runs {
         self.store.iter().try_for_each(|store| store.set_process_run(Some(process.id())))?;
         // Each process repeats the suspensions, so that they can be rebuilt from its log alone.
         for env in &self.table.read().suspended {
-            process
-                .chain
-                .append(Event::Control(&Action::EnvStillSuspended { env }))
-                .map_err(|_| LogUnavailable)?;
+            let action = Action::EnvStillSuspended { env };
+            process.chain.append(Event::Control(&action)).map_err(|_| LogUnavailable)?;
         }
         Ok(())
     }
@@ -231,11 +225,8 @@ impl Runs {
     ) -> Result<(Arc<Run>, Receipt), FolderError> {
         let account = Account::new(spent, self.store.as_ref().map(|store| store.run_usage_file(&spec.id)));
         let (environment, policy) = (Some(policy.environment.clone()), policy.record(&spec));
-        NewRun { spec, kind: RunKind::Run, environment, policy, listen: None }.begin(
-            &self.journal,
-            opening,
-            account,
-        )
+        let run = NewRun { spec, kind: RunKind::Run, environment, policy, listen: None };
+        run.begin(&self.journal, opening, account)
     }
 
     fn retire(&self, spec: &RunSpec) {

@@ -59,10 +59,8 @@ impl NewRun<'_> {
             (expires, Instant::now() + Duration::try_from(left).unwrap_or_default())
         });
         let environment = Mutex::new(environment.unwrap_or_default());
-        Ok((
-            Arc::new(Run { spec, kind, chain, account, environment, deadline, ended: false.into() }),
-            receipt,
-        ))
+        let run = Run { spec, kind, chain, account, environment, deadline, ended: false.into() };
+        Ok((Arc::new(run), receipt))
     }
 }
 

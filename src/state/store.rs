@@ -200,10 +200,8 @@ impl Store {
                 return Err(StoreError::LostSuspensions(path));
             }
             for environment in logged.iter().flatten() {
-                tracing::warn!(
-                    "{} is missing; the log shows that {environment} is suspended",
-                    path.display()
-                );
+                let path = path.display();
+                tracing::warn!("{path} is missing; the log shows that {environment} is suspended");
             }
             self.set_suspended(logged.unwrap_or_default())?;
         }

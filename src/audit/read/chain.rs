@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::fault::{Break, Fault, FaultKind, Finding};
+use super::fault::{Break, Fault, FaultKind};
 use super::link::Link;
 use super::{ActionKind, Entry, EventKind, Place, Record};
 use crate::audit::keys::PublicKey;
@@ -17,17 +17,19 @@ const SEAL_OVERDUE_SECONDS: i64 = 5;
 const MAX_MISSED_SEALS: u32 = 3;
 
 /// Which signatures to check.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub enum Signatures {
     Ignore,
     /// Against the key that the log names. That shows accidents only: a forger would name their own.
+    #[default]
     AsNamed,
     /// Every chain must be signed by one of these keys.
     Require(Vec<PublicKey>),
 }
 
-#[derive(Debug, Serialize)]
-pub struct Chain {
+/// What the lines that were read show of one chain.
+#[derive(Debug, Default, Serialize)]
+pub struct ChainReport {
     pub run: String,
     #[serde(rename = "chain")]
     pub id: String,
@@ -46,7 +48,7 @@ pub struct Chain {
     pub adopted: u64,
     /// Set if the chain's first lines were removed by a `prune` record.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pruned: Option<Pruned>,
+    pub pruned: Option<PrunedStart>,
     /// Another program cut or added to the file while it was being written.
     #[serde(skip)]
     pub(super) altered: bool,
@@ -58,7 +60,7 @@ pub struct Chain {
     pub(super) doubtful_restart: bool,
     /// Set if this chain is a `prune` record.
     #[serde(skip)]
-    pub(super) prune: Option<Box<Prune>>,
+    pub(super) prune: Option<Box<PrunedSegments>>,
     /// At some time the sandbox could have dropped its token and still been served.
     pub tokenless: bool,
     /// The hash of its last sound line, in hex.
@@ -74,13 +76,13 @@ pub struct Chain {
 
 /// Where what is left of a pruned chain begins.
 #[derive(Debug, Serialize)]
-pub struct Pruned {
+pub struct PrunedStart {
     pub from_seq: u64,
 }
 
 /// What a `prune` record says of the segments that it removed.
 #[derive(Debug)]
-pub(super) struct Prune {
+pub(super) struct PrunedSegments {
     pub last: Option<String>,
     pub unverified: bool,
     chain_key: Option<String>,
@@ -108,33 +110,13 @@ struct Unsealed {
 enum Trouble {
     /// The lines that follow will tell what happened.
     Break(Box<Break>),
-    Found(Finding),
+    Found(Fault),
 }
 
-impl Chain {
+impl ChainReport {
     pub(super) fn new(record: &Record<'_>) -> Self {
-        Self {
-            run: record.run.to_string(),
-            id: record.chain.to_string(),
-            records: 0,
-            first: record.time,
-            last: record.time,
-            start: None,
-            ended: None,
-            signed: 0,
-            restarts: 0,
-            adopted: 0,
-            pruned: None,
-            altered: false,
-            head_check: None,
-            doubtful_restart: false,
-            prune: None,
-            tokenless: false,
-            head: None,
-            key: None,
-            unsealed: None,
-            trouble: None,
-        }
+        let (run, id) = (record.run.to_string(), record.chain.to_string());
+        Self { run, id, first: record.time, last: record.time, ..Self::default() }
     }
 
     pub fn head_hex(&self) -> Option<String> {
@@ -143,17 +125,17 @@ impl Chain {
 
     /// The first thing that is wrong with the lines that are there.
     pub fn fault(&self) -> Option<Fault> {
-        let finding = match (self.trouble.as_deref(), &self.unsealed) {
+        let fault = match (self.trouble.as_deref(), &self.unsealed) {
             (Some(Trouble::Break(broken)), _) => broken.explain(),
-            (Some(Trouble::Found(finding)), _) => finding.clone(),
-            (None, Some(unsealed)) if unsealed.missed >= MAX_MISSED_SEALS => Finding::new(
+            (Some(Trouble::Found(fault)), _) => fault.clone(),
+            (None, Some(unsealed)) if unsealed.missed >= MAX_MISSED_SEALS => Fault::new(
                 FaultKind::Unsigned,
                 &unsealed.first,
                 "the seals are missing from here on, though outgate writes one within a second of any record",
             ),
             (None, _) => return None,
         };
-        Some(finding.in_chain(&self.run, &self.id))
+        Some(fault.in_chain(&self.run, &self.id))
     }
 
     /// Takes the chain up at `first`, which follows the last line that `prune` removed.
@@ -171,7 +153,7 @@ impl Chain {
         self.start =
             Some(Start { kind: start.kind.clone(), key, previous: None, place: first.place.clone() });
         self.head = Some(Link { place: start.place.clone(), seq: first.seq - 1, prev: None, hash });
-        self.pruned = Some(Pruned { from_seq: first.seq });
+        self.pruned = Some(PrunedStart { from_seq: first.seq });
         self.tokenless = prune.tokenless;
         if let Signatures::Require(trusted) = keys {
             self.trouble = check_key(self.key, trusted, &first.place).err().map(Trouble::Found).map(Box::new);
@@ -196,15 +178,15 @@ impl Chain {
             return;
         }
         let checked = if was_ended {
-            Err(Finding::new(FaultKind::Inserted, &link.place, "nothing may follow run_end"))
+            Err(Fault::new(FaultKind::Inserted, &link.place, "nothing may follow run_end"))
         } else if (record.seq == 1) != (record.event == EventKind::RunStart || entry.is_prune()) {
-            Err(Finding::new(FaultKind::Edited, &link.place, "run_start must be a chain's first line only"))
+            Err(Fault::new(FaultKind::Edited, &link.place, "run_start must be a chain's first line only"))
         } else {
             self.check_signature(entry, &link.place, keys)
         };
         match checked {
             Ok(()) => self.head = Some(link),
-            Err(finding) => self.trouble = Some(Box::new(Trouble::Found(finding))),
+            Err(fault) => self.trouble = Some(Box::new(Trouble::Found(fault))),
         }
     }
 
@@ -239,7 +221,7 @@ impl Chain {
             (_, ActionKind::LogAltered) => self.altered = true,
             _ if entry.is_prune() => {
                 self.ended = Some("pruned".into());
-                self.prune = Some(Box::new(Prune {
+                self.prune = Some(Box::new(PrunedSegments {
                     last: fields.text("last"),
                     unverified: fields.get("unverified").unwrap_or(false),
                     chain_key: fields.text("chain_key"),
@@ -249,12 +231,7 @@ impl Chain {
         }
     }
 
-    fn check_signature(
-        &mut self,
-        entry: &Entry<'_>,
-        place: &Place,
-        keys: &Signatures,
-    ) -> Result<(), Finding> {
+    fn check_signature(&mut self, entry: &Entry<'_>, place: &Place, keys: &Signatures) -> Result<(), Fault> {
         if matches!(keys, Signatures::Ignore) {
             return Ok(());
         }
@@ -274,14 +251,14 @@ impl Chain {
         }
 
         let Some((message, signature)) = split_signature(entry.line) else {
-            return Err(Finding::new(FaultKind::Unsigned, place, "its signature is missing or malformed"));
+            return Err(Fault::new(FaultKind::Unsigned, place, "its signature is missing or malformed"));
         };
         if !key.verifies(message.as_bytes(), &signature) {
             let mut message = "the signature does not match: this line was edited".to_owned();
             if let Some(unsealed) = &self.unsealed {
                 message += &format!(", or the chain was rewritten at or after {}", unsealed.first);
             }
-            return Err(Finding::new(FaultKind::BadSignature, place, message));
+            return Err(Fault::new(FaultKind::BadSignature, place, message));
         }
         self.signed = self.records;
         self.unsealed = None;
@@ -298,19 +275,16 @@ impl Unsealed {
     }
 }
 
-fn check_key(named: Option<PublicKey>, trusted: &[PublicKey], place: &Place) -> Result<(), Finding> {
-    match named {
-        Some(key) if trusted.contains(&key) => Ok(()),
-        Some(key) => {
-            let message = format!("the chain names the key {key}, which is not a key that was given");
-            Err(Finding::new(FaultKind::WrongKey, place, message))
-        }
-        None => {
-            let message =
-                "a key was given, but the chain names none: it was written without one, or stripped";
-            Err(Finding::new(FaultKind::Unsigned, place, message))
-        }
+fn check_key(named: Option<PublicKey>, trusted: &[PublicKey], place: &Place) -> Result<(), Fault> {
+    let Some(key) = named else {
+        let message = "a key was given, but the chain names none: it was written without one, or stripped";
+        return Err(Fault::new(FaultKind::Unsigned, place, message));
+    };
+    if !trusted.contains(&key) {
+        let message = format!("the chain names the key {key}, which is not a key that was given");
+        return Err(Fault::new(FaultKind::WrongKey, place, message));
     }
+    Ok(())
 }
 
 /// The line as it reads without its last field, and that field's value.

@@ -38,14 +38,6 @@ pub enum FaultKind {
     Empty,
 }
 
-/// A fault that does not yet name its chain.
-#[derive(Clone, Debug)]
-pub struct Finding {
-    kind: FaultKind,
-    place: Place,
-    message: String,
-}
-
 /// The first line that does not follow its chain, with what came before and after it.
 #[derive(Debug)]
 pub struct Break {
@@ -61,19 +53,13 @@ pub struct Break {
     rivalled: bool,
 }
 
-impl Finding {
-    pub fn new(kind: FaultKind, place: &Place, message: impl Into<String>) -> Self {
-        Self { kind, place: place.clone(), message: message.into() }
+impl Fault {
+    pub(super) fn new(kind: FaultKind, place: &Place, message: impl Into<String>) -> Self {
+        Self { kind, place: Some(place.clone()), run: None, chain: None, message: message.into() }
     }
 
-    pub fn in_chain(self, run: &str, chain: &str) -> Fault {
-        Fault { run: Some(run.into()), chain: Some(chain.into()), ..self.into() }
-    }
-}
-
-impl From<Finding> for Fault {
-    fn from(Finding { kind, place, message }: Finding) -> Self {
-        Self { kind, place: Some(place), run: None, chain: None, message }
+    pub(super) fn in_chain(self, run: &str, chain: &str) -> Self {
+        Self { run: Some(run.into()), chain: Some(chain.into()), ..self }
     }
 }
 
@@ -94,7 +80,7 @@ impl Break {
 
     /// The simplest change that accounts for the break. That the chain is broken is certain; how it
     /// came about is the likeliest reading.
-    pub fn explain(&self) -> Finding {
+    pub fn explain(&self) -> Fault {
         use FaultKind::{Edited, Inserted, Reordered};
 
         let (at, before) = (&self.at, self.before.as_ref());
@@ -103,49 +89,49 @@ impl Break {
         let is_built_on = self.after.as_ref().is_some_and(|after| after.prev == Some(at.hash));
         let inserted = |link: &Link| {
             let message = format!("this line claims seq {}, but the chain passes it by", link.seq);
-            Finding::new(Inserted, &link.place, message)
+            Fault::new(Inserted, &link.place, message)
         };
 
         if let Some(parent) = self.parent.as_ref().filter(|_| !self.rivalled) {
             let message = format!("seq {} stands where seq {seq} should, and belongs after {parent}", at.seq);
-            return Finding::new(Reordered, &at.place, message);
+            return Fault::new(Reordered, &at.place, message);
         }
         match before {
             Some(before) if at.seq == before.seq && is_built_on => inserted(before),
             _ if resumes => inserted(at),
             _ if at.prev == Some(prev) => {
-                Finding::new(Edited, &at.place, format!("it says seq {}, in the place of seq {seq}", at.seq))
+                Fault::new(Edited, &at.place, format!("it says seq {}, in the place of seq {seq}", at.seq))
             }
             _ if at.seq < seq => {
                 let message = format!("it differs from an earlier line that also claims seq {}", at.seq);
-                Finding::new(Inserted, &at.place, message)
+                Fault::new(Inserted, &at.place, message)
             }
             _ if at.seq > seq => self.explain_gap(seq),
             // Editing a line changes its whole hash, so a `prev` that is nearly right was itself edited.
             Some(before) if !self.before_is_signed && at.prev.is_some_and(|given| !is_near(given, prev)) => {
                 let message =
                     format!("seq {} does not have the hash that the next line gives it", before.seq);
-                Finding::new(Edited, &before.place, message)
+                Fault::new(Edited, &before.place, message)
             }
-            _ => Finding::new(Edited, &at.place, format!("seq {seq} has the wrong `prev`")),
+            _ => Fault::new(Edited, &at.place, format!("seq {seq} has the wrong `prev`")),
         }
     }
 
-    fn explain_gap(&self, first: u64) -> Finding {
+    fn explain_gap(&self, first: u64) -> Fault {
         let missing = match self.at.seq - 1 {
             last if last == first => format!("seq {first} is missing"),
             last => format!("seq {first} to {last} are missing"),
         };
         match (&self.damage, &self.before) {
             (Some(damage), _) => {
-                Finding::new(FaultKind::Damaged, damage, format!("this line cannot be read, and {missing}"))
+                Fault::new(FaultKind::Damaged, damage, format!("this line cannot be read, and {missing}"))
             }
             (None, Some(_)) => {
-                Finding::new(FaultKind::Dropped, &self.at.place, format!("{missing} before this line"))
+                Fault::new(FaultKind::Dropped, &self.at.place, format!("{missing} before this line"))
             }
             (None, None) => {
                 let message = format!("no run_start comes before this line: {missing}");
-                Finding::new(FaultKind::MissingStart, &self.at.place, message)
+                Fault::new(FaultKind::MissingStart, &self.at.place, message)
             }
         }
     }
@@ -164,23 +150,10 @@ impl fmt::Display for Fault {
     }
 }
 
+/// Its name in JSON, as words.
 impl fmt::Display for FaultKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Edited => "edited",
-            Self::Dropped => "dropped",
-            Self::Reordered => "reordered",
-            Self::Inserted => "inserted",
-            Self::Damaged => "damaged",
-            Self::Torn => "torn",
-            Self::MissingStart => "missing start",
-            Self::MissingEnd => "missing end",
-            Self::MissingChain => "missing chain",
-            Self::Unsigned => "unsigned",
-            Self::WrongKey => "wrong key",
-            Self::BadSignature => "bad signature",
-            Self::Empty => "empty",
-        })
+        f.write_str(&serde_json::json!(self).as_str().ok_or(fmt::Error)?.replace('_', " "))
     }
 }
 

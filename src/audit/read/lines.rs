@@ -6,7 +6,7 @@ use std::mem;
 use serde::Deserialize;
 
 use super::decode::decode;
-use super::record::RECORD_START;
+use crate::audit::RECORD_START;
 
 /// A `run_start` holds the whole policy, so a real line can have tens of megabytes.
 pub const MAX_LINE: usize = 256 << 20;

@@ -23,7 +23,7 @@ mod verify;
 mod watch;
 
 pub use super::event::{ActionKind, EventKind, PolicyChangeKind};
-pub use chain::{Chain, Pruned, Signatures, Start};
+pub use chain::{ChainReport, PrunedStart, Signatures, Start};
 pub use fault::{Fault, FaultKind};
 pub use follow::Follower;
 pub use lines::MAX_LINE;

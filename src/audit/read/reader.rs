@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::mem;
 use std::sync::Arc;
 
-use super::chain::{Chain, Signatures};
+use super::chain::{ChainReport, Signatures};
 use super::decode;
 use super::lines::Lines;
 use super::link::Link;
@@ -22,6 +22,7 @@ use crate::wire::RunId;
 const MAX_OTHER_RUNS: usize = 100_000;
 
 /// Turns any number of inputs into one stream of records.
+#[derive(Default)]
 pub struct Reader {
     pub(super) only: Option<RunId>,
     pub(super) reading: Reading,
@@ -41,8 +42,9 @@ pub struct Reader {
 pub type Visitor<'v> = dyn FnMut(&Entry<'_>) -> io::Result<()> + 'v;
 
 /// What is known of the input as a whole.
+#[derive(Default)]
 pub struct Reading {
-    pub chains: Vec<Chain>,
+    pub chains: Vec<ChainReport>,
     pub skipped: Skipped,
     pub(super) signatures: Signatures,
     /// Runs that were passed over, because another was asked for.
@@ -82,24 +84,7 @@ pub fn read_bytes(
 impl Reader {
     /// With `only`, the records of other runs are passed over.
     pub fn new(only: Option<RunId>, signatures: Signatures) -> Self {
-        let reading = Reading {
-            chains: Vec::new(),
-            skipped: Skipped::default(),
-            signatures,
-            other_runs: BTreeSet::new(),
-            started_runs: BTreeSet::new(),
-            pruned_runs: BTreeSet::new(),
-        };
-        Self {
-            only,
-            reading,
-            seen: SeenLines::default(),
-            index: HashMap::new(),
-            key: String::new(),
-            latest: None,
-            inputs: 0,
-            pruned: HashMap::new(),
-        }
+        Self { only, reading: Reading { signatures, ..Reading::default() }, ..Self::default() }
     }
 
     pub fn skipped(&self) -> &Skipped {
@@ -131,16 +116,20 @@ impl Reader {
         self.only.as_ref().is_none_or(|only| only.as_str() == run)
     }
 
-    pub(super) fn open<'a>(&mut self, name: Arc<str>, bytes: impl Read + 'a) -> Result<Input<'a>, ReadError> {
+    pub(super) fn open<'a>(
+        &mut self,
+        name: Arc<str>,
+        bytes: impl Read + 'a,
+    ) -> Result<OpenInput<'a>, ReadError> {
         self.inputs = self.inputs.saturating_add(1);
         match Lines::new(bytes) {
-            Ok(lines) => Ok(Input { lines, place: Place { input: self.inputs, source: name, line: 0 } }),
+            Ok(lines) => Ok(OpenInput { lines, place: Place { input: self.inputs, source: name, line: 0 } }),
             Err(error) => Err(ReadError::Input { name, error }),
         }
     }
 
     /// Moves to the input's next line. False at its end.
-    pub(super) fn advance(&mut self, input: &mut Input<'_>) -> Result<bool, ReadError> {
+    pub(super) fn advance(&mut self, input: &mut OpenInput<'_>) -> Result<bool, ReadError> {
         let more = input.lines.advance();
         input.place.line = input.lines.number();
         match more {
@@ -155,7 +144,7 @@ impl Reader {
     }
 
     /// Takes in the input's current line.
-    pub(super) fn take(&mut self, input: &Input<'_>, visit: &mut Visitor<'_>) -> Result<(), ReadError> {
+    pub(super) fn take(&mut self, input: &OpenInput<'_>, visit: &mut Visitor<'_>) -> Result<(), ReadError> {
         let place = &input.place;
         scan::scan(input.lines.line(), |piece| {
             let skipped = &mut self.reading.skipped;
@@ -196,7 +185,8 @@ impl Reader {
         {
             chain.resume(prune, &link, &reading.signatures);
         }
-        reading.chains[entry.chain].push(&entry, link, &reading.signatures, reading.skipped.latest_damage());
+        let damage = reading.skipped.latest_damage.as_ref();
+        reading.chains[entry.chain].push(&entry, link, &reading.signatures, damage);
         if record.action == ActionKind::RunStart {
             entry.fields().text("subject").inspect(|run| remember(&mut reading.started_runs, run));
         } else if entry.is_prune() {
@@ -220,7 +210,7 @@ impl Reader {
         self.key.extend([&*record.run, " ", &*record.chain]);
         let chain = self.index.get(&self.key).copied().unwrap_or(chains.len());
         if chain == chains.len() {
-            chains.push(Chain::new(record));
+            chains.push(ChainReport::new(record));
             self.index.insert(self.key.clone(), chain);
         }
         *self.latest.insert(chain)
@@ -241,7 +231,7 @@ impl Reading {
 }
 
 /// An input that is being read.
-pub(super) struct Input<'a> {
+pub(super) struct OpenInput<'a> {
     pub lines: Lines<'a>,
     place: Place,
 }

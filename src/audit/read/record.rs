@@ -8,14 +8,9 @@ use serde::de::value::{Error as CodeError, StrDeserializer};
 use serde_json::value::RawValue;
 
 use super::Text;
+use crate::audit::RECORD_START;
 use crate::audit::event::{ActionKind, EventKind};
 use crate::wire::{Reason, Verdict};
-
-/// The one version of the format that there is.
-pub const VERSION: u64 = crate::audit::FORMAT as u64;
-
-/// How every record starts. It cannot occur inside one, where quotes in strings are escaped.
-pub const RECORD_START: &[u8] = br#"{"v":1,"time":""#;
 
 /// The fields of every record, and those of traffic. Nearly all lines are traffic, so these are
 /// parsed in one pass with no allocation; [`Fields`] has the rest.

@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
 
-use super::record::{RECORD_START, Record, VERSION};
+use super::record::Record;
+use crate::audit::{FORMAT, RECORD_START};
 use crate::wire::text::printable;
 
 static STARTS: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(RECORD_START));
@@ -55,9 +56,9 @@ fn scan_unusual<E>(text: &[u8], found: &mut impl FnMut(Piece<'_>) -> Result<(), 
 fn parse<E>(bytes: &[u8], found: &mut impl FnMut(Piece<'_>) -> Result<(), E>) -> Result<(), E> {
     let text = str::from_utf8(bytes);
     let cause = match text.map(|text| (text, Record::parse(text))) {
-        Ok((text, Ok(record))) if record.v == VERSION => return found(Piece::Record(&record, text)),
+        Ok((text, Ok(record))) if record.v == FORMAT => return found(Piece::Record(&record, text)),
         Ok((_, Ok(record))) => {
-            format!("it is of format version {}, and this outgate reads version {VERSION}", record.v)
+            format!("it is of format version {}, and this outgate reads version {FORMAT}", record.v)
         }
         _ if stops_short(bytes) => return found(Piece::Torn(bytes)),
         Ok((_, Err(error))) => {

@@ -28,7 +28,7 @@ pub struct Skipped {
     #[serde(skip)]
     first_other: Option<Place>,
     #[serde(skip)]
-    latest_damage: Option<Place>,
+    pub(super) latest_damage: Option<Place>,
 }
 
 /// What is left of a record that cannot be read.
@@ -68,10 +68,6 @@ impl Skipped {
             notes.push(format!("did not read {files}: in a folder, only *.jsonl* and *.log* files are read"));
         }
         notes
-    }
-
-    pub(super) fn latest_damage(&self) -> Option<&Place> {
-        self.latest_damage.as_ref()
     }
 
     pub(super) fn note_other(&mut self, place: &Place) {

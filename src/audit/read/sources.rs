@@ -15,8 +15,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use jiff::Timestamp;
 
 use super::lines::Lines;
-use super::reader::{Input, ReadError, Reader, Visitor};
-use super::record::Stamp;
+use super::reader::{OpenInput, ReadError, Reader, Reading, Visitor};
+use super::record::{Entry, Stamp};
 use crate::audit::folder::{FileName, identity, list_runs};
 use crate::wire::RunId;
 use crate::wire::text::printable;
@@ -120,6 +120,15 @@ impl Sources {
         Progress { done: self.progress.clone(), total: self.sources.iter().map(size).sum() }
     }
 
+    /// Hands each record to `add`, one input after another.
+    pub fn read_all(self, mut reader: Reader, mut add: impl FnMut(&Entry<'_>)) -> Result<Reading, ReadError> {
+        self.read(Order::ByInput, &mut reader, &mut |entry| {
+            add(entry);
+            Ok(())
+        })?;
+        reader.finish()
+    }
+
     pub fn read(
         mut self,
         order: Order,
@@ -137,7 +146,7 @@ impl Sources {
         let most_open = if order == Order::ByTime { MAX_MERGED } else { 1 };
         let mut waiting = VecDeque::from(self.sources);
         // Each open input stands at its next line, and is filed under that line's time.
-        let mut open = BTreeMap::<(Timestamp, Reverse<usize>), (Source, Input<'_>)>::new();
+        let mut open = BTreeMap::<(Timestamp, Reverse<usize>), (Source, OpenInput<'_>)>::new();
         loop {
             let is_due = |next: &mut Source| match open.first_key_value() {
                 None => true,
@@ -213,7 +222,7 @@ impl Sources {
         }
         self.sources.sort_by_key(Source::time);
         sort_within(&mut self.sources, |source| {
-            let (run, number) = source.segment().filter(|&(name, _)| Some(name) == source.run())?;
+            let (run, number) = source.segment()?;
             Some((source.path.with_file_name(run), number))
         });
         sort_within(&mut self.sources, |source| {
@@ -225,10 +234,7 @@ impl Sources {
     /// In a log folder each file holds the run that it is named after.
     fn leave_out_other_runs(&mut self, run: &RunId) {
         fn owner(source: &Source) -> Option<&str> {
-            source
-                .segment()
-                .map(|(name, _)| name)
-                .filter(|&name| source.in_folder && Some(name) == source.run())
+            source.segment().filter(|_| source.in_folder).map(|(run, _)| run)
         }
         if self.sources.iter().any(|source| owner(source) == Some(run.as_str())) {
             self.sources.retain(|source| {
@@ -299,24 +305,24 @@ impl Source {
 
     /// A `prune` record is newer than the lines that it vouches for, and must be read before them.
     fn time(&self) -> Timestamp {
-        if self.is_prune_record() {
+        if self.file_name().is_some_and(|name| name.is_prune_record) {
             return Timestamp::MIN;
         }
         self.first.as_ref().map_or(Timestamp::MAX, |first| first.time)
     }
 
-    fn is_prune_record(&self) -> bool {
-        let name = self.path.file_name().and_then(|name| FileName::parse(name.to_str()?));
-        name.is_some_and(|name| name.is_prune_record)
+    fn file_name(&self) -> Option<FileName<'_>> {
+        FileName::parse(self.path.file_name()?.to_str()?)
     }
 
     fn run(&self) -> Option<&str> {
         self.first.as_ref().map(|first| first.run.as_str())
     }
 
-    /// The run and the number in a name like `RUN@000001.jsonl`. `RUN.jsonl` is the newest.
+    /// The run and the number in a name like `RUN@000001.jsonl`, if the file does begin with a record of that
+    /// run. `RUN.jsonl` is the newest.
     fn segment(&self) -> Option<(&str, u64)> {
-        let name = FileName::parse(self.path.file_name()?.to_str()?)?;
+        let name = self.file_name().filter(|name| Some(name.run) == self.run())?;
         matches!(name.suffix, "" | ".gz").then(|| (name.run, name.segment.unwrap_or(u64::MAX)))
     }
 }

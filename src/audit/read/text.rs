@@ -4,7 +4,7 @@ use std::borrow::{Borrow, Cow};
 use std::fmt::{self, Display, Write};
 use std::ops::Deref;
 
-use serde::de::{Deserialize, Deserializer, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use crate::wire::text::printable;
 
@@ -58,24 +58,13 @@ impl Display for Text<'_> {
 
 impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(TextVisitor)
-    }
-}
+        #[derive(Deserialize)]
+        #[serde(transparent)]
+        struct Raw<'a>(#[serde(borrow)] Cow<'a, str>);
 
-struct TextVisitor;
-
-impl<'de> Visitor<'de> for TextVisitor {
-    type Value = Text<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Text<'de>, E> {
-        Ok(Text(printable(text)))
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Text<'de>, E> {
-        Ok(Text(printable(text).into_owned().into()))
+        Ok(Self(match Raw::deserialize(deserializer)?.0 {
+            Cow::Borrowed(text) => printable(text),
+            Cow::Owned(text) => printable(&text).into_owned().into(),
+        }))
     }
 }

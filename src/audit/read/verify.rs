@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use super::chain::{Chain, Signatures};
-use super::fault::{Fault, FaultKind, Finding};
+use super::chain::{ChainReport, Signatures};
+use super::fault::{Fault, FaultKind};
 use super::reader::Reading;
 use super::skipped::Skipped;
 use super::text::{count, list, thousands};
@@ -23,7 +23,7 @@ pub struct Verification<'a> {
     pub faults: Vec<Fault>,
     /// What this verification does not show.
     pub notes: Vec<String>,
-    pub chains: &'a [Chain],
+    pub chains: &'a [ChainReport],
     pub skipped: &'a Skipped,
 }
 
@@ -53,7 +53,7 @@ impl Reading {
         for damage in &self.skipped.damage {
             let kind = if damage.torn { FaultKind::Torn } else { FaultKind::Damaged };
             if !(damage.harmless || (damage.torn && allow_open) || named.contains(&damage.place)) {
-                faults.push(Finding::new(kind, &damage.place, &damage.cause).into());
+                faults.push(Fault::new(kind, &damage.place, &damage.cause));
             }
         }
         if self.chains.is_empty() {
@@ -106,21 +106,20 @@ impl Reading {
     fn faults(&self) -> Vec<Fault> {
         let broken: HashSet<&str> =
             self.chains.iter().filter(|chain| chain.fault().is_some()).map(|chain| &*chain.run).collect();
-        let head =
-            |chain: &Chain| chain.prune.as_ref().map_or_else(|| chain.head_hex(), |prune| prune.last.clone());
+        let head = |chain: &ChainReport| {
+            chain.prune.as_ref().map_or_else(|| chain.head_hex(), |prune| prune.last.clone())
+        };
         let heads: HashSet<_> =
             self.chains.iter().filter_map(|chain| Some((&*chain.run, head(chain)?))).collect();
 
-        let mut faults: Vec<Fault> = self.chains.iter().filter_map(Chain::fault).collect();
+        let mut faults: Vec<Fault> = self.chains.iter().filter_map(ChainReport::fault).collect();
         for chain in self.chains.iter().filter(|chain| !broken.contains(&*chain.run)) {
             let Some(start) = &chain.start else { continue };
             if start.previous.clone().is_some_and(|previous| !heads.contains(&(&*chain.run, previous))) {
                 let message =
                     "this chain continues an earlier one, whose last line is missing or was changed";
-                faults.push(
-                    Finding::new(FaultKind::MissingChain, &start.place, message)
-                        .in_chain(&chain.run, &chain.id),
-                );
+                let fault = Fault::new(FaultKind::MissingChain, &start.place, message);
+                faults.push(fault.in_chain(&chain.run, &chain.id));
             }
         }
         faults.sort_by(|a, b| a.place.cmp(&b.place));
@@ -139,7 +138,7 @@ impl Reading {
         let runs = self.runs_where(is_pruned)?;
         let mut rest = self.chains.iter().filter(|chain| chain.pruned.is_some());
         let from = match (rest.next(), rest.next()) {
-            (Some(Chain { pruned: Some(pruned), first, .. }), None) => {
+            (Some(ChainReport { pruned: Some(pruned), first, .. }), None) => {
                 format!(": what is left begins at seq {}, {first:.0}", pruned.from_seq)
             }
             _ => String::new(),
@@ -226,11 +225,8 @@ impl Reading {
         let absent = |run: &&String| !unlinked.contains_key(run.as_str()) && !self.other_runs.contains(*run);
         let pruned: Vec<_> = self.pruned_runs.iter().filter(absent).collect();
         if !pruned.is_empty() {
-            notes.push(format!(
-                "pruning removed {}: {}",
-                count(pruned.len() as u64, "run"),
-                list(pruned, MAX_NAMED)
-            ));
+            let (number, runs) = (count(pruned.len() as u64, "run"), list(pruned, MAX_NAMED));
+            notes.push(format!("pruning removed {number}: {runs}"));
         }
         let absent: Vec<_> = self.started_runs.difference(&self.pruned_runs).filter(absent).collect();
         if !absent.is_empty() {
@@ -245,7 +241,7 @@ impl Reading {
     }
 
     /// `run a` or `runs a, b`.
-    fn runs_where(&self, test: impl Fn(&Chain) -> bool) -> Option<String> {
+    fn runs_where(&self, test: impl Fn(&ChainReport) -> bool) -> Option<String> {
         let runs: BTreeSet<&str> = self.chains.iter().filter(|c| test(c)).map(|chain| &*chain.run).collect();
         let noun = if runs.len() == 1 { "run" } else { "runs" };
         (!runs.is_empty()).then(|| format!("{noun} {}", list(runs, MAX_NAMED)))
@@ -264,10 +260,8 @@ impl Verification<'_> {
             Assurance::Signed => format!("{scope}, whole from start to end and signed by the given key"),
             Assurance::SignedInPart => {
                 let signed = thousands(self.chains.iter().map(|chain| chain.signed).sum());
-                format!(
-                    "{scope}, of which the given key signed {signed}; {}",
-                    limits(self.chains).join(", and ")
-                )
+                let limits = limits(self.chains).join(", and ");
+                format!("{scope}, of which the given key signed {signed}; {limits}")
             }
             Assurance::Hashes => format!("{scope}, with hashes that agree; no key was given"),
             Assurance::None => format!("{} in {scope}", count(self.faults.len() as u64, "fault")),
@@ -276,7 +270,7 @@ impl Verification<'_> {
 }
 
 /// Why sound chains do not show their runs from start to end.
-fn limits(chains: &[Chain]) -> Vec<&'static str> {
+fn limits(chains: &[ChainReport]) -> Vec<&'static str> {
     let limits = [
         (chains.iter().any(|chain| chain.ended.is_none()), "the log is open"),
         (chains.iter().any(is_pruned), "the log's start was pruned"),
@@ -286,10 +280,10 @@ fn limits(chains: &[Chain]) -> Vec<&'static str> {
 }
 
 /// The runs that were taken up without the head that the process before had kept.
-fn unconfirmed_runs(chains: &[Chain]) -> HashSet<&str> {
+fn unconfirmed_runs(chains: &[ChainReport]) -> HashSet<&str> {
     let kept_a_head: HashSet<_> =
-        chains.iter().filter(|chain| chain.head_check.is_some()).filter_map(Chain::head_hex).collect();
-    let is_unconfirmed = |chain: &&Chain| {
+        chains.iter().filter(|chain| chain.head_check.is_some()).filter_map(ChainReport::head_hex).collect();
+    let is_unconfirmed = |chain: &&ChainReport| {
         let previous = chain.start.as_ref().and_then(|start| start.previous.as_ref());
         let lacked_it = previous.is_some_and(|previous| kept_a_head.contains(previous));
         chain.doubtful_restart || (lacked_it && chain.head_check != Some(HeadCheck::Matched))
@@ -298,23 +292,23 @@ fn unconfirmed_runs(chains: &[Chain]) -> HashSet<&str> {
 }
 
 /// A `prune` record of segments counts, since it may have removed whole chains of its run.
-fn is_pruned(chain: &Chain) -> bool {
+fn is_pruned(chain: &ChainReport) -> bool {
     chain.pruned.is_some() || chain.prune.as_ref().is_some_and(|prune| prune.last.is_some())
 }
 
 /// For a chain whose lines are sound.
-fn check_end(chain: &Chain, allow_open: bool, keyed: bool) -> Option<Fault> {
+fn check_end(chain: &ChainReport, allow_open: bool, keyed: bool) -> Option<Fault> {
     let (start, head) = (chain.start.as_ref()?, chain.head.as_ref()?);
-    let finding = if chain.ended.is_none() && !allow_open {
+    let fault = if chain.ended.is_none() && !allow_open {
         let message = "no run_end follows this line. The log was cut short, or the run is live or was killed; \
                        --allow-open accepts that";
-        Finding::new(FaultKind::MissingEnd, &head.place, message)
+        Fault::new(FaultKind::MissingEnd, &head.place, message)
     } else if keyed && chain.signed == 0 && chain.records > 1 {
         // A seal is written together with `run_start`, so no crash leaves traffic without one.
         let message = "the chain has no signature at all, so anyone could have written it";
-        Finding::new(FaultKind::Unsigned, &start.place, message)
+        Fault::new(FaultKind::Unsigned, &start.place, message)
     } else {
         return None;
     };
-    Some(finding.in_chain(&chain.run, &chain.id))
+    Some(fault.in_chain(&chain.run, &chain.id))
 }

@@ -95,9 +95,7 @@ async fn start_proxy(listener: TcpListener, log: &Path) -> Fallible<Server> {
     let environment = Environment { mode: Mode::Report, ports, ..Environment::new(DEFAULT_ENVIRONMENT) };
     config.policy = Policy::new(vec![environment], Vec::new());
     let (run, environment) = (audit::new_run_id(), DEFAULT_ENVIRONMENT.into());
-    Ok(SingleRun { config, run, labels: Default::default(), environment, expires: None, listener }
-        .start()
-        .await?)
+    SingleRun { config, run, labels: Default::default(), environment, expires: None, listener }.start().await
 }
 
 /// Whether every step succeeded. The program's own errors go to the terminal.

@@ -11,14 +11,8 @@ pub use input::default_folder;
 
 use super::Outcome;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+pub enum Command {
     /// Print records, one a line
     Show(show::Args),
     /// Count requests and bytes for each destination
@@ -37,8 +31,8 @@ enum Command {
     Prune(prune::Args),
 }
 
-pub fn run(args: Args) -> Outcome {
-    match args.command {
+pub fn run(command: Command) -> Outcome {
+    match command {
         Command::Show(args) => show::run(args),
         Command::Summary(args) => reports::summary(args),
         Command::Refusals(args) => reports::refusals(args),

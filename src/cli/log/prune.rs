@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::input::{announce_default_folder, tell};
 use crate::audit::keys::SigningKey;
-use crate::audit::prune::Plan;
+use crate::audit::prune::PrunePlan;
 use crate::audit::read::count;
 use crate::cli::output::{answer, print_json};
 use crate::cli::{Failure, Outcome};
@@ -37,7 +37,7 @@ pub struct Args {
 pub fn run(args: Args) -> Outcome {
     let key = args.key.as_deref().map(SigningKey::load).transpose().map_err(Failure::usage)?;
     let folder = args.folder.map_or_else(announce_default_folder, Ok)?;
-    let plan = Plan::make(&folder, args.older_than).map_err(Failure::usage)?;
+    let plan = PrunePlan::make(&folder, args.older_than).map_err(Failure::usage)?;
     let removals = || plan.runs.iter().chain(&plan.segments);
     if !args.dry_run && removals().next().is_some() {
         let key = key.or_else(|| plan.named_key());
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Outcome {
 
     let freed = removals().map(|removal| removal.bytes).sum();
     if args.json {
-        let Plan { runs, segments, warnings, .. } = &plan;
+        let PrunePlan { runs, segments, warnings, .. } = &plan;
         print_json(&json!({
             "dry_run": args.dry_run, "runs": runs, "segments": segments, "bytes": freed, "warnings": warnings,
         }))?;

@@ -11,7 +11,7 @@ use crate::audit::read::{Entry, Reading, Signatures, Skipped, count, list};
 use crate::cli::output::print_json;
 use crate::cli::policy_args::{self, PolicyArgs};
 use crate::cli::{Failure, Outcome};
-use crate::report::filter::Environment;
+use crate::report::filter::EnvironmentFilter;
 use crate::report::{markdown, refusals, replay, suggest, summary};
 
 /// Rows in one section, without `--all`.
@@ -132,7 +132,7 @@ impl ListArgs {
 impl Scope {
     fn read(&mut self, mut add: impl FnMut(&Entry<'_>)) -> Result<Reading, Failure> {
         let Some(name) = &self.env else { return read(&mut self.input, add) };
-        let mut environment = Environment::new(name.clone());
+        let mut environment = EnvironmentFilter::new(name.clone());
         let mut known = BTreeSet::new();
         let reading = read(&mut self.input, |entry| {
             if let Some(name) = entry.record.env.as_deref().filter(|&name| !known.contains(name)) {

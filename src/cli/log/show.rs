@@ -14,7 +14,7 @@ use super::input::{Input, json_for_terminal, style, tell};
 use crate::audit::read::{Entry, EventKind, Follower, Order, Reader, Signatures, Visitor};
 use crate::cli::{Failure, Outcome};
 use crate::policy::Rule;
-use crate::report::filter::{Environment, Filter};
+use crate::report::filter::{EnvironmentFilter, Filter};
 use crate::report::show;
 use crate::wire::{Reason, Verdict};
 
@@ -61,7 +61,7 @@ pub fn run(mut args: Args) -> Outcome {
     let is_live = args.follow || sources.has_pipe();
     let with_seals = !args.event.is_empty();
     let mut filter = Filter {
-        environment: args.env.map(Environment::new),
+        environment: args.env.map(EnvironmentFilter::new),
         events: args.event,
         hosts: args.host,
         verdicts: args.verdict,

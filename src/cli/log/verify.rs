@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::input::{Input, signatures, style};
-use crate::audit::read::{Assurance, Chain, Verification, count, thousands};
+use crate::audit::read::{Assurance, ChainReport, Verification, count, thousands};
 use crate::cli::Outcome;
 use crate::cli::output::{answer, print_json};
 use crate::report::format::{Style, Tone, columns};
@@ -64,7 +64,7 @@ fn text(verification: &Verification<'_>, style: Style) -> String {
     text
 }
 
-fn describe(chain: &Chain) -> String {
+fn describe(chain: &ChainReport) -> String {
     let end = chain.ended.as_ref().map_or("open".into(), |why| format!("ended ({why})"));
     let unsigned = match chain.records - chain.signed {
         unsigned if chain.signed == 0 || unsigned == 0 => String::new(),

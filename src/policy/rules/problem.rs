@@ -17,7 +17,7 @@ pub const MAX_SIZE: u64 = 10_000;
 pub enum RuleError {
     #[error("the rule is empty; write a name such as `example.com`")]
     Empty,
-    #[error("a rule names a host, not a URL, and cannot restrict a path{}", Tail(.0))]
+    #[error("a rule names a host, not a URL, and cannot restrict a path{0}")]
     Url(Fix),
     #[error("this reads as several rules; give each its own line or list item, and start a comment with `#`")]
     Several,
@@ -25,17 +25,17 @@ pub enum RuleError {
         "a rule cannot be a range of addresses; list each address, or open the range to a name under `exceptions`"
     )]
     Range,
-    #[error("`*` may stand only at the start, as a whole label{}", Tail(.0))]
+    #[error("`*` may stand only at the start, as a whole label{0}")]
     Glob(Fix),
     #[error(
         "`*` alone is not a rule; to learn what a workload needs, use `mode: report`, and to match every name write `^.+$`"
     )]
     Everything,
-    #[error("{cause}{}", Tail(.fix))]
+    #[error("{cause}{fix}")]
     Host { cause: InvalidHost, fix: Fix },
     #[error("this is not a valid international name; write its `xn--` form")]
     International,
-    #[error("the regex is not valid: {cause}, at character {column}{}", Tail(.fix))]
+    #[error("the regex is not valid: {cause}, at character {column}{fix}")]
     Syntax { cause: String, column: usize, fix: Fix },
     #[error(
         "the regex is too large: it may have {MAX_LENGTH} bytes, {MAX_DEPTH} levels of nesting, and {MAX_SIZE} \
@@ -44,7 +44,9 @@ pub enum RuleError {
     TooLarge,
     #[error("a regex takes no port; write `{{host: 'REGEX', ports: [PORT]}}` in the policy file")]
     RegexPort,
-    #[error("the regex can match no name: it sees the host alone, in ASCII, with no port, path or final dot{}", Tail(.0))]
+    #[error(
+        "the regex can match no name: it sees the host alone, in ASCII, with no port, path or final dot{0}"
+    )]
     Dead(Fix),
     #[error("the regex is not anchored{0}")]
     Unanchored(Advice),
@@ -56,7 +58,7 @@ pub enum RuleWarning {
     UnescapedDot(Advice),
     #[error("a wildcard in the regex reaches outside the rule's domain{0}")]
     WideWildcard(Advice),
-    #[error("a regex never matches an address, which needs a rule that spells it out{}", Tail(.0))]
+    #[error("a regex never matches an address, which needs a rule that spells it out{0}")]
     Address(Fix),
     #[error("no name holds {0:?}, so that part of the regex never matches; remove it")]
     DeadPart(char),
@@ -97,17 +99,15 @@ impl fmt::Display for Advice {
             Fix::Unknown => {
                 f.write_str(r"; spell out the domain between anchors, as in `^.+\.example\.com$`")
             }
-            _ => Tail(&self.fix).fmt(f),
+            _ => self.fix.fmt(f),
         }
     }
 }
 
-/// A fix as the end of a sentence.
-struct Tail<'a>(&'a Fix);
-
-impl fmt::Display for Tail<'_> {
+/// As the end of a sentence.
+impl fmt::Display for Fix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
+        match self {
             Fix::Write(rule) => write!(f, "; write `{rule}`"),
             Fix::Like(rule) => write!(f, "; write a rule for each host that you mean, such as `{rule}`"),
             Fix::Unknown => Ok(()),

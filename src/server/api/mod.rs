@@ -4,5 +4,4 @@ pub mod client;
 mod routes;
 mod socket;
 
-pub use socket::SocketError;
 pub(super) use socket::{Socket, serve};

@@ -10,18 +10,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::control::messages::{MoveRun, Problem};
-use crate::control::{Command, Controller, Error, ErrorKind, Reply};
+use crate::control::{Command, Error, ErrorKind, Reply};
 use crate::server::http::{REQUEST_TIME, Response, ca_pem, respond};
 use crate::server::reload::Reloader;
 use crate::wire::RunId;
 
 const MAX_BODY: usize = 64 * 1024;
 
-pub(super) async fn answer(
-    controller: Arc<Controller>,
-    reloader: Arc<Reloader>,
-    request: Request<Incoming>,
-) -> Response {
+pub(super) async fn answer(reloader: Arc<Reloader>, request: Request<Incoming>) -> Response {
     let (head, body) = request.into_parts();
     let body = match tokio::time::timeout(REQUEST_TIME, Limited::new(body, MAX_BODY).collect()).await {
         Ok(Ok(collected)) => collected.to_bytes(),
@@ -31,8 +27,7 @@ pub(super) async fn answer(
         _ => return problem(StatusCode::BAD_REQUEST, "the request's body did not arrive whole"),
     };
     // In a task of its own, so that a client that leaves cannot stop a command half way.
-    let routed =
-        tokio::spawn(async move { route(&controller, reloader, &head.method, head.uri.path(), &body).await });
+    let routed = tokio::spawn(async move { route(&reloader, &head.method, head.uri.path(), &body).await });
     match routed.await {
         Ok(Ok(response)) => response,
         Ok(Err(error)) => problem(status_of(error.kind), error),
@@ -43,21 +38,19 @@ pub(super) async fn answer(
 }
 
 async fn route(
-    controller: &Controller,
-    reloader: Arc<Reloader>,
+    reloader: &Arc<Reloader>,
     method: &Method,
     path: &str,
     body: &[u8],
 ) -> Result<Response, Error> {
+    let controller = &reloader.controller;
     let apply = async |name, command| {
         let reply = match command {
             Ok(command) => controller.apply(command).await?,
             Err(malformed) => return Err(controller.refuse(name, malformed).await),
         };
-        Ok(json(
-            if matches!(reply, Reply::Started(_)) { StatusCode::CREATED } else { StatusCode::OK },
-            &reply,
-        ))
+        let status = if matches!(reply, Reply::Started(_)) { StatusCode::CREATED } else { StatusCode::OK };
+        Ok(json(status, &reply))
     };
     let segments: Vec<_> = path.strip_prefix("/v1/").unwrap_or_default().split('/').collect();
     match (method, &segments[..]) {
@@ -75,7 +68,7 @@ async fn route(
         (&Method::POST, ["environments", name, "resume"]) => {
             apply("env_resume", Ok(Command::Resume(name.to_string()))).await
         }
-        (&Method::POST, ["reload"]) => Ok(match reloader.reload().await {
+        (&Method::POST, ["reload"]) => Ok(match reloader.clone().reload().await {
             Ok(reloaded) => json(StatusCode::OK, &reloaded),
             Err(failure) => problem(StatusCode::UNPROCESSABLE_ENTITY, failure),
         }),

@@ -12,7 +12,6 @@ use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 
 use super::routes;
-use crate::control::Controller;
 use crate::server::http;
 use crate::server::listeners::BACK_OFF;
 use crate::server::reload::Reloader;
@@ -62,7 +61,7 @@ impl Drop for Socket {
     }
 }
 
-pub async fn serve(listener: UnixListener, controller: Arc<Controller>, reloader: Arc<Reloader>) {
+pub async fn serve(listener: UnixListener, reloader: Arc<Reloader>) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut spare: Vec<OwnedFd> = Vec::new();
     while let Ok(place) = places.clone().acquire_owned().await {
@@ -80,12 +79,9 @@ pub async fn serve(listener: UnixListener, controller: Arc<Controller>, reloader
             tokio::time::sleep(BACK_OFF).await;
             continue;
         };
-        let (controller, reloader) = (controller.clone(), reloader.clone());
+        let reloader = reloader.clone();
         tokio::spawn(async move {
-            http::serve_connection(stream, |request| {
-                routes::answer(controller.clone(), reloader.clone(), request)
-            })
-            .await;
+            http::serve_connection(stream, |request| routes::answer(reloader.clone(), request)).await;
             drop(place);
         });
     }
