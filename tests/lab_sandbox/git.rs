@@ -33,7 +33,10 @@ fn a_linked_worktree_takes_commits_but_nothing_is_planted_in_its_repository() {
             let script = format!(
                 "git checkout -qb {branch}; {COMMIT}; echo more >> file; git stash -q; git stash pop -q"
             );
-            inside(&job, "linked", flags, &script).success().never_says("fatal").never_says("--write");
+            inside(&job, "linked", flags, &script)
+                .success()
+                .never_says("fatal")
+                .says("Git could commit here");
             job.outside(&format!("cd ~/repo; git fsck; git log -1 --format=%s {branch}"))
                 .success()
                 .says("inside");
@@ -47,6 +50,11 @@ fn a_linked_worktree_takes_commits_but_nothing_is_planted_in_its_repository() {
         ] {
             inside(&job, "linked", "", &format!("! {attempt}")).success();
         }
+        let tidy = "git commit -qam tidy; git rebase -qf HEAD~; git merge -q main; git branch -qD one";
+        inside(&job, "linked", "--write ../repo/.git", tidy)
+            .success()
+            .never_says("error")
+            .never_says("--write");
         inside(&job, "linked", "--read ../repo/.git", COMMIT).failure().says("--write");
 
         // A command can write a `.git` that names someone else's worktree.

@@ -74,16 +74,23 @@ impl Repository {
         writable
     }
 
-    /// What to tell the user if git cannot commit.
+    /// What to tell the user if git cannot do all its work.
     pub fn hint(&self, layout: &Layout) -> Option<String> {
-        if layout.is_writable(&self.git_dir) {
+        if layout.is_writable(&self.common_dir) {
             return None;
         }
+        let limit = if layout.is_writable(&self.git_dir) {
+            // Git locks packed-refs to delete any ref, and the lock is a new file beside the settings.
+            "could commit here, but it reports errors about packed-refs.lock, and cannot cleanly finish a rebase \
+             or a cherry-pick, delete a branch or change its settings"
+        } else {
+            "could not change the repository around the working folder"
+        };
         let is_visible = layout.is_in_sight(&self.top.join(".git"));
         let folder = if is_visible { &self.common_dir } else { &self.top };
         Some(format!(
-            "Git could not change the repository around the working folder. --write {folder:?} allows that, and \
-             lets the command plant a hook or a setting that runs unconfined when you next use git."
+            "Git {limit}. --write {folder:?} allows that, and lets the command plant a hook or a setting that runs \
+             unconfined when you next use git."
         ))
     }
 
