@@ -24,8 +24,8 @@ pub struct Replayer<'a> {
     offline: Offline<'a>,
     /// Judges every decision, if the user named one.
     environment: Option<&'a Environment>,
-    /// Chains whose clients were known by their address, not by a run.
-    by_address: HashSet<usize>,
+    /// The runs of processes, whose clients were known by their address.
+    by_address: HashSet<String>,
     groups: Groups<Change>,
     totals: Totals,
 }
@@ -86,8 +86,9 @@ impl<'a> Replayer<'a> {
     pub fn add(&mut self, entry: &Entry<'_>) {
         let record = entry.record;
         match record.event {
-            EventKind::RunStart if entry.fields().text("kind").as_deref() == Some("process") => {
-                self.by_address.insert(entry.chain);
+            // A first line is a `run_start`, or the `prune` record that stands for one.
+            _ if record.seq == 1 && entry.fields().text("kind").as_deref() == Some("process") => {
+                self.by_address.insert(record.run.to_string());
             }
             EventKind::Suppressed => add_to(&mut self.totals.suppressed, record.count),
             EventKind::Decision => self.decide(entry),
@@ -172,7 +173,7 @@ impl<'a> Replayer<'a> {
         let named =
             entry.record.env.as_deref().and_then(|name| policy.environment(name)).map(|named| &**named);
         match entry.record.client.as_deref().and_then(|client| client.parse::<SocketAddr>().ok()) {
-            Some(client) if self.by_address.contains(&entry.chain) => {
+            Some(client) if self.by_address.contains(&*entry.record.run) => {
                 let listener_of = named.filter(|named| !named.listen.is_empty()).map(|named| &*named.name);
                 Some(policy.identify(client.ip(), listener_of).map(|found| &**found))
             }

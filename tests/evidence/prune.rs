@@ -115,6 +115,20 @@ fn pruning_does_not_hide_that_a_segment_was_edited() {
 }
 
 #[test]
+fn replay_still_identifies_the_clients_of_a_pruned_process_by_address() {
+    let (desk, mut log) = (Desk::new(), old("p", json!({"kind": "process"})));
+    log.push("control", json!({"action": "segment", "number": 2})).open("github.com:443");
+    log.time = jiff::Timestamp::now();
+    desk.write("log/p@000001.jsonl", join(&log.lines[..1])).write("log/p.jsonl", join(&log.end().lines[1..]));
+    desk.write("policy.yaml", "environments: {analysis: {clients: [192.0.2.0/24], allow: [github.com]}}");
+    let before = desk.json("log replay log --config policy.yaml")["totals"].clone();
+    assert_has(&before, json!({"decisions": 1, "unchanged": 0}));
+
+    assert_eq!(each(&desk.json("log prune log --older-than 90d")["segments"], "run"), json!(["p"]));
+    assert_eq!(desk.json("log replay log --config policy.yaml")["totals"], before);
+}
+
+#[test]
 fn retain_prunes_while_the_proxy_runs() {
     let mut site = Site::start("segment: 1KiB, retain: 1s");
     site.proxy.start_run(json!({"env": "build", "id": "done", "client": "127.0.0.5"}));
