@@ -1,7 +1,7 @@
 //! `outgate serve`.
 
 use std::io::{self, IsTerminal};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -22,6 +22,9 @@ pub struct Args {
     /// Where to listen. May be repeated [default: 127.0.0.1:8888]
     #[arg(long, value_name = "ADDR", value_parser = values::listener)]
     listen: Vec<SocketAddr>,
+    /// Also serve clients that know of no proxy: answer their DNS with this address, and listen on its ports 80 and 443
+    #[arg(long, value_name = "IP", value_parser = values::own_address)]
+    transparent: Option<IpAddr>,
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, value_name = "ADDR", value_parser = values::listener)]
     metrics: Option<SocketAddr>,
@@ -50,7 +53,9 @@ struct Signals {
     interrupt: Signal,
 }
 
-pub fn run(Args { listen, metrics, control, run, log_dir, key, watch, policy }: Args) -> Outcome {
+pub fn run(
+    Args { listen, transparent, metrics, control, run, log_dir, key, watch, policy }: Args,
+) -> Outcome {
     let activated = ActivatedSockets::take().map_err(Failure::usage)?;
     let cannot_start = |error| Failure::no(format_args!("cannot start: {error}"));
     let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
@@ -58,7 +63,8 @@ pub fn run(Args { listen, metrics, control, run, log_dir, key, watch, policy }: 
     let hangup = runtime.block_on(async { signal(SignalKind::hangup()) }).map_err(cannot_start)?;
 
     let mut sources = policy.sources(None)?;
-    sources.overrides = Overrides { listen, metrics, control, log_dir, key, ..sources.overrides };
+    sources.overrides =
+        Overrides { listen, transparent, metrics, control, log_dir, key, ..sources.overrides };
     let (config, versions) = config::load_with_versions(&sources);
     let mut config = config.map_err(Failure::usage)?;
     activated.fill_in(&mut config, &mut sources.overrides).map_err(Failure::usage)?;

@@ -113,6 +113,7 @@ impl Loader<'_> {
         Config {
             policy: Policy::new(environments, self.list(block, values::network)).behind(self.parent(top)),
             listen,
+            transparent: self.transparent(top, listeners),
             advertise: self.value(top.get("advertise"), values::authority),
             metrics,
             control: self.overrides.control.as_deref().map(absolute).or(self.path(top.get("control"))),

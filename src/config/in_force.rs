@@ -36,6 +36,7 @@ impl Config {
         without_nulls(json!({
             "version": 1,
             "listen": self.listen,
+            "transparent": self.transparent,
             "advertise": self.advertise,
             "metrics": self.metrics,
             "control": path(self.control.as_deref()),

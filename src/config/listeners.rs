@@ -1,9 +1,12 @@
 //! The addresses that a policy listens on, no two of which may collide.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::loader::{Field, Fields, Loader};
-use super::{DEFAULT_LISTENER, bounds, values};
+use super::{DEFAULT_LISTENER, Transparent, bounds, schema, values};
+use crate::policy::Environment;
+
+const DNS_PORT: u16 = 53;
 
 /// Every address that will be bound, with what asked for it.
 #[derive(Default)]
@@ -31,8 +34,38 @@ impl Loader<'_> {
 
     pub fn listener(&mut self, field: Field, listeners: &mut Listeners) -> Option<SocketAddr> {
         let address = self.value(Some(field), values::listener)?;
+        self.claim(field, address, listeners);
+        Some(address)
+    }
+
+    /// `--transparent` gives the address, and the file may still give the ports.
+    pub fn transparent(&mut self, top: &Fields, listeners: &mut Listeners) -> Option<Transparent> {
+        let (field, section) =
+            (top.get("transparent"), self.section(top, "transparent", &schema::TRANSPARENT));
+        let written = match field {
+            Some(field) if self.overrides.transparent.is_none() => {
+                self.required(field, &section, "address", "10.89.77.2")
+            }
+            _ => section.get("address"),
+        };
+        let address: IpAddr = self.overrides.transparent.or(self.value(written, values::own_address))?;
+        let ports = match section.get("ports") {
+            None => Environment::DEFAULT_PORTS.into(),
+            ports => self.list(ports, values::port),
+        };
+        let any_port = |text: &str| if text == "0" { Ok(0) } else { values::port(text) };
+        let dns_port = self.value(section.get("dns_port"), any_port).unwrap_or(DNS_PORT);
+        if let Some(field) = field {
+            for &port in ports.iter().chain([&dns_port]) {
+                self.claim(field, (address, port).into(), listeners);
+            }
+        }
+        Some(Transparent { address, ports, dns_port })
+    }
+
+    fn claim(&mut self, field: Field, address: SocketAddr, listeners: &mut Listeners) {
         if address.port() == 0 {
-            return Some(address);
+            return;
         }
         if let Some((_, owner)) = listeners.0.iter().find(|&&(taken, _)| collide(taken, address)) {
             self.error(
@@ -41,7 +74,6 @@ impl Loader<'_> {
             );
         }
         listeners.0.push((address, format!("`{}` on line {}", field.key, field.line)));
-        Some(address)
     }
 }
 

@@ -64,6 +64,7 @@ pub struct Sources {
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
     pub listen: Vec<SocketAddr>,
+    pub transparent: Option<IpAddr>,
     pub metrics: Option<SocketAddr>,
     pub control: Option<PathBuf>,
     pub log_dir: Option<PathBuf>,
@@ -82,6 +83,7 @@ pub struct Config {
     pub policy: Policy,
     /// The shared listeners. Empty only if some environment has its own.
     pub listen: Vec<SocketAddr>,
+    pub transparent: Option<Transparent>,
     pub advertise: Option<String>,
     pub metrics: Option<SocketAddr>,
     pub control: Option<PathBuf>,
@@ -93,6 +95,14 @@ pub struct Config {
     pub warnings: Vec<Diagnostic>,
     /// Every file that was read: the policy file, if there is one, and then the lists.
     pub files: Vec<PathBuf>,
+}
+
+/// Listeners for clients that know of no proxy, and the name server that sends them there.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct Transparent {
+    pub address: IpAddr,
+    pub ports: Vec<u16>,
+    pub dns_port: u16,
 }
 
 #[derive(Clone, Debug, PartialEq)]

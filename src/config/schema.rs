@@ -14,6 +14,7 @@ pub const TOP: Section = Section {
     keys: &[
         "version",
         "listen",
+        "transparent",
         "advertise",
         "metrics",
         "control",
@@ -26,6 +27,8 @@ pub const TOP: Section = Section {
         "environments",
     ],
 };
+pub const TRANSPARENT: Section =
+    Section { place: "under `transparent`", keys: &["address", "ports", "dns_port"] };
 pub const LOG: Section =
     Section { place: "under `log`", keys: &["dir", "stdout", "key", "sync", "segment", "retain"] };
 pub const DNS: Section = Section { place: "under `dns`", keys: &["servers", "hosts", "timeout"] };
@@ -72,8 +75,9 @@ pub const CREDENTIAL: Section = Section {
 };
 pub const SOURCE: Section = Section { place: "under `from`", keys: &["env", "file", "command"] };
 
-const ALL: [&Section; 14] = [
+const ALL: [&Section; 15] = [
     &TOP,
+    &TRANSPARENT,
     &ENVIRONMENT,
     &LIMITS,
     &LOG,

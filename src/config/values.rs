@@ -161,6 +161,16 @@ pub fn address(text: &str) -> Parsed<IpAddr> {
     bare.parse().map_err(|_| "is not an IP address; write it as 10.20.0.7 or 'fd00::7'".into())
 }
 
+/// One that can be given to clients, which a wildcard cannot.
+pub fn own_address(text: &str) -> Parsed<IpAddr> {
+    match address(text)? {
+        wildcard if wildcard.is_unspecified() => {
+            Err("is every address; write the one address that clients reach outgate at".into())
+        }
+        own => Ok(own),
+    }
+}
+
 /// A range or one address. IPv4 written inside IPv6 is unwrapped, as the addresses that it is
 /// compared with are.
 pub fn network(text: &str) -> Parsed<IpNet> {

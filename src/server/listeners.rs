@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use socket2::{Domain, SockRef, Socket, Type};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, UdpSocket};
 use tokio::task::JoinSet;
 
 use super::activation::ActivatedSockets;
@@ -64,8 +64,12 @@ impl Listeners {
         let own = config.policy.environments.iter().flat_map(|each| {
             each.listen.iter().map(|address| (*address, Owner::Environment(each.name.clone())))
         });
+        let transparent: Vec<SocketAddr> = (config.transparent.iter())
+            .flat_map(|each| each.ports.iter().map(|&port| (each.address, port).into()))
+            .collect();
+        let shared = |address: &SocketAddr| (*address, Owner::Shared);
         let wanted: Vec<_> =
-            config.listen.iter().map(|address| (*address, Owner::Shared)).chain(own).collect();
+            config.listen.iter().map(shared).chain(own).chain(transparent.iter().map(shared)).collect();
         let mut unclaimed = self.ports();
         let mut plan = Vec::new();
         for (address, owner) in &wanted {
@@ -81,7 +85,12 @@ impl Listeners {
                     let beside_v4 =
                         wanted.iter().any(|(other, _)| other.is_ipv4() && other.port() == address.port());
                     let (socket, bound) = bind(*address, beside_v4 && address.port() != 0, &self.activated)?;
-                    Port::new(socket, *address, Listener::new(bound, owner.clone()))
+                    let transparent = transparent.contains(address);
+                    Port::new(
+                        socket,
+                        *address,
+                        Listener { transparent, ..Listener::new(bound, owner.clone()) },
+                    )
                 }
             };
             plan.push((port, owner.clone()));
@@ -163,6 +172,17 @@ pub(super) fn bind(
     bind().map_err(|error| BindError { address, error })
 }
 
+/// The name server's two sockets.
+pub(super) fn bind_dns(
+    address: SocketAddr,
+    activated: &ActivatedSockets,
+) -> Result<(UdpSocket, TcpListener, SocketAddr), BindError> {
+    let (tcp, address) = bind(address, false, activated)?;
+    let udp = std::net::UdpSocket::bind(address)
+        .and_then(|udp| udp.set_nonblocking(true).and_then(|()| UdpSocket::from_std(udp)));
+    Ok((udp.map_err(|error| BindError { address, error })?, tcp, address))
+}
+
 pub(super) fn prepare(listener: std::net::TcpListener) -> io::Result<(TcpListener, SocketAddr)> {
     // Accepted sockets inherit it.
     SockRef::from(&listener).set_tcp_nodelay(true)?;
@@ -202,7 +222,7 @@ fn remedy(error: &io::Error) -> &'static str {
     match error.kind() {
         io::ErrorKind::AddrInUse => "stop what listens there, or choose another port",
         io::ErrorKind::AddrNotAvailable => "choose an address that this host has",
-        io::ErrorKind::PermissionDenied => "choose a port from 1024 up",
+        io::ErrorKind::PermissionDenied => "choose a port from 1024 up, or give outgate CAP_NET_BIND_SERVICE",
         _ => "choose another address",
     }
 }

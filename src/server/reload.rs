@@ -107,6 +107,7 @@ impl Reloader {
         let fixed = [
             ("log", config.log != current.config.log),
             ("control", config.control != current.config.control),
+            ("transparent", config.transparent != current.config.transparent),
             ("metrics", config.metrics != current.config.metrics),
         ];
         if let Some((key, _)) = fixed.into_iter().find(|(_, changed)| *changed) {

@@ -56,6 +56,8 @@ impl Service {
         let plan = listeners.plan(config)?;
         let metrics = config.metrics.map(|address| listeners::bind(address, false, &listeners.activated));
         let (metrics_listener, metrics_address) = metrics.transpose()?.unzip();
+        let dns = config.transparent.as_ref().map(|each| (each.address, each.dns_port).into());
+        let dns = dns.map(|address| listeners::bind_dns(address, &listeners.activated)).transpose()?;
         let (socket, api_listener) = config.control.as_deref().map(api::Socket::bind).transpose()?.unzip();
 
         let journal = Arc::new(Journal::open(&config.log)?);
@@ -85,6 +87,10 @@ impl Service {
         if let Some(listener) = metrics_listener {
             let (controller, listeners) = (server.controller.clone(), server.listeners.clone());
             server.tasks.spawn(metrics::serve(listener, controller, listeners, reloader.counter.clone()));
+        }
+        if let Some((udp, tcp, address)) = dns {
+            tracing::info!("answering DNS on {address}");
+            server.tasks.spawn(crate::net::answer_dns(udp, tcp, move |_| vec![address.ip()]));
         }
         if self.watch {
             server.tasks.spawn(reloader.clone().watch());

@@ -32,3 +32,4 @@ mod restart;
 mod rules;
 mod socks5;
 mod stored_state;
+mod transparent;

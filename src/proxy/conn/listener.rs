@@ -17,6 +17,8 @@ pub struct Listener {
     pub owner: RwLock<Owner>,
     /// For a listener inside a sandbox, the proof that it answers.
     pub proof: Option<Proof>,
+    /// Its clients take it for the origin.
+    pub transparent: bool,
     /// Set if its clients take it for their origin, and so name no target themselves.
     pub find_target: Option<FindTarget>,
 }
@@ -36,7 +38,7 @@ pub enum Owner {
 
 impl Listener {
     pub fn new(address: SocketAddr, owner: Owner) -> Self {
-        Self { address, owner: RwLock::new(owner), proof: None, find_target: None }
+        Self { address, owner: RwLock::new(owner), proof: None, transparent: false, find_target: None }
     }
 
     pub fn run(&self) -> Option<Arc<Run>> {
@@ -61,7 +63,7 @@ impl Owner {
 
 impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "listening on {}", self.address)?;
+        write!(f, "listening {}on {}", if self.transparent { "transparently " } else { "" }, self.address)?;
         self.owner.read().environment().map_or(Ok(()), |environment| write!(f, " for {environment}"))
     }
 }

@@ -27,5 +27,5 @@ pub(super) async fn serve(client: &Client, link: &mut Link, target: &Target) -> 
             return Next::Reset;
         }
     }
-    tunnel::refuse_inside(client, link, &denial, target).await
+    tunnel::refuse_inside(client, link, &denial, Some(target)).await
 }

@@ -6,6 +6,7 @@ mod http1;
 mod proof;
 mod reply;
 mod socks5;
+mod transparent;
 mod tunnel;
 
 use std::net::SocketAddr;
@@ -48,28 +49,32 @@ async fn serve(mut client: Client, stream: TcpStream, captured: Option<Box<Targe
     drop(client);
 }
 
-/// Unless the connection was captured, its first byte tells the protocols apart. Whichever opens a tunnel, HTTP/1 serves the requests that
-/// outgate reads inside it.
+/// The listener or the first byte tells the protocols apart. Whichever opens a tunnel, HTTP/1 serves the
+/// requests that outgate reads inside it.
 async fn set_up(
     client: &mut Client,
     mut link: Link,
     captured: Option<Box<Target>>,
 ) -> Option<Box<(Link, Upstream, OpenFlow)>> {
-    if let Some(target) = captured {
-        client.via = Some(Via::Capture);
-        let next = Box::pin(captured::serve(client, &mut link, &target)).await;
-        return Box::pin(Http1Connection::new(client, link).run(next)).await;
-    }
     let time = if client.is_waiting() { client.head_time().min(WAITING_TIME) } else { client.head_time() };
     let deadline = Instant::now() + time;
-    if first_byte(client, &mut link, deadline).await == Some(crate::wire::socks5::VERSION) {
+    // A captured client may be waiting for its server to speak first.
+    let first = if captured.is_some() { None } else { first_byte(client, &mut link, deadline).await };
+    let next = if let Some(target) = captured {
+        client.via = Some(Via::Capture);
+        Box::pin(captured::serve(client, &mut link, &target)).await
+    } else if client.connection.listener.transparent {
+        client.via = Some(Via::Transparent);
+        Box::pin(transparent::serve(client, &mut link, deadline)).await
+    } else if first == Some(crate::wire::socks5::VERSION) {
         client.via = Some(Via::Socks5);
-        let next = Box::pin(socks5::serve(client, &mut link, deadline)).await;
-        return Box::pin(Http1Connection::new(client, link).run(next)).await;
-    }
-    let mut connection = Http1Connection::new(client, link);
-    let next = connection.serve_one(Some(deadline)).await;
-    connection.run(next).await
+        Box::pin(socks5::serve(client, &mut link, deadline)).await
+    } else {
+        let mut connection = Http1Connection::new(client, link);
+        let next = connection.serve_one(Some(deadline)).await;
+        return connection.run(next).await;
+    };
+    Box::pin(Http1Connection::new(client, link).run(next)).await
 }
 
 /// `None` if none comes. The next read then finds out why.

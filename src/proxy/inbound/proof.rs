@@ -23,7 +23,7 @@ pub(super) async fn answer(proof: &Proof, client: &Client, link: &mut Link, head
         Err(denial) => reply::refusal(&denial, None, Manner::CLOSING),
         Ok(target) => match check_first_bytes(client, link, &target).await {
             Ok(()) => HANDSHAKE_REPLY.to_vec(),
-            Err(denial) => return refuse_inside(client, link, &denial, &target).await,
+            Err(denial) => return refuse_inside(client, link, &denial, Some(&target)).await,
         },
     };
     say(client, link, &reply).await.map_or(Next::Close, |()| Next::Linger)

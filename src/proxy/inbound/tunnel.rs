@@ -38,7 +38,9 @@ pub(super) async fn open(
             Ok(Next::Intercept(Box::new((tunnel, idle, handshake))))
         }
         Ok(Opened::Closed) => Ok(Next::Close),
-        Err(denial) if tunnel.is_established() => Ok(refuse_inside(client, link, &denial, target).await),
+        Err(denial) if tunnel.is_established() => {
+            Ok(refuse_inside(client, link, &denial, Some(target)).await)
+        }
         Err(denial) => Err(denial),
     }
 }
@@ -48,13 +50,13 @@ pub(super) async fn refuse_inside(
     client: &Client,
     link: &mut Link,
     denial: &Denial,
-    target: &Target,
+    target: Option<&Target>,
 ) -> Next {
-    let reply = match link.unread() {
-        [] => return Next::Close,
-        first if is_tls(first) => reply::alert(denial.reason),
-        first if first.starts_with(b"SSH-") => reply::ssh_disconnect(denial.reason, target),
-        _ => reply::refusal(denial, Some(target), Manner::CLOSING),
+    let reply = match (link.unread(), target) {
+        ([], _) => return Next::Close,
+        (first, _) if is_tls(first) => reply::alert(denial.reason),
+        (first, Some(target)) if first.starts_with(b"SSH-") => reply::ssh_disconnect(denial.reason, target),
+        _ => reply::refusal(denial, target, Manner::CLOSING),
     };
     say(client, link, &reply).await.map_or(Next::Close, |()| Next::Linger)
 }
