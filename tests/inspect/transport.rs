@@ -176,3 +176,24 @@ fn an_http_1_0_client_is_served() {
     assert_eq!(host.received("host"), [host.origin.authority(HOST)]);
     host.open().exchange("GET /new HTTP/1.1\r\n\r\n").assert_refused(403, "HOST_MISMATCH");
 }
+
+#[test]
+fn a_request_under_way_outlives_a_reload_that_still_allows_it() {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = parking_lot::Mutex::new(released);
+    let respond = move |_: &Request| Response::ok(format!("{:?}", released.lock().recv()));
+    let host = Inspected::with("requests: ['GET /']", |at| at.http(respond), |setup| setup);
+    let mut client = host.open();
+    client.send(host.head("GET /", ""));
+    wait_until("the request to arrive", || !host.seen().is_empty());
+    host.proxy.control(&["reload"]).success();
+    drop(release);
+    client.reply().assert_status(200);
+}
+
+#[test]
+fn a_client_that_leaves_after_the_handshake_may_have_distrusted_the_certificate() {
+    let host = Inspected::start("");
+    host.open().close_write().rest();
+    host.proxy.record(json!({"event": "close", "reason": "CLIENT_TLS_FAILED"}));
+}

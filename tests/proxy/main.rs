@@ -24,6 +24,7 @@ mod limits;
 mod log;
 mod names;
 mod operation;
+mod order_of_checks;
 mod parent;
 mod proxy_command;
 mod relay;
