@@ -23,14 +23,18 @@ services:
   outgate:
     image: localhost/outgate
     build: {context: .., dockerfile: Containerfile}
-    command: [serve, --config, /etc/outgate/policy.yaml, --listen, "${OUTGATE_NET:-10.89.77}.2:8888"]
+    command:
+      - serve
+      - --config=/etc/outgate/policy.yaml
+      - --listen=${OUTGATE_NET:-10.89.77}.2:8888
+      - --transparent=${OUTGATE_NET:-10.89.77}.2
     restart: unless-stopped
     # Longer than the drain, so that outgate can end its log.
     stop_grace_period: 1m
     read_only: true
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
-    sysctls: [net.ipv4.ip_forward=0]
+    sysctls: [net.ipv4.ip_forward=0, net.ipv4.ip_unprivileged_port_start=0]
     volumes:
       # The folder, since a mounted file keeps its old text when an editor replaces it.
       - ${POLICY_DIR:-.}:/etc/outgate:ro,z

@@ -10,6 +10,8 @@ use crate::support::lab::{self, Lab};
 use crate::support::*;
 use crate::{OK, policy, shipped};
 
+const IGNORES_PROXY: &str = "wget -Y off -qO- http://ok.example.test/";
+
 #[test]
 #[ignore = "lab"]
 fn jobs_run_side_by_side_on_podman() {
@@ -63,7 +65,7 @@ fn jobs_run_side_by_side(lab: &Lab, engine: &str) {
     let volume = format!("--volume={}:/meet", lab.path("meet").display());
     // Each waits for the other, then tries the host and the other job's proxy.
     let script = format!(
-        "read -r code; touch /meet/$code; until [ -e /meet/3 -a -e /meet/4 ]; do sleep 0.2; done; {JOB}; {}
+        "read -r code; touch /meet/$code; until [ -e /meet/3 -a -e /meet/4 ]; do sleep 0.2; done; {JOB}; {IGNORES_PROXY}; {}
          for proxy in 10.89.77.2 10.89.77.10; do nc -w 2 $proxy 8888 </dev/null && echo \" $proxy\"; done; exit $code",
         try_host("10.89.77.1 10.89.77.9")
     );
@@ -78,12 +80,12 @@ fn jobs_run_side_by_side(lab: &Lab, engine: &str) {
         [3, 4].map(|code| scope.spawn(move || run(code))).map(|job| job.join().unwrap())
     });
     outputs.sort();
-    assert_eq!(outputs, ["hello 10.89.77.10\n", "hello 10.89.77.2\n"]);
-    assert_eq!((plain.requests().len(), service.connections().len()), (2, 0));
+    assert_eq!(outputs, ["hellohello 10.89.77.10\n", "hellohello 10.89.77.2\n"]);
+    assert_eq!((plain.requests().len(), service.connections().len()), (4, 0));
 
     for job in ["job-3", "job-4"] {
         lab.sh(&format!("outgate log verify {job}/export.jsonl")).success();
-        assert_eq!(log::records(&lab.path(job).join("export.jsonl"), &json!({"event": "decision"})).len(), 2);
+        assert_eq!(log::records(&lab.path(job).join("export.jsonl"), &json!({"event": "decision"})).len(), 3);
     }
     for volume in ["outgate-data", "outgate-data-1"] {
         assert_log_verifies(lab, engine, volume);
@@ -117,9 +119,12 @@ fn projects_run_side_by_side(lab: &Lab, engine: &str, program: &str) {
         });
     }
     compose(78, "run --rm -T probe").success().says("The boundary held.");
-    let job = format!("run --rm -T sandbox sh -c '{JOB}; {}'", try_host("10.89.77.1 10.89.77.128"));
+    let job = format!(
+        "run --rm -T sandbox sh -c '{JOB}; {IGNORES_PROXY}; {}'",
+        try_host("10.89.77.1 10.89.77.128")
+    );
     compose(77, &job).says("hello").says("HOST_NOT_ALLOWED").never_says("the host\n");
-    assert_eq!((plain.requests().len(), service.connections().len()), (1, 0));
+    assert_eq!((plain.requests().len(), service.connections().len()), (2, 0));
 
     // An editor saves by renaming a new file over the old one.
     fs::rename(lab.write("new.yaml", policy() + "unknown: 1\n"), lab.path("policy.yaml")).unwrap();
