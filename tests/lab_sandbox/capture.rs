@@ -61,6 +61,8 @@ fn a_connection_goes_through_the_pipeline_as_its_name_and_port() {
                 .failure()
                 .says("Could not resolve host");
             assert!(decisions(&job, "off").is_empty());
+            job.inside(&format!("{ALLOW} --no-capture"), r#"test "$no_proxy" = localhost,127.0.0.1,::1"#)
+                .success();
         }
         assert_eq!(secure.requests().len(), 2);
     });

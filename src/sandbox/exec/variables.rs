@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::error::Error;
 use super::job::Job;
-use super::network::sockets;
+use super::network::{local_names, sockets};
 use super::trust;
 use crate::policy::inspect::Source;
 
@@ -44,7 +44,9 @@ impl Variables {
     pub fn passed_by(job: &Job, has_trust: bool) -> Result<Self, Error> {
         let mut set: BTreeMap<String, OsString> = BTreeMap::new();
         // The sandbox's loopback is its own, and a server that the command starts there needs no proxy.
-        let (url, no_proxy) = (format!("http://{}", sockets::PROXY), job.local_names().no_proxy());
+        let no_proxy =
+            job.network.capture.map_or(local_names::LOOPBACK.into(), |_| job.local_names().no_proxy());
+        let url = format!("http://{}", sockets::PROXY);
         for (name, value) in
             PROXY.map(|name| (name, url.as_str())).into_iter().chain([("no_proxy", no_proxy.as_str())])
         {

@@ -10,8 +10,11 @@ pub const RESOLV_CONF: &str = "/etc/resolv.conf";
 pub const HOSTS: &str = "/etc/hosts";
 pub const CONTAINER_HOSTNAME: &str = "sandbox";
 
+/// `no_proxy` without capture. Clients take a name there for a suffix too, so a host that is called `dev` would
+/// keep them from sending `pub.dev` to the proxy. Under capture it gets there all the same.
+pub const LOOPBACK: &str = "localhost,127.0.0.1,::1";
 /// Clients differ in the forms that they read. Several know no ranges, and httpx fails on brackets.
-const NO_PROXY: &str = "localhost,127.0.0.1,::1,.localhost,127.0.0.0/8,127.0.0.2,127.0.1.1,0.0.0.0,::";
+const OTHER_FORMS: &str = ".localhost,127.0.0.0/8,127.0.0.2,127.0.1.1,0.0.0.0,::";
 /// A hosts file that blocks advertisers gives thousands of names to 127.0.0.1, and a variable has a limit.
 const MAX_NAMES: usize = 64;
 
@@ -30,7 +33,11 @@ impl LocalNames {
     }
 
     pub fn no_proxy(&self) -> String {
-        [NO_PROXY].into_iter().chain(self.0.iter().map(Name::as_str)).collect::<Vec<_>>().join(",")
+        [LOOPBACK, OTHER_FORMS]
+            .into_iter()
+            .chain(self.0.iter().map(Name::as_str))
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     /// Each file that capture replaces, with its text. The host's other entries are left out: they would turn a
@@ -68,7 +75,7 @@ mod tests {
         let hosts = "127.0.0.1 localhost App.Test # old.test\r\n10.0.0.5 db.corp\n#127.0.0.1 no.test\n::1 ip6-loopback";
         assert_eq!(
             LocalNames::parse("box", hosts).no_proxy(),
-            format!("{NO_PROXY},app.test,box,ip6-loopback")
+            format!("{LOOPBACK},{OTHER_FORMS},app.test,box,ip6-loopback")
         );
     }
 }
