@@ -5,7 +5,8 @@
 
 use std::path::Path;
 
-use outgate::config::tinyproxy::{Input, translate};
+use outgate::config::import::Input;
+use outgate::config::import::tinyproxy::translate;
 use outgate::wire::Host;
 use regex::{Regex, RegexBuilder};
 

@@ -6,14 +6,17 @@ use std::process::ExitCode;
 
 use super::output::print_json;
 use super::{Failure, Outcome};
+use crate::config::import::{Import, Input, squid, tinyproxy};
 use crate::config::text;
-use crate::config::tinyproxy::{self, Import, Input};
 use crate::wire::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     from: Source,
+    /// Print the policy and the differences as JSON
+    #[arg(long, global = true)]
+    json: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -25,25 +28,50 @@ enum Source {
         /// The filter file, if it is not where the configuration says
         #[arg(long, value_name = "FILE")]
         filter: Option<PathBuf>,
-        /// Print the policy and the differences as JSON
-        #[arg(long)]
-        json: bool,
+    },
+    /// Print the policy file for a Squid configuration, and on standard error each difference
+    Squid {
+        /// The configuration, such as /etc/squid/squid.conf
+        file: PathBuf,
     },
 }
 
-pub fn run(Args { from: Source::Tinyproxy { file, filter, json } }: Args) -> Outcome {
-    let configuration = read(&file, "")?;
-    let filter = filter.or_else(|| tinyproxy::filter_path(&configuration).map(|named| locate(&named, &file)));
+pub fn run(Args { from, json }: Args) -> Outcome {
+    let import = match from {
+        Source::Tinyproxy { file, filter } => from_tinyproxy(&file, filter),
+        Source::Squid { file } => from_squid(&file),
+    };
+    let import = import.map_err(Failure::usage)?;
+    if json { print_json(&import) } else { print(&import) }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn from_tinyproxy(file: &Path, filter: Option<PathBuf>) -> Result<Import, String> {
+    let configuration = read(file)?;
+    let filter = filter.or_else(|| tinyproxy::filter_path(&configuration).map(|named| locate(&named, file)));
     let filter_name = filter.as_deref().map(Path::to_string_lossy).unwrap_or_default();
-    let filter =
-        filter.as_deref().map(|path| read(path, ", or name the filter file with --filter")).transpose()?;
+    let filter = filter.as_deref().map(read).transpose();
+    let filter = filter.map_err(|cause| format!("{cause}, or name the filter file with --filter"))?;
     let import = tinyproxy::translate(
         Input { name: &file.to_string_lossy(), bytes: &configuration },
         filter.as_deref().map(|bytes| Input { name: &filter_name, bytes }),
     );
-    let import = import.map_err(Failure::usage)?;
-    if json { print_json(&import) } else { print(&import) }?;
-    Ok(ExitCode::SUCCESS)
+    import.map_err(|errors| errors.to_string())
+}
+
+fn from_squid(file: &Path) -> Result<Import, String> {
+    let open = |named: &str| {
+        // A configuration that was copied out of a container has its files beside it, not where it says.
+        let tails = named.match_indices('/').map(|(slash, _)| file.with_file_name(&named[slash + 1..]));
+        let mut candidates = [locate(named, file)].into_iter().chain(tails).map(|path| matching(&path));
+        let paths = candidates.find(|paths| !paths.is_empty()).unwrap_or(vec![named.into()]);
+        let load =
+            |path: &PathBuf| Ok(squid::File { name: path.to_string_lossy().into(), bytes: read(path)? });
+        let files = paths.iter().map(load).collect::<Result<_, String>>();
+        files.map_err(|cause| format!("{cause}, or put it beside the configuration"))
+    };
+    let import = squid::translate(Input { name: &file.to_string_lossy(), bytes: &read(file)? }, &open);
+    import.map_err(|errors| errors.to_string())
 }
 
 fn print(Import { policy, rules, notes }: &Import) -> io::Result<()> {
@@ -59,14 +87,22 @@ fn print(Import { policy, rules, notes }: &Import) -> io::Result<()> {
     stderr.flush()
 }
 
-/// tinyproxy starts a relative path at its working folder, which is usually that of its configuration.
+/// A proxy starts a relative path at its working folder, which is usually that of its configuration.
 fn locate(named: &str, configuration: &Path) -> PathBuf {
     let beside = configuration.with_file_name(named);
     if beside.exists() || !Path::new(named).exists() { beside } else { named.into() }
 }
 
-fn read(path: &Path, otherwise: &str) -> Result<Vec<u8>, Failure> {
-    text::read_bytes(path).map_err(|cause| {
-        Failure::usage(format_args!("cannot read {}: {cause}{otherwise}", printable(&path.to_string_lossy())))
-    })
+/// The file at `path`, or those that it matches as a glob, in the order of their names.
+fn matching(path: &Path) -> Vec<PathBuf> {
+    if path.exists() {
+        return vec![path.into()];
+    }
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    glob::glob_with(&path.to_string_lossy(), options).into_iter().flatten().flatten().collect()
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    text::read_bytes(path)
+        .map_err(|cause| format!("cannot read {}: {cause}", printable(&path.to_string_lossy())))
 }

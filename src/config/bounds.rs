@@ -35,11 +35,16 @@ pub const LISTENERS: usize = 32;
 /// `exceptions`, `inspect` or `clients`.
 pub const ITEMS: usize = 10_000;
 
-/// Lines of a tinyproxy configuration, comments aside.
+/// Lines of a configuration that is imported, comments aside.
 pub const DIRECTIVES: usize = 2_000;
 
-/// Rules from one tinyproxy filter.
+/// Rules from one import, and values in one of Squid's ACLs.
 pub const IMPORTED_RULES: usize = 100_000;
+
+/// Client ranges, kinds of client and ports that a Squid configuration tells apart. Each kind is judged on each port.
+pub const IMPORTED_RANGES: usize = 2_000;
+pub const IMPORTED_ENVIRONMENTS: usize = 64;
+pub const IMPORTED_PORTS: usize = 256;
 
 /// Errors reported at once. A file with more is probably the wrong file.
 pub const ERRORS: usize = 200;

@@ -90,7 +90,7 @@ impl Loader<'_> {
             }
             Value::Text(_) | Value::List(_) => {
                 "this is not a policy, which has the key `environments`; for a list of rules use --allowlist, \
-                 and for a tinyproxy configuration `outgate import tinyproxy`"
+                 and for another proxy's configuration `outgate import tinyproxy` or `outgate import squid`"
             }
         };
         self.error(root.line, message);

@@ -1,4 +1,4 @@
-//! `outgate import tinyproxy`. `tests/lab_import.rs` holds its verdicts against tinyproxy's own.
+//! `outgate import tinyproxy`. `tests/lab_import/tinyproxy.rs` holds its verdicts against tinyproxy's own.
 
 use crate::*;
 
@@ -173,6 +173,25 @@ fn each_directive_that_is_left_behind_is_named_and_no_password_is_shown() {
 fn a_site_that_an_upstream_to_nowhere_blocked_stays_blocked() {
     let (folder, _) = import("Upstream http 0.0.0.0:0 \".ads.a.test\"", r"\.a\.test$");
     assert_eq!([folder.reason("x.ads.a.test"), folder.reason("x.a.test")], ["HOST_DENIED", "ALLOWED"]);
+}
+
+#[test]
+fn the_default_upstream_becomes_the_parent() {
+    let upstreams = [
+        "Upstream socks5 socks.test:1080 \".b.a.test\"",
+        "Upstream http svc:hunter@proxy.test:3128",
+        "Upstream http second.test:3128",
+        "Upstream none \".corp.a.test\"",
+        "No Upstream \"wiki.a.test\"",
+        "Upstream none \"10.0.0.0/8\"",
+    ];
+    let (folder, ran) = import(&upstreams.join("\n"), r"\.a\.test$");
+    let ran = ran.success().never_says("hunter").says(":4: not carried over").says(":6: not carried over");
+    ran.says(":9: not carried over").says("put it in the file proxy-login");
+    folder.check().success().says("http://proxy.test:3128, as svc");
+    let is_direct =
+        ["x.corp.a.test", "wiki.a.test", "corp.a.test"].map(|host| folder.parent_of(host).is_null());
+    assert_eq!(is_direct, [true, true, false]);
 }
 
 #[test]

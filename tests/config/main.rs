@@ -14,6 +14,7 @@ mod init;
 mod limits;
 mod presets;
 mod saved;
+mod squid;
 mod stored;
 mod values;
 
@@ -65,6 +66,12 @@ impl Folder {
     #[track_caller]
     fn exposure(&self) -> Value {
         self.run("check --config policy.yaml --json").success().json()["environments"][0].take()
+    }
+
+    /// The parent proxy that `policy.yaml` sends an allowed target through.
+    #[track_caller]
+    fn parent_of(&self, target: &str) -> Value {
+        self.run(&format!("explain {target} --config policy.yaml --json")).success().json()["parent"].take()
     }
 
     /// The reason that `policy.yaml` gives for a target.

@@ -1,4 +1,4 @@
-//! Turns one alternative of a filter line into a rule.
+//! Turns one alternative of a pattern into a rule.
 //!
 //! Each step adds an anchor, drops something optional or fixes a wildcard to one of its values. So
 //! the rule can match nothing that the line did not.

@@ -7,14 +7,13 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use ipnet::IpNet;
-
 use super::clients::Access;
-use super::dialect::{Dialect, Syntax};
-use super::findings::{Findings, Kind};
+use super::upstream::Upstreams;
 use crate::config::diagnostic::{closest, quoted};
-use crate::config::{DEFAULT_LISTENER, bounds, values};
-use crate::wire::Host;
+use crate::config::import::draft::{Draft, Environment, LEARN_A_LIST, USE_TOKENS, raw_advice};
+use crate::config::import::findings::{Findings, Kind};
+use crate::config::import::posix::{Dialect, Syntax};
+use crate::config::{DEFAULT_ENVIRONMENT, DEFAULT_LISTENER, bounds, values};
 
 /// The directives that decide who may go where. A misspelling of one stops the import.
 const DECIDING: [&str; 15] = [
@@ -57,21 +56,14 @@ const LEFT_BEHIND: [(&[&str], &str); 9] = [
     (&["reversepath", "reversemagic", "reversebaseurl"], "outgate is not a reverse proxy"),
 ];
 
-/// Ports whose tunnels usually carry TLS or HTTP.
-const WEB_PORTS: [u16; 5] = [80, 443, 563, 8080, 8443];
-
 /// The configuration in outgate's terms.
 #[derive(Default)]
 pub struct Settings {
     pub filter: Option<String>,
     pub syntax: Syntax,
-    pub listen: Vec<SocketAddr>,
-    pub clients: Option<Vec<IpNet>>,
-    pub needs_tokens: bool,
-    pub ports: BTreeSet<u16>,
-    pub idle: Option<Duration>,
-    /// Rules for the sites that an `Upstream` to nowhere blocked.
-    pub denied: Vec<String>,
+    pub draft: Draft,
+    /// It lacks the rules of the filter.
+    pub environment: Environment,
 }
 
 /// What has to wait for the end of the file.
@@ -81,6 +73,7 @@ struct Reader {
     port: Option<u16>,
     addresses: BTreeSet<IpAddr>,
     access: Access,
+    upstreams: Upstreams,
     /// The line of the first `ConnectPort`.
     connect_ports: Option<usize>,
     default_deny: bool,
@@ -132,7 +125,7 @@ impl Reader {
             "connectport" => self.connect_port(number(argument).ok_or("a port from 0 to 65535")?, line, findings),
             "timeout" => {
                 let seconds = number(argument).ok_or("a number of seconds")?;
-                settings.idle = Some(Duration::from_secs(if seconds == 0 { 600 } else { seconds }).min(bounds::DURATION));
+                settings.draft.idle = Some(Duration::from_secs(if seconds == 0 { 600 } else { seconds }).min(bounds::DURATION));
             }
             "filter" => settings.filter = Some(string(argument).ok_or("a path in double quotes")?.into()),
             "filtertype" => settings.syntax.choose(Dialect::named(argument).ok_or("bre, ere or fnmatch")?),
@@ -149,12 +142,10 @@ impl Reader {
             }
             "filterextended" | "filterurls" | "reverseonly" => {}
             "basicauth" => {
-                settings.needs_tokens = true;
-                let instead = "outgate has tokens, not passwords, so the policy says `clients: []`; \
-                               `outgate run start --env default --control control.sock` gives a proxy URL with a token";
-                findings.note(Kind::NotCarriedOver, line, format_args!("`{name}`: {instead}"));
+                settings.draft.needs_tokens = true;
+                findings.note(Kind::NotCarriedOver, line, format_args!("`{name}`: {USE_TOKENS}"));
             }
-            "upstream" | "no" => self.upstream(argument, line, findings),
+            "upstream" | "no" => self.upstreams.add(argument, line, findings),
             other => left_behind(name, other, line, findings),
         }
         Ok(())
@@ -162,54 +153,39 @@ impl Reader {
 
     fn connect_port(&mut self, port: u16, line: usize, findings: &mut Findings) {
         self.connect_ports.get_or_insert(line);
-        if port != 0 && self.settings.ports.insert(port) && !WEB_PORTS.contains(&port) {
-            let message = format!(
-                "`ConnectPort {port}`: a tunnel must carry TLS or HTTP; for anything else, such as SSH, \
-                 add {{host: NAME, ports: [{port}], raw: true}}"
-            );
-            findings.note(Kind::Changed, line, message);
-        }
-    }
-
-    /// An upstream of `0.0.0.0:0` leads nowhere, and is tinyproxy's other way to block a site.
-    fn upstream(&mut self, argument: &str, line: usize, findings: &mut Findings) {
-        if !argument.split_whitespace().any(|word| word.ends_with("0.0.0.0:0")) {
-            let message =
-                "`Upstream`: outgate uses no parent proxy, and connects to each allowed host itself";
-            return findings.note(Kind::NotCarriedOver, line, message);
-        }
-        let site = argument.split('"').nth(1).unwrap_or_default();
-        let (dot, host) = site.strip_prefix('.').map_or(("", site), |domain| (".", domain));
-        match (dot, host.parse()) {
-            (_, Ok(host @ Host::Name(_))) | ("", Ok(host)) => self.settings.denied.push(format!("{dot}{host}")),
-            _ => findings.refuse(line, "this `Upstream` blocks more than one named site; remove it, and put those hosts under `deny`"),
+        if port != 0
+            && self.settings.environment.ports.insert(port)
+            && let Some(advice) = raw_advice(port)
+        {
+            findings.note(Kind::Changed, line, format_args!("`ConnectPort {port}`: {advice}"));
         }
     }
 
     fn finish(mut self, findings: &mut Findings) -> Settings {
-        let advice = "outgate works from an allow-list, and will not guess one. To learn it, run the workload \
-                      with `outgate exec --learn allow.txt`, or serve with `mode: report` and use `outgate log suggest`";
         if self.settings.filter.is_none() {
             findings.refuse(
                 None,
-                format_args!("there is no `Filter` line, so tinyproxy allowed every host; {advice}"),
+                format_args!("there is no `Filter` line, so tinyproxy allowed every host; {LEARN_A_LIST}"),
             );
         } else if !self.default_deny {
             findings.refuse(
                 None,
-                format_args!("without `FilterDefaultDeny Yes` the filter is a deny-list; {advice}"),
+                format_args!("without `FilterDefaultDeny Yes` the filter is a deny-list; {LEARN_A_LIST}"),
             );
         }
         self.listeners(findings);
         self.ports(findings);
         let clients = self.access.finish(findings);
-        if clients.is_none() && !self.settings.needs_tokens {
+        if clients.is_none() && !self.settings.draft.needs_tokens {
             let message = "with no `Allow` line tinyproxy served any client; outgate serves loopback and private \
                            addresses, unless you add `clients`";
             findings.note(Kind::Changed, None, message);
         }
+        let (parent, deny) = self.upstreams.finish();
+        self.settings.draft.parent = parent;
+        let name = DEFAULT_ENVIRONMENT.into();
         Settings {
-            clients: if self.settings.needs_tokens { Some(Vec::new()) } else { clients },
+            environment: Environment { name, clients, deny, ..self.settings.environment },
             ..self.settings
         }
     }
@@ -226,23 +202,13 @@ impl Reader {
         if self.addresses.is_empty() {
             self.addresses.insert(Ipv4Addr::UNSPECIFIED.into());
         }
-        let wildcards: Vec<_> = self.addresses.iter().copied().filter(IpAddr::is_unspecified).collect();
-        self.addresses.retain(|own| wildcards.iter().all(|any| any == own || any.is_ipv4() != own.is_ipv4()));
-        if self.addresses.len() > bounds::LISTENERS {
-            findings.refuse(
-                None,
-                format_args!(
-                    "there are more than the limit of {} `Listen` lines; use `Listen 0.0.0.0`",
-                    bounds::LISTENERS
-                ),
-            );
-        }
-        self.settings.listen = self.addresses.iter().map(|&address| SocketAddr::new(address, port)).collect();
+        self.settings.draft.listen =
+            self.addresses.iter().map(|&address| SocketAddr::new(address, port)).collect();
     }
 
     /// tinyproxy limits the ports of CONNECT only, and outgate has one list for that and plain HTTP.
     fn ports(&mut self, findings: &mut Findings) {
-        let ports = &mut self.settings.ports;
+        let ports = &mut self.settings.environment.ports;
         let message = match self.connect_ports {
             None => {
                 ports.extend([80, 443]);

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::findings::{Findings, Kind};
+use crate::config::import::findings::{Findings, Kind};
 use crate::config::{bounds, values};
 use crate::wire::Name;
 

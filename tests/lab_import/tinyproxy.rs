@@ -1,9 +1,4 @@
 //! `import tinyproxy` against Debian's real tinyproxy, on written and on generated filters.
-#![cfg(target_os = "linux")]
-#![allow(clippy::unwrap_used, clippy::disallowed_methods)]
-
-#[path = "support/mod.rs"]
-mod support;
 
 use std::collections::BTreeSet;
 use std::net::{SocketAddr, TcpStream};
@@ -13,8 +8,9 @@ use fastrand::Rng;
 use outgate::config;
 use outgate::policy::Local;
 use outgate::wire::Target;
-use support::lab::{self, Lab};
-use support::*;
+
+use crate::support::lab::{self, Lab};
+use crate::support::*;
 
 /// Each way to choose a dialect.
 const DIALECTS: [&str; 5] = [

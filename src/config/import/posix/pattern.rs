@@ -1,4 +1,4 @@
-//! What a filter line means for a host name in lower case, whichever dialect it was written in.
+//! What a pattern means for a host name in lower case, whichever dialect it was written in.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! tinyproxy's three kinds of pattern, read as glibc's `regcomp` and `fnmatch` read them.
+//! Three kinds of pattern, read as glibc's `regcomp` and `fnmatch` read them.
 //!
 //! No dialect can negate a whole pattern, so reading a doubtful piece as [`Part::NEVER`] can only
 //! narrow the result.
@@ -36,7 +36,7 @@ pub enum Flaw {
     /// A backslash before a letter, such as `\d`.
     Escape(u8),
     BackslashInClass,
-    /// tinyproxy could match this, but a rule cannot.
+    /// glibc could match this, but a rule cannot.
     BackReference,
 }
 
@@ -64,7 +64,7 @@ impl Syntax {
     }
 }
 
-/// Recursion is bounded by the length of a filter line.
+/// Recursion is bounded by the length of a pattern.
 struct Parser<'a> {
     rest: &'a [u8],
     dialect: Dialect,
@@ -267,16 +267,6 @@ impl Parser<'_> {
     }
 }
 
-impl fmt::Display for Dialect {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Basic => "a basic regex (`FilterType bre`, the default)",
-            Self::Extended => "an extended regex (`FilterType ere`)",
-            Self::Glob => "a glob (`FilterType fnmatch`)",
-        })
-    }
-}
-
 impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
@@ -287,7 +277,13 @@ impl fmt::Display for Flaw {
                 f.write_str("no name holds such a character; an international name needs its `xn--` form")
             }
             Self::UpperCase => f.write_str("case counts, and clients send names in lower case"),
-            Self::Escape(letter) => write!(f, "`\\{}` is no class of characters", char::from(letter)),
+            Self::Escape(letter) => {
+                write!(
+                    f,
+                    "`\\{}` is no class of characters, and stands at most for that letter",
+                    char::from(letter)
+                )
+            }
             Self::BackslashInClass => f.write_str("a backslash in brackets stands for itself"),
             Self::BackReference => f.write_str("it has a back-reference, which a rule cannot have"),
         }
