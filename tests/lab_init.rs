@@ -120,6 +120,21 @@ fn an_inside_mirror_stays_closed_until_the_user_opens_it() {
 
 #[test]
 #[ignore = "lab"]
+fn behind_a_parent_the_managers_fetch_through_it() {
+    lab::run(registries::APT, |lab| {
+        let parent = Origin::http(|_| Response::new(404, ""));
+        system_settings(lab, registries::APT_SOURCE);
+
+        let url = format!("http://{}", parent.address());
+        let flags = ["init", "--registries", "-", "--parent", &url, "--parent-resolve", "parent"];
+        with_only(lab, "apt-get").args(flags).run().success().says("- 'apt.example.test:80'");
+        assert!(parent.requests()[0].target.starts_with("http://apt.example.test/"));
+        assert!(lab.dns.queries().is_empty());
+    });
+}
+
+#[test]
+#[ignore = "lab"]
 fn a_refused_registry_points_to_init() {
     lab::run(&["curl", "/usr/bin/pip"], |lab| {
         write(lab.user_home().join(".npmrc"), "registry=https://me:key@artifacts.example.test/js/\n");

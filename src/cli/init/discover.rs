@@ -4,6 +4,7 @@ use std::error::Error;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -14,7 +15,7 @@ use tracing::{info, warn};
 use super::managers::{self, Fetch, Manager};
 use super::project;
 use crate::audit::{self, Why};
-use crate::config::{self, DEFAULT_ENVIRONMENT, Overrides, Sources};
+use crate::config::{self, DEFAULT_ENVIRONMENT, Sources};
 use crate::policy::{Environment, Mode, Policy};
 use crate::report::refusals::{self, Class, Group};
 use crate::report::{self, Suggestion, suggest};
@@ -35,7 +36,8 @@ pub struct Registry {
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
-pub fn registries() -> Result<Vec<Registry>, String> {
+/// `sources` holds no rule, and says only how to reach the outside.
+pub fn registries(sources: &Sources) -> Result<Vec<Registry>, String> {
     let discover = || -> Fallible<_> {
         // Cargo reads settings from every folder above its own, and anyone can write to /tmp.
         let home = env::home_dir().ok_or("there is no home folder")?;
@@ -47,7 +49,9 @@ pub fn registries() -> Result<Vec<Registry>, String> {
             let mut candidates =
                 manager.programs.iter().flat_map(|name| folders.iter().map(move |it| it.join(name)));
             match candidates.find(|program| program.is_file()) {
-                Some(program) => found.push(runtime.block_on(watch(manager, &program, scratch.path()))?),
+                Some(program) => {
+                    found.push(runtime.block_on(watch(manager, &program, scratch.path(), sources))?)
+                }
                 None => info!("{}: not installed", manager.name),
             }
         }
@@ -56,13 +60,13 @@ pub fn registries() -> Result<Vec<Registry>, String> {
     discover().map_err(|error| format!("cannot look for your registries: {error}"))
 }
 
-async fn watch(manager: &Manager, program: &Path, scratch: &Path) -> Fallible<Registry> {
+async fn watch(manager: &Manager, program: &Path, scratch: &Path, sources: &Sources) -> Fallible<Registry> {
     let (name, folder, log) =
         (manager.name, scratch.join(manager.name), scratch.join(format!("{}-log", manager.name)));
     fs::create_dir(&folder)?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let proxy = format!("http://{}", listener.local_addr()?);
-    let server = start_proxy(listener, &log).await?;
+    let server = start_proxy(listener, &log, sources).await?;
     info!("{name}: fetching one small package");
     let finished = fetch(program, &folder, &(manager.prepare)(&folder, &proxy)?, &proxy).await;
     let run = server.run_id().clone();
@@ -88,12 +92,13 @@ async fn watch(manager: &Manager, program: &Path, scratch: &Path) -> Fallible<Re
 }
 
 /// It lets any public host through, on any port. The guard stays on.
-async fn start_proxy(listener: TcpListener, log: &Path) -> Fallible<Server> {
-    let overrides = Overrides { log_dir: Some(log.into()), ..Overrides::default() };
-    let mut config = config::load(&Sources { overrides, ..Sources::default() })?;
+async fn start_proxy(listener: TcpListener, log: &Path, sources: &Sources) -> Fallible<Server> {
+    let mut config = config::load(sources)?;
+    config.log.dir = Some(log.into());
     let ports = (1..=u16::MAX).collect();
     let environment = Environment { mode: Mode::Report, ports, ..Environment::new(DEFAULT_ENVIRONMENT) };
-    config.policy = Policy::new(vec![environment], Vec::new());
+    let parent = config.policy.parent.take().and_then(Arc::into_inner);
+    config.policy = Policy::new(vec![environment], Vec::new()).behind(parent);
     let (run, environment) = (audit::new_run_id(), DEFAULT_ENVIRONMENT.into());
     SingleRun { config, run, labels: Default::default(), environment, expires: None, listener }.start().await
 }

@@ -12,7 +12,9 @@ use std::process::ExitCode;
 
 use tracing::info;
 
-use super::{Failure, Outcome};
+use super::{Failure, Outcome, policy_args};
+use crate::config::{self, Overrides, Sources};
+use crate::policy::Resolve;
 use crate::wire::text::printable;
 
 #[derive(clap::Args)]
@@ -23,9 +25,15 @@ pub struct Args {
     /// Allow the hosts of your npm, pip, cargo and apt, found by having each fetch one small package
     #[arg(long)]
     registries: bool,
+    /// Fetch them through this proxy; `env` takes it from https_proxy and no_proxy
+    #[arg(long, value_name = "URL|env", requires = "registries")]
+    parent: Option<String>,
+    /// Who resolves names behind that proxy [default: local]
+    #[arg(long, value_name = "local|parent", value_parser = config::parent::resolve, requires = "parent")]
+    parent_resolve: Option<Resolve>,
 }
 
-pub fn run(Args { file, registries }: Args) -> Outcome {
+pub fn run(Args { file, registries, parent, parent_resolve }: Args) -> Outcome {
     let (name, to_stdout) = (file.to_string_lossy(), file == Path::new("-"));
     let name = printable(&name);
     if !to_stdout && file.symlink_metadata().is_ok() {
@@ -34,7 +42,15 @@ pub fn run(Args { file, registries }: Args) -> Outcome {
             "{name} exists already; name another file, or print the policy with `outgate init{flag} -`"
         )));
     }
-    let found = if registries { Some(discover::registries().map_err(Failure::no)?) } else { None };
+    let sources = Sources {
+        overrides: Overrides { parent, parent_resolve, ..Overrides::default() },
+        ..Sources::default()
+    };
+    let found = registries.then(|| {
+        policy_args::warn_of_ignored_proxy(&policy_args::load(&sources)?);
+        discover::registries(&sources).map_err(Failure::no)
+    });
+    let found = found.transpose()?;
     let policy = template::policy(found.as_deref(), jiff::Timestamp::now());
     if to_stdout {
         io::stdout().write_all(policy.as_bytes())?;

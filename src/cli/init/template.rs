@@ -15,6 +15,10 @@ const HEAD: &str = "\
 #   outgate check --config FILE              shows what this leaves open
 #   outgate exec --config FILE -- COMMAND    runs a command under it
 version: 1
+
+# If this machine reaches the internet only through another proxy:
+# parent: {url: http://proxy.corp.example:3128}
+
 environments:
   default:
     # Built-in lists, such as [github, anthropic]. `outgate presets` names them all.
