@@ -9,7 +9,7 @@ use hickory_resolver::proto::rr::{Name, RecordType};
 
 use super::report::{Check, Status, list};
 use super::target::{is_blocked, udp_socket};
-use crate::net::resolv_conf::{PATH as RESOLV_CONF, ResolvConf};
+use crate::net::resolv_conf::{LOCAL_SERVER, PATH as RESOLV_CONF, ResolvConf};
 use crate::proxy::PROOF_HOST;
 use crate::wire::Host;
 
@@ -29,7 +29,8 @@ enum Finding {
 }
 
 pub fn servers() -> io::Result<Vec<SocketAddr>> {
-    Ok(ResolvConf::read()?.servers)
+    let ResolvConf { servers, falls_back, .. } = ResolvConf::read()?;
+    Ok(servers.into_iter().chain(falls_back.then_some(LOCAL_SERVER)).collect())
 }
 
 /// Asks for `known`, a name that exists outside, and for the root's servers, which any real resolver knows.
@@ -68,7 +69,6 @@ pub fn ask(
 
 pub fn check(answers: io::Result<Vec<Answer>>) -> Check {
     let answers = match answers {
-        Ok(answers) if answers.is_empty() => return Status::Held.check("dns", "resolv.conf names no server"),
         Ok(answers) => answers,
         Err(error) => return Status::Unproven.check("dns", format!("{RESOLV_CONF} cannot be read: {error}")),
     };
