@@ -40,7 +40,11 @@ fn it_carries_both_ways_under_the_runs_token() {
 fn without_a_raw_rule_it_names_that_rule() {
     let origin = server();
     let proxy = serve(&origin, "");
-    let ran = connect(&proxy.url(), OK, &origin).exits(1).says("PROTOCOL_NOT_ALLOWED").says("raw: true");
+    let mut command = outgate();
+    command.args(["connect", OK, &origin.port().to_string(), "--proxy", &proxy.url()]);
+    let ran = command.run_with_input("hello").exits(1).says("PROTOCOL_NOT_ALLOWED").says("raw: true");
     assert_eq!(ran.stdout, "");
+    // ssh is told in its own protocol, and prints the reason itself.
+    assert!(connect(&proxy.url(), OK, &origin).stdout.contains("PROTOCOL_NOT_ALLOWED"));
     assert!(origin.received().is_empty());
 }
