@@ -85,7 +85,8 @@ fn jobs_run_side_by_side(lab: &Lab, engine: &str) {
 
     for job in ["job-3", "job-4"] {
         lab.sh(&format!("outgate log verify {job}/export.jsonl")).success();
-        assert_eq!(log::records(&lab.path(job).join("export.jsonl"), &json!({"event": "decision"})).len(), 3);
+        // A transparent connection has one decision, and its request another.
+        assert_eq!(log::records(&lab.path(job).join("export.jsonl"), &json!({"event": "decision"})).len(), 4);
     }
     for volume in ["outgate-data", "outgate-data-1"] {
         assert_log_verifies(lab, engine, volume);
