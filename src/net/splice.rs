@@ -21,8 +21,9 @@ pub(super) const BUSY: usize = 16 * 1024;
 const PIPE_LEN: usize = 512 * 1024;
 /// Together they take half of what Linux lets a user have by default. Past this, streams are copied.
 const MAX_PIPES: usize = 64;
-/// A stream that never has to wait lets its neighbours run after this many bytes.
-const TURN: usize = 1024 * 1024;
+/// A stream that never has to wait lets its neighbours run after this many bytes. A longer turn adds to
+/// their latency, and a shorter one costs more CPU.
+const TURN: usize = 256 * 1024;
 
 static ENABLED: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("OUTGATE_SPLICE").is_none_or(|value| value != "off"));
@@ -45,7 +46,7 @@ pub(super) async fn while_busy(
     let (Some(source), Some(sink), true) = (from.socket(), to.socket(), *ENABLED) else { return Ok(0) };
     let (mut moved, mut this_turn) = (0, 0);
     while moved < limit {
-        let Some((pipe, len)) = fill(source, from.port, at_most(PIPE_LEN, limit - moved)).await? else {
+        let Some((pipe, len)) = fill(source, from.port, at_most(TURN, limit - moved)).await? else {
             break;
         };
         // On a failure the pipe is dropped, so no stream ever gets another's bytes.
