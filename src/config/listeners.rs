@@ -55,12 +55,11 @@ impl Loader<'_> {
         };
         let any_port = |text: &str| if text == "0" { Ok(0) } else { values::port(text) };
         let dns_port = self.value(section.get("dns_port"), any_port).unwrap_or(DNS_PORT);
+        let transparent = Transparent { address, ports, dns_port };
         if let Some(field) = field {
-            for &port in ports.iter().chain([&dns_port]) {
-                self.claim(field, (address, port).into(), listeners);
-            }
+            transparent.addresses().for_each(|address| self.claim(field, address, listeners));
         }
-        Some(Transparent { address, ports, dns_port })
+        Some(transparent)
     }
 
     fn claim(&mut self, field: Field, address: SocketAddr, listeners: &mut Listeners) {

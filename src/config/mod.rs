@@ -162,6 +162,13 @@ impl Sources {
     }
 }
 
+impl Transparent {
+    /// Its TCP listeners: those of `ports`, and then the name server's.
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.ports.iter().chain([&self.dns_port]).map(|&port| (self.address, port).into())
+    }
+}
+
 impl Default for LogSettings {
     fn default() -> Self {
         Self { dir: None, stdout: true, key: None, sync: false, segment: 256 << 20, retain: None }

@@ -128,7 +128,7 @@ impl Judge<'_> {
         let is_loopback = |address: IpAddr| address.is_loopback() || address.is_unspecified();
         let is_here = |address: IpAddr| is_loopback(address) || self.local.owns(address);
         let mut known = known.iter().map(|&each| address::unwrap(each));
-        (is_loopback(address) && parent.carries(target))
+        (is_loopback(address) && parent.carries(target) && !self.is_host_port(target))
             || known.any(|each| each == address || (is_here(each) && is_here(address)))
     }
 

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 
 use listenfd::ListenFd;
 
-use crate::config::{Config, DEFAULT_LISTENER, Overrides};
+use crate::config::{Config, DEFAULT_LISTENER, Overrides, Transparent};
 
 #[derive(Default)]
 pub struct ActivatedSockets(Vec<(SocketAddr, TcpListener)>);
@@ -42,7 +42,9 @@ impl ActivatedSockets {
     /// refused if it chooses any listener itself, since a slip in an address would then let in more clients.
     pub fn fill_in(&self, config: &mut Config, overrides: &mut Overrides) -> Result<(), ActivationError> {
         let own = config.policy.environments.iter().flat_map(|environment| &environment.listen);
-        let named: Vec<_> = config.listen.iter().chain(own.clone()).chain(&config.metrics).collect();
+        let transparent: Vec<_> = config.transparent.iter().flat_map(Transparent::addresses).collect();
+        let named: Vec<_> =
+            config.listen.iter().chain(own.clone()).chain(&config.metrics).chain(&transparent).collect();
         let passed = self.0.iter().map(|(address, _)| *address);
         let unnamed: Vec<_> = passed.filter(|address| !named.contains(&address)).collect();
         let Some(&first) = unnamed.first() else { return Ok(()) };

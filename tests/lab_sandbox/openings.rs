@@ -52,7 +52,8 @@ fn a_host_port_opens_that_port_of_the_hosts_loopback_and_no_other() {
         let beside = ["127.0.0.2:11434", &format!("{HOST_V4}:11434")].map(serve);
         lab.dns.set("rebound.example.test", &["127.0.0.1"]);
         let job = Job::of_user(lab);
-        let parent = format!("--parent http://{}:3128 --parent-resolve parent", lab::ORIGIN_V4);
+        // The parent is elsewhere, so that it has a host port's number does not matter.
+        let parent = format!("--parent http://{}:11434 --parent-resolve parent", lab::ORIGIN_V4);
         for (run, capture) in [("on", ""), ("off", "--no-capture"), ("parent", &parent)] {
             let flags =
                 format!("--allow rebound.example.test:11434 --host-port 11434 --host-port 5173 {capture}");
@@ -88,10 +89,11 @@ fn a_host_port_is_never_one_of_outgates_own() {
     lab::run(&[], |lab| {
         let job = Job::of_root(lab);
         let other = lab.proxy("environments: {default: {allow: []}}").start();
-        job.write("../policy.yaml", "metrics: 127.0.0.1:9464\nenvironments: {default: {allow: []}}");
+        job.write("../policy.yaml", "metrics: 127.0.0.1:9464\ntransparent: {address: 127.0.0.1, ports: [8443]}\nenvironments: {default: {allow: []}}");
         for (flags, why) in [
             ("--host-port 3128".into(), "inside the sandbox"),
             ("--host-port 9464".into(), "`outgate serve` listens"),
+            ("--host-port 8443".into(), "`outgate serve` listens"),
             ("--host-port 7000 --publish 7000:8000".into(), "--publish names it too"),
             (format!("--host-port {}", other.address().port()), "another outgate"),
             ("--publish 7000:3128".to_owned(), "inside the sandbox"),

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::options::{CAPTURE_PORT, NetworkOptions, PROXY, RESOLVER};
-use crate::config::Config;
+use crate::config::{Config, Transparent};
 use crate::sandbox::exec::error::Error;
 
 /// The state of a listening socket in /proc/net/tcp.
@@ -11,7 +11,8 @@ const LISTEN: &str = "0A";
 
 pub fn check(host_ports: &[u16], options: &NetworkOptions, config: &Config) -> Result<(), Error> {
     let of_environments = config.policy.environments.iter().flat_map(|environment| &environment.listen);
-    let listeners = config.listen.iter().chain(&config.metrics).chain(of_environments);
+    let transparent: Vec<_> = config.transparent.iter().flat_map(Transparent::addresses).collect();
+    let listeners = config.listen.iter().chain(&config.metrics).chain(of_environments).chain(&transparent);
     let in_sandbox = [PROXY.port(), RESOLVER.port(), CAPTURE_PORT];
     for &port in host_ports {
         let owner = if in_sandbox.contains(&port) {
