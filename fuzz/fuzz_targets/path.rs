@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use outgate::policy::Rule;
-use outgate::policy::inspect::{Inspection, Sourced, Request, Spec};
+use outgate::policy::inspect::{Inspection, Request, Sourced, Spec};
 use outgate::wire::http::RequestHead;
 use percent_encoding::percent_decode;
 use url::Url;

@@ -14,7 +14,9 @@ use outgate::wire::Target;
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some((names, configuration)) = text.split_once('\n') else { return };
     let open = |path: &str| Ok(vec![File { name: path.into(), bytes: names.replace(' ', "\n").into() }]);
-    let Ok(import) = translate(Input { name: "squid.conf", bytes: configuration.as_bytes() }, &open) else { return };
+    let Ok(import) = translate(Input { name: "squid.conf", bytes: configuration.as_bytes() }, &open) else {
+        return;
+    };
     let loaded = outgate::config::parse(Path::new("/fuzz/policy.yaml"), &import.policy);
     let policy = loaded.unwrap_or_else(|errors| panic!("{}does not load: {errors}", import.policy)).policy;
 
@@ -23,16 +25,25 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let Ok(environment) = policy.identify(client.parse().unwrap(), None) else { continue };
         let judge = policy.judge(environment, &local, jiff::Timestamp::UNIX_EPOCH);
         let names = names.split(' ').take(6).flat_map(|name| [name.into(), format!("x.{name}")]);
-        for target in names.flat_map(|name: String| [80, 443].map(|port| Target::parse(&name, Some(port)))).flatten() {
+        for target in
+            names.flat_map(|name: String| [80, 443].map(|port| Target::parse(&name, Some(port)))).flatten()
+        {
             let refused = squid_allows(configuration, client, &target) == Some(false);
-            assert!(!refused || judge.permit(&target).is_err(), "{client} reaches {target} with {}", import.policy);
+            assert!(
+                !refused || judge.permit(&target).is_err(),
+                "{client} reaches {target} with {}",
+                import.policy
+            );
         }
     }
 });
 
 /// `None` unless the configuration holds only the simplest ACLs and access lines.
 fn squid_allows(configuration: &str, client: &str, target: &Target) -> Option<bool> {
-    if !configuration.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'!' | b' ' | b'\n')) {
+    if !configuration
+        .bytes()
+        .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'!' | b' ' | b'\n'))
+    {
         return None;
     }
     let host = target.host.to_string();
@@ -42,7 +53,9 @@ fn squid_allows(configuration: &str, client: &str, target: &Target) -> Option<bo
             ["acl", name, kind, ref values @ ..] if name.len() < 3 => {
                 for value in values {
                     let matches = match kind {
-                        "dstdomain" => *value == host || (value.starts_with('.') && format!(".{host}").ends_with(value)),
+                        "dstdomain" => {
+                            *value == host || (value.starts_with('.') && format!(".{host}").ends_with(value))
+                        }
                         "src" => value.parse::<IpAddr>().ok()?.to_string() == client,
                         "port" => value.parse::<u16>().ok()? == target.port,
                         _ => return None,
