@@ -1,7 +1,7 @@
 //! `outgate connect`: a ProxyCommand for ssh.
 
 use std::io::{self, BufRead, Read, Write};
-use std::net::{Ipv6Addr, Shutdown};
+use std::net::Shutdown;
 use std::process::ExitCode;
 
 use super::output::{Failure, Outcome};
@@ -23,9 +23,7 @@ pub struct Args {
 }
 
 pub fn run(Args { host, port, proxy }: Args) -> Outcome {
-    // ssh gives an IPv6 address without brackets.
-    let host = if host.parse::<Ipv6Addr>().is_ok() { format!("[{host}]") } else { host };
-    let target = Target::parse(&format!("{host}:{port}"), None).map_err(Failure::usage)?;
+    let target = Target::from_parts(&host, port).map_err(Failure::usage)?;
     let broken = |error| Failure::no(format_args!("no tunnel to {target}: {error}"));
     let (mut tunnel, reply) = proxy.url()?.connect(&target.to_string(), None).map_err(broken)?;
     if !(200..300).contains(&reply.status) {

@@ -74,11 +74,9 @@ impl Command {
                 4 => Ipv6Addr::from(take::<16>(rest)?).to_string(),
                 _ => return Some(Err(Malformed)),
             };
-            // Some clients send an address as a name, and none puts it in brackets.
-            let host = if host.parse::<Ipv6Addr>().is_ok() { format!("[{host}]") } else { host };
             let port = u16::from_be_bytes(take(rest)?);
             Some(match command {
-                1 => Ok(Self::Connect(Target::parse(&format!("{host}:{port}"), None))),
+                1 => Ok(Self::Connect(Target::from_parts(&host, port))),
                 2 => Ok(Self::Bind),
                 3 => Ok(Self::Udp),
                 _ => Err(Malformed),

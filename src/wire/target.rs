@@ -1,6 +1,7 @@
 //! Where a client asks to go.
 
 use std::fmt;
+use std::net::Ipv6Addr;
 use std::net::SocketAddr;
 
 use super::{Host, InvalidHost};
@@ -23,6 +24,12 @@ impl Target {
             _ => (authority, default_port),
         };
         Ok(Self { host: host.parse()?, port: port.ok_or(InvalidHost::Port)? })
+    }
+
+    /// For a host that comes apart from its port, where an IPv6 address needs no brackets.
+    pub fn from_parts(host: &str, port: u16) -> Result<Self, InvalidHost> {
+        let is_bare_v6 = host.parse::<Ipv6Addr>().is_ok();
+        Self::parse(&if is_bare_v6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") }, None)
     }
 }
 
