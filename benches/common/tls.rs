@@ -49,7 +49,6 @@ fn attempt<T>(work: impl FnOnce() -> Result<T, Box<dyn Error + Send + Sync>>) ->
     work().map_err(io::Error::other)
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, which benchmarks do not need")]
 fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use outgate::audit::read::{Signatures, read_bytes};
 use outgate::report::format::Style;
 use outgate::report::show;
-use ring::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -7,9 +7,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use zeroize::Zeroizing;
 
 /// A key file is about 120 bytes. This leaves room for notes around it.
@@ -18,8 +18,8 @@ const MAX_FILE: usize = 64 << 10;
 const PRIVATE_LABEL: &str = "PRIVATE KEY";
 const PUBLIC_LABEL: &str = "PUBLIC KEY";
 
-/// The DER that precedes the 32-byte seed (RFC 8410 §7). This is PKCS#8 version 1: OpenSSL 3.0
-/// cannot read the version 2 that `ring` generates.
+/// The DER that precedes the 32-byte seed (RFC 8410 §7). This is PKCS#8 version 1, since
+/// OpenSSL 3.0 cannot read version 2.
 const PRIVATE_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 /// The DER that precedes the 32-byte public key (RFC 8410 §4).
 const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
@@ -75,7 +75,7 @@ impl SigningKey {
     /// A new key, with the text of its file. Fails only if the system has no random numbers.
     pub fn generate() -> io::Result<(Self, Zeroizing<String>)> {
         let failed = || io::Error::other("the system gave no random numbers");
-        let seed = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
+        let seed = aws_lc_rs::rand::generate::<[u8; 32]>(&aws_lc_rs::rand::SystemRandom::new());
         let seed = Zeroizing::new(seed.map_err(|_| failed())?.expose());
         let der = Zeroizing::new([PRIVATE_PREFIX, seed.as_slice()].concat());
         let key = Self::from_der(&der).ok_or_else(failed)?;

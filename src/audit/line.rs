@@ -90,7 +90,7 @@ impl LineWriter {
 
 fn hash(line: &[u8]) -> [u8; 64] {
     let mut text = [0; 64];
-    hex::encode_to_slice(ring::digest::digest(&ring::digest::SHA256, line), &mut text)
+    hex::encode_to_slice(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, line), &mut text)
         .expect("32 bytes are 64 digits");
     text
 }

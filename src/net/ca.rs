@@ -179,7 +179,7 @@ fn check(certificate: &[u8], key: &KeyPair) -> Result<(), &'static str> {
 /// The name follows from the key, so two CAs in one trust store are told apart, and a certificate
 /// that is made again stands for the old one.
 fn self_signed(key: &KeyPair) -> Result<CertificateDer<'static>, rcgen::Error> {
-    let digest = ring::digest::digest(&ring::digest::SHA256, key.public_key_raw());
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, key.public_key_raw());
     let name = format!("outgate inspection CA {:.8}", hex::encode(digest));
     let mut params = params(&name, OffsetDateTime::now_utc(), CA_LIFETIME)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -197,7 +197,7 @@ fn params(name: &str, now: OffsetDateTime, lifetime: Duration) -> Result<Certifi
     params.not_before = now - BACKDATING;
     params.not_after = now + lifetime;
     // The default is a hash of the public key, which all leaves share.
-    let serial = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
+    let serial = aws_lc_rs::rand::generate::<[u8; 16]>(&aws_lc_rs::rand::SystemRandom::new());
     let serial = serial.map_err(|_| rcgen::Error::RingUnspecified)?.expose();
     params.serial_number = Some(SerialNumber::from_slice(&serial));
     Ok(params)

@@ -51,7 +51,7 @@ impl Trust {
         }
         ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
-            .expect("ring serves TLS 1.2 and 1.3")
+            .expect("the provider serves TLS 1.2 and 1.3")
             .with_root_certificates(roots)
             .with_no_client_auth()
     }
@@ -65,14 +65,7 @@ fn add_roots(roots: &mut RootCertStore, path: &std::path::Path) -> Result<(), Bo
     if roots.len() == before { Err("it holds no certificate".into()) } else { Ok(()) }
 }
 
-/// The one provider of TLS's cryptography.
+/// The one provider of TLS's cryptography. Its first key exchange is the post-quantum X25519MLKEM768.
 pub fn crypto_provider() -> Arc<CryptoProvider> {
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange; docs/internals/architecture.md says why it is used"
-    )]
-    let mut provider = rustls::crypto::ring::default_provider();
-    // A client makes a key for its first group in every handshake, and ring's first is the slowest.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
-    Arc::new(provider)
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }

@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use jiff::{SignedDuration, Timestamp};
 use outgate::audit::keys::SigningKey;
-use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 /// One chain.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ring::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::Value;
 
 /// Whether `value` has everything in `pattern`. Objects may hold more, and `null` stands for "absent".

@@ -65,9 +65,8 @@ pub fn client_config(ca_pem: &str) -> ClientConfig {
         .with_no_client_auth()
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, which tests do not need")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 /// P-256, which a debug build signs with far faster than the default.

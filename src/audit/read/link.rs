@@ -1,6 +1,6 @@
 //! A line's place in its hash chain.
 
-use ring::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, digest};
 
 use super::{Entry, Place};
 

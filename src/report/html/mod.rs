@@ -14,10 +14,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use askama::Template;
+use aws_lc_rs::digest::{Context, SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use jiff::Timestamp;
-use ring::digest::{Context, SHA256, digest};
 
 use super::refusals::{self, Refusals};
 use super::show::{Check, pairs};

@@ -60,7 +60,7 @@ impl Lab {
     ) -> String {
         let layout = self.path(&format!("{name}.oci"));
         let blob = |kind: &str, bytes: Vec<u8>| {
-            let hash = hex::encode(ring::digest::digest(&ring::digest::SHA256, &bytes));
+            let hash = hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &bytes));
             write(layout.join("blobs/sha256").join(&hash), &bytes);
             json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": format!("sha256:{hash}"), "size": bytes.len()})
         };

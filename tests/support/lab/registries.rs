@@ -17,8 +17,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 
+use aws_lc_rs::digest::{SHA256, SHA512, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::digest::{SHA256, SHA512, digest};
 use serde_json::json;
 
 use super::super::{Origin, Request, Response, dedent};
