@@ -42,6 +42,7 @@ impl Loader<'_> {
         let spec = Spec {
             profile: fields.get("profile").and_then(|field| self.sourced(field)),
             base: self.value(fields.get("base"), values::text),
+            strict: self.value(fields.get("strict"), values::boolean),
             requests: fields.get("requests").map(|field| self.sourced_list(Some(field))),
             background: self.sourced_list(fields.get("background")),
             git: fields.get("git").map(|_| GitSpec {

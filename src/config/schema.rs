@@ -66,7 +66,7 @@ pub const EXCEPTION: Section =
     Section { place: "in an exception", keys: &["host", "addresses", "ports", "owner", "reason", "expires"] };
 pub const INSPECT: Section = Section {
     place: "in an `inspect` entry",
-    keys: &["host", "ports", "profile", "base", "requests", "background", "git", "credential"],
+    keys: &["host", "ports", "profile", "base", "strict", "requests", "background", "git", "credential"],
 };
 pub const GIT: Section = Section { place: "under `git`", keys: &["fetch", "push", "protect", "lfs"] };
 pub const CREDENTIAL: Section = Section {

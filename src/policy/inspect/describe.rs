@@ -18,6 +18,7 @@ pub struct Exposure {
     /// Requests outside `allows` are refused.
     pub limited: bool,
     pub brokered: bool,
+    pub strict: bool,
     /// Some allowed request can store data at the origin.
     pub takes_uploads: bool,
     pub allows: Vec<String>,
@@ -51,6 +52,7 @@ impl Inspection {
             source: self.rule.source.clone(),
             limited: self.limited,
             brokered: self.credential.is_some(),
+            strict: self.is_strict(),
             takes_uploads: !self.limited
                 || self.requests.iter().any(writes)
                 || self.profile.is_some_and(|profile| profile.takes_uploads)
@@ -104,6 +106,7 @@ impl Serialize for Inspection {
             ("source", Some(json!(self.rule.source))),
             ("ports", self.rule.ports.as_ref().map(|ports| json!(ports))),
             ("profile", self.profile.map(|profile| json!(profile.name))),
+            ("strict", self.is_strict().then_some(Value::Bool(true))),
             ("requests", self.limited.then(|| rules(&self.requests))),
             ("background", (!self.background.is_empty()).then(|| rules(&self.background))),
             ("git", self.git.as_ref().map(git)),

@@ -6,6 +6,7 @@ mod git;
 mod pattern;
 mod profile;
 mod request;
+mod shapes;
 mod spec;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use git::GitRules;
 pub use profile::{PROFILES, Profile};
 pub use request::Request;
 use request::RequestRule;
+pub use shapes::{Provider, Registry, Shapes};
 use spec::Problems;
 pub use spec::{CredentialSpec, GitSpec, Problem, Source, Sourced, Spec};
 
@@ -31,6 +33,8 @@ pub struct Inspection {
     pub rule: Rule,
     pub credential: Option<Credential>,
     profile: Option<&'static Profile>,
+    /// As written, so that a recipe can tell `false` from silence.
+    strict: Option<bool>,
     /// Whether a request needs one of `requests` or `git` to allow it.
     limited: bool,
     requests: Vec<RequestRule>,
@@ -57,6 +61,11 @@ impl Inspection {
     pub fn new(rule: Rule, mut spec: Spec) -> Result<Self, Vec<Problem>> {
         let mut problems = Problems::default();
         let limited = spec.profile.is_some() || spec.requests.is_some() || spec.git.is_some();
+        let strict = spec.strict;
+        if strict == Some(true) && spec.profile.is_none() {
+            problems
+                .add("strict", "it holds requests to the shapes that a profile knows, so it needs `profile`");
+        }
         let lines = spec.requests.take().unwrap_or_default();
         let mut requests = problems.parse_each("requests", &lines, RequestRule::parse);
         let profile = expand_profile(&mut spec, &mut requests, &mut problems);
@@ -75,10 +84,19 @@ impl Inspection {
         let credential = spec.credential.and_then(|credential| Credential::new(credential, &mut problems));
         match problems.0 {
             none if none.is_empty() => {
-                Ok(Self { rule, credential, profile, limited, requests, background, git })
+                Ok(Self { rule, credential, profile, strict, limited, requests, background, git })
             }
             problems => Err(problems),
         }
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.strict == Some(true)
+    }
+
+    /// What its requests are held to, if it is strict.
+    pub fn shapes(&self) -> Option<Shapes> {
+        self.profile.filter(|_| self.is_strict()).map(|profile| profile.shapes)
     }
 
     pub fn judge(&self, request: &Request<'_>) -> Result<Ruling<'_>, Denial> {
@@ -118,13 +136,15 @@ impl Inspection {
         Self { requests: self.requests.into_iter().map(RequestRule::of_profile).collect(), ..self }
     }
 
-    /// This entry with the request rules of `other`, an entry for the same host. Its own credential wins.
+    /// This entry with the request rules of `other`, an entry for the same host. Its own credential wins,
+    /// and so does its own `strict`.
     pub fn extended_by(&self, other: &Self) -> Self {
         let mut entry = self.clone();
         if entry.limited {
             let is_new = |rule: &&RequestRule| self.requests.iter().all(|own| own.text != rule.text);
             entry.requests.extend(other.requests.iter().filter(is_new).cloned());
             entry.background.extend(other.background.iter().cloned());
+            entry.strict = entry.strict.or(other.strict);
         }
         entry.profile = entry.profile.or(other.profile);
         if let Some(other) = &other.credential {
@@ -144,7 +164,9 @@ impl Inspection {
             Some(Ruling::Git { rules, endpoint }) => rules.upholds(self.git.as_ref(), &endpoint),
             Some(Ruling::Allowed { .. }) | None => true,
         };
-        if keeps_credential && keeps_git { Ok(()) } else { Err(Reason::RequestNotAllowed) }
+        // A request that was not held to the shapes now in force may carry what they refuse.
+        let keeps_shapes = now.and_then(Self::shapes).is_none_or(|shapes| self.shapes() == Some(shapes));
+        if keeps_credential && keeps_git && keeps_shapes { Ok(()) } else { Err(Reason::RequestNotAllowed) }
     }
 
     /// For a request that no rule allows.

@@ -1,5 +1,6 @@
 //! Ready-made entries. A profile knows an API's paths, and leaves its host to the user.
 
+use super::shapes::{Provider, Registry, Shapes};
 use super::spec::{CredentialSpec, Source, Sourced};
 
 #[derive(Debug)]
@@ -8,6 +9,8 @@ pub struct Profile {
     /// Each rule's methods and path.
     requests: &'static [(&'static str, &'static str)],
     fetch: &'static [&'static str],
+    /// What `strict` holds its requests to.
+    pub(super) shapes: Shapes,
     key: Key,
     /// Where the API's clients look for a key.
     variable: Option<&'static str>,
@@ -43,6 +46,7 @@ pub const PROFILES: &[Profile] = &[
             ("GET", "/v1/models/**"),
         ],
         fetch: &[],
+        shapes: Shapes::Model(Provider::Anthropic),
         key: Key::Required { header: "x-api-key" },
         variable: Some("ANTHROPIC_API_KEY"),
         caveat: Some(HOSTED_TOOLS),
@@ -61,6 +65,7 @@ pub const PROFILES: &[Profile] = &[
             ("GET", "/v1/models/**"),
         ],
         fetch: &[],
+        shapes: Shapes::Model(Provider::OpenAi),
         key: Key::Required { header: "authorization" },
         variable: Some("OPENAI_API_KEY"),
         caveat: Some(HOSTED_TOOLS),
@@ -71,7 +76,7 @@ pub const PROFILES: &[Profile] = &[
         fetch: &["*/*", "*"],
         // gh sends no request at all without it.
         variable: Some("GH_TOKEN"),
-        ..Profile::downloads("github", Key::Basic("x-access-token"))
+        ..Profile::downloads("github", Registry::GitHub, Key::Basic("x-access-token"))
     },
     Profile {
         requests: &[
@@ -80,10 +85,10 @@ pub const PROFILES: &[Profile] = &[
             ("POST", "/-/npm/v1/security/audits"),
             ("POST", "/-/npm/v1/security/audits/quick"),
         ],
-        ..Profile::downloads("npm", Key::Bearer)
+        ..Profile::downloads("npm", Registry::Npm, Key::Bearer)
     },
-    Profile::downloads("pypi", Key::Basic("__token__")),
-    Profile::downloads("rubygems", Key::Bare),
+    Profile::downloads("pypi", Registry::Pypi, Key::Basic("__token__")),
+    Profile::downloads("rubygems", Registry::RubyGems, Key::Bare),
 ];
 
 impl Profile {
@@ -125,11 +130,12 @@ impl Profile {
         Some(spec)
     }
 
-    const fn downloads(name: &'static str, key: Key) -> Self {
+    const fn downloads(name: &'static str, registry: Registry, key: Key) -> Self {
         Self {
             name,
             requests: &[DOWNLOADS],
             fetch: &[],
+            shapes: Shapes::Downloads(registry),
             key,
             variable: None,
             caveat: None,

@@ -11,6 +11,7 @@ pub struct Spec {
     pub profile: Option<Sourced>,
     /// The path under which a mirror serves the profile's API.
     pub base: Option<String>,
+    pub strict: Option<bool>,
     pub requests: Option<Vec<Sourced>>,
     pub background: Vec<Sourced>,
     pub git: Option<GitSpec>,
