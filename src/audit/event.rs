@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::actor::Actor;
 use super::record::{
     Check, Decision, NewPolicy, Opened, Phase, Prune, Restart, RunStart, SandboxOpening, Suppressed, Totals,
     Transfer, Why,
@@ -56,8 +57,15 @@ tagged! {
 
 tagged! {
     pub enum PolicyChange<'a>, "action": PolicyChangeKind {
-        Reload { #[serde(flatten)] terms: NewPolicy<'a> },
-        ReloadFailed { policy: &'a str, error: &'a str },
+        Reload {
+            #[serde(skip_serializing_if = "Actor::is_outgate")] by: &'a Actor,
+            #[serde(flatten)] terms: NewPolicy<'a>,
+        },
+        ReloadFailed {
+            #[serde(skip_serializing_if = "Actor::is_outgate")] by: &'a Actor,
+            policy: &'a str,
+            error: &'a str,
+        },
         Move { env: &'a str, from: &'a str, #[serde(flatten)] terms: NewPolicy<'a> },
     }
 }
@@ -65,16 +73,20 @@ tagged! {
 tagged! {
     /// An operator's command, or something that outgate did by itself.
     pub enum Action<'a>, "action": ActionKind {
-        RunStart { subject: &'a RunId, env: &'a str },
-        RunStop { subject: &'a RunId, env: &'a str },
-        RunMove { subject: &'a RunId, env: &'a str },
-        EnvSuspend { env: &'a str },
+        RunStart { subject: &'a RunId, env: &'a str, by: &'a Actor },
+        RunStop { subject: &'a RunId, env: &'a str, by: &'a Actor },
+        RunMove { subject: &'a RunId, env: &'a str, by: &'a Actor },
+        EnvSuspend { env: &'a str, by: &'a Actor },
         /// Repeated at each start, so that the newest log is enough to rebuild the suspensions.
         EnvStillSuspended { env: &'a str },
-        EnvResume { env: &'a str },
+        EnvResume { env: &'a str, by: &'a Actor },
         /// A credential command is about to run. The repository is part of a path, so it is not named.
         Mint { client: SocketAddr, host: &'a Host, access: &'a str },
-        Refused { request: &'a str, error: &'a str },
+        Refused {
+            request: &'a str,
+            error: &'a str,
+            #[serde(skip_serializing_if = "Actor::is_outgate")] by: &'a Actor,
+        },
         /// What `exec` set up or found. The fields come from the host, and never from a request.
         Sandbox { stage: &'static str, #[serde(flatten)] fields: &'a serde_json::Value },
         Opening(SandboxOpening),

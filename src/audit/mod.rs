@@ -4,6 +4,7 @@
 //! queues them on its sinks, which hand them to the operating system, many in one write. Traffic waits for
 //! the sinks. It never waits for a [subscriber](Journal::subscribe).
 
+mod actor;
 mod chain;
 mod clock;
 mod event;
@@ -22,6 +23,7 @@ pub mod record;
 mod retention;
 mod sink;
 
+pub use actor::Actor;
 pub use chain::{Chain, ChainEnded, ChainGuard, Receipt};
 pub use clock::now;
 pub use event::{Action, Event, PolicyChange};

@@ -11,7 +11,7 @@ use tracing::{error, info, warn};
 use super::output::answer;
 use super::policy_args::{PolicyArgs, warn_of_ignored_proxy};
 use super::{Failure, Outcome, diagnostics};
-use crate::audit::Why;
+use crate::audit::{Actor, Why};
 use crate::config::{self, Config, Overrides, values};
 use crate::net;
 use crate::server::{self, ActivatedSockets, PolicyFiles, Server, Service};
@@ -101,7 +101,7 @@ async fn serve(service: Service, hangup: Signal) -> Outcome {
     info!("ready");
 
     while signals.next_is_reload().await {
-        tokio::spawn(reloader.clone().reload());
+        tokio::spawn(reloader.clone().reload(Actor::outgate()));
     }
     info!("draining; signal again to stop at once");
     let second_signal = async { while signals.next_is_reload().await {} };

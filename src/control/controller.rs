@@ -15,7 +15,7 @@ use super::error::{Error, ErrorKind};
 use super::messages::{EnvironmentState, RunList, RunState, Started, Stopped};
 use super::policy::{self, Reload};
 use super::runs;
-use crate::audit::{self, Action, Event, LogUnavailable, Totals, Why};
+use crate::audit::{self, Action, Actor, Event, LogUnavailable, Totals, Why};
 use crate::policy::Local;
 use crate::proxy::{DrainState, Listener, Proxy};
 use crate::state::{Run, RunError, StoreError};
@@ -61,25 +61,25 @@ impl Controller {
     }
 
     /// Do not drop the future half way: a change would then stand without its record.
-    pub async fn apply(&self, command: Command) -> Result<Reply, Error> {
+    pub async fn apply(&self, command: Command, by: &Actor) -> Result<Reply, Error> {
         let _lock = self.lock.lock().await;
         let name = command.name();
         let outcome = async {
-            let change = self.change(command).await?;
+            let change = self.change(command, by).await?;
             self.enforce(&change);
-            self.record(&change).await;
+            self.record(&change, by).await;
             self.complete(change).await
         };
         match outcome.await {
             Ok(reply) => Ok(reply),
-            Err(error) => Err(self.refuse(name, error).await),
+            Err(error) => Err(self.refuse(name, error, by).await),
         }
     }
 
     /// Records that a request was refused. It is public for one that is too malformed to become a command.
-    pub async fn refuse(&self, request: &str, error: Error) -> Error {
+    pub async fn refuse(&self, request: &str, error: Error, by: &Actor) -> Error {
         if !self.proxy.journal.is_failing() {
-            self.write(&Action::Refused { request, error: &error.message }).await;
+            self.write(&Action::Refused { request, error: &error.message, by }).await;
         }
         error
     }
@@ -110,7 +110,7 @@ impl Controller {
             // Their connections are cut now, since a command that waits for the disk may hold the lock.
             self.proxy.revalidate();
             let controller = self.clone();
-            tokio::spawn(async move { controller.apply(Command::ExpireRuns).await });
+            tokio::spawn(async move { controller.apply(Command::ExpireRuns, &Actor::outgate()).await });
         }
         self.sweep();
     }
@@ -128,7 +128,7 @@ impl Controller {
     }
 
     /// Either makes the change, or fails and makes none.
-    async fn change(&self, command: Command) -> Result<Change, Error> {
+    async fn change(&self, command: Command, by: &Actor) -> Result<Change, Error> {
         let (proxy, registry) = (&*self.proxy, &self.proxy.runs);
         // Once the chains have ended, nothing more could be recorded.
         if let (DrainState::CutAll(_), _)
@@ -167,7 +167,7 @@ impl Controller {
                 Change::Suspension { env, suspended: false, stored: Ok(()) }
             }
             Command::Reload(reload) => {
-                policy::announce(proxy, &reload.snapshot).await;
+                policy::announce(proxy, &reload.snapshot, by).await;
                 self.swap(reload);
                 Change::Reloaded
             }
@@ -193,21 +193,22 @@ impl Controller {
     }
 
     /// Writes an operator's action to the process's chain, and to those of the runs that it suspends or resumes.
-    async fn record(&self, change: &Change) {
+    async fn record(&self, change: &Change, by: &Actor) {
         match change {
             Change::Started { started: Started { run, env, .. }, .. } => {
-                self.write(&Action::RunStart { subject: run, env }).await;
+                self.write(&Action::RunStart { subject: run, env, by }).await;
             }
             Change::Stopped { run, .. } => {
-                self.write(&Action::RunStop { subject: run.id(), env: &run.environment() }).await;
+                self.write(&Action::RunStop { subject: run.id(), env: &run.environment(), by }).await;
             }
             Change::Moved(run) => {
-                self.write(&Action::RunMove { subject: run.id(), env: &run.environment() }).await;
+                self.write(&Action::RunMove { subject: run.id(), env: &run.environment(), by }).await;
                 // If the log is failing, the run's own record stays queued.
                 let _ = run.chain.flush().await;
             }
             Change::Suspension { env, suspended, .. } => {
-                let action = if *suspended { Action::EnvSuspend { env } } else { Action::EnvResume { env } };
+                let action =
+                    if *suspended { Action::EnvSuspend { env, by } } else { Action::EnvResume { env, by } };
                 for run in self.proxy.runs.live().iter().filter(|run| run.environment() == *env) {
                     // A live run's chain has ended only after a shutdown.
                     let _ = run.chain.append(Event::Control(&action));

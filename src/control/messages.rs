@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::audit::Totals;
-use crate::wire::RunId;
+use crate::audit::{Actor, Totals};
+use crate::wire::{Host, RunId};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -75,6 +75,85 @@ pub struct Reloaded {
     /// The name of the policy that is now in force.
     pub policy: String,
     pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AddGrant {
+    pub run: RunId,
+    pub rule: String,
+    pub reason: String,
+    /// Such as `15m`. Without it, the grant lasts as long as the run.
+    pub ttl: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GrantState {
+    pub id: String,
+    pub run: RunId,
+    pub rule: String,
+    pub reason: String,
+    pub by: Actor,
+    pub given: Timestamp,
+    /// None if it ends only with the run.
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GrantList {
+    pub grants: Vec<GrantState>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct QuestionState {
+    pub id: String,
+    pub run: RunId,
+    pub env: String,
+    pub host: Host,
+    pub port: u16,
+    /// How many requests wait for the answer now. With none, a yes still lets the retry through.
+    pub waiting: usize,
+    pub asked: Timestamp,
+    /// When the question goes away, unless the host is asked for again.
+    pub expires: Timestamp,
+    #[serde(flatten)]
+    pub hints: Hints,
+}
+
+/// What helps to judge a question.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Hints {
+    /// The presets that have the host.
+    pub presets: Vec<String>,
+    /// How the host can take data out of a sandbox, if it is known to.
+    pub uploads: Option<String>,
+    /// An allowed name that the host could be mistaken for.
+    pub looks_like: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct QuestionList {
+    pub requests: Vec<QuestionState>,
+}
+
+/// A yes. With neither field, it lasts as long as the run.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Allow {
+    /// Only for the requests that wait now, or else for the next one.
+    #[serde(default)]
+    pub once: bool,
+    pub ttl: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answered {
+    pub id: String,
+    pub run: RunId,
+    pub host: Host,
+    pub port: u16,
+    /// What a yes has given. A no gives nothing.
+    pub grant: Option<GrantState>,
 }
 
 #[derive(Serialize, Deserialize)]

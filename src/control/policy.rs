@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use crate::audit::{Event, PolicyChange};
+use crate::audit::{Actor, Event, PolicyChange};
 use crate::proxy::{Listener, Owner, PolicySnapshot, Proxy};
 
 /// Each run's record of a reload holds all its rules. They are written whenever this much has gathered.
@@ -19,13 +19,13 @@ pub struct Reload {
 
 /// Tells every chain whose policy changes. This comes before the change itself, so that no decision
 /// names a policy that its chain has not shown.
-pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>) {
+pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>, by: &Actor) {
     let (before, mut queued, mut queued_bytes) = (proxy.snapshot(), Vec::new(), 0);
     for run in proxy.runs.live() {
         let [old, new] =
             [&before, snapshot].map(|snapshot| snapshot.run_policy(run.environment()).record(&run.spec));
         if (old.policy, old.tokenless) != (new.policy, new.tokenless)
-            && let Ok(receipt) = run.chain.append(Event::Policy(&PolicyChange::Reload { terms: new }))
+            && let Ok(receipt) = run.chain.append(Event::Policy(&PolicyChange::Reload { by, terms: new }))
         {
             queued_bytes += receipt.len;
             queued.push(async move { run.chain.commit(receipt).await });
@@ -35,7 +35,7 @@ pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>) {
             queued_bytes = 0;
         }
     }
-    let change = PolicyChange::Reload { terms: snapshot.in_force.record() };
+    let change = PolicyChange::Reload { by, terms: snapshot.in_force.record() };
     // No reload comes after the shutdown, which alone ends this chain.
     let _ = proxy.process.chain.append(Event::Policy(&change));
 }

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 
 use super::api;
 use super::listeners::{self, Listeners};
-use crate::audit::{Event, LogUnavailable, Totals, Why};
+use crate::audit::{Actor, Event, LogUnavailable, Totals, Why};
 use crate::control::{Command, Controller, Reply};
 use crate::proxy::{FindTarget, Listener, Owner, Proof};
 use crate::wire::RunId;
@@ -76,14 +76,14 @@ impl Server {
     /// Drains until `deadline`, cuts what remains, and ends every chain. Gives the totals of the process's run.
     pub async fn drain_and_stop(mut self, why: Why, deadline: impl Future) -> Result<Totals, LogUnavailable> {
         self.listeners.close();
-        self.controller.apply(Command::Drain).await.map_err(|_| LogUnavailable)?;
+        self.controller.apply(Command::Drain, &Actor::outgate()).await.map_err(|_| LogUnavailable)?;
         tokio::select! {
             () = self.controller.drained() => {}
             _ = deadline => {}
         }
         // Until here, an operator could still stop a run.
         self.control_socket = None;
-        match self.controller.apply(Command::ShutDown(why)).await {
+        match self.controller.apply(Command::ShutDown(why), &Actor::outgate()).await {
             Ok(Reply::Stopped(stopped)) => Ok(stopped.totals),
             _ => Err(LogUnavailable),
         }

@@ -13,7 +13,7 @@ use tracing::{error, info, warn};
 use super::listeners::{BindError, Listeners};
 use super::policy_files::{LoadError, PolicyFiles};
 use crate::audit::keys::SigningKey;
-use crate::audit::{Event, PolicyChange};
+use crate::audit::{Actor, Event, PolicyChange};
 use crate::config::Config;
 use crate::control::messages::Reloaded;
 use crate::control::{self, Command, Controller, Reload};
@@ -67,9 +67,10 @@ pub fn warnings(config: &Config) -> Vec<String> {
 
 impl Reloader {
     /// Besides returning the result, it tells standard error, the log and the metrics.
-    pub async fn reload(self: Arc<Self>) -> Result<Reloaded, ReloadFailed> {
+    pub async fn reload(self: Arc<Self>, by: Actor) -> Result<Reloaded, ReloadFailed> {
         let mut files = self.files.lock().await;
-        let outcome = self.try_reload(&mut files).await.inspect_err(|error| self.record_failure(error));
+        let outcome =
+            self.try_reload(&mut files, &by).await.inspect_err(|error| self.record_failure(error, &by));
         self.counter.with_label_values(&[if outcome.is_ok() { "ok" } else { "failed" }]).inc();
         outcome.map_err(ReloadFailed).inspect_err(|failure| error!("{failure}"))
     }
@@ -81,18 +82,18 @@ impl Reloader {
             let mut files = self.files.lock().await;
             if block_in_place(move || files.have_changed()) {
                 // The reload reports its own failure.
-                let _ = self.clone().reload().await;
+                let _ = self.clone().reload(Actor::outgate()).await;
             }
         }
     }
 
-    async fn try_reload(&self, files: &mut PolicyFiles) -> Result<Reloaded, ReloadError> {
+    async fn try_reload(&self, files: &mut PolicyFiles, by: &Actor) -> Result<Reloaded, ReloadError> {
         let loaded = block_in_place(|| catch_unwind(AssertUnwindSafe(|| self.load(files))));
         let (snapshot, warnings) = loaded.unwrap_or(Err(ReloadError::Crashed))?;
         let (policy, before) = (snapshot.in_force.name.clone(), self.listening());
         let plan = self.listeners.plan(&snapshot.config)?;
         let reload = Reload { snapshot: Arc::new(snapshot), listeners: plan.owners() };
-        self.controller.apply(Command::Reload(reload)).await.map_err(ReloadError::Refused)?;
+        self.controller.apply(Command::Reload(reload), by).await.map_err(ReloadError::Refused)?;
         self.listeners.accept_on(plan, &self.controller.proxy);
 
         warnings.iter().for_each(|warning| warn!("{warning}"));
@@ -131,10 +132,10 @@ impl Reloader {
         self.controller.listeners().iter().map(ToString::to_string).collect()
     }
 
-    fn record_failure(&self, error: &ReloadError) {
+    fn record_failure(&self, error: &ReloadError, by: &Actor) {
         let (proxy, message) = (&self.controller.proxy, error.to_string());
         let error = &message[..message.floor_char_boundary(MAX_RECORDED_ERROR)];
-        let change = PolicyChange::ReloadFailed { policy: &proxy.snapshot().in_force.name, error };
+        let change = PolicyChange::ReloadFailed { by, policy: &proxy.snapshot().in_force.name, error };
         // After a shutdown has ended the chain, standard error alone tells of it.
         let _ = proxy.process.chain.append(Event::Policy(&change));
         proxy.journal.maintain();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use outgate::audit::record::{NewPolicy, RunKind, RunStart};
-use outgate::audit::{Action, Event, Journal, Opening, Why};
+use outgate::audit::{Action, Actor, Event, Journal, Opening, Why};
 use outgate::config::LogSettings;
 use tokio::sync::broadcast::error::TryRecvError;
 
@@ -31,7 +31,9 @@ async fn a_subscriber_that_falls_behind_loses_lines_and_the_log_loses_none() {
     };
     let (chain, _) = journal.begin(&"r".parse().unwrap(), Opening::Fresh, &start).unwrap();
     for _ in 0..3000 {
-        let receipt = chain.append(Event::Control(&Action::EnvResume { env: "build" })).unwrap();
+        let receipt = chain
+            .append(Event::Control(&Action::EnvResume { env: "build", by: &Actor::named("ops") }))
+            .unwrap();
         chain.commit(receipt).await.unwrap();
     }
     chain.end(Why::Stopped).await.unwrap();

@@ -9,6 +9,7 @@ use hyper::{Method, Request, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::audit::Actor;
 use crate::control::messages::{MoveRun, Problem};
 use crate::control::{Command, Error, ErrorKind, Reply};
 use crate::server::http::{REQUEST_TIME, Response, ca_pem, respond};
@@ -17,7 +18,7 @@ use crate::wire::RunId;
 
 const MAX_BODY: usize = 64 * 1024;
 
-pub(super) async fn answer(reloader: Arc<Reloader>, request: Request<Incoming>) -> Response {
+pub(super) async fn answer(reloader: Arc<Reloader>, by: Actor, request: Request<Incoming>) -> Response {
     let (head, body) = request.into_parts();
     let body = match tokio::time::timeout(REQUEST_TIME, Limited::new(body, MAX_BODY).collect()).await {
         Ok(Ok(collected)) => collected.to_bytes(),
@@ -27,7 +28,8 @@ pub(super) async fn answer(reloader: Arc<Reloader>, request: Request<Incoming>) 
         _ => return problem(StatusCode::BAD_REQUEST, "the request's body did not arrive whole"),
     };
     // In a task of its own, so that a client that leaves cannot stop a command half way.
-    let routed = tokio::spawn(async move { route(&reloader, &head.method, head.uri.path(), &body).await });
+    let routed =
+        tokio::spawn(async move { route(&reloader, &by, &head.method, head.uri.path(), &body).await });
     match routed.await {
         Ok(Ok(response)) => response,
         Ok(Err(error)) => problem(status_of(error.kind), error),
@@ -39,6 +41,7 @@ pub(super) async fn answer(reloader: Arc<Reloader>, request: Request<Incoming>) 
 
 async fn route(
     reloader: &Arc<Reloader>,
+    by: &Actor,
     method: &Method,
     path: &str,
     body: &[u8],
@@ -46,8 +49,8 @@ async fn route(
     let controller = &reloader.controller;
     let apply = async |name, command| {
         let reply = match command {
-            Ok(command) => controller.apply(command).await?,
-            Err(malformed) => return Err(controller.refuse(name, malformed).await),
+            Ok(command) => controller.apply(command, by).await?,
+            Err(malformed) => return Err(controller.refuse(name, malformed, by).await),
         };
         let status = if matches!(reply, Reply::Started(_)) { StatusCode::CREATED } else { StatusCode::OK };
         Ok(json(status, &reply))
@@ -68,7 +71,7 @@ async fn route(
         (&Method::POST, ["environments", name, "resume"]) => {
             apply("env_resume", Ok(Command::Resume(name.to_string()))).await
         }
-        (&Method::POST, ["reload"]) => Ok(match reloader.clone().reload().await {
+        (&Method::POST, ["reload"]) => Ok(match reloader.clone().reload(by.clone()).await {
             Ok(reloaded) => json(StatusCode::OK, &reloaded),
             Err(failure) => problem(StatusCode::UNPROCESSABLE_ENTITY, failure),
         }),

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use socket2::{Domain, SockAddr, Type};
-use tokio::net::UnixListener;
+use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
 use super::routes;
+use crate::audit::Actor;
 use crate::server::http;
 use crate::server::listeners::BACK_OFF;
 use crate::server::reload::Reloader;
@@ -81,10 +82,21 @@ pub async fn serve(listener: UnixListener, reloader: Arc<Reloader>) {
         };
         let reloader = reloader.clone();
         tokio::spawn(async move {
-            http::serve_connection(stream, |request| routes::answer(reloader.clone(), request)).await;
+            if let Ok(by) = peer(&stream).await {
+                let answer = |request| routes::answer(reloader.clone(), by.clone(), request);
+                http::serve_connection(stream, answer).await;
+            }
             drop(place);
         });
     }
+}
+
+/// The user at the other end, as the kernel tells it.
+async fn peer(stream: &UnixStream) -> io::Result<Actor> {
+    let uid = stream.peer_cred()?.uid();
+    // The system may ask a directory server for the name.
+    let user = tokio::task::spawn_blocking(move || uzers::get_user_by_uid(uid)).await?;
+    Ok(Actor::named(&user.map_or_else(|| format!("uid {uid}"), |user| user.name().to_string_lossy().into())))
 }
 
 /// Nobody can connect before `listen`, so the mode is in place in time.

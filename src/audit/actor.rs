@@ -1,0 +1,32 @@
+//! Who gave a command.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// The user at the other end of the control socket, or the name of a console's token. Records have it as `by`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Actor(Arc<str>);
+
+impl Actor {
+    pub fn named(name: &str) -> Self {
+        Self(name.into())
+    }
+
+    /// For what follows from the clock, a signal or a changed file. It has no name, so no user can pass for it.
+    pub fn outgate() -> Self {
+        Self::named("")
+    }
+
+    pub fn is_outgate(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
