@@ -5,6 +5,7 @@
 //! state what happened and never why.
 
 pub mod csv;
+pub mod export;
 pub mod filter;
 pub mod format;
 mod groups;

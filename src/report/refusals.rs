@@ -350,6 +350,14 @@ impl<T: Ord + ToString> Samples<T> {
         self.values.is_empty()
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.values.iter()
+    }
+
+    pub fn has_more(&self) -> bool {
+        self.more
+    }
+
     pub fn add<V: Ord + ToOwned<Owned = T> + ?Sized>(&mut self, value: Option<&V>)
     where
         T: std::borrow::Borrow<V>,

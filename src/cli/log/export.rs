@@ -1,7 +1,7 @@
 //! `log export`.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use super::input::{Input, json_for_terminal, signatures, tell};
 use crate::audit::read::{Reading, Signatures, Sources, Visitor};
 use crate::cli::{Failure, Outcome};
-use crate::report::{csv, html};
+use crate::report::export::Format;
 
 #[derive(clap::Args)]
 #[command(mut_arg("run", |run| run.required_unless_present("last").help("The run to export")))]
@@ -27,16 +27,6 @@ pub struct Args {
     /// Check signatures against this public key, as `log verify` does. The HTML page shows the result
     #[arg(long, value_name = "PUBLIC")]
     key: Vec<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    /// The run's own lines, unchanged: the only form that can be verified
-    Jsonl,
-    /// A row for each request, for a spreadsheet
-    Csv,
-    /// One self-contained page, for people
-    Html,
 }
 
 pub fn run(mut args: Args) -> Outcome {
@@ -82,7 +72,7 @@ fn to_file(args: &Args, sources: Sources, path: &Path) -> Result<Reading, Failur
     Ok(reading)
 }
 
-fn export(args: &Args, sources: Sources, out: impl Write, terminal: bool) -> Result<Reading, Failure> {
+fn export(args: &Args, sources: Sources, mut out: impl Write, terminal: bool) -> Result<Reading, Failure> {
     let extension = args.out.as_deref().and_then(|path| path.extension()?.to_str());
     let format = args.format.or_else(|| Format::from_str(extension?, true).ok()).unwrap_or(Format::Jsonl);
     let checks_signatures = format == Format::Html || !args.key.is_empty();
@@ -91,26 +81,8 @@ fn export(args: &Args, sources: Sources, out: impl Write, terminal: bool) -> Res
         Ok(args.input.read(sources, signatures, !terminal, visit)?.require_records()?)
     };
 
-    let mut out = BufWriter::with_capacity(64 << 10, out);
-    let reading = match format {
-        Format::Jsonl if terminal => read(&mut |entry| writeln!(out, "{}", json_for_terminal(entry.line)))?,
-        Format::Jsonl => read(&mut |entry| writeln!(out, "{}", entry.line))?,
-        Format::Csv => {
-            let mut export = csv::Export::new(&mut out);
-            let reading = read(&mut |entry| export.add(entry))?;
-            export.finish()?;
-            reading
-        }
-        Format::Html => {
-            let mut collector = html::Collector::default();
-            let reading = read(&mut |entry| {
-                collector.add(entry);
-                Ok(())
-            })?;
-            collector.write(&reading, &mut out)?;
-            reading
-        }
-    };
-    out.flush()?;
-    Ok(reading)
+    if format == Format::Jsonl && terminal {
+        return read(&mut |entry| writeln!(out, "{}", json_for_terminal(entry.line)));
+    }
+    format.write(out, read)
 }

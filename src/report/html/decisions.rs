@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
+use askama::Template;
 use jiff::Timestamp;
 
+use super::show;
 use crate::audit::read::{Entry, EventKind, Record};
 use crate::report::format::{bytes, duration};
 use crate::report::groups::Destination;
@@ -24,6 +26,8 @@ pub struct Table {
     requests: Requests<Option<usize>>,
 }
 
+#[derive(Template)]
+#[template(path = "decision.html")]
 pub struct Row {
     pub seq: u64,
     pub time: Timestamp,

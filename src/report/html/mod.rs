@@ -5,9 +5,11 @@
 //! page's own script.
 
 mod capped;
-mod decisions;
+pub mod decisions;
 mod hosts;
 mod policy;
+mod refusal_table;
+pub mod show;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -21,14 +23,13 @@ use jiff::Timestamp;
 
 use super::refusals::{self, Refusals};
 use super::show::{Check, pairs};
-use super::{format, groups};
 use crate::audit::read::{
-    ActionKind, Assurance, Entry, EventKind, PolicyChangeKind, Reading, Start, Text, Verification, count,
-    list, thousands,
+    ActionKind, Assurance, Entry, EventKind, PolicyChangeKind, Reading, Start, Text, Verification, list,
 };
 use capped::{Capped, MAX_ROWS, first_rows};
+pub use refusal_table::RefusalTable;
 
-const STYLE: &str = include_str!("../../../templates/report.css");
+pub const STYLE: &str = include_str!("../../../templates/report.css");
 const SCRIPT: &str = include_str!("../../../templates/filter.js");
 
 /// Boundary proofs that held, and as many that did not.
@@ -47,8 +48,19 @@ pub struct Collector {
     lines: Option<Context>,
 }
 
+/// The parts of the page that the console shows too, as HTML.
+pub struct Parts {
+    pub facts: String,
+    /// The outcome of the verification.
+    pub result: String,
+    /// The warnings and the totals.
+    pub overview: String,
+    /// All but the table of decisions.
+    pub sections: String,
+}
+
 #[derive(Template)]
-#[template(path = "report.html")]
+#[template(path = "report.html", blocks = ["facts", "result", "overview", "sections"])]
 struct Page<'a> {
     about: About,
     verification: Verification<'a>,
@@ -122,8 +134,22 @@ impl Collector {
     }
 
     pub fn write(self, reading: &Reading, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(self.page(reading).render().map_err(io::Error::other)?.as_bytes())
+    }
+
+    pub fn parts(self, reading: &Reading) -> askama::Result<Parts> {
+        let page = self.page(reading);
+        Ok(Parts {
+            facts: page.as_facts().render()?,
+            result: page.as_result().render()?,
+            overview: page.as_overview().render()?,
+            sections: page.as_sections().render()?,
+        })
+    }
+
+    fn page(self, reading: &Reading) -> Page<'_> {
         let refusals = self.refusals.finish();
-        let page = Page {
+        Page {
             about: self.about.unwrap_or_default(),
             // An open log is shown as open, which says more than "failed".
             verification: reading.verify(true),
@@ -137,8 +163,7 @@ impl Collector {
             policies: self.policies,
             probes: self.probes,
             events: self.events,
-        };
-        out.write_all(page.render().map_err(io::Error::other)?.as_bytes())
+        }
     }
 }
 
@@ -173,16 +198,11 @@ impl Page<'_> {
 
     fn period(&self) -> Option<(Timestamp, String)> {
         let (first, last) = self.refusals.summary.first.zip(self.refusals.summary.last)?;
-        Some((first, format::duration(last.as_millisecond().abs_diff(first.as_millisecond()))))
+        Some((first, show::span(&first, &last)))
     }
 
     fn script_hash(&self) -> String {
         BASE64.encode(digest(&SHA256, SCRIPT.as_bytes()))
-    }
-
-    /// The first rows of each class of refusal, and how many more it has.
-    fn refusal_classes(&self) -> impl Iterator<Item = (&[refusals::Group], usize)> {
-        self.refusals.groups.chunk_by(|a, b| a.class == b.class).map(first_rows)
     }
 }
 
@@ -269,27 +289,4 @@ fn status_class(status: &str) -> &'static str {
 fn sentence(note: &str) -> String {
     let mut characters = note.chars();
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).chain(['.']).collect()
-}
-
-/// How the template writes numbers and times.
-mod show {
-    use std::borrow::Borrow;
-
-    use super::{Timestamp, format};
-
-    pub fn number(number: impl Borrow<u64>) -> String {
-        super::thousands(*number.borrow())
-    }
-
-    pub fn count(number: impl Borrow<u64>, noun: &str) -> String {
-        super::count(*number.borrow(), noun)
-    }
-
-    pub fn bytes(bytes: impl Borrow<u64>) -> String {
-        format::bytes(*bytes.borrow())
-    }
-
-    pub fn time(time: &Timestamp) -> String {
-        time.strftime("%Y-%m-%d %H:%M:%S").to_string()
-    }
 }
