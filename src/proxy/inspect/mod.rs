@@ -5,6 +5,7 @@
 mod broker;
 mod git;
 mod mint;
+mod reply;
 mod secret;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use broker::{Broker, NoSecret};
 pub use git::Preview;
 pub use mint::{Order, Scope};
+pub use reply::Reply;
 pub(super) use secret::{Secret, Unavailable, basic};
 
 use crate::config::Config;

@@ -14,6 +14,7 @@ use crate::net::{self, Direction, Link, Meter, Moved, Upstream};
 use crate::policy::{Denial, Hop};
 use crate::proxy::Proxy;
 use crate::proxy::conn::{ConnectionHandle, Flow, Passage};
+use crate::proxy::inspect::Reply;
 use crate::state::Identity;
 use crate::wire::http::Method;
 use crate::wire::{Limit, Reason, Target};
@@ -22,6 +23,8 @@ use crate::wire::{Limit, Reason, Target};
 pub struct Allowed {
     pub flow: OpenFlow,
     pub origin: Origin,
+    /// What the origin answers must pass through this.
+    pub reply: Reply,
     pub(super) identity: Identity,
 }
 
@@ -77,7 +80,7 @@ pub(super) async fn allow(
         flow.close(&Err::<(), _>(Reason::LogUnavailable));
         return Err(Reason::LogUnavailable.into());
     }
-    Ok(Allowed { flow, origin, identity: context.identity })
+    Ok(Allowed { flow, origin, reply: Reply::default(), identity: context.identity })
 }
 
 pub(super) async fn deny(mut context: RequestContext<'_>, subject: Subject<'_>, denial: Denial) -> Denial {
@@ -172,8 +175,13 @@ impl OpenFlow {
 
     /// Moves bytes both ways until both sides have ended, or the flow is cut.
     pub async fn relay(&self, client: &mut Link, upstream: &mut Upstream) -> Result<(), Reason> {
-        self.flow.set_relayed();
+        self.set_relayed();
         self.unless_cut(pin!(net::relay(client, upstream, self))).await
+    }
+
+    /// From here on, nobody knows whether an answer is due.
+    pub fn set_relayed(&self) {
+        self.flow.set_relayed();
     }
 
     pub fn has_heard_from_origin(&self) -> bool {

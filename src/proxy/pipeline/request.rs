@@ -11,7 +11,7 @@ use crate::audit::{Action, Event};
 use crate::net::{Forwarding, Traffic};
 use crate::policy::{Denial, Permit, Route};
 use crate::proxy::conn::{InspectedRequest, Passage, Scrutiny};
-use crate::proxy::inspect::{Inspector, Order, Preview, Scope, Screened};
+use crate::proxy::inspect::{Inspector, Order, Preview, Reply, Scope, Screened};
 use crate::wire::Reason;
 use crate::wire::http::{Destination, Headers, Invalid, RequestHead, Version};
 
@@ -23,11 +23,20 @@ pub struct HttpRequest<'a, B> {
     as_sent: Option<Box<InspectedRequest>>,
     screened: Option<Screened>,
     observed: Observed,
+    reply: Reply,
 }
 
 impl<'a, B: Preview> HttpRequest<'a, B> {
     pub fn new(head: &'a mut RequestHead, body: B, tunnel: Option<&'a Destination>) -> Self {
-        Self { head, body, tunnel, as_sent: None, screened: None, observed: Observed::default() }
+        Self {
+            head,
+            body,
+            tunnel,
+            as_sent: None,
+            screened: None,
+            observed: Observed::default(),
+            reply: Reply::default(),
+        }
     }
 
     /// Judges the request, and leaves its head ready for the origin. Also gives its destination, if
@@ -45,7 +54,8 @@ impl<'a, B: Preview> HttpRequest<'a, B> {
         };
         let outcome = match self.validate(url).and(destination.as_ref().ok_or_else(|| Invalid::Form.into())) {
             Ok(destination) => {
-                steps::run(request, destination, idle, &mut self).await.map(|(allowed, ())| allowed)
+                let outcome = steps::run(request, destination, idle, &mut self).await;
+                outcome.map(|(allowed, ())| Allowed { reply: self.reply, ..allowed })
             }
             Err(fault) => {
                 let target = destination.as_ref().map(|destination| &destination.target);
@@ -88,6 +98,9 @@ impl<B: Preview> Payload for HttpRequest<'_, B> {
         let screened = Box::pin(Inspector::screen(inspection, self.head, has_body, &mut self.body)).await?;
         self.observed.rule = Some(screened.rule.clone());
         self.screened = Some(screened);
+        if inspection.credential.is_some() {
+            self.reply = Reply::for_credential();
+        }
         Ok(())
     }
 

@@ -63,7 +63,7 @@ impl<'a> Tunnel<'a> {
 
     pub async fn open(&mut self, request: Request<'_>, target: Target) -> Result<Opened, Denial> {
         let (client, mut destination) = (request.client, Destination { target, secure: false });
-        let (Allowed { flow, origin, identity }, carries) =
+        let (Allowed { flow, origin, identity, .. }, carries) =
             steps::run(request, &destination, None, self).await?;
         let handshake = match carries {
             Carries::Opaque => {

@@ -101,25 +101,36 @@ impl Decoder {
     /// Gives `payload` each piece that `input` holds, and returns how many bytes were used up.
     pub fn decode(&mut self, input: &[u8], mut payload: impl FnMut(&[u8])) -> Result<usize, Invalid> {
         let mut rest = input;
-        while !rest.is_empty() {
-            let mut take = |left: u64| {
-                let piece;
-                (piece, rest) = rest.split_at(usize::try_from(left).unwrap_or(usize::MAX).min(rest.len()));
-                payload(piece);
-                Some(left - piece.len() as u64).filter(|&left| left > 0)
-            };
-            self.0 = match self.0 {
-                State::Done => break,
-                State::Length(left) => take(left).map_or(State::Done, State::Length),
-                State::Chunk(left) => take(left).map_or(State::ChunkEnd, State::Chunk),
-                State::UntilClose => take(u64::MAX).map_or(State::Done, |_| State::UntilClose),
-                state @ (State::ChunkSize | State::ChunkEnd | State::Trailers { .. }) => {
-                    let Some(line) = take_line(&mut rest)? else { break };
-                    after_line(state, line)?
-                }
-            };
+        while let Some(piece) = self.next_piece(&mut rest)? {
+            payload(piece);
         }
         Ok(input.len() - rest.len())
+    }
+
+    /// Takes the next piece of payload off the front of `input`, with the framing before it.
+    pub fn next_piece<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Invalid> {
+        while !input.is_empty() {
+            let mut take = |left: u64, more: fn(u64) -> State, done| {
+                let piece;
+                (piece, *input) =
+                    input.split_at(usize::try_from(left).unwrap_or(usize::MAX).min(input.len()));
+                (piece, Some(left - piece.len() as u64).filter(|&left| left > 0).map_or(done, more))
+            };
+            let piece;
+            (piece, self.0) = match self.0 {
+                State::Done => break,
+                State::Length(left) => take(left, State::Length, State::Done),
+                State::Chunk(left) => take(left, State::Chunk, State::ChunkEnd),
+                State::UntilClose => (std::mem::take(input), State::UntilClose),
+                state @ (State::ChunkSize | State::ChunkEnd | State::Trailers { .. }) => {
+                    let Some(line) = take_line(input)? else { break };
+                    self.0 = after_line(state, line)?;
+                    continue;
+                }
+            };
+            return Ok(Some(piece));
+        }
+        Ok(None)
     }
 }
 

@@ -9,8 +9,10 @@ use std::time::Duration;
 use futures_util::future::select;
 
 use super::body::{Body, carry};
+use super::filtered;
 use crate::net::{Forwarding, HeadError, Link, Reader, Writer, read_until};
 use crate::proxy::inbound::reply::{self, Manner};
+use crate::proxy::inspect::Reply;
 use crate::proxy::pipeline::{OpenFlow, Origin};
 use crate::wire::Reason;
 use crate::wire::http::{Decoder, Encoder, Framing, RequestHead, ResponseHead, Version};
@@ -43,7 +45,7 @@ struct Answer {
     version: Version,
     may_upgrade: bool,
     awaits_continue: bool,
-    drop_cookies: bool,
+    reply: Reply,
     /// Set if it comes from the parent proxy.
     forwarding: Option<Arc<Forwarding>>,
     /// Set once the client may have bytes of it.
@@ -51,10 +53,7 @@ struct Answer {
 }
 
 impl Exchange {
-    pub fn new(mut head: RequestHead, origin: &Origin, body: Body, manner: Manner) -> Self {
-        // A session cookie would be a credential in the sandbox's hands.
-        let drop_cookies =
-            origin.route().permit().inspection().is_some_and(|entry| entry.credential.is_some());
+    pub fn new(mut head: RequestHead, origin: &Origin, body: Body, manner: Manner, reply: Reply) -> Self {
         let may_upgrade = head.headers.upgrades();
         if !manner.keep_alive && !may_upgrade {
             head.headers.push("Connection", b"close");
@@ -69,7 +68,7 @@ impl Exchange {
             version: head.version,
             may_upgrade,
             awaits_continue,
-            drop_cookies,
+            reply,
             forwarding,
             begun: None,
         };
@@ -80,6 +79,10 @@ impl Exchange {
 
     pub fn body_is_read(&self) -> bool {
         self.body.is_read()
+    }
+
+    pub fn reply(&mut self) -> &mut Reply {
+        &mut self.answer.reply
     }
 
     /// The framing that the client was given, once it is too late for a reply of outgate's own.
@@ -130,26 +133,31 @@ impl Answer {
             if !self.may_upgrade || !sent {
                 return Err(Reason::UpstreamInvalid);
             }
-            self.clean(&mut head, true);
+            head.headers.remove_hop_by_hop(true);
+            self.reply.head(&mut head, Framing::None)?;
             head.encode(*self.begun.insert(Framing::None), &mut out);
             return to.send(&out).await.map(|()| Ending::Upgraded);
         }
         let received = head.framing(self.manner.head_only).map_err(|_| Reason::UpstreamInvalid)?;
-        let given = match (received, self.version) {
-            (Framing::Chunked, Version::Http10) => Framing::UntilClose,
-            _ => received,
-        };
         let origin_stays = sent && head.keeps_alive() && received != Framing::UntilClose;
+        head.headers.remove_hop_by_hop(false);
+        let given = match (self.reply.head(&mut head, received)?, self.version) {
+            (Framing::Chunked, Version::Http10) => Framing::UntilClose,
+            (given, _) => given,
+        };
         let client_stays = sent && self.manner.keep_alive && given != Framing::UntilClose;
-        self.clean(&mut head, false);
         match (client_stays, self.version) {
             (false, _) => head.headers.push("Connection", b"close"),
             (true, Version::Http10) => head.headers.push("Connection", b"keep-alive"),
             (true, Version::Http11) => {}
         }
         head.encode(*self.begun.insert(given), &mut out);
-        carry(from, &mut Decoder::new(received), Encoder::new(given), out, to, Reason::UpstreamInvalid)
-            .await?;
+        let encoder = Encoder::new(given);
+        if self.reply.reads_body() {
+            filtered::carry(from, received, &mut self.reply, encoder, out, to).await?;
+        } else {
+            carry(from, &mut Decoder::new(received), encoder, out, to, Reason::UpstreamInvalid).await?;
+        }
         Ok(Ending::Complete { client_stays, origin_stays })
     }
 
@@ -179,7 +187,8 @@ impl Answer {
                 (_, Version::Http10) => {}
                 _ => {
                     let mut out = Vec::new();
-                    self.clean(&mut head, false);
+                    head.headers.remove_hop_by_hop(false);
+                    self.reply.interim(&mut head);
                     head.encode(*self.begun.insert(Framing::None), &mut out);
                     to.send(&out).await?;
                     self.begun = None;
@@ -191,12 +200,5 @@ impl Answer {
 
     async fn invite_body(&mut self, to: &mut Writer<'_>) -> Result<(), Reason> {
         if std::mem::take(&mut self.awaits_continue) { to.send(reply::CONTINUE).await } else { Ok(()) }
-    }
-
-    fn clean(&self, head: &mut ResponseHead, upgrade: bool) {
-        head.headers.remove_hop_by_hop(upgrade);
-        if self.drop_cookies {
-            head.headers.remove("set-cookie");
-        }
     }
 }

@@ -4,6 +4,7 @@ use std::pin::pin;
 
 use super::body::Body;
 use super::exchange::{Ending, Exchange};
+use super::filtered;
 use crate::net::Link;
 use crate::proxy::inbound::reply::Manner;
 use crate::proxy::inbound::tunnel::Next;
@@ -21,9 +22,9 @@ pub(super) async fn send(
     manner: Manner,
     idle: &mut Option<IdleUpstream>,
 ) -> Result<Next, Reason> {
-    let Allowed { flow, mut origin, .. } = allowed;
+    let Allowed { flow, mut origin, reply, .. } = allowed;
     let may_repeat = origin.is_reused() && head.is_idempotent() && !body.framing.has_body();
-    let mut exchange = Exchange::new(head, &origin, body, manner);
+    let mut exchange = Exchange::new(head, &origin, body, manner, reply);
     let work = async {
         match exchange.run(link, &mut origin, &flow).await {
             // The origin closed its idle connection just as we wrote to it (RFC 9112 §9.3.1).
@@ -36,7 +37,12 @@ pub(super) async fn send(
     };
     let outcome = flow.unless_cut(pin!(work)).await;
     if let Ok(Ending::Upgraded) = outcome {
-        return Ok(Next::Relay(origin.into_upstream(), flow));
+        if !exchange.reply().reads_body() {
+            return Ok(Next::Relay(origin.into_upstream(), flow));
+        }
+        let outcome = Box::pin(filtered::relay(link, &mut origin, &flow, exchange.reply())).await;
+        flow.close(&outcome);
+        return Ok(Next::Close);
     }
     flow.close(&outcome);
     Ok(match outcome {

@@ -2,6 +2,7 @@
 
 mod body;
 mod exchange;
+mod filtered;
 mod forward;
 mod head;
 
