@@ -14,8 +14,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-/// The binary under test.
-pub const OUTGATE: &str = env!("CARGO_BIN_EXE_outgate");
+/// The binary under test. `.ci/cross` names one that was built for another processor.
+pub const OUTGATE: &str = match option_env!("OUTGATE_UNDER_TEST") {
+    Some(other) => other,
+    None => env!("CARGO_BIN_EXE_outgate"),
+};
 
 /// Compilers and container engines are slow on a busy machine.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(300);
