@@ -14,7 +14,7 @@ use syn::visit::{self, Visit};
 
 /// Each folder may import only from those before it.
 const FOLDERS: [&str; 12] = [
-    "wire", "policy", "config", "audit", "net", "state", "proxy", "control", "report", "server", "sandbox",
+    "wire", "policy", "config", "audit", "net", "state", "proxy", "report", "control", "server", "sandbox",
     "cli",
 ];
 

@@ -15,6 +15,11 @@ impl Actor {
         Self(name.into())
     }
 
+    pub fn of_user(uid: u32) -> Self {
+        let user = uzers::get_user_by_uid(uid);
+        Self::named(&user.map_or_else(|| format!("uid {uid}"), |user| user.name().to_string_lossy().into()))
+    }
+
     /// For what follows from the clock, a signal or a changed file. It has no name, so no user can pass for it.
     pub fn outgate() -> Self {
         Self::named("")

@@ -130,6 +130,10 @@ impl Chain {
         Ok((id, self.push(&mut state, Event::Decision { id, decision })))
     }
 
+    pub fn totals(&self) -> Totals {
+        self.state.lock().totals
+    }
+
     /// Waits until no request is open. The caller has cut them all.
     pub async fn quiet(&self) {
         while self.state.lock().open > 0 {

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::actor::Actor;
 use super::record::{
-    Check, Decision, NewPolicy, Opened, Phase, Prune, Restart, RunStart, SandboxOpening, Suppressed, Totals,
-    Transfer, Why,
+    Check, Decision, GrantRecord, NewPolicy, Opened, Phase, Prune, Restart, RunStart, SandboxOpening,
+    Suppressed, Totals, Transfer, Why,
 };
 use crate::wire::{Host, Name, RunId};
 
@@ -80,6 +80,10 @@ tagged! {
         /// Repeated at each start, so that the newest log is enough to rebuild the suspensions.
         EnvStillSuspended { env: &'a str },
         EnvResume { env: &'a str, by: &'a Actor },
+        Grant(&'a GrantRecord),
+        GrantRevoke { grant: &'a str, #[serde(skip_serializing_if = "Actor::is_outgate")] by: &'a Actor },
+        /// An operator's no to a question. A yes is a grant.
+        AskDeny { host: &'a Host, port: u16, by: &'a Actor },
         /// A credential command is about to run. The repository is part of a path, so it is not named.
         Mint { client: SocketAddr, host: &'a Host, access: &'a str },
         Refused {

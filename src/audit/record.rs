@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Not;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::actor::Actor;
 use crate::wire::http::Method;
 use crate::wire::{Host, Limit, Reason, RunId, Verdict};
 
@@ -146,6 +148,27 @@ record! {
             client: IpAddr,
         }
     }
+}
+
+/// A grant, as the log and the store hold it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GrantRecord {
+    #[serde(rename = "grant")]
+    pub id: String,
+    pub rule: String,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub raw: bool,
+    pub reason: String,
+    pub by: Actor,
+    pub given: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
+    /// Set for the own run of `serve`, whose clients are in several environments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub env: Option<Arc<str>>,
+    /// It holds only for the requests that waited for it, or else for the next one.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub once: bool,
 }
 
 record! {

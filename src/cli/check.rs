@@ -136,7 +136,9 @@ impl<W: Write> Page<W> {
         writeln!(self.out, "\n{title}Environment {}{title:#}", exposure.name)?;
         self.fact("  ", "Serves", serves(exposure, alone))?;
         let mode = match exposure.mode {
-            Mode::Enforce => "enforce",
+            Mode::Enforce if exposure.grants => "enforce",
+            Mode::Enforce => "enforce, with no grants",
+            Mode::Ask => "ask: a request that only lacks a rule waits for an operator's answer",
             Mode::Report => "report: every name that is not denied passes, listed or not",
         };
         self.fact("  ", "Mode", mode)?;

@@ -21,7 +21,7 @@ use crate::wire::{Reason, RunId};
 #[derive(clap::Args)]
 #[command(override_usage = "outgate exec POLICY [OPTIONS] -- COMMAND...")]
 #[command(
-    after_help = "Exit status: the command's own; 1 with --fail-on-refusal; 124 if --ttl ran out; 125 if the sandbox could not be \
+    after_help = "Exit status: the command's own; 1 with --fail-on-refusal; 124 if --ttl ran out; 137 after `run stop`; 125 if the sandbox could not be \
                         made or did not hold; 2 for bad usage or policy."
 )]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "there it only says that it needs Linux"))]
@@ -69,6 +69,12 @@ pub struct Args {
     /// Start although a key or a credential's file lies in a writable folder, where a new version of it would be seen
     #[arg(long)]
     allow_secrets_in_writable: bool,
+    /// Serve the control API on this Unix socket too. `grant`, `ask`, `run` and `reload` find the run without it
+    #[arg(long, value_name = "PATH")]
+    control: Option<PathBuf>,
+    /// Serve the console here, such as 127.0.0.1:8890
+    #[arg(long, value_name = "ADDR", value_parser = values::listener)]
+    console: Option<std::net::SocketAddr>,
     /// Print the summary as JSON. It still goes to standard error, as the last line
     #[arg(long)]
     json: bool,

@@ -68,7 +68,13 @@ pub fn run(args: Args) -> Outcome {
     }
     let environment = config.environment(args.env.as_deref()).map_err(Failure::usage)?;
     let explanation = match parse_target(&args.target) {
-        Ok(target) => explain(&args, &config, environment, target)?,
+        Ok(target) => {
+            let local = config.local(Vec::new());
+            let would_ask = config.policy.judge(environment, &local, Timestamp::now()).would_ask(&target);
+            let explanation = explain(&args, &config, environment, target)?;
+            let asked = would_ask.then(|| "the request would wait for an operator's answer".into());
+            Explanation { note: asked.or(explanation.note), ..explanation }
+        }
         Err(cause) => Explanation {
             note: Some(why_invalid(&args.target, cause)),
             ..Explanation::new(environment, Reason::HostInvalid)

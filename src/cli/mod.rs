@@ -1,13 +1,16 @@
 //! The command line: one module a command.
 
+mod ask;
 mod check;
 mod completions;
 mod connect;
+mod console;
 mod control_args;
 mod diagnostics;
 mod env;
 mod exec;
 mod explain;
+mod grant;
 mod import;
 mod init;
 mod keygen;
@@ -20,6 +23,7 @@ mod proxy_args;
 mod reload;
 mod run;
 mod serve;
+mod token;
 
 use std::process::ExitCode;
 
@@ -51,10 +55,18 @@ enum Command {
     Import(import::Args),
     /// Start, stop, move and list the runs of a running proxy
     Run(run::Args),
+    /// Let one run reach one more host, list such grants, or take one back
+    Grant(grant::Args),
+    /// Answer the questions of runs in ask mode, one key for each
+    Ask(ask::Args),
+    /// Show logs in a web page
+    Console(console::Args),
+    /// Make a named token for the console
+    Token(token::Args),
     /// Suspend or resume an environment of a running proxy
     Env(env::Args),
     /// Have a running proxy load its policy again, and say how that went
-    Reload(control_args::ControlArgs),
+    Reload(reload::Args),
     /// Prove the boundary from inside a sandbox
     Probe(probe::Args),
     /// Join standard input and output to a host through the proxy, as a ProxyCommand for ssh
@@ -84,6 +96,10 @@ pub fn main() -> ExitCode {
         Command::Presets(args) => presets::run(args),
         Command::Import(args) => import::run(args),
         Command::Run(args) => run::run(args),
+        Command::Grant(args) => grant::run(args),
+        Command::Ask(args) => ask::run(args),
+        Command::Console(args) => console::run(args),
+        Command::Token(args) => token::run(args),
         Command::Env(args) => env::run(args),
         Command::Reload(args) => reload::run(args),
         Command::Probe(args) => probe::run(args),

@@ -29,6 +29,9 @@ pub struct PolicyArgs {
     /// Add a coding agent's recipe: its API, its brokered key and, under `exec`, a home for each project
     #[arg(long, help_heading = HEADING, value_name = "NAME", value_parser = RECIPES.map(|(name, _)| name))]
     agent: Option<String>,
+    /// Let a request that only lacks a rule wait for your answer in `outgate ask`
+    #[arg(long, help_heading = HEADING)]
+    ask: bool,
     /// Reach origins through this proxy; `env` takes it from https_proxy and no_proxy
     #[arg(long, help_heading = HEADING, value_name = "URL|env")]
     parent: Option<String>,
@@ -41,7 +44,7 @@ impl PolicyArgs {
     /// Fails if no policy was given. `environment` is the command's `--env`, if it has one.
     pub fn sources(&self, environment: Option<&str>) -> Result<Sources, Failure> {
         let sources = self.sources_or_none(environment);
-        if sources.config.is_none() && !sources.has_rules() {
+        if sources.config.is_none() && !sources.has_rules() && !self.ask {
             return Err(Failure::usage(
                 "no policy was given; add --config FILE, or any of --allow RULE, --allowlist FILE, --preset NAME and --agent NAME. \
                  `outgate init` writes a first policy file",
@@ -63,6 +66,7 @@ impl PolicyArgs {
             overrides: Overrides {
                 parent: self.parent.clone(),
                 parent_resolve: self.parent_resolve,
+                ask: self.ask,
                 ..Overrides::default()
             },
         }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use hyper::Method;
 
-use super::control_args::{ControlArgs, NO_BODY};
+use super::control_args::{ControlArgs, NO_BODY, where_execs_are_sought};
 use super::{Failure, Outcome};
 use crate::audit::Totals;
 use crate::control::messages::{MoveRun, RunList, RunState, StartRun, Started, Stopped};
@@ -68,7 +68,8 @@ pub fn run(Args { action, control }: Args) -> Outcome {
             })
         }
         Action::Stop { id } => {
-            let stopped: Stopped = control.call(Method::DELETE, &format!("/v1/runs/{id}"), NO_BODY)?;
+            let stopped: Stopped =
+                control.of_run(&id)?.call(Method::DELETE, &format!("/v1/runs/{id}"), NO_BODY)?;
             control.print(&stopped, |Stopped { run, totals }| {
                 let Totals { allowed, denied, errors, suppressed, bytes_up, bytes_down } = totals;
                 let counts = format!("{allowed} allowed, {} refused, {errors} failed", denied + suppressed);
@@ -80,7 +81,15 @@ pub fn run(Args { action, control }: Args) -> Outcome {
                 control.call(Method::POST, &format!("/v1/runs/{id}/move"), Some(&MoveRun { env }))?;
             control.print(&moved, |moved| format!("{} is now in {}", moved.run, moved.env))
         }
-        Action::List => control.print(&control.call(Method::GET, "/v1/runs", NO_BODY)?, table),
+        Action::List => {
+            let lists = control.gather::<RunList>("/v1/runs")?;
+            if lists.is_empty() {
+                tracing::info!("{}", where_execs_are_sought());
+            }
+            let mut runs: Vec<_> = lists.into_iter().flat_map(|(_, list)| list.runs).collect();
+            runs.sort_by_key(|run| run.started);
+            control.print(&RunList { runs }, table)
+        }
     }
 }
 
@@ -105,16 +114,8 @@ fn table(list: &RunList) -> String {
         return "no run is live".to_owned();
     }
     let heading =
-        ["RUN", "ENVIRONMENT", "EXPIRES", "CLIENT", "CONNECTIONS", "BYTES UP", "BYTES DOWN", "LABELS"]
-            .map(String::from);
-    let rows: Vec<_> = std::iter::once(heading).chain(list.runs.iter().map(row)).collect();
-    let widths: [usize; 8] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let line = |row: &[String; 8]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        cells.trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+        ["RUN", "ENVIRONMENT", "EXPIRES", "CLIENT", "CONNECTIONS", "BYTES UP", "BYTES DOWN", "LABELS"];
+    format::table(heading, list.runs.iter().map(row))
 }
 
 fn row(run: &RunState) -> [String; 8] {

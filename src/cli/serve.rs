@@ -31,6 +31,9 @@ pub struct Args {
     /// Serve the control API on this Unix socket
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
+    /// Serve the console here, such as 127.0.0.1:8890
+    #[arg(long, value_name = "ADDR", value_parser = values::listener)]
+    console: Option<SocketAddr>,
     /// The id of the process's own run
     #[arg(long, value_name = "ID")]
     run: Option<RunId>,
@@ -54,7 +57,7 @@ struct Signals {
 }
 
 pub fn run(
-    Args { listen, transparent, metrics, control, run, log_dir, key, watch, policy }: Args,
+    Args { listen, transparent, metrics, control, console, run, log_dir, key, watch, policy }: Args,
 ) -> Outcome {
     let activated = ActivatedSockets::take().map_err(Failure::usage)?;
     let cannot_start = |error| Failure::no(format_args!("cannot start: {error}"));
@@ -64,7 +67,7 @@ pub fn run(
 
     let mut sources = policy.sources(None)?;
     sources.overrides =
-        Overrides { listen, transparent, metrics, control, log_dir, key, ..sources.overrides };
+        Overrides { listen, transparent, metrics, control, console, log_dir, key, ..sources.overrides };
     let (config, versions) = config::load_with_versions(&sources);
     let mut config = config.map_err(Failure::usage)?;
     activated.fill_in(&mut config, &mut sources.overrides).map_err(Failure::usage)?;
@@ -89,12 +92,13 @@ async fn serve(service: Service, hangup: Signal) -> Outcome {
     let (server, reloader) = service.start().await.map_err(Failure::usage)?;
 
     server.controller.listeners().iter().for_each(|listener| info!("{listener}"));
-    if let Some(address) = server.controller.metrics_address {
+    if let Some(address) = server.controller.services.metrics {
         info!("metrics on {address}");
     }
     if let Some(path) = control {
         info!("control on {}", path.display());
     }
+    server.console_link.iter().for_each(|link| info!("console on {link}"));
     if io::stderr().is_terminal() {
         print_first_steps(&server, &example);
     }

@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use super::listeners::Listeners;
 use super::loader::{Field, Fields, Loader};
 use super::yaml::{Node, Value};
-use super::{DEFAULT_ENVIRONMENT, Place, bounds, schema, values};
-use crate::policy::{Environment, Exception, HostBudget, Limits, Mode, Pattern, Rule};
+use super::{DEFAULT_ENVIRONMENT, Overrides, Place, bounds, schema, values};
+use crate::policy::{Ask, Environment, Exception, HostBudget, Limits, Mode, Pattern, Rule};
 use crate::wire::Host;
 
 impl Loader<'_> {
@@ -54,7 +54,7 @@ impl Loader<'_> {
     pub fn environment_from_flags(&mut self) -> Environment {
         let rules = self.flag_rules();
         let mut environment = Environment {
-            mode: self.mode(None),
+            mode: self.mode(None, true),
             allow: self.rule_set(rules, &self.file.place.clone()),
             host_ports: self.overrides.host_ports.clone(),
             ..Environment::new(DEFAULT_ENVIRONMENT)
@@ -91,8 +91,8 @@ impl Loader<'_> {
     ) -> Environment {
         let place = self.file.place.at(entry.line);
         let mut allow = self.allowed(fields);
-        let grants = ["allow", "allowlists", "presets", "exceptions", "inspect"];
-        let is_blank = !takes_flags && grants.iter().all(|key| fields.get(key).is_none());
+        let allowing = ["allow", "allowlists", "presets", "exceptions", "inspect"];
+        let is_blank = !takes_flags && allowing.iter().all(|key| fields.get(key).is_none());
         if takes_flags {
             allow.extend(self.flag_rules());
         }
@@ -102,11 +102,14 @@ impl Loader<'_> {
         let background = self.inline_rules(background);
         let (exceptions, inspect) = (self.optional(fields, "exceptions"), self.optional(fields, "inspect"));
         let exceptions = self.items(exceptions, bounds::ITEMS);
+        let takes_grants = self.value(fields.get("grants"), values::boolean).unwrap_or(true);
         let mut environment = Environment {
             name: entry.key.into(),
             clients: fields.get("clients").map(|field| self.list(Some(field), values::network)),
             listen: self.listeners(fields.get("listen"), listeners),
-            mode: self.mode(fields.get("mode")),
+            mode: self.mode(fields.get("mode"), takes_grants),
+            ask: self.ask(fields),
+            grants: takes_grants,
             ports: fields
                 .get("ports")
                 .map_or(Environment::DEFAULT_PORTS.into(), |field| self.list(Some(field), values::port)),
@@ -148,9 +151,27 @@ impl Loader<'_> {
         rules
     }
 
-    fn mode(&mut self, field: Option<Field>) -> Mode {
+    fn mode(&mut self, field: Option<Field>, takes_grants: bool) -> Mode {
         let written = self.value(field, values::mode).unwrap_or(Mode::Enforce);
-        if self.overrides.report { Mode::Report } else { written }
+        if let (Some(field), Mode::Ask, false) = (field, written, takes_grants) {
+            self.error(
+                field.line,
+                "a yes is a grant, so `mode: ask` cannot stand with `grants: false`; remove one",
+            );
+        }
+        match self.overrides {
+            Overrides { report: true, .. } => Mode::Report,
+            Overrides { ask: true, .. } if takes_grants => Mode::Ask,
+            _ => written,
+        }
+    }
+
+    fn ask(&mut self, environment: &Fields) -> Ask {
+        let ask = self.section(environment, "ask", &schema::ASK);
+        Ask {
+            timeout: self.value(ask.get("timeout"), values::duration).unwrap_or(Ask::default().timeout),
+            notify: ask.get("notify").and_then(|field| self.command(field)).unwrap_or_default(),
+        }
     }
 
     fn exception(&mut self, item: Field) -> Option<Exception> {

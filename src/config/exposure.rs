@@ -31,6 +31,7 @@ pub struct Exposure<'a> {
     pub clients: Option<&'a [IpNet]>,
     pub listen: &'a [SocketAddr],
     pub mode: Mode,
+    pub grants: bool,
     pub ports: &'a [u16],
     #[serde(flatten)]
     pub tunnels: Tunnels<'a>,
@@ -117,6 +118,7 @@ impl<'a> Exposure<'a> {
             clients: environment.clients.as_deref(),
             listen: &environment.listen,
             mode: environment.mode,
+            grants: environment.grants,
             ports: &environment.ports,
             tunnels: Tunnels::of(environment, known_hosts, now),
             inspected: environment.inspect.iter().map(inspected).collect(),

@@ -117,6 +117,7 @@ impl Loader<'_> {
             advertise: self.value(top.get("advertise"), values::authority),
             metrics,
             control: self.overrides.control.as_deref().map(absolute).or(self.path(top.get("control"))),
+            console: self.console(top, listeners),
             log: self.log(top),
             dns: self.dns(top),
             tls: self.tls(top),

@@ -40,6 +40,7 @@ impl Config {
             "advertise": self.advertise,
             "metrics": self.metrics,
             "control": path(self.control.as_deref()),
+            "console": self.console,
             "log": {
                 "dir": path(log.dir.as_deref()),
                 "stdout": log.stdout,
@@ -100,6 +101,10 @@ struct EnvironmentView<'a> {
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     listen: &'a [SocketAddr],
     mode: Mode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ask: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grants: Option<bool>,
     ports: &'a [u16],
     #[serde(serialize_with = "rules")]
     allow: &'a [Rule],
@@ -131,6 +136,9 @@ impl<'a> EnvironmentView<'a> {
             clients: environment.clients.as_deref(),
             listen: &environment.listen,
             mode: environment.mode,
+// The command's arguments may hold a secret, such as a webhook's URL.
+ask: (environment.mode == Mode::Ask).then(|| json!({"timeout": duration(environment.ask.timeout), "notify": environment.ask.notify.get(..1)})).map(without_nulls),
+grants: (!environment.grants).then_some(false),
             ports: &environment.ports,
             allow: environment.allow.rules(),
             deny: environment.deny.rules(),

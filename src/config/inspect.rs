@@ -87,22 +87,23 @@ impl Loader<'_> {
             return None;
         }
         let field = *self.fields(Some(from), &schema::SOURCE).all().first()?;
-        match (field.key, &field.node.value) {
-            ("env", _) => self.value(Some(field), values::text).map(Source::Env),
-            ("file", _) => self.path(Some(field)).map(Source::File),
-            (_, Value::List(_)) => self.command(field).map(Source::Command),
-            _ => {
-                self.error(
-                    field.line,
-                    "`command` runs without a shell; write it as a list: [PROGRAM, ARGUMENT]",
-                );
-                None
-            }
+        match field.key {
+            "env" => self.value(Some(field), values::text).map(Source::Env),
+            "file" => self.path(Some(field)).map(Source::File),
+            _ => self.command(field).map(Source::Command),
         }
     }
 
     /// Arguments are kept exactly as written. A program with a `/` is a path, and so starts at the policy file.
-    fn command(&mut self, field: Field) -> Option<Vec<String>> {
+    pub fn command(&mut self, field: Field) -> Option<Vec<String>> {
+        if !matches!(field.node.value, Value::List(_)) {
+            let key = field.key;
+            self.error(
+                field.line,
+                format_args!("`{key}` runs without a shell; write it as a list: [PROGRAM, ARGUMENT]"),
+            );
+            return None;
+        }
         let mut words = Vec::new();
         for item in self.items(Some(field), bounds::ITEMS) {
             words.push(match &item.node.value {

@@ -4,7 +4,10 @@
 //! `docs/reference/policy.md` describes the formats.
 
 pub mod agent;
+pub mod append;
 pub mod bounds;
+pub mod console;
+mod console_section;
 mod diagnostic;
 mod environment;
 pub mod exposure;
@@ -38,6 +41,7 @@ pub use file::{load, load_with_versions, parse};
 pub use offline::{Allowed, NoEnvironment, Offline};
 pub use version::{FileVersion, Stamp};
 
+use crate::policy::inspect::Source;
 use crate::policy::{Parent, Policy, Resolve};
 use crate::wire::{Name, Target};
 
@@ -67,6 +71,7 @@ pub struct Overrides {
     pub transparent: Option<IpAddr>,
     pub metrics: Option<SocketAddr>,
     pub control: Option<PathBuf>,
+    pub console: Option<SocketAddr>,
     pub log_dir: Option<PathBuf>,
     pub key: Option<PathBuf>,
     /// A URL, or `env`. It is read with the policy, so that no message quotes a login in it.
@@ -76,6 +81,8 @@ pub struct Overrides {
     pub host_ports: Vec<u16>,
     /// Puts every environment in report mode. No rule is then needed.
     pub report: bool,
+    /// Puts every environment that takes grants in ask mode. No rule is then needed.
+    pub ask: bool,
 }
 
 /// A policy and the settings of the process that enforces it. Every path is absolute.
@@ -87,6 +94,7 @@ pub struct Config {
     pub advertise: Option<String>,
     pub metrics: Option<SocketAddr>,
     pub control: Option<PathBuf>,
+    pub console: Option<console::ConsoleSettings>,
     pub log: LogSettings,
     pub dns: DnsSettings,
     pub tls: TlsSettings,
@@ -159,6 +167,15 @@ impl Sources {
         [&self.allow, &self.allow_raw, &self.presets].iter().any(|flag| !flag.is_empty())
             || !self.allowlists.is_empty()
             || self.agent.is_some()
+    }
+}
+
+impl Config {
+    /// Where each secret comes from, in every environment.
+    pub fn secret_sources(&self) -> impl Iterator<Item = &Source> {
+        let inspections = self.policy.environments.iter().flat_map(|environment| &environment.inspect);
+        let credentials = inspections.filter_map(|inspection| Some(&inspection.credential.as_ref()?.from));
+        credentials.chain(self.policy.parent.iter().filter_map(|parent| Some(&parent.login.as_ref()?.source)))
     }
 }
 

@@ -33,7 +33,8 @@ impl Config {
     /// `addresses` are those of the machine that would serve the policy.
     pub fn local(&self, addresses: Vec<IpAddr>) -> Local {
         let own = self.policy.environments.iter().flat_map(|environment| &environment.listen);
-        Local { listeners: self.listen.iter().chain(own).chain(&self.metrics).copied().collect(), addresses }
+        let services = self.metrics.iter().chain(self.console.iter().map(|console| &console.listen));
+        Local { listeners: self.listen.iter().chain(own).chain(services).copied().collect(), addresses }
     }
 
     /// The environment that `--env` names, or else the only one.

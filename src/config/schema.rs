@@ -18,6 +18,7 @@ pub const TOP: Section = Section {
         "advertise",
         "metrics",
         "control",
+        "console",
         "log",
         "dns",
         "tls",
@@ -29,6 +30,9 @@ pub const TOP: Section = Section {
 };
 pub const TRANSPARENT: Section =
     Section { place: "under `transparent`", keys: &["address", "ports", "dns_port"] };
+pub const CONSOLE: Section = Section { place: "under `console`", keys: &["listen", "tls", "tokens"] };
+pub const CONSOLE_TLS: Section = Section { place: "under the console's `tls`", keys: &["cert", "key"] };
+pub const TOKEN: Section = Section { place: "in a token of the console", keys: &["name", "role", "sha256"] };
 pub const LOG: Section =
     Section { place: "under `log`", keys: &["dir", "stdout", "key", "sync", "segment", "retain"] };
 pub const DNS: Section = Section { place: "under `dns`", keys: &["servers", "hosts", "timeout"] };
@@ -45,6 +49,8 @@ pub const ENVIRONMENT: Section = Section {
         "clients",
         "listen",
         "mode",
+        "ask",
+        "grants",
         "presets",
         "allowlists",
         "allow",
@@ -56,6 +62,7 @@ pub const ENVIRONMENT: Section = Section {
         "inspect",
     ],
 };
+pub const ASK: Section = Section { place: "under an environment's `ask`", keys: &["timeout", "notify"] };
 pub const LIMITS: Section = Section {
     place: "under an environment's `limits`",
     keys: &["connections", "requests_per_second", "idle", "log", "upload", "upload_per_host", "download"],
@@ -75,7 +82,7 @@ pub const CREDENTIAL: Section = Section {
 };
 pub const SOURCE: Section = Section { place: "under `from`", keys: &["env", "file", "command"] };
 
-const ALL: [&Section; 15] = [
+const ALL: &[&Section] = &[
     &TOP,
     &TRANSPARENT,
     &ENVIRONMENT,
@@ -91,6 +98,8 @@ const ALL: [&Section; 15] = [
     &GIT,
     &CREDENTIAL,
     &SOURCE,
+    &ASK,
+    &CONSOLE,
 ];
 
 impl Section {

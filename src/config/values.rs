@@ -49,7 +49,8 @@ pub fn mode(text: &str) -> Parsed<Mode> {
     match text.to_ascii_lowercase().as_str() {
         "enforce" => Ok(Mode::Enforce),
         "report" => Ok(Mode::Report),
-        _ => Err("is not a mode; write `enforce` or `report`".into()),
+        "ask" => Ok(Mode::Ask),
+        _ => Err("is not a mode; write `enforce`, `ask` or `report`".into()),
     }
 }
 

@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
-use super::messages::{EnvironmentState, RunState, StartRun, Started, Stopped};
+use super::messages::{
+    AddGrant, Allow, Answered, EnvironmentState, GrantState, RunState, StartRun, Started, Stopped,
+};
 use super::policy::Reload;
 use crate::audit::Why;
 use crate::wire::RunId;
@@ -18,6 +20,20 @@ pub enum Command {
     ExpireRuns,
     Suspend(String),
     Resume(String),
+    AddGrant(AddGrant),
+    RevokeGrant(String),
+    Allow {
+        question: String,
+        how: Allow,
+    },
+    Deny {
+        question: String,
+    },
+    /// Hands a single yes to the retry that it was kept for.
+    ClaimApproval {
+        run: RunId,
+        question: String,
+    },
     Reload(Reload),
     /// Lets requests under way finish, and takes no new run or policy.
     Drain,
@@ -33,6 +49,9 @@ pub enum Reply {
     Stopped(Stopped),
     Moved(RunState),
     Environment(EnvironmentState),
+    Granted(GrantState),
+    Revoked(GrantState),
+    Answered(Answered),
     Done,
 }
 
@@ -46,6 +65,10 @@ impl Command {
             Self::ExpireRuns => "run_expire",
             Self::Suspend(_) => "env_suspend",
             Self::Resume(_) => "env_resume",
+            Self::AddGrant(_) => "grant",
+            Self::RevokeGrant(_) => "grant_revoke",
+            Self::Allow { .. } | Self::ClaimApproval { .. } => "ask_allow",
+            Self::Deny { .. } => "ask_deny",
             Self::Reload(_) => "reload",
             Self::Drain => "drain",
             Self::ShutDown(_) => "shutdown",

@@ -12,25 +12,36 @@ use parking_lot::Mutex;
 
 use super::command::{Command, Reply};
 use super::error::{Error, ErrorKind};
-use super::messages::{EnvironmentState, RunList, RunState, Started, Stopped};
+use super::messages::{
+    Answered, ConnectionList, ConnectionState, EnvironmentState, GrantList, GrantState, QuestionList,
+    RunList, RunState, Started, Stopped,
+};
 use super::policy::{self, Reload};
-use super::runs;
+use super::{grants, questions, runs};
+use crate::audit::record::RunKind;
 use crate::audit::{self, Action, Actor, Event, LogUnavailable, Totals, Why};
 use crate::policy::Local;
 use crate::proxy::{DrainState, Listener, Proxy};
 use crate::state::{Run, RunError, StoreError};
-use crate::wire::{Reason, RunId};
+use crate::wire::{Reason, RunId, Target};
 
 /// How long connections get to write their records once a shutdown has cut them.
 const CUT_TIME: Duration = Duration::from_millis(500);
 
 pub struct Controller {
     pub proxy: Arc<Proxy>,
-    pub metrics_address: Option<SocketAddr>,
+    pub services: Services,
     /// Held for a whole command, so that the log tells commands in the order that they took effect.
     lock: tokio::sync::Mutex<()>,
     drain: Mutex<DrainState>,
     listeners: Mutex<Vec<Arc<Listener>>>,
+}
+
+/// Where the process listens, beside the proxy.
+#[derive(Clone, Copy, Default)]
+pub struct Services {
+    pub metrics: Option<SocketAddr>,
+    pub console: Option<SocketAddr>,
 }
 
 /// What a command has changed. Where there is a `stored`, the change holds even if that is an error.
@@ -40,6 +51,11 @@ enum Change {
     Moved(Arc<Run>),
     Expired(Vec<(Arc<Run>, Result<(), StoreError>)>),
     Suspension { env: Arc<str>, suspended: bool, stored: Result<(), StoreError> },
+    Granted(GrantState),
+    Revoked { run: Arc<Run>, grant: GrantState, stored: Result<(), StoreError> },
+    Allowed(Answered),
+    Denied(Arc<Run>, Answered),
+    Claimed,
     Reloaded,
     Draining,
     ShutDown(Why),
@@ -50,12 +66,11 @@ impl Controller {
     pub fn new(
         proxy: Arc<Proxy>,
         listeners: Vec<Arc<Listener>>,
-        metrics_address: Option<SocketAddr>,
+        services: Services,
         addresses: Vec<IpAddr>,
     ) -> Arc<Self> {
         let (drain, listeners) = (Mutex::new(DrainState::Serving), Mutex::new(listeners));
-        let controller =
-            Self { proxy, metrics_address, lock: tokio::sync::Mutex::default(), drain, listeners };
+        let controller = Self { proxy, services, lock: tokio::sync::Mutex::default(), drain, listeners };
         controller.set_host_addresses(addresses);
         Arc::new(controller)
     }
@@ -86,13 +101,36 @@ impl Controller {
 
     pub fn list_runs(&self) -> RunList {
         let mut runs: Vec<_> =
-            self.proxy.runs.live().iter().map(|run| runs::describe(&self.proxy, run)).collect();
+            runs::sandboxes(&self.proxy).iter().map(|run| runs::describe(&self.proxy, run)).collect();
         runs.sort_by(|a, b| (a.started, &a.run).cmp(&(b.started, &b.run)));
         RunList { runs }
     }
 
     pub fn show_run(&self, id: &RunId) -> Result<RunState, Error> {
-        Ok(runs::describe(&self.proxy, &*self.proxy.runs.find(id)?))
+        Ok(runs::describe(&self.proxy, &*runs::find_sandbox(&self.proxy, id)?))
+    }
+
+    /// The longest open first.
+    pub fn list_connections(&self, id: &RunId) -> Result<ConnectionList, Error> {
+        let mut flows = self.proxy.flows_of(runs::find(&self.proxy, id)?.id());
+        flows.sort_by_key(|(_, age, _)| std::cmp::Reverse(*age));
+        let describe =
+            |(Target { host, port }, age, [bytes_up, bytes_down]): (Target, Duration, [u64; 2])| {
+                ConnectionState { host, port, duration_ms: age.as_millis() as u64, bytes_up, bytes_down }
+            };
+        Ok(ConnectionList { connections: flows.into_iter().map(describe).collect() })
+    }
+
+    pub fn list_grants(&self) -> GrantList {
+        GrantList { grants: grants::list(&self.proxy).into_iter().map(|(_, grant)| grant).collect() }
+    }
+
+    /// The oldest first.
+    pub fn list_questions(&self) -> QuestionList {
+        let mut requests: Vec<_> =
+            self.proxy.questions().iter().map(|each| questions::describe(&self.proxy, each)).collect();
+        requests.sort_by_key(|question| question.asked);
+        QuestionList { requests }
     }
 
     pub fn listeners(&self) -> Vec<Arc<Listener>> {
@@ -143,8 +181,12 @@ impl Controller {
                 started: runs::start(proxy, request, self.listeners().into_iter().next()).await?,
             },
             Command::StopRun(id) => {
-                let run = registry.find(&id)?;
+                let run = runs::find_sandbox(proxy, &id)?;
                 Change::Stopped { stored: registry.revoke(&run), run }
+            }
+            Command::MoveRun { .. } if proxy.process.kind == RunKind::Exec => {
+                return Err(ErrorKind::Conflict
+                    .because("an exec's sandbox was built for its environment; use `outgate grant add`"));
             }
             Command::MoveRun { run, env } => {
                 let (run, snapshot) = (registry.find(&run)?, proxy.snapshot());
@@ -165,6 +207,24 @@ impl Controller {
                 self.check_log()?;
                 registry.set_suspended(&env, false)?;
                 Change::Suspension { env, suspended: false, stored: Ok(()) }
+            }
+            Command::AddGrant(request) => Change::Granted(grants::add(proxy, request, by).await?),
+            Command::RevokeGrant(id) => {
+                let (run, grant) = grants::find(proxy, &id)?;
+                Change::Revoked { stored: registry.revoke_grant(&run, &id), run, grant }
+            }
+            Command::Allow { question, how } => {
+                let question = questions::find(self.list_questions().requests, &question)?;
+                Change::Allowed(questions::allow(proxy, question, how, by).await?)
+            }
+            Command::Deny { question } => {
+                let (run, answered) =
+                    questions::deny(proxy, questions::find(self.list_questions().requests, &question)?)?;
+                Change::Denied(run, answered)
+            }
+            Command::ClaimApproval { run, question } => {
+                questions::claim(proxy, &run, &question)?;
+                Change::Claimed
             }
             Command::Reload(reload) => {
                 policy::announce(proxy, &reload.snapshot, by).await;
@@ -216,6 +276,14 @@ impl Controller {
                 self.write(&action).await;
                 self.proxy.journal.maintain();
             }
+            Change::Revoked { run, grant, .. } => {
+                write(run, &Action::GrantRevoke { grant: &grant.id, by }).await
+            }
+            Change::Denied(run, Answered { host, port, .. }) => {
+                write(run, &Action::AskDeny { host, port: *port, by }).await
+            }
+            // What gives access is on record before it takes effect.
+            Change::Granted(_) | Change::Allowed(_) | Change::Claimed => {}
             Change::Reloaded => self.proxy.journal.maintain(),
             // The `run_end` of each chain tells of these.
             Change::Expired(_) | Change::Draining | Change::ShutDown(_) => {}
@@ -245,7 +313,13 @@ impl Controller {
                 stored.map_err(|error| Error::after(done, error))?;
                 Reply::Environment(EnvironmentState { env: env.to_string(), suspended })
             }
-            Change::Reloaded | Change::Draining => Reply::Done,
+            Change::Granted(grant) => Reply::Granted(grant),
+            Change::Revoked { grant, stored, .. } => {
+                stored.map_err(|error| Error::after("the grant is revoked until the next start", error))?;
+                Reply::Revoked(grant)
+            }
+            Change::Allowed(answered) | Change::Denied(_, answered) => Reply::Answered(answered),
+            Change::Claimed | Change::Reloaded | Change::Draining => Reply::Done,
             Change::ShutDown(why) => Reply::Stopped(Stopped {
                 run: self.proxy.process.id().clone(),
                 totals: self.end_all(why).await?,
@@ -263,8 +337,12 @@ impl Controller {
 
     /// The proxy must never dial itself.
     fn update_guard(&self, listeners: &[Arc<Listener>], addresses: Vec<IpAddr>) {
-        let listeners: Vec<_> =
-            listeners.iter().map(|each| each.address).chain(self.metrics_address).collect();
+        let listeners: Vec<_> = listeners
+            .iter()
+            .map(|each| each.address)
+            .chain(self.services.metrics)
+            .chain(self.services.console)
+            .collect();
         let known = self.proxy.local();
         if (&known.listeners, &known.addresses) != (&listeners, &addresses) {
             self.proxy.replace_local(Local { listeners, addresses });
@@ -272,6 +350,11 @@ impl Controller {
     }
 
     async fn end_run(&self, run: &Run, why: Why, stored: Result<(), StoreError>) -> Result<Totals, RunError> {
+        // `exec` ends its own chain, once it has ended the sandbox and proven it a last time.
+        if run.kind == RunKind::Exec {
+            run.chain.quiet().await;
+            return Ok(run.chain.totals());
+        }
         let ended = self.proxy.runs.finish(run, why).await;
         self.proxy.snapshot().inspector.forget(run.id());
         stored?;
@@ -310,10 +393,13 @@ impl Controller {
     }
 
     async fn write(&self, action: &Action<'_>) {
-        let chain = &self.proxy.process.chain;
-        if let Ok(receipt) = chain.append(Event::Control(action)) {
-            // If the log is failing, the record stays queued, and no traffic flows until it is written.
-            let _ = chain.commit(receipt).await;
-        }
+        write(&self.proxy.process, action).await;
+    }
+}
+
+async fn write(run: &Run, action: &Action<'_>) {
+    if let Ok(receipt) = run.chain.append(Event::Control(action)) {
+        // If the log is failing, the record stays queued, and no traffic flows until it is written.
+        let _ = run.chain.commit(receipt).await;
     }
 }

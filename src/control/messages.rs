@@ -6,8 +6,10 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::audit::record::GrantRecord;
 use crate::audit::{Actor, Totals};
-use crate::wire::{Host, RunId};
+use crate::state::Hints;
+use crate::wire::{Host, Limit, RunId};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -62,6 +64,33 @@ pub struct RunState {
     /// As counted against the budgets.
     pub bytes_up: u64,
     pub bytes_down: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<BudgetState>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct BudgetState {
+    pub limit: Limit,
+    /// The rule, for `upload_per_host`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    pub bytes: u64,
+    pub used: u64,
+}
+
+#[derive(Serialize)]
+pub struct ConnectionList {
+    pub connections: Vec<ConnectionState>,
+}
+
+/// An open tunnel or request.
+#[derive(Serialize)]
+pub struct ConnectionState {
+    pub host: Host,
+    pub port: u16,
+    pub duration_ms: u64,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,6 +114,9 @@ pub struct AddGrant {
     pub reason: String,
     /// Such as `15m`. Without it, the grant lasts as long as the run.
     pub ttl: Option<String>,
+    /// Whether its tunnels may carry any protocol.
+    #[serde(default)]
+    pub raw: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -93,10 +125,18 @@ pub struct GrantState {
     pub run: RunId,
     pub rule: String,
     pub reason: String,
+    pub raw: bool,
     pub by: Actor,
     pub given: Timestamp,
     /// None if it ends only with the run.
     pub expires: Option<Timestamp>,
+}
+
+impl GrantState {
+    pub(super) fn of(run: &RunId, record: &GrantRecord) -> Self {
+        let GrantRecord { id, rule, raw, reason, by, given, expires, .. } = record.clone();
+        Self { id, run: run.clone(), rule, reason, raw, by, given, expires }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -120,23 +160,12 @@ pub struct QuestionState {
     pub hints: Hints,
 }
 
-/// What helps to judge a question.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Hints {
-    /// The presets that have the host.
-    pub presets: Vec<String>,
-    /// How the host can take data out of a sandbox, if it is known to.
-    pub uploads: Option<String>,
-    /// An allowed name that the host could be mistaken for.
-    pub looks_like: Option<String>,
-}
-
 #[derive(Serialize, Deserialize)]
 pub struct QuestionList {
     pub requests: Vec<QuestionState>,
 }
 
-/// A yes. With neither field, it lasts as long as the run.
+/// A yes. With neither `once` nor `ttl`, it lasts as long as the run.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Allow {
@@ -144,6 +173,9 @@ pub struct Allow {
     #[serde(default)]
     pub once: bool,
     pub ttl: Option<String>,
+    #[serde(default)]
+    pub raw: bool,
+    pub reason: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -154,6 +186,11 @@ pub struct Answered {
     pub port: u16,
     /// What a yes has given. A no gives nothing.
     pub grant: Option<GrantState>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ConsoleLink {
+    pub url: String,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use super::descriptors;
 use super::error::{Error, ErrorKind};
-use super::messages::{RunState, StartRun, Started};
+use super::messages::{BudgetState, RunState, StartRun, Started};
 use crate::audit;
+use crate::audit::record::RunKind;
 use crate::proxy::{Listener, PolicySnapshot, Proxy};
-use crate::state::{Run, RunError, RunSpec, Token};
+use crate::state::{Budgets, Run, RunError, RunSpec, Token};
+use crate::wire::RunId;
 
 const DEFAULT_TTL: Duration = Duration::from_hours(24);
 const MAX_TTL: Duration = Duration::from_hours(366 * 24);
@@ -22,6 +24,9 @@ pub(super) async fn start(
     StartRun { env, id, ttl, client, labels }: StartRun,
     listener: Option<Arc<Listener>>,
 ) -> Result<Started, Error> {
+    if proxy.process.kind == RunKind::Exec {
+        return Err(ErrorKind::Conflict.because("an exec has one run; start others on `outgate serve`"));
+    }
     let snapshot = proxy.snapshot();
     let policy = snapshot.run_policy(find_environment(&snapshot, &env)?);
     if proxy.runs.is_suspended(&policy.environment) {
@@ -29,7 +34,7 @@ pub(super) async fn start(
         return Err(ErrorKind::Conflict.because(suspended));
     }
     let (started, token) = (audit::now(), Token::generate());
-    let expires = started + parse_ttl(ttl.as_deref())?;
+    let expires = started + ttl.as_deref().map_or(Ok(DEFAULT_TTL), parse_ttl)?;
     let spec = RunSpec {
         id: id.unwrap_or_else(audit::new_run_id),
         token_sha256: token.hash(),
@@ -72,11 +77,42 @@ pub(super) async fn start(
     })
 }
 
+/// A started run, or the process's own.
+pub(super) fn find(proxy: &Proxy, id: &RunId) -> Result<Arc<Run>, RunError> {
+    match &proxy.process {
+        own if own.id() != id => proxy.runs.find(id),
+        own if own.is_live(audit::now()) => Ok(own.clone()),
+        _ => Err(RunError::Ended(id.clone())),
+    }
+}
+
+/// A run that can be shown, stopped and suspended, which the own run of `serve` cannot.
+pub(super) fn find_sandbox(proxy: &Proxy, id: &RunId) -> Result<Arc<Run>, RunError> {
+    if proxy.process.kind == RunKind::Exec { find(proxy, id) } else { proxy.runs.find(id) }
+}
+
+pub(super) fn sandboxes(proxy: &Proxy) -> Vec<Arc<Run>> {
+    let own =
+        Some(proxy.process.clone()).filter(|own| own.kind == RunKind::Exec && own.is_live(audit::now()));
+    proxy.runs.live().into_iter().chain(own).collect()
+}
+
 pub(super) fn describe(proxy: &Proxy, run: &Run) -> RunState {
     let RunSpec { id, started, expires, client, labels, .. } = run.spec.clone();
     let (env, spent) = (run.environment(), run.account.quota.usage());
+    let snapshot = proxy.snapshot();
+    let limits = snapshot.config.policy.environment(&env).map(|environment| &environment.limits);
+    let budgets = limits.into_iter().flat_map(|limits| Budgets::filling(limits, &spent));
     RunState {
         run: id,
+        budgets: budgets
+            .map(|(limit, host, bytes, used)| BudgetState {
+                limit,
+                host: host.map(String::from),
+                bytes,
+                used,
+            })
+            .collect(),
         suspended: proxy.runs.is_suspended(&env),
         env: env.to_string(),
         started,
@@ -98,8 +134,8 @@ pub(super) fn find_environment(snapshot: &PolicySnapshot, name: &str) -> Result<
     })
 }
 
-fn parse_ttl(text: Option<&str>) -> Result<Duration, Error> {
-    let parsed = text.map_or(Ok(DEFAULT_TTL), crate::config::values::duration);
+pub(super) fn parse_ttl(text: &str) -> Result<Duration, Error> {
+    let parsed = crate::config::values::duration(text);
     let ttl = parsed.map_err(|problem| ErrorKind::Invalid.because("bad ttl").quoting(problem))?;
     if ttl > MAX_TTL { Err(ErrorKind::Invalid.because("a ttl may be 366d at most")) } else { Ok(ttl) }
 }

@@ -192,6 +192,16 @@ impl Reader<'_> {
         .await
     }
 
+    /// Waits for the end of the stream. It never returns for a peer that sends more than one read holds.
+    pub async fn ended(&mut self) {
+        while self.unread.len() < SCRATCH_LEN {
+            if self.fill().await != Ok(true) {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+
     /// The cause to give when the stream ends too soon.
     pub fn broken(&self) -> Reason {
         self.port.broken()

@@ -11,6 +11,7 @@ mod name_server;
 mod relay;
 pub mod resolv_conf;
 mod resolver;
+mod service;
 #[cfg(target_os = "linux")]
 mod splice;
 mod stream;
@@ -24,4 +25,5 @@ pub use interfaces::{own_addresses, try_own_addresses};
 pub use link::{Direction, Link, Meter, Moved, Reader, Writer};
 pub use relay::{pump, relay, release_idle_pipes};
 pub use resolver::{Resolver, ResolverError};
+pub use service::{Service, ServiceError};
 pub use trust::{Trust, TrustError, crypto_provider};

@@ -11,7 +11,7 @@ use rustls::{ClientConfig, RootCertStore};
 pub struct Trust {
     extra: RootCertStore,
     /// Reading the system's roots takes longer than the rest of a start, and tunnels never need them.
-    for_origins: OnceLock<Arc<ClientConfig>>,
+    for_http1: OnceLock<Arc<ClientConfig>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -28,12 +28,12 @@ impl Trust {
             add_roots(&mut extra, path)
                 .map_err(|problem| TrustError { path: path.clone(), problem: problem.to_string() })?;
         }
-        Ok(Self { extra, for_origins: OnceLock::new() })
+        Ok(Self { extra, for_http1: OnceLock::new() })
     }
 
     /// Offers HTTP/1.1 only.
-    pub fn for_origins(&self) -> Arc<ClientConfig> {
-        let config = self.for_origins.get_or_init(|| {
+    pub fn for_http1(&self) -> Arc<ClientConfig> {
+        let config = self.for_http1.get_or_init(|| {
             let mut config = self.client_config();
             config.alpn_protocols = vec![b"http/1.1".to_vec()];
             Arc::new(config)

@@ -19,6 +19,9 @@ pub struct Environment {
     pub clients: Option<Vec<IpNet>>,
     pub listen: Vec<SocketAddr>,
     pub mode: Mode,
+    pub ask: Ask,
+    /// Whether operators may add rules for one run.
+    pub grants: bool,
     /// The ports of each rule that names none.
     pub ports: Vec<u16>,
     pub allow: RuleSet,
@@ -39,6 +42,16 @@ pub enum Mode {
     Enforce,
     /// Unlisted names pass, and the log says so. Every other check stays on.
     Report,
+    /// A request that only lacks a rule waits for an operator's answer.
+    Ask,
+}
+
+/// How an operator is asked.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ask {
+    pub timeout: Duration,
+    /// A program and its arguments, run for each new question.
+    pub notify: Vec<String>,
 }
 
 /// Opens non-public addresses to one rule's hosts and ports, for a time. It also allows those hosts.
@@ -83,6 +96,8 @@ impl Environment {
             clients: None,
             listen: Vec::new(),
             mode: Mode::default(),
+            ask: Ask::default(),
+            grants: true,
             ports: Self::DEFAULT_PORTS.to_vec(),
             allow: RuleSet::default(),
             deny: RuleSet::default(),
@@ -97,6 +112,12 @@ impl Environment {
     /// The ports that an allowing `rule` opens here.
     pub fn ports_of<'a>(&'a self, rule: &'a Rule) -> &'a [u16] {
         rule.ports.as_deref().unwrap_or(&self.ports)
+    }
+}
+
+impl Default for Ask {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(60), notify: Vec::new() }
     }
 }
 

@@ -194,7 +194,7 @@ impl Hop {
         self.grounds.would_deny()
     }
 
-    /// When the exception that this leans on ends.
+    /// When the exception or the grant that this leans on ends.
     pub fn expires(&self) -> Option<Timestamp> {
         self.grounds.expires
     }

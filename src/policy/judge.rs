@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::inspect::Inspection;
-use super::{Denial, Environment, Exception, Local, Mode, Policy, Rule};
+use super::{Denial, Environment, Exception, Grant, Local, Mode, Policy, Rule};
 use crate::wire::{Host, Reason, Target};
 
 /// One environment of one policy, at one instant.
@@ -18,6 +18,9 @@ pub struct Judge<'a> {
     pub(super) now: Timestamp,
     /// Where the parent proxy's name leads, if that is known.
     pub(super) parent_addresses: &'a [IpAddr],
+    grants: &'a [Grant],
+    /// A yes that holds for one request alone.
+    approval: Option<&'a Arc<Grant>>,
 }
 
 /// Proof that the rules allow a target. Nothing is resolved without one.
@@ -27,6 +30,7 @@ pub struct Permit {
     grounds: Grounds,
     raw: bool,
     inspection: Option<Arc<Inspection>>,
+    approval: Option<Arc<Grant>>,
 }
 
 /// Why something is allowed, and until when.
@@ -39,13 +43,31 @@ pub(super) struct Grounds {
 
 impl Policy {
     pub fn judge<'a>(&'a self, environment: &'a Environment, local: &'a Local, now: Timestamp) -> Judge<'a> {
-        Judge { policy: self, environment, local, now, parent_addresses: &[] }
+        Judge { policy: self, environment, local, now, parent_addresses: &[], grants: &[], approval: None }
     }
 }
 
 impl<'a> Judge<'a> {
     pub fn with_parent_at(self, parent_addresses: &'a [IpAddr]) -> Self {
         Self { parent_addresses, ..self }
+    }
+
+    pub fn with_grants(self, grants: &'a [Grant]) -> Self {
+        Self { grants, ..self }
+    }
+
+    pub fn with_approval(self, approval: Option<&'a Arc<Grant>>) -> Self {
+        Self { approval, ..self }
+    }
+
+    /// Whether the environment asks, and a yes is all that the target lacks.
+    pub fn would_ask(&self, target: &Target) -> bool {
+        use Reason::*;
+        let is_unlisted =
+            |denial: Denial| matches!(denial.reason, HostNotAllowed | PortNotAllowed | IpLiteralNotAllowed);
+        self.environment.mode == Mode::Ask
+            && self.permit(target).is_err_and(is_unlisted)
+            && self.with_grants(&[Grant::of(target)]).permit(target).is_ok()
     }
 
     /// Applies the name and port rules. An address literal meets the guard first.
@@ -69,6 +91,7 @@ impl<'a> Judge<'a> {
             grounds,
             raw: raw && inspection.is_none(),
             inspection: inspection.cloned(),
+            approval: self.approval.cloned(),
         })
     }
 
@@ -126,8 +149,16 @@ impl<'a> Judge<'a> {
             Some((!open, !(open && rule.raw)))
         });
         let mut listing = inspecting.into_iter().chain(allowing);
-        if let Some(rule) = listing.clone().find(|rule| self.opens(rule, target.port)) {
+        let listed = listing.clone().find(|rule| self.opens(rule, target.port));
+        let granted = self.granted(target);
+        if let Some(rule) = listed.filter(|rule| rule.raw || !granted.is_some_and(|grant| grant.rule.raw)) {
             return Ok((Grounds::by(Reason::Allowed, rule), rule.raw));
+        }
+        if let Some(Grant { rule, expires, .. }) = granted {
+            return Ok((
+                Grounds { expires: *expires, ..Grounds::by(Reason::AllowedByGrant, rule) },
+                rule.raw,
+            ));
         }
         if let Some(grounds) = self.excepted(self.exceptions(target)) {
             return Ok((grounds?, false));
@@ -140,10 +171,23 @@ impl<'a> Judge<'a> {
         Ok((self.unlisted(target)?, false))
     }
 
+    /// Of the grants that allow the target, a raw one, and then the one that lasts longest.
+    fn granted(&self, target: &Target) -> Option<&'a Grant> {
+        let holds = |grant: &&Grant| {
+            self.environment.grants
+                && grant.environment.as_ref().is_none_or(|name| *name == self.environment.name)
+                && grant.expires.is_none_or(|expires| self.now < expires)
+                && self.opens(&grant.rule, target.port)
+                && grant.rule.matches_host(&target.host)
+        };
+        let grants = self.grants.iter().chain(self.approval.map(Arc::as_ref)).filter(holds);
+        grants.max_by_key(|grant| (grant.rule.raw, grant.expires.unwrap_or(Timestamp::MAX)))
+    }
+
     fn unlisted(&self, target: &Target) -> Result<Grounds, Denial> {
         match (&target.host, self.environment.mode) {
             (Host::Address(_), _) => Err(Reason::IpLiteralNotAllowed.into()),
-            (Host::Name(_), Mode::Enforce) => {
+            (Host::Name(_), Mode::Enforce | Mode::Ask) => {
                 let on_port = |rule: &Rule| self.opens(rule, target.port).then_some(());
                 let expected = self.environment.background.best(&target.host, on_port);
                 Err(expected.map_or(Reason::HostNotAllowed.into(), |rule| deny(Reason::BackgroundCall, rule)))
@@ -186,6 +230,10 @@ impl Permit {
 
     pub fn inspection(&self) -> Option<&Arc<Inspection>> {
         self.inspection.as_ref()
+    }
+
+    pub fn approval(&self) -> Option<&Arc<Grant>> {
+        self.approval.as_ref()
     }
 
     pub(super) fn grounds(&self) -> &Grounds {

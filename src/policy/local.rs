@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 /// What the guard must know about the machine that outgate runs on.
 #[derive(Clone, Debug, Default)]
 pub struct Local {
-    /// Where outgate listens, for the proxy and for metrics. An address may be a wildcard.
+    /// Where outgate listens, for the proxy, the metrics and the console. An address may be a wildcard.
     pub listeners: Vec<SocketAddr>,
     /// The addresses of the host's interfaces.
     pub addresses: Vec<IpAddr>,

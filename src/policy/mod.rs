@@ -7,6 +7,7 @@ pub mod address;
 mod denial;
 mod environment;
 mod environments;
+mod grant;
 mod guard;
 pub mod inspect;
 mod judge;
@@ -16,8 +17,9 @@ mod parent;
 mod rules;
 
 pub use denial::Denial;
-pub use environment::{Environment, Exception, HostBudget, Limits, Mode};
+pub use environment::{Ask, Environment, Exception, HostBudget, Limits, Mode};
 pub use environments::Policy;
+pub use grant::Grant;
 pub use guard::{Hop, Route, Way};
 pub use judge::{Judge, Permit};
 pub use local::Local;

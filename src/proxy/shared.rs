@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
+use tokio::sync::Notify;
 
 use super::PolicySnapshot;
 use super::conn::{ConnectionHandle, Owner, Registry};
 use super::counters::Counters;
 use crate::audit::Journal;
+use crate::audit::record::RunKind;
 use crate::policy::{Environment, Local};
-use crate::state::{Account, Clients, Identity, Run, Runs};
-use crate::wire::Reason;
+use crate::state::{Account, Clients, Identity, Question, Run, Runs};
+use crate::wire::{Reason, RunId, Target};
 
 pub struct Proxy {
     pub journal: Arc<Journal>,
@@ -26,6 +29,8 @@ pub struct Proxy {
     pub(super) local: ArcSwap<Local>,
     /// Goes up after each change that could refuse what was allowed before it.
     epoch: AtomicU64,
+    /// Wakes the requests that wait for an answer, whenever the epoch goes up.
+    pub(super) changed: Notify,
     /// How many connections the limit on open files leaves room for.
     capacity: AtomicUsize,
 }
@@ -48,6 +53,7 @@ impl Proxy {
             snapshot: ArcSwap::new(snapshot),
             local: ArcSwap::default(),
             epoch: AtomicU64::new(0),
+            changed: Notify::new(),
             capacity: AtomicUsize::new(usize::MAX),
         })
     }
@@ -73,6 +79,7 @@ impl Proxy {
     /// Has the next sweep judge every open connection again. Call it after the change, not before.
     pub fn revalidate(&self) {
         self.epoch.fetch_add(1, Ordering::AcqRel);
+        self.changed.notify_waiters();
     }
 
     pub fn connections(&self) -> usize {
@@ -81,6 +88,47 @@ impl Proxy {
 
     pub fn set_capacity(&self, connections: usize) {
         self.capacity.store(connections, Ordering::Relaxed);
+    }
+
+    /// The open questions. Those that a change has settled, or that nobody asks any more, are closed first.
+    pub fn questions(&self) -> Vec<Arc<Question>> {
+        self.runs.questions.retain(|question| self.would_ask(&question.run, &question.env, &question.target));
+        self.runs.questions.list()
+    }
+
+    /// `env` counts only for the own run of `serve`, since any other run knows its own.
+    pub fn would_ask(&self, run: &Run, env: &Arc<str>, target: &Target) -> bool {
+        let (snapshot, local, now) = (self.snapshot.load(), self.local.load(), crate::audit::now());
+        let env = if run.kind == RunKind::Process { env.clone() } else { run.environment() };
+        let policy = &snapshot.config.policy;
+        let asks = |environment: &Arc<Environment>| {
+            run.with_grants(|grants| {
+                policy.judge(environment, &local, now).with_grants(grants).would_ask(target)
+            })
+        };
+        run.is_live(now)
+            && !self.runs.is_suspended(&env)
+            && !run.was_denied(&Question::id_of(run, &env, target))
+            && policy.environment(&env).is_some_and(asks)
+    }
+
+    /// The target and the bytes up and down of each open tunnel and request of a run.
+    pub fn flows_of(&self, run: &RunId) -> Vec<(Target, Duration, [u64; 2])> {
+        let mut flows = Vec::new();
+        self.connections.for_each(|connection| {
+            let state = connection.state.lock();
+            if state.identity.as_ref().is_some_and(|identity| self.run_of(identity).id() == run) {
+                flows.extend(
+                    state.flows.iter().map(|flow| (flow.passage.target.clone(), flow.age(), flow.bytes())),
+                );
+            }
+        });
+        flows
+    }
+
+    /// A client that belongs to no started run has the grants of the process's own.
+    pub(super) fn run_of<'a>(&'a self, identity: &'a Identity) -> &'a Arc<Run> {
+        if let Identity::Run(run) = identity { run } else { &self.process }
     }
 
     pub(super) fn is_full(&self) -> bool {

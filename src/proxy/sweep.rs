@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::conn::{ConnectionHandle, State};
+use super::conn::{ConnectionHandle, Passage, State};
 use super::{PolicySnapshot, Proxy};
 use crate::policy::Local;
 use crate::wire::Reason;
@@ -72,17 +72,20 @@ impl Sweep<'_> {
         let environment = self.proxy.environment_of(&self.snapshot, connection, identity, self.now)?;
         self.proxy.check_not_suspended(environment)?;
         state.idle_limit = environment.limits.idle;
+        let run = self.proxy.run_of(identity).clone();
         let judge = self.snapshot.config.policy.judge(environment, &self.local, self.now);
+        let revalidate =
+            |passage: &Passage| run.with_grants(|grants| passage.revalidate(&judge.with_grants(grants)));
         let mut hops = Vec::new();
         if let Some(tunnel) = &state.tunnel {
-            hops.push(tunnel.revalidate(&judge).map_err(|denial| {
+            hops.push(revalidate(tunnel).map_err(|denial| {
                 state.denied_by.get_or_insert_with(|| (self.snapshot.clone(), environment.clone()));
                 denial.reason
             })?);
         }
         for flow in &state.flows {
             flow.set_limits(&environment.limits);
-            hops.extend(flow.passage.revalidate(&judge).map_err(|denial| flow.switch.cut(denial.reason)));
+            hops.extend(revalidate(&flow.passage).map_err(|denial| flow.switch.cut(denial.reason)));
         }
         state.expires = hops.iter().filter_map(|hop| hop.expires()).min();
         Ok(())

@@ -4,11 +4,14 @@
 //! A refusal shows that something lay outside the boundary, not that anyone meant harm: reports
 //! state what happened and never why.
 
+pub mod catalog;
 pub mod csv;
 pub mod export;
 pub mod filter;
 pub mod format;
+mod grants;
 mod groups;
+mod hints;
 pub mod html;
 mod inside;
 mod lookalike;
@@ -25,6 +28,7 @@ pub mod summary;
 use std::ffi::OsString;
 use std::path::Path;
 
+pub use hints::hints;
 pub use suggest::Suggestion;
 
 use crate::audit::read::{Entry, Order, ReadError, Reader, Signatures, Sources};

@@ -14,7 +14,7 @@ use super::sandbox::Sandbox;
 use super::summary::{self, Summary, Tally, Totals};
 use crate::audit::read::{Entry, EventKind, Record, count};
 use crate::config::registries;
-use crate::wire::{Reason, Verdict};
+use crate::wire::{Limit, Reason, Verdict};
 
 /// The most ports, addresses, offered names and runs that a group keeps.
 const MAX_SAMPLES: usize = 8;
@@ -255,9 +255,10 @@ impl Group {
         let host = self.destination.host.as_ref().filter(|_| !self.destination.is_condensed())?;
         match self.reason.parse() {
             _ if self.class == Class::Inside || ports.is_empty() => None,
-            Ok(HostNotAllowed | PortNotAllowed | IpLiteralNotAllowed | ReportOnly) => {
-                Some(format!("{host}:{ports}"))
-            }
+            Ok(
+                HostNotAllowed | PortNotAllowed | IpLiteralNotAllowed | ReportOnly | ApprovalDenied
+                | ApprovalTimeout,
+            ) => Some(format!("{host}:{ports}")),
             Ok(ProtocolNotAllowed) => Some(format!("{{host: '{host}', ports: [{ports}], raw: true}}")),
             _ => None,
         }
@@ -292,6 +293,9 @@ impl Group {
             Ok(SniMissing) => "no rule; the client must name the host in its TLS hello".into(),
             Ok(ForeignCredential) => "no rule; only the brokered credential may be used there".into(),
             Ok(RequestNotAllowed) => format!("a `requests` or `git` rule in the inspect entry{at}"),
+            Ok(ResourceLimitExceeded) if self.limit.as_deref() == Some(Limit::Questions.as_str()) => {
+                "answers to the run's open questions".into()
+            }
             Ok(ResourceLimitExceeded) => format!("a higher `{}` limit", self.limit.as_deref().unwrap_or("")),
             Ok(AuthRequired) => "a run's token; some clients send it only after this challenge".into(),
             Ok(AuthFailed | RunEnded) => "the token of a live run".into(),
@@ -322,12 +326,14 @@ impl Class {
             _ if record.verdict != Some(Verdict::Deny) => return None,
             Some(reason) if reason.is_address() => Self::Inside,
             Some(SniMismatch | SniMissing | HostMismatch | ForeignCredential) => Self::Mismatch,
-            Some(HostNotAllowed | HostDenied) if record.host.as_deref().is_some_and(looks_inside) => {
+            Some(HostNotAllowed | HostDenied | ApprovalDenied | ApprovalTimeout)
+                if record.host.as_deref().is_some_and(looks_inside) =>
+            {
                 Self::Inside
             }
             Some(
                 HostNotAllowed | HostDenied | PortNotAllowed | IpLiteralNotAllowed | ExceptionExpired
-                | ProtocolNotAllowed | RequestNotAllowed,
+                | ProtocolNotAllowed | RequestNotAllowed | ApprovalDenied | ApprovalTimeout,
             ) => Self::Rules,
             _ => Self::Other,
         })

@@ -143,6 +143,12 @@ impl<'a> Replayer<'a> {
             return Outcome::Same;
         }
         let refused = |denial: Denial| match was.verdict() {
+            // The grant was the run's, and would have held under the other policy too.
+            _ if was == AllowedByGrant
+                && matches!(denial.reason, HostNotAllowed | PortNotAllowed | IpLiteralNotAllowed) =>
+            {
+                Outcome::Same
+            }
             Verdict::Deny => Outcome::Same,
             _ => Outcome::Changed(Ruling::new(denial.reason, denial.rule.as_deref())),
         };

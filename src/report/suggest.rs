@@ -5,17 +5,20 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::grants::{Granted, Grants};
 use super::groups::{Destination, Groups, Key};
 use super::inside::{is_inside, looks_inside, parse_address};
 use crate::audit::read::{Entry, EventKind, count, list};
 use crate::config::exposure::KnownHosts;
 use crate::config::presets::{self, Preset};
-use crate::policy::{Environment, Mark, Rule};
+use crate::policy::{Environment, Mark, Pattern, Rule};
+use crate::wire::text::printable;
 use crate::wire::{Host, Reason};
 
 #[derive(Default)]
 pub struct Needs {
     groups: Groups<Need>,
+    grants: Grants,
 }
 
 #[derive(Serialize)]
@@ -69,10 +72,13 @@ struct Need {
     inspected: bool,
     /// Some rule allowed it.
     listed: bool,
+    /// Who granted it, and why.
+    granted: Option<String>,
 }
 
 impl Needs {
     pub fn add(&mut self, entry: &Entry<'_>) {
+        self.grants.add(entry);
         let record = entry.record;
         let (EventKind::Decision, Some(host), Some(reason)) = (record.event, &record.host, record.code())
         else {
@@ -96,7 +102,31 @@ impl Needs {
         need.listed |= record.rule.is_some();
     }
 
-    pub fn finish(self) -> Suggestions {
+    /// A grant for a wildcard counts only through the hosts that it served, since the list is to be narrow.
+    fn add_grants(&mut self) {
+        for Granted { grant, revoked, .. } in &self.grants.0 {
+            let Ok((rule, _)) = Rule::parse(&grant.rule, "".into()) else { continue };
+            let note = printable(&format!("granted by {}: {}", grant.by, grant.reason)).into_owned();
+            let mut was_asked_for = false;
+            for need in self.groups.rows.iter_mut().filter(|need| need.is_opened_by(&rule)) {
+                was_asked_for = true;
+                if need.reasons.contains(&Reason::AllowedByGrant) || !need.listed {
+                    need.granted = Some(note.clone());
+                }
+            }
+            let (Pattern::Exact(name), false, None) = (&rule.pattern, was_asked_for, revoked) else {
+                continue;
+            };
+            for &port in rule.ports.as_deref().unwrap_or(&Environment::DEFAULT_PORTS) {
+                let key = Key { class: 0, kind: ["", ""], host: Some(name.as_str()), port: Some(port) };
+                let need = self.groups.row(key, |destination| Need { destination, ..Need::default() });
+                (need.granted, need.raw) = (Some(note.clone()), grant.raw);
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Suggestions {
+        self.add_grants();
         let mut needs = self.groups.rows;
         needs.sort_by(|a, b| a.destination.cmp(&b.destination));
         let (mut rules, mut left_out) = (Vec::new(), Vec::new());
@@ -141,6 +171,12 @@ impl Suggestions {
 }
 
 impl Need {
+    fn is_opened_by(&self, rule: &Rule) -> bool {
+        let Destination { host, port } = &self.destination;
+        host.as_ref().and_then(|host| host.parse().ok()).is_some_and(|host| rule.matches_host(&host))
+            && rule.ports.as_ref().is_none_or(|ports| port.is_some_and(|port| ports.contains(&port)))
+    }
+
     /// Err says why no rule is proposed. `inside` is true if any port of the host led inside.
     fn suggestion(&self, inside: bool) -> Result<Suggestion, String> {
         use Reason::*;
@@ -151,9 +187,9 @@ impl Need {
                 if self.destination.is_condensed() { "too many hosts to list" } else { "not a valid target" };
             return Err(why.into());
         };
-        let refused = has(&[HostNotAllowed, PortNotAllowed, IpLiteralNotAllowed]);
+        let refused = has(&[HostNotAllowed, PortNotAllowed, IpLiteralNotAllowed, ApprovalTimeout]);
         let failed = has(&[DnsFailed, UpstreamFailed, UpstreamTimeout, UpstreamTlsFailed]);
-        let served = has(&[Allowed, ReportOnly]);
+        let served = has(&[Allowed, ReportOnly, AllowedByGrant]) || self.granted.is_some();
         let why = if has(&[AllowedByException, ExceptionExpired]) {
             "it has an exception, which a list cannot replace".into()
         } else if inside {
@@ -162,6 +198,8 @@ impl Need {
             "it looks like an inside name".into()
         } else if has(&[HostDenied]) {
             "a deny rule names it".into()
+        } else if has(&[ApprovalDenied]) && !served {
+            "an operator said no to it".into()
         } else if self.inspected {
             "it is inspected; keep its `inspect` entry, which is narrower than a rule".into()
         } else if has(&[BackgroundCall]) && !(refused || served) {
@@ -170,8 +208,12 @@ impl Need {
             format!("no rule would have helped: {}", list(&self.reasons, 3))
         } else {
             let mut notes = vec![count(self.requests, "request")];
-            let new = refused || has(&[ReportOnly]) || (failed && !self.listed);
+            let new = refused
+                || self.granted.is_some()
+                || has(&[ReportOnly, AllowedByGrant])
+                || (failed && !self.listed);
             notes.extend(new.then(|| "new".into()));
+            notes.extend(self.granted.clone());
             notes.extend((has(&[DnsFailed]) && !served).then(|| "did not resolve".into()));
             notes.extend(self.raw.then(|| {
                 "neither TLS nor HTTP, so it needs --allow-raw, or `raw: true` in a policy file".into()

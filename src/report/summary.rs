@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::format::{self, Style, Tone, bytes_at_least, columns};
+use super::grants::Grants;
 use super::groups::{Destination, Groups, Key, condensed_note};
 use super::requests::{Request, Requests};
 use super::sandbox::Sandbox;
@@ -45,6 +46,8 @@ pub struct Summary {
     #[serde(skip_serializing_if = "is_zero")]
     pub unguarded: u64,
     pub condensed: bool,
+    #[serde(skip_serializing_if = "Grants::is_empty")]
+    pub grants: Grants,
     #[serde(flatten)]
     pub sandbox: Sandbox,
 }
@@ -86,6 +89,7 @@ impl Tally {
             summary.runs.insert(record.run.to_string());
         }
         summary.sandbox.add(entry);
+        summary.grants.add(entry);
         match record.event {
             EventKind::Decision => self.decide(entry),
             EventKind::Progress | EventKind::Close => {
@@ -196,6 +200,7 @@ impl Summary {
             let requests = count(self.unguarded, "request");
             text += &format!("\nThe address guard was left to the parent proxy for {requests}.\n");
         }
+        text += &self.grants.text(style);
         text += &self.sandbox.text(style, most);
         if self.condensed {
             text += &format!("\n{}\n", condensed_note());

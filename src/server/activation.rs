@@ -43,8 +43,14 @@ impl ActivatedSockets {
     pub fn fill_in(&self, config: &mut Config, overrides: &mut Overrides) -> Result<(), ActivationError> {
         let own = config.policy.environments.iter().flat_map(|environment| &environment.listen);
         let transparent: Vec<_> = config.transparent.iter().flat_map(Transparent::addresses).collect();
-        let named: Vec<_> =
-            config.listen.iter().chain(own.clone()).chain(&config.metrics).chain(&transparent).collect();
+        let named: Vec<_> = config
+            .listen
+            .iter()
+            .chain(own.clone())
+            .chain(&config.metrics)
+            .chain(config.console.iter().map(|console| &console.listen))
+            .chain(&transparent)
+            .collect();
         let passed = self.0.iter().map(|(address, _)| *address);
         let unnamed: Vec<_> = passed.filter(|address| !named.contains(&address)).collect();
         let Some(&first) = unnamed.first() else { return Ok(()) };

@@ -20,7 +20,9 @@ const SHORT_DRAIN: Duration = Duration::from_millis(250);
 pub struct Server {
     pub controller: Arc<Controller>,
     pub(super) listeners: Arc<Listeners>,
-    pub(super) control_socket: Option<api::Socket>,
+    pub(super) control_sockets: Vec<api::Socket>,
+    /// With a one-time login, if the console is on loopback.
+    pub console_link: Option<String>,
     /// Aborted on drop.
     pub(super) tasks: JoinSet<()>,
 }
@@ -32,6 +34,11 @@ impl Server {
 
     pub fn log_path(&self) -> Option<PathBuf> {
         self.controller.proxy.journal.path_of(self.run_id())
+    }
+
+    /// Whether an operator has stopped the process's own run.
+    pub fn is_stopped(&self) -> bool {
+        !self.controller.proxy.process.is_live(crate::audit::now())
     }
 
     /// Whether another program has removed or changed the file of the process's run.
@@ -82,7 +89,7 @@ impl Server {
             _ = deadline => {}
         }
         // Until here, an operator could still stop a run.
-        self.control_socket = None;
+        self.control_sockets.clear();
         match self.controller.apply(Command::ShutDown(why), &Actor::outgate()).await {
             Ok(Reply::Stopped(stopped)) => Ok(stopped.totals),
             _ => Err(LogUnavailable),

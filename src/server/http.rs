@@ -1,24 +1,55 @@
-//! What the metrics listener and the control socket share: a small, bounded HTTP server.
+//! What the metrics listener, the control socket and the console share: a small, bounded HTTP server.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::fmt::Display;
+use std::io;
 use std::time::Duration;
 
-use http_body_util::Full;
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
 
+use super::listeners::BACK_OFF;
+use crate::control::messages::Problem;
 use crate::proxy::Proxy;
 
 /// How long a client has for a request's head, and again for its body.
 pub(super) const REQUEST_TIME: Duration = Duration::from_secs(10);
 const MAX_HEAD: usize = 16 * 1024;
 
-pub(super) type Response = hyper::Response<Full<Bytes>>;
+const MAX_BODY: usize = 64 * 1024;
+
+pub(super) type Response = hyper::Response<BoxBody<Bytes, io::Error>>;
+
+/// Serves each connection in a task of its own. Past `most`, the oldest goes, so that stalled ones lock nobody out.
+pub(super) async fn accept<F>(listener: &TcpListener, most: usize, serve: impl Fn(TcpStream) -> F)
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let (mut tasks, mut oldest_first) = (JoinSet::new(), VecDeque::new());
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(BACK_OFF).await;
+            continue;
+        };
+        oldest_first.push_back(tasks.spawn(serve(stream)));
+        while tasks.try_join_next().is_some() {}
+        oldest_first.retain(|task| !task.is_finished());
+        if oldest_first.len() > most {
+            oldest_first.pop_front().inspect(|task| task.abort());
+        }
+    }
+}
 
 pub(super) async fn serve_connection<F>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
@@ -47,8 +78,28 @@ pub(super) fn ca_pem(proxy: &Proxy) -> Result<Response, &'static str> {
 }
 
 pub(super) fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
+    let mut response = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
+}
+
+pub(super) async fn read_body(body: Incoming) -> Result<Bytes, (StatusCode, &'static str)> {
+    match tokio::time::timeout(REQUEST_TIME, Limited::new(body, MAX_BODY).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err((StatusCode::PAYLOAD_TOO_LARGE, "a request's body may have 64 KiB"))
+        }
+        _ => Err((StatusCode::BAD_REQUEST, "the request's body did not arrive whole")),
+    }
+}
+
+pub(super) fn problem(status: StatusCode, error: impl Display) -> Response {
+    json(status, &Problem { error: error.to_string() })
+}
+
+pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response {
+    let mut body = serde_json::to_vec(value).expect("the API's keys are text");
+    body.push(b'\n');
+    respond(status, "application/json", body)
 }

@@ -8,14 +8,12 @@ use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
 use prometheus::{IntCounterVec, Opts, PullingGauge, Registry, TextEncoder};
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 
 use super::http::{self, Response, respond};
-use super::listeners::{BACK_OFF, Listeners};
+use super::listeners::Listeners;
 use crate::control::Controller;
 use crate::proxy::Proxy;
 
-/// Past this, the oldest connection goes, so that stalled ones cannot hide the proxy's health.
 const MAX_CONNECTIONS: usize = 16;
 const MAX_LIFETIME: Duration = Duration::from_secs(300);
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -35,23 +33,14 @@ pub(super) async fn serve(
     reloads: IntCounterVec,
 ) {
     let registry = registry(&controller.proxy, reloads).expect("the names are valid and distinct");
-    let (mut tasks, mut oldest_first) = (JoinSet::new(), std::collections::VecDeque::new());
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(BACK_OFF).await;
-            continue;
-        };
+    http::accept(&listener, MAX_CONNECTIONS, |stream| {
         let (controller, listeners, registry) = (controller.clone(), listeners.clone(), registry.clone());
-        oldest_first.push_back(tasks.spawn(tokio::time::timeout(MAX_LIFETIME, async move {
+        tokio::time::timeout(MAX_LIFETIME, async move {
             let answer = |request| future::ready(answer(&controller, &listeners, &registry, &request));
             http::serve_connection(stream, answer).await;
-        })));
-        while tasks.try_join_next().is_some() {}
-        oldest_first.retain(|task| !task.is_finished());
-        if oldest_first.len() > MAX_CONNECTIONS {
-            oldest_first.pop_front().inspect(|task| task.abort());
-        }
-    }
+        })
+    })
+    .await;
 }
 
 fn registry(proxy: &Arc<Proxy>, reloads: IntCounterVec) -> prometheus::Result<Registry> {
@@ -62,6 +51,7 @@ fn registry(proxy: &Arc<Proxy>, reloads: IntCounterVec) -> prometheus::Result<Re
     };
     gauge("outgate_connections", "Open client connections.", Proxy::connections)?;
     gauge("outgate_runs", "Live started runs.", |proxy| proxy.runs.count())?;
+    gauge("outgate_questions", "Questions that wait for an operator.", |proxy| proxy.questions().len())?;
     gauge("outgate_log_failing", "1 while the log cannot be written.", |proxy| {
         proxy.journal.is_failing().into()
     })?;

@@ -1,18 +1,22 @@
-//! What surrounds the proxy in a process: listeners, reloads, timers, metrics and the control API.
+//! What surrounds the proxy in a process: listeners, reloads, timers, metrics, the control API and the console.
 
 mod activation;
 pub mod api;
+mod confined;
+pub mod console;
 mod handle;
 mod housekeeping;
 mod http;
 mod listeners;
 mod metrics;
+mod notify;
 mod policy_files;
 mod reload;
 mod start;
 mod writers;
 
 pub use activation::ActivatedSockets;
+pub use confined::confine;
 pub use handle::Server;
 pub use policy_files::PolicyFiles;
 pub use reload::{Reloader, warnings};

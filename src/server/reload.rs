@@ -10,7 +10,8 @@ use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 use tracing::{error, info, warn};
 
-use super::listeners::{BindError, Listeners};
+use super::confined::{Guarded, confine};
+use super::listeners::{BindError, Listeners, Plan};
 use super::policy_files::{LoadError, PolicyFiles};
 use crate::audit::keys::SigningKey;
 use crate::audit::{Actor, Event, PolicyChange};
@@ -29,6 +30,8 @@ pub struct Reloader {
     /// Locked for a whole reload, so that an older version never replaces a newer one.
     pub(super) files: Mutex<PolicyFiles>,
     pub(super) counter: IntCounterVec,
+    /// Set under `exec`.
+    pub(super) guarded: Option<Guarded>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +46,10 @@ enum ReloadError {
     Fixed(&'static str),
     #[error("{} holds another key than the one that signs the log; restart to use it, or put the old one back", .0.display())]
     KeyReplaced(PathBuf),
+    #[error(
+        "the policy now has {0}, which the running sandbox was not built for; undo that, or use `outgate grant add`"
+    )]
+    Unguarded(&'static str),
     #[error(transparent)]
     Snapshot(#[from] SnapshotError),
     #[error(transparent)]
@@ -91,11 +98,12 @@ impl Reloader {
         let loaded = block_in_place(|| catch_unwind(AssertUnwindSafe(|| self.load(files))));
         let (snapshot, warnings) = loaded.unwrap_or(Err(ReloadError::Crashed))?;
         let (policy, before) = (snapshot.in_force.name.clone(), self.listening());
-        let plan = self.listeners.plan(&snapshot.config)?;
-        let reload = Reload { snapshot: Arc::new(snapshot), listeners: plan.owners() };
+        // The listeners of `exec` are its sandbox's, and no policy names them.
+        let plan = self.guarded.is_none().then(|| self.listeners.plan(&snapshot.config)).transpose()?;
+        let reload =
+            Reload { snapshot: Arc::new(snapshot), listeners: plan.iter().flat_map(Plan::owners).collect() };
         self.controller.apply(Command::Reload(reload), by).await.map_err(ReloadError::Refused)?;
-        self.listeners.accept_on(plan, &self.controller.proxy);
-
+        plan.into_iter().for_each(|plan| self.listeners.accept_on(plan, &self.controller.proxy));
         warnings.iter().for_each(|warning| warn!("{warning}"));
         self.listening().iter().filter(|each| !before.contains(each)).for_each(|added| info!("{added}"));
         info!("reloaded: policy {policy} is in force");
@@ -104,17 +112,28 @@ impl Reloader {
 
     /// Gives the new snapshot, and its warnings.
     fn load(&self, files: &mut PolicyFiles) -> Result<(PolicySnapshot, Vec<String>), ReloadError> {
-        let (config, current) = (files.load()?, self.controller.proxy.snapshot());
+        let (mut config, current) = (files.load()?, self.controller.proxy.snapshot());
+        if let Some(guarded) = &self.guarded {
+            confine(&mut config, current.config.console.is_some());
+            if let Some(what) =
+                guarded.lacks(&Guarded::of(&config, &self.controller.proxy.process.environment()))
+            {
+                return Err(ReloadError::Unguarded(what));
+            }
+        }
+        let console =
+            |config: &Config| config.console.as_ref().map(|console| (console.listen, console.tls.clone()));
         let fixed = [
             ("log", config.log != current.config.log),
             ("control", config.control != current.config.control),
             ("transparent", config.transparent != current.config.transparent),
             ("metrics", config.metrics != current.config.metrics),
+            ("console.listen` or `console.tls", console(&config) != console(&current.config)),
         ];
         if let Some((key, _)) = fixed.into_iter().find(|(_, changed)| *changed) {
             return Err(ReloadError::Fixed(key));
         }
-        let mut warnings = warnings(&config);
+        let mut warnings = if self.guarded.is_some() { Vec::new() } else { warnings(&config) };
         // A key that came through a pipe, or was removed after the start, has not been replaced.
         if let Some(path) = config.log.key.as_ref().filter(|path| path.is_file()) {
             match SigningKey::load(path) {

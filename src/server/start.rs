@@ -8,15 +8,17 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 
 use super::activation::ActivatedSockets;
+use super::confined::Guarded;
+use super::console::{self, Console};
 use super::handle::Server;
 use super::listeners::{self, Listeners, Plan};
 use super::policy_files::PolicyFiles;
 use super::reload::Reloader;
-use super::{api, housekeeping, metrics};
+use super::{api, housekeeping, metrics, notify};
 use crate::audit::record::RunKind;
 use crate::audit::{self, Journal, Opening, Receipt};
 use crate::config::Config;
-use crate::control::{Controller, descriptors};
+use crate::control::{Controller, Services, descriptors};
 use crate::proxy::{Listener, Owner, PolicySnapshot, Proof, Proxy};
 use crate::state::{Account, Clients, NewRun, RunError, RunSpec, Runs, Store, StoreError};
 use crate::wire::RunId;
@@ -32,9 +34,12 @@ pub struct Service {
     pub activated: ActivatedSockets,
 }
 
-/// A proxy for one run on one listener, as `exec` starts it. It has no store, metrics or control socket.
+/// A proxy for one run on one listener, as `exec` starts it. It has no store or metrics.
 pub struct SingleRun {
+    /// It has been through [`confine`](super::confine).
     pub config: Config,
+    pub files: PolicyFiles,
+    pub control: Vec<api::Socket>,
     pub run: RunId,
     pub labels: BTreeMap<String, String>,
     pub environment: String,
@@ -58,9 +63,15 @@ impl Service {
         let (metrics_listener, metrics_address) = metrics.transpose()?.unzip();
         let dns = config.transparent.as_ref().map(|each| (each.address, each.dns_port).into());
         let dns = dns.map(|address| listeners::bind_dns(address, &listeners.activated)).transpose()?;
-        let (socket, api_listener) = config.control.as_deref().map(api::Socket::bind).transpose()?.unzip();
+        let socket = config.control.as_deref().map(api::Socket::bind).transpose()?;
+        let console = config
+            .console
+            .as_ref()
+            .map(|settings| console::Listener::bind(settings, &listeners.activated))
+            .transpose()?;
 
         let journal = Arc::new(Journal::open(&config.log)?);
+        let console = console.map(|console| console.read_from(&config.log, &journal)).transpose()?;
         let store = open_store(config)?;
         let clients = Clients::restore(store.clone())?;
         let (id, opening) = choose_run(self.run, store.as_deref(), &journal).await?;
@@ -75,15 +86,18 @@ impl Service {
 
         let proxy = Proxy::new(snapshot.clone(), journal, process, runs, clients);
         warn_of_few_descriptors(&proxy);
-        let controller = Controller::new(proxy, bound, metrics_address, addresses);
+        let services = Services { metrics: metrics_address, console: console.as_ref().map(Console::address) };
+        let controller = Controller::new(proxy, bound, services, addresses);
         let mut server = launch(controller, receipt, listeners.clone(), plan).await?;
         let (controller, files) = (server.controller.clone(), self.files.into());
-        let reloader =
-            Arc::new(Reloader { controller, listeners, files, counter: metrics::reload_counter() });
-        server.control_socket = socket;
-        if let Some(listener) = api_listener {
-            server.tasks.spawn(api::serve(listener, reloader.clone()));
-        }
+        let reloader = Arc::new(Reloader {
+            controller,
+            listeners,
+            files,
+            counter: metrics::reload_counter(),
+            guarded: None,
+        });
+        open_controls(&mut server, reloader.clone(), socket.into_iter().collect(), console)?;
         if let Some(listener) = metrics_listener {
             let (controller, listeners) = (server.controller.clone(), server.listeners.clone());
             server.tasks.spawn(metrics::serve(listener, controller, listeners, reloader.counter.clone()));
@@ -101,14 +115,21 @@ impl Service {
 
 impl SingleRun {
     pub async fn start(self) -> Result<Server, StartError> {
-        let Self { mut config, run, labels, environment, expires, listener } = self;
-        (config.metrics, config.control, config.log.stdout) = (None, None, false);
+        let Self { config, files, control, run, labels, environment, expires, listener } = self;
+        let (guarded, listeners) =
+            (Guarded::of(&config, &environment), Listeners::new(ActivatedSockets::default()));
+        let console = config
+            .console
+            .as_ref()
+            .map(|settings| console::Listener::bind(settings, &listeners.activated))
+            .transpose()?;
         let addresses = own_addresses()?;
         let snapshot = Arc::new(PolicySnapshot::new(config, None)?);
         let (socket, address) = listeners::prepare(listener)
             .map_err(|error| format!("cannot use the sandbox's listener: {error}"))?;
 
         let journal = Arc::new(Journal::open(&snapshot.config.log)?);
+        let console = console.map(|console| console.read_from(&snapshot.config.log, &journal)).transpose()?;
         let runs = Runs::restore(journal.clone(), None, |env| snapshot.run_policy(env)).await?;
         let (spec, policy) = (RunSpec { labels, expires, ..RunSpec::new(run) }, snapshot.in_force.record());
         let environment = Some(environment.into());
@@ -119,10 +140,38 @@ impl SingleRun {
             Listener { proof: Some(Proof::generate()), ..Listener::new(address, Owner::Run(run.clone())) };
         let proxy = Proxy::new(snapshot, journal, run, runs, Clients::restore(None)?);
         // The listener is in another network, where nothing that outgate dials can arrive.
-        let controller = Controller::new(proxy, Vec::new(), None, addresses);
-        launch(controller, receipt, Listeners::new(ActivatedSockets::default()), Plan::only(socket, listener))
-            .await
+        let services = Services { console: console.as_ref().map(Console::address), ..Services::default() };
+        let controller = Controller::new(proxy, Vec::new(), services, addresses);
+        let mut server =
+            launch(controller.clone(), receipt, listeners.clone(), Plan::only(socket, listener)).await?;
+        let (files, counter, guarded) = (files.into(), metrics::reload_counter(), Some(guarded));
+        open_controls(
+            &mut server,
+            Arc::new(Reloader { controller, listeners, files, counter, guarded }),
+            control,
+            console,
+        )?;
+        Ok(server)
     }
+}
+
+/// Serves the control API on its sockets, and the console.
+fn open_controls(
+    server: &mut Server,
+    reloader: Arc<Reloader>,
+    sockets: Vec<api::Socket>,
+    console: Option<Console>,
+) -> std::io::Result<()> {
+    let api = Arc::new(api::Api { reloader, console_link: console.as_ref().and_then(Console::link_maker) });
+    for socket in &sockets {
+        server.tasks.spawn(api::serve(socket.listener()?, api.clone()));
+    }
+    server.control_sockets = sockets;
+    if let Some(console) = console {
+        server.console_link = Some(console.link());
+        server.tasks.spawn(console.serve(Some(api)));
+    }
+    Ok(())
 }
 
 /// Starts the timers, waits for `run_start` to be written, and then accepts connections.
@@ -136,10 +185,11 @@ async fn launch(
     let mut tasks = JoinSet::new();
     tasks.spawn(housekeeping::sweep(controller.clone()));
     tasks.spawn(housekeeping::persist(controller.clone()));
+    tasks.spawn(notify::tend_questions(controller.clone()));
     proxy.process.chain.commit(run_start).await?;
     proxy.set_capacity(descriptors::most_connections(proxy));
     listeners.accept_on(plan, proxy);
-    Ok(Server { controller, listeners, control_socket: None, tasks })
+    Ok(Server { controller, listeners, control_sockets: Vec::new(), console_link: None, tasks })
 }
 
 fn own_addresses() -> Result<Vec<IpAddr>, String> {

@@ -9,7 +9,10 @@ use parking_lot::{Mutex, RwLock};
 
 use super::store::{Stage, StoredRun};
 use super::table::RunTable;
-use super::{Account, Credentials, Identity, InForce, NewRun, Run, RunSpec, Store, StoreError, Usage};
+use super::{
+    Account, Answers, Credentials, Identity, InForce, NewRun, Questions, Run, RunSpec, Store, StoreError,
+    Usage,
+};
 use crate::audit::record::{NewPolicy, RunKind};
 use crate::audit::{
     Action, Event, FolderError, Journal, JournalError, LogUnavailable, Opening, PolicyChange, Receipt,
@@ -20,6 +23,7 @@ use crate::wire::{Reason, RunId};
 pub const MAX_LIVE_RUNS: usize = 10_000;
 
 pub struct Runs {
+    pub questions: Questions,
     table: RwLock<RunTable>,
     journal: Arc<Journal>,
     store: Option<Arc<Store>>,
@@ -68,14 +72,15 @@ impl Runs {
         store: Option<Arc<Store>>,
         policy: impl Fn(Arc<str>) -> RunPolicy<'a>,
     ) -> Result<Self, RunError> {
-        let (table, suspensions_unsaved) = Default::default();
-        let runs = Self { table, journal, store: store.clone(), suspensions_unsaved };
+        let (questions, table, suspensions_unsaved) = Default::default();
+        let runs = Self { questions, table, journal, store: store.clone(), suspensions_unsaved };
         let Some(store) = store else { return Ok(runs) };
         runs.table.write().suspended = store.suspended()?;
-        for (StoredRun { spec, env }, stage) in store.runs()? {
+        for (StoredRun { spec, env, answers }, stage) in store.runs()? {
             if stage == Stage::Live && Some(crate::audit::now()) < spec.expires {
                 let spent = store.run_usage(&spec.id)?;
                 let (run, _) = runs.open(spec, &policy(env), Opening::Resume, spent)?;
+                run.set_answers(answers);
                 runs.table.write().add(run);
                 continue;
             }
@@ -117,7 +122,7 @@ impl Runs {
             Err(FolderError::Used(_)) => return Err(RunError::Used(spec.id)),
             opened => opened?,
         };
-        let stored = self.save(&run, &policy.environment).map_err(RunError::from);
+        let stored = self.save(&run, &policy.environment, Answers::default()).map_err(RunError::from);
         if let Err(error) = stored.and(run.chain.commit(receipt).await.map_err(RunError::from)) {
             // Nobody has its token. Its chain is ended, so that the log stays whole.
             let _ = run.chain.try_end(Why::Stopped);
@@ -131,7 +136,7 @@ impl Runs {
     }
 
     pub fn move_run(&self, run: &Run, policy: &RunPolicy<'_>) -> Result<(), RunError> {
-        self.save(run, &policy.environment)?;
+        self.save(run, &policy.environment, run.answers())?;
         let change = PolicyChange::Move {
             env: &policy.environment,
             from: &run.environment(),
@@ -140,6 +145,21 @@ impl Runs {
         run.chain.append(Event::Policy(&change)).map_err(|_| RunError::Ended(run.id().clone()))?;
         run.move_to(policy.environment.clone());
         Ok(())
+    }
+
+    /// Stores a change to the run's answers, and then puts it in force.
+    pub fn amend<T>(&self, run: &Run, change: impl Fn(&mut Answers) -> T) -> Result<T, RunError> {
+        let (answers, outcome) = amended(run, change);
+        self.save(run, &run.environment(), answers.clone())?;
+        self.set_answers(run, answers);
+        Ok(outcome)
+    }
+
+    /// Takes a grant away, even if that cannot be stored.
+    pub fn revoke_grant(&self, run: &Run, id: &str) -> Result<(), StoreError> {
+        let (answers, ()) = amended(run, |answers| answers.grants.retain(|grant| grant.id != id));
+        self.set_answers(run, answers.clone());
+        self.save(run, &run.environment(), answers)
     }
 
     /// From now on the run is refused, even if that cannot be stored. [`finish`](Self::finish) comes next.
@@ -236,14 +256,28 @@ impl Runs {
         }
     }
 
-    fn save(&self, run: &Run, environment: &Arc<str>) -> Result<(), StoreError> {
-        let stored = || StoredRun { spec: run.spec.clone(), env: environment.clone() };
-        self.store.as_ref().map_or(Ok(()), |store| store.save_run(&stored()))
+    fn set_answers(&self, run: &Run, answers: Answers) {
+        let old = run.answers();
+        run.set_answers(answers.clone());
+        self.questions.settle(&old, &answers);
+    }
+
+    /// A process's own run ends with it, and so is not stored.
+    fn save(&self, run: &Run, environment: &Arc<str>, answers: Answers) -> Result<(), StoreError> {
+        let Some(store) = self.store.as_ref().filter(|_| run.kind == RunKind::Run) else { return Ok(()) };
+        store.save_run(&StoredRun { spec: run.spec.clone(), env: environment.clone(), answers })
     }
 
     fn advance(&self, run: &Run, from: Stage, to: Stage) -> Result<(), StoreError> {
         self.store.as_ref().map_or(Ok(()), |store| store.advance_run(run.id(), from, to))
     }
+}
+
+fn amended<T>(run: &Run, change: impl Fn(&mut Answers) -> T) -> (Answers, T) {
+    let mut answers = run.answers();
+    answers.drop_expired(crate::audit::now());
+    let outcome = change(&mut answers);
+    (answers, outcome)
 }
 
 impl<'a> RunPolicy<'a> {

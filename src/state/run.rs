@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Account, RunSpec};
+use super::{Account, Answers, RunSpec};
 use crate::audit::record::{NewPolicy, RunKind, RunStart};
 use crate::audit::{Chain, FolderError, Journal, LogUnavailable, Opening, Receipt, Totals, Why};
+use crate::policy::Grant;
 use crate::wire::RunId;
 
 pub struct Run {
@@ -18,6 +20,8 @@ pub struct Run {
     pub kind: RunKind,
     pub chain: Arc<Chain>,
     pub account: Arc<Account>,
+    /// As they are stored, and their grants as rules.
+    answers: ArcSwap<(Answers, Vec<Grant>)>,
     /// Empty for the own run of `serve`, whose clients each have theirs.
     environment: Mutex<Arc<str>>,
     /// The expiry by the wall clock, and by one that cannot be set back. A process ends its own run itself.
@@ -59,7 +63,16 @@ impl NewRun<'_> {
             (expires, Instant::now() + Duration::try_from(left).unwrap_or_default())
         });
         let environment = Mutex::new(environment.unwrap_or_default());
-        let run = Run { spec, kind, chain, account, environment, deadline, ended: false.into() };
+        let run = Run {
+            spec,
+            kind,
+            chain,
+            account,
+            answers: ArcSwap::default(),
+            environment,
+            deadline,
+            ended: false.into(),
+        };
         Ok((Arc::new(run), receipt))
     }
 }
@@ -71,6 +84,18 @@ impl Run {
 
     pub fn environment(&self) -> Arc<str> {
         self.environment.lock().clone()
+    }
+
+    pub fn answers(&self) -> Answers {
+        self.answers.load().0.clone()
+    }
+
+    pub fn with_grants<T>(&self, read: impl FnOnce(&[Grant]) -> T) -> T {
+        read(&self.answers.load().1)
+    }
+
+    pub fn was_denied(&self, question: &str) -> bool {
+        self.answers.load().0.denied.iter().any(|denied| denied == question)
     }
 
     pub fn is_live(&self, now: Timestamp) -> bool {
@@ -90,11 +115,16 @@ impl Run {
         self.chain.end(why).await
     }
 
+    pub(super) fn set_answers(&self, answers: Answers) {
+        let rules = answers.rules();
+        self.answers.store(Arc::new((answers, rules)));
+    }
+
     pub(super) fn move_to(&self, environment: Arc<str>) {
         *self.environment.lock() = environment;
     }
 
-    pub(super) fn end(&self) {
+    pub fn end(&self) {
         self.ended.store(true, Ordering::Release);
     }
 }

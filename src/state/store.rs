@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::recover::{self, LoggedRun};
-use super::{RunSpec, Usage};
+use super::{Answers, RunSpec, Usage};
 use crate::audit::read::ReadError;
 use crate::audit::{self, list_runs};
 use crate::wire::RunId;
@@ -74,6 +74,8 @@ pub(super) struct StoredRun {
     #[serde(flatten)]
     pub spec: RunSpec,
     pub env: Arc<str>,
+    #[serde(flatten)]
+    pub answers: Answers,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -227,7 +229,8 @@ impl Store {
                 // The address of an ended run stays refused. `Ending` has its chain ended, if it is open.
                 (false, false) => {
                     if let Some((spec, env)) = logged.start {
-                        self.replace(&self.run_file(&run, Stage::Ending.ending()), &StoredRun { spec, env })?;
+                        let stored = StoredRun { spec, env, answers: Answers::default() };
+                        self.replace(&self.run_file(&run, Stage::Ending.ending()), &stored)?;
                     }
                 }
                 (_, true) => {}

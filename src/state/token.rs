@@ -26,11 +26,26 @@ impl Token {
     }
 
     pub fn hash(&self) -> TokenHash {
-        TokenHash(sha256_hex(self.0.as_bytes()))
+        TokenHash::of(&self.0)
     }
 
     pub fn reveal(&self) -> &str {
         &self.0
+    }
+}
+
+impl TokenHash {
+    pub fn of(token: &str) -> Self {
+        Self(sha256_hex(token.as_bytes()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// In constant time.
+    pub fn is(&self, hex: &str) -> bool {
+        self.0.as_bytes().ct_eq(hex.as_bytes()).into()
     }
 }
 
@@ -49,6 +64,6 @@ impl Credentials {
 
     /// In constant time.
     pub fn prove(&self, token: &TokenHash) -> bool {
-        self.password.0.as_bytes().ct_eq(token.0.as_bytes()).into()
+        self.password.is(&token.0)
     }
 }

@@ -66,6 +66,24 @@ impl Budgets {
         Self(upload.into_iter().chain(hosts).chain(download).collect())
     }
 
+    /// Each limit of an environment, with its host rule if it has one, its size, and how much of it is used.
+    pub fn filling<'a>(
+        limits: &'a Limits,
+        usage: &'a Usage,
+    ) -> impl Iterator<Item = (Limit, Option<&'a str>, u64, u64)> {
+        let hosts = limits.upload_per_host.iter().map(|each| {
+            (
+                Limit::UploadPerHost,
+                Some(&*each.key),
+                each.bytes,
+                usage.hosts.get(&each.key).copied().unwrap_or(0),
+            )
+        });
+        let upload = limits.upload.map(|bytes| (Limit::Upload, None, bytes, usage.up));
+        let download = limits.download.map(|bytes| (Limit::Download, None, bytes, usage.down));
+        upload.into_iter().chain(hosts).chain(download)
+    }
+
     pub(super) fn towards(&self, direction: Direction) -> impl Iterator<Item = &Budget> {
         self.0
             .iter()

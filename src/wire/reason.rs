@@ -47,6 +47,7 @@ reasons! {
     Allowed = "ALLOWED", 200;
     AllowedByException = "ALLOWED_BY_EXCEPTION", 200;
     AllowedByOpening = "ALLOWED_BY_OPENING", 200;
+    AllowedByGrant = "ALLOWED_BY_GRANT", 200;
     ReportOnly = "REPORT_ONLY", 200;
     RequestInvalid = "REQUEST_INVALID", 400;
     HostInvalid = "HOST_INVALID", 400;
@@ -63,6 +64,8 @@ reasons! {
     PortNotAllowed = "PORT_NOT_ALLOWED", 403;
     IpLiteralNotAllowed = "IP_LITERAL_NOT_ALLOWED", 403;
     ExceptionExpired = "EXCEPTION_EXPIRED", 403;
+    ApprovalDenied = "APPROVAL_DENIED", 403;
+    ApprovalTimeout = "APPROVAL_TIMEOUT", 403;
     AddressMetadata = "ADDRESS_METADATA", 403;
     AddressLoopback = "ADDRESS_LOOPBACK", 403;
     AddressPrivate = "ADDRESS_PRIVATE", 403;
@@ -128,6 +131,8 @@ pub enum Limit {
     Download,
     /// The process's own limit on open files.
     Descriptors,
+    /// The open questions of one run.
+    Questions,
 }
 
 impl From<Limit> for Reason {
@@ -203,6 +208,7 @@ impl Limit {
             Self::UploadPerHost => "upload_per_host",
             Self::Download => "download",
             Self::Descriptors => "descriptors",
+            Self::Questions => "questions",
         }
     }
 }

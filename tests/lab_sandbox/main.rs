@@ -9,7 +9,9 @@ mod support;
 
 mod capture;
 mod confinement;
+mod console;
 mod container;
+mod control;
 mod everyday;
 mod files;
 mod git;

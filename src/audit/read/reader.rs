@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::mem;
 use std::sync::Arc;
 
+use memchr::memmem::Finder;
+
 use super::chain::{ChainReport, Signatures};
 use super::decode;
 use super::lines::Lines;
@@ -34,6 +36,8 @@ pub struct Reader {
     /// The chain of the line before, which is most often that of the next.
     latest: Option<usize>,
     inputs: u32,
+    /// Lines that hold this are passed over unread.
+    skips: Option<Finder<'static>>,
     /// From the hash of the last line that was pruned to the `prune` record that says so.
     pruned: HashMap<String, usize>,
 }
@@ -85,6 +89,11 @@ impl Reader {
     /// With `only`, the records of other runs are passed over.
     pub fn new(only: Option<RunId>, signatures: Signatures) -> Self {
         Self { only, reading: Reading { signatures, ..Reading::default() }, ..Self::default() }
+    }
+
+    /// For a report that needs no byte counts, and no verdict on the chains. It halves the work.
+    pub fn without_closes(self) -> Self {
+        Self { skips: Some(Finder::new(br#","event":"close","#)), ..self }
     }
 
     pub fn skipped(&self) -> &Skipped {
@@ -145,6 +154,9 @@ impl Reader {
 
     /// Takes in the input's current line.
     pub(super) fn take(&mut self, input: &OpenInput<'_>, visit: &mut Visitor<'_>) -> Result<(), ReadError> {
+        if self.skips.as_ref().is_some_and(|skips| skips.find(input.lines.line()).is_some()) {
+            return Ok(());
+        }
         let place = &input.place;
         scan::scan(input.lines.line(), |piece| {
             let skipped = &mut self.reading.skipped;

@@ -131,6 +131,11 @@ impl<'a> Entry<'a> {
             && self.record.action == ActionKind::Prune
     }
 
+    /// Whether nothing more of its run is to come, unless a later start takes the run up.
+    pub fn ends_its_run(&self) -> bool {
+        self.record.event == EventKind::RunEnd
+    }
+
     /// Whether the record says which key signs from here on, or that none does.
     pub fn names_key(&self) -> bool {
         self.record.event == EventKind::RunStart

@@ -16,13 +16,15 @@ use super::{Args, ContainerArgs, NetworkArgs, agent, unavailable};
 use crate::audit::read::{Entry, EventKind};
 use crate::audit::{self, Why};
 use crate::cli::{Failure, Outcome, policy_args};
-use crate::config::{Config, NoEnvironment};
+use crate::config::{self, Config, NoEnvironment, append};
+use crate::policy::Mode;
 use crate::report;
 use crate::sandbox::exec::{
     self, ContainerOptions, Error, Finished, Home, Isolation, Job, NetworkOptions, ProcessOptions, Publish,
-    learn,
 };
-use crate::wire::Reason;
+use crate::server;
+use crate::server::api::{RuntimeFolder, Socket};
+use crate::wire::{Reason, Target};
 
 #[derive(Serialize)]
 struct Summary<'a> {
@@ -72,7 +74,7 @@ pub fn run(args: Args) -> Outcome {
 }
 
 fn job(mut args: Args) -> Result<Job, Failure> {
-    let mut config = load_policy(&args)?;
+    let (mut config, sources) = load_policy(&args)?;
     config.agent.iter().try_for_each(|agent| agent::check(agent, &args.command))?;
     for warning in config.warnings.iter().filter(|warning| !warning.about_clients) {
         warn!("{warning}");
@@ -106,9 +108,23 @@ fn job(mut args: Args) -> Result<Job, Failure> {
         NoEnvironment::Several(names) => Failure::usage(format!("choose an environment with --env: {names}")),
         unknown => Failure::usage(unknown),
     })?;
+    match (environment.mode, sources.overrides.ask && args.learn.is_none()) {
+        (Mode::Ask, _) if !args.json => {
+            info!("a request that lacks a rule waits for your answer; run `outgate ask` in another terminal")
+        }
+        (Mode::Enforce | Mode::Report, true) => {
+            return Err(Failure::usage("--ask: a yes is a grant, and the environment has `grants: false`"));
+        }
+        _ => {}
+    }
+    let environment = environment.name.to_string();
+    let control = control_sockets(args.control.as_deref(), config.control.as_deref())?;
+    server::confine(&mut config, args.console.is_some());
     Ok(Job {
-        environment: environment.name.to_string(),
+        environment,
         config,
+        sources,
+        control,
         run: args.log.run.unwrap_or_else(audit::new_run_id),
         labels: crate::cli::run::labels(&args.log.label)?,
         command: args.command,
@@ -144,10 +160,10 @@ fn passed_variables(flags: &[OsString]) -> Result<Vec<(String, OsString)>, Failu
     Ok(variables)
 }
 
-fn load_policy(args: &Args) -> Result<Config, Failure> {
+fn load_policy(args: &Args) -> Result<(Config, config::Sources), Failure> {
     let mut sources = match &args.learn {
         Some(list) => {
-            learn::prepare(list).map_err(|error| cannot_learn(list, error))?;
+            append::prepare(list).map_err(|error| cannot_learn(list, error))?;
             args.policy.sources_or_none(args.env.as_deref())
         }
         None if !args.network.host_port.is_empty() => args.policy.sources_or_none(args.env.as_deref()),
@@ -157,12 +173,29 @@ fn load_policy(args: &Args) -> Result<Config, Failure> {
     sources.overrides.host_ports = distinct(&args.network.host_port);
     sources.overrides.key = args.log.key.clone();
     sources.overrides.log_dir = args.log.log_dir.clone();
+    sources.overrides.console = args.console;
     let mut config = policy_args::load(&sources)?;
     if config.log.dir.is_none() {
         config.log.dir = Some(default_log_folder()?);
+        sources.overrides.log_dir = config.log.dir.clone();
     }
-    config.log.stdout = false;
-    Ok(config)
+    Ok((config, sources))
+}
+
+/// Only the flag's socket is a must. The policy may be that of a `serve`, which has its `control` open.
+fn control_sockets(flag: Option<&Path>, in_policy: Option<&Path>) -> Result<Vec<Socket>, Failure> {
+    let named = match (flag, in_policy) {
+        (Some(path), _) => Some(Socket::bind(path).map_err(Failure::usage)?),
+        (None, Some(path)) => {
+            Socket::bind(path).inspect_err(|error| warn!("`control` is not used: {error}")).ok()
+        }
+        (None, None) => None,
+    };
+    let folder = RuntimeFolder::of_user();
+    let findable = folder.create().and_then(|()| folder.add_socket());
+    let findable =
+        findable.inspect_err(|error| warn!("`outgate grant` will not find this run by itself: {error}"));
+    Ok(named.into_iter().chain(findable).collect())
 }
 
 fn default_log_folder() -> Result<PathBuf, Failure> {
@@ -220,7 +253,9 @@ fn was_refused(log_folder: &Path, finished: &Finished) -> bool {
 fn learn_rules(list: &Path, log_folder: &Path, finished: &Finished) -> Result<Vec<String>, Failure> {
     let suggestions =
         report::suggested_rules(log_folder, &finished.run).map_err(|error| cannot_learn(list, error))?;
-    learn::add(list, suggestions).map_err(|error| cannot_learn(list, error))
+    let targets =
+        suggestions.into_iter().map(|each| (Target { host: each.host, port: each.port }, each.comment));
+    append::add(list, targets.collect()).map_err(|error| cannot_learn(list, error))
 }
 
 fn cannot_learn(list: &Path, error: impl std::fmt::Display) -> Failure {
@@ -233,6 +268,7 @@ impl Summary<'_> {
         let ending = match why {
             Why::Exited => format!("exited with status {status}; the boundary held in {proofs} proofs"),
             Why::Expired => format!("was ended by --ttl; the boundary held in {proofs} proofs"),
+            Why::Stopped => format!("was stopped by an operator; the boundary held in {proofs} proofs"),
             _ => "failed".into(),
         };
         let mut lines = vec![format!("outgate: run {run} {ending}")];

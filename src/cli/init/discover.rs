@@ -19,7 +19,7 @@ use crate::config::{self, DEFAULT_ENVIRONMENT, Sources};
 use crate::policy::{Environment, Mode, Policy};
 use crate::report::refusals::{self, Class, Group};
 use crate::report::{self, Suggestion, suggest};
-use crate::server::{Server, SingleRun};
+use crate::server::{self, PolicyFiles, Server, SingleRun};
 
 /// For one run of a package manager. apt reads every index, which takes a while on a slow line.
 const STEP_TIME: Duration = Duration::from_secs(300);
@@ -100,7 +100,20 @@ async fn start_proxy(listener: TcpListener, log: &Path, sources: &Sources) -> Fa
     let parent = config.policy.parent.take().and_then(Arc::into_inner);
     config.policy = Policy::new(vec![environment], Vec::new()).behind(parent);
     let (run, environment) = (audit::new_run_id(), DEFAULT_ENVIRONMENT.into());
-    SingleRun { config, run, labels: Default::default(), environment, expires: None, listener }.start().await
+    let (files, control) = (PolicyFiles::new(sources.clone(), Vec::new()), Vec::new());
+    server::confine(&mut config, false);
+    SingleRun {
+        config,
+        files,
+        control,
+        run,
+        labels: Default::default(),
+        environment,
+        expires: None,
+        listener,
+    }
+    .start()
+    .await
 }
 
 /// Whether every step succeeded. The program's own errors go to the terminal.

@@ -7,7 +7,7 @@ mod reports;
 mod show;
 mod verify;
 
-pub use input::default_folder;
+pub use input::{announce_default_folder, default_folder, signatures};
 
 use super::Outcome;
 

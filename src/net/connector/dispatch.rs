@@ -69,7 +69,7 @@ impl Connector {
     /// Opens TLS, and verifies that the origin is the target's host.
     pub async fn secure(&self, upstream: Upstream, target: &Target) -> Result<Upstream, Reason> {
         let parent = self.parent.as_ref().filter(|_| !matches!(upstream.way(), Way::Direct(_)));
-        let handshake = timeout(self.limit, upstream.connect_tls(self.trust.for_origins(), &target.host));
+        let handshake = timeout(self.limit, upstream.connect_tls(self.trust.for_http1(), &target.host));
         handshake.await.map_err(|_| Reason::UpstreamTimeout)?.map_err(|error| match parent {
             _ if !is_untrusted(&error) => Reason::UpstreamTlsFailed,
             Some(parent) => parent.report(&Fault::OriginUntrusted, target),

@@ -40,7 +40,7 @@ impl ParentProxy {
     ) -> Result<Self, ResolverError> {
         Ok(Self {
             address: ParentAddress::new(&settings, dns, trust)?,
-            tls: settings.url.tls.then(|| trust.for_origins()),
+            tls: settings.url.tls.then(|| trust.for_http1()),
             warnings: Warnings::default(),
             authorization,
             settings,

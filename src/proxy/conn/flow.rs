@@ -66,6 +66,16 @@ impl Flow {
         self.tally.lock().relayed
     }
 
+    pub fn age(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Up and down.
+    pub fn bytes(&self) -> [u64; 2] {
+        let Bytes { up, down } = self.tally.lock().bytes;
+        [up, down]
+    }
+
     pub fn has_heard_from_origin(&self) -> bool {
         self.tally.lock().bytes.down > 0
     }

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::policy::inspect::{Inspection, Request};
-use crate::policy::{Denial, Hop, Judge, Route, Way};
+use crate::policy::{Denial, Grant, Hop, Judge, Route, Way};
 use crate::wire::http::RequestHead;
 use crate::wire::{Reason, Target};
 
 pub struct Passage {
     pub target: Target,
-    /// When the exception that first allowed it ends.
+    /// When the exception or the grant that first allowed it ends.
     pub expires: Option<Timestamp>,
     way: Way,
     scrutiny: Scrutiny,
+    approval: Option<Arc<Grant>>,
 }
 
 /// How closely the traffic was looked at.
@@ -36,12 +37,18 @@ pub struct InspectedRequest {
 impl Passage {
     pub fn new(route: &Route, scrutiny: Scrutiny) -> Self {
         let (target, hop) = (route.permit().target().clone(), route.first());
-        Self { target, expires: hop.expires(), way: hop.way(), scrutiny }
+        Self {
+            target,
+            expires: hop.expires(),
+            way: hop.way(),
+            scrutiny,
+            approval: route.permit().approval().cloned(),
+        }
     }
 
     /// Judges it afresh with the one way that it has taken, so nothing is resolved.
     pub fn revalidate(&self, judge: &Judge<'_>) -> Result<Hop, Denial> {
-        let permit = judge.permit(&self.target)?;
+        let permit = judge.with_approval(self.approval.as_ref()).permit(&self.target)?;
         match (&self.scrutiny, permit.inspection()) {
             (Scrutiny::InspectedRequest(request), now) => {
                 let InspectedRequest { by, head: RequestHead { method, target, headers, .. }, has_body } =

@@ -189,6 +189,11 @@ fn advice(reason: Reason) -> (&'static str, &'static str) {
             "Hosts are allowed by name, and this is an address.",
             "Use the host's name, or ask the operator to allow this address.",
         ),
+        Reason::ApprovalDenied => ("The operator was asked about this host, and said no.", ""),
+        Reason::ApprovalTimeout => (
+            "The operator was asked about this host, and has not answered.",
+            "If the task needs it, try again, which asks again.",
+        ),
         Reason::ExceptionExpired => {
             ("The exception for this host has expired.", "Ask the operator to renew it.")
         }
@@ -256,6 +261,9 @@ fn limit_advice(limit: Limit) -> (&'static str, &'static str) {
         Limit::Upload => ("The `upload` budget is used up.", RAISE),
         Limit::UploadPerHost => ("The `upload_per_host` budget for this host is used up.", RAISE),
         Limit::Download => ("The `download` budget is used up.", RAISE),
+        Limit::Questions => {
+            ("Too many of this run's questions wait for the operator.", "Try again once some are answered.")
+        }
         Limit::Descriptors => {
             ("The proxy has reached its limit on open files (`descriptors`). Try again.", RAISE)
         }

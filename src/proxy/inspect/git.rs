@@ -26,6 +26,9 @@ pub trait Preview {
 
     /// Reads some more. False at the body's end.
     fn more(&mut self) -> impl Future<Output = Result<bool, Reason>> + Send;
+
+    /// Ends when the client has left, and takes nothing of the body.
+    fn client_left(&mut self) -> impl Future<Output = ()> + Send;
 }
 
 /// The rule that allows the request, and the access that it needs.

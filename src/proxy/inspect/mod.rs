@@ -14,7 +14,8 @@ use broker::{Broker, NoSecret};
 pub use git::Preview;
 pub use mint::{Order, Scope};
 pub use reply::Reply;
-pub(super) use secret::{Secret, Unavailable, basic};
+pub use secret::Secret;
+pub(super) use secret::{Unavailable, basic};
 
 use crate::config::Config;
 use crate::net::ca::{Authority, CaError};

@@ -16,7 +16,7 @@ use crate::wire::text;
 /// For a file, and for all that a command prints. The longest real tokens have a few KiB.
 pub const MAX_SECRET: usize = 16 << 10;
 
-/// It has no `Debug`, `Display` or `Serialize`, and its text leaves this file only in a request's head.
+/// It has no `Debug`, `Display` or `Serialize`, so that it cannot be printed by accident.
 #[derive(Clone)]
 pub struct Secret(Arc<Zeroizing<String>>);
 
@@ -80,6 +80,10 @@ impl Secret {
         let mut bytes = Zeroizing::new(Vec::new());
         file.take(MAX_SECRET as u64 + 1).read_to_end(&mut bytes)?;
         Self::new(&bytes)
+    }
+
+    pub fn reveal(&self) -> &str {
+        &self.0
     }
 
     pub fn add_to(&self, headers: &mut Headers, credential: &Credential) {

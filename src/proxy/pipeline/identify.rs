@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::Client;
 use crate::audit::{self, Chain, ChainEnded, ChainGuard};
-use crate::policy::Environment;
+use crate::policy::{Environment, Grant, Judge};
 use crate::proxy::PolicySnapshot;
 use crate::state::{Account, Credentials, Identity, Run};
 use crate::wire::Reason;
@@ -20,7 +20,7 @@ pub enum Claim {
     /// The request could not be read far enough to tell.
     Unread,
     /// Inside a tunnel, a request is the tunnel's, whatever it says.
-    Tunnel(Identity),
+    Tunnel(Identity, Option<Arc<Grant>>),
 }
 
 pub(super) struct RequestContext<'a> {
@@ -34,6 +34,8 @@ pub(super) struct RequestContext<'a> {
     /// A request that arrives in a live run is that run's, even if the run ends before its decision:
     /// by then its name may have gone to DNS.
     pub hold: Option<ChainGuard>,
+    /// A single yes that this request, or the tunnel around it, was given.
+    pub approval: Option<Arc<Grant>>,
     /// Set once the name is on its way to the parent proxy, so that the record says so however the request ends.
     pub left_to_parent: AtomicBool,
 }
@@ -42,6 +44,7 @@ impl<'a> RequestContext<'a> {
     pub fn identify(client: &'a Client, claim: Claim) -> Self {
         let Client { proxy, connection, .. } = client;
         let (epoch, snapshot) = (proxy.epoch(), proxy.snapshot());
+        let mut approval = None;
         let identity = match claim {
             Claim::Nothing | Claim::Unread => match connection.listener.run() {
                 Some(run) => Ok(Identity::Run(run)),
@@ -49,7 +52,10 @@ impl<'a> RequestContext<'a> {
             },
             Claim::Token(credentials) => proxy.runs.identify(Some(&credentials), connection.peer.ip()),
             Claim::Malformed => Err(Reason::AuthFailed),
-            Claim::Tunnel(identity) => Ok(identity),
+            Claim::Tunnel(identity, given) => {
+                approval = given;
+                Ok(identity)
+            }
         };
         let mut environment = (identity.as_ref().map_err(|reason| *reason)).and_then(|identity| {
             proxy.environment_of(&snapshot, connection, identity, audit::now()).cloned()
@@ -73,7 +79,24 @@ impl<'a> RequestContext<'a> {
             identity,
             environment,
             hold,
+            approval,
         }
+    }
+
+    /// Takes up the policy of the moment.
+    pub fn refresh(&mut self) -> Result<(), Reason> {
+        let Client { proxy, connection, .. } = self.client;
+        (self.epoch, self.snapshot) = (proxy.epoch(), proxy.snapshot());
+        let environment = proxy.environment_of(&self.snapshot, connection, &self.identity, audit::now())?;
+        self.environment = Ok(environment.clone());
+        Ok(())
+    }
+
+    pub fn judge<T>(&self, environment: &Environment, ask: impl FnOnce(Judge<'_>) -> T) -> T {
+        let (proxy, policy) = (&self.client.proxy, &self.snapshot.config.policy);
+        let local = proxy.local.load();
+        let judge = policy.judge(environment, &local, audit::now()).with_approval(self.approval.as_ref());
+        proxy.run_of(&self.identity).with_grants(|grants| ask(judge.with_grants(grants)))
     }
 
     /// The run that the request's records go to.

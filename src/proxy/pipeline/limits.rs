@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use super::identify::RequestContext;
-use crate::audit;
-use crate::policy::{Denial, Environment, Judge, Permit};
+
+use crate::policy::{Denial, Environment, Judge, Mode, Permit};
 use crate::state::Budgets;
 use crate::wire::{Limit, Reason, Target};
 
@@ -55,7 +55,14 @@ impl Admitted<'_> {
     }
 
     pub fn judge<T>(&self, ask: impl FnOnce(Judge<'_>) -> T) -> T {
-        let RequestContext { client, snapshot, .. } = self.context;
-        ask(snapshot.config.policy.judge(self.environment, &client.proxy.local.load(), audit::now()))
+        self.context.judge(self.environment, ask)
+    }
+
+    /// Whether an operator's yes is all that the request lacks.
+    pub fn lacks_answer(&self, target: &Target) -> bool {
+        let Self { context, environment } = self;
+        environment.mode == Mode::Ask
+            && self.judge(|judge| judge.would_ask(target))
+            && context.account.quota.admit(&Budgets::of(&environment.limits, target)).is_ok()
     }
 }

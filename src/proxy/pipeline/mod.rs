@@ -3,6 +3,7 @@
 //! Each step returns a value that only it can build and that the next one needs, so skipping one does
 //! not compile. [`steps`] has them in their order.
 
+mod ask;
 mod client;
 mod connect;
 mod first_bytes;

@@ -12,6 +12,9 @@ pub(super) trait Payload {
     /// What the check of the first bytes found.
     type Checked;
 
+    /// Ends when the client has left. What it sends meanwhile is kept.
+    async fn client_left(&mut self);
+
     /// Applies the request rules, before any name is resolved.
     async fn screen(&mut self, _: &Admitted<'_>, _: &Permit) -> Result<(), Denial> {
         Ok(())

@@ -119,20 +119,13 @@ pub(super) async fn turn_away(context: RequestContext<'_>, subject: Subject<'_>,
 /// Connecting and the first bytes take time. If the policy or the run has changed meanwhile, the request
 /// is judged again, wholly by the policy of the moment.
 fn confirm(context: &mut RequestContext<'_>, passage: &Passage, hop: &Hop) -> Result<Hop, Denial> {
-    let (proxy, connection) = (&context.client.proxy, &context.client.connection);
+    let proxy = &context.client.proxy;
     proxy.check_log()?;
     if context.epoch == proxy.epoch() && hop.expires().is_none_or(|expires| audit::now() < expires) {
         return Ok(hop.clone());
     }
-    (context.epoch, context.snapshot) = (proxy.epoch(), proxy.snapshot());
-    context.environment =
-        Ok(proxy.environment_of(&context.snapshot, connection, &context.identity, audit::now())?.clone());
-    let local = proxy.local.load();
-    passage.revalidate(&context.snapshot.config.policy.judge(
-        context.open_environment()?,
-        &local,
-        audit::now(),
-    ))
+    context.refresh()?;
+    context.judge(context.open_environment()?, |judge| passage.revalidate(&judge))
 }
 
 fn queue(

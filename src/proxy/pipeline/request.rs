@@ -85,6 +85,10 @@ impl<'a, B: Preview> HttpRequest<'a, B> {
 impl<B: Preview> Payload for HttpRequest<'_, B> {
     type Checked = ();
 
+    async fn client_left(&mut self) {
+        self.body.client_left().await
+    }
+
     async fn screen(&mut self, _: &Admitted<'_>, permit: &Permit) -> Result<(), Denial> {
         if self.tunnel.is_none() && !self.head.take_hop() {
             return Err(not_forwarded(&self.head.method));

@@ -7,7 +7,7 @@ use super::identify::{Claim, RequestContext};
 use super::limits::{self, Admitted};
 use super::payload::{Observed, Payload};
 use super::record::{self, Allowed, Passed, Subject};
-use super::{Client, resolve};
+use super::{Client, ask, resolve};
 use crate::policy::Denial;
 use crate::wire::Target;
 use crate::wire::http::{Destination, Method};
@@ -28,8 +28,13 @@ pub(super) async fn run<P: Payload>(
 ) -> Result<(Allowed, P::Checked), Denial> {
     let subject =
         |payload: &P| Subject { method, target: Some(&destination.target), observed: payload.observed() };
-    let context = RequestContext::identify(client, claim);
-    let admitted = match limits::admit(&context) {
+    let (mut context, target) = (RequestContext::identify(client, claim), &destination.target);
+    let mut admitted = limits::admit(&context);
+    if admitted.as_ref().is_ok_and(|admitted| admitted.lacks_answer(target)) {
+        let answer = Box::pin(ask::wait(&mut context, target, payload.client_left())).await;
+        admitted = answer.and_then(|()| limits::admit(&context));
+    }
+    let admitted = match admitted {
         Ok(admitted) => admitted,
         Err(reason) => return Err(record::turn_away(context, subject(payload), reason).await),
     };

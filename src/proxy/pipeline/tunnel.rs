@@ -16,7 +16,7 @@ use super::record::{Allowed, OpenFlow};
 use super::steps::{self, Request};
 use crate::audit::record::Protocol;
 use crate::net::{Link, Traffic, Upstream};
-use crate::policy::{Denial, Permit, Route};
+use crate::policy::{Denial, Grant, Permit, Route};
 use crate::proxy::conn::{Passage, Scrutiny};
 use crate::state::Identity;
 use crate::wire::http::Destination;
@@ -42,6 +42,7 @@ pub enum Opened {
 pub struct InterceptedTunnel {
     pub destination: Destination,
     identity: Identity,
+    approval: Option<Arc<Grant>>,
 }
 
 /// The client's side of an inspected tunnel, still to be answered.
@@ -77,9 +78,10 @@ impl<'a> Tunnel<'a> {
             Carries::InspectedTls(config) => Some(TlsHandshake { config, flow }),
         };
         destination.secure = handshake.is_some();
+        let approval = origin.route().permit().approval().cloned();
         let mut idle = origin.into_idle();
         idle.expect_tls(destination.secure);
-        Ok(Opened::Intercepted(InterceptedTunnel { destination, identity }, idle, handshake))
+        Ok(Opened::Intercepted(InterceptedTunnel { destination, identity, approval }, idle, handshake))
     }
 
     /// Whether the client has had the go-ahead, so that a denial must be told inside the tunnel.
@@ -106,6 +108,10 @@ impl<'a> Tunnel<'a> {
 
 impl Payload for Tunnel<'_> {
     type Checked = Carries;
+
+    async fn client_left(&mut self) {
+        self.link.split().0.ended().await
+    }
 
     fn traffic(&self, permit: &Permit) -> Traffic {
         match self.observed.protocol {
@@ -161,7 +167,7 @@ impl Payload for Tunnel<'_> {
 
 impl InterceptedTunnel {
     pub fn claim(&self) -> Claim {
-        Claim::Tunnel(self.identity.clone())
+        Claim::Tunnel(self.identity.clone(), self.approval.clone())
     }
 }
 

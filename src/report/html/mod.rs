@@ -137,14 +137,15 @@ impl Collector {
         out.write_all(self.page(reading).render().map_err(io::Error::other)?.as_bytes())
     }
 
-    pub fn parts(self, reading: &Reading) -> askama::Result<Parts> {
+    pub fn parts(self, reading: &Reading) -> askama::Result<(Parts, decisions::Table)> {
         let page = self.page(reading);
-        Ok(Parts {
+        let parts = Parts {
             facts: page.as_facts().render()?,
             result: page.as_result().render()?,
             overview: page.as_overview().render()?,
             sections: page.as_sections().render()?,
-        })
+        };
+        Ok((parts, page.decisions))
     }
 
     fn page(self, reading: &Reading) -> Page<'_> {
@@ -260,6 +261,9 @@ impl Happening {
                 ActionKind::Restart => "Proxy restarted after a crash",
                 ActionKind::Segment => "New log segment",
                 ActionKind::Mint => "Credential command run",
+                ActionKind::Grant => "Grant given",
+                ActionKind::GrantRevoke => "Grant revoked",
+                ActionKind::AskDeny => "Operator said no",
                 ActionKind::EnvStillSuspended => "Environment still suspended",
                 ActionKind::Prune => "Older records pruned",
                 ActionKind::LogRestored => "Log file removed from outside, and restored",

@@ -8,13 +8,17 @@ use std::time::Duration;
 
 use super::network::NetworkOptions;
 use super::network::local_names::LocalNames;
-use crate::config::Config;
-use crate::policy::inspect::Source;
+use crate::config::{Config, Sources};
+use crate::server::api::Socket;
 use crate::wire::RunId;
 
 pub struct Job {
     /// Its log settings name a folder.
     pub config: Config,
+    /// Where a reload finds the policy.
+    pub sources: Sources,
+    /// They exist before the sandbox does, so that it can hide them.
+    pub control: Vec<Socket>,
     pub environment: String,
     pub run: RunId,
     pub labels: BTreeMap<String, String>,
@@ -117,15 +121,6 @@ impl Job {
     /// The files that lead the command's look-ups to outgate's resolver, and their text.
     pub(super) fn resolver_files(&self) -> impl Iterator<Item = (&'static str, String)> {
         self.network.capture.map(|_| self.local_names().files()).into_iter().flatten()
-    }
-
-    /// Where the parent's password is, and the credentials of every environment: the command must not get
-    /// another environment's secret either.
-    pub(super) fn secret_sources(&self) -> impl Iterator<Item = &Source> {
-        let policy = &self.config.policy;
-        let inspections = policy.environments.iter().flat_map(|environment| &environment.inspect);
-        let credentials = inspections.filter_map(|inspection| Some(&inspection.credential.as_ref()?.from));
-        credentials.chain(policy.parent.iter().filter_map(|parent| Some(&parent.login.as_ref()?.source)))
     }
 
     /// Each variable of the job's own environment that holds a stand-in, and that stand-in.

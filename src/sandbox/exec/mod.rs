@@ -14,7 +14,7 @@ mod container;
 mod error;
 mod files;
 mod job;
-pub mod learn;
+
 mod netns_helper;
 mod network;
 mod process;
@@ -32,7 +32,7 @@ pub use network::{NetworkOptions, Publish};
 pub use sandbox::NOT_FOUND;
 pub use supervise::Finished;
 
-use crate::server::SingleRun;
+use crate::server::{PolicyFiles, SingleRun};
 use error::Context;
 use files::Guards;
 use network::Network;
@@ -64,11 +64,14 @@ pub fn run(job: Job) -> Result<Finished, Error> {
         tokio::runtime::Builder::new_multi_thread().worker_threads(PROXY_THREADS).enable_all().build();
     let runtime = runtime.context("the proxy's threads cannot be started")?;
     let expires = job.ttl.and_then(|ttl| jiff::Timestamp::now().checked_add(ttl).ok());
-    let Job { config, run, labels, environment, .. } = job;
+    let Job { config, sources, control, run, labels, environment, .. } = job;
+    // Only a reload starts to watch the files, since a user may have few watches and many runs.
+    let files = PolicyFiles::new(sources, Vec::new());
     let listener =
         sockets.take(Role::Proxy).ok_or(Error::Unavailable("the listener was lost".into()))?.into();
-    let single_run = SingleRun { config, run, labels, environment, expires, listener };
+    let single_run = SingleRun { config, files, control, run, labels, environment, expires, listener };
     let server = runtime.block_on(single_run.start()).context("the proxy cannot start")?;
+    server.console_link.iter().for_each(|link| tracing::info!("console on {link}"));
     let services = runtime.block_on(network.start(sockets, &server)).context("the network cannot start")?;
 
     let supervisor =

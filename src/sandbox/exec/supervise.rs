@@ -25,7 +25,7 @@ use crate::sandbox::probe::{Check, Report};
 use crate::server::Server;
 use crate::wire::RunId;
 
-/// How often the guarded files are looked at.
+/// How often the guarded files, and whether the run was stopped, are looked at.
 const TICK: Duration = Duration::from_millis(100);
 
 /// How a run went.
@@ -156,6 +156,12 @@ impl Supervisor<'_> {
             let is_due = |moment: Option<Instant>| moment.is_some_and(|moment| moment <= Instant::now());
             if is_due(expiry) {
                 return Ok(expired);
+            }
+            if self.server.is_stopped() {
+                return Ok((
+                    Exit { status: killed_by(Signal::KILL.as_raw()), key_press: None },
+                    Why::Stopped,
+                ));
             }
             if is_due(next_proof) || !self.watch.is_intact() {
                 self.prove(Phase::During)?;

@@ -84,7 +84,8 @@ impl Variables {
     }
 
     pub fn inherit(&mut self, job: &Job, wanted: impl Fn(&str) -> bool) {
-        let is_source = |name: &str| job.secret_sources().any(|source| *source == Source::Env(name.into()));
+        let is_source =
+            |name: &str| job.config.secret_sources().any(|source| *source == Source::Env(name.into()));
         for (name, value) in env::vars_os() {
             if let Some(name) = name.to_str().filter(|name| wanted(name) && !is_source(name)) {
                 self.offer(name, value);
@@ -115,7 +116,7 @@ impl Variables {
 }
 
 fn holds_secret(job: &Job, value: &OsStr) -> bool {
-    let mut known = job.secret_sources().filter_map(|source| match source {
+    let mut known = job.config.secret_sources().filter_map(|source| match source {
         Source::Env(name) => env::var_os(name).map(OsString::into_encoded_bytes),
         // Reading a pipe would take the secret from the proxy.
         Source::File(path) if path.is_file() => std::fs::read(path).ok(),

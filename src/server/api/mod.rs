@@ -1,7 +1,12 @@
 //! The control API: HTTP and JSON on a Unix socket. `docs/reference/control-api.md` describes it.
 
 pub mod client;
+mod discovery;
+mod listen;
 mod routes;
 mod socket;
 
-pub(super) use socket::{Socket, serve};
+pub use discovery::RuntimeFolder;
+pub(super) use listen::serve;
+pub(super) use routes::Api;
+pub use socket::Socket;

@@ -1,46 +1,48 @@
 //! From an HTTP request to a command, and from its reply to JSON.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
-use serde::Serialize;
+
 use serde::de::DeserializeOwned;
 
 use crate::audit::Actor;
-use crate::control::messages::{MoveRun, Problem};
+use crate::control::messages::{Allow, ConsoleLink, MoveRun};
 use crate::control::{Command, Error, ErrorKind, Reply};
-use crate::server::http::{REQUEST_TIME, Response, ca_pem, respond};
+use crate::server::http::{Response, ca_pem, json, problem, read_body};
 use crate::server::reload::Reloader;
 use crate::wire::RunId;
 
-const MAX_BODY: usize = 64 * 1024;
+/// What the control socket and the console both serve.
+pub struct Api {
+    pub reloader: Arc<Reloader>,
+    /// Makes a link with a one-time login, if there is a console on loopback.
+    pub console_link: Option<Box<dyn Fn() -> String + Send + Sync>>,
+}
 
-pub(super) async fn answer(reloader: Arc<Reloader>, by: Actor, request: Request<Incoming>) -> Response {
-    let (head, body) = request.into_parts();
-    let body = match tokio::time::timeout(REQUEST_TIME, Limited::new(body, MAX_BODY).collect()).await {
-        Ok(Ok(collected)) => collected.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            return problem(StatusCode::PAYLOAD_TOO_LARGE, "a request's body may have 64 KiB");
-        }
-        _ => return problem(StatusCode::BAD_REQUEST, "the request's body did not arrive whole"),
-    };
-    // In a task of its own, so that a client that leaves cannot stop a command half way.
-    let routed =
-        tokio::spawn(async move { route(&reloader, &by, &head.method, head.uri.path(), &body).await });
-    match routed.await {
-        Ok(Ok(response)) => response,
-        Ok(Err(error)) => problem(status_of(error.kind), error),
-        Err(_) => {
-            problem(StatusCode::INTERNAL_SERVER_ERROR, "the action crashed, which is a fault in outgate")
+impl Api {
+    pub async fn answer(self: Arc<Self>, by: Actor, request: Request<Incoming>) -> Response {
+        let (head, body) = request.into_parts();
+        let body = match read_body(body).await {
+            Ok(body) => body,
+            Err((status, why)) => return problem(status, why),
+        };
+        // In a task of its own, so that a client that leaves cannot stop a command half way.
+        let routed =
+            tokio::spawn(async move { route(&self, &by, &head.method, head.uri.path(), &body).await });
+        match routed.await {
+            Ok(Ok(response)) => response,
+            Ok(Err(error)) => problem(status_of(error.kind), error),
+            Err(_) => {
+                problem(StatusCode::INTERNAL_SERVER_ERROR, "the action crashed, which is a fault in outgate")
+            }
         }
     }
 }
 
 async fn route(
-    reloader: &Arc<Reloader>,
+    Api { reloader, console_link }: &Api,
     by: &Actor,
     method: &Method,
     path: &str,
@@ -52,14 +54,19 @@ async fn route(
             Ok(command) => controller.apply(command, by).await?,
             Err(malformed) => return Err(controller.refuse(name, malformed, by).await),
         };
-        let status = if matches!(reply, Reply::Started(_)) { StatusCode::CREATED } else { StatusCode::OK };
+        let status = if matches!(reply, Reply::Started(_) | Reply::Granted(_)) {
+            StatusCode::CREATED
+        } else {
+            StatusCode::OK
+        };
         Ok(json(status, &reply))
     };
     let segments: Vec<_> = path.strip_prefix("/v1/").unwrap_or_default().split('/').collect();
     match (method, &segments[..]) {
         (&Method::GET, ["runs"]) => Ok(json(StatusCode::OK, &controller.list_runs())),
         (&Method::GET, ["runs", id]) => Ok(json(StatusCode::OK, &controller.show_run(&run_id(id)?)?)),
-        (&Method::POST, ["runs"]) => apply("run_start", parse(body).map(Command::StartRun)).await,
+        (&Method::GET, ["runs", id, "connections"]) => Ok(json(StatusCode::OK, &controller.list_connections(&run_id(id)?)?)),
+(&Method::POST, ["runs"]) => apply("run_start", parse(body).map(Command::StartRun)).await,
         (&Method::DELETE, ["runs", id]) => apply("run_stop", run_id(id).map(Command::StopRun)).await,
         (&Method::POST, ["runs", id, "move"]) => {
             let command = |run| parse(body).map(|MoveRun { env }| Command::MoveRun { run, env });
@@ -71,7 +78,20 @@ async fn route(
         (&Method::POST, ["environments", name, "resume"]) => {
             apply("env_resume", Ok(Command::Resume(name.to_string()))).await
         }
-        (&Method::POST, ["reload"]) => Ok(match reloader.clone().reload(by.clone()).await {
+        (&Method::GET, ["grants"]) => Ok(json(StatusCode::OK, &controller.list_grants())),
+(&Method::POST, ["grants"]) => apply("grant", parse(body).map(Command::AddGrant)).await,
+(&Method::DELETE, ["grants", id]) => apply("grant_revoke", Ok(Command::RevokeGrant(id.to_string()))).await,
+(&Method::GET, ["questions"]) => Ok(json(StatusCode::OK, &controller.list_questions())),
+(&Method::POST, ["questions", id, "allow"]) => {
+let how = if body.is_empty() { Ok(Allow::default()) } else { parse(body) };
+apply("ask_allow", how.map(|how| Command::Allow { question: id.to_string(), how })).await
+}
+(&Method::POST, ["questions", id, "deny"]) => apply("ask_deny", Ok(Command::Deny { question: id.to_string() })).await,
+(&Method::POST, ["console-link"]) => match console_link {
+Some(link) => Ok(json(StatusCode::OK, &ConsoleLink { url: link() })),
+None => Err(ErrorKind::NotFound.because("there is no console on loopback; start with --console 127.0.0.1:PORT")),
+},
+(&Method::POST, ["reload"]) => Ok(match reloader.clone().reload(by.clone()).await {
             Ok(reloaded) => json(StatusCode::OK, &reloaded),
             Err(failure) => problem(StatusCode::UNPROCESSABLE_ENTITY, failure),
         }),
@@ -80,16 +100,14 @@ async fn route(
         }
         (
             _,
-            ["runs" | "reload"]
-            | ["runs", _]
-            | ["runs", _, "move"]
+            ["runs" | "grants" | "questions" | "reload" | "console-link"] | ["runs" | "grants", _] | ["runs", _, "move" | "connections"] | ["questions", _, "allow" | "deny"]
             | ["environments", _, "suspend" | "resume"],
         ) => {
-            let hint = "wrong method: GET reads, DELETE stops a run, and POST does the rest";
+            let hint = "wrong method: GET reads, DELETE stops a run or revokes a grant, and POST does the rest";
             Ok(problem(StatusCode::METHOD_NOT_ALLOWED, hint))
         }
         _ => Err(ErrorKind::NotFound
-            .because("no such route; they start with /v1/runs, /v1/environments and /v1/reload")),
+            .because("no such route; they start with /v1/runs, /v1/grants, /v1/questions, /v1/environments and /v1/reload")),
     }
 }
 
@@ -111,14 +129,4 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
 
 fn run_id(text: &str) -> Result<RunId, Error> {
     text.parse().map_err(|error| ErrorKind::Invalid.because(error))
-}
-
-fn problem(status: StatusCode, error: impl Display) -> Response {
-    json(status, &Problem { error: error.to_string() })
-}
-
-fn json(status: StatusCode, value: &impl Serialize) -> Response {
-    let mut body = serde_json::to_vec(value).expect("the API's keys are text");
-    body.push(b'\n');
-    respond(status, "application/json", body)
 }

@@ -1,29 +1,28 @@
 //! The control socket, which only its owner can open. The proxy dials TCP only, so it cannot lead here.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use rustix::io::Errno;
+use rustix::net::SocketAddrUnix;
 use socket2::{Domain, SockAddr, Type};
-use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Semaphore;
 
-use super::routes;
-use crate::audit::Actor;
-use crate::server::http;
-use crate::server::listeners::BACK_OFF;
-use crate::server::reload::Reloader;
+/// A socket that listens. Its file is removed on drop.
+pub struct Socket {
+    path: PathBuf,
+    listener: UnixListener,
+}
 
-/// Further clients wait in the backlog.
-const MAX_CONNECTIONS: usize = 128;
-/// Held so that they can be given up: enough to accept a request and to store what it changes.
-const SPARE_DESCRIPTORS: usize = 4;
-
-/// The socket's file, which is removed on drop.
-pub struct Socket(PathBuf);
+/// A name for a socket's file that fits in an address, which holds about a hundred bytes.
+pub(super) struct ShortPath {
+    path: PathBuf,
+    /// The folder that `path` names by its descriptor.
+    _folder: Option<File>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum SocketError {
@@ -36,67 +35,63 @@ pub enum SocketError {
 }
 
 impl Socket {
-    pub fn bind(path: &Path) -> Result<(Self, UnixListener), SocketError> {
+    pub fn bind(path: &Path) -> Result<Self, SocketError> {
         let failed = |error| SocketError::Io(path.to_owned(), error);
         match fs::symlink_metadata(path) {
             Ok(found) if !found.file_type().is_socket() => {
                 return Err(SocketError::Occupied(path.to_owned()));
             }
-            Ok(_) => match std::os::unix::net::UnixStream::connect(path) {
-                Ok(_) => return Err(SocketError::InUse(path.to_owned())),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                    fs::remove_file(path).map_err(failed)?
-                }
-                Err(error) => return Err(failed(error)),
-            },
+            Ok(_) if is_listening(path).map_err(failed)? => return Err(SocketError::InUse(path.to_owned())),
+            Ok(_) => fs::remove_file(path).map_err(failed)?,
             Err(_) => {}
         }
-        listen(path).map(|listener| (Self(path.to_owned()), listener)).map_err(failed)
+        listen(path).map(|listener| Self { path: path.to_owned(), listener }).map_err(failed)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Call it on the runtime.
+    pub(in crate::server) fn listener(&self) -> io::Result<tokio::net::UnixListener> {
+        self.listener.try_clone()?.try_into()
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
         // If this fails, the next start removes the file.
-        let _ = fs::remove_file(&self.0);
+        let _ = fs::remove_file(&self.path);
     }
 }
 
-pub async fn serve(listener: UnixListener, reloader: Arc<Reloader>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let mut spare: Vec<OwnedFd> = Vec::new();
-    while let Ok(place) = places.clone().acquire_owned().await {
-        if places.available_permits() + 1 == MAX_CONNECTIONS {
-            spare.extend(
-                (spare.len()..SPARE_DESCRIPTORS).map_while(|_| listener.as_fd().try_clone_to_owned().ok()),
-            );
-        }
-        let mut accepted = listener.accept().await;
-        if accepted.as_ref().is_err_and(crate::net::is_out_of_descriptors) {
-            spare.clear();
-            accepted = listener.accept().await;
-        }
-        let Ok((stream, _)) = accepted else {
-            tokio::time::sleep(BACK_OFF).await;
-            continue;
-        };
-        let reloader = reloader.clone();
-        tokio::spawn(async move {
-            if let Ok(by) = peer(&stream).await {
-                let answer = |request| routes::answer(reloader.clone(), by.clone(), request);
-                http::serve_connection(stream, answer).await;
+impl ShortPath {
+    pub fn to(path: &Path) -> io::Result<Self> {
+        match (path.parent(), path.file_name()) {
+            (Some(folder), Some(name)) if cfg!(target_os = "linux") && SockAddr::unix(path).is_err() => {
+                let folder = File::open(folder)?;
+                let path = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name);
+                Ok(Self { path, _folder: Some(folder) })
             }
-            drop(place);
-        });
+            _ => Ok(Self { path: path.to_owned(), _folder: None }),
+        }
     }
 }
 
-/// The user at the other end, as the kernel tells it.
-async fn peer(stream: &UnixStream) -> io::Result<Actor> {
-    let uid = stream.peer_cred()?.uid();
-    // The system may ask a directory server for the name.
-    let user = tokio::task::spawn_blocking(move || uzers::get_user_by_uid(uid)).await?;
-    Ok(Actor::named(&user.map_or_else(|| format!("uid {uid}"), |user| user.name().to_string_lossy().into())))
+impl AsRef<Path> for ShortPath {
+    fn as_ref(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// False for a socket that its process has left behind. It does not wait for one that is busy.
+pub(super) fn is_listening(path: &Path) -> io::Result<bool> {
+    let (socket, short) = (new_socket()?, ShortPath::to(path)?);
+    match rustix::net::connect(&socket, &SocketAddrUnix::new(short.as_ref())?) {
+        Ok(()) | Err(Errno::AGAIN) => Ok(true),
+        Err(Errno::CONNREFUSED) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Nobody can connect before `listen`, so the mode is in place in time.
@@ -104,10 +99,14 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
     if let Some(folder) = path.parent() {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     }
-    let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
-    socket.bind(&SockAddr::unix(path)?)?;
+    let (socket, short) = (new_socket()?, ShortPath::to(path)?);
+    socket.bind(&SockAddr::unix(&short)?)?;
     fs::set_permissions(path, Permissions::from_mode(0o600))?;
     socket.listen(1024)?;
-    socket.set_nonblocking(true)?;
-    UnixListener::from_std(socket.into())
+    Ok(socket.into())
+}
+
+fn new_socket() -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_nonblocking(true).map(|()| socket)
 }

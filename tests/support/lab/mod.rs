@@ -29,6 +29,7 @@
 //! The world drops packets for any other address, and routes 10.0.0.0/8 back to the host. `/run` and
 //! `/dev/shm` are empty, the variables are few, and `HOME` is a new folder.
 
+pub mod browser;
 mod namespaces;
 mod podman;
 pub mod registries;

@@ -208,6 +208,17 @@ impl Proxy {
         outgate().current_dir(self.setup.dir()).args(args).run()
     }
 
+    /// Runs `outgate log …` on this proxy's log.
+    #[track_caller]
+    pub fn read_log(&self, args: &[&str]) -> Ran {
+        self.command(&[&["log"], args, &[&self.log_source()]].concat())
+    }
+
+    /// As the `log` commands take it.
+    pub fn log_source(&self) -> String {
+        "log".into()
+    }
+
     /// Runs `outgate run …` or `outgate env …` against this proxy.
     #[track_caller]
     pub fn control(&self, args: &[&str]) -> Ran {

@@ -93,6 +93,10 @@ impl Preview for Peek<'_> {
         &self.body.seen
     }
 
+    async fn client_left(&mut self) {
+        self.client.split().0.ended().await
+    }
+
     async fn more(&mut self) -> Result<bool, Reason> {
         let (mut from, mut to) = self.client.split();
         let read = async {

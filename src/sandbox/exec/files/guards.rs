@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use super::paths::{entries, find_program, is_program};
 use super::scratch::Scratch;
 use super::{settings, stores};
+use crate::config::console::ConsoleTls;
 use crate::policy::inspect::Source;
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::job::{Isolation, Job};
+use crate::server::api::RuntimeFolder;
 
 pub struct Guards {
     pub(super) all: Vec<Guard>,
@@ -27,11 +29,14 @@ pub struct Guard {
 pub enum Kind {
     /// outgate's own: hidden under every name that it has and in every version, whatever the flags say.
     Secret,
-    /// The log's state. It holds only hashes of tokens and may be huge, so it is hidden without a search for
+    /// The log's state, or a control socket. Neither holds a secret, so they are hidden without a search for
     /// hard links or other versions.
     State,
     /// May be read, but never changed or replaced.
     Fixed,
+    /// A folder that holds only the policy's files. Where it can be made read-only as a whole, they need no mounts
+    /// of their own, and so can be replaced from outside.
+    Shelter,
     /// outgate's program. As `Fixed`, but while it runs the kernel keeps it from being written under any name.
     Running,
     /// A place on `PATH` that is tried before the real program's, so that nothing may be put there.
@@ -65,6 +70,11 @@ impl Guards {
         for path in &job.hide {
             guards.add(path, Kind::Hidden, "the hidden path");
         }
+        for folder in config.files.iter().filter_map(|file| file.parent()) {
+            if entries(folder).all(|entry| config.files.contains(&entry)) {
+                guards.add(folder, Kind::Shelter, "the policy's folder");
+            }
+        }
         for path in config.files.iter().chain(&config.tls.trust) {
             guards.add(path, Kind::Fixed, "the policy's file");
         }
@@ -88,8 +98,21 @@ impl Guards {
                 guards.add(&link, Kind::Secret, "the CA's file");
             }
         }
+        // Other runs put their sockets there too.
+        guards.add(RuntimeFolder::of_user().path(), Kind::System, "the folder of control sockets");
+        for socket in &job.control {
+            guards.add(socket.path(), Kind::State, "the control socket");
+        }
+        if let Some(ConsoleTls::Own { key, .. }) =
+            config.console.as_ref().and_then(|console| console.tls.as_ref())
+        {
+            guards.add(key, Kind::Secret, "the console's key");
+        }
+        for environment in &config.policy.environments {
+            guards.add_notifier(&environment.ask.notify);
+        }
         let policy_folder = config.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("."));
-        for source in job.secret_sources() {
+        for source in job.config.secret_sources() {
             match source {
                 Source::Env(_) => {}
                 Source::File(path) => guards.add(path, Kind::Secret, "the secret"),
@@ -127,6 +150,19 @@ impl Guards {
                 .iter()
                 .for_each(|beside| self.add(beside, Kind::Surroundings, "a credential command's folder"));
         }
+    }
+
+    /// outgate runs this command outside the sandbox, so neither it nor a file that it names may be changed.
+    fn add_notifier(&mut self, words: &[String]) {
+        let Some((program, arguments)) = words.split_first() else { return };
+        let (found, passed_over) = find_program(Path::new(program), Path::new("/"));
+        passed_over.iter().for_each(|path| self.add(path, Kind::Shadowable, "the command of `ask.notify`"));
+        let named =
+            arguments.iter().map(|argument| Path::new("/").join(argument)).filter(|path| path.is_file());
+        found
+            .into_iter()
+            .chain(named)
+            .for_each(|path| self.add(&path, Kind::Fixed, "a file of `ask.notify`"));
     }
 
     fn add(&mut self, path: &Path, kind: Kind, what: &'static str) {

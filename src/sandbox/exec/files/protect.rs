@@ -66,7 +66,7 @@ impl Layout {
             self.hide_other_versions(guard, resolved, &mounts)?;
         }
         for (guard, real) in covered {
-            if guard.kind != Kind::Fixed {
+            if !matches!(guard.kind, Kind::Fixed | Kind::Shelter) {
                 self.warn_if_tracked(&real);
             }
             if !self.stays_covered(guard, &real) {
@@ -147,7 +147,7 @@ impl Layout {
     fn stays_covered(&mut self, guard: &Guard, real: &Path) -> bool {
         let Some(folder) = real.parent() else { return false };
         match guard.kind {
-            Kind::Fixed => false,
+            Kind::Fixed | Kind::Shelter => false,
             Kind::Hidden | Kind::Store(_) if self.shows_host && real.is_file() => {
                 // A new version may also be put beside a link to the old one, as Kubernetes does.
                 if let Some(beside_link) = guard.path.parent().and_then(|folder| folder.canonicalize().ok()) {
@@ -258,6 +258,12 @@ impl Layout {
             Kind::Secret | Kind::Hidden if real.parent().is_none() => return clash("is the root folder"),
             Kind::Store(_) | Kind::System if real.parent().is_none() => return Ok(false),
             Kind::Hidden if is_named => return clash("is also one that the command is to use"),
+            Kind::Shelter
+                if !self.is_writable(real) || self.named.iter().any(|named| named.starts_with(real)) =>
+            {
+                return Ok(false);
+            }
+            Kind::Shelter => View::ReadOnly,
             // A write would seem to work, and then be lost.
             Kind::Fixed if *self.view(real) == View::Overlay => {
                 self.layers.insert(real.into(), View::ReadOnly);

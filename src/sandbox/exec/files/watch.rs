@@ -70,7 +70,8 @@ impl Watch {
         let is_same = |path: &Path, file: &File| matches!((path.metadata(), file.metadata()), (Ok(now), Ok(then)) if same_file(&now, &then));
         if let Some((path, _)) = self.covered.iter().find(|(path, file)| !is_same(path, file)) {
             return Some(format!(
-                "{path:?} was replaced from outside, which takes its guard away; keep it out of the writable folders"
+                "{path:?} was replaced from outside, which takes its guard away; keep it out of the writable folders, \
+                 or in a folder of its own. To open a host for a running command, use `outgate grant add`"
             ));
         }
         let path = self.secrets.iter().find_map(Secrets::in_sight)?;

@@ -1,13 +1,13 @@
-//! `--learn`: adding to a list the rules that a run turned out to need.
+//! Adding rules to a list file, in place, so that a sandbox's guard on the file stays.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::config::list;
+use super::list;
 use crate::policy::{Environment, Rule};
-use crate::report::Suggestion;
-use crate::wire::{Host, text};
+
+use crate::wire::{Host, Target, text};
 
 /// Makes the list if there is none, and checks that lines can be added, before a run is spent on it.
 pub fn prepare(list: &Path) -> io::Result<()> {
@@ -15,17 +15,17 @@ pub fn prepare(list: &Path) -> io::Result<()> {
     read(list).map(drop)
 }
 
-/// Adds the rules that the list lacks, and returns them. What it held stays as it is.
-pub fn add(list: &Path, mut suggestions: Vec<Suggestion>) -> io::Result<Vec<String>> {
+/// Adds a rule for each target that the list lacks, with its comment, and returns those rules.
+pub fn add(list: &Path, mut targets: Vec<(Target, Option<String>)>) -> io::Result<Vec<String>> {
     let text = read(list)?;
     let listed = rules(&text);
-    suggestions.retain(|suggestion| !serves(&listed, &suggestion.host, suggestion.port));
-    let lines = suggestions.iter().map(|Suggestion { rule, comment, .. }| match comment {
-        Some(comment) => format!("{rule}  # {comment}"),
-        None => rule.clone(),
+    targets.retain(|(target, _)| !serves(&listed, &target.host, target.port));
+    let lines = targets.iter().map(|(target, comment)| match comment {
+        Some(comment) => format!("{target}  # {comment}"),
+        None => target.to_string(),
     });
     File::options().append(true).open(list)?.write_all(continuation(&text, lines).as_bytes())?;
-    Ok(suggestions.into_iter().map(|suggestion| suggestion.rule).collect())
+    Ok(targets.into_iter().map(|(target, _)| target.to_string()).collect())
 }
 
 fn read(list: &Path) -> io::Result<String> {
@@ -35,7 +35,7 @@ fn read(list: &Path) -> io::Result<String> {
 
 fn rules(text: &str) -> Vec<Rule> {
     let text = text::decode(text.as_bytes());
-    list::entries(&text).filter_map(|entry| Some(Rule::parse(entry.rule, "--learn".into()).ok()?.0)).collect()
+    list::entries(&text).filter_map(|entry| Some(Rule::parse(entry.rule, "".into()).ok()?.0)).collect()
 }
 
 fn serves(rules: &[Rule], host: &Host, port: u16) -> bool {

@@ -1,0 +1,116 @@
+//! Giving a run a rule. The record comes first, so that no decision names a grant that its log has not shown.
+
+use std::sync::Arc;
+
+use super::error::{Error, ErrorKind};
+use super::messages::{AddGrant, GrantState};
+use super::runs;
+use crate::audit::record::{GrantRecord, RunKind};
+use crate::audit::{self, Action, Actor, Event};
+use crate::policy::{Environment, Rule};
+use crate::proxy::Proxy;
+use crate::state::{Answers, MAX_GRANTS, Run, RunError};
+use crate::wire::text::is_unprintable;
+
+const MAX_TEXT: usize = 1024;
+
+pub(super) async fn add(proxy: &Proxy, request: AddGrant, by: &Actor) -> Result<GrantState, Error> {
+    let run = runs::find(proxy, &request.run)?;
+    let environment = match run.kind {
+        RunKind::Process => proxy.snapshot().config.environment(None).cloned().map_err(|_| {
+            ErrorKind::Conflict
+                .because("the proxy's own run spans several environments; grant to a started run")
+        })?,
+        RunKind::Run | RunKind::Exec => environment_of(proxy, &run.environment())?,
+    };
+    let grant = check(&run, &environment, &request, by)?;
+    give(proxy, &run, &grant, |answers| answers.grants.push(grant.clone())).await?;
+    Ok(GrantState::of(run.id(), &grant))
+}
+
+pub(super) fn environment_of(proxy: &Proxy, name: &str) -> Result<Arc<Environment>, Error> {
+    let found = proxy.snapshot().config.policy.environment(name).cloned();
+    found.ok_or_else(|| ErrorKind::Conflict.because("the run's environment is no longer in the policy"))
+}
+
+/// Turns a request into a grant, if the run may have it.
+pub(super) fn check(
+    run: &Run,
+    environment: &Environment,
+    AddGrant { rule, reason, ttl, raw, .. }: &AddGrant,
+    by: &Actor,
+) -> Result<GrantRecord, Error> {
+    let (invalid, given) = (|message: &str| ErrorKind::Invalid.because(message), audit::now());
+    if !environment.grants {
+        let name = &environment.name;
+        return Err(ErrorKind::Conflict.because(format_args!("the environment {name} has `grants: false`")));
+    }
+    if run.answers().live_grants(given).count() >= MAX_GRANTS {
+        return Err(
+            ErrorKind::TooMany.because(format_args!("a run may have {MAX_GRANTS} grants; revoke some"))
+        );
+    }
+    if reason.trim().is_empty() || rule.len().max(reason.len()) > MAX_TEXT || reason.contains(is_unprintable)
+    {
+        return Err(invalid(
+            "a grant needs a reason on one line, and its rule and its reason may have 1 KiB each",
+        ));
+    }
+    let (rule, _) = Rule::parse(rule, "".into()).map_err(|error| invalid("bad rule").quoting(error))?;
+    if *raw && rule.ports.is_none() {
+        return Err(invalid("a raw grant needs its port; write HOST:PORT, as github.com:22"));
+    }
+    Ok(GrantRecord {
+        id: hex::encode(audit::random::<5>()),
+        rule: rule.to_string(),
+        raw: *raw,
+        reason: reason.trim().to_owned(),
+        by: by.clone(),
+        given,
+        expires: ttl.as_deref().map(runs::parse_ttl).transpose()?.map(|ttl| given + ttl),
+        env: (run.kind == RunKind::Process).then(|| environment.name.clone()),
+        once: false,
+    })
+}
+
+/// Records the grant, and then has `put` add it to the run's answers.
+pub(super) async fn give(
+    proxy: &Proxy,
+    run: &Run,
+    grant: &GrantRecord,
+    put: impl Fn(&mut Answers),
+) -> Result<(), RunError> {
+    if proxy.journal.is_failing() {
+        return Err(audit::LogUnavailable.into());
+    }
+    let receipt = run.chain.append(Event::Control(&Action::Grant(grant)));
+    let receipt = receipt.map_err(|_| RunError::Ended(run.id().clone()))?;
+    let given = async {
+        run.chain.commit(receipt).await?;
+        proxy.runs.amend(run, put)
+    };
+    given.await.inspect_err(|_| {
+        // The log must not show a grant that never held. If the chain has ended, nothing holds any more.
+        let _ = run
+            .chain
+            .append(Event::Control(&Action::GrantRevoke { grant: &grant.id, by: &Actor::outgate() }));
+    })
+}
+
+/// Every grant that holds, with its run, oldest first.
+pub(super) fn list(proxy: &Proxy) -> Vec<(Arc<Run>, GrantState)> {
+    let (mut grants, now) = (Vec::new(), audit::now());
+    for run in proxy.runs.live().into_iter().chain([proxy.process.clone()]).filter(|run| run.is_live(now)) {
+        grants.extend(
+            run.answers().live_grants(now).map(|grant| (run.clone(), GrantState::of(run.id(), grant))),
+        );
+    }
+    grants.sort_by_key(|(_, grant)| grant.given);
+    grants
+}
+
+pub(super) fn find(proxy: &Proxy, id: &str) -> Result<(Arc<Run>, GrantState), Error> {
+    let missing =
+        || ErrorKind::NotFound.because("no grant of that id holds; `outgate grant list` shows those that do");
+    list(proxy).into_iter().find(|(_, grant)| grant.id == id).ok_or_else(missing)
+}

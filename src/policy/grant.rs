@@ -1,0 +1,30 @@
+//! A rule that an operator has given to one run.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Pattern, Rule};
+use crate::wire::{Host, Target};
+
+/// It stands where a rule under `allow` would, so it overrides nothing that such a rule could not.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub rule: Rule,
+    pub expires: Option<Timestamp>,
+    /// Set for the own run of `serve`, whose clients are in several environments.
+    pub environment: Option<Arc<str>>,
+}
+
+impl Grant {
+    /// For this host and port alone.
+    pub fn of(target: &Target) -> Self {
+        let pattern = match &target.host {
+            Host::Name(name) => Pattern::Exact(name.clone()),
+            Host::Address(address) => Pattern::Address(*address),
+        };
+        let ports = Some(vec![target.port]);
+        let rule = Rule { pattern, ports, raw: false, source: "grant".into(), marks: Vec::new() };
+        Self { rule, expires: None, environment: None }
+    }
+}

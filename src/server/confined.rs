@@ -1,0 +1,62 @@
+//! What a reload may change under `exec`, whose sandbox was built around the files of its first policy.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use crate::config::Config;
+use crate::config::console::ConsoleTls;
+use crate::policy::inspect::Source;
+
+/// What the sandbox guards. A file or a command that a later policy adds could be the sandbox's own.
+
+pub(super) struct Guarded {
+    files: HashSet<PathBuf>,
+    secrets: HashSet<Source>,
+    notifiers: HashSet<Vec<String>>,
+    tls: (Vec<PathBuf>, Option<PathBuf>, Option<ConsoleTls>),
+    /// Whether the sandbox was given the CA.
+    inspects: bool,
+}
+
+impl Guarded {
+    pub fn of(config: &Config, environment: &str) -> Self {
+        let (environments, console) = (&config.policy.environments, config.console.as_ref());
+        Self {
+            files: config
+                .files
+                .iter()
+                .map(|file| file.canonicalize().unwrap_or_else(|_| file.clone()))
+                .collect(),
+            secrets: config.secret_sources().cloned().collect(),
+            notifiers: environments
+                .iter()
+                .map(|each| each.ask.notify.clone())
+                .filter(|words| !words.is_empty())
+                .collect(),
+            tls: (
+                config.tls.trust.clone(),
+                config.tls.ca.clone(),
+                console.and_then(|console| console.tls.clone()),
+            ),
+            inspects: config.policy.environment(environment).is_some_and(|own| !own.inspect.is_empty()),
+        }
+    }
+
+    /// What `wanted` has that the sandbox was not built for.
+    pub fn lacks(&self, wanted: &Self) -> Option<&'static str> {
+        let news = [
+            ("a new file", !wanted.files.is_subset(&self.files)),
+            ("a new secret", !wanted.secrets.is_subset(&self.secrets)),
+            ("a new `ask.notify`", !wanted.notifiers.is_subset(&self.notifiers)),
+            ("other `tls` settings", wanted.tls != self.tls),
+            ("a first `inspect` entry", wanted.inspects && !self.inspects),
+        ];
+        news.into_iter().find_map(|(what, is_new)| is_new.then_some(what))
+    }
+}
+
+/// Drops the settings that are for `serve`. Several `exec`s may share a policy, so only the flag gives one a console.
+pub fn confine(config: &mut Config, has_console: bool) {
+    (config.metrics, config.control, config.log.stdout) = (None, None, false);
+    config.console.take_if(|_| !has_console);
+}

@@ -1,0 +1,78 @@
+//! What the console's templates are given. They escape every value.
+
+use askama::Template;
+use jiff::Timestamp;
+
+use super::access::Viewer;
+use crate::config::console::Role;
+use crate::control::messages::{ConnectionState, GrantState, QuestionState, RunState};
+use crate::report::catalog::Listing;
+use crate::report::html::decisions::{self, Row};
+use crate::report::html::{Parts, RefusalTable, show};
+use crate::report::{format, refusals};
+
+#[derive(Template)]
+#[template(path = "console/session.html")]
+pub struct Session<'a> {
+    pub viewer: &'a Viewer,
+    /// None for logs at rest.
+    pub questions: Option<usize>,
+    pub missed: u64,
+}
+
+#[derive(Template)]
+#[template(path = "console/runs.html")]
+pub struct Runs {
+    pub runs: Vec<Listing>,
+    pub page: usize,
+    pub has_more: bool,
+    pub is_narrowed: bool,
+}
+
+#[derive(Template)]
+#[template(path = "console/refusals.html")]
+pub struct Refusals {
+    pub refusals: refusals::Refusals,
+    pub runs: usize,
+    pub is_cut: bool,
+}
+
+#[derive(Template)]
+#[template(path = "console/questions.html")]
+pub struct Questions {
+    /// None for logs at rest.
+    pub questions: Option<Vec<QuestionState>>,
+    pub may_act: bool,
+}
+
+#[derive(Default, Template)]
+#[template(path = "console/state.html")]
+pub struct State {
+    /// None for the own run of `serve` too.
+    pub run: Option<RunState>,
+    /// None unless the run is live on this proxy.
+    pub connections: Option<Vec<ConnectionState>>,
+    pub more_connections: usize,
+    pub questions: Vec<QuestionState>,
+    pub grants: Vec<GrantState>,
+    pub may_act: bool,
+}
+
+#[derive(Template)]
+#[template(path = "console/decisions.html")]
+pub struct Decisions {
+    /// The newest first.
+    pub rows: Vec<Row>,
+    pub is_live: bool,
+    pub is_whole: bool,
+}
+
+#[derive(Template)]
+#[template(path = "console/report.html")]
+pub struct Report {
+    pub parts: Parts,
+    /// Unless they are shown as they happen.
+    pub decisions: Option<Decisions>,
+    /// When the log was read, if the run may have gone on since.
+    pub as_of: Option<Timestamp>,
+}

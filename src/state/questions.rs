@@ -1,0 +1,174 @@
+//! The questions that wait for an operator. No I/O.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use super::{Answers, Run};
+use crate::audit::record::RunKind;
+use crate::audit::{self, sha256_hex};
+use crate::policy::Grant;
+use crate::wire::{Limit, RunId, Target};
+
+/// For one run. More would bury the operator.
+const MAX_QUESTIONS: usize = 16;
+/// How long a question stays open after its last client has given up, so that a retry can succeed.
+const LINGER: Duration = Duration::from_mins(2);
+const ID_LEN: usize = 10;
+
+#[derive(Default)]
+pub struct Questions {
+    open: Mutex<BTreeMap<RunId, Vec<Arc<Question>>>>,
+    /// Told whenever a request begins or ceases to wait.
+    pub changed: Notify,
+}
+
+/// All the requests of one run for one host and port.
+pub struct Question {
+    pub id: String,
+    pub run: Arc<Run>,
+    pub env: Arc<str>,
+    pub target: Target,
+    pub asked: Timestamp,
+    pub hints: OnceLock<Hints>,
+    /// A single yes, for the requests that were waiting when it came.
+    approval: OnceLock<Arc<Grant>>,
+    /// How many requests wait, and until when the question stays.
+    demand: Mutex<(usize, Timestamp)>,
+}
+
+/// What helps to judge a question.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Hints {
+    /// The presets that have the host.
+    pub presets: Vec<String>,
+    /// How the host can take data out of a sandbox, if it is known to.
+    pub uploads: Option<String>,
+    /// An allowed name that the host could be mistaken for.
+    pub looks_like: Option<String>,
+}
+
+/// One request's place at a question. Dropping it leaves the question open for a retry.
+pub struct Waiter<'a> {
+    questions: &'a Questions,
+    pub question: Arc<Question>,
+    linger: Duration,
+}
+
+impl Questions {
+    /// Joins the question for `target`, which is opened if there is none.
+    pub fn join(
+        &self,
+        run: &Arc<Run>,
+        env: &Arc<str>,
+        target: &Target,
+        timeout: Duration,
+    ) -> Result<Waiter<'_>, Limit> {
+        let (id, now) = (Question::id_of(run, env, target), audit::now());
+        let mut open = self.open.lock();
+        let of_run = open.entry(run.id().clone()).or_default();
+        let question = match of_run.iter().find(|question| question.id == id) {
+            Some(question) => question.clone(),
+            None if of_run.len() >= MAX_QUESTIONS => return Err(Limit::Questions),
+            None => {
+                let (run, env, target) = (run.clone(), env.clone(), target.clone());
+                let (hints, approval, demand) = (OnceLock::new(), OnceLock::new(), Mutex::new((0, now)));
+                of_run
+                    .push_mut(Arc::new(Question {
+                        id,
+                        run,
+                        env,
+                        target,
+                        asked: now,
+                        hints,
+                        approval,
+                        demand,
+                    }))
+                    .clone()
+            }
+        };
+        let mut demand = question.demand.lock();
+        *demand = (demand.0 + 1, demand.1.max(now + timeout));
+        drop(demand);
+        self.changed.notify_one();
+        Ok(Waiter { questions: self, question, linger: LINGER })
+    }
+
+    pub fn list(&self) -> Vec<Arc<Question>> {
+        self.open.lock().values().flatten().cloned().collect()
+    }
+
+    /// Closes the questions that `stays` refuses, and those that nobody has asked for a while.
+    pub fn retain(&self, stays: impl Fn(&Question) -> bool) {
+        let now = audit::now();
+        self.open.lock().retain(|_, of_run| {
+            of_run.retain(|question| (question.waiting() > 0 || now < question.expires()) && stays(question));
+            !of_run.is_empty()
+        });
+    }
+
+    /// Gives a single yes to the requests that wait now. Later ones ask afresh.
+    pub fn release(&self, id: &str, approval: Option<Arc<Grant>>) {
+        self.retain(|question| {
+            if let Some(approval) = approval.clone().filter(|_| question.id == id) {
+                question.approval.get_or_init(|| approval);
+            }
+            question.id != id
+        });
+    }
+
+    /// Closes the questions that a run's `new` answers have settled with a single yes.
+    pub(super) fn settle(&self, old: &Answers, new: &Answers) {
+        for approval in new.approvals.iter().filter(|approval| !old.approvals.contains(approval)) {
+            match approval.for_retry {
+                true => self.retain(|question| question.id != approval.question || question.waiting() > 0),
+                false => self.release(&approval.question, approval.rule()),
+            }
+        }
+    }
+}
+
+impl Question {
+    /// The same on every replica, and for no other run, host or port. So a late answer can only ever answer
+    /// what its operator saw.
+    pub fn id_of(run: &Run, env: &str, target: &Target) -> String {
+        let env = if run.kind == RunKind::Process { env } else { "" };
+        let mut id = sha256_hex(format!("{} {} {env} {target}", run.id(), run.spec.started).as_bytes());
+        id.truncate(ID_LEN);
+        id
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.demand.lock().0
+    }
+
+    pub fn expires(&self) -> Timestamp {
+        self.demand.lock().1
+    }
+
+    pub fn approval(&self) -> Option<&Arc<Grant>> {
+        self.approval.get()
+    }
+}
+
+impl Waiter<'_> {
+    /// Leaves with an outcome, so that no retry is expected.
+    pub fn finish(mut self) {
+        self.linger = Duration::ZERO;
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        let mut demand = self.question.demand.lock();
+        let waiting = demand.0 - 1;
+        *demand = (waiting, if waiting == 0 { audit::now() + self.linger } else { demand.1 });
+        drop(demand);
+        self.questions.changed.notify_one();
+    }
+}
