@@ -8,6 +8,7 @@ pub mod audit;
 pub mod cli;
 pub mod config;
 pub mod control;
+pub mod database;
 pub mod net;
 pub mod policy;
 pub mod proxy;

@@ -14,8 +14,8 @@ use syn::visit::{self, Visit};
 
 /// Each folder may import only from those before it.
 const FOLDERS: [&str; 12] = [
-    "wire", "policy", "config", "audit", "net", "state", "proxy", "report", "control", "server", "sandbox",
-    "cli",
+    "wire", "policy", "config", "audit", "net", "database", "state", "proxy", "report", "control", "server",
+    "sandbox", "cli",
 ];
 
 #[test]

@@ -8,7 +8,9 @@ use tokio::sync::broadcast;
 
 use super::file::LogFile;
 use super::keys::SigningKey;
-use super::record::{Decision, Totals, Why};
+use super::outbox::Outbox;
+use super::record::{Decision, Opened, Totals, Why};
+use super::shared::Shared;
 use super::sink::Sink;
 use super::{Action, Event, LineWriter, LogUnavailable};
 use crate::wire::Verdict;
@@ -26,6 +28,7 @@ pub struct Chain {
 pub(super) struct Common {
     pub key: Option<Arc<SigningKey>>,
     pub stdout: Option<Arc<Sink>>,
+    pub outbox: Option<Arc<Outbox>>,
     pub segment_limit: u64,
     /// Empty until someone subscribes, so that it costs nothing before.
     pub subscribers: OnceLock<broadcast::Sender<Arc<[u8]>>>,
@@ -37,6 +40,7 @@ pub(super) struct State {
     pub totals: Totals,
     pub segment: u64,
     pub segment_len: u64,
+    pub shared: Option<Box<Shared>>,
     last_id: u64,
     /// Allowed requests that have no `close` yet, and guards.
     open: u64,
@@ -54,12 +58,14 @@ pub struct ChainEnded;
 pub struct ChainGuard(Arc<Chain>);
 
 /// A line that is queued. It is written with the next batch, or sooner through [`Chain::commit`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Receipt {
     /// The line's length, for the `log` limit.
     pub len: u64,
     /// Where the line ends in each sink.
     ends: [u64; 2],
+    /// The round of the outbox that has it.
+    round: u64,
 }
 
 impl State {
@@ -71,6 +77,7 @@ impl State {
             totals: Totals::default(),
             segment: 1,
             segment_len: 0,
+            shared: None,
             open: 0,
             unsealed_since: None,
             ended: false,
@@ -122,6 +129,18 @@ impl Chain {
         Ok(self.push(&mut *self.live()?, event))
     }
 
+    /// For what every replica learns of a run. One that has not served the run begins no chain for it.
+    pub fn append_if_begun(&self, event: Event<'_>) -> Result<Receipt, ChainEnded> {
+        let state = &mut *self.live()?;
+        if self.has_begun(state) {
+            return Ok(self.push(state, event));
+        }
+        if let (Some(shared), Event::Policy(change)) = (&mut state.shared, event) {
+            shared.follow(change);
+        }
+        Ok(Receipt::default())
+    }
+
     /// Queues a decision, and gives its id. An allowed one keeps the chain open until its `close`.
     pub fn decide(&self, decision: &Decision<'_>) -> Result<(u64, Receipt), ChainEnded> {
         let mut state = self.live()?;
@@ -164,7 +183,8 @@ impl Chain {
         }
         state.ended = true;
         let totals = state.totals;
-        let receipt = self.write(&mut state, Event::RunEnd { why, totals });
+        let receipt = self.has_begun(&state).then(|| self.write(&mut state, Event::RunEnd { why, totals }));
+        let receipt = receipt.unwrap_or_default();
         Ok(Some((totals, receipt)))
     }
 
@@ -176,6 +196,9 @@ impl Chain {
             if let Some(sink) = sink {
                 sink.write_through(end).await?;
             }
+        }
+        if let Some(outbox) = &self.common.outbox {
+            outbox.write_through(receipt.round).await?;
         }
         if self.is_incomplete() { Err(LogUnavailable) } else { Ok(()) }
     }
@@ -200,14 +223,17 @@ impl Chain {
         for sink in self.sinks().into_iter().flatten() {
             sink.write_through(sink.queue(&[])).await?;
         }
-        Ok(())
+        match &self.common.outbox {
+            Some(outbox) => outbox.write_through(outbox.last_round()).await,
+            None => Ok(()),
+        }
     }
 
     /// Queues a signature, if there is a key and a record that needs one.
     pub(super) fn seal(&self) -> Option<Receipt> {
         let mut state = self.live().ok()?;
         state.unsealed_since.take()?;
-        Some(self.write(&mut state, Event::Seal {}))
+        self.has_begun(&state).then(|| self.write(&mut state, Event::Seal {}))
     }
 
     /// Signs the records that have waited long enough, and writes the queued lines. False once there will never be more to do.
@@ -246,7 +272,37 @@ impl Chain {
         [self.file.as_ref().map(|(_, sink)| sink), self.common.stdout.as_ref()]
     }
 
+    fn has_begun(&self, state: &State) -> bool {
+        let both = state.shared.as_ref().zip(self.common.outbox.as_ref());
+        both.is_none_or(|(shared, outbox)| shared.replica == Some(outbox.replica()))
+    }
+
+    /// Begins a chain in the store, unless there is one. It is signed at once, as any chain's start is.
+    fn begin_shared(&self, state: &mut State) -> Receipt {
+        let (false, Some(shared), Some(outbox)) =
+            (self.has_begun(state), &mut state.shared, &self.common.outbox)
+        else {
+            return Receipt::default();
+        };
+        let (replica, start) = (outbox.replica(), shared.start.clone());
+        let key = self.common.key.as_ref().map(|key| key.public_base64());
+        let opened = Opened { key, replica: Some(replica.to_string()), ..Opened::default() };
+        (state.lines, state.totals) =
+            (LineWriter::new(&shared.run, &super::new_chain_id()), Totals::default());
+        shared.replica = Some(replica);
+        let receipt = self.write(state, Event::RunStart { opened: &opened, run: &start.record() });
+        if opened.key.is_some() { self.write(state, Event::Seal {}) } else { receipt }
+    }
+
+    pub(super) fn begin_now(&self) -> Receipt {
+        self.begin_shared(&mut self.state.lock())
+    }
+
     fn push(&self, state: &mut State, event: Event<'_>) -> Receipt {
+        self.begin_shared(state);
+        if let (Some(shared), Event::Policy(change)) = (&mut state.shared, event) {
+            shared.follow(change);
+        }
         // Nothing may stand before a `run_start`, so a full file rolls after it.
         if let Some((_, sink)) = self.file.as_ref().filter(|_| state.lines.seq() > 0) {
             if state.segment_len >= self.common.segment_limit {
@@ -270,9 +326,16 @@ impl Chain {
     fn write(&self, state: &mut State, event: Event<'_>) -> Receipt {
         let key =
             self.common.key.as_deref().filter(|_| matches!(event, Event::Seal {} | Event::RunEnd { .. }));
-        let line = state.lines.write(super::now(), event, key);
+        state.lines.write(super::now(), event, key);
+        let (lines, totals) = (&state.lines, state.totals);
+        let line = lines.last();
         let ends = self.sinks().map(|sink| sink.map_or(0, |sink| sink.queue(line)));
-        let receipt = Receipt { len: line.len() as u64, ends };
+        let round = state
+            .shared
+            .as_mut()
+            .zip(self.common.outbox.as_ref())
+            .map_or(0, |(shared, outbox)| shared.queue(outbox, lines, totals, event));
+        let receipt = Receipt { len: line.len() as u64, ends, round };
         if let Some(subscribers) = self.common.subscribers.get() {
             // It fails only while nobody is listening.
             let _ = subscribers.send(line.into());

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::actor::Actor;
 use super::record::{
-    Check, Decision, GrantRecord, NewPolicy, Opened, Phase, Prune, Restart, RunStart, SandboxOpening,
-    Suppressed, Totals, Transfer, Why,
+    ChainList, Check, Decision, GrantRecord, NewPolicy, Opened, Phase, Prune, Restart, RunStart,
+    SandboxOpening, Suppressed, Totals, Transfer, Why,
 };
 use crate::wire::{Host, Name, RunId};
 
@@ -79,7 +79,7 @@ tagged! {
         EnvSuspend { env: &'a str, by: &'a Actor },
         /// Repeated at each start, so that the newest log is enough to rebuild the suspensions.
         EnvStillSuspended { env: &'a str },
-        EnvResume { env: &'a str, by: &'a Actor },
+        EnvResume { env: &'a str, #[serde(skip_serializing_if = "Actor::is_outgate")] by: &'a Actor },
         Grant(&'a GrantRecord),
         GrantRevoke { grant: &'a str, #[serde(skip_serializing_if = "Actor::is_outgate")] by: &'a Actor },
         /// An operator's no to a question. A yes is a grant.
@@ -105,5 +105,8 @@ tagged! {
         /// The file was cut or added to in place, so there was nothing to restore it from.
         LogAltered { written: u64, found: u64 },
         Prune(Prune<'a>),
+        ChainList(ChainList<'a>),
+        /// Other replicas enforce another policy, or with none named they no longer do.
+        PolicyDiffers { replicas: &'a [String] },
     }
 }

@@ -18,9 +18,11 @@ use super::head::Head;
 use super::health::Health;
 use super::history::{History, Last};
 use super::keys::{KeyError, PublicKey, SigningKey};
+use super::outbox::Outbox;
 use super::output::Output;
 use super::record::{Opened, Restart, RunKind, RunStart};
 use super::retention::Retention;
+use super::shared::Shared;
 use super::sink::Sink;
 use super::{Action, Event, LineWriter, LogUnavailable, Totals, Why};
 use crate::config::LogSettings;
@@ -51,6 +53,8 @@ pub enum Opening {
     Fresh,
     /// An open chain is continued, and an ended one is followed by a new one.
     Resume,
+    /// In a fleet: the chain begins only if this replica has something to record.
+    OnFirstRecord,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,22 +71,42 @@ pub enum JournalError {
 
 impl Journal {
     pub fn open(settings: &LogSettings) -> Result<Self, JournalError> {
+        Self::with_outbox(settings, false)
+    }
+
+    /// For a replica of a fleet, which has no log folder.
+    pub fn open_shared(settings: &LogSettings) -> Result<Self, JournalError> {
+        Self::with_outbox(&LogSettings { dir: None, ..settings.clone() }, true)
+    }
+
+    fn with_outbox(settings: &LogSettings, is_shared: bool) -> Result<Self, JournalError> {
         let key = settings.key.as_deref().map(SigningKey::load).transpose()?.map(Arc::new);
         let folder = settings.dir.clone().map(|path| Folder::create(path, settings.sync)).transpose()?;
         let health = Arc::<Health>::default();
         // Without a folder, standard output is the only place: there is no way to run unrecorded.
-        let stdout = (settings.stdout || settings.dir.is_none()).then(|| Output::stdout(settings.sync));
+        let stdout = (settings.stdout || (settings.dir.is_none() && !is_shared))
+            .then(|| Output::stdout(settings.sync));
         let stdout =
             stdout.transpose().map_err(JournalError::Stdout)?.map(|out| Sink::new(out, health.clone()));
         let retention = settings.dir.clone().zip(settings.retain);
         let retention = retention.map(|(folder, retain)| Retention::new(folder, retain, key.clone()));
-        let common = Common { key, stdout, segment_limit: settings.segment, subscribers: OnceLock::new() };
+        let outbox = is_shared.then(|| Arc::new(Outbox::new(health.clone())));
+        let common =
+            Common { key, stdout, outbox, segment_limit: settings.segment, subscribers: OnceLock::new() };
         let (chains, checking, pruning) = Default::default();
         Ok(Self { folder, common: Arc::new(common), health, chains, retention, checking, pruning })
     }
 
     pub fn is_failing(&self) -> bool {
         self.health.is_failing()
+    }
+
+    pub fn outbox(&self) -> Option<&Arc<Outbox>> {
+        self.common.outbox.as_ref()
+    }
+
+    pub fn key(&self) -> Option<&Arc<SigningKey>> {
+        self.common.key.as_ref()
     }
 
     pub fn public_key(&self) -> Option<PublicKey> {
@@ -107,6 +131,15 @@ impl Journal {
         opening: Opening,
         start: &RunStart<'_>,
     ) -> Result<(Arc<Chain>, Receipt), FolderError> {
+        if self.common.outbox.is_some() {
+            let mut state = State::new(LineWriter::new(run, ""));
+            state.shared = Some(Box::new(Shared::new(run, start)));
+            let chain =
+                self.chains.lock().push_mut(Arc::new(Chain::new(state, None, self.common.clone()))).clone();
+            let receipt =
+                if opening == Opening::OnFirstRecord { Receipt::default() } else { chain.begin_now() };
+            return Ok((chain, receipt));
+        }
         let (file, history) = self.open_file(run, opening, start.kind)?;
         let (opened, is_continued) = (self.opened(&history), matches!(history.last, Last::Open { .. }));
         let restart = Restart {
@@ -179,7 +212,7 @@ impl Journal {
         let key = self.public_key().map(|key| key.to_string());
         let head_file = (key.is_some() && self.folder.is_some()).then_some(history.head_check);
         let previous = if let Last::Ended { hash } = &history.last { Some(hash.clone()) } else { None };
-        Opened { key, head_file, previous }
+        Opened { key, head_file, previous, replica: None }
     }
 
     fn place_of(&self, run: &RunId) -> Option<RunFile> {
@@ -196,7 +229,9 @@ impl Journal {
         let file = place.open(opening == Opening::Fresh)?;
         let history = match opening {
             Opening::Fresh => History::none(),
-            Opening::Resume => History::recover(&file, &place, run, kind, self.public_key())?,
+            Opening::Resume | Opening::OnFirstRecord => {
+                History::recover(&file, &place, run, kind, self.public_key())?
+            }
         };
         Ok((Some(file), history))
     }

@@ -80,6 +80,11 @@ impl LineWriter {
         &self.line
     }
 
+    /// The line that was just written.
+    pub fn last(&self) -> &[u8] {
+        &self.line
+    }
+
     /// Frees the last line if it was a long one.
     pub fn release(&mut self) {
         if self.line.capacity() > KEPT_CAPACITY {

@@ -16,11 +16,13 @@ mod history;
 mod journal;
 pub mod keys;
 mod line;
+pub mod outbox;
 mod output;
 pub mod prune;
 pub mod read;
 pub mod record;
 mod retention;
+mod shared;
 mod sink;
 
 pub use actor::Actor;
@@ -43,7 +45,7 @@ const RECORD_START: &[u8] = br#"{"v":1,"time":""#;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the log cannot be written, or was truncated; make room on its disk, restart the reader of standard \
-     output, or keep other programs away from its files"
+     output, keep other programs away from its files, or bring its store back"
 )]
 pub struct LogUnavailable;
 
@@ -53,7 +55,7 @@ pub fn new_run_id() -> RunId {
     text.parse().expect("digits, letters and hyphens make an id")
 }
 
-fn new_chain_id() -> String {
+pub fn new_chain_id() -> String {
     hex::encode(random::<4>())
 }
 

@@ -21,7 +21,7 @@ use super::{Action, Event, LineWriter, new_chain_id, new_run_id, now, sha256_hex
 use crate::wire::RunId;
 
 /// The start of the id under which the removal of whole runs is recorded.
-const RECORD_PREFIX: &str = "prune-";
+pub const RECORD_PREFIX: &str = "prune-";
 /// The fields of a run that outlive the segments which gave them.
 const CARRIED: [&str; 8] = ["kind", "labels", "env", "expires", "client", "tokenless", "policy", "in_force"];
 
@@ -95,11 +95,8 @@ impl PrunePlan {
 
     pub fn apply(&self, key: Option<&SigningKey>) -> Result<(), FolderError> {
         let write = |run: &RunId, segment, runs, segments| {
-            let prune =
-                Prune { before: self.cutoff, key: key.map(SigningKey::public_base64), runs, segments };
-            let mut lines = LineWriter::new(run, &new_chain_id());
-            let line = lines.write(now(), Event::Control(&Action::Prune(prune)), key);
-            self.folder.place_of(run).write_prune_record(segment, line)
+            let lines = record(run, self.cutoff, key, runs, segments);
+            self.folder.place_of(run).write_prune_record(segment, lines.last())
         };
         for removal in &self.segments {
             let rest = removal.rest.as_deref();
@@ -109,8 +106,7 @@ impl PrunePlan {
         if self.runs.is_empty() {
             return Ok(());
         }
-        let name = format!("{RECORD_PREFIX}{}", new_run_id()).parse().expect("both parts fit an id");
-        write(&name, None, self.runs.iter().map(|removal| &removal.run).collect(), None)?;
+        write(&record_id(), None, self.runs.iter().map(|removal| &removal.run).collect(), None)?;
         for removal in &self.runs {
             let place = self.folder.place_of(&removal.run);
             // A process may have taken the run up since the plan was made.
@@ -175,8 +171,12 @@ impl Removal {
 impl Contents {
     fn read(run: &RunId, parts: &[RunLog]) -> Result<Self, read::ReadError> {
         let paths: Vec<_> = parts.iter().map(|part| part.path.clone()).collect();
+        Self::of(run, Sources::find(&paths)?)
+    }
+
+    fn of(run: &RunId, sources: Sources) -> Result<Self, read::ReadError> {
         let (mut contents, reader) = (Self::default(), Reader::new(Some(run.clone()), Signatures::AsNamed));
-        let reading = Sources::find(&paths)?.read_all(reader, |entry| contents.add(entry))?;
+        let reading = sources.read_all(reader, |entry| contents.add(entry))?;
         let faults = reading.verify(true).faults;
         // A chain may have no signature yet where its segment ends.
         contents.pruned.unverified |= faults.iter().any(|fault| fault.kind != FaultKind::Unsigned);
@@ -222,6 +222,31 @@ impl Contents {
             || self.ended.as_ref().is_some_and(|why| why != "shutdown")
             || expires.is_some_and(|expires| expires < cutoff)
     }
+}
+
+/// What the rest of a chain needs to know of the lines in `sources`, which are to go.
+pub fn summarise(run: &RunId, sources: Sources) -> Result<Pruned, read::ReadError> {
+    let Contents { pruned, last_line, .. } = Contents::of(run, sources)?;
+    Ok(Pruned { last: sha256_hex(last_line.as_bytes()), ..pruned })
+}
+
+/// A `prune` record, as the last line of what this gives.
+pub fn record(
+    run: &RunId,
+    before: Timestamp,
+    key: Option<&SigningKey>,
+    runs: Vec<&RunId>,
+    segments: Option<&Pruned>,
+) -> LineWriter {
+    let prune = Prune { before, key: key.map(SigningKey::public_base64), runs, segments };
+    let mut lines = LineWriter::new(run, &new_chain_id());
+    lines.write(now(), Event::Control(&Action::Prune(prune)), key);
+    lines
+}
+
+/// A new id under which to record the removal of whole runs.
+pub fn record_id() -> RunId {
+    format!("{RECORD_PREFIX}{}", new_run_id()).parse().expect("both parts fit an id")
 }
 
 fn size(files: &[PathBuf]) -> u64 {

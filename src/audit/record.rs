@@ -50,12 +50,14 @@ record! {
 
 record! {
     /// What a `run_start` says that only the journal knows.
-    pub struct Opened {
+    #[derive(Default)]
+pub struct Opened {
         always {}
         optional {
             key: String,
             head_file: HeadCheck,
             previous: String,
+            replica: String,
         }
     }
 }
@@ -177,7 +179,7 @@ record! {
     pub struct NewPolicy<'a> {
         always {
             policy: &'a str,
-            in_force: &'a RawValue,
+            in_force: &'a Arc<RawValue>,
         }
         flags { tokenless, }
     }
@@ -229,6 +231,23 @@ pub struct Prune<'a> {
     pub segments: Option<&'a Pruned>,
 }
 
+/// The last record of a run in a store.
+#[derive(Serialize)]
+pub struct ChainList<'a> {
+    pub why: Why,
+    pub totals: Totals,
+    pub chains: &'a [ListedChain],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListedChain {
+    pub chain: String,
+    /// The hash of its last line.
+    pub head: String,
+}
+
 /// What the rest of a chain needs to know of the segments that were removed.
 #[derive(Default, Serialize)]
 pub struct Pruned {
@@ -271,6 +290,12 @@ pub enum Status {
     Note,
 }
 
+impl Status {
+    pub fn fails(self) -> bool {
+        matches!(self, Self::Open | Self::Unproven)
+    }
+}
+
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
@@ -280,7 +305,7 @@ pub enum Phase {
 }
 
 /// Why a chain ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Why {
     Stopped,
@@ -289,6 +314,18 @@ pub enum Why {
     Crashed,
     Exited,
     ProofFailed,
+}
+
+impl Why {
+    /// As the log writes it.
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
+
+    /// A later release may know more, and for a run that has ended any of them means a stop.
+    pub fn named(name: &str) -> Self {
+        serde_json::from_value(name.into()).unwrap_or(Self::Stopped)
+    }
 }
 
 /// What a chain's records add up to.
@@ -300,6 +337,19 @@ pub struct Totals {
     pub suppressed: u64,
     pub bytes_up: u64,
     pub bytes_down: u64,
+}
+
+impl std::iter::Sum for Totals {
+    fn sum<I: Iterator<Item = Self>>(each: I) -> Self {
+        each.fold(Self::default(), |a, b| Self {
+            allowed: a.allowed + b.allowed,
+            denied: a.denied + b.denied,
+            errors: a.errors + b.errors,
+            suppressed: a.suppressed + b.suppressed,
+            bytes_up: a.bytes_up + b.bytes_up,
+            bytes_down: a.bytes_down + b.bytes_down,
+        })
+    }
 }
 
 impl Totals {

@@ -12,12 +12,13 @@ use super::{Failure, Outcome, policy_args};
 use crate::config::console::ConsoleSettings;
 use crate::config::{Overrides, Sources, values};
 use crate::control::messages::{ConsoleLink, RunList};
+use crate::database::Places;
 use crate::server::ActivatedSockets;
 use crate::server::console::{Listener, Logs};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A log file or a log folder [default: exec's folder, $XDG_STATE_HOME/outgate]
+    /// A log file, a log folder, or a store's URL [default: exec's folder, $XDG_STATE_HOME/outgate]
     #[arg(value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// Where to listen [default: the policy's, or a free port on 127.0.0.1]
@@ -50,7 +51,7 @@ pub fn run(Args { mut sources, listen, config, key, link, control }: Args) -> Ou
         tls: None,
         tokens: Vec::new(),
     });
-    let (logs, signatures) = (Logs::of_paths(sources)?, signatures(&key)?);
+    let (logs, signatures) = (Logs::of(Places::parse(&sources)?)?, signatures(&key)?);
     let runtime =
         tokio::runtime::Runtime::new().map_err(|error| Failure::no(format_args!("cannot start: {error}")))?;
     runtime.block_on(async {

@@ -29,10 +29,10 @@ pub struct ControlArgs {
     control: Option<PathBuf>,
     /// The file with the token for that URL [default: the token in $OUTGATE_TOKEN]
     #[arg(long, global = true, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
     /// A root certificate for that URL, beside the system's
     #[arg(long, global = true, value_name = "FILE")]
-    ca: Vec<PathBuf>,
+    pub ca: Vec<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,

@@ -13,6 +13,7 @@ mod explain;
 mod grant;
 mod import;
 mod init;
+mod join;
 mod keygen;
 mod log;
 mod output;
@@ -21,6 +22,7 @@ mod presets;
 mod probe;
 mod proxy_args;
 mod reload;
+mod replicas;
 mod run;
 mod serve;
 mod token;
@@ -67,6 +69,8 @@ enum Command {
     Env(env::Args),
     /// Have a running proxy load its policy again, and say how that went
     Reload(reload::Args),
+    /// List the replicas of a fleet. Exits 1 if their policies differ
+    Replicas(control_args::ControlArgs),
     /// Prove the boundary from inside a sandbox
     Probe(probe::Args),
     /// Join standard input and output to a host through the proxy, as a ProxyCommand for ssh
@@ -102,6 +106,7 @@ pub fn main() -> ExitCode {
         Command::Token(args) => token::run(args),
         Command::Env(args) => env::run(args),
         Command::Reload(args) => reload::run(args),
+        Command::Replicas(args) => replicas::run(&args),
         Command::Probe(args) => probe::run(args),
         Command::Connect(args) => connect::run(args),
         Command::Log(command) => log::run(command),

@@ -8,15 +8,25 @@ use super::output::{Outcome, answer, print_json};
 use super::proxy_args::ProxyArgs;
 use crate::sandbox::probe::Probe;
 use crate::sandbox::probe::ranges::Acceptance;
+use crate::sandbox::proxy_client::ProxyUrl;
 use crate::wire::Target;
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    checks: Checks,
+    #[command(flatten)]
+    proxy: ProxyArgs,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Checks {
     /// A host that the policy allows and that speaks TLS: the control. The port is 443 unless given
     #[arg(long, value_name = "HOST[:PORT]", value_parser = |text: &str| Target::parse(text, Some(443)))]
     allowed: Target,
-    #[command(flatten)]
-    proxy: ProxyArgs,
     /// An address that answers from outside the sandbox, and must not from inside. Repeatable
     #[arg(long = "target", value_name = "ADDR:PORT")]
     targets: Vec<SocketAddr>,
@@ -27,21 +37,17 @@ pub struct Args {
     /// How long a target or a name server may stay silent before it counts as blocked
     #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = crate::config::values::duration)]
     timeout: Duration,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
+}
+
+impl Checks {
+    pub fn through(self, proxy: ProxyUrl) -> Probe {
+        let Self { allowed, targets, accepted, timeout } = self;
+        Probe { proxy, allowed, targets, accepted, timeout }
+    }
 }
 
 pub fn run(args: Args) -> Outcome {
-    let probe = Probe {
-        proxy: args.proxy.url()?,
-        allowed: args.allowed,
-        targets: args.targets,
-        accepted: args.accepted,
-        timeout: args.timeout,
-    };
-
-    let report = probe.run();
+    let report = args.checks.through(args.proxy.url()?).run();
     if args.json {
         print_json(&report)?;
     } else {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use hyper::Method;
 
 use super::control_args::{ControlArgs, NO_BODY, where_execs_are_sought};
-use super::{Failure, Outcome};
+use super::{Failure, Outcome, join};
 use crate::audit::Totals;
 use crate::control::messages::{MoveRun, RunList, RunState, StartRun, Started, Stopped};
 use crate::report::format;
@@ -25,6 +25,8 @@ pub struct Args {
 enum Action {
     /// Start a run, and print its proxy URL
     Start(Start),
+    /// In a Kubernetes pod's init container: get the pod's run, and prove its boundary
+    Join(join::Args),
     /// Cut a run's connections, and end its log
     Stop { id: RunId },
     /// Put a run in another environment. What that refuses is cut, and no budget is reset
@@ -67,6 +69,7 @@ pub fn run(Args { action, control }: Args) -> Outcome {
                 format!("run: {run}\nproxy_url: {proxy_url}\nexpires: {}", format::time(*expires))
             })
         }
+        Action::Join(args) => join::run(args, &control),
         Action::Stop { id } => {
             let stopped: Stopped =
                 control.of_run(&id)?.call(Method::DELETE, &format!("/v1/runs/{id}"), NO_BODY)?;

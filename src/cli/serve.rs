@@ -13,6 +13,7 @@ use super::policy_args::{PolicyArgs, warn_of_ignored_proxy};
 use super::{Failure, Outcome, diagnostics};
 use crate::audit::{Actor, Why};
 use crate::config::{self, Config, Overrides, values};
+use crate::control::{Fleet, Services};
 use crate::net;
 use crate::server::{self, ActivatedSockets, PolicyFiles, Server, Service};
 use crate::wire::{Host, RunId};
@@ -40,6 +41,9 @@ pub struct Args {
     /// Log to DIR/RUN.jsonl in place of standard output, and keep runs across restarts
     #[arg(long, value_name = "DIR")]
     log_dir: Option<PathBuf>,
+    /// Be a replica of the fleet that shares this PostgreSQL, such as postgres://outgate@db/outgate
+    #[arg(long, value_name = "URL", conflicts_with = "log_dir")]
+    store: Option<String>,
     /// Sign the log with this key, from `outgate keygen`
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
@@ -57,7 +61,7 @@ struct Signals {
 }
 
 pub fn run(
-    Args { listen, transparent, metrics, control, console, run, log_dir, key, watch, policy }: Args,
+    Args { listen, transparent, metrics, control, console, run, log_dir, store, key, watch, policy }: Args,
 ) -> Outcome {
     let activated = ActivatedSockets::take().map_err(Failure::usage)?;
     let cannot_start = |error| Failure::no(format_args!("cannot start: {error}"));
@@ -66,8 +70,17 @@ pub fn run(
     let hangup = runtime.block_on(async { signal(SignalKind::hangup()) }).map_err(cannot_start)?;
 
     let mut sources = policy.sources(None)?;
-    sources.overrides =
-        Overrides { listen, transparent, metrics, control, console, log_dir, key, ..sources.overrides };
+    sources.overrides = Overrides {
+        listen,
+        transparent,
+        metrics,
+        control,
+        console,
+        log_dir,
+        store,
+        key,
+        ..sources.overrides
+    };
     let (config, versions) = config::load_with_versions(&sources);
     let mut config = config.map_err(Failure::usage)?;
     activated.fill_in(&mut config, &mut sources.overrides).map_err(Failure::usage)?;
@@ -92,8 +105,11 @@ async fn serve(service: Service, hangup: Signal) -> Outcome {
     let (server, reloader) = service.start().await.map_err(Failure::usage)?;
 
     server.controller.listeners().iter().for_each(|listener| info!("{listener}"));
-    if let Some(address) = server.controller.services.metrics {
-        info!("metrics on {address}");
+    let Services { metrics, join, .. } = server.controller.services();
+    metrics.iter().for_each(|address| info!("metrics on {address}"));
+    join.iter().for_each(|address| info!("pods join on {address}"));
+    if let Some(Fleet { store, outbox, .. }) = &server.controller.fleet {
+        info!("replica {} of {}", outbox.replica(), store.database.settings);
     }
     if let Some(path) = control {
         info!("control on {}", path.display());
@@ -164,6 +180,7 @@ fn raise_descriptor_limit() {
 fn print_first_steps(server: &Server, host: &str) {
     match server.log_path() {
         Some(path) => info!("logging to {}", path.display()),
+        None if server.controller.fleet.is_some() => info!("logging to the store"),
         None => info!("logging to standard output"),
     }
     if let Some(address) = server.controller.listeners().first().map(|listener| listener.local_address()) {

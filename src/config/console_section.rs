@@ -4,7 +4,7 @@ use super::console::{ConsoleSettings, ConsoleTls, NamedToken, token_name};
 use super::listeners::Listeners;
 use super::loader::{Field, Fields, Loader};
 use super::yaml::Value;
-use super::{Place, bounds, schema, values};
+use super::{Place, bounds, schema};
 
 impl Loader<'_> {
     pub fn console(&mut self, top: &Fields, listeners: &mut Listeners) -> Option<ConsoleSettings> {

@@ -120,6 +120,7 @@ impl Loader<'_> {
             host_ports: self.overrides.host_ports.clone(),
             limits: self.limits(fields),
             inspect: self.inspections(inspect),
+            pods: self.pods(fields),
         };
         if takes_flags {
             self.add_recipe(&mut environment);
@@ -199,6 +200,7 @@ impl Loader<'_> {
             upload: self.value(limits.get("upload"), values::size),
             upload_per_host: self.host_budgets(per_host),
             download: self.value(limits.get("download"), values::size),
+            misses: self.value(limits.get("misses"), values::size).unwrap_or(default.misses),
         }
     }
 

@@ -110,6 +110,8 @@ impl Loader<'_> {
             Some(flag) => Some(flag).or(self.value(top.get("metrics"), values::listener)),
             None => top.get("metrics").and_then(|field| self.listener(field, listeners)),
         };
+        let store = self.store(top);
+        self.check_service_accounts(top, &environments);
         Config {
             policy: Policy::new(environments, self.list(block, values::network)).behind(self.parent(top)),
             listen,
@@ -118,7 +120,10 @@ impl Loader<'_> {
             metrics,
             control: self.overrides.control.as_deref().map(absolute).or(self.path(top.get("control"))),
             console: self.console(top, listeners),
-            log: self.log(top),
+            log: self.log(top, store.is_some()),
+            store,
+            balancers: self.balancers(top),
+            kubernetes: self.kubernetes(top, listeners),
             dns: self.dns(top),
             tls: self.tls(top),
             timeouts: self.timeouts(top),
@@ -128,10 +133,11 @@ impl Loader<'_> {
         }
     }
 
-    fn log(&mut self, top: &Fields) -> LogSettings {
+    fn log(&mut self, top: &Fields, has_store: bool) -> LogSettings {
         let log = self.section(top, "log", &schema::LOG);
         let dir = self.overrides.log_dir.as_deref().map(absolute).or(self.path(log.get("dir")));
-        let stdout = self.value(log.get("stdout"), values::boolean).unwrap_or(dir.is_none());
+        let is_stored = has_store || dir.is_some();
+        let stdout = self.value(log.get("stdout"), values::boolean).unwrap_or(!is_stored);
         let sync = self.value(log.get("sync"), values::boolean).unwrap_or(false);
         let retain = self.value(log.get("retain"), |text| match values::age(text)? {
             age if age.as_secs() == 0 => {
@@ -145,7 +151,7 @@ impl Loader<'_> {
             ("sync", sync, "nothing is flushed to disk"),
             ("retain", retain.is_some(), "nothing is pruned"),
         ] {
-            if let (Some(field), true, None) = (log.get(key), set, &dir) {
+            if let (Some(field), true, false) = (log.get(key), set, is_stored) {
                 self.warn(field.line, format_args!("without a log folder {effect}; set `dir` or --log-dir"));
             }
         }
@@ -154,7 +160,7 @@ impl Loader<'_> {
             _ => Err("is too small; write 1KiB or more".into()),
         });
         LogSettings {
-            stdout: stdout || dir.is_none(),
+            stdout: stdout || !is_stored,
             dir,
             key: self.overrides.key.as_deref().map(absolute).or(self.path(log.get("key"))),
             sync,

@@ -31,6 +31,21 @@ impl Config {
         to_raw_value(&document).expect("every key is a string, and no value fails to format")
     }
 
+    /// What decides requests. Replicas should agree on it, though each may have its own addresses and paths.
+    pub fn rules_in_force(&self) -> Box<RawValue> {
+        let globals = self.globals();
+        let document = Document {
+            globals: ["dns", "parent", "block", "proxy_protocol"]
+                .into_iter()
+                .map(|key| (key, globals[key].clone()))
+                .collect(),
+            environments: (self.policy.environments.iter())
+                .map(|each| (&*each.name, EnvironmentView { listen: &[], ..EnvironmentView::new(each) }))
+                .collect(),
+        };
+        to_raw_value(&document).expect("every key is a string, and no value fails to format")
+    }
+
     fn globals(&self) -> Value {
         let Self { log, dns, tls, timeouts, .. } = self;
         without_nulls(json!({
@@ -41,6 +56,9 @@ impl Config {
             "metrics": self.metrics,
             "control": path(self.control.as_deref()),
             "console": self.console,
+            "store": self.store.as_ref().map(|store| json!({"url": store.to_string(), "tls": store.uses_tls()})),
+            "proxy_protocol": (!self.balancers.is_empty()).then(|| json!({"from": self.balancers})),
+            "kubernetes": self.kubernetes,
             "log": {
                 "dir": path(log.dir.as_deref()),
                 "stdout": log.stdout,
@@ -82,6 +100,7 @@ pub(super) fn limits(limits: &Limits) -> Value {
         "upload": limits.upload.map(format_size),
         "upload_per_host": per_host,
         "download": limits.download.map(format_size),
+        "misses": (limits.misses != Limits::default().misses).then(|| format_size(limits.misses)),
     }))
 }
 
@@ -115,6 +134,8 @@ struct EnvironmentView<'a> {
     exceptions: Vec<Value>,
     limits: Value,
     inspect: &'a [Arc<Inspection>],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kubernetes: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -145,7 +166,7 @@ grants: (!environment.grants).then_some(false),
             background: environment.background.rules(),
             exceptions: environment.exceptions.iter().map(exception).collect(),
             limits: limits(&environment.limits),
-            inspect: &environment.inspect,
+            inspect: &environment.inspect,kubernetes: environment.pods.as_ref().map(|pods| without_nulls(json!({"service_accounts": pods.service_accounts, "ttl": pods.ttl.map(duration)}))),
         }
     }
 }

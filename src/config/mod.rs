@@ -12,6 +12,7 @@ mod diagnostic;
 mod environment;
 pub mod exposure;
 mod file;
+mod fleet;
 pub mod import;
 mod in_force;
 mod inspect;
@@ -26,6 +27,7 @@ mod recipe;
 pub mod registries;
 mod rules;
 mod schema;
+pub mod store;
 pub mod text;
 pub mod values;
 mod version;
@@ -72,6 +74,8 @@ pub struct Overrides {
     pub metrics: Option<SocketAddr>,
     pub control: Option<PathBuf>,
     pub console: Option<SocketAddr>,
+    /// A URL. It is read with the policy, so that no message quotes a password in it.
+    pub store: Option<String>,
     pub log_dir: Option<PathBuf>,
     pub key: Option<PathBuf>,
     /// A URL, or `env`. It is read with the policy, so that no message quotes a login in it.
@@ -95,6 +99,10 @@ pub struct Config {
     pub metrics: Option<SocketAddr>,
     pub control: Option<PathBuf>,
     pub console: Option<console::ConsoleSettings>,
+    pub store: Option<store::StoreSettings>,
+    /// Connections from these begin with the PROXY protocol.
+    pub balancers: Vec<ipnet::IpNet>,
+    pub kubernetes: Option<KubernetesSettings>,
     pub log: LogSettings,
     pub dns: DnsSettings,
     pub tls: TlsSettings,
@@ -113,10 +121,21 @@ pub struct Transparent {
     pub dns_port: u16,
 }
 
+/// Where pods join, and how their tokens are checked.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct KubernetesSettings {
+    pub listen: SocketAddr,
+    pub audience: String,
+    /// The API server's URL, if it is not the one that a pod's variables name.
+    pub api: Option<String>,
+    pub ca: PathBuf,
+    pub token: PathBuf,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct LogSettings {
     pub dir: Option<PathBuf>,
-    /// Always true without `dir`.
+    /// Always true without `dir` and without a store.
     pub stdout: bool,
     pub key: Option<PathBuf>,
     pub sync: bool,
@@ -175,7 +194,9 @@ impl Config {
     pub fn secret_sources(&self) -> impl Iterator<Item = &Source> {
         let inspections = self.policy.environments.iter().flat_map(|environment| &environment.inspect);
         let credentials = inspections.filter_map(|inspection| Some(&inspection.credential.as_ref()?.from));
-        credentials.chain(self.policy.parent.iter().filter_map(|parent| Some(&parent.login.as_ref()?.source)))
+        credentials
+            .chain(self.policy.parent.iter().filter_map(|parent| Some(&parent.login.as_ref()?.source)))
+            .chain(self.store.iter().flat_map(|store| &store.password))
     }
 }
 

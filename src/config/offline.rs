@@ -33,7 +33,11 @@ impl Config {
     /// `addresses` are those of the machine that would serve the policy.
     pub fn local(&self, addresses: Vec<IpAddr>) -> Local {
         let own = self.policy.environments.iter().flat_map(|environment| &environment.listen);
-        let services = self.metrics.iter().chain(self.console.iter().map(|console| &console.listen));
+        let services = self
+            .metrics
+            .iter()
+            .chain(self.console.iter().map(|console| &console.listen))
+            .chain(self.kubernetes.iter().map(|each| &each.listen));
         Local { listeners: self.listen.iter().chain(own).chain(services).copied().collect(), addresses }
     }
 

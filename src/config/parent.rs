@@ -186,7 +186,7 @@ impl Loader<'_> {
         Some(Login { user: user?, source: source?, from_url: None })
     }
 
-    fn password_source(&mut self, password: Field) -> Option<Source> {
+    pub fn password_source(&mut self, password: Field) -> Option<Source> {
         if !matches!(&password.node.value, Value::Map(pairs) if pairs.len() == 1) {
             self.error(
                 password.line,

@@ -19,6 +19,9 @@ pub const TOP: Section = Section {
         "metrics",
         "control",
         "console",
+        "store",
+        "proxy_protocol",
+        "kubernetes",
         "log",
         "dns",
         "tls",
@@ -33,6 +36,14 @@ pub const TRANSPARENT: Section =
 pub const CONSOLE: Section = Section { place: "under `console`", keys: &["listen", "tls", "tokens"] };
 pub const CONSOLE_TLS: Section = Section { place: "under the console's `tls`", keys: &["cert", "key"] };
 pub const TOKEN: Section = Section { place: "in a token of the console", keys: &["name", "role", "sha256"] };
+pub const STORE: Section = Section { place: "under `store`", keys: &["url", "password"] };
+pub const PROXY_PROTOCOL: Section = Section { place: "under `proxy_protocol`", keys: &["from"] };
+pub const KUBERNETES: Section = Section {
+    place: "under the top-level `kubernetes`",
+    keys: &["listen", "audience", "api", "ca", "token"],
+};
+pub const PODS: Section =
+    Section { place: "under an environment's `kubernetes`", keys: &["service_accounts", "ttl"] };
 pub const LOG: Section =
     Section { place: "under `log`", keys: &["dir", "stdout", "key", "sync", "segment", "retain"] };
 pub const DNS: Section = Section { place: "under `dns`", keys: &["servers", "hosts", "timeout"] };
@@ -60,12 +71,22 @@ pub const ENVIRONMENT: Section = Section {
         "exceptions",
         "limits",
         "inspect",
+        "kubernetes",
     ],
 };
 pub const ASK: Section = Section { place: "under an environment's `ask`", keys: &["timeout", "notify"] };
 pub const LIMITS: Section = Section {
     place: "under an environment's `limits`",
-    keys: &["connections", "requests_per_second", "idle", "log", "upload", "upload_per_host", "download"],
+    keys: &[
+        "connections",
+        "requests_per_second",
+        "idle",
+        "log",
+        "upload",
+        "upload_per_host",
+        "download",
+        "misses",
+    ],
 };
 pub const RULE: Section = Section { place: "in a rule under `allow`", keys: &["host", "ports", "raw"] };
 pub const DENIAL: Section = Section { place: "in a rule under `deny`", keys: &["host", "ports"] };
@@ -100,6 +121,8 @@ const ALL: &[&Section] = &[
     &SOURCE,
     &ASK,
     &CONSOLE,
+    &KUBERNETES,
+    &PODS,
 ];
 
 impl Section {

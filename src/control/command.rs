@@ -3,10 +3,13 @@
 use serde::Serialize;
 
 use super::messages::{
-    AddGrant, Allow, Answered, EnvironmentState, GrantState, RunState, StartRun, Started, Stopped,
+    AddGrant, Allow, Answered, EnvironmentState, GrantState, Joined, RunState, StartRun, Started, Stopped,
 };
+use super::pods::Pod;
 use super::policy::Reload;
 use crate::audit::Why;
+use crate::audit::record::Check;
+use crate::state::TokenHash;
 use crate::wire::RunId;
 
 pub enum Command {
@@ -18,6 +21,18 @@ pub enum Command {
     },
     /// Ends every run whose time is up.
     ExpireRuns,
+    Join {
+        pod: Pod,
+        token: TokenHash,
+    },
+    /// Records a pod's proof of its boundary. One that did not hold ends the run.
+    RecordProof {
+        run: RunId,
+        held: bool,
+        checks: Vec<Check>,
+    },
+    /// Ends the runs of pods that are gone, unless they have ended.
+    EndPods(Vec<RunId>),
     Suspend(String),
     Resume(String),
     AddGrant(AddGrant),
@@ -45,6 +60,7 @@ pub enum Command {
 #[serde(untagged)]
 pub enum Reply {
     Started(Started),
+    Joined(Joined),
     /// Of a started run, or after a shutdown of the process's own.
     Stopped(Stopped),
     Moved(RunState),
@@ -56,11 +72,18 @@ pub enum Reply {
 }
 
 impl Command {
+    /// Whether it concerns every replica of a fleet.
+    pub(super) fn is_shared(&self) -> bool {
+        !matches!(self, Self::Reload(_) | Self::Drain | Self::ShutDown(_))
+    }
+
     /// As the record of a refusal names it.
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::StartRun(_) => "run_start",
-            Self::StopRun(_) => "run_stop",
+            Self::Join { .. } => "run_join",
+            Self::RecordProof { .. } => "probe",
+            Self::StopRun(_) | Self::EndPods(_) => "run_stop",
             Self::MoveRun { .. } => "run_move",
             Self::ExpireRuns => "run_expire",
             Self::Suspend(_) => "env_suspend",

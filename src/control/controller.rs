@@ -3,92 +3,135 @@
 //! A command that takes access away holds even while the log or the store is failing. One that could
 //! give access is refused then.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::command::{Command, Reply};
 use super::error::{Error, ErrorKind};
+use super::fleet::Fleet;
+use super::host::{Host, Services};
 use super::messages::{
-    Answered, ConnectionList, ConnectionState, EnvironmentState, GrantList, GrantState, QuestionList,
-    RunList, RunState, Started, Stopped,
+    Answered, EnvironmentState, GrantState, Joined, QuestionState, ReplicaList, Started, Stopped,
 };
 use super::policy::{self, Reload};
-use super::{grants, questions, runs};
+use super::status::Status;
+use super::{grants, pods, questions, runs};
 use crate::audit::record::RunKind;
 use crate::audit::{self, Action, Actor, Event, LogUnavailable, Totals, Why};
-use crate::policy::Local;
+use crate::database::{DatabaseError, PATIENCE};
 use crate::proxy::{DrainState, Listener, Proxy};
-use crate::state::{Run, RunError, StoreError};
-use crate::wire::{Reason, RunId, Target};
+use crate::state::{Run, RunError, Unsaved};
+use crate::wire::Reason;
 
 /// How long connections get to write their records once a shutdown has cut them.
 const CUT_TIME: Duration = Duration::from_millis(500);
 
 pub struct Controller {
     pub proxy: Arc<Proxy>,
-    pub services: Services,
+    pub fleet: Option<Fleet>,
     /// Held for a whole command, so that the log tells commands in the order that they took effect.
     lock: tokio::sync::Mutex<()>,
     drain: Mutex<DrainState>,
-    listeners: Mutex<Vec<Arc<Listener>>>,
+    host: Mutex<Host>,
 }
 
-/// Where the process listens, beside the proxy.
-#[derive(Clone, Copy, Default)]
-pub struct Services {
-    pub metrics: Option<SocketAddr>,
-    pub console: Option<SocketAddr>,
-}
-
-/// What a command has changed. Where there is a `stored`, the change holds even if that is an error.
+/// What a command has changed.
 enum Change {
-    Started { started: Started, binds_address: bool },
-    Stopped { run: Arc<Run>, stored: Result<(), StoreError> },
+    Started {
+        started: Started,
+        binds_address: bool,
+    },
+    Joined {
+        joined: Joined,
+        is_new: bool,
+    },
+    Stopped {
+        run: Arc<Run>,
+        unsaved: Unsaved,
+    },
     Moved(Arc<Run>),
-    Expired(Vec<(Arc<Run>, Result<(), StoreError>)>),
-    Suspension { env: Arc<str>, suspended: bool, stored: Result<(), StoreError> },
+    /// Runs that nobody stopped.
+    Ended(Why, Vec<(Arc<Run>, Unsaved)>),
+    Suspension {
+        env: Arc<str>,
+        suspended: bool,
+        unsaved: Unsaved,
+    },
     Granted(GrantState),
-    Revoked { run: Arc<Run>, grant: GrantState, stored: Result<(), StoreError> },
+    Revoked {
+        run: Arc<Run>,
+        grant: GrantState,
+        unsaved: Unsaved,
+    },
     Allowed(Answered),
     Denied(Arc<Run>, Answered),
-    Claimed,
+    /// Nothing is left to record or to tell.
+    Done,
     Reloaded,
-    Draining,
     ShutDown(Why),
 }
 
 impl Controller {
-    /// `listeners` are those in this host's network, and `addresses` are the host's.
-    pub fn new(
-        proxy: Arc<Proxy>,
-        listeners: Vec<Arc<Listener>>,
-        services: Services,
-        addresses: Vec<IpAddr>,
-    ) -> Arc<Self> {
-        let (drain, listeners) = (Mutex::new(DrainState::Serving), Mutex::new(listeners));
-        let controller = Self { proxy, services, lock: tokio::sync::Mutex::default(), drain, listeners };
-        controller.set_host_addresses(addresses);
+    pub fn new(proxy: Arc<Proxy>, host: Host) -> Arc<Self> {
+        let (drain, fleet) = (Mutex::new(DrainState::Serving), Fleet::of(&proxy));
+        let controller =
+            Self { proxy, fleet, lock: tokio::sync::Mutex::default(), drain, host: Mutex::new(host) };
+        controller.update_guard(&controller.host.lock());
         Arc::new(controller)
     }
 
     /// Do not drop the future half way: a change would then stand without its record.
     pub async fn apply(&self, command: Command, by: &Actor) -> Result<Reply, Error> {
-        let _lock = self.lock.lock().await;
-        let name = command.name();
+        let (name, is_shared) = (command.name(), command.is_shared());
+        let lock = self.lock.lock().await;
         let outcome = async {
+            if is_shared {
+                self.catch_up().await?;
+            }
             let change = self.change(command, by).await?;
             self.enforce(&change);
             self.record(&change, by).await;
             self.complete(change).await
         };
-        match outcome.await {
-            Ok(reply) => Ok(reply),
-            Err(error) => Err(self.refuse(name, error, by).await),
+        let reply = match outcome.await {
+            Ok(reply) => reply,
+            Err(error) => return Err(self.refuse(name, error, by).await),
+        };
+        drop(lock);
+        match self.fleet.as_ref().filter(|_| is_shared) {
+            Some(fleet) => self.spread(fleet, reply).await,
+            None => Ok(reply),
         }
+    }
+
+    /// Takes up what other replicas have changed, and tells them how far this one is. Do not drop the future.
+    pub async fn synchronize(&self) -> Result<(), RunError> {
+        let Some(fleet) = self.fleet.as_ref().filter(|_| !self.has_shut_down()) else { return Ok(()) };
+        let lock = timeout(PATIENCE, self.lock.lock()).await.or(Err(DatabaseError::Silent))?;
+        self.catch_up().await?;
+        drop(lock);
+        let local = self.host.lock().local(&[]);
+        fleet.beat(&self.proxy, local).await?;
+        self.update_guard(&self.host.lock());
+        Ok(())
+    }
+
+    /// For a replica that the others have given up for dead. They have closed its chains, so no flow may
+    /// outlive its old name. Traffic must have been stopped.
+    pub async fn rejoin(&self) -> Result<(), DatabaseError> {
+        let _lock = self.lock.lock().await;
+        let Some(fleet) = self.fleet.as_ref().filter(|_| !self.has_shut_down()) else { return Ok(()) };
+        while self.proxy.has_flows() {
+            crate::proxy::sweep(&self.proxy, DrainState::CutAll(Reason::LogUnavailable));
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        fleet.outbox.start_afresh();
+        fleet.store.database.register(&fleet.outbox.replica()).await
     }
 
     /// Records that a request was refused. It is public for one that is too malformed to become a command.
@@ -99,42 +142,23 @@ impl Controller {
         error
     }
 
-    pub fn list_runs(&self) -> RunList {
-        let mut runs: Vec<_> =
-            runs::sandboxes(&self.proxy).iter().map(|run| runs::describe(&self.proxy, run)).collect();
-        runs.sort_by(|a, b| (a.started, &a.run).cmp(&(b.started, &b.run)));
-        RunList { runs }
+    pub fn status(&self) -> Status<'_> {
+        Status { proxy: &self.proxy, fleet: self.fleet.as_ref() }
     }
 
-    pub fn show_run(&self, id: &RunId) -> Result<RunState, Error> {
-        Ok(runs::describe(&self.proxy, &*runs::find_sandbox(&self.proxy, id)?))
-    }
-
-    /// The longest open first.
-    pub fn list_connections(&self, id: &RunId) -> Result<ConnectionList, Error> {
-        let mut flows = self.proxy.flows_of(runs::find(&self.proxy, id)?.id());
-        flows.sort_by_key(|(_, age, _)| std::cmp::Reverse(*age));
-        let describe =
-            |(Target { host, port }, age, [bytes_up, bytes_down]): (Target, Duration, [u64; 2])| {
-                ConnectionState { host, port, duration_ms: age.as_millis() as u64, bytes_up, bytes_down }
-            };
-        Ok(ConnectionList { connections: flows.into_iter().map(describe).collect() })
-    }
-
-    pub fn list_grants(&self) -> GrantList {
-        GrantList { grants: grants::list(&self.proxy).into_iter().map(|(_, grant)| grant).collect() }
-    }
-
-    /// The oldest first.
-    pub fn list_questions(&self) -> QuestionList {
-        let mut requests: Vec<_> =
-            self.proxy.questions().iter().map(|each| questions::describe(&self.proxy, each)).collect();
-        requests.sort_by_key(|question| question.asked);
-        QuestionList { requests }
+    /// None without a store.
+    pub fn replicas(&self) -> Option<ReplicaList> {
+        let (fleet, local) = (self.fleet.as_ref()?, self.host.lock().local(&[]));
+        let own = fleet.describe(&self.proxy, local);
+        Some(ReplicaList { replicas: [own].into_iter().chain(fleet.peers().iter().cloned()).collect() })
     }
 
     pub fn listeners(&self) -> Vec<Arc<Listener>> {
-        self.listeners.lock().clone()
+        self.host.lock().listeners.clone()
+    }
+
+    pub fn services(&self) -> Services {
+        self.host.lock().services
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -155,7 +179,9 @@ impl Controller {
 
     /// Tells the guard which addresses this host has now.
     pub fn set_host_addresses(&self, addresses: Vec<IpAddr>) {
-        self.update_guard(&self.listeners.lock(), addresses);
+        let mut host = self.host.lock();
+        host.addresses = addresses;
+        self.update_guard(&host);
     }
 
     /// Returns once no connection is left.
@@ -165,12 +191,43 @@ impl Controller {
         }
     }
 
+    /// Call it under the lock.
+    async fn catch_up(&self) -> Result<(), RunError> {
+        let Some(fleet) = &self.fleet else { return Ok(()) };
+        let mut ended = Vec::new();
+        let followed = fleet.follow(&self.proxy, &mut ended).await;
+        if !matches!(followed, Ok(None)) {
+            self.proxy.revalidate();
+            self.sweep();
+        }
+        // If the log is failing, each `run_end` stays queued.
+        join_all(ended.iter().map(|(run, why)| self.end_run(run, *why, None))).await;
+        followed?.into_iter().for_each(|revision| fleet.has_followed(revision));
+        Ok(())
+    }
+
+    /// Waits until a change holds on every replica that answers.
+    async fn spread(&self, fleet: &Fleet, reply: Reply) -> Result<Reply, Error> {
+        // The change is in the store, so it holds whether or not this works.
+        let _ = async {
+            self.synchronize().await?;
+            fleet.await_peers().await.map_err(RunError::from)
+        }
+        .await;
+        let Reply::Stopped(Stopped { run, .. }) = reply else { return Ok(reply) };
+        let totals = fleet.await_closing(&self.proxy, &run).await;
+        Ok(Reply::Stopped(Stopped {
+            run,
+            totals: totals.map_err(|error| Error::after("the run is stopped", error))?,
+        }))
+    }
+
     /// Either makes the change, or fails and makes none.
     async fn change(&self, command: Command, by: &Actor) -> Result<Change, Error> {
         let (proxy, registry) = (&*self.proxy, &self.proxy.runs);
         // Once the chains have ended, nothing more could be recorded.
         if let (DrainState::CutAll(_), _)
-        | (DrainState::Draining, Command::StartRun(_) | Command::Reload(_)) =
+        | (DrainState::Draining, Command::StartRun(_) | Command::Join { .. } | Command::Reload(_)) =
             (*self.drain.lock(), &command)
         {
             return Err(ErrorKind::Unavailable.because("the proxy is shutting down"));
@@ -182,7 +239,7 @@ impl Controller {
             },
             Command::StopRun(id) => {
                 let run = runs::find_sandbox(proxy, &id)?;
-                Change::Stopped { stored: registry.revoke(&run), run }
+                Change::Stopped { unsaved: registry.revoke(&run, Why::Stopped).await?, run }
             }
             Command::MoveRun { .. } if proxy.process.kind == RunKind::Exec => {
                 return Err(ErrorKind::Conflict
@@ -191,40 +248,58 @@ impl Controller {
             Command::MoveRun { run, env } => {
                 let (run, snapshot) = (registry.find(&run)?, proxy.snapshot());
                 self.check_log()?;
-                registry.move_run(&run, &snapshot.run_policy(runs::find_environment(&snapshot, &env)?))?;
+                registry
+                    .move_run(&run, &snapshot.run_policy(runs::find_environment(&snapshot, &env)?))
+                    .await?;
                 Change::Moved(run)
             }
             Command::ExpireRuns => {
                 let expired = registry.live().into_iter().filter(|run| !run.is_live(audit::now()));
-                Change::Expired(expired.map(|run| (run.clone(), registry.revoke(&run))).collect())
+                self.revoke_all(expired.collect(), Why::Expired).await?
+            }
+            Command::Join { pod, token } => {
+                let (joined, is_new) = pods::join(proxy, &pod, token).await?;
+                Change::Joined { joined, is_new }
+            }
+            Command::RecordProof { run, held, checks } => {
+                let run = registry.find(&run)?;
+                let recorded = pods::record_proof(proxy, &run, held, &checks).await;
+                if held {
+                    recorded.map(|()| Change::Done)?
+                } else {
+                    self.revoke_all(vec![run], Why::ProofFailed).await?
+                }
+            }
+            Command::EndPods(ids) => {
+                self.revoke_all(ids.iter().filter_map(|id| registry.find(id).ok()).collect(), Why::Exited)
+                    .await?
             }
             Command::Suspend(name) => {
                 let env = self.suspendable(&name)?;
-                Change::Suspension { stored: registry.set_suspended(&env, true), env, suspended: true }
+                Change::Suspension { unsaved: registry.suspend(&env, by).await?, env, suspended: true }
             }
             Command::Resume(name) => {
                 let env = self.suspendable(&name)?;
                 self.check_log()?;
-                registry.set_suspended(&env, false)?;
-                Change::Suspension { env, suspended: false, stored: Ok(()) }
+                registry.resume(&env).await?;
+                Change::Suspension { env, suspended: false, unsaved: None }
             }
             Command::AddGrant(request) => Change::Granted(grants::add(proxy, request, by).await?),
             Command::RevokeGrant(id) => {
                 let (run, grant) = grants::find(proxy, &id)?;
-                Change::Revoked { stored: registry.revoke_grant(&run, &id), run, grant }
+                Change::Revoked { unsaved: registry.revoke_grant(&run, &id).await?, run, grant }
             }
             Command::Allow { question, how } => {
-                let question = questions::find(self.list_questions().requests, &question)?;
+                let question = self.find_question(&question).await?;
                 Change::Allowed(questions::allow(proxy, question, how, by).await?)
             }
             Command::Deny { question } => {
-                let (run, answered) =
-                    questions::deny(proxy, questions::find(self.list_questions().requests, &question)?)?;
+                let (run, answered) = questions::deny(proxy, self.find_question(&question).await?).await?;
                 Change::Denied(run, answered)
             }
             Command::ClaimApproval { run, question } => {
-                questions::claim(proxy, &run, &question)?;
-                Change::Claimed
+                questions::claim(proxy, &run, &question).await?;
+                Change::Done
             }
             Command::Reload(reload) => {
                 policy::announce(proxy, &reload.snapshot, by).await;
@@ -233,7 +308,7 @@ impl Controller {
             }
             Command::Drain => {
                 *self.drain.lock() = DrainState::Draining;
-                Change::Draining
+                Change::Done
             }
             Command::ShutDown(why) => {
                 let reason = if why == Why::Shutdown { Reason::Shutdown } else { Reason::RunEnded };
@@ -246,7 +321,7 @@ impl Controller {
     /// Judges every open connection again, and cuts those that are now refused.
     fn enforce(&self, change: &Change) {
         // No open connection can hold a token that was made just now, and runs start often.
-        if !matches!(change, Change::Started { binds_address: false, .. }) {
+        if !matches!(change, Change::Started { binds_address: false, .. } | Change::Joined { .. }) {
             self.proxy.revalidate();
             self.sweep();
         }
@@ -255,7 +330,8 @@ impl Controller {
     /// Writes an operator's action to the process's chain, and to those of the runs that it suspends or resumes.
     async fn record(&self, change: &Change, by: &Actor) {
         match change {
-            Change::Started { started: Started { run, env, .. }, .. } => {
+            Change::Started { started: Started { run, env, .. }, .. }
+            | Change::Joined { joined: Joined { run, env, .. }, is_new: true } => {
                 self.write(&Action::RunStart { subject: run, env, by }).await;
             }
             Change::Stopped { run, .. } => {
@@ -269,10 +345,7 @@ impl Controller {
             Change::Suspension { env, suspended, .. } => {
                 let action =
                     if *suspended { Action::EnvSuspend { env, by } } else { Action::EnvResume { env, by } };
-                for run in self.proxy.runs.live().iter().filter(|run| run.environment() == *env) {
-                    // A live run's chain has ended only after a shutdown.
-                    let _ = run.chain.append(Event::Control(&action));
-                }
+                self.proxy.runs.tell_runs_in(env, &action);
                 self.write(&action).await;
                 self.proxy.journal.maintain();
             }
@@ -283,10 +356,10 @@ impl Controller {
                 write(run, &Action::AskDeny { host, port: *port, by }).await
             }
             // What gives access is on record before it takes effect.
-            Change::Granted(_) | Change::Allowed(_) | Change::Claimed => {}
+            Change::Granted(_) | Change::Allowed(_) | Change::Joined { .. } | Change::Done => {}
             Change::Reloaded => self.proxy.journal.maintain(),
             // The `run_end` of each chain tells of these.
-            Change::Expired(_) | Change::Draining | Change::ShutDown(_) => {}
+            Change::Ended(..) | Change::ShutDown(_) => {}
         }
     }
 
@@ -294,32 +367,35 @@ impl Controller {
     async fn complete(&self, change: Change) -> Result<Reply, Error> {
         Ok(match change {
             Change::Started { started, .. } => Reply::Started(started),
-            Change::Stopped { run, stored } => {
-                let ended = self.end_run(&run, Why::Stopped, stored).await;
+            Change::Joined { joined, .. } => Reply::Joined(joined),
+            Change::Stopped { run, unsaved } => {
+                let ended = self.end_run(&run, Why::Stopped, unsaved).await;
                 let totals = ended.map_err(|error| Error::after("the run is stopped", error))?;
                 Reply::Stopped(Stopped { run: run.id().clone(), totals })
             }
-            Change::Moved(run) => Reply::Moved(runs::describe(&self.proxy, &run)),
-            Change::Expired(runs) => {
-                for (run, stored) in runs {
-                    if let Err(error) = self.end_run(&run, Why::Expired, stored).await {
-                        tracing::warn!("the run {} has expired, but {error}", run.id());
+            Change::Moved(run) => Reply::Moved(self.status().run(run.id()).await?),
+            Change::Ended(why, runs) => {
+                for (run, unsaved) in runs {
+                    if let Err(error) = self.end_run(&run, why, unsaved).await {
+                        tracing::warn!("the run {} has ended, but {error}", run.id());
                     }
                 }
                 Reply::Done
             }
-            Change::Suspension { env, suspended, stored } => {
+            Change::Suspension { env, suspended, unsaved } => {
                 let done = "the environment is suspended, and that is stored as soon as it can be";
-                stored.map_err(|error| Error::after(done, error))?;
+                unsaved.map_or(Ok(()), |error| Err(Error::after(done, error)))?;
                 Reply::Environment(EnvironmentState { env: env.to_string(), suspended })
             }
             Change::Granted(grant) => Reply::Granted(grant),
-            Change::Revoked { grant, stored, .. } => {
-                stored.map_err(|error| Error::after("the grant is revoked until the next start", error))?;
+            Change::Revoked { grant, unsaved, .. } => {
+                unsaved.map_or(Ok(()), |error| {
+                    Err(Error::after("the grant is revoked until the next start", error))
+                })?;
                 Reply::Revoked(grant)
             }
             Change::Allowed(answered) | Change::Denied(_, answered) => Reply::Answered(answered),
-            Change::Claimed | Change::Reloaded | Change::Draining => Reply::Done,
+            Change::Done | Change::Reloaded => Reply::Done,
             Change::ShutDown(why) => Reply::Stopped(Stopped {
                 run: self.proxy.process.id().clone(),
                 totals: self.end_all(why).await?,
@@ -328,28 +404,43 @@ impl Controller {
     }
 
     fn swap(&self, Reload { snapshot, listeners }: Reload) {
-        let mut current = self.listeners.lock();
-        *current = listeners.iter().map(|(listener, _)| listener.clone()).collect();
-        self.update_guard(&current, self.proxy.local().addresses.clone());
+        let mut host = self.host.lock();
+        host.listeners = listeners.iter().map(|(listener, _)| listener.clone()).collect();
+        self.update_guard(&host);
         self.proxy.replace_snapshot(snapshot);
         listeners.into_iter().for_each(|(listener, owner)| *listener.owner.write() = owner);
     }
 
-    /// The proxy must never dial itself.
-    fn update_guard(&self, listeners: &[Arc<Listener>], addresses: Vec<IpAddr>) {
-        let listeners: Vec<_> = listeners
-            .iter()
-            .map(|each| each.address)
-            .chain(self.services.metrics)
-            .chain(self.services.console)
-            .collect();
-        let known = self.proxy.local();
-        if (&known.listeners, &known.addresses) != (&listeners, &addresses) {
-            self.proxy.replace_local(Local { listeners, addresses });
+    fn update_guard(&self, host: &Host) {
+        let local = host.local(&self.fleet.as_ref().map(Fleet::peers).unwrap_or_default());
+        if *self.proxy.local() != local {
+            self.proxy.replace_local(local);
         }
     }
 
-    async fn end_run(&self, run: &Run, why: Why, stored: Result<(), StoreError>) -> Result<Totals, RunError> {
+    /// It may have opened on another replica since the last heartbeat.
+    async fn find_question(&self, id: &str) -> Result<QuestionState, Error> {
+        if let Some(fleet) = &self.fleet {
+            let local = self.host.lock().local(&[]);
+            fleet.beat(&self.proxy, local).await?;
+        }
+        questions::find(self.status().questions().requests, id)
+    }
+
+    /// A run that the store did not take now is tried again later, so only a failure of the first is an error.
+    async fn revoke_all(&self, runs: Vec<Arc<Run>>, why: Why) -> Result<Change, RunError> {
+        let mut revoked = Vec::new();
+        for run in runs {
+            match self.proxy.runs.revoke(&run, why).await {
+                Ok(unsaved) => revoked.push((run, unsaved)),
+                Err(error) if revoked.is_empty() => return Err(error),
+                Err(_) => break,
+            }
+        }
+        Ok(Change::Ended(why, revoked))
+    }
+
+    async fn end_run(&self, run: &Run, why: Why, unsaved: Unsaved) -> Result<Totals, RunError> {
         // `exec` ends its own chain, once it has ended the sandbox and proven it a last time.
         if run.kind == RunKind::Exec {
             run.chain.quiet().await;
@@ -357,22 +448,27 @@ impl Controller {
         }
         let ended = self.proxy.runs.finish(run, why).await;
         self.proxy.snapshot().inspector.forget(run.id());
-        stored?;
-        ended
+        unsaved.map_or(ended, |error| Err(error.into()))
     }
 
     /// Live runs stay in the store, and go on at the next start.
     async fn end_all(&self, why: Why) -> Result<Totals, LogUnavailable> {
         let proxy = &self.proxy;
         // Each chain waits for its own open requests in any case.
-        let _ = tokio::time::timeout(CUT_TIME, self.drained()).await;
+        let _ = timeout(CUT_TIME, self.drained()).await;
         proxy.runs.flush();
         // The flush at the end reports what could not be written here.
         join_all(proxy.runs.live().iter().map(|run| run.end_chain(Why::Shutdown))).await;
         proxy.clients.flush(&proxy.process.chain, audit::now());
         let totals = proxy.process.end_chain(why).await?;
         proxy.runs.forget_process();
-        proxy.journal.flush().await.map(|()| totals)
+        proxy.journal.flush().await?;
+        if let Some(fleet) = &self.fleet
+            && let Err(error) = fleet.leave(proxy).await
+        {
+            tracing::warn!("this replica's leases stay taken: {error}");
+        }
+        Ok(totals)
     }
 
     /// An environment that a reload has removed can still be resumed.
@@ -381,6 +477,10 @@ impl Controller {
             true => Ok(name.into()),
             false => runs::find_environment(&self.proxy.snapshot(), name),
         }
+    }
+
+    fn has_shut_down(&self) -> bool {
+        matches!(*self.drain.lock(), DrainState::CutAll(_))
     }
 
     fn sweep(&self) {

@@ -17,6 +17,7 @@ pub struct Error {
 #[derive(Clone, Copy, Debug)]
 pub enum ErrorKind {
     Invalid,
+    Forbidden,
     NotFound,
     Conflict,
     TooMany,
@@ -51,16 +52,18 @@ impl<E: Into<RunError>> From<E> for Error {
     fn from(error: E) -> Self {
         let error = error.into();
         match &error {
-            RunError::Used(_) | RunError::Bound(..) | RunError::Ended(_) => {
+            RunError::Used(_) | RunError::Bound(..) | RunError::Ended(_) | RunError::Taken => {
                 ErrorKind::Conflict.because(error)
             }
             RunError::Unknown(id) => ErrorKind::NotFound
                 .because(&error)
                 .quoting(format_args!("{id}; `outgate run list` shows the live ones")),
             RunError::TooMany | RunError::Descriptors(_) => ErrorKind::TooMany.because(error),
-            RunError::Folder(_) | RunError::Journal(_) | RunError::Store(_) | RunError::Log(_) => {
-                ErrorKind::Unavailable.because(error)
-            }
+            RunError::Folder(_)
+            | RunError::Journal(_)
+            | RunError::Store(_)
+            | RunError::Log(_)
+            | RunError::Database(_) => ErrorKind::Unavailable.because(error),
         }
     }
 }

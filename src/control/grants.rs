@@ -16,6 +16,11 @@ const MAX_TEXT: usize = 1024;
 
 pub(super) async fn add(proxy: &Proxy, request: AddGrant, by: &Actor) -> Result<GrantState, Error> {
     let run = runs::find(proxy, &request.run)?;
+    if !proxy.takes_grants(&run) {
+        return Err(
+            ErrorKind::Conflict.because("a replica's own run is no one sandbox's; grant to a started run")
+        );
+    }
     let environment = match run.kind {
         RunKind::Process => proxy.snapshot().config.environment(None).cloned().map_err(|_| {
             ErrorKind::Conflict
@@ -87,7 +92,7 @@ pub(super) async fn give(
     let receipt = receipt.map_err(|_| RunError::Ended(run.id().clone()))?;
     let given = async {
         run.chain.commit(receipt).await?;
-        proxy.runs.amend(run, put)
+        proxy.runs.amend(run, put).await
     };
     given.await.inspect_err(|_| {
         // The log must not show a grant that never held. If the chain has ended, nothing holds any more.

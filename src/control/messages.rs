@@ -1,14 +1,14 @@
 //! What commands carry and replies hold. As JSON, these are the bodies of the control API.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::record::GrantRecord;
 use crate::audit::{Actor, Totals};
-use crate::state::Hints;
+use crate::state::{Hints, TokenHash};
 use crate::wire::{Host, Limit, RunId};
 
 #[derive(Serialize, Deserialize)]
@@ -186,6 +186,52 @@ pub struct Answered {
     pub port: u16,
     /// What a yes has given. A no gives nothing.
     pub grant: Option<GrantState>,
+}
+
+/// A pod's request for its run.
+#[derive(Serialize, Deserialize)]
+pub struct Join {
+    pub token_sha256: TokenHash,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Joined {
+    pub run: RunId,
+    pub env: String,
+    pub expires: Option<Timestamp>,
+    /// The proxy's address. Without one, it is at `port` of the host that was joined.
+    pub advertise: Option<String>,
+    pub port: Option<u16>,
+    pub ca: Option<String>,
+}
+
+/// What a replica says of itself. Adjacent releases read each other's, so a new field needs a default.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ReplicaState {
+    pub replica: String,
+    /// Its own run.
+    pub run: String,
+    pub version: String,
+    /// Names its policy, without what may differ among replicas, such as listeners and paths.
+    pub rules: String,
+    pub key: Option<String>,
+    pub ca_sha256: Option<String>,
+    pub connections: usize,
+    pub addresses: Vec<IpAddr>,
+    pub listeners: Vec<SocketAddr>,
+    pub questions: Vec<QuestionState>,
+}
+
+impl ReplicaState {
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        (&self.rules, &self.key, &self.ca_sha256) == (&other.rules, &other.key, &other.ca_sha256)
+    }
+}
+
+/// The one that answers comes first.
+#[derive(Serialize, Deserialize)]
+pub struct ReplicaList {
+    pub replicas: Vec<ReplicaState>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -25,7 +25,8 @@ pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>, by: 
         let [old, new] =
             [&before, snapshot].map(|snapshot| snapshot.run_policy(run.environment()).record(&run.spec));
         if (old.policy, old.tokenless) != (new.policy, new.tokenless)
-            && let Ok(receipt) = run.chain.append(Event::Policy(&PolicyChange::Reload { by, terms: new }))
+            && let Ok(receipt) =
+                run.chain.append_if_begun(Event::Policy(&PolicyChange::Reload { by, terms: new }))
         {
             queued_bytes += receipt.len;
             queued.push(async move { run.chain.commit(receipt).await });

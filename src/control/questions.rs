@@ -64,20 +64,23 @@ pub(super) async fn allow(
     Ok(Answered { id, run: run.id().clone(), host, port, grant: Some(GrantState::of(run.id(), &grant)) })
 }
 
-pub(super) fn deny(proxy: &Proxy, question: QuestionState) -> Result<(Arc<Run>, Answered), Error> {
+pub(super) async fn deny(proxy: &Proxy, question: QuestionState) -> Result<(Arc<Run>, Answered), Error> {
     let QuestionState { id, run, host, port, .. } = question;
     let run = runs::find(proxy, &run)?;
-    proxy.runs.amend(&run, |answers| answers.deny(&id))?;
+    proxy.runs.amend(&run, |answers| answers.deny(&id)).await?;
     Ok((run.clone(), Answered { id, run: run.id().clone(), host, port, grant: None }))
 }
 
 /// The yes leaves the stored answers before it reaches the request, so that it cannot serve twice.
-pub(super) fn claim(proxy: &Proxy, run: &RunId, question: &str) -> Result<(), Error> {
-    let claimed = proxy.runs.amend(&*runs::find(proxy, run)?, |answers| {
-        let claimed = answers.awaits_retry(question, audit::now()).cloned();
-        answers.approvals.retain(|approval| Some(approval) != claimed.as_ref());
-        claimed
-    })?;
+pub(super) async fn claim(proxy: &Proxy, run: &RunId, question: &str) -> Result<(), Error> {
+    let claimed = proxy
+        .runs
+        .amend(&*runs::find(proxy, run)?, |answers| {
+            let claimed = answers.awaits_retry(question, audit::now()).cloned();
+            answers.approvals.retain(|approval| Some(approval) != claimed.as_ref());
+            claimed
+        })
+        .await?;
     if let Some(approval) = claimed {
         proxy.runs.questions.release(question, approval.rule());
     }

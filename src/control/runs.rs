@@ -10,7 +10,7 @@ use super::messages::{BudgetState, RunState, StartRun, Started};
 use crate::audit;
 use crate::audit::record::RunKind;
 use crate::proxy::{Listener, PolicySnapshot, Proxy};
-use crate::state::{Budgets, Run, RunError, RunSpec, Token};
+use crate::state::{Budget, Budgets, Counter, Run, RunError, RunSpec, Token, TokenHash, Usage};
 use crate::wire::RunId;
 
 const DEFAULT_TTL: Duration = Duration::from_hours(24);
@@ -21,37 +21,12 @@ const MAX_LABEL_LEN: usize = 1024;
 /// `listener` is the one that the run's URL names, unless the policy advertises another address.
 pub(super) async fn start(
     proxy: &Proxy,
-    StartRun { env, id, ttl, client, labels }: StartRun,
+    request: StartRun,
     listener: Option<Arc<Listener>>,
 ) -> Result<Started, Error> {
-    if proxy.process.kind == RunKind::Exec {
-        return Err(ErrorKind::Conflict.because("an exec has one run; start others on `outgate serve`"));
-    }
-    let snapshot = proxy.snapshot();
-    let policy = snapshot.run_policy(find_environment(&snapshot, &env)?);
-    if proxy.runs.is_suspended(&policy.environment) {
-        let suspended = format!("the environment {} is suspended; resume it first", policy.environment);
-        return Err(ErrorKind::Conflict.because(suspended));
-    }
-    let (started, token) = (audit::now(), Token::generate());
-    let expires = started + ttl.as_deref().map_or(Ok(DEFAULT_TTL), parse_ttl)?;
-    let spec = RunSpec {
-        id: id.unwrap_or_else(audit::new_run_id),
-        token_sha256: token.hash(),
-        started,
-        expires: Some(expires),
-        client: client.map(|client| client.to_canonical()),
-        labels: check_labels(labels)?,
-    };
-    if spec.id == *proxy.process.id() {
-        return Err(RunError::Used(spec.id).into());
-    }
-    if !descriptors::has_room_for_a_run(proxy) {
-        return Err(RunError::Descriptors(proxy.runs.count()).into());
-    }
-
-    let mut warnings = Vec::new();
-    if policy.record(&spec).tokenless {
+    let (token, snapshot, mut warnings) = (Token::generate(), proxy.snapshot(), Vec::new());
+    let run = begin(proxy, request, token.hash()).await?;
+    if snapshot.run_policy(run.environment()).record(&run.spec).tokenless {
         warnings.push(
             "a sandbox could drop its token and still be served, outside this run and its budgets; \
              give every environment `clients: []`, or bind the sandbox's address with --client"
@@ -66,15 +41,47 @@ pub(super) async fn start(
         }
         listener.map_or("127.0.0.1:0".to_owned(), |listener| listener.local_address().to_string())
     });
-    let run = spec.id.clone();
-    proxy.runs.start(spec, &policy).await?;
     Ok(Started {
-        proxy_url: format!("http://{run}:{}@{address}", token.reveal()),
-        run,
-        env,
-        expires,
+        proxy_url: format!("http://{}:{}@{address}", run.id(), token.reveal()),
+        run: run.id().clone(),
+        env: run.environment().to_string(),
+        expires: run.spec.expires.unwrap_or_default(),
         warnings,
     })
+}
+
+pub(super) async fn begin(
+    proxy: &Proxy,
+    StartRun { env, id, ttl, client, labels }: StartRun,
+    token_sha256: TokenHash,
+) -> Result<Arc<Run>, Error> {
+    if proxy.process.kind == RunKind::Exec {
+        return Err(ErrorKind::Conflict.because("an exec has one run; start others on `outgate serve`"));
+    }
+    let snapshot = proxy.snapshot();
+    let policy = snapshot.run_policy(find_environment(&snapshot, &env)?);
+    if proxy.runs.is_suspended(&policy.environment) {
+        let suspended = format!("the environment {} is suspended; resume it first", policy.environment);
+        return Err(ErrorKind::Conflict.because(suspended));
+    }
+    let started = audit::now();
+    let expires = started + ttl.as_deref().map_or(Ok(DEFAULT_TTL), parse_ttl)?;
+    let spec = RunSpec {
+        id: id.unwrap_or_else(audit::new_run_id),
+        token_sha256,
+        started,
+        expires: Some(expires),
+        client: client.map(|client| client.to_canonical()),
+        labels: check_labels(labels)?,
+    };
+    if spec.id == *proxy.process.id() {
+        return Err(RunError::Used(spec.id).into());
+    }
+    if !descriptors::has_room_for_a_run(proxy) {
+        return Err(RunError::Descriptors(proxy.runs.count()).into());
+    }
+
+    Ok(proxy.runs.start(spec, &policy).await?)
 }
 
 /// A started run, or the process's own.
@@ -97,22 +104,20 @@ pub(super) fn sandboxes(proxy: &Proxy) -> Vec<Arc<Run>> {
     proxy.runs.live().into_iter().chain(own).collect()
 }
 
-pub(super) fn describe(proxy: &Proxy, run: &Run) -> RunState {
+/// `elsewhere` is what the run has spent through other replicas.
+pub(super) fn describe(proxy: &Proxy, run: &Run, elsewhere: &Usage) -> RunState {
     let RunSpec { id, started, expires, client, labels, .. } = run.spec.clone();
-    let (env, spent) = (run.environment(), run.account.quota.usage());
+    let (env, here) = (run.environment(), run.account.quota.usage());
+    let spent = |counter: &Counter| here.of(counter) + elsewhere.of(counter);
     let snapshot = proxy.snapshot();
     let limits = snapshot.config.policy.environment(&env).map(|environment| &environment.limits);
-    let budgets = limits.into_iter().flat_map(|limits| Budgets::filling(limits, &spent));
+    let describe = |Budget { counter, bytes }| {
+        let host = if let Counter::Host(key) = &counter { Some(key.to_string()) } else { None };
+        BudgetState { limit: counter.limit(), host, bytes, used: spent(&counter) }
+    };
     RunState {
         run: id,
-        budgets: budgets
-            .map(|(limit, host, bytes, used)| BudgetState {
-                limit,
-                host: host.map(String::from),
-                bytes,
-                used,
-            })
-            .collect(),
+        budgets: limits.into_iter().flat_map(Budgets::all).map(describe).collect(),
         suspended: proxy.runs.is_suspended(&env),
         env: env.to_string(),
         started,
@@ -120,8 +125,8 @@ pub(super) fn describe(proxy: &Proxy, run: &Run) -> RunState {
         client,
         labels,
         connections: run.account.connections(),
-        bytes_up: spent.up,
-        bytes_down: spent.down,
+        bytes_up: spent(&Counter::Up),
+        bytes_down: spent(&Counter::Down),
     }
 }
 

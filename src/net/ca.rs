@@ -74,6 +74,21 @@ impl Authority {
         Self::new(&self_signed(&key)?, key)
     }
 
+    /// A new CA's certificate and key as one text, for replicas to share.
+    pub fn new_bundle() -> Result<Zeroizing<String>, CaError> {
+        let key = new_key()?;
+        Ok(Zeroizing::new(to_pem(&self_signed(&key)?) + &Zeroizing::new(key.serialize_pem())))
+    }
+
+    pub fn from_bundle(bundle: &str) -> Result<Self, CaError> {
+        let damaged = || {
+            unusable(Path::new("the store's row `inspection_ca`"), "it is damaged; delete it to get a new CA")
+        };
+        let certificate = CertificateDer::from_pem_slice(bundle.as_bytes()).map_err(|_| damaged())?;
+        let key = PrivatePkcs8KeyDer::from_pem_slice(bundle.as_bytes()).map_err(|_| damaged())?;
+        Self::new(&certificate, KeyPair::try_from(&key)?)
+    }
+
     /// The CA in `folder`, which is made first if there is none.
     pub fn open(folder: &Path) -> Result<Self, CaError> {
         let (certificate_path, key_path) = (folder.join(CERTIFICATE_FILE), folder.join(KEY_FILE));

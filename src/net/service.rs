@@ -40,6 +40,10 @@ impl Service {
         Ok(Self { target, base: url.path().trim_end_matches('/').to_owned(), trust })
     }
 
+    pub fn host(&self) -> &Host {
+        &self.target.host
+    }
+
     pub fn path(&self) -> &str {
         &self.base
     }

@@ -41,7 +41,12 @@ impl Trust {
         config.clone()
     }
 
-    pub(super) fn client_config(&self) -> ClientConfig {
+    /// For a client that will open no TLS.
+    pub fn nobody() -> ClientConfig {
+        trusting(RootCertStore::empty())
+    }
+
+    pub fn client_config(&self) -> ClientConfig {
         let mut roots = self.extra.clone();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         if roots.is_empty() {
@@ -49,12 +54,16 @@ impl Trust {
                 "found no root certificates, so no origin can be verified; name some in tls.trust"
             );
         }
-        ClientConfig::builder_with_provider(crypto_provider())
-            .with_safe_default_protocol_versions()
-            .expect("the provider serves TLS 1.2 and 1.3")
-            .with_root_certificates(roots)
-            .with_no_client_auth()
+        trusting(roots)
     }
+}
+
+fn trusting(roots: RootCertStore) -> ClientConfig {
+    ClientConfig::builder_with_provider(crypto_provider())
+        .with_safe_default_protocol_versions()
+        .expect("the provider serves TLS 1.2 and 1.3")
+        .with_root_certificates(roots)
+        .with_no_client_auth()
 }
 
 fn add_roots(roots: &mut RootCertStore, path: &std::path::Path) -> Result<(), Box<dyn std::error::Error>> {

@@ -33,6 +33,7 @@ pub struct Environment {
     pub host_ports: Vec<u16>,
     pub limits: Limits,
     pub inspect: Vec<Arc<Inspection>>,
+    pub pods: Option<Pods>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +45,14 @@ pub enum Mode {
     Report,
     /// A request that only lacks a rule waits for an operator's answer.
     Ask,
+}
+
+/// The Kubernetes pods that may join.
+#[derive(Clone, Debug)]
+pub struct Pods {
+    /// Each as `NAMESPACE/NAME`.
+    pub service_accounts: Vec<String>,
+    pub ttl: Option<Duration>,
 }
 
 /// How an operator is asked.
@@ -75,6 +84,8 @@ pub struct Limits {
     pub upload: Option<u64>,
     pub upload_per_host: Vec<HostBudget>,
     pub download: Option<u64>,
+    /// For the paths of strict downloads that their origin does not have.
+    pub misses: u64,
 }
 
 /// An upload budget that all the hosts of one rule share.
@@ -106,6 +117,7 @@ impl Environment {
             host_ports: Vec::new(),
             limits: Limits::default(),
             inspect: Vec::new(),
+            pods: None,
         }
     }
 
@@ -131,6 +143,7 @@ impl Default for Limits {
             upload: None,
             upload_per_host: Vec::new(),
             download: None,
+            misses: 8 << 10,
         }
     }
 }

@@ -49,6 +49,11 @@ impl Policy {
         self.environments.iter().find(|environment| *environment.name == *name)
     }
 
+    /// Each as `NAMESPACE/NAME`.
+    pub fn service_accounts(&self) -> impl Iterator<Item = &String> {
+        self.environments.iter().flat_map(|each| &each.pods).flat_map(|pods| &pods.service_accounts)
+    }
+
     /// Finds the environment of a client that belongs to no started run.
     ///
     /// `listener_of` names the environment whose own listener the client came to. That listener serves no

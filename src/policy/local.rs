@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 /// What the guard must know about the machine that outgate runs on.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Local {
     /// Where outgate listens, for the proxy, the metrics and the console. An address may be a wildcard.
     pub listeners: Vec<SocketAddr>,

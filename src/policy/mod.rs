@@ -17,7 +17,7 @@ mod parent;
 mod rules;
 
 pub use denial::Denial;
-pub use environment::{Ask, Environment, Exception, HostBudget, Limits, Mode};
+pub use environment::{Ask, Environment, Exception, HostBudget, Limits, Mode, Pods};
 pub use environments::Policy;
 pub use grant::Grant;
 pub use guard::{Hop, Route, Way};

@@ -112,6 +112,11 @@ impl Proxy {
             && policy.environment(&env).is_some_and(asks)
     }
 
+    /// In a fleet, a client without a run may come to any replica, and so has no one run to give a grant to.
+    pub fn takes_grants(&self, run: &Run) -> bool {
+        run.kind != RunKind::Process || self.runs.storage.fleet().is_none()
+    }
+
     /// The target and the bytes up and down of each open tunnel and request of a run.
     pub fn flows_of(&self, run: &RunId) -> Vec<(Target, Duration, [u64; 2])> {
         let mut flows = Vec::new();
@@ -124,6 +129,12 @@ impl Proxy {
             }
         });
         flows
+    }
+
+    pub fn has_flows(&self) -> bool {
+        let mut found = false;
+        self.connections.for_each(|connection| found |= !connection.state.lock().flows.is_empty());
+        found
     }
 
     /// A client that belongs to no started run has the grants of the process's own.

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::connector::{ConnectorError, load_connector};
 use super::inspect::{self, Inspector};
 use crate::config::Config;
+use crate::net::ca::Authority;
 use crate::net::{Connector, Resolver, ResolverError};
 use crate::policy::{Environment, Limits};
 use crate::state::{InForce, RunPolicy};
@@ -21,6 +22,7 @@ pub struct PolicySnapshot {
     /// What a run in each environment may know of the policy.
     by_environment: HashMap<Arc<str>, OnceLock<InForce>>,
     globals_only: OnceLock<InForce>,
+    rules_name: OnceLock<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +37,20 @@ pub enum SnapshotError {
 
 impl PolicySnapshot {
     pub fn new(config: Config, previous: Option<&Self>) -> Result<Self, SnapshotError> {
+        Self::build(config, previous, None)
+    }
+
+    /// The first policy of a replica, with the CA that its fleet shares.
+    pub fn with_shared_ca(config: Config, ca: Option<Authority>) -> Result<Self, SnapshotError> {
+        Self::build(config, None, ca)
+    }
+
+    /// Names the policy, without what may differ among replicas.
+    pub fn rules_name(&self) -> &str {
+        self.rules_name.get_or_init(|| InForce::name_of(self.config.rules_in_force().get()))
+    }
+
+    fn build(config: Config, previous: Option<&Self>, ca: Option<Authority>) -> Result<Self, SnapshotError> {
         let connector = load_connector(&config)?;
         // The cache outlives a reload, unless resolv.conf is in use and so must be read again, or
         // a server is reached with the parent's login of the time.
@@ -50,11 +66,12 @@ impl PolicySnapshot {
         };
         let environments = &config.policy.environments;
         Ok(Self {
-            inspector: Inspector::load(&config, previous.map(|previous| &previous.inspector))?,
+            inspector: Inspector::load(&config, previous.map(|previous| &previous.inspector), ca)?,
             in_force: InForce::of(&config, None),
             stranger_limits: most_generous(environments),
             by_environment: environments.iter().map(|each| (each.name.clone(), OnceLock::new())).collect(),
             globals_only: OnceLock::new(),
+            rules_name: OnceLock::new(),
             connector,
             resolver,
             config,

@@ -123,7 +123,7 @@ impl Known {
                 (listing.kind, listing.ended) = (fields.text("kind").unwrap_or_default(), None);
                 listing.labels = fields.get("labels").unwrap_or_default();
             }
-            EventKind::RunEnd => listing.ended = entry.fields().text("why"),
+            _ if entry.ends_its_run() => listing.ended = entry.fields().text("why"),
             EventKind::Suppressed => listing.refused = listing.refused.saturating_add(record.count),
             EventKind::Decision => {
                 listing.allowed += u64::from(record.verdict == Some(Verdict::Allow));

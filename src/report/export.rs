@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use super::{csv, html};
+use super::{csv, html, ocsf};
 use crate::audit::read::{Reading, Visitor};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -13,6 +13,8 @@ pub enum Format {
     Csv,
     /// One self-contained page, for people
     Html,
+    /// An OCSF event on each line, for a SIEM
+    Ocsf,
 }
 
 impl Format {
@@ -30,6 +32,10 @@ impl Format {
                 let reading = read(&mut |entry| export.add(entry))?;
                 export.finish()?;
                 reading
+            }
+            Self::Ocsf => {
+                let mut export = ocsf::Export::default();
+                read(&mut |entry| export.write(entry, &mut out))?
             }
             Self::Html => {
                 let mut collector = html::Collector::default();

@@ -17,6 +17,8 @@ mod inside;
 mod lookalike;
 pub mod markdown;
 mod observe;
+mod ocsf;
+pub mod otlp;
 pub mod refusals;
 pub mod replay;
 mod requests;

@@ -1,5 +1,6 @@
 //! Confining a command, and proving the boundary.
 
+pub mod client_variables;
 #[cfg(target_os = "linux")]
 pub mod exec;
 #[cfg(target_os = "linux")]

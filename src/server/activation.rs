@@ -49,6 +49,7 @@ impl ActivatedSockets {
             .chain(own.clone())
             .chain(&config.metrics)
             .chain(config.console.iter().map(|console| &console.listen))
+            .chain(config.kubernetes.iter().map(|kubernetes| &kubernetes.listen))
             .chain(&transparent)
             .collect();
         let passed = self.0.iter().map(|(address, _)| *address);

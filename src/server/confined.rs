@@ -57,6 +57,8 @@ impl Guarded {
 
 /// Drops the settings that are for `serve`. Several `exec`s may share a policy, so only the flag gives one a console.
 pub fn confine(config: &mut Config, has_console: bool) {
-    (config.metrics, config.control, config.log.stdout) = (None, None, false);
+    (config.metrics, config.control, config.kubernetes, config.log.stdout) = (None, None, None, false);
+    config.balancers.clear();
+    config.store = None;
     config.console.take_if(|_| !has_console);
 }

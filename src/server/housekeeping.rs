@@ -13,11 +13,13 @@ const TICKS_PER_SWEEP: u64 = 3;
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 /// How long open connections go on once the log has failed.
 const LOG_GRACE: Duration = Duration::from_secs(5);
+/// Less for a replica, which may also have missed a stop.
+const STORE_GRACE: Duration = Duration::from_secs(2);
 
 /// Writes and signs the log, and sweeps the connections.
 pub(super) async fn sweep(controller: Arc<Controller>) {
     let proxy = &controller.proxy;
-    let mut failing_since = None;
+    let (grace, mut failing_since) = (if controller.fleet.is_some() { STORE_GRACE } else { LOG_GRACE }, None);
     for tick in 1_u64.. {
         tokio::time::sleep(TICK).await;
         // If this task died, nothing would ever be cut again. The panic hook reports a panic.
@@ -25,7 +27,7 @@ pub(super) async fn sweep(controller: Arc<Controller>) {
             proxy.journal.maintain();
             failing_since = proxy.journal.is_failing().then(|| failing_since.unwrap_or_else(Instant::now));
             if tick % TICKS_PER_SWEEP == 0 {
-                if failing_since.is_some_and(|since| since.elapsed() >= LOG_GRACE) {
+                if failing_since.is_some_and(|since| since.elapsed() >= grace) {
                     crate::proxy::sweep(proxy, DrainState::CutAll(Reason::LogUnavailable));
                 }
                 controller.tick();

@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 
 use super::http::{self, Response, respond};
 use super::listeners::Listeners;
-use crate::control::Controller;
+use crate::control::{Controller, Fleet};
 use crate::proxy::Proxy;
 
 const MAX_CONNECTIONS: usize = 16;
@@ -32,7 +32,7 @@ pub(super) async fn serve(
     listeners: Arc<Listeners>,
     reloads: IntCounterVec,
 ) {
-    let registry = registry(&controller.proxy, reloads).expect("the names are valid and distinct");
+    let registry = registry(&controller, reloads).expect("the names are valid and distinct");
     http::accept(&listener, MAX_CONNECTIONS, |stream| {
         let (controller, listeners, registry) = (controller.clone(), listeners.clone(), registry.clone());
         tokio::time::timeout(MAX_LIFETIME, async move {
@@ -43,8 +43,8 @@ pub(super) async fn serve(
     .await;
 }
 
-fn registry(proxy: &Arc<Proxy>, reloads: IntCounterVec) -> prometheus::Result<Registry> {
-    let registry = Registry::new();
+fn registry(controller: &Arc<Controller>, reloads: IntCounterVec) -> prometheus::Result<Registry> {
+    let (registry, proxy) = (Registry::new(), &controller.proxy);
     let gauge = |name, help, read: fn(&Proxy) -> usize| {
         let proxy = proxy.clone();
         registry.register(Box::new(PullingGauge::new(name, help, Box::new(move || read(&proxy) as f64))?))
@@ -58,6 +58,21 @@ fn registry(proxy: &Arc<Proxy>, reloads: IntCounterVec) -> prometheus::Result<Re
     gauge("outgate_client_table_full", "1 while new client addresses share one account.", |proxy| {
         proxy.clients.is_full().into()
     })?;
+    let of_fleet = |name, help, read: fn(&Fleet) -> usize| {
+        let controller = controller.clone();
+        let read = move || controller.fleet.as_ref().map_or(0, read) as f64;
+        registry.register(Box::new(PullingGauge::new(name, help, Box::new(read))?))
+    };
+    if controller.fleet.is_some() {
+        of_fleet("outgate_replicas", "Replicas in the store, this one included.", |fleet| {
+            fleet.peers().len() + 1
+        })?;
+        of_fleet(
+            "outgate_replicas_differing",
+            "Replicas that enforce another policy than this one.",
+            Fleet::differing,
+        )?;
+    }
     registry.register(Box::new(reloads))?;
     proxy.counters.collectors().try_for_each(|counter| registry.register(counter))?;
     Ok(registry)

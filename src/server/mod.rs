@@ -10,8 +10,10 @@ mod http;
 mod listeners;
 mod metrics;
 mod notify;
+mod pods;
 mod policy_files;
 mod reload;
+mod replica;
 mod start;
 mod writers;
 

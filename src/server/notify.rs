@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::audit::{self, Actor};
+use crate::control::messages::QuestionState;
 use crate::control::{Command, Controller};
 use crate::state::Question;
 
@@ -42,7 +43,9 @@ pub(super) async fn tend_questions(controller: Arc<Controller>) {
             }
             let words =
                 proxy.snapshot().config.policy.environment(&question.env).map(|each| each.ask.notify.clone());
+            let came_first = |other: &QuestionState| other.id == question.id && other.asked < question.asked;
             if !known.contains(&key)
+                && !controller.status().questions_elsewhere().iter().any(came_first)
                 && commands.len() < MAX_QUEUED
                 && let Some(words) = words.filter(|words| !words.is_empty())
             {

@@ -63,7 +63,13 @@ enum ReloadError {
 /// What an operator should know of a policy that is about to be served.
 pub fn warnings(config: &Config) -> Vec<String> {
     let mut warnings: Vec<_> = config.lint(crate::audit::now()).iter().map(ToString::to_string).collect();
-    if config.tls.ca.is_none() && config.policy.environments.iter().any(|each| !each.inspect.is_empty()) {
+    if config.store.is_some() && config.log.dir.is_some() {
+        warnings.push("`log.dir` is not used, since the log is in the store".to_owned());
+    }
+    if config.tls.ca.is_none()
+        && config.store.is_none()
+        && config.policy.environments.iter().any(|each| !each.inspect.is_empty())
+    {
         warnings.push(
             "the inspection CA lives in memory, so clients must fetch /ca.pem after each start; set tls.ca to keep it"
                 .to_owned(),
@@ -125,6 +131,8 @@ impl Reloader {
             |config: &Config| config.console.as_ref().map(|console| (console.listen, console.tls.clone()));
         let fixed = [
             ("log", config.log != current.config.log),
+            ("store", config.store != current.config.store),
+            ("kubernetes", config.kubernetes != current.config.kubernetes),
             ("control", config.control != current.config.control),
             ("transparent", config.transparent != current.config.transparent),
             ("metrics", config.metrics != current.config.metrics),

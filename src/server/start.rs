@@ -12,15 +12,16 @@ use super::confined::Guarded;
 use super::console::{self, Console};
 use super::handle::Server;
 use super::listeners::{self, Listeners, Plan};
+use super::pods::{self, Cluster};
 use super::policy_files::PolicyFiles;
 use super::reload::Reloader;
-use super::{api, housekeeping, metrics, notify};
+use super::{api, housekeeping, metrics, notify, replica};
 use crate::audit::record::RunKind;
 use crate::audit::{self, Journal, Opening, Receipt};
 use crate::config::Config;
-use crate::control::{Controller, Services, descriptors};
+use crate::control::{Controller, Host, Services, descriptors};
 use crate::proxy::{Listener, Owner, PolicySnapshot, Proof, Proxy};
-use crate::state::{Account, Clients, NewRun, RunError, RunSpec, Runs, Store, StoreError};
+use crate::state::{Account, Clients, NewRun, RunError, RunSpec, Runs, Storage, Store, StoreError};
 use crate::wire::RunId;
 
 /// A proxy for many runs, as `serve` starts it.
@@ -55,8 +56,12 @@ impl Service {
     /// Returns once `run_start` is written and connections are being accepted.
     pub async fn start(self) -> Result<(Server, Arc<Reloader>), StartError> {
         let addresses = own_addresses()?;
+        let (database, ca) = match &self.config.store {
+            Some(settings) => Some(replica::connect(settings).await?).unzip(),
+            None => (None, None),
+        };
         let (snapshot, listeners) =
-            (Arc::new(PolicySnapshot::new(self.config, None)?), Listeners::new(self.activated));
+            (Arc::new(PolicySnapshot::with_shared_ca(self.config, ca)?), Listeners::new(self.activated));
         let config = &snapshot.config;
         let plan = listeners.plan(config)?;
         let metrics = config.metrics.map(|address| listeners::bind(address, false, &listeners.activated));
@@ -70,12 +75,28 @@ impl Service {
             .map(|settings| console::Listener::bind(settings, &listeners.activated))
             .transpose()?;
 
-        let journal = Arc::new(Journal::open(&config.log)?);
-        let console = console.map(|console| console.read_from(&config.log, &journal)).transpose()?;
-        let store = open_store(config)?;
-        let clients = Clients::restore(store.clone())?;
-        let (id, opening) = choose_run(self.run, store.as_deref(), &journal).await?;
-        let runs = Runs::restore(journal.clone(), store.clone(), |env| snapshot.run_policy(env)).await?;
+        let cluster = config.kubernetes.as_ref().map(Cluster::new).transpose()?.map(Arc::new);
+        let join =
+            config.kubernetes.as_ref().map(|each| listeners::bind(each.listen, false, &listeners.activated));
+        let (join_listener, join_address) = join.transpose()?.unzip();
+
+        let journal = Arc::new(if database.is_some() {
+            Journal::open_shared(&config.log)
+        } else {
+            Journal::open(&config.log)
+        }?);
+        let console = console.map(|console| console.read_from(config, &journal)).transpose()?;
+        let mut tasks = JoinSet::new();
+        let storage = match database {
+            Some(database) => {
+                Storage::Fleet(replica::enter(database, &journal, &snapshot, &mut tasks).await?)
+            }
+            None => open_folder(config)?,
+        };
+        let clients = Clients::restore(storage.clone())?;
+        let (id, opening) = choose_run(self.run, &storage, &journal).await?;
+        let runs = Runs::restore(journal.clone(), storage, |env| snapshot.run_policy(env)).await?;
+
         let bound: Vec<_> = plan.owners().into_iter().map(|(listener, _)| listener).collect();
         let listen: Vec<_> = bound.iter().map(|listener| listener.address).collect();
         let (spec, policy) = (RunSpec::new(id), snapshot.in_force.record());
@@ -86,9 +107,22 @@ impl Service {
 
         let proxy = Proxy::new(snapshot.clone(), journal, process, runs, clients);
         warn_of_few_descriptors(&proxy);
-        let services = Services { metrics: metrics_address, console: console.as_ref().map(Console::address) };
-        let controller = Controller::new(proxy, bound, services, addresses);
-        let mut server = launch(controller, receipt, listeners.clone(), plan).await?;
+        let services = Services {
+            metrics: metrics_address,
+            console: console.as_ref().map(Console::address),
+            join: join_address,
+        };
+        let controller = Controller::new(proxy, Host { listeners: bound, services, addresses });
+        if let Some(settings) = &config.store {
+            controller.synchronize().await?;
+            tasks.spawn(replica::keep_in_step(controller.clone()));
+            tasks.spawn(replica::tidy(controller.clone()));
+            tasks.extend(
+                config.log.retain.map(|retain| replica::prune(controller.clone(), settings.clone(), retain)),
+            );
+        }
+        let mut server = launch(controller, receipt, listeners.clone(), plan, tasks).await?;
+
         let (controller, files) = (server.controller.clone(), self.files.into());
         let reloader = Arc::new(Reloader {
             controller,
@@ -105,6 +139,10 @@ impl Service {
         if let Some((udp, tcp, address)) = dns {
             tracing::info!("answering DNS on {address}");
             server.tasks.spawn(crate::net::answer_dns(udp, tcp, move |_| vec![address.ip()]));
+        }
+        if let Some((listener, cluster)) = join_listener.zip(cluster) {
+            server.tasks.spawn(pods::serve(listener, cluster.clone(), server.controller.clone()));
+            server.tasks.spawn(pods::end_runs_with_their_pods(cluster, server.controller.clone()));
         }
         if self.watch {
             server.tasks.spawn(reloader.clone().watch());
@@ -129,8 +167,8 @@ impl SingleRun {
             .map_err(|error| format!("cannot use the sandbox's listener: {error}"))?;
 
         let journal = Arc::new(Journal::open(&snapshot.config.log)?);
-        let console = console.map(|console| console.read_from(&snapshot.config.log, &journal)).transpose()?;
-        let runs = Runs::restore(journal.clone(), None, |env| snapshot.run_policy(env)).await?;
+        let console = console.map(|console| console.read_from(&snapshot.config, &journal)).transpose()?;
+        let runs = Runs::restore(journal.clone(), Storage::Nowhere, |env| snapshot.run_policy(env)).await?;
         let (spec, policy) = (RunSpec { labels, expires, ..RunSpec::new(run) }, snapshot.in_force.record());
         let environment = Some(environment.into());
         let run = NewRun { spec, kind: RunKind::Exec, environment, policy, listen: Some(&[address]) };
@@ -138,12 +176,18 @@ impl SingleRun {
 
         let listener =
             Listener { proof: Some(Proof::generate()), ..Listener::new(address, Owner::Run(run.clone())) };
-        let proxy = Proxy::new(snapshot, journal, run, runs, Clients::restore(None)?);
+        let proxy = Proxy::new(snapshot, journal, run, runs, Clients::restore(Storage::Nowhere)?);
         // The listener is in another network, where nothing that outgate dials can arrive.
         let services = Services { console: console.as_ref().map(Console::address), ..Services::default() };
-        let controller = Controller::new(proxy, Vec::new(), services, addresses);
-        let mut server =
-            launch(controller.clone(), receipt, listeners.clone(), Plan::only(socket, listener)).await?;
+        let controller = Controller::new(proxy, Host { listeners: Vec::new(), services, addresses });
+        let mut server = launch(
+            controller.clone(),
+            receipt,
+            listeners.clone(),
+            Plan::only(socket, listener),
+            JoinSet::new(),
+        )
+        .await?;
         let (files, counter, guarded) = (files.into(), metrics::reload_counter(), Some(guarded));
         open_controls(
             &mut server,
@@ -180,9 +224,9 @@ async fn launch(
     run_start: Receipt,
     listeners: Arc<Listeners>,
     plan: Plan,
+    mut tasks: JoinSet<()>,
 ) -> Result<Server, StartError> {
     let proxy = &controller.proxy;
-    let mut tasks = JoinSet::new();
     tasks.spawn(housekeeping::sweep(controller.clone()));
     tasks.spawn(housekeeping::persist(controller.clone()));
     tasks.spawn(notify::tend_questions(controller.clone()));
@@ -211,27 +255,32 @@ fn warn_of_few_descriptors(proxy: &Proxy) {
 }
 
 /// Processes may share a log folder, but only one holds its runs, and only that one may be controlled.
-fn open_store(config: &Config) -> Result<Option<Arc<Store>>, StoreError> {
-    let Some(folder) = &config.log.dir else { return Ok(None) };
+fn open_folder(config: &Config) -> Result<Storage, StoreError> {
+    let Some(folder) = &config.log.dir else { return Ok(Storage::Nowhere) };
     match Store::open(folder, config.log.sync) {
         Err(StoreError::Locked(state)) if config.control.is_none() => {
             let state = state.display();
             tracing::warn!(
                 "another outgate holds {state}, so this one has no runs or suspensions, and saves no budgets"
             );
-            Ok(None)
+            Ok(Storage::Nowhere)
         }
-        opened => opened.map(|store| Some(Arc::new(store))),
+        opened => opened.map(|store| Storage::Folder(Arc::new(store))),
     }
 }
 
 /// A process that crashed is continued, unless this one is given another id.
 async fn choose_run(
     given: Option<RunId>,
-    store: Option<&Store>,
+    storage: &Storage,
     journal: &Journal,
 ) -> Result<(RunId, Opening), StartError> {
-    let Some(store) = store else {
+    if let Some((fleet, given)) = storage.fleet().zip(given.as_ref())
+        && fleet.has_run(given).await?
+    {
+        return Err(RunError::Used(given.clone()).into());
+    }
+    let Some(store) = storage.folder() else {
         return Ok(given.map_or_else(|| (audit::new_run_id(), Opening::Fresh), |id| (id, Opening::Resume)));
     };
     match (given, store.process_run()?) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::store::UsageFile;
+use super::quota::Backing;
 use super::{Quota, Usage};
 use crate::audit::record::Suppressed;
 use crate::audit::{Chain, Event};
@@ -51,12 +51,12 @@ struct Excess {
 
 impl Account {
     pub fn unstored() -> Arc<Self> {
-        Self::new(Usage::default(), None)
+        Self::new(Usage::default(), Backing::Nowhere)
     }
 
-    pub(super) fn new(usage: Usage, file: Option<UsageFile>) -> Arc<Self> {
+    pub(super) fn new(usage: Usage, backing: Backing) -> Arc<Self> {
         Arc::new(Self {
-            quota: Quota::new(usage, file),
+            quota: Quota::new(usage, backing),
             open: AtomicU32::new(0),
             waiting: AtomicU32::new(0),
             paid_until: Mutex::new(Instant::now()),

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
-use super::{Account, Store, StoreError, Usage};
+use super::{Account, Storage, StoreError, Usage};
 use crate::audit::Chain;
 
 /// Further addresses share one account until the day ends. Forgetting one would give back its budgets.
@@ -22,21 +22,19 @@ pub struct Clients {
     /// Set for the rest of the day once an address has had to share. After a restart there may be
     /// room again, and an account of its own would give that address new budgets.
     full: AtomicBool,
-    store: Option<Arc<Store>>,
+    storage: Storage,
 }
 
 impl Clients {
-    pub fn restore(store: Option<Arc<Store>>) -> Result<Self, StoreError> {
+    pub fn restore(storage: Storage) -> Result<Self, StoreError> {
         let mut stored = HashMap::new();
-        if let Some(store) = &store {
+        if let Some(store) = storage.folder() {
             stored.extend(store.client_usages()?);
             for (address, _) in stored.extract_if(|_, spent| spent.day < today().day) {
                 store.client_usage_file(address).remove();
             }
         }
-        let account = |address, spent| {
-            Account::new(spent, store.as_ref().map(|store| store.client_usage_file(address)))
-        };
+        let account = |address, spent| Account::new(spent, storage.for_client(address));
         let shared = stored.remove(&SHARED);
         let full = shared.as_ref().is_some_and(|spent| *spent != today());
         let accounts = stored.into_iter().map(|(address, spent)| (address, account(address, spent)));
@@ -44,7 +42,7 @@ impl Clients {
             accounts: RwLock::new(accounts.collect()),
             shared: account(SHARED, shared.unwrap_or_else(today)),
             full: AtomicBool::new(false),
-            store,
+            storage,
         };
         if full {
             clients.report_full();
@@ -69,8 +67,15 @@ impl Clients {
             self.report_full();
             return self.shared.clone();
         }
-        let file = self.store.as_ref().map(|store| store.client_usage_file(address));
-        accounts.entry(address).or_insert_with(|| Account::new(today(), file)).clone()
+
+        accounts
+            .entry(address)
+            .or_insert_with(|| Account::new(today(), self.storage.for_client(address)))
+            .clone()
+    }
+
+    pub fn accounts(&self) -> Vec<Arc<Account>> {
+        self.accounts.read().values().cloned().chain([self.shared.clone()]).collect()
     }
 
     /// Flushes each account into the process's `chain`, and turns the day. Call it once a second.
@@ -104,7 +109,7 @@ impl Clients {
         let mut accounts = self.accounts.write();
         if accounts.get(&address).is_some_and(|account| Arc::strong_count(account) == 1) {
             accounts.remove(&address);
-            self.store.iter().for_each(|store| store.client_usage_file(address).remove());
+            self.storage.folder().iter().for_each(|store| store.client_usage_file(address).remove());
         }
     }
 }

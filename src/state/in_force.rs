@@ -1,5 +1,7 @@
 //! A policy as the log records it.
 
+use std::sync::Arc;
+
 use serde_json::value::RawValue;
 
 use crate::audit::record::NewPolicy;
@@ -11,16 +13,18 @@ const NAME_LEN: usize = 12;
 pub struct InForce {
     /// The start of the JSON's SHA-256. Each decision repeats it.
     pub name: String,
-    pub json: Box<RawValue>,
+    pub json: Arc<RawValue>,
 }
 
 impl InForce {
     /// The whole policy, or the global keys with one environment.
     pub fn of(config: &Config, environment: Option<&str>) -> Self {
         let json = config.in_force(environment);
-        let mut name = sha256_hex(json.get().as_bytes());
-        name.truncate(NAME_LEN);
-        Self { name, json }
+        Self { name: Self::name_of(json.get()), json: json.into() }
+    }
+
+    pub fn name_of(json: &str) -> String {
+        format!("{:.NAME_LEN$}", sha256_hex(json.as_bytes()))
     }
 
     pub fn record(&self) -> NewPolicy<'_> {

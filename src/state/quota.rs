@@ -1,8 +1,7 @@
-//! Holds an account to its budgets, to the byte, without a lock across a socket call or a file write.
+//! Holds an account to its budgets, to the byte, without a lock across a socket call or a call to the store.
 //!
 //! A transfer reserves its bytes, moves them, and gives back what it did not use. It may reserve only
-//! within a lease, which reaches a little past the usage that the store has. The lease is renewed in
-//! the background when half of it is gone. [`Quota::persist`] is the only call to the store.
+//! within a lease, which is renewed in the background when half of it is gone.
 
 use std::future::poll_fn;
 use std::ops::RangeInclusive;
@@ -10,29 +9,36 @@ use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
 use parking_lot::Mutex;
+use tokio::sync::mpsc::UnboundedSender;
 
+use super::balance::{Balance, Claim, Room};
 use super::store::UsageFile;
-use super::usage::{Budgets, Usage};
+use super::usage::{Budgets, Counter, Usage};
 use crate::net::{Direction, Moved};
 use crate::wire::Reason;
 
-/// A lease is 1% of its budget, or 4 KiB if that is more. A crash can give back no more than that.
-const LEASES_PER_BUDGET: u64 = 100;
-const LEAST_LEASE: u64 = 4096;
-
 pub struct Quota {
-    balance: Mutex<Balance>,
+    state: Mutex<State>,
+    backing: Backing,
+}
+
+/// Where the usage is stored.
+pub(super) enum Backing {
+    Nowhere,
     /// Only those who write the file lock it, so that it never goes back to an older usage.
-    file: Option<Mutex<UsageFile>>,
+    File(Mutex<UsageFile>),
+    /// A quota that is due for a round with the store sends itself.
+    Fleet {
+        account: String,
+        due: UnboundedSender<Arc<Quota>>,
+    },
 }
 
 #[derive(Default)]
-struct Balance {
-    spent: Usage,
-    /// For the transfers that are under way.
-    reserved: Usage,
-    /// Where the lease starts.
-    stored: Usage,
+struct State {
+    balance: Balance,
+    /// In a fleet, the replica's name under which `balance` is held.
+    replica: Option<Arc<str>>,
     renewing: bool,
     renewal_failed: bool,
     /// The tasks that wait for a renewal, or for another's reservation.
@@ -43,25 +49,48 @@ struct Balance {
 struct Reservation<'a> {
     quota: &'a Quota,
     budgets: &'a Budgets,
-    direction: Direction,
+    total: Counter,
     bytes: u64,
     used: u64,
 }
 
+/// The length of a path that may turn out to be a miss. It is spent unless the origin is seen to have the path.
+pub struct PossibleMiss {
+    quota: Arc<Quota>,
+    bytes: u64,
+    is_hit: bool,
+}
+
 impl Quota {
-    pub(super) fn new(spent: Usage, file: Option<UsageFile>) -> Arc<Self> {
-        let balance = Balance { stored: spent.clone(), spent, ..Balance::default() };
-        Arc::new(Self { balance: Mutex::new(balance), file: file.map(Mutex::new) })
+    pub(super) fn new(spent: Usage, backing: Backing) -> Arc<Self> {
+        Arc::new(Self {
+            state: Mutex::new(State { balance: Balance::starting_at(spent), ..State::default() }),
+            backing,
+        })
     }
 
+    /// In a fleet, what was spent through this replica.
     pub fn usage(&self) -> Usage {
-        self.balance.lock().spent.clone()
+        self.state.lock().balance.spent.clone()
     }
 
     /// Refuses a new request once any of its budgets is used up.
     pub fn admit(&self, budgets: &Budgets) -> Result<(), Reason> {
-        let used_up = budgets.0.iter().find(|budget| self.balance.lock().spent.of(budget) >= budget.bytes);
-        used_up.map_or(Ok(()), |budget| Err(budget.limit.into()))
+        let used_up = budgets
+            .0
+            .iter()
+            .find(|budget| self.state.lock().balance.spent.of(&budget.counter) >= budget.bytes);
+        used_up.map_or(Ok(()), |budget| Err(budget.counter.limit().into()))
+    }
+
+    /// The same for what other replicas have used up, which only a lease can tell.
+    pub async fn admit_in_fleet(self: &Arc<Self>, budgets: &Budgets) -> Result<(), Reason> {
+        for total in
+            [Counter::Up, Counter::Down].iter().filter(|_| matches!(self.backing, Backing::Fleet { .. }))
+        {
+            poll_fn(|cx| self.reserve(cx.waker(), budgets, total.clone(), 1..=1).map_ok(drop)).await?;
+        }
+        Ok(())
     }
 
     /// Calls `transfer` with how many of the `wanted` bytes it may move, and spends those that it did.
@@ -73,14 +102,18 @@ impl Quota {
         wanted: usize,
         transfer: &mut dyn FnMut(usize) -> Moved,
     ) -> Moved {
-        let mut reservation =
-            match ready!(self.reserve(waker, budgets, direction, wanted.min(1) as u64..=wanted as u64)) {
-                // A download that ends exactly on its budget is not over it, and only a read can tell.
-                Err(Reason::OverLimit(_)) if direction == Direction::Down && ready!(transfer(1))? == 0 => {
-                    return Poll::Ready(Ok(0));
-                }
-                reserved => reserved?,
-            };
+        let mut reservation = match ready!(self.reserve(
+            waker,
+            budgets,
+            direction.into(),
+            wanted.min(1) as u64..=wanted as u64
+        )) {
+            // A download that ends exactly on its budget is not over it, and only a read can tell.
+            Err(Reason::OverLimit(_)) if direction == Direction::Down && ready!(transfer(1))? == 0 => {
+                return Poll::Ready(Ok(0));
+            }
+            reserved => reserved?,
+        };
         let moved = ready!(transfer(reservation.bytes as usize))?;
         reservation.used = moved as u64;
         Poll::Ready(Ok(moved))
@@ -88,44 +121,84 @@ impl Quota {
 
     /// Spends bytes that leave all at once or not at all, such as a name on its way to DNS.
     pub async fn upload_whole(self: &Arc<Self>, budgets: &Budgets, bytes: u64) -> Result<(), Reason> {
-        let reserving = poll_fn(|cx| self.reserve(cx.waker(), budgets, Direction::Up, bytes..=bytes));
+        let reserving = poll_fn(|cx| self.reserve(cx.waker(), budgets, Counter::Up, bytes..=bytes));
         reserving.await.map(|mut reservation| reservation.used = bytes)
     }
 
+    /// Waits while other requests hold the rest of the budget, so that parallel ones cannot overrun it.
+    pub async fn risk_miss(self: &Arc<Self>, budgets: &Budgets, bytes: u64) -> Result<PossibleMiss, Reason> {
+        let mut reservation =
+            poll_fn(|cx| self.reserve(cx.waker(), budgets, Counter::Misses, bytes..=bytes)).await?;
+        Ok(PossibleMiss { quota: self.clone(), bytes: std::mem::take(&mut reservation.bytes), is_hit: false })
+    }
+
     pub fn has_log_room(&self, limit: u64) -> bool {
-        self.balance.lock().spent.log < limit
+        self.state.lock().balance.spent.log < limit
     }
 
     pub fn add_log(&self, bytes: u64) {
-        self.balance.lock().spent.log += bytes;
+        self.state.lock().balance.spent.log += bytes;
     }
 
     /// Starts afresh if `day` is a new one, and says whether it was.
     pub(super) fn begin_day(&self, day: i64) -> bool {
-        let _file = self.file.as_ref().map(Mutex::lock);
-        let balance = &mut *self.balance.lock();
+        let _file = self.file().map(Mutex::lock);
+        let balance = &mut self.state.lock().balance;
         let is_new = balance.spent.day < Some(day);
         if is_new {
-            balance.spent = Usage { day: Some(day), ..Usage::default() };
-            balance.stored = balance.spent.clone();
+            balance.reset(Usage { day: Some(day), ..Usage::default() });
         }
         is_new
     }
 
     /// Stores the usage, which renews the lease. It waits for the disk, and traffic goes on meanwhile.
-    pub(super) fn persist(&self) {
-        let Some(file) = self.file.as_ref().map(Mutex::lock) else { return };
+    pub(super) fn persist(self: &Arc<Self>) {
+        let Some(file) = self.file().map(Mutex::lock) else {
+            let state = &mut *self.state.lock();
+            if matches!(self.backing, Backing::Fleet { .. }) && state.balance.give_back() {
+                self.renew(state);
+            }
+            return;
+        };
         let (usage, stored) = {
-            let balance = self.balance.lock();
+            let balance = &self.state.lock().balance;
             (balance.spent.clone(), balance.spent == balance.stored)
         };
         let stored = stored || file.save(&usage).inspect_err(|error| tracing::warn!("{error}")).is_ok();
-        let mut balance = self.balance.lock();
+        let mut state = self.state.lock();
         if stored {
-            balance.stored = usage;
+            state.balance.stored = usage;
         }
-        (balance.renewing, balance.renewal_failed) = (false, !stored);
-        balance.waiting.drain(..).for_each(Waker::wake);
+        (state.renewing, state.renewal_failed) = (false, !stored);
+        state.wake();
+    }
+
+    /// The account's name in a fleet's store, and what `replica` has to tell of it.
+    pub(super) fn claims(&self, replica: &Arc<str>, is_leaving: bool) -> (String, Vec<Claim>) {
+        let state = &mut *self.state.lock();
+        // What was held under an earlier name stays counted there, in whole.
+        if state.replica.replace(replica.clone()).is_some_and(|earlier| earlier != *replica) {
+            let Usage { day, log, .. } = state.balance.spent;
+            state.balance.reset(Usage { day, log, ..Usage::default() });
+        }
+        if is_leaving {
+            state.balance.give_back_all();
+        }
+        (self.account(state), state.balance.claims().collect())
+    }
+
+    /// Takes the store's answer to a claim. False if it got less than it wanted.
+    pub(super) fn settle(&self, account: &str, claim: &Claim, granted: u64, spent_elsewhere: u64) -> bool {
+        let state = &mut *self.state.lock();
+        state.wake();
+        self.account(state) != account || state.balance.settle(claim, granted, spent_elsewhere)
+    }
+
+    /// Lets the next renewal begin.
+    pub(super) fn end_renewal(&self) {
+        let mut state = self.state.lock();
+        state.renewing = false;
+        state.wake();
     }
 
     /// Reserves as many bytes of `wanted` as are free. It fails only if waiting would not help.
@@ -133,50 +206,105 @@ impl Quota {
         self: &'a Arc<Self>,
         waker: &Waker,
         budgets: &'a Budgets,
-        direction: Direction,
+        total: Counter,
         wanted: RangeInclusive<u64>,
     ) -> Poll<Result<Reservation<'a>, Reason>> {
         let (least, mut bytes) = wanted.into_inner();
-        let mut balance = self.balance.lock();
+        let state = &mut *self.state.lock();
         let mut renew = false;
-        for budget in budgets.towards(direction) {
-            let (spent, mut ceiling) = (balance.spent.of(budget), budget.bytes);
-            if spent + least > ceiling {
-                return Poll::Ready(Err(budget.limit.into()));
+        for budget in budgets.towards(&total) {
+            let spent = state.balance.spent.of(&budget.counter);
+            let room = match self.backing {
+                Backing::Nowhere => Room { limit: budget.bytes, leased: budget.bytes, wants_renewal: false },
+                Backing::File(_) => state.balance.room_in_folder(budget, least),
+                Backing::Fleet { .. } => state.balance.room_in_fleet(budget, least),
+            };
+            if spent + least > room.limit {
+                return Poll::Ready(Err(budget.counter.limit().into()));
             }
-            if self.file.is_some() {
-                let (stored, lease) =
-                    (balance.stored.of(budget), LEAST_LEASE.max(ceiling / LEASES_PER_BUDGET));
-                ceiling = ceiling.min(stored + lease);
-                renew |= spent >= stored + lease / 2;
-            }
-            if spent + least > ceiling && balance.renewal_failed {
+            if spent + least > room.leased && state.renewal_failed {
                 // Spending that cannot be stored would come back at the next start.
                 return Poll::Ready(Err(Reason::LogUnavailable));
             }
-            bytes = bytes.min(ceiling.saturating_sub(spent + balance.reserved.of(budget)));
+            renew |= room.wants_renewal;
+            bytes = bytes.min(
+                room.leased
+                    .min(room.limit)
+                    .saturating_sub(spent + state.balance.reserved.of(&budget.counter)),
+            );
         }
         // After a failure, it is the flush of each second that tries again.
-        if renew && !balance.renewal_failed && !std::mem::replace(&mut balance.renewing, true) {
-            let quota = self.clone();
-            tokio::task::spawn_blocking(move || quota.persist());
+        if renew && !state.renewal_failed {
+            self.renew(state);
         }
         if bytes < least {
-            if !balance.waiting.iter().any(|waiting| waiting.will_wake(waker)) {
-                balance.waiting.push(waker.clone());
+            if !state.waiting.iter().any(|waiting| waiting.will_wake(waker)) {
+                state.waiting.push(waker.clone());
             }
             return Poll::Pending;
         }
-        balance.reserved.update(budgets, direction, |reserved| reserved + bytes);
-        Poll::Ready(Ok(Reservation { quota: self, budgets, direction, bytes, used: 0 }))
+        state.balance.reserved.update(budgets, &total, |reserved| reserved + bytes);
+        Poll::Ready(Ok(Reservation { quota: self, budgets, total, bytes, used: 0 }))
+    }
+
+    fn renew(self: &Arc<Self>, state: &mut State) {
+        if std::mem::replace(&mut state.renewing, true) {
+            return;
+        }
+        let quota = self.clone();
+        match &self.backing {
+            // It fails only once the process is ending.
+            Backing::Fleet { due, .. } => drop(due.send(quota)),
+            _ => drop(tokio::task::spawn_blocking(move || quota.persist())),
+        }
+    }
+
+    fn release(&self, budgets: &Budgets, total: &Counter, reserved: u64, used: u64) {
+        let mut state = self.state.lock();
+        state.balance.reserved.update(budgets, total, |count| count - reserved);
+        state.balance.spent.update(budgets, total, |count| count + used);
+        state.wake();
+    }
+
+    fn file(&self) -> Option<&Mutex<UsageFile>> {
+        if let Backing::File(file) = &self.backing { Some(file) } else { None }
+    }
+
+    fn account(&self, state: &State) -> String {
+        match (&self.backing, state.balance.spent.day) {
+            (Backing::Fleet { account, .. }, Some(day)) => format!("day {day} {account}"),
+            (Backing::Fleet { account, .. }, None) => account.clone(),
+            _ => String::new(),
+        }
+    }
+}
+
+impl State {
+    fn wake(&mut self) {
+        self.waiting.drain(..).for_each(Waker::wake);
     }
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        let mut balance = self.quota.balance.lock();
-        balance.reserved.update(self.budgets, self.direction, |reserved| reserved - self.bytes);
-        balance.spent.update(self.budgets, self.direction, |spent| spent + self.used);
-        balance.waiting.drain(..).for_each(Waker::wake);
+        self.quota.release(self.budgets, &self.total, self.bytes, self.used);
+    }
+}
+
+impl PossibleMiss {
+    /// Gives the bytes back.
+    pub fn refund(mut self) {
+        self.is_hit = true;
+    }
+}
+
+impl Drop for PossibleMiss {
+    fn drop(&mut self) {
+        self.quota.release(
+            &Budgets::default(),
+            &Counter::Misses,
+            self.bytes,
+            if self.is_hit { 0 } else { self.bytes },
+        );
     }
 }

@@ -10,25 +10,29 @@ use parking_lot::{Mutex, RwLock};
 use super::store::{Stage, StoredRun};
 use super::table::RunTable;
 use super::{
-    Account, Answers, Credentials, Identity, InForce, NewRun, Questions, Run, RunSpec, Store, StoreError,
+    Account, Answers, Credentials, Identity, InForce, NewRun, Questions, Run, RunSpec, Storage, StoreError,
     Usage,
 };
+use crate::audit::Actor;
 use crate::audit::record::{NewPolicy, RunKind};
 use crate::audit::{
-    Action, Event, FolderError, Journal, JournalError, LogUnavailable, Opening, PolicyChange, Receipt,
-    Totals, Why,
+    Action, Chain, Event, FolderError, Journal, JournalError, LogUnavailable, Opening, Receipt, Totals, Why,
 };
+use crate::database::DatabaseError;
 use crate::wire::{Reason, RunId};
 
 pub const MAX_LIVE_RUNS: usize = 10_000;
 
 pub struct Runs {
     pub questions: Questions,
-    table: RwLock<RunTable>,
+    pub(super) table: RwLock<RunTable>,
     journal: Arc<Journal>,
-    store: Option<Arc<Store>>,
+    pub storage: Storage,
     suspensions_unsaved: Mutex<bool>,
 }
+
+/// Why a change that holds all the same could not be stored.
+pub type Unsaved = Option<StoreError>;
 
 /// What the policy gives a run in one environment.
 pub struct RunPolicy<'a> {
@@ -63,18 +67,22 @@ pub enum RunError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Log(#[from] LogUnavailable),
+    #[error(transparent)]
+    Database(#[from] DatabaseError),
+    #[error("a run on another replica has just taken that id or that address")]
+    Taken,
 }
 
 impl Runs {
-    /// Takes up the runs and suspensions that `store` holds.
+    /// Takes up the runs and suspensions that a log folder holds.
     pub async fn restore<'a>(
         journal: Arc<Journal>,
-        store: Option<Arc<Store>>,
+        storage: Storage,
         policy: impl Fn(Arc<str>) -> RunPolicy<'a>,
     ) -> Result<Self, RunError> {
         let (questions, table, suspensions_unsaved) = Default::default();
-        let runs = Self { questions, table, journal, store: store.clone(), suspensions_unsaved };
-        let Some(store) = store else { return Ok(runs) };
+        let runs = Self { questions, table, journal, storage: storage.clone(), suspensions_unsaved };
+        let Some(store) = storage.folder() else { return Ok(runs) };
         runs.table.write().suspended = store.suspended()?;
         for (StoredRun { spec, env, answers }, stage) in store.runs()? {
             if stage == Stage::Live && Some(crate::audit::now()) < spec.expires {
@@ -118,6 +126,11 @@ impl Runs {
     /// The run is served only once its `run_start` is written.
     pub async fn start(&self, spec: RunSpec, policy: &RunPolicy<'_>) -> Result<Arc<Run>, RunError> {
         self.check_room_for(&spec)?;
+        if let Some(fleet) = self.storage.fleet()
+            && !fleet.insert(&spec, &policy.environment).await?
+        {
+            return Err(RunError::Taken);
+        }
         let (run, receipt) = match self.open(spec.clone(), policy, Opening::Fresh, Usage::default()) {
             Err(FolderError::Used(_)) => return Err(RunError::Used(spec.id)),
             opened => opened?,
@@ -128,6 +141,10 @@ impl Runs {
             let _ = run.chain.try_end(Why::Stopped);
             // It may never have been stored.
             let _ = self.advance(&run, Stage::Live, Stage::Ended);
+            if let Some(fleet) = self.storage.fleet() {
+                // If this fails too, the run ends when its time is up.
+                let _ = fleet.end(run.id(), Why::Stopped).await;
+            }
             self.retire(&RunSpec { client: None, ..spec });
             return Err(error);
         }
@@ -135,38 +152,50 @@ impl Runs {
         Ok(run)
     }
 
-    pub fn move_run(&self, run: &Run, policy: &RunPolicy<'_>) -> Result<(), RunError> {
+    pub async fn move_run(&self, run: &Run, policy: &RunPolicy<'_>) -> Result<(), RunError> {
+        if let Some(fleet) = self.storage.fleet()
+            && !fleet.set_environment(run.id(), &policy.environment).await?
+        {
+            return Err(RunError::Ended(run.id().clone()));
+        }
         self.save(run, &policy.environment, run.answers())?;
-        let change = PolicyChange::Move {
-            env: &policy.environment,
-            from: &run.environment(),
-            terms: policy.record(&run.spec),
-        };
-        run.chain.append(Event::Policy(&change)).map_err(|_| RunError::Ended(run.id().clone()))?;
-        run.move_to(policy.environment.clone());
-        Ok(())
+        run.move_to(policy.environment.clone(), policy.record(&run.spec), Chain::append)
+            .map_err(|_| RunError::Ended(run.id().clone()))
     }
 
     /// Stores a change to the run's answers, and then puts it in force.
-    pub fn amend<T>(&self, run: &Run, change: impl Fn(&mut Answers) -> T) -> Result<T, RunError> {
-        let (answers, outcome) = amended(run, change);
+    pub async fn amend<T>(&self, run: &Run, change: impl Fn(&mut Answers) -> T) -> Result<T, RunError> {
+        let amended = |answers| amended(answers, &change);
+        let (answers, outcome) = match self.storage.fleet() {
+            Some(fleet) => {
+                fleet.amend(run.id(), amended).await?.ok_or_else(|| RunError::Ended(run.id().clone()))?
+            }
+            None => amended(run.answers()),
+        };
         self.save(run, &run.environment(), answers.clone())?;
         self.set_answers(run, answers);
         Ok(outcome)
     }
 
-    /// Takes a grant away, even if that cannot be stored.
-    pub fn revoke_grant(&self, run: &Run, id: &str) -> Result<(), StoreError> {
-        let (answers, ()) = amended(run, |answers| answers.grants.retain(|grant| grant.id != id));
+    /// Takes a grant away, even if a log folder cannot store that.
+    pub async fn revoke_grant(&self, run: &Run, id: &str) -> Result<Unsaved, RunError> {
+        let remove = |answers: &mut Answers| answers.grants.retain(|grant| grant.id != id);
+        if self.storage.fleet().is_some() {
+            return self.amend(run, remove).await.map(|()| None);
+        }
+        let (answers, ()) = amended(run.answers(), remove);
         self.set_answers(run, answers.clone());
-        self.save(run, &run.environment(), answers)
+        Ok(self.save(run, &run.environment(), answers).err())
     }
 
-    /// From now on the run is refused, even if that cannot be stored. [`finish`](Self::finish) comes next.
-    pub fn revoke(&self, run: &Run) -> Result<(), StoreError> {
+    /// From now on the run is refused, even if a log folder cannot store that. [`finish`](Self::finish) comes next.
+    pub async fn revoke(&self, run: &Run, why: Why) -> Result<Unsaved, RunError> {
+        if let Some(fleet) = self.storage.fleet() {
+            fleet.end(run.id(), why).await?;
+        }
         run.end();
         self.retire(&run.spec);
-        self.advance(run, Stage::Live, Stage::Ending)
+        Ok(self.advance(run, Stage::Live, Stage::Ending).err())
     }
 
     /// Ends the chain of a revoked run, once its connections have been cut.
@@ -176,15 +205,29 @@ impl Runs {
         Ok(totals)
     }
 
-    /// A suspension holds even if it cannot be stored. A resumption does not.
-    pub fn set_suspended(&self, environment: &Arc<str>, suspend: bool) -> Result<(), StoreError> {
+    /// A suspension holds even if a log folder cannot store it.
+    pub async fn suspend(&self, environment: &Arc<str>, by: &Actor) -> Result<Unsaved, RunError> {
+        if let Some(fleet) = self.storage.fleet() {
+            fleet.set_suspended(environment, Some(by)).await?;
+        }
+        Ok(self.set_suspended(environment, true).err())
+    }
+
+    pub async fn resume(&self, environment: &Arc<str>) -> Result<(), RunError> {
+        if let Some(fleet) = self.storage.fleet() {
+            fleet.set_suspended(environment, None).await?;
+        }
+        Ok(self.set_suspended(environment, false)?)
+    }
+
+    fn set_suspended(&self, environment: &Arc<str>, suspend: bool) -> Result<(), StoreError> {
         let mut unsaved = self.suspensions_unsaved.lock();
         let mut suspended = self.table.read().suspended.clone();
         match suspend {
             true => suspended.insert(environment.clone()),
             false => suspended.remove(environment),
         };
-        let stored = self.store.as_ref().map_or(Ok(()), |store| store.set_suspended(suspended.clone()));
+        let stored = self.storage.folder().map_or(Ok(()), |store| store.set_suspended(suspended.clone()));
         if suspend || stored.is_ok() {
             self.table.write().suspended = suspended;
             *unsaved = stored.is_err();
@@ -198,7 +241,7 @@ impl Runs {
             run.account.flush(&run.chain, None);
         }
         let mut unsaved = self.suspensions_unsaved.lock();
-        if let Some(store) = self.store.as_ref().filter(|_| *unsaved) {
+        if let Some(store) = self.storage.folder().filter(|_| *unsaved) {
             let suspended = self.table.read().suspended.clone();
             *unsaved = store.set_suspended(suspended).is_err();
         }
@@ -206,7 +249,7 @@ impl Runs {
 
     /// Stores the id of the process's own run, so that the next process continues it after a crash.
     pub fn remember_process(&self, process: &Run) -> Result<(), RunError> {
-        self.store.iter().try_for_each(|store| store.set_process_run(Some(process.id())))?;
+        self.storage.folder().iter().try_for_each(|store| store.set_process_run(Some(process.id())))?;
         // Each process repeats the suspensions, so that they can be rebuilt from its log alone.
         for env in &self.table.read().suspended {
             let action = Action::EnvStillSuspended { env };
@@ -217,7 +260,7 @@ impl Runs {
 
     /// Notes that the process has ended its own chain, so that the next one does not continue it.
     pub fn forget_process(&self) {
-        if let Some(Err(error)) = self.store.as_ref().map(|store| store.set_process_run(None)) {
+        if let Some(Err(error)) = self.storage.folder().map(|store| store.set_process_run(None)) {
             tracing::warn!("{error}");
         }
     }
@@ -236,27 +279,27 @@ impl Runs {
         if self.journal.is_failing() { Err(LogUnavailable.into()) } else { Ok(()) }
     }
 
-    fn open(
+    pub(super) fn open(
         &self,
         spec: RunSpec,
         policy: &RunPolicy<'_>,
         opening: Opening,
         spent: Usage,
     ) -> Result<(Arc<Run>, Receipt), FolderError> {
-        let account = Account::new(spent, self.store.as_ref().map(|store| store.run_usage_file(&spec.id)));
+        let account = Account::new(spent, self.storage.for_run(&spec.id));
         let (environment, policy) = (Some(policy.environment.clone()), policy.record(&spec));
         let run = NewRun { spec, kind: RunKind::Run, environment, policy, listen: None };
         run.begin(&self.journal, opening, account)
     }
 
-    fn retire(&self, spec: &RunSpec) {
+    pub(super) fn retire(&self, spec: &RunSpec) {
         let forgotten = self.table.write().retire(spec);
-        if let Some((store, forgotten)) = self.store.as_ref().zip(forgotten) {
+        if let Some((store, forgotten)) = self.storage.folder().zip(forgotten) {
             store.forget_run(&forgotten);
         }
     }
 
-    fn set_answers(&self, run: &Run, answers: Answers) {
+    pub(super) fn set_answers(&self, run: &Run, answers: Answers) {
         let old = run.answers();
         run.set_answers(answers.clone());
         self.questions.settle(&old, &answers);
@@ -264,17 +307,16 @@ impl Runs {
 
     /// A process's own run ends with it, and so is not stored.
     fn save(&self, run: &Run, environment: &Arc<str>, answers: Answers) -> Result<(), StoreError> {
-        let Some(store) = self.store.as_ref().filter(|_| run.kind == RunKind::Run) else { return Ok(()) };
+        let Some(store) = self.storage.folder().filter(|_| run.kind == RunKind::Run) else { return Ok(()) };
         store.save_run(&StoredRun { spec: run.spec.clone(), env: environment.clone(), answers })
     }
 
     fn advance(&self, run: &Run, from: Stage, to: Stage) -> Result<(), StoreError> {
-        self.store.as_ref().map_or(Ok(()), |store| store.advance_run(run.id(), from, to))
+        self.storage.folder().map_or(Ok(()), |store| store.advance_run(run.id(), from, to))
     }
 }
 
-fn amended<T>(run: &Run, change: impl Fn(&mut Answers) -> T) -> (Answers, T) {
-    let mut answers = run.answers();
+fn amended<T>(mut answers: Answers, change: impl Fn(&mut Answers) -> T) -> (Answers, T) {
     answers.drop_expired(crate::audit::now());
     let outcome = change(&mut answers);
     (answers, outcome)

@@ -11,7 +11,10 @@ use parking_lot::Mutex;
 
 use super::{Account, Answers, RunSpec};
 use crate::audit::record::{NewPolicy, RunKind, RunStart};
-use crate::audit::{Chain, FolderError, Journal, LogUnavailable, Opening, Receipt, Totals, Why};
+use crate::audit::{
+    Chain, ChainEnded, Event, FolderError, Journal, LogUnavailable, Opening, PolicyChange, Receipt, Totals,
+    Why,
+};
 use crate::policy::Grant;
 use crate::wire::RunId;
 
@@ -120,11 +123,22 @@ impl Run {
         self.answers.store(Arc::new((answers, rules)));
     }
 
-    pub(super) fn move_to(&self, environment: Arc<str>) {
+    /// `append` records the move first.
+    pub(super) fn move_to(
+        &self,
+        environment: Arc<str>,
+        terms: NewPolicy<'_>,
+        append: fn(&Chain, Event<'_>) -> Result<Receipt, ChainEnded>,
+    ) -> Result<(), ChainEnded> {
+        append(
+            &self.chain,
+            Event::Policy(&PolicyChange::Move { env: &environment, from: &self.environment(), terms }),
+        )?;
         *self.environment.lock() = environment;
+        Ok(())
     }
 
-    pub fn end(&self) {
+    pub(super) fn end(&self) {
         self.ended.store(true, Ordering::Release);
     }
 }

@@ -60,12 +60,18 @@ impl RunTable {
         self.live.contains_key(id) || self.ended.contains_key(id)
     }
 
+    /// Whether this very run has ended, and not an earlier one of its id.
+    pub fn has_ended(&self, spec: &RunSpec) -> bool {
+        self.ended.get(&spec.id).is_some_and(|token| token.is(spec.token_sha256.as_str()))
+    }
+
     /// The live run that holds an address.
     pub fn holder(&self, client: IpAddr) -> Option<&RunId> {
         self.bound.get(&client).filter(|id| self.live.contains_key(*id))
     }
 
     pub fn add(&mut self, run: Arc<Run>) {
+        self.ended.remove(run.id());
         self.bind(&run.spec);
         self.live.insert(run.id().clone(), run);
     }

@@ -1,6 +1,7 @@
 //! What an account has spent, and the budgets that it is held against. No I/O.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -17,76 +18,126 @@ pub struct Usage {
     pub up: u64,
     pub down: u64,
     pub log: u64,
+    #[serde(default)]
+    pub misses: u64,
     /// By the key of `upload_per_host`, so that a move or a reload resets nothing.
     pub hosts: BTreeMap<Arc<str>, u64>,
+}
+
+/// One of a [`Usage`]'s counts.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Counter {
+    Up,
+    Down,
+    Misses,
+    Host(Arc<str>),
 }
 
 /// The budgets that traffic with one target counts against.
 #[derive(Default)]
 pub struct Budgets(pub(super) Vec<Budget>);
 
-pub(super) struct Budget {
-    pub limit: Limit,
+pub struct Budget {
+    pub counter: Counter,
     pub bytes: u64,
-    /// The key, for `upload_per_host`.
-    host: Option<Arc<str>>,
 }
 
 impl Usage {
-    /// Changes every count that traffic in this direction adds to.
-    pub(super) fn update(&mut self, budgets: &Budgets, direction: Direction, change: impl Fn(u64) -> u64) {
-        let total = if direction == Direction::Up { &mut self.up } else { &mut self.down };
-        *total = change(*total);
-        for key in budgets.towards(direction).filter_map(|budget| budget.host.clone()) {
-            let count = self.hosts.entry(key).or_default();
-            *count = change(*count);
+    pub fn of(&self, counter: &Counter) -> u64 {
+        match counter {
+            Counter::Up => self.up,
+            Counter::Down => self.down,
+            Counter::Misses => self.misses,
+            Counter::Host(key) => self.hosts.get(key).copied().unwrap_or(0),
         }
     }
 
-    pub(super) fn of(&self, budget: &Budget) -> u64 {
-        match &budget.host {
-            Some(key) => self.hosts.get(key).copied().unwrap_or(0),
-            None if budget.limit == Limit::Download => self.down,
-            None => self.up,
+    pub(super) fn of_mut(&mut self, counter: &Counter) -> &mut u64 {
+        match counter {
+            Counter::Up => &mut self.up,
+            Counter::Down => &mut self.down,
+            Counter::Misses => &mut self.misses,
+            Counter::Host(key) => self.hosts.entry(key.clone()).or_default(),
         }
+    }
+
+    pub(super) fn counters(&self) -> impl Iterator<Item = Counter> {
+        [Counter::Up, Counter::Down, Counter::Misses]
+            .into_iter()
+            .chain(self.hosts.keys().cloned().map(Counter::Host))
+    }
+
+    /// Changes `total`, which counts whether or not it has a budget, and the counts of its hosts.
+    pub(super) fn update(&mut self, budgets: &Budgets, total: &Counter, change: impl Fn(u64) -> u64) {
+        let hosts = budgets.towards(total).map(|budget| &budget.counter).filter(|counter| *counter != total);
+        for counter in hosts.chain([total]) {
+            let count = self.of_mut(counter);
+            *count = change(*count);
+        }
+    }
+}
+
+impl Counter {
+    pub fn limit(&self) -> Limit {
+        match self {
+            Self::Up => Limit::Upload,
+            Self::Down => Limit::Download,
+            Self::Misses => Limit::Misses,
+            Self::Host(_) => Limit::UploadPerHost,
+        }
+    }
+
+    /// Reads what `Display` writes.
+    pub(super) fn named(name: &str) -> Self {
+        let total =
+            [Self::Up, Self::Down, Self::Misses].into_iter().find(|total| total.limit().as_str() == name);
+        total.unwrap_or_else(|| Self::Host(name.trim_start_matches("host ").into()))
+    }
+}
+
+/// As the store names it.
+impl fmt::Display for Counter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(key) => write!(f, "host {key}"),
+            total => f.write_str(total.limit().as_str()),
+        }
+    }
+}
+
+impl From<Direction> for Counter {
+    fn from(direction: Direction) -> Self {
+        if direction == Direction::Up { Self::Up } else { Self::Down }
     }
 }
 
 impl Budgets {
     pub fn of(limits: &Limits, target: &Target) -> Self {
-        let total = |limit, bytes: Option<u64>| bytes.map(|bytes| Budget { limit, bytes, host: None });
-        let hosts = limits.upload_per_host.iter().filter(|budget| budget.covers(target));
-        let hosts = hosts.map(|each| Budget {
-            limit: Limit::UploadPerHost,
-            bytes: each.bytes,
-            host: Some(each.key.clone()),
-        });
-        let (upload, download) =
-            (total(Limit::Upload, limits.upload), total(Limit::Download, limits.download));
+        Self::matching(limits, |budget| budget.covers(target))
+    }
+
+    /// Those of every target.
+    pub fn all(limits: &Limits) -> Vec<Budget> {
+        Self::matching(limits, |_| true).0
+    }
+
+    pub fn of_misses(limits: &Limits) -> Self {
+        Self(vec![Budget { counter: Counter::Misses, bytes: limits.misses }])
+    }
+
+    /// Those that count what `total` counts.
+    pub(super) fn towards(&self, total: &Counter) -> impl Iterator<Item = &Budget> {
+        self.0.iter().filter(move |budget| match budget.counter {
+            Counter::Host(_) => *total == Counter::Up,
+            ref counter => counter == total,
+        })
+    }
+
+    fn matching(limits: &Limits, covers: impl Fn(&&crate::policy::HostBudget) -> bool) -> Self {
+        let total = |counter, bytes: Option<u64>| bytes.map(|bytes| Budget { counter, bytes });
+        let hosts = limits.upload_per_host.iter().filter(covers);
+        let hosts = hosts.map(|each| Budget { counter: Counter::Host(each.key.clone()), bytes: each.bytes });
+        let (upload, download) = (total(Counter::Up, limits.upload), total(Counter::Down, limits.download));
         Self(upload.into_iter().chain(hosts).chain(download).collect())
-    }
-
-    /// Each limit of an environment, with its host rule if it has one, its size, and how much of it is used.
-    pub fn filling<'a>(
-        limits: &'a Limits,
-        usage: &'a Usage,
-    ) -> impl Iterator<Item = (Limit, Option<&'a str>, u64, u64)> {
-        let hosts = limits.upload_per_host.iter().map(|each| {
-            (
-                Limit::UploadPerHost,
-                Some(&*each.key),
-                each.bytes,
-                usage.hosts.get(&each.key).copied().unwrap_or(0),
-            )
-        });
-        let upload = limits.upload.map(|bytes| (Limit::Upload, None, bytes, usage.up));
-        let download = limits.download.map(|bytes| (Limit::Download, None, bytes, usage.down));
-        upload.into_iter().chain(hosts).chain(download)
-    }
-
-    pub(super) fn towards(&self, direction: Direction) -> impl Iterator<Item = &Budget> {
-        self.0
-            .iter()
-            .filter(move |budget| (budget.limit == Limit::Download) == (direction == Direction::Down))
     }
 }

@@ -6,6 +6,7 @@ mod host;
 pub mod http;
 pub mod path;
 mod proxy_address;
+pub mod proxy_protocol;
 mod reason;
 mod run_id;
 pub mod socks5;

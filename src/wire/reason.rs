@@ -129,6 +129,7 @@ pub enum Limit {
     Upload,
     UploadPerHost,
     Download,
+    Misses,
     /// The process's own limit on open files.
     Descriptors,
     /// The open questions of one run.
@@ -207,6 +208,7 @@ impl Limit {
             Self::Upload => "upload",
             Self::UploadPerHost => "upload_per_host",
             Self::Download => "download",
+            Self::Misses => "misses",
             Self::Descriptors => "descriptors",
             Self::Questions => "questions",
         }

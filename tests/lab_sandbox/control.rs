@@ -83,19 +83,21 @@ fn the_command_reaches_no_control_socket_no_console_and_no_list() {
             let mut other = job.start(
                 job.exec("--allow a.test --control other.sock --run other", "touch started; sleep 600"),
             );
-            let flags =
-                "--allowlist lists/allow.txt --control own.sock --console 127.0.0.1:8890 --host-port 8890";
+            let flags = "--allowlist lists/allow.txt --control own.sock  --console 127.0.0.1:8890";
             let other_api = "curl -fsS --unix-socket other.sock http://outgate/v1/runs";
             job.assert_stopped(flags, other_api);
             job.assert_stopped(flags, "outgate run list | grep other");
             for attempt in [
                 "curl -fsS --unix-socket own.sock http://outgate/v1/runs",
                 "rm own.sock",
-                "curl -fsS http://localhost:8890/",
+                "curl -fsS --noproxy '' http://127.0.0.1:8890/",
             ] {
                 job.assert_fails_inside(flags, attempt);
             }
-            assert!(!job.records(json!({"port": 8890, "reason": "ADDRESS_SELF"})).is_empty());
+            assert_has(
+                &job.records(json!({"port": 8890, "event": "decision"}))[0],
+                json!({"reason": "ADDRESS_SELF"}),
+            );
             for attempt in [
                 "echo b.test >> lists/allow.txt",
                 "touch lists/new && rm lists/new",

@@ -20,6 +20,7 @@
 //! |---|---|
 //! | [`command`] | [`outgate`], and [`Run`] to run any command under a deadline |
 //! | [`proxy`] | `outgate serve` from a YAML string: its log, reloads, signals, restarts, control API |
+//! | [`postgres`] | a PostgreSQL server, for the tests that `cargo test` alone leaves out |
 //! | [`log`] | reading records, and matching them against JSON patterns |
 //! | [`dns`] | a scriptable DNS server that records its queries |
 //! | [`origin`] | recording servers: raw TCP, HTTP, and either inside TLS |
@@ -38,6 +39,7 @@ pub mod http;
 pub mod lab;
 pub mod log;
 pub mod origin;
+pub mod postgres;
 pub mod proxy;
 pub mod tls;
 
@@ -53,6 +55,7 @@ pub use hello::Hello;
 pub use http::{Request, Response, basic};
 pub use log::{assert_has, has};
 pub use origin::Origin;
+pub use postgres::Postgres;
 pub use proxy::{Proxy, StartedRun, exception};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};

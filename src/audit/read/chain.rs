@@ -9,7 +9,7 @@ use super::fault::{Break, Fault, FaultKind};
 use super::link::Link;
 use super::{ActionKind, Entry, EventKind, Place, Record};
 use crate::audit::keys::PublicKey;
-use crate::audit::record::HeadCheck;
+use crate::audit::record::{HeadCheck, ListedChain};
 
 /// A seal follows within a second. One that is this late has been missed.
 const SEAL_OVERDUE_SECONDS: i64 = 5;
@@ -61,6 +61,9 @@ pub struct ChainReport {
     /// Set if this chain is a `prune` record.
     #[serde(skip)]
     pub(super) prune: Option<Box<PrunedSegments>>,
+    /// Set if this chain is the list of its run's other chains.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lists: Option<Vec<ListedChain>>,
     /// At some time the sandbox could have dropped its token and still been served.
     pub tokenless: bool,
     /// The hash of its last sound line, in hex.
@@ -94,6 +97,9 @@ pub struct Start {
     pub kind: Option<String>,
     pub key: Option<String>,
     pub previous: Option<String>,
+    /// Set for a chain in a store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
     #[serde(skip)]
     pub(super) place: Place,
 }
@@ -150,8 +156,13 @@ impl ChainReport {
         }
         let key = removed.chain_key.clone().or_else(|| start.key.clone());
         self.key = key.as_deref().and_then(PublicKey::from_base64);
-        self.start =
-            Some(Start { kind: start.kind.clone(), key, previous: None, place: first.place.clone() });
+        self.start = Some(Start {
+            kind: start.kind.clone(),
+            key,
+            previous: None,
+            replica: None,
+            place: first.place.clone(),
+        });
         self.head = Some(Link { place: start.place.clone(), seq: first.seq - 1, prev: None, hash });
         self.pruned = Some(PrunedStart { from_seq: first.seq });
         self.tokenless = prune.tokenless;
@@ -179,7 +190,7 @@ impl ChainReport {
         }
         let checked = if was_ended {
             Err(Fault::new(FaultKind::Inserted, &link.place, "nothing may follow run_end"))
-        } else if (record.seq == 1) != (record.event == EventKind::RunStart || entry.is_prune()) {
+        } else if (record.seq == 1) != (record.event == EventKind::RunStart || entry.stands_alone()) {
             Err(Fault::new(FaultKind::Edited, &link.place, "run_start must be a chain's first line only"))
         } else {
             self.check_signature(entry, &link.place, keys)
@@ -201,12 +212,13 @@ impl ChainReport {
             return;
         }
         let fields = entry.fields();
-        if record.event == EventKind::RunStart || entry.is_prune() {
+        if record.event == EventKind::RunStart || entry.stands_alone() {
             self.head_check = fields.get("head_file");
             self.start.get_or_insert_with(|| Start {
                 kind: fields.text("kind"),
                 key: fields.text("key"),
                 previous: fields.text("previous"),
+                replica: fields.text("replica"),
                 place: place.clone(),
             });
         }
@@ -219,6 +231,10 @@ impl ChainReport {
                 self.adopted += if self.key.is_some() { self.records - 1 - self.signed } else { 0 };
             }
             (_, ActionKind::LogAltered) => self.altered = true,
+            _ if entry.is_chain_list() => {
+                self.ended = Some(fields.text("why").unwrap_or_default());
+                self.lists = Some(fields.get("chains").unwrap_or_default());
+            }
             _ if entry.is_prune() => {
                 self.ended = Some("pruned".into());
                 self.prune = Some(Box::new(PrunedSegments {
@@ -244,7 +260,7 @@ impl ChainReport {
         }
         let Some(key) = self.key else { return Ok(()) };
         let record = entry.record;
-        if !matches!(record.event, EventKind::Seal | EventKind::RunEnd) && !entry.is_prune() {
+        if !matches!(record.event, EventKind::Seal | EventKind::RunEnd) && !entry.stands_alone() {
             let start = || Unsealed { first: place.clone(), waiting_since: record.time, missed: 0 };
             self.unsealed.get_or_insert_with(start).extend(record.time);
             return Ok(());

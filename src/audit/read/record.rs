@@ -131,16 +131,28 @@ impl<'a> Entry<'a> {
             && self.record.action == ActionKind::Prune
     }
 
-    /// Whether nothing more of its run is to come, unless a later start takes the run up.
+    /// So is the list of chains with which a run in a store ends.
+    pub fn is_chain_list(&self) -> bool {
+        self.record.seq == 1
+            && self.record.event == EventKind::Control
+            && self.record.action == ActionKind::ChainList
+    }
+
+    /// Whether it is a whole chain, and so is signed itself.
+    pub fn stands_alone(&self) -> bool {
+        self.is_prune() || self.is_chain_list()
+    }
+
+    /// Whether nothing more of its run is to come, unless another start or replica takes the run up.
     pub fn ends_its_run(&self) -> bool {
-        self.record.event == EventKind::RunEnd
+        self.record.event == EventKind::RunEnd || self.is_chain_list()
     }
 
     /// Whether the record says which key signs from here on, or that none does.
     pub fn names_key(&self) -> bool {
         self.record.event == EventKind::RunStart
             || self.record.action == ActionKind::Restart
-            || self.is_prune()
+            || self.stands_alone()
     }
 }
 

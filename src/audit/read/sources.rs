@@ -80,6 +80,14 @@ impl Sources {
         Self::find(&Vec::from_iter(runs.remove(run).into_iter().flatten().map(|file| file.path)))
     }
 
+    /// Adds lines that were fetched from elsewhere into a temporary file.
+    pub fn add_copy(&mut self, name: &str, mut copy: File) -> Result<(), ReadError> {
+        let metadata = copy.rewind().and_then(|()| copy.metadata());
+        let metadata = metadata.map_err(|error| ReadError::Input { name: name.into(), error })?;
+        self.sources.push(Source::new(Path::new(name), metadata, Some(copy)));
+        Ok(())
+    }
+
     /// The run with the newest `run_start`.
     pub fn last_run(&mut self) -> Result<Option<RunId>, ReadError> {
         let modified = |source: &Source| {
@@ -112,7 +120,7 @@ impl Sources {
     }
 
     pub fn has_pipe(&self) -> bool {
-        self.sources.iter().any(|source| source.handle.is_some())
+        self.sources.iter().any(Source::is_pipe)
     }
 
     pub fn progress(&self) -> Progress {
@@ -271,6 +279,10 @@ impl Source {
             .map_or(file, |entry| File::open(entry.path()))
     }
 
+    fn is_pipe(&self) -> bool {
+        !self.metadata.is_file() || self.path == Path::new("-")
+    }
+
     pub fn failed(&self, error: io::Error) -> ReadError {
         ReadError::Input { name: self.name.clone(), error }
     }
@@ -287,7 +299,8 @@ impl Source {
 
     /// Finds the first record. A pipe can be read only once, so it is copied to a temporary file.
     fn peek(&mut self) -> Result<(), ReadError> {
-        if let Some(mut pipe) = self.handle.take() {
+        let is_pipe = self.is_pipe();
+        if let Some(mut pipe) = self.handle.take_if(|_| is_pipe) {
             let copy = tempfile::tempfile().and_then(|mut copy| {
                 io::copy(&mut pipe, &mut copy)?;
                 copy.rewind().map(|()| copy)

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::chain::{ChainReport, Signatures};
 use super::fault::{Fault, FaultKind};
+use super::lists;
 use super::reader::Reading;
 use super::skipped::Skipped;
 use super::text::{count, list, thousands};
@@ -48,6 +49,12 @@ impl Reading {
         let mut faults = self.faults();
         for chain in self.chains.iter().filter(|chain| chain.fault().is_none()) {
             faults.extend(check_end(chain, allow_open, keyed));
+        }
+        for chain in lists::unlisted(&self.chains).filter(|chain| !allow_open && chain.ended.is_some()) {
+            let message = "no list of the run's chains follows, so any of them could be missing. The log was cut short, or \
+                           the run is live; --allow-open accepts that";
+            let fault = chain.head.iter().map(|head| Fault::new(FaultKind::MissingEnd, &head.place, message));
+            faults.extend(fault.map(|fault| fault.in_chain(&chain.run, &chain.id)));
         }
         let named: BTreeSet<_> = faults.iter().filter_map(|fault| fault.place.clone()).collect();
         for damage in &self.skipped.damage {
@@ -122,6 +129,7 @@ impl Reading {
                 faults.push(fault.in_chain(&chain.run, &chain.id));
             }
         }
+        faults.extend(lists::faults(&self.chains));
         faults.sort_by(|a, b| a.place.cmp(&b.place));
         faults
     }
@@ -159,7 +167,8 @@ impl Reading {
                 }
             ));
         }
-        if let Some(runs) = self.runs_where(|chain| chain.ended.is_none()) {
+        let unlisted: HashSet<_> = lists::unlisted(&self.chains).map(|chain| &chain.run).collect();
+        if let Some(runs) = self.runs_where(|chain| chain.ended.is_none() || unlisted.contains(&chain.run)) {
             notes.push(format!("{runs} did not end: any number of later records could be missing"));
         }
         let unsigned: u64 = self.chains.iter().map(|chain| chain.records - chain.signed).sum();
@@ -208,12 +217,14 @@ impl Reading {
         notes
     }
 
-    /// A chain vouches only for its own lines and, through `previous`, for the chains before it.
+    /// A chain vouches only for its own lines and, through `previous` or a list, for other chains.
     fn completeness_notes(&self) -> Vec<String> {
+        let listed: HashSet<_> =
+            self.chains.iter().filter(|chain| chain.lists.is_some()).map(|list| &list.run).collect();
         let mut unlinked = BTreeMap::<&str, u64>::new();
         for chain in self.chains.iter().filter(|chain| chain.prune.is_none()) {
             let linked = chain.start.as_ref().is_some_and(|start| start.previous.is_some());
-            *unlinked.entry(&chain.run).or_default() += u64::from(!linked);
+            *unlinked.entry(&chain.run).or_default() += u64::from(!linked && !listed.contains(&chain.run));
         }
         let mut notes = Vec::new();
         if let Some(runs) = self.runs_where(|chain| unlinked.get(&*chain.run).is_some_and(|&count| count > 1))
@@ -233,10 +244,9 @@ impl Reading {
             let (number, runs) = (count(absent.len() as u64, "run"), list(absent, MAX_NAMED));
             notes.push(format!("the proxy started {number} that this input does not hold: {runs}"));
         }
-        notes.push(
-            "a whole chain could be missing unnoticed: a later one or, if the proxy had no log folder, any other"
-                .into(),
-        );
+        if self.chains.iter().any(|chain| !listed.contains(&chain.run)) {
+            notes.push("a whole chain could be missing unnoticed: a later one or, if the proxy had no log folder, any other".into());
+        }
         notes
     }
 
@@ -269,10 +279,15 @@ impl Verification<'_> {
     }
 }
 
+/// Whether more records of some run are to come.
+pub fn is_open(chains: &[ChainReport]) -> bool {
+    chains.iter().any(|chain| chain.ended.is_none()) || lists::unlisted(chains).next().is_some()
+}
+
 /// Why sound chains do not show their runs from start to end.
 fn limits(chains: &[ChainReport]) -> Vec<&'static str> {
     let limits = [
-        (chains.iter().any(|chain| chain.ended.is_none()), "the log is open"),
+        (is_open(chains), "the log is open"),
         (chains.iter().any(is_pruned), "the log's start was pruned"),
         (!unconfirmed_runs(chains).is_empty(), "it may have been cut while outgate was down"),
     ];

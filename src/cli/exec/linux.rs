@@ -79,6 +79,9 @@ fn job(mut args: Args) -> Result<Job, Failure> {
     for warning in config.warnings.iter().filter(|warning| !warning.about_clients) {
         warn!("{warning}");
     }
+    if config.store.is_some() {
+        warn!("`store` is for `serve`; this run is logged to a folder");
+    }
     policy_args::warn_of_ignored_proxy(&config);
     for path in args.hide.iter().filter(|path| !path.exists()) {
         warn!("--hide {path:?}: there is nothing there to hide");

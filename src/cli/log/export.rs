@@ -36,7 +36,7 @@ pub fn run(mut args: Args) -> Outcome {
         None => export(&args, sources, io::stdout().lock(), io::stdout().is_terminal())?,
     };
     tell(reading.warnings());
-    let is_open = reading.chains.iter().any(|chain| chain.ended.is_none());
+    let is_open = crate::audit::read::is_open(&reading.chains);
     tell(
         is_open
             .then(|| "the run has no end in this log, so the export verifies only with --allow-open".into()),

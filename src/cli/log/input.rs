@@ -10,6 +10,7 @@ use std::time::Duration;
 use crate::audit::keys::PublicKey;
 use crate::audit::read::{Order, Progress, ReadError, Reader, Reading, Signatures, Sources, Visitor};
 use crate::cli::Failure;
+use crate::database::Places;
 use crate::report::format::{Style, bytes};
 use crate::wire::RunId;
 use crate::wire::text::{is_unprintable, printable};
@@ -19,7 +20,7 @@ const PROGRESS_EVERY: Duration = Duration::from_millis(150);
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// A log file, a log folder, or - for standard input [default: exec's folder, $XDG_STATE_HOME/outgate]
+    /// A log file, a log folder, a store's URL, or - for standard input [default: exec's folder, $XDG_STATE_HOME/outgate]
     #[arg(value_name = "SOURCE")]
     pub sources: Vec<PathBuf>,
     /// Only this run
@@ -48,14 +49,24 @@ pub fn announce_default_folder() -> Result<PathBuf, Failure> {
 impl Input {
     /// Finds the sources. From then on `sources` and `run` hold what the defaults and `--last` stand for.
     pub fn open(&mut self) -> Result<Sources, Failure> {
+        let places = self.places()?;
+        let mut sources = places.sources(self.run.as_ref().map(std::slice::from_ref))?;
+        if std::mem::take(&mut self.last) {
+            self.run = Some(sources.last_run()?.ok_or_else(no_run)?);
+        }
+        Ok(sources)
+    }
+
+    /// As [`open`](Self::open), but it fetches nothing from a store.
+    pub fn places(&mut self) -> Result<Places, Failure> {
         if self.sources.is_empty() {
             self.sources.push(announce_default_folder()?);
         }
-        let mut sources = Sources::find(&self.sources)?;
-        if self.last {
-            self.run = Some(sources.last_run()?.ok_or_else(|| Failure::no("no run starts in this log"))?);
+        let places = Places::parse(&self.sources)?;
+        if let Some(archive) = places.only_archive().filter(|_| self.last) {
+            (self.run, self.last) = (Some(archive.last_run()?.ok_or_else(no_run)?), false);
         }
-        Ok(sources)
+        Ok(places)
     }
 
     /// Reads every source to its end. `progress` is false where records are printed as they are read.
@@ -79,6 +90,10 @@ impl Input {
         })?;
         Ok(reader.finish()?)
     }
+}
+
+fn no_run() -> Failure {
+    Failure::no("no run starts in this log")
 }
 
 impl From<ReadError> for Failure {

@@ -4,6 +4,7 @@ mod export;
 mod input;
 mod prune;
 mod reports;
+mod ship;
 mod show;
 mod verify;
 
@@ -23,11 +24,13 @@ pub enum Command {
     Suggest(reports::SuggestArgs),
     /// List the decisions that another policy would change
     Replay(reports::ReplayArgs),
-    /// Write one run's evidence as JSONL, CSV or an HTML page
+    /// Write one run's evidence as JSONL, CSV, OCSF or an HTML page
     Export(export::Args),
+    /// Send records to an OpenTelemetry collector, from where the last call stopped
+    Ship(ship::Args),
     /// Check hash chains and signatures
     Verify(verify::Args),
-    /// Remove ended runs and old segments from a log folder, on the record
+    /// Remove ended runs and old segments from a log folder or a store, on the record
     Prune(prune::Args),
 }
 
@@ -39,6 +42,7 @@ pub fn run(command: Command) -> Outcome {
         Command::Suggest(args) => reports::suggest(args),
         Command::Replay(args) => reports::replay(args),
         Command::Export(args) => export::run(args),
+        Command::Ship(args) => ship::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Prune(args) => prune::run(args),
     }

@@ -11,8 +11,9 @@ use serde::Deserialize;
 use serde::de::value::{Error as NameError, StrDeserializer};
 
 use super::input::{Input, json_for_terminal, style, tell};
-use crate::audit::read::{Entry, EventKind, Follower, Order, Reader, Signatures, Visitor};
+use crate::audit::read::{Entry, EventKind, Order, Reader, Signatures, Sources, Visitor};
 use crate::cli::{Failure, Outcome};
+use crate::database::Following;
 use crate::policy::Rule;
 use crate::report::filter::{EnvironmentFilter, Filter};
 use crate::report::show;
@@ -56,7 +57,13 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Outcome {
-    let sources = args.input.open()?;
+    let places = args.input.places()?;
+    // A store that is followed is read page by page.
+    let sources = if args.follow && places.only_archive().is_some() {
+        Sources::find(&[])?
+    } else {
+        args.input.open()?
+    };
     let (style, terminal) = (style(), io::stdout().is_terminal());
     let is_live = args.follow || sources.has_pipe();
     let with_seals = !args.event.is_empty();
@@ -82,9 +89,9 @@ pub fn run(mut args: Args) -> Outcome {
         if is_live { out.flush() } else { Ok(()) }
     };
 
-    let mut reader = Reader::new(args.input.run, Signatures::Ignore);
+    let mut reader = Reader::new(args.input.run.clone(), Signatures::Ignore);
     if args.follow && !sources.has_pipe() {
-        return Err(follow(Follower::new(args.input.sources), reader, &mut print));
+        return Err(follow(places.follow(args.input.run, &[]), reader, &mut print));
     }
     sources.read(Order::ByTime, &mut reader, &mut print)?;
     out.flush()?;
@@ -93,11 +100,16 @@ pub fn run(mut args: Args) -> Outcome {
 }
 
 /// Ends only with a failure or a signal.
-fn follow(mut follower: Follower, mut reader: Reader, print: &mut Visitor<'_>) -> Failure {
+fn follow(mut following: Following, mut reader: Reader, print: &mut Visitor<'_>) -> Failure {
     let mut told = Vec::new();
     loop {
-        if let Err(error) = follower.poll().and_then(|added| added.read(Order::ByTime, &mut reader, print)) {
-            return error.into();
+        match following
+            .poll()
+            .and_then(|(added, has_more)| added.read(Order::ByTime, &mut reader, print).map(|()| has_more))
+        {
+            Ok(true) => continue,
+            Ok(false) => {}
+            Err(error) => return error.into(),
         }
         let mut notes = reader.skipped().notes();
         notes.extend(reader.unknown_run().map(|unknown| format!("waiting: {unknown}")));

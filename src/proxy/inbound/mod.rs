@@ -1,6 +1,7 @@
 //! The ways in. Each protocol reads who the client is and where it wants to go, hands that to the
 //! pipeline, and tells the client the outcome in its own terms.
 
+mod balanced;
 mod captured;
 mod http1;
 mod proof;
@@ -17,30 +18,60 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
+use self::balanced::Sender;
 use self::http1::Http1Connection;
 use super::pipeline::{Client, OpenFlow};
 use super::{Listener, Proxy};
 use crate::audit::record::Via;
 use crate::net::{Link, Upstream};
-use crate::wire::Target;
+use crate::policy::Denial;
+use crate::wire::{Limit, Reason, Target};
 
 /// How long a connection that is over its limit has to ask, and be told so.
 const WAITING_TIME: Duration = Duration::from_secs(5);
 
 /// Serves a connection in a task of its own, so that a panic ends no other.
 pub fn accept(proxy: &Arc<Proxy>, stream: TcpStream, peer: SocketAddr, listener: Arc<Listener>) {
+    if balanced::is_balancer(proxy, &listener, peer) {
+        return drop(tokio::spawn(serve_balanced(proxy.clone(), stream, peer, listener)));
+    }
     let captured = match listener.find_target.as_ref().map(|find| find(&stream, peer)) {
         Some(None) => return Link::accepted(stream).reset_on_close(),
         found => found.flatten().map(Box::new),
     };
     if let Some(client) = Client::accept(proxy, peer, listener) {
-        tokio::spawn(serve(client, stream, captured));
+        tokio::spawn(serve(client, || Link::accepted(stream), captured));
     }
 }
 
-async fn serve(mut client: Client, stream: TcpStream, captured: Option<Box<Target>>) {
+async fn serve_balanced(proxy: Arc<Proxy>, stream: TcpStream, balancer: SocketAddr, listener: Arc<Listener>) {
+    let Some(place) = balanced::WAITING.try_acquire().ok().filter(|_| !proxy.is_full()) else {
+        return proxy
+            .suppress(&proxy.clients.account(balancer.ip().to_canonical()), Limit::Descriptors.into());
+    };
+    let mut link = Link::accepted(stream);
+    let sender = balanced::read_sender(&mut link).await;
+    drop(place);
+    match sender {
+        Sender::Client(peer) if let Some(client) = Client::accept(&proxy, peer, listener.clone()) => {
+            serve(client, || link, None).await
+        }
+        Sender::Unnamed if let Some(client) = Client::accept(&proxy, balancer, listener) => {
+            let fault = Denial::new(
+                Reason::RequestInvalid,
+                "A listed balancer must name the client, in the PROXY protocol.",
+            );
+            let mut connection = Box::new(Http1Connection::new(&client, link));
+            let next = Box::pin(connection.reject_unreadable(fault)).await;
+            Box::pin(connection.run(next)).await;
+        }
+        _ => {}
+    }
+}
+
+async fn serve(mut client: Client, link: impl FnOnce() -> Link, captured: Option<Box<Target>>) {
     // This is boxed, so that an open tunnel keeps none of the room that setting it up took.
-    let setting_up = Box::pin(set_up(&mut client, Link::accepted(stream), captured));
+    let setting_up = Box::pin(set_up(&mut client, link(), captured));
     let Some(mut relayed) = setting_up.await else { return };
     let (link, upstream, flow) = &mut *relayed;
     let outcome = flow.relay(link, upstream).await;

@@ -261,6 +261,7 @@ fn limit_advice(limit: Limit) -> (&'static str, &'static str) {
         Limit::Upload => ("The `upload` budget is used up.", RAISE),
         Limit::UploadPerHost => ("The `upload_per_host` budget for this host is used up.", RAISE),
         Limit::Download => ("The `download` budget is used up.", RAISE),
+        Limit::Misses => ("The `misses` budget, for paths that a registry does not have, is used up.", RAISE),
         Limit::Questions => {
             ("Too many of this run's questions wait for the operator.", "Try again once some are answered.")
         }

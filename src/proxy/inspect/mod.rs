@@ -51,10 +51,10 @@ pub struct Screened {
 }
 
 impl Inspector {
-    /// At start, and with the one in force at a reload.
-    pub fn load(config: &Config, previous: Option<&Self>) -> Result<Self, Error> {
+    /// At start, and with the one in force at a reload. `shared` is a fleet's CA, for a policy that names none.
+    pub fn load(config: &Config, previous: Option<&Self>, shared: Option<Authority>) -> Result<Self, Error> {
         let broker = Broker::load(config, previous.map(|previous| &previous.broker))?;
-        let mut in_memory = previous.and_then(|previous| previous.in_memory.clone());
+        let mut in_memory = shared.map(Arc::new).or_else(|| previous?.in_memory.clone());
         let inspects = config.policy.environments.iter().any(|environment| !environment.inspect.is_empty());
         let authority = match (&config.tls.ca, &in_memory) {
             _ if !inspects => None,

@@ -42,9 +42,11 @@ pub(super) fn admit<'a>(context: &'a RequestContext<'a>) -> Result<Admitted<'a>,
 
 impl Admitted<'_> {
     /// The name and port rules, and then the budgets.
-    pub fn permit(&self, target: &Target) -> Result<Permit, Denial> {
+    pub async fn permit(&self, target: &Target) -> Result<Permit, Denial> {
         let permit = self.judge(|judge| judge.permit(target))?;
-        self.context.account.quota.admit(&Budgets::of(&self.environment.limits, target))?;
+        let (quota, budgets) = (&self.context.account.quota, Budgets::of(&self.environment.limits, target));
+        quota.admit(&budgets)?;
+        quota.admit_in_fleet(&budgets).await?;
         Ok(permit)
     }
 
@@ -62,6 +64,7 @@ impl Admitted<'_> {
     pub fn lacks_answer(&self, target: &Target) -> bool {
         let Self { context, environment } = self;
         environment.mode == Mode::Ask
+            && context.client.proxy.takes_grants(context.client.proxy.run_of(&context.identity))
             && self.judge(|judge| judge.would_ask(target))
             && context.account.quota.admit(&Budgets::of(&environment.limits, target)).is_ok()
     }

@@ -52,7 +52,7 @@ async fn check<P: Payload>(
     idle: Option<IdleUpstream>,
     payload: &mut P,
 ) -> Result<(Passed, P::Checked), Denial> {
-    let permit = admitted.permit(&destination.target)?;
+    let permit = admitted.permit(&destination.target).await?;
     payload.screen(admitted, &permit).await?;
     let (route, idle) = match idle.and_then(|idle| idle.route(admitted, &permit, destination)) {
         Some((route, idle)) => (route, Some(idle)),

@@ -189,7 +189,7 @@ impl Page<'_> {
 
     fn ending(&self) -> Option<&str> {
         let chains = self.verification.chains;
-        chains.last()?.ended.as_deref().filter(|_| chains.iter().all(|chain| chain.ended.is_some()))
+        chains.last()?.ended.as_deref().filter(|_| !crate::audit::read::is_open(chains))
     }
 
     /// None without a proof. The first that failed is always among those shown.
@@ -261,6 +261,8 @@ impl Happening {
                 ActionKind::Restart => "Proxy restarted after a crash",
                 ActionKind::Segment => "New log segment",
                 ActionKind::Mint => "Credential command run",
+                ActionKind::ChainList => "Run closed, with the list of its chains",
+                ActionKind::PolicyDiffers => "Policies of the replicas compared",
                 ActionKind::Grant => "Grant given",
                 ActionKind::GrantRevoke => "Grant revoked",
                 ActionKind::AskDeny => "Operator said no",

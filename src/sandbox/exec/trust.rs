@@ -16,25 +16,6 @@ use crate::wire::text;
 pub const BUNDLE: &str = "ca-bundle.pem";
 pub const JAVA_STORE: &str = "cacerts";
 
-/// Most of these replace the client's own roots, which is why the bundle holds the machine's too.
-pub const VARIABLES: [&str; 15] = [
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "NODE_EXTRA_CA_CERTS",
-    "npm_config_cafile",
-    "CARGO_HTTP_CAINFO",
-    "AWS_CA_BUNDLE",
-    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
-    "DENO_CERT",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "HEX_CACERTS_PATH",
-    "HTTPLIB2_CA_CERTS",
-    "PERL_LWP_SSL_CA_FILE",
-];
-
 /// Debian and Arch, Fedora, SUSE, Alpine.
 pub const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/ssl/certs/ca-certificates.crt",

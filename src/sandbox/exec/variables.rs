@@ -10,6 +10,7 @@ use super::job::Job;
 use super::network::{local_names, sockets};
 use super::trust;
 use crate::policy::inspect::Source;
+use crate::sandbox::client_variables;
 
 /// Inherited by a container too.
 pub const TERMINAL: [&str; 4] = ["TERM", "COLORTERM", "NO_COLOR", "TZ"];
@@ -29,7 +30,6 @@ pub const HOST: [&str; 10] = [
 
 pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
-const PROXY: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
 pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 
 pub struct Variables {
@@ -47,13 +47,12 @@ impl Variables {
         let no_proxy =
             job.network.capture.map_or(local_names::LOOPBACK.into(), |_| job.local_names().no_proxy());
         let url = format!("http://{}", sockets::PROXY);
-        for (name, value) in
-            PROXY.map(|name| (name, url.as_str())).into_iter().chain([("no_proxy", no_proxy.as_str())])
-        {
-            set.extend([name.to_owned(), name.to_uppercase()].map(|name| (name, value.into())));
-        }
-        let fixed = [("NODE_USE_ENV_PROXY", "1"), ("OUTGATE_RUN", job.run.as_str())];
-        set.extend(fixed.into_iter().chain(job.stand_ins()).map(|(name, value)| (name.into(), value.into())));
+        set.extend(
+            client_variables::for_proxy(&url, &no_proxy, &job.run)
+                .into_iter()
+                .map(|(name, value)| (name, value.into())),
+        );
+        set.extend(job.stand_ins().into_iter().map(|(name, value)| (name.into(), value.into())));
 
         let mut passed = BTreeMap::new();
         for (name, value) in job.pass_env.iter().cloned() {
@@ -96,7 +95,7 @@ impl Variables {
     /// Points the clients at the trust bundle in `folder`. Without it an inspected host cannot be reached, so
     /// it wins over a passed variable.
     pub fn trust(&mut self, job: &Job, folder: &str) {
-        for name in trust::VARIABLES {
+        for name in client_variables::TRUST {
             self.passed.remove(name);
             self.set.insert(name.into(), format!("{folder}/{}", trust::BUNDLE).into());
         }

@@ -43,10 +43,6 @@ impl Status {
     pub fn check(self, name: impl Into<String>, detail: impl Into<String>) -> Check {
         Check { name: name.into(), status: self, detail: detail.into() }
     }
-
-    fn fails(self) -> bool {
-        matches!(self, Self::Open | Self::Unproven)
-    }
 }
 
 impl fmt::Display for Status {

@@ -28,7 +28,7 @@ pub enum Client {
     Named(PathBuf),
     /// The socket of an `exec`, which a search found.
     Found(PathBuf),
-    /// A console, and the token for it.
+    /// A console or a join listener, and the token for it.
     Remote(Service, Zeroizing<String>),
 }
 
@@ -38,7 +38,7 @@ pub enum CallError {
     Unreachable(PathBuf, Cause),
     #[error("the exec at {} does not answer: {}", .0.display(), .1)]
     Silent(PathBuf, Cause),
-    #[error("no answer from the console at {0}: {1}")]
+    #[error("no answer from outgate at {0}: {1}")]
     Remote(String, Cause),
     #[error("that exec has ended")]
     Ended,

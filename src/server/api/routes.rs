@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::audit::Actor;
 use crate::control::messages::{Allow, ConsoleLink, MoveRun};
 use crate::control::{Command, Error, ErrorKind, Reply};
-use crate::server::http::{Response, ca_pem, json, problem, read_body};
+use crate::server::http::{Response, ca_pem, json, problem, read_body, status_of};
 use crate::server::reload::Reloader;
 use crate::wire::RunId;
 
@@ -62,10 +62,15 @@ async fn route(
         Ok(json(status, &reply))
     };
     let segments: Vec<_> = path.strip_prefix("/v1/").unwrap_or_default().split('/').collect();
+    // A fleet's answer is the same at every replica.
+    if method == Method::GET {
+        controller.synchronize().await?;
+    }
+    let status = controller.status();
     match (method, &segments[..]) {
-        (&Method::GET, ["runs"]) => Ok(json(StatusCode::OK, &controller.list_runs())),
-        (&Method::GET, ["runs", id]) => Ok(json(StatusCode::OK, &controller.show_run(&run_id(id)?)?)),
-        (&Method::GET, ["runs", id, "connections"]) => Ok(json(StatusCode::OK, &controller.list_connections(&run_id(id)?)?)),
+        (&Method::GET, ["runs"]) => Ok(json(StatusCode::OK, &status.runs().await?)),
+        (&Method::GET, ["runs", id]) => Ok(json(StatusCode::OK, &status.run(&run_id(id)?).await?)),
+        (&Method::GET, ["runs", id, "connections"]) => Ok(json(StatusCode::OK, &status.connections(&run_id(id)?)?)),
 (&Method::POST, ["runs"]) => apply("run_start", parse(body).map(Command::StartRun)).await,
         (&Method::DELETE, ["runs", id]) => apply("run_stop", run_id(id).map(Command::StopRun)).await,
         (&Method::POST, ["runs", id, "move"]) => {
@@ -78,10 +83,10 @@ async fn route(
         (&Method::POST, ["environments", name, "resume"]) => {
             apply("env_resume", Ok(Command::Resume(name.to_string()))).await
         }
-        (&Method::GET, ["grants"]) => Ok(json(StatusCode::OK, &controller.list_grants())),
+        (&Method::GET, ["grants"]) => Ok(json(StatusCode::OK, &status.grants())),
 (&Method::POST, ["grants"]) => apply("grant", parse(body).map(Command::AddGrant)).await,
 (&Method::DELETE, ["grants", id]) => apply("grant_revoke", Ok(Command::RevokeGrant(id.to_string()))).await,
-(&Method::GET, ["questions"]) => Ok(json(StatusCode::OK, &controller.list_questions())),
+(&Method::GET, ["questions"]) => Ok(json(StatusCode::OK, &status.questions())),
 (&Method::POST, ["questions", id, "allow"]) => {
 let how = if body.is_empty() { Ok(Allow::default()) } else { parse(body) };
 apply("ask_allow", how.map(|how| Command::Allow { question: id.to_string(), how })).await
@@ -95,12 +100,16 @@ None => Err(ErrorKind::NotFound.because("there is no console on loopback; start 
             Ok(reloaded) => json(StatusCode::OK, &reloaded),
             Err(failure) => problem(StatusCode::UNPROCESSABLE_ENTITY, failure),
         }),
-        (&Method::GET, ["ca.pem"]) => {
+        (&Method::GET, ["replicas"]) => match controller.replicas() {
+Some(replicas) => Ok(json(StatusCode::OK, &replicas)),
+None => Err(ErrorKind::NotFound.because("this proxy has no `store`, and so is no fleet's replica")),
+},
+(&Method::GET, ["ca.pem"]) => {
             ca_pem(&controller.proxy).map_err(|none| ErrorKind::NotFound.because(none))
         }
         (
             _,
-            ["runs" | "grants" | "questions" | "reload" | "console-link"] | ["runs" | "grants", _] | ["runs", _, "move" | "connections"] | ["questions", _, "allow" | "deny"]
+            ["runs" | "grants" | "questions" | "reload" | "replicas" | "console-link"] | ["runs" | "grants", _] | ["runs", _, "move" | "connections"] | ["questions", _, "allow" | "deny"]
             | ["environments", _, "suspend" | "resume"],
         ) => {
             let hint = "wrong method: GET reads, DELETE stops a run or revokes a grant, and POST does the rest";
@@ -108,16 +117,6 @@ None => Err(ErrorKind::NotFound.because("there is no console on loopback; start 
         }
         _ => Err(ErrorKind::NotFound
             .because("no such route; they start with /v1/runs, /v1/grants, /v1/questions, /v1/environments and /v1/reload")),
-    }
-}
-
-fn status_of(kind: ErrorKind) -> StatusCode {
-    match kind {
-        ErrorKind::Invalid => StatusCode::BAD_REQUEST,
-        ErrorKind::NotFound => StatusCode::NOT_FOUND,
-        ErrorKind::Conflict => StatusCode::CONFLICT,
-        ErrorKind::TooMany => StatusCode::TOO_MANY_REQUESTS,
-        ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
     }
 }
 

@@ -5,12 +5,13 @@
 
 use std::collections::VecDeque;
 
-use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
+use hyper::header::{HOST, ORIGIN};
 use hyper::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 
 use crate::audit::Actor;
 use crate::config::console::{NamedToken, Role};
+use crate::server::http::bearer;
 use crate::state::{Token, TokenHash};
 use crate::wire::{Host, Target};
 
@@ -84,11 +85,9 @@ pub(super) fn identify(
     tokens: &[NamedToken],
     logins: Option<&Logins>,
 ) -> Result<Viewer, Refusal> {
-    let bearer = fields.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let (_, token) =
-        bearer.ok_or((StatusCode::UNAUTHORIZED, "send a token, as `Authorization: Bearer TOKEN`"))?;
-    let token = TokenHash::of(token.trim());
+    let token =
+        bearer(fields).ok_or((StatusCode::UNAUTHORIZED, "send a token, as `Authorization: Bearer TOKEN`"))?;
+    let token = TokenHash::of(token);
     let named = tokens.iter().find(|named| token.is(&named.sha256));
     let named = named.map(|NamedToken { name, role, .. }| Viewer { name: Actor::named(name), role: *role });
     named

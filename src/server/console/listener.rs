@@ -21,7 +21,8 @@ use super::routes::Site;
 use crate::audit::read::Signatures;
 use crate::audit::{Actor, Journal};
 use crate::config::console::{ConsoleSettings, ConsoleTls};
-use crate::config::{LogSettings, text};
+use crate::config::{Config, text};
+use crate::database::{Archive, Places};
 use crate::server::api::Api;
 use crate::server::{ActivatedSockets, http, listeners};
 
@@ -56,10 +57,11 @@ impl Listener {
     }
 
     /// For the console of a running proxy. Call it before the first record is written.
-    pub fn read_from(self, log: &LogSettings, journal: &Journal) -> Result<Console, Box<dyn Error>> {
-        let logs = match &log.dir {
-            Some(folder) => Logs::of_paths(vec![folder.clone()])?,
-            None => Logs::spooled(journal).map_err(|error| {
+    pub fn read_from(self, config: &Config, journal: &Journal) -> Result<Console, Box<dyn Error>> {
+        let logs = match (&config.store, &config.log.dir) {
+            (Some(store), _) => Logs::of_store(Archive::open(store.clone())?),
+            (None, Some(folder)) => Logs::of(Places { paths: vec![folder.clone()], archives: Vec::new() })?,
+            (None, None) => Logs::spooled(journal).map_err(|error| {
                 format!("the console cannot keep a copy of the log: {error}; add --log-dir DIR")
             })?,
         };

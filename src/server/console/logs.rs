@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::listings;
 use super::spool::Spool;
 use crate::audit::Journal;
-use crate::audit::read::{Follower, Order, ReadError, Reader, Reading, Signatures, Sources, Visitor};
+use crate::audit::read::{Entry, Follower, Order, ReadError, Reader, Reading, Signatures, Sources, Visitor};
+use crate::database::{Archive, Places};
 use crate::report::catalog::{Catalog, Listing, Search};
 use crate::wire::RunId;
 
@@ -18,7 +20,7 @@ const TAIL_BYTES: u64 = 96 << 10;
 const CATCH_UP_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Logs {
-    paths: Vec<PathBuf>,
+    places: Places,
     index: Mutex<Index>,
     spool: Option<Spool>,
 }
@@ -31,8 +33,15 @@ struct Index {
 }
 
 impl Logs {
-    pub fn of_paths(paths: Vec<PathBuf>) -> Result<Self, ReadError> {
-        for path in &paths {
+    pub fn of(places: Places) -> Result<Self, ReadError> {
+        if let Some(archive) = places.archives.first().filter(|_| places.only_archive().is_none()) {
+            let error =
+                io::Error::other("the console shows a store alone; start another for the other sources");
+            return Err(ReadError::Input { name: archive.name().into(), error });
+        }
+        // A wrong URL or role shows now, and not in the browser.
+        places.only_archive().map(Archive::last_run).transpose()?;
+        for path in &places.paths {
             let is_stored = path.metadata().map(|found| found.is_dir() || found.is_file());
             let error = match is_stored {
                 Ok(true) => continue,
@@ -41,12 +50,25 @@ impl Logs {
             };
             return Err(ReadError::Input { name: path.to_string_lossy().into(), error });
         }
-        Ok(Self { paths, index: Mutex::default(), spool: None })
+        Ok(Self { places, index: Mutex::default(), spool: None })
+    }
+
+    /// For a replica, which has reached its store already.
+    pub(super) fn of_store(archive: Archive) -> Self {
+        Self {
+            places: Places { paths: Vec::new(), archives: vec![archive] },
+            index: Mutex::default(),
+            spool: None,
+        }
     }
 
     pub(super) fn spooled(journal: &Journal) -> io::Result<Self> {
         let spool = Spool::start(journal)?;
-        Ok(Self { paths: vec![spool.path().into()], index: Mutex::default(), spool: Some(spool) })
+        Ok(Self {
+            places: Places { paths: vec![spool.path().into()], archives: Vec::new() },
+            index: Mutex::default(),
+            spool: Some(spool),
+        })
     }
 
     /// How many records the console never got.
@@ -55,9 +77,12 @@ impl Logs {
     }
 
     pub(super) fn search(&self, search: &Search) -> Result<Vec<Listing>, ReadError> {
+        if let Some(archive) = self.places.only_archive() {
+            return listings::search(archive, search);
+        }
         let Index { follower, catalog } = &mut *self.index.lock();
         let (follower, due) =
-            follower.get_or_insert_with(|| (Follower::new(self.paths.clone()), Instant::now()));
+            follower.get_or_insert_with(|| (Follower::new(self.places.paths.clone()), Instant::now()));
         if *due <= Instant::now() {
             let reader = Reader::new(None, Signatures::Ignore).without_closes();
             follower.poll()?.read_all(reader, |entry| catalog.add(entry))?;
@@ -74,7 +99,7 @@ impl Logs {
     ) -> Result<Reading, ReadError> {
         let sources = match self.folder_of(run) {
             Some(folder) => Sources::of_run(folder, run)?,
-            None => Sources::find(&self.paths)?,
+            None => self.places.sources(Some(std::slice::from_ref(run)))?,
         };
         let mut reader = Reader::new(Some(run.clone()), signatures);
         sources.read(Order::ByInput, &mut reader, visit)?;
@@ -85,7 +110,7 @@ impl Logs {
         if runs.iter().all(|run| self.folder_of(run).is_some()) {
             return runs.iter().try_for_each(|run| self.read_run(run, Signatures::Ignore, visit).map(drop));
         }
-        Sources::find(&self.paths)?.read(
+        self.places.sources(Some(runs))?.read(
             Order::ByInput,
             &mut Reader::new(None, Signatures::Ignore),
             &mut |entry| {
@@ -96,15 +121,23 @@ impl Logs {
 
     /// The run's newest lines. The first may lack its start.
     pub(super) fn tail(&self, run: &RunId) -> Option<Vec<u8>> {
+        if let Some(archive) = self.places.only_archive() {
+            return archive.tail(run).ok().map(String::into_bytes);
+        }
         let mut file = File::open(self.folder_of(run)?.join(format!("{run}.jsonl"))).ok()?;
         file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL_BYTES))).ok()?;
         let mut tail = Vec::new();
         file.take(TAIL_BYTES).read_to_end(&mut tail).ok().map(|_| tail)
     }
 
+    /// Whether a tail that stops at `entry` is of a run that has ended. A store gives no tail of such a run.
+    pub(super) fn is_end(&self, entry: &Entry<'_>) -> bool {
+        self.places.archives.is_empty() && entry.ends_its_run()
+    }
+
     /// The one source, if it is a log folder that holds the run as outgate wrote it.
     fn folder_of(&self, run: &RunId) -> Option<&PathBuf> {
-        let [folder] = &self.paths[..] else { return None };
+        let [folder] = &self.places.paths[..] else { return None };
         folder.join(format!("{run}.jsonl")).exists().then_some(folder)
     }
 }

@@ -6,6 +6,7 @@
 mod access;
 mod cache;
 mod listener;
+mod listings;
 mod logs;
 mod parts;
 mod routes;

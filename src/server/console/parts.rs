@@ -44,7 +44,7 @@ pub(super) struct Parts {
 
 impl Parts {
     pub async fn session(&self, controller: Option<&Controller>, viewer: &Viewer) -> Rendered {
-        let questions = controller.map(|controller| controller.list_questions().requests.len());
+        let questions = controller.map(|controller| controller.status().questions().requests.len());
         render(&views::Session { viewer, questions, missed: self.logs.missed() })
     }
 
@@ -83,7 +83,7 @@ impl Parts {
     }
 
     pub async fn questions(&self, controller: Option<&Controller>, viewer: &Viewer) -> Rendered {
-        let questions = controller.map(|controller| controller.list_questions().requests);
+        let questions = controller.map(|controller| controller.status().questions().requests);
         render(&views::Questions { questions, may_act: viewer.role == Role::Operator })
     }
 
@@ -91,16 +91,16 @@ impl Parts {
     pub async fn state(&self, controller: Option<&Controller>, viewer: &Viewer, id: RunId) -> Rendered {
         let mut state = views::State { may_act: viewer.role == Role::Operator, ..views::State::default() };
         if let Some(controller) = controller
-            && let Ok(mut open) = controller.list_connections(&id)
+            && let Ok(mut open) = controller.status().connections(&id)
         {
             let is_own = |question: &QuestionState| question.run == id;
             state.more_connections = open.connections.len().saturating_sub(MAX_CONNECTIONS);
             open.connections.truncate(MAX_CONNECTIONS);
             state.connections = Some(open.connections);
-            state.run = controller.show_run(&id).ok();
-            state.questions = controller.list_questions().requests.into_iter().filter(is_own).collect();
+            state.run = controller.status().run(&id).await.ok();
+            state.questions = controller.status().questions().requests.into_iter().filter(is_own).collect();
             state.grants =
-                controller.list_grants().grants.into_iter().filter(|grant| grant.run == id).collect();
+                controller.status().grants().grants.into_iter().filter(|grant| grant.run == id).collect();
         }
         render(&state)
     }
@@ -118,7 +118,7 @@ impl Parts {
                 is_whole |= chains.is_empty() && record.seq == 1;
                 chains.extend(known.is_none().then(|| record.chain.to_string()));
                 let entry = Entry { record: &record, line, chain };
-                is_open = !entry.ends_its_run();
+                is_open = !logs.is_end(&entry);
                 table.add(&entry);
             }
             let mut rows = table.finish().rows;
@@ -137,9 +137,8 @@ impl Parts {
     pub async fn report(&self, id: RunId) -> Rendered {
         let (logs, signatures, key) = (self.logs.clone(), self.signatures.clone(), format!("report {id}"));
         let read = move || {
-            let (mut collector, mut is_open, as_of) = (html::Collector::default(), true, crate::audit::now());
+            let (mut collector, as_of) = (html::Collector::default(), crate::audit::now());
             let reading = logs.read_run(&id, signatures, &mut |entry| {
-                is_open = !entry.ends_its_run();
                 collector.add(entry);
                 Ok(())
             });
@@ -148,7 +147,7 @@ impl Parts {
                 error => error.to_string(),
             })?;
             let (parts, mut table) = collector.parts(&reading).map_err(text)?;
-            let is_whole = !table.is_condensed();
+            let (is_whole, is_open) = (!table.is_condensed(), crate::audit::read::is_open(&reading.chains));
             table.rows.reverse();
             let has_tail = is_open && logs.tail(&id).is_some();
             let decisions =

@@ -130,8 +130,11 @@ impl Proxy {
         log::parse(&self.log_text()).into_iter().filter(|record| log::has(record, &pattern)).collect()
     }
 
-    /// The whole log: that of the folder or, without one, standard output.
+    /// The whole log: that of the store, of the folder or, without either, standard output.
     pub fn log_text(&self) -> String {
+        if let Some(store) = &self.setup.store {
+            return store.log_text();
+        }
         log::text(&if self.log_dir().is_dir() { self.log_dir() } else { self.path("stdout") })
     }
 
@@ -216,7 +219,7 @@ impl Proxy {
 
     /// As the `log` commands take it.
     pub fn log_source(&self) -> String {
-        "log".into()
+        self.setup.store.as_ref().map_or("log".into(), |store| store.url())
     }
 
     /// Runs `outgate run …` or `outgate env …` against this proxy.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use super::super::command::without_proxy_variables;
-use super::super::{Dns, OUTGATE, Origin, Ran, Run, dedent, outgate, write};
+use super::super::{Dns, OUTGATE, Origin, Postgres, Ran, Run, dedent, outgate, postgres, write};
 use super::Proxy;
 
 /// A proxy that has not started yet.
@@ -17,6 +17,7 @@ pub struct Setup {
     dir: TempDir,
     policy: String,
     dns: Arc<Dns>,
+    pub(super) store: Option<Arc<Postgres>>,
     launcher: Vec<OsString>,
     args: Vec<OsString>,
     variables: Vec<(OsString, OsString)>,
@@ -28,6 +29,8 @@ impl Setup {
             dir: tempfile::Builder::new().prefix("outgate-").tempdir().unwrap(),
             policy: policy.to_owned(),
             dns: Arc::new(Dns::start()),
+            store: (postgres::is_under_test() && !policy.contains("log: {dir"))
+                .then(|| Arc::new(Postgres::start())),
             launcher: Vec::new(),
             args: Vec::new(),
             variables: Vec::new(),
@@ -68,6 +71,11 @@ impl Setup {
         Self { dns: Arc::clone(dns), ..self }
     }
 
+    /// Makes it a replica on this store.
+    pub fn store(self, store: &Arc<Postgres>) -> Self {
+        Self { store: Some(Arc::clone(store)), ..self }
+    }
+
     /// Has the DNS stub give `origin`'s address for `host`.
     pub fn resolve(self, host: &str, origin: &Origin) -> Self {
         self.dns.set(host, &[origin.address().ip()]);
@@ -94,12 +102,12 @@ impl Setup {
     }
 
     pub(super) fn save(&self, policy: &str) {
-        let mut text = dedent(policy);
+        let (mut text, url) = (dedent(policy), self.store.as_ref().map(|store| store.url()));
         for (key, value) in [
             ("listen:", "127.0.0.1:0"),
             ("metrics:", "127.0.0.1:0"),
             ("control:", "control.sock"),
-            ("log:", "{dir: log}"),
+            url.as_deref().map_or(("log:", "{dir: log}"), |url| ("store:", url)),
             ("dns:", "{servers: ['$DNS']}"),
         ] {
             if !text.lines().any(|line| line.starts_with(key)) {

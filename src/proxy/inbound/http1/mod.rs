@@ -134,7 +134,7 @@ impl<'a> Http1Connection<'a> {
         self.refuse(&denial, target.as_ref(), Manner { keep_alive, ..manner }).await
     }
 
-    async fn reject_unreadable(&mut self, fault: Denial) -> Next {
+    pub async fn reject_unreadable(&mut self, fault: Denial) -> Next {
         let target = self.tunnel.as_ref().map(|tunnel| tunnel.destination.target.clone());
         let denial = pipeline::reject(self.request(None), target.as_ref(), fault).await;
         self.refuse(&denial, target.as_ref(), Manner::CLOSING).await

@@ -21,6 +21,8 @@ pub fn check(host_ports: &[u16], options: &NetworkOptions, config: &Config) -> R
             "--publish names it too"
         } else if listeners.clone().any(|listener| listener.port() == port) {
             "it is where `outgate serve` listens under this policy"
+        } else if config.console.as_ref().is_some_and(|console| console.listen.port() == port) {
+            "the console listens on it"
         } else if is_held_by_outgate(port) {
             "another outgate listens on it"
         } else {

@@ -1,0 +1,190 @@
+//! The lines of every chain on their way to a fleet's store. No I/O: the store's writer takes them a round at a time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::LogUnavailable;
+use super::health::Health;
+use super::record::{RunKind, Totals, Why};
+use crate::wire::RunId;
+
+pub struct Outbox {
+    queue: Mutex<Queue>,
+    wanted: Notify,
+    changed: Notify,
+    health: Arc<Health>,
+}
+
+/// The lines of one chain in one round.
+pub struct Batch {
+    pub run: RunId,
+    pub chain: String,
+    pub first_seq: u64,
+    pub last_seq: u64,
+    pub lines: Vec<u8>,
+    /// Of the whole chain so far.
+    pub totals: Totals,
+    pub ended: Option<Why>,
+    /// Set if these lines begin the chain, or move its run.
+    pub about: Option<About>,
+}
+
+/// What a run is listed by.
+pub struct About {
+    pub kind: RunKind,
+    pub env: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+pub struct Round {
+    pub number: u64,
+    pub replica: Arc<str>,
+    pub batches: Vec<Batch>,
+    /// How many tasks were waiting for it.
+    pub waiters: usize,
+}
+
+/// What a replica does with the store. While either fails, no request goes out.
+#[derive(Clone, Copy)]
+pub enum Duty {
+    Writing,
+    Following,
+}
+
+/// Where a chain's batch stands: the round, and the place in it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Slot(u64, usize);
+
+struct Queue {
+    /// This process's name in the store. It takes a new one if the others have given it up for dead.
+    replica: Arc<str>,
+    /// The one that is being filled.
+    round: u64,
+    batches: Vec<Batch>,
+    waiters: usize,
+    committed: u64,
+    /// No round up to this one will ever be written.
+    abandoned: u64,
+    failing: [bool; 2],
+}
+
+impl Outbox {
+    pub(super) fn new(health: Arc<Health>) -> Self {
+        let queue = Queue {
+            replica: new_name(),
+            round: 1,
+            batches: Vec::new(),
+            waiters: 0,
+            committed: 0,
+            abandoned: 0,
+            failing: [false; 2],
+        };
+        Self { queue: Mutex::new(queue), wanted: Notify::new(), changed: Notify::new(), health }
+    }
+
+    pub fn replica(&self) -> Arc<str> {
+        self.queue.lock().replica.clone()
+    }
+
+    /// Returns once a task waits for its line.
+    pub async fn wanted(&self) {
+        self.wanted.notified().await;
+    }
+
+    pub fn take(&self) -> Option<Round> {
+        let queue = &mut *self.queue.lock();
+        let batches = Some(std::mem::take(&mut queue.batches)).filter(|batches| !batches.is_empty())?;
+        queue.round += 1;
+        let waiters = std::mem::take(&mut queue.waiters);
+        Some(Round { number: queue.round - 1, replica: queue.replica.clone(), batches, waiters })
+    }
+
+    pub fn committed(&self, round: &Round) {
+        self.queue.lock().committed = round.number;
+        self.changed.notify_waiters();
+    }
+
+    /// Says whether that changes the outbox's health.
+    pub fn report(&self, duty: Duty, is_failing: bool) -> bool {
+        let mut queue = self.queue.lock();
+        let before = queue.is_failing();
+        queue.failing[duty as usize] = is_failing;
+        self.health.update(before, queue.is_failing());
+        let has_changed = before != queue.is_failing();
+        if has_changed {
+            self.changed.notify_waiters();
+        }
+        has_changed
+    }
+
+    /// For a replica whose chains the others have closed. What is queued is lost, as in a crash, and each run's
+    /// next record begins a new chain.
+    pub fn start_afresh(&self) {
+        let queue = &mut *self.queue.lock();
+        (queue.replica, queue.abandoned) = (new_name(), queue.round);
+        (queue.round, queue.batches) = (queue.round + 1, Vec::new());
+        self.changed.notify_waiters();
+    }
+
+    /// Has `add` put a line in the chain's batch, and gives the round to wait for.
+    pub(super) fn queue(
+        &self,
+        replica: &str,
+        slot: &mut Slot,
+        new: impl FnOnce() -> Batch,
+        add: impl FnOnce(&mut Batch),
+    ) -> u64 {
+        let queue = &mut *self.queue.lock();
+        if *queue.replica != *replica {
+            return queue.abandoned;
+        }
+        if slot.0 != queue.round {
+            *slot = Slot(queue.round, queue.batches.len());
+            queue.batches.push(new());
+        }
+        add(&mut queue.batches[slot.1]);
+        queue.round
+    }
+
+    /// The last round that has a line and can still be written, or else zero.
+    pub(super) fn last_round(&self) -> u64 {
+        let queue = self.queue.lock();
+        let last = queue.round - u64::from(queue.batches.is_empty());
+        if last > queue.abandoned { last } else { 0 }
+    }
+
+    pub(super) async fn write_through(&self, round: u64) -> Result<(), LogUnavailable> {
+        loop {
+            let changed = self.changed.notified();
+            {
+                let queue = &mut *self.queue.lock();
+                if (1..=queue.abandoned).contains(&round)
+                    || (round > queue.committed && queue.failing[Duty::Writing as usize])
+                {
+                    return Err(LogUnavailable);
+                }
+                if round <= queue.committed {
+                    return Ok(());
+                }
+                if round == queue.round {
+                    queue.waiters += 1;
+                    self.wanted.notify_one();
+                }
+            }
+            changed.await;
+        }
+    }
+}
+
+impl Queue {
+    fn is_failing(&self) -> bool {
+        self.failing.contains(&true)
+    }
+}
+
+fn new_name() -> Arc<str> {
+    hex::encode(super::random::<6>()).into()
+}

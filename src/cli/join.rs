@@ -1,0 +1,134 @@
+//! `outgate run join`: a pod's init container gets the pod's run, and proves its boundary.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use hyper::{Method, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::control_args::ControlArgs;
+use super::output::answer;
+use super::probe::Checks;
+use super::{Failure, Outcome};
+use crate::config::{text, values};
+use crate::control::messages::{Join, Joined};
+use crate::net::{Service, Trust};
+use crate::sandbox::client_variables;
+use crate::server::api::client::{CallError, Client};
+use crate::state::{Token, TokenHash};
+
+const TOKEN_FILE: &str = "/var/run/secrets/outgate/token";
+const DEFAULT_PORT: u16 = 8888;
+const PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "--token-file is the pod's projected service-account token [default: /var/run/secrets/outgate/token]."
+)]
+pub struct Args {
+    /// outgate's join listener, such as http://10.96.0.88:8889
+    #[arg(long, value_name = "URL")]
+    url: String,
+    /// A folder that the job shares. It gets `env`, for a shell to source, and `proxy-url`
+    #[arg(long, value_name = "DIR", default_value = "/run/outgate")]
+    out: PathBuf,
+    /// How long outgate may be out of reach, and how long the network may take to enforce its policy
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+    wait: Duration,
+    #[command(flatten)]
+    checks: Checks,
+}
+
+pub fn run(Args { url, out, wait, checks }: Args, control: &ControlArgs) -> Outcome {
+    let service = Service::new(&url, Trust::load(&control.ca).map_err(Failure::usage)?)
+        .map_err(|problem| Failure::usage(format_args!("--url {problem}")))?;
+    let path = control.token_file.as_deref().unwrap_or(Path::new(TOKEN_FILE));
+    let identity = text::read(path).map_err(|error| {
+        Failure::usage(format_args!(
+            "cannot read {}: {error}; mount a projected service-account token there",
+            path.display()
+        ))
+    })?;
+    let (host, outgate) =
+        (service.host().clone(), Client::Remote(service, identity.trim().to_owned().into()));
+    let unwritable = |error| {
+        Failure::usage(format_args!("cannot write to {}: {error}; mount an emptyDir there", out.display()))
+    };
+
+    let token = own_token(&out).map_err(unwritable)?;
+    let joined: Joined = call(&outgate, "/v1/join", &Join { token_sha256: TokenHash::of(&token) }, wait)?;
+    let address =
+        joined.advertise.clone().unwrap_or_else(|| format!("{host}:{}", joined.port.unwrap_or(DEFAULT_PORT)));
+    let proxy_url = format!("http://{}:{token}@{address}", joined.run);
+
+    let (probe, deadline) =
+        (checks.through(proxy_url.parse().map_err(Failure::usage)?), Instant::now() + wait);
+    let mut report = probe.run();
+    while !report.held && Instant::now() < deadline {
+        sleep(PAUSE);
+        report = probe.run();
+    }
+    let Joined { run, env, expires, .. } = &joined;
+    let summary =
+        json!({"run": run, "env": env, "expires": expires, "held": report.held, "checks": report.checks});
+    control.print(&summary, |_| format!("run: {run}\nenv: {env}\n{}", report.to_string().trim_end()))?;
+    call::<()>(&outgate, "/v1/proof", &report, wait)?;
+    if report.held {
+        hand_over(&out, &joined, &proxy_url).map_err(unwritable)?;
+    }
+    Ok(answer(report.held))
+}
+
+/// It is kept before it is used, so that an init container that starts again has the same one.
+fn own_token(folder: &Path) -> io::Result<String> {
+    let path = folder.join("token");
+    if fs::metadata(&path).is_ok_and(|kept| kept.len() > 0) {
+        return fs::read_to_string(&path);
+    }
+    let token = Token::generate().reveal().to_owned();
+    fs::create_dir_all(folder)?;
+    fs::write(&path, &token).map(|()| token)
+}
+
+/// Both routes are safe to repeat.
+fn call<T: DeserializeOwned>(
+    outgate: &Client,
+    path: &str,
+    body: &impl Serialize,
+    wait: Duration,
+) -> Result<T, Failure> {
+    let deadline = Instant::now() + wait;
+    loop {
+        match outgate.call(Method::POST, path, Some(body)) {
+            Err(
+                CallError::Remote(..)
+                | CallError::Refused(StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS, _),
+            ) if Instant::now() < deadline => sleep(PAUSE),
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+/// `env` comes last, so a job that finds it finds everything.
+fn hand_over(folder: &Path, joined: &Joined, proxy_url: &str) -> io::Result<()> {
+    let mut variables = client_variables::for_proxy(proxy_url, "localhost,127.0.0.1,::1", &joined.run);
+    if let Some(ca) = &joined.ca {
+        let (bundle, roots) = (
+            std::path::absolute(folder.join("ca-bundle.pem"))?,
+            rustls_native_certs::load_native_certs().certs,
+        );
+        let roots: Vec<_> = roots.iter().map(|root| pem::Pem::new("CERTIFICATE", root.to_vec())).collect();
+        fs::write(&bundle, [ca.as_str(), &pem::encode_many(&roots)].concat())?;
+        variables.extend(client_variables::TRUST.map(|name| (name.to_owned(), bundle.display().to_string())));
+    }
+    fs::write(folder.join("proxy-url"), format!("{proxy_url}\n"))?;
+    let mut env = File::create(folder.join("env"))?;
+    variables
+        .iter()
+        .try_for_each(|(name, value)| writeln!(env, "export {name}='{}'", value.replace('\'', r"'\''")))
+}

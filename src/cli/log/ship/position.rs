@@ -1,0 +1,80 @@
+//! How far a shipper has come, and the file that keeps it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::cli::Failure;
+use crate::database::Position;
+use crate::wire::text;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shipped {
+    version: u32,
+    /// For files, which are rolled and packed: the last `seq` of each `RUN/CHAIN`.
+    pub chains: BTreeMap<String, u64>,
+    pub store: Position,
+}
+
+pub struct PositionFile {
+    path: PathBuf,
+    saved: Shipped,
+    _lock: File,
+}
+
+impl PositionFile {
+    /// Only one shipper at a time can hold it.
+    pub fn open(path: PathBuf) -> Result<(Self, Shipped), Failure> {
+        let open = || -> io::Result<_> {
+            fs::create_dir_all(folder_of(&path))?;
+            let lock = File::create(path.with_added_extension("lock"))?;
+            lock.try_lock().map_err(|error| match error {
+                TryLockError::WouldBlock => io::Error::other("another `log ship` is using it"),
+                TryLockError::Error(error) => error,
+            })?;
+            let saved = match fs::read(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    Shipped { version: VERSION, ..Shipped::default() }
+                }
+                bytes => serde_json::from_str(&text::decode(&bytes?)).map_err(|error| {
+                    io::Error::other(format!("it is damaged ({error}); delete it to send everything again"))
+                })?,
+            };
+            if saved.version == VERSION {
+                Ok((lock, saved))
+            } else {
+                Err(io::Error::other("a newer outgate wrote it; use that one"))
+            }
+        };
+        let (lock, saved) = open().map_err(|error| {
+            Failure::usage(format_args!("cannot use the position {}: {error}", path.display()))
+        })?;
+        Ok((Self { path, saved: saved.clone(), _lock: lock }, saved))
+    }
+
+    /// All or nothing.
+    pub fn save(&mut self, shipped: &Shipped) -> Result<(), Failure> {
+        let write = || -> io::Result<()> {
+            let mut draft = tempfile::NamedTempFile::new_in(folder_of(&self.path))?;
+            draft.write_all(&serde_json::to_vec(shipped)?)?;
+            draft.as_file().sync_data()?;
+            Ok(draft.persist(&self.path).map(drop)?)
+        };
+        if *shipped != self.saved {
+            write().map_err(|error| {
+                Failure::no(format_args!("cannot save the position {}: {error}", self.path.display()))
+            })?;
+            self.saved = shipped.clone();
+        }
+        Ok(())
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

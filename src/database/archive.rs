@@ -1,0 +1,172 @@
+//! Reading the log in a store. It needs only a role that may select, and every call blocks.
+
+use std::io::{self, BufWriter, Write};
+use std::pin::pin;
+
+use futures_util::TryStreamExt;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Runtime;
+use tokio_postgres::{Client, Row};
+
+use super::connection::{Database, DatabaseError, Parameters, Session};
+use super::schema;
+use crate::audit::read::{ReadError, Sources};
+use crate::config::store::StoreSettings;
+use crate::wire::RunId;
+
+const PAGE: i64 = 2000;
+const TAIL: i64 = 250;
+
+pub struct Archive {
+    database: Database,
+    idle: Mutex<Vec<Connection>>,
+}
+
+/// How far a follower has come. It stays behind every transaction that is still open, so no line is passed over.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    xid: i64,
+    id: i64,
+}
+
+/// The runtime is there until the drop.
+struct Connection(Option<Runtime>, Session);
+
+impl Archive {
+    pub fn open(settings: StoreSettings) -> Result<Self, ReadError> {
+        let name = settings.to_string().into();
+        let database = Database::new(settings)
+            .map_err(|error| ReadError::Input { name, error: io::Error::other(error) })?;
+        Ok(Self { database, idle: Mutex::default() })
+    }
+
+    pub fn name(&self) -> String {
+        self.database.settings.to_string()
+    }
+
+    /// Adds the lines of these runs, or of all, to `sources`. One statement reads them, so they are of one instant.
+    pub fn fetch(&self, runs: Option<&[RunId]>, sources: &mut Sources) -> Result<(), ReadError> {
+        let copy = self.with(async |client| match runs {
+            Some(runs) => {
+                let sql =
+                    "select line from outgate.log where run = any ($1) order by vouches_for is null, id";
+                copy_lines(client, sql, &[&Vec::from_iter(runs.iter().map(RunId::as_str))]).await
+            }
+            None => {
+                copy_lines(client, "select line from outgate.log order by vouches_for is null, id", &[]).await
+            }
+        })?;
+        sources.add_copy(&self.name(), copy)
+    }
+
+    /// The run that started last.
+    pub fn last_run(&self) -> Result<Option<RunId>, ReadError> {
+        let rows = self.query(
+            "select run from outgate.listings where kind <> 'prune' order by started desc limit 1",
+            &[],
+        )?;
+        Ok(rows.first().and_then(|row| row.get::<_, &str>(0).parse().ok()))
+    }
+
+    /// Whether the replica that started last signs its log.
+    pub fn is_signed(&self) -> Result<bool, ReadError> {
+        let sql = "
+        select line from outgate.log
+        where seq = 1 and run = (select run from outgate.listings where kind = 'process' order by started desc limit 1)";
+        let has_key = |row: &Row| {
+            serde_json::from_str::<serde_json::Value>(row.get(0)).is_ok_and(|start| start["key"].is_string())
+        };
+        Ok(self.query(sql, &[])?.iter().any(has_key))
+    }
+
+    /// The newest lines of each of the run's chains.
+    pub fn tail(&self, run: &RunId) -> Result<String, ReadError> {
+        let sql = "
+            select line from outgate.log where run = $1 and (chain, seq) in (
+                select chain, generate_series(greatest(1, seq - $2), seq) from outgate.chains where run = $1
+            ) and exists (select from outgate.listings where run = $1 and ended is null)
+            order by id desc limit $2";
+        Ok(self
+            .query(sql, &[&run.as_str(), &TAIL])?
+            .iter()
+            .rev()
+            .flat_map(|row| [row.get(0), "\n"])
+            .collect())
+    }
+
+    /// Some of the lines after `position`, which is moved past them.
+    pub fn next_page(&self, run: Option<&RunId>, position: &mut Position) -> Result<String, ReadError> {
+        let sql = "
+            select line, xid::text::int8, id from outgate.log
+            where xid >= $1::int8::text::xid8 and (xid > $1::int8::text::xid8 or id > $2)
+            and xid < pg_snapshot_xmin(pg_current_snapshot()) and ($3::text is null or run = $3)
+            order by log.xid, id limit $4";
+        let rows = self.query(sql, &[&position.xid, &position.id, &run.map(RunId::as_str), &PAGE])?;
+        *position = rows.last().map_or(*position, |row| Position { xid: row.get(1), id: row.get(2) });
+        Ok(rows.iter().flat_map(|row| [row.get(0), "\n"]).collect())
+    }
+
+    /// For a search that might read the whole log. The store gives up on it after a few seconds.
+    pub fn query_briefly(&self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, ReadError> {
+        self.with(async |client| {
+            let transaction = client.transaction().await?;
+            transaction.batch_execute("set local statement_timeout = '5s'").await?;
+            let rows = transaction.query(sql, parameters).await?;
+            Ok(transaction.commit().await.map(|()| rows)?)
+        })
+    }
+
+    fn query(&self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, ReadError> {
+        self.with(async |client| Ok(client.query(sql, parameters).await?))
+    }
+
+    /// On an idle connection, or a new one. One that has failed is not used again.
+    pub(super) fn with<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut Client) -> Result<T, DatabaseError>,
+    ) -> Result<T, ReadError> {
+        let attempt = || {
+            let idle = self.idle.lock().pop();
+            let mut connection = idle.map_or_else(|| self.connect(), Ok)?;
+            let Connection(runtime, session) = &mut connection;
+            let outcome =
+                runtime.as_ref().ok_or(DatabaseError::Silent)?.block_on(work(&mut session.client))?;
+            self.idle.lock().push(connection);
+            Ok(outcome)
+        };
+        attempt().map_err(|error: DatabaseError| self.failed(io::Error::other(error)))
+    }
+
+    pub(super) fn failed(&self, error: io::Error) -> ReadError {
+        ReadError::Input { name: self.name().into(), error }
+    }
+
+    fn connect(&self) -> Result<Connection, DatabaseError> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let session = runtime.block_on(self.database.connect())?;
+        runtime.block_on(schema::check(&session.client))?;
+        Ok(Connection(Some(runtime), session))
+    }
+}
+
+/// A runtime may not be dropped plainly inside another, where the console's is.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+/// To a temporary file, so that a connection that breaks is an error and never a short log.
+pub(super) async fn copy_lines(
+    client: &Client,
+    sql: &str,
+    parameters: Parameters<'_>,
+) -> Result<std::fs::File, DatabaseError> {
+    let mut rows = pin!(client.query_raw(sql, parameters.iter().copied()).await?);
+    let mut copy = BufWriter::new(tempfile::tempfile()?);
+    while let Some(row) = rows.try_next().await? {
+        writeln!(copy, "{}", row.get::<_, &str>(0))?;
+    }
+    Ok(copy.into_inner().map_err(io::IntoInnerError::into_error)?)
+}
