@@ -13,7 +13,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use syn::visit::{self, Visit};
 
 /// Each folder may import only from those before it.
-const FOLDERS: [&str; 12] = [
+const FOLDERS: [&str; 13] = [
     "wire", "policy", "config", "audit", "net", "database", "state", "proxy", "report", "control", "server",
     "sandbox", "cli",
 ];

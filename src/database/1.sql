@@ -105,7 +105,8 @@ begin
             where l.account = accounts[i] and l.counter = counters[i] and l.replica <> me;
         granted := greatest(floors[i], least(wants[i], budgets[i] - held_elsewhere));
         -- A call that its replica had given up on must not undo a later one.
-        insert into outgate.leases as l values (accounts[i], counters[i], me, granted, spents[i], this_round)
+        insert into outgate.leases as l (account, counter, replica, held, spent, round)
+            values (accounts[i], counters[i], me, granted, spents[i], this_round)
             on conflict (account, counter, replica) do update
             set held = excluded.held, spent = excluded.spent, round = excluded.round where l.round < excluded.round;
         return next;

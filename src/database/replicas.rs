@@ -59,7 +59,9 @@ impl Database {
 
     /// The value that the first replica to ask has offered.
     pub async fn agree_on(&self, name: &str, offer: &str) -> Result<String, DatabaseError> {
-        let sql = "insert into outgate.secrets values ($1, $2) on conflict (name) do update set name = $1 returning value";
+        let sql = "
+            insert into outgate.secrets (name, value) values ($1, $2)
+            on conflict (name) do update set name = $1 returning value";
         Ok(self.query(sql, &[&name, &offer]).await?.first().map(|row| row.get(0)).unwrap_or_default())
     }
 }

@@ -31,7 +31,7 @@ const APPEND: &str = "
         on conflict do nothing
     ),
     chains as (
-        insert into outgate.chains as c select run, chain, $1, last_seq, totals, why is null from batch
+        insert into outgate.chains as c (run, chain, replica, seq, totals, open) select run, chain, $1, last_seq, totals, why is null from batch
         on conflict (run, chain) do update set seq = excluded.seq, totals = excluded.totals, open = excluded.open
         where c.seq < excluded.seq
     ),

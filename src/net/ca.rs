@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::num::NonZeroUsize;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -224,7 +224,10 @@ fn new_key() -> Result<KeyPair, rcgen::Error> {
 }
 
 fn parse_key(text: &[u8], path: &Path) -> Result<KeyPair, CaError> {
-    if fs::metadata(path).map_err(failed(path))?.permissions().mode() & 0o077 != 0 {
+    let file = fs::metadata(path).map_err(failed(path))?;
+    // Kubernetes hands a Secret over as root's file, which a pod's group may read.
+    let forbidden = if file.uid() == 0 && !rustix::process::geteuid().is_root() { 0o037 } else { 0o077 };
+    if file.mode() & forbidden != 0 {
         return Err(unusable(path, "others than its owner have access to it; run `chmod 600` on it"));
     }
     let key = PrivatePkcs8KeyDer::from_pem_slice(text).ok().and_then(|der| KeyPair::try_from(&der).ok());

@@ -102,8 +102,9 @@ impl SharedStore {
     }
 
     pub(super) async fn set_suspended(&self, env: &str, by: Option<&Actor>) -> Result<(), DatabaseError> {
-        let suspend =
-            revising!("insert into outgate.suspensions select $1, $2 from next on conflict do nothing");
+        let suspend = revising!(
+            "insert into outgate.suspensions (env, by) select $1, $2 from next on conflict do nothing"
+        );
         let resume = revising!("delete from outgate.suspensions using next where env = $1");
         match by {
             Some(by) => self.database.query(suspend, &[&env, &by.to_string()]).await.map(drop),

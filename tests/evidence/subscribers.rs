@@ -21,7 +21,7 @@ async fn a_subscriber_that_falls_behind_loses_lines_and_the_log_loses_none() {
         labels: &BTreeMap::new(),
         terms: NewPolicy {
             policy: "3f1c07d2a9be",
-            in_force: serde_json::from_str("{}").unwrap(),
+            in_force: &serde_json::from_str("{}").unwrap(),
             tokenless: false,
         },
         env: None,

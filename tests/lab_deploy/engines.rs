@@ -5,7 +5,7 @@ use std::process::Command;
 use std::thread;
 
 use crate::containers::{JOB, prepare_on, run_job_command};
-use crate::docker::Docker;
+use crate::docker;
 use crate::support::lab::{self, Lab};
 use crate::support::*;
 use crate::{OK, policy, shipped};
@@ -40,10 +40,10 @@ fn compose_projects_run_side_by_side_on_docker() {
 }
 
 fn with_docker(test: impl FnOnce(&Lab)) {
-    let programs = Docker::programs();
+    let programs = docker::programs();
     let programs = programs.each_ref().map(|program| program.to_str().unwrap());
     lab::run(&[&programs[..], &["runc", "iptables", "tar", "busybox"]].concat(), |lab| {
-        let _docker = Docker::start(lab);
+        let _docker = docker::start(lab);
         test(lab);
     });
 }

@@ -38,7 +38,7 @@ pub fn program(name: &str) -> PathBuf {
 
 impl Postgres {
     pub fn start() -> Self {
-        Self::start_with(TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(), |_| Vec::new())
+        Self::start_with(free_address(), |_| Vec::new())
     }
 
     /// `configure` may change the data folder, and gives settings as `NAME=VALUE`.
@@ -131,4 +131,8 @@ fn unprivileged(name: &str) -> Command {
     }
     command.current_dir("/");
     command
+}
+
+pub fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }

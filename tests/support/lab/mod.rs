@@ -30,6 +30,7 @@
 //! `/dev/shm` are empty, the variables are few, and `HOME` is a new folder.
 
 pub mod browser;
+pub mod engine;
 mod namespaces;
 mod podman;
 pub mod registries;
@@ -141,6 +142,10 @@ impl Lab {
     /// The binary under test, where [`USER`] can run it too. It is also first on `PATH`.
     pub fn outgate(&self) -> PathBuf {
         self.path("bin/outgate")
+    }
+
+    pub fn put_on_path(&self, program: &Path) {
+        std::os::unix::fs::symlink(program, self.path("bin").join(program.file_name().unwrap())).unwrap();
     }
 
     pub fn in_world<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {

@@ -58,6 +58,17 @@ impl Lab {
         config: Value,
         annotations: Value,
     ) -> String {
+        podman
+            .arg("load")
+            .arg("--input")
+            .arg(self.image_archive(name, root, config, annotations))
+            .run()
+            .success();
+        format!("localhost/{name}")
+    }
+
+    /// The image `localhost/NAME`, as a file for an engine to load.
+    pub fn image_archive(&self, name: &str, root: &Path, config: Value, annotations: Value) -> PathBuf {
         let layout = self.path(&format!("{name}.oci"));
         let blob = |kind: &str, bytes: Vec<u8>| {
             let hash = hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &bytes));
@@ -76,12 +87,11 @@ impl Lab {
             json!({"schemaVersion": 2, "config": config, "layers": [layer], "annotations": annotations});
         let mut manifest = blob("manifest.v1+json", manifest.to_string().into());
         let image = format!("localhost/{name}");
-        manifest["annotations"] = json!({"org.opencontainers.image.ref.name": image});
+        manifest["annotations"] = json!({"org.opencontainers.image.ref.name": image, "io.containerd.image.name": format!("{image}:latest")});
         write(layout.join("index.json"), json!({"schemaVersion": 2, "manifests": [manifest]}).to_string());
         write(layout.join("oci-layout"), json!({"imageLayoutVersion": "1.0.0"}).to_string());
         self.sh(&format!("tar -cf {name}.tar -C {name}.oci .")).success();
-        podman.arg("load").arg("--input").arg(self.path(&format!("{name}.tar"))).run().success();
-        image
+        self.path(&format!("{name}.tar"))
     }
 }
 

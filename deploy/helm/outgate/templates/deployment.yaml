@@ -1,0 +1,93 @@
+{{- $secrets := include "outgate.secrets" . | fromYaml }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "outgate.name" . }}
+  labels: {{- include "outgate.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "outgate.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "outgate.labels" . | nindent 8 }}
+      annotations:
+        # A reload cannot change these keys, so a change to them replaces the pods.
+        checksum/settings: {{ print (include "outgate.settings" .) (toJson .Values.policy.log) | sha256sum }}
+    spec:
+      serviceAccountName: {{ include "outgate.name" . }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }}
+      dnsPolicy: {{ .Values.dnsPolicy }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "outgate.selector" . | nindent 14 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: outgate
+          image: {{ required "set image.name to the image that you built from the Containerfile" .Values.image.name | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [serve, --config, /etc/outgate/policy.yaml, --watch]
+          ports:
+            - {name: proxy, containerPort: 8888}
+            - {name: join, containerPort: 8889}
+            - {name: console, containerPort: 8890}
+            - {name: metrics, containerPort: 9090}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            failureThreshold: 2
+          # It passes while the store is away, since a restart would not bring the store back.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # Nodes go on sending new connections for a moment after a pod has begun to end.
+            preStop: {sleep: {seconds: 5}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources: {{ toJson .Values.resources }}
+          volumeMounts:
+            - {name: policy, mountPath: /etc/outgate, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
+            {{- range $folder, $name := $secrets }}
+            {{- if $name }}
+            - {name: secret-{{ sha256sum $folder | trunc 8 }}, mountPath: {{ $folder | quote }}, readOnly: true}
+            {{- end }}
+            {{- end }}
+      volumes:
+        - {name: policy, configMap: {name: {{ include "outgate.name" . }}}}
+        - {name: scratch, emptyDir: {}}
+        {{- range $folder, $name := $secrets }}
+        {{- if $name }}
+        - {name: secret-{{ sha256sum $folder | trunc 8 }}, secret: {secretName: {{ $name | quote }}, defaultMode: 0440}}
+        {{- end }}
+        {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "outgate.name" . }}
+  labels: {{- include "outgate.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "outgate.selector" . | nindent 6 }}

@@ -1,0 +1,29 @@
+# The one address that sandboxes reach. It has no port that they should not.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "outgate.name" . }}
+  labels: {{- include "outgate.labels" . | nindent 4 }}
+spec:
+  {{- with .Values.service.clusterIP }}
+  clusterIP: {{ . | quote }}
+  {{- end }}
+  selector: {{- include "outgate.selector" . | nindent 4 }}
+  ports:
+    - {name: proxy, port: 8888}
+    - {name: join, port: 8889}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "outgate.name" . }}-operators
+  labels:
+    {{- include "outgate.labels" . | nindent 4 }}
+    app.kubernetes.io/component: operators
+spec:
+  selector: {{- include "outgate.selector" . | nindent 4 }}
+  ports:
+    - {name: metrics, port: 9090}
+    {{- if .Values.console.enabled }}
+    - {name: console, port: 8890}
+    {{- end }}
