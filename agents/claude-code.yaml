@@ -4,6 +4,7 @@ api:
   - &api
     host: api.anthropic.com:443
     profile: anthropic
+    strict: true
     requests:
       - GET,HEAD /api/hello        # the check of the connection, at a first start
       - GET /api/claude_code/**    # the organisation's settings and limits

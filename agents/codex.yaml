@@ -4,6 +4,7 @@ api:
   - &api
     host: api.openai.com:443
     profile: openai
+    strict: true
     background: [GET /v1/responses]  # a WebSocket, which it tries before it turns to POST
     credential: {from: {env: CODEX_API_KEY}, variable: CODEX_API_KEY}
   - <<: *api

@@ -136,6 +136,9 @@ record! {
             reason: Reason,
             limit: Limit,
         }
+        flags {
+            scrubbed,
+        }
     }
 }
 

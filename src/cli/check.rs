@@ -223,10 +223,14 @@ impl<W: Write> Page<W> {
         let dim = self.style(Style::new().dimmed());
         for entry in &exposure.inspected {
             let (kind, entry) = (entry.kind, &entry.exposure);
+            let strict = if entry.strict { ", strict" } else { "" };
+            let would_close = Vec::from_iter(
+                entry.strict_would_close.iter().map(|what| format!("`strict: true` would close {what}")),
+            );
             let uploads = if entry.takes_uploads { "; takes uploads" } else { "" };
             writeln!(
                 self.out,
-                "    {}: {kind}{uploads}  {dim}{}{dim:#}",
+                "    {}: {kind}{strict}{uploads}  {dim}{}{dim:#}",
                 printable(&entry.host),
                 entry.source
             )?;
@@ -234,6 +238,7 @@ impl<W: Write> Page<W> {
                 ("allows", &entry.allows),
                 ("background", &entry.background),
                 ("can leave", &entry.can_leave),
+                ("to narrow", &would_close),
             ] {
                 for (index, line) in lines.iter().enumerate() {
                     self.fact("      ", if index == 0 { label } else { "" }, line)?;

@@ -7,7 +7,9 @@ use super::loader::{Field, Fields, Loader};
 use super::yaml::Value;
 use super::{bounds, schema, values};
 use crate::policy::Rule;
-use crate::policy::inspect::{CredentialSpec, GitSpec, Inspection, Problem, Source, Sourced, Spec};
+use crate::policy::inspect::{
+    CredentialSpec, GitSpec, GraphqlSpec, Inspection, Problem, Source, Sourced, Spec,
+};
 
 impl Loader<'_> {
     pub fn inspections(&mut self, field: Option<Field>) -> Vec<Arc<Inspection>> {
@@ -33,6 +35,7 @@ impl Loader<'_> {
         let errors_before = self.error_count();
         let fields = self.fields(Some(item), &schema::INSPECT);
         let git = self.fields(fields.get("git"), &schema::GIT);
+        let graphql = self.fields(fields.get("graphql"), &schema::GRAPHQL);
         let rule = self.long_rule(item, &fields);
         let (credential, credential_spec) = self.without_quoting(|loader| {
             let credential = loader.fields(fields.get("credential"), &schema::CREDENTIAL);
@@ -43,6 +46,7 @@ impl Loader<'_> {
             profile: fields.get("profile").and_then(|field| self.sourced(field)),
             base: self.value(fields.get("base"), values::text),
             strict: self.value(fields.get("strict"), values::boolean),
+            allow_features: self.sourced_list(fields.get("allow_features")),
             requests: fields.get("requests").map(|field| self.sourced_list(Some(field))),
             background: self.sourced_list(fields.get("background")),
             git: fields.get("git").map(|_| GitSpec {
@@ -50,6 +54,11 @@ impl Loader<'_> {
                 push: self.sourced_list(git.get("push")),
                 protect: self.sourced_list(git.get("protect")),
                 lfs: self.value(git.get("lfs"), values::boolean),
+            }),
+            graphql: fields.get("graphql").map(|field| GraphqlSpec {
+                source: self.file.source(field.line),
+                mutations: self.sourced_list(graphql.get("mutations")),
+                path: self.value(graphql.get("path"), values::text),
             }),
             credential: credential_spec,
         };
@@ -60,7 +69,10 @@ impl Loader<'_> {
             Err(problems) => problems,
         };
         for problem in problems.iter().filter(|problem| complete || problem.key != "credential.from") {
-            self.error(line_of(problem, [&fields, &git, &credential]).unwrap_or(item.line), problem);
+            self.error(
+                line_of(problem, [&fields, &git, &graphql, &credential]).unwrap_or(item.line),
+                problem,
+            );
         }
         None
     }
@@ -125,9 +137,10 @@ impl Loader<'_> {
 }
 
 /// The line of the key, or of the list item, that `problem` names.
-fn line_of(problem: &Problem, [entry, git, credential]: [&Fields; 3]) -> Option<usize> {
+fn line_of(problem: &Problem, [entry, git, graphql, credential]: [&Fields; 4]) -> Option<usize> {
     let field = match problem.key.split_once('.') {
         Some(("git", key)) => git.get(key).or(entry.get("git")),
+        Some(("graphql", key)) => graphql.get(key).or(entry.get("graphql")),
         Some((_, key)) => credential.get(key).or(entry.get("credential")),
         None => entry.get(problem.key),
     }?;

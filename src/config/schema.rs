@@ -94,8 +94,21 @@ pub const EXCEPTION: Section =
     Section { place: "in an exception", keys: &["host", "addresses", "ports", "owner", "reason", "expires"] };
 pub const INSPECT: Section = Section {
     place: "in an `inspect` entry",
-    keys: &["host", "ports", "profile", "base", "strict", "requests", "background", "git", "credential"],
+    keys: &[
+        "host",
+        "ports",
+        "profile",
+        "base",
+        "strict",
+        "allow_features",
+        "requests",
+        "background",
+        "git",
+        "graphql",
+        "credential",
+    ],
 };
+pub const GRAPHQL: Section = Section { place: "under `graphql`", keys: &["mutations", "path"] };
 pub const GIT: Section = Section { place: "under `git`", keys: &["fetch", "push", "protect", "lfs"] };
 pub const CREDENTIAL: Section = Section {
     place: "under `credential`",
@@ -117,6 +130,7 @@ const ALL: &[&Section] = &[
     &EXCEPTION,
     &INSPECT,
     &GIT,
+    &GRAPHQL,
     &CREDENTIAL,
     &SOURCE,
     &ASK,

@@ -129,7 +129,7 @@ impl Authority {
         &self.pem
     }
 
-    /// Answers as `host`, in HTTP/1.1 only.
+    /// Answers as `host`.
     pub fn server_config(&self, host: &Host) -> Result<Arc<ServerConfig>, CaError> {
         self.server_config_at(host, OffsetDateTime::now_utc())
     }
@@ -155,7 +155,7 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![self.issue(host, now)?], key.into())?;
-        config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
         config.session_storage = self.sessions.clone();
         let config = Arc::new(config);
         self.leaves.lock().put(host.clone(), Leaf { config: config.clone(), issued: now });

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, tcp};
 use tokio_rustls::TlsAcceptor;
 
@@ -100,6 +100,21 @@ impl Link {
 
     pub fn is_tls(&self) -> bool {
         matches!(self.stream, Stream::Tls(_))
+    }
+
+    pub fn is_http2(&self) -> bool {
+        self.stream.is_http2()
+    }
+
+    /// A client's link, for hyper to read from its first unread byte. An origin's would not be counted.
+    pub fn into_client_io(self) -> Option<impl AsyncRead + AsyncWrite + Unpin + Send> {
+        let (read, write) = tokio::io::split(self.stream);
+        (self.side == Side::Client)
+            .then(|| tokio::io::join(AsyncReadExt::chain(io::Cursor::new(self.unread), read), write))
+    }
+
+    pub(super) fn into_stream(self) -> Stream {
+        self.stream
     }
 
     pub fn unread(&self) -> &[u8] {

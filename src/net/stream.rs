@@ -38,6 +38,11 @@ impl Stream {
         }
     }
 
+    /// Whether the handshake has agreed on HTTP/2.
+    pub fn is_http2(&self) -> bool {
+        matches!(self, Self::Tls(stream) if stream.get_ref().1.alpn_protocol() == Some(b"h2"))
+    }
+
     pub fn socket(&self) -> &TcpStream {
         match self {
             Self::Plain(socket) => socket,

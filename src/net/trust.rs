@@ -11,7 +11,7 @@ use rustls::{ClientConfig, RootCertStore};
 pub struct Trust {
     extra: RootCertStore,
     /// Reading the system's roots takes longer than the rest of a start, and tunnels never need them.
-    for_http1: OnceLock<Arc<ClientConfig>>,
+    for_http: OnceLock<[Arc<ClientConfig>; 2]>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -28,17 +28,29 @@ impl Trust {
             add_roots(&mut extra, path)
                 .map_err(|problem| TrustError { path: path.clone(), problem: problem.to_string() })?;
         }
-        Ok(Self { extra, for_http1: OnceLock::new() })
+        Ok(Self { extra, for_http: OnceLock::new() })
     }
 
     /// Offers HTTP/1.1 only.
     pub fn for_http1(&self) -> Arc<ClientConfig> {
-        let config = self.for_http1.get_or_init(|| {
-            let mut config = self.client_config();
-            config.alpn_protocols = vec![b"http/1.1".to_vec()];
-            Arc::new(config)
-        });
-        config.clone()
+        self.for_http()[0].clone()
+    }
+
+    /// Offers HTTP/2 as well.
+    pub fn for_either_http(&self) -> Arc<ClientConfig> {
+        self.for_http()[1].clone()
+    }
+
+    fn for_http(&self) -> &[Arc<ClientConfig>; 2] {
+        self.for_http.get_or_init(|| {
+            let config = self.client_config();
+            [&["http/1.1"][..], &["h2", "http/1.1"]].map(|protocols| {
+                let mut config = config.clone();
+                config.alpn_protocols =
+                    protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+                Arc::new(config)
+            })
+        })
     }
 
     /// For a client that will open no TLS.

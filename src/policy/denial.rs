@@ -18,7 +18,7 @@ pub struct Denial {
     pub address: Option<IpAddr>,
     /// The name that the client offered in place of its target's.
     pub offered: Option<Host>,
-    /// A sentence for the client. It names no rule and repeats nothing of the request.
+    /// A sentence for the client. It names no rule, and repeats no more of the request than a name in its body.
     pub detail: Cow<'static, str>,
     /// Takes the place of the usual reply, for a client that would not show that one.
     pub reply: Option<Box<Reply>>,
@@ -43,6 +43,13 @@ impl Denial {
 
     pub fn by_rule(self, source: &Arc<str>) -> Self {
         Self { rule: Some(source.clone()), ..self }
+    }
+
+    /// For a client that shows only its own API's errors. `form` wraps the message.
+    pub fn in_json(self, form: impl FnOnce(String) -> serde_json::Value) -> Self {
+        let (status, body) =
+            (self.reason.status(), form(format!("outgate: {}. {}", self.reason, self.detail)));
+        self.with_reply(status, "application/json", body.to_string().into())
     }
 
     pub fn with_reply(self, status: u16, content_type: &'static str, body: Vec<u8>) -> Self {

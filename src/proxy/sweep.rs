@@ -50,7 +50,9 @@ impl Sweep<'_> {
         let state = &mut *connection.state.lock();
         match self.drain {
             DrainState::CutAll(reason) => return Err(reason),
-            DrainState::Draining if self.is_between_requests(state) => return Err(Reason::Shutdown),
+            DrainState::Draining if state.is_multiplexed || self.is_between_requests(state) => {
+                return Err(Reason::Shutdown);
+            }
             _ => {}
         }
         let expired = state.expires.is_some_and(|expires| expires <= self.now);

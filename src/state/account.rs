@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::quota::Backing;
-use super::{Quota, Usage};
+use super::{Issued, Quota, Usage};
 use crate::audit::record::Suppressed;
 use crate::audit::{Chain, Event};
 use crate::wire::Reason;
@@ -25,6 +25,8 @@ const RECORDED_PER_SECOND: u32 = 10;
 const MAX_LOOKUPS: usize = 256;
 /// Its share of the credential commands that run at once.
 const MAX_MINTS: usize = 4;
+/// The bytes of all the request bodies that are held to be checked.
+const MAX_BODY_BYTES: usize = 128 << 20;
 
 pub struct Account {
     pub quota: Arc<Quota>,
@@ -35,6 +37,8 @@ pub struct Account {
     excess: Mutex<Excess>,
     lookups: Semaphore,
     pub mints: Semaphore,
+    pub bodies: Arc<Semaphore>,
+    pub issued: Issued,
 }
 
 /// One connection's place in an account, given back on drop.
@@ -63,6 +67,8 @@ impl Account {
             excess: Mutex::default(),
             lookups: Semaphore::new(MAX_LOOKUPS),
             mints: Semaphore::new(MAX_MINTS),
+            bodies: Arc::new(Semaphore::new(MAX_BODY_BYTES)),
+            issued: Issued::default(),
         })
     }
 

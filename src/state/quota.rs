@@ -292,6 +292,12 @@ impl Drop for Reservation<'_> {
 }
 
 impl PossibleMiss {
+    /// Takes `bytes` out of it, to be settled apart.
+    pub fn split_off(&mut self, bytes: u64) -> Self {
+        self.bytes -= bytes;
+        Self { quota: self.quota.clone(), bytes, is_hit: false }
+    }
+
     /// Gives the bytes back.
     pub fn refund(mut self) {
         self.is_hit = true;

@@ -1,9 +1,11 @@
 //! Values and parsers. Nothing here does I/O or reads a clock.
 
 pub mod git;
+pub mod graphql;
 pub mod hello;
 mod host;
 pub mod http;
+pub mod json;
 pub mod path;
 mod proxy_address;
 pub mod proxy_protocol;

@@ -102,6 +102,8 @@ reasons! {
     OverLimit(Limit) as ResourceLimitExceeded;
     /// The origin's answer was not valid HTTP.
     UpstreamInvalid as UpstreamFailed;
+    /// The origin's answer could not be searched for the secret.
+    UpstreamUnreadable as UpstreamFailed;
     /// The origin's certificate could not be verified.
     UpstreamUntrusted as UpstreamTlsFailed;
     /// The parent proxy said that it could not reach the origin.

@@ -146,11 +146,7 @@ fn run_job(lab: &Lab, example: &str, name: &str, condition: &str, meanwhile: imp
     let logs =
         lab.sh(&format!("kubectl -n sandboxes logs job/{name} --all-containers --ignore-errors")).output();
     assert!(ended.status.success(), "{logs}");
-    assert_eq!(
-        (logs.contains("hello"), logs.contains("403")),
-        (condition == "Complete", condition == "Complete"),
-        "{logs}"
-    );
+    assert_eq!(logs.contains("HTTP/1.1 403"), condition == "Complete", "{logs}");
     assert!(!logs.contains("serviceaccount") && !logs.contains("token"), "{logs}");
     format!("pod-{}", pod_field(lab, name, "metadata.uid"))
 }

@@ -100,26 +100,3 @@ fn a_store_of_version_1_opens_whole() {
     proxy.control(&["run", "stop", "live"]).success().says("1 allowed");
     proxy.read_log(&["verify", "--run", "live"]).success().says("ended (crashed)");
 }
-
-#[test]
-#[ignore = "lab"]
-fn make_sample() {
-    let (store, origin) = (std::sync::Arc::new(Postgres::start()), sink());
-    let policy = for_runs(&origin, "limits: {upload: 8KiB}") + "  paused: {clients: []}\n" + STATIC_NAMES;
-    let mut proxy = setup(&policy).store(&store).start();
-    let live = proxy.start_run(json!({"env": "default", "id": "live", "ttl": "365d", "labels": {"team": "blue"}, "client": "127.0.5.9"}));
-    upload(&proxy, &origin, OK, &live.authorization(), 5000);
-    proxy
-        .control(&["grant", "add", "granted.example.test", "--run", "live", "--reason", "a sample"])
-        .success();
-    start(&proxy, "stopped");
-    proxy.control(&["run", "stop", "stopped"]).success();
-    proxy.control(&["env", "suspend", "paused"]).success();
-    std::thread::sleep(std::time::Duration::from_secs(4));
-    proxy.kill();
-    store.sql("update outgate.runs set spec = regexp_replace(spec, '\"expires\":\"\\d+', '\"expires\":\"2999') where id = 'live'; delete from outgate.secrets");
-    write(
-        "/tmp/v1.sql",
-        std::process::Command::new("pg_dump").args(["-O", "-x", &store.url()]).run().success().stdout,
-    );
-}

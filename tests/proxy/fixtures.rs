@@ -122,7 +122,12 @@ pub fn total(records: &[Value], field: &str) -> u64 {
 }
 
 pub fn run_log(proxy: &Proxy, run: &str) -> String {
-    log::text(&proxy.log_dir().join(format!("{run}.jsonl")))
+    without_list(&log::text(&proxy.log_dir().join(format!("{run}.jsonl"))))
+}
+
+/// In a store, a run's one chain is followed by the list of its chains.
+pub fn without_list(text: &str) -> String {
+    text.split_inclusive('\n').filter(|line| !line.contains(r#""action":"chain_list""#)).collect()
 }
 
 /// Makes it likely that the proxy reads the last write by itself. No test's outcome depends on that.

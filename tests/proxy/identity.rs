@@ -99,7 +99,8 @@ fn tokens_are_random_and_are_kept_nowhere() {
     let mut written = proxy.api("GET", "/v1/runs", "").text() + &proxy.scrape("/metrics").text();
     proxy.stop();
     written += &(proxy.log_text() + &proxy.stderr());
-    let mut folders = vec![proxy.log_dir().join("state")];
+    written += &proxy.store().map(|store| store.sql("select * from outgate.runs")).unwrap_or_default();
+    let mut folders = Vec::from_iter(proxy.store().is_none().then(|| proxy.log_dir().join("state")));
     while let Some(folder) = folders.pop() {
         for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             match std::fs::read(&path) {

@@ -131,11 +131,11 @@ fn with_a_key_new_records_are_sealed_without_waiting_for_the_end() {
     proxy.connect(&origin.authority(NO)).assert_status(403);
     let decision = proxy.record(json!({"event": "decision"}));
     proxy.record(json!({"event": "seal", "seq": decision["seq"].as_u64().unwrap() + 1}));
-    proxy.command(&["log", "verify", "log", "--key", "signing.key.pub", "--allow-open"]).success();
-    proxy.command(&["log", "verify", "log", "--key", "signing.key.pub"]).exits(1);
+    proxy.read_log(&["verify", "--key", "signing.key.pub", "--allow-open"]).success();
+    proxy.read_log(&["verify", "--key", "signing.key.pub"]).exits(1);
 
     proxy.stop();
-    proxy.command(&["log", "verify", "log", "--key", "signing.key.pub"]).success();
+    proxy.read_log(&["verify", "--key", "signing.key.pub"]).success();
 }
 
 #[test]
@@ -162,10 +162,10 @@ fn a_long_log_rolls_into_segments_of_one_chain_across_a_crash() {
     log::assert_chained(&proxy.log_text());
     assert_eq!(proxy.records(json!({"action": "segment"})).len(), files.len() - 1);
     assert_has(&proxy.record(json!({"event": "run_end"})), json!({"totals": {"denied": 800}}));
-    proxy.command(&["log", "verify", "log", "--key", "signing.key.pub"]).success();
+    proxy.read_log(&["verify", "--key", "signing.key.pub"]).success();
 
     std::fs::remove_file(&files[1]).unwrap();
-    proxy.command(&["log", "verify", "log", "--key", "signing.key.pub"]).exits(1);
+    proxy.read_log(&["verify", "--key", "signing.key.pub"]).exits(1);
 }
 
 #[test]
@@ -222,8 +222,8 @@ fn a_hundred_runs_at_once_each_have_evidence_of_their_own() {
 
     let connections = origin.finished(2 * RUNS);
     for run in (0..RUNS).map(name) {
-        let export = proxy.command(&["log", "export", "log", "--run", &run]).success().stdout;
-        assert_eq!(export, run_log(&proxy, &run));
+        let export = proxy.read_log(&["export", "--run", &run]).success().stdout;
+        assert_eq!(without_list(&export), run_log(&proxy, &run));
         assert!(!export.replace(&run, "").contains("job-"), "{run} holds something of another run");
         let key = proxy.path("signing.key.pub");
         outgate().args(["log", "verify", "-", "--key"]).arg(key).run_with_input(&export).success();

@@ -27,6 +27,9 @@ const STEP_TIME: Duration = Duration::from_secs(300);
 /// What one package manager asked for.
 pub struct Registry {
     pub manager: &'static str,
+    pub profile: &'static str,
+    /// The path of its registry, where the profile must be told of that.
+    pub base: Option<String>,
     /// It got its package, so the hosts are complete.
     pub finished: bool,
     pub rules: Vec<Suggestion>,
@@ -88,7 +91,8 @@ async fn watch(manager: &Manager, program: &Path, scratch: &Path, sources: &Sour
     if !finished {
         warn!("{name} did not get its package, so the policy may lack one of its hosts");
     }
-    Ok(Registry { manager: name, finished, rules, inside })
+    let base = if name == "npm" { npm_base(program, &folder).await } else { None };
+    Ok(Registry { manager: name, profile: manager.profile, base, finished, rules, inside })
 }
 
 /// It lets any public host through, on any port. The guard stays on.
@@ -120,15 +124,37 @@ async fn start_proxy(listener: TcpListener, log: &Path, sources: &Sources) -> Fa
 async fn fetch(program: &Path, folder: &Path, Fetch { steps, variables }: &Fetch, proxy: &str) -> bool {
     let mut finished = true;
     for arguments in steps {
-        let mut command = Command::new(program);
-        command.args(arguments).current_dir(folder).env_clear().envs(project::user_variables());
-        command.env("PATH", env::join_paths(project::search_path()).unwrap_or_default());
+        let mut command = as_user(program, folder);
+        command.args(arguments);
         for name in ["http_proxy", "https_proxy", "all_proxy"] {
             command.env(name, proxy).env(name.to_uppercase(), proxy);
         }
         command.env_remove("no_proxy").env_remove("NO_PROXY").envs(variables.iter().cloned());
-        let status = command.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true).status();
+        let status = command.stdout(Stdio::null()).status();
         finished &= matches!(timeout(STEP_TIME, status).await, Ok(Ok(status)) if status.success());
     }
     finished
+}
+
+/// A package's name is all there is to an npm path, so a mirror's prefix cannot be told from one.
+async fn npm_base(program: &Path, folder: &Path) -> Option<String> {
+    let output = timeout(STEP_TIME, as_user(program, folder).args(["config", "get", "registry"]).output())
+        .await
+        .ok()?
+        .ok()?;
+    let url = hyper::Uri::try_from(output.stdout.trim_ascii()).ok()?;
+    Some(url.path().trim_end_matches('/').to_owned()).filter(|base| !base.is_empty())
+}
+
+/// With the user's settings, and nothing of the project's.
+fn as_user(program: &Path, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    command
+        .current_dir(folder)
+        .env_clear()
+        .envs(project::user_variables())
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    command.env("PATH", env::join_paths(project::search_path()).unwrap_or_default());
+    command
 }

@@ -8,6 +8,8 @@ use std::{env, fs, io};
 
 pub struct Manager {
     pub name: &'static str,
+    /// The profile that knows its registry.
+    pub profile: &'static str,
     /// The first of these on `PATH` is used.
     pub programs: &'static [&'static str],
     /// Readies the empty folder, for the proxy at this URL.
@@ -22,10 +24,10 @@ pub struct Fetch {
 }
 
 pub const ALL: [Manager; 4] = [
-    Manager { name: "npm", programs: &["npm"], prepare: npm },
-    Manager { name: "pip", programs: &["pip", "pip3"], prepare: pip },
-    Manager { name: "cargo", programs: &["cargo"], prepare: cargo },
-    Manager { name: "apt", programs: &["apt-get"], prepare: apt },
+    Manager { name: "npm", profile: "npm", programs: &["npm"], prepare: npm },
+    Manager { name: "pip", profile: "pypi", programs: &["pip", "pip3"], prepare: pip },
+    Manager { name: "cargo", profile: "cargo", programs: &["cargo"], prepare: cargo },
+    Manager { name: "apt", profile: "apt", programs: &["apt-get"], prepare: apt },
 ];
 
 fn npm(folder: &Path, proxy: &str) -> io::Result<Fetch> {

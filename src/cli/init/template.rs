@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use super::discover::Registry;
+use crate::report::Suggestion;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -28,6 +29,11 @@ environments:
     # git.example.com:8443, or for SSH and databases {host: git.example.com, ports: [22], raw: true}.
 ";
 
+const INSPECT: &str = "
+    # Hosts that may be used for one job and nothing else. outgate opens their TLS, and `exec` has the sandbox trust it.
+    # For example: {host: api.anthropic.com, profile: anthropic, strict: true}
+";
+
 const TAIL: &str = "
     # A host here is refused whatever allows it.
     deny: []
@@ -38,26 +44,52 @@ const TAIL: &str = "
 
 /// `registries` is `None` if they were not looked for.
 pub fn policy(registries: Option<&[Registry]>, now: Timestamp) -> String {
-    let allow = match registries.map(rules) {
-        None => {
-            "    # `outgate init --registries` finds those of your npm, pip, cargo and apt.\n    allow: []\n"
-                .into()
-        }
-        Some(rules) if rules.is_empty() => "    allow: []\n".into(),
-        Some(rules) => format!("    allow:\n{rules}"),
+    let (hint, registries) = match registries {
+        None => ("    # `outgate init --registries` finds those of your npm, pip, cargo and apt.\n", &[][..]),
+        Some(registries) => ("", registries),
     };
-    [HEAD, &allow, &exceptions(registries.unwrap_or_default(), now), TAIL].concat()
+    let (allowed, inspected) = rules(registries);
+    let list = |key, items: String| {
+        if items.is_empty() { format!("    {key}: []\n") } else { format!("    {key}:\n{items}") }
+    };
+    [
+        HEAD,
+        hint,
+        &list("allow", allowed),
+        INSPECT,
+        &list("inspect", inspected),
+        &exceptions(registries, now),
+        TAIL,
+    ]
+    .concat()
 }
 
-fn rules(registries: &[Registry]) -> String {
-    let (mut seen, mut text) = (HashSet::new(), String::new());
-    for Registry { manager, finished, rules, .. } in registries {
+/// The items of `allow` and of `inspect`. An entry has one profile, so a host that several managers use is only allowed.
+fn rules(registries: &[Registry]) -> (String, String) {
+    let (mut seen, mut allowed, mut inspected) = (HashSet::new(), String::new(), String::new());
+    for Registry { manager, profile, base, finished, rules, .. } in registries {
         let doubt = if *finished { "" } else { ", which did not get its package and may need more" };
-        for suggestion in rules.iter().filter(|suggestion| seen.insert(&suggestion.rule)) {
-            text += &format!("      - {:34}  # {manager}{doubt}\n", format!("'{}'", suggestion.rule));
+        for Suggestion { rule, host, .. } in rules.iter().filter(|suggestion| seen.insert(&suggestion.rule)) {
+            if registries
+                .iter()
+                .flat_map(|registry| &registry.rules)
+                .filter(|other| other.host == *host)
+                .count()
+                > 1
+            {
+                allowed += &format!("      - {:34}  # {manager} and others{doubt}\n", format!("'{rule}'"));
+            } else {
+                let base = base
+                    .as_ref()
+                    .map(|base| format!(", base: '{}'", base.replace('\'', "''")))
+                    .unwrap_or_default();
+                inspected += &format!(
+                    "      - {{host: '{rule}', profile: {profile}{base}, strict: true}}  # {manager}{doubt}\n"
+                );
+            }
         }
     }
-    text
+    (allowed, inspected)
 }
 
 /// As comments, since only the operator opens an inside address.

@@ -13,7 +13,7 @@ use super::direct::{self, is_out_of_descriptors};
 use super::fault::Fault;
 use super::forward::Forwarding;
 use super::parent::ParentProxy;
-use super::upstream::Upstream;
+use super::upstream::{Carrier, Upstream};
 use crate::config::{Config, DnsServer, DnsSettings};
 use crate::net::name_server::Tunneller;
 use crate::net::stream::{Stream, is_untrusted};
@@ -34,6 +34,8 @@ pub enum Traffic {
     Stream,
     /// Plain HTTP requests that a parent can forward itself. Strict ones refuse CONNECT to port 80.
     Requests,
+    /// Requests inside TLS, in the version of HTTP that the origin prefers.
+    Https,
 }
 
 impl Connector {
@@ -67,9 +69,16 @@ impl Connector {
     }
 
     /// Opens TLS, and verifies that the origin is the target's host.
-    pub async fn secure(&self, upstream: Upstream, target: &Target) -> Result<Upstream, Reason> {
+    pub async fn secure(
+        &self,
+        upstream: Upstream,
+        target: &Target,
+        traffic: Traffic,
+    ) -> Result<Carrier, Reason> {
+        let config =
+            if traffic == Traffic::Https { self.trust.for_either_http() } else { self.trust.for_http1() };
         let parent = self.parent.as_ref().filter(|_| !matches!(upstream.way(), Way::Direct(_)));
-        let handshake = timeout(self.limit, upstream.connect_tls(self.trust.for_http1(), &target.host));
+        let handshake = timeout(self.limit, upstream.connect_tls(config, &target.host));
         handshake.await.map_err(|_| Reason::UpstreamTimeout)?.map_err(|error| match parent {
             _ if !is_untrusted(&error) => Reason::UpstreamTlsFailed,
             Some(parent) => parent.report(&Fault::OriginUntrusted, target),
@@ -106,10 +115,10 @@ impl Connector {
                     let forwarding = Forwarding::new(parent.clone(), target.clone(), address);
                     Upstream::to_parent(parent.open().await?, way(address), forwarding)
                 }
-                Traffic::Stream if addresses.is_empty() => {
+                Traffic::Stream | Traffic::Https if addresses.is_empty() => {
                     Upstream::to_origin(parent.tunnel(target).await?, way(None))
                 }
-                Traffic::Stream => {
+                Traffic::Stream | Traffic::Https => {
                     let (stream, address) = parent.tunnel_to_any(addresses).await?;
                     Upstream::to_origin(stream, way(Some(address)))
                 }

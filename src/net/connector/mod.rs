@@ -11,4 +11,4 @@ mod upstream;
 pub use direct::is_out_of_descriptors;
 pub use dispatch::{Connector, Traffic};
 pub use forward::Forwarding;
-pub use upstream::Upstream;
+pub use upstream::{Carrier, Upstream};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustls::ClientConfig;
 
 use super::forward::Forwarding;
+use crate::net::http2::Multiplexed;
 use crate::net::link::Side;
 use crate::net::stream::Stream;
 use crate::net::{Link, Meter, Reader, Writer};
@@ -17,6 +18,12 @@ pub struct Upstream {
     link: Link,
     way: Way,
     peer: Peer,
+}
+
+/// A connection, in the protocol that was agreed on.
+pub enum Carrier {
+    Bytes(Upstream),
+    Http2(Multiplexed, Way),
 }
 
 /// Who reads what is written.
@@ -46,11 +53,6 @@ impl Upstream {
         if let Peer::Parent(forwarding) = &self.peer { Some(forwarding) } else { None }
     }
 
-    /// Whether the peer has neither spoken nor left, so that it can take another request.
-    pub fn is_quiet(&mut self) -> bool {
-        self.link.is_quiet()
-    }
-
     pub(super) fn to_origin(stream: Stream, way: Way) -> Self {
         Self { link: Link::new(stream, Side::Origin), way, peer: Peer::Origin }
     }
@@ -59,11 +61,32 @@ impl Upstream {
         Self { peer: Peer::Parent(Arc::new(forwarding)), ..Self::to_origin(stream, way) }
     }
 
-    pub(super) async fn connect_tls(self, config: Arc<ClientConfig>, host: &Host) -> io::Result<Self> {
-        Ok(Self {
-            link: self.link.connect_tls(config, host).await?,
-            way: self.way,
-            peer: Peer::OriginOverTls,
+    pub(super) async fn connect_tls(self, config: Arc<ClientConfig>, host: &Host) -> io::Result<Carrier> {
+        let link = self.link.connect_tls(config, host).await?;
+        Ok(match link.is_http2() {
+            true => Carrier::Http2(Multiplexed::handshake(link.into_stream()).await?, self.way),
+            false => Carrier::Bytes(Self { link, way: self.way, peer: Peer::OriginOverTls }),
         })
+    }
+}
+
+impl Carrier {
+    pub fn way(&self) -> Way {
+        match self {
+            Self::Bytes(upstream) => upstream.way,
+            Self::Http2(_, way) => *way,
+        }
+    }
+
+    /// Whether it can take another request.
+    pub fn is_ready(&mut self) -> bool {
+        match self {
+            Self::Bytes(upstream) => upstream.link.is_quiet(),
+            Self::Http2(connection, _) => connection.is_open(),
+        }
+    }
+
+    pub fn forwarding(&self) -> Option<&Arc<Forwarding>> {
+        if let Self::Bytes(upstream) = self { upstream.forwarding() } else { None }
     }
 }

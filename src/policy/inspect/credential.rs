@@ -10,6 +10,8 @@ use super::spec::{CredentialSpec, Problems, Source};
 use crate::wire::path;
 
 pub const DEFAULT_STAND_IN: &str = "outgate-stand-in";
+/// Begins a token that an origin has issued, in the form in which the sandbox holds it.
+pub const SEALED: &str = "outgate-sealed.";
 pub(super) const PLACEHOLDER: &str = "{secret}";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -159,7 +161,7 @@ impl Credential {
         }
         match value.split_once(' ').map(|(scheme, rest)| (scheme, rest.trim_start())) {
             None => value.is_empty() || value == self.stand_in,
-            Some((_, rest)) if rest == self.stand_in => true,
+            Some((_, rest)) if rest == self.stand_in || rest.starts_with(SEALED) => true,
             Some((scheme, rest)) => scheme.eq_ignore_ascii_case("basic") && self.is_basic_stand_in(rest),
         }
     }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::credential::PLACEHOLDER;
 use super::git::{GitRules, RepositoryRule};
+use super::profile::Shapes;
 use super::request::RequestRule;
 use super::{Credential, Form, Inspection, Source};
 
@@ -23,6 +24,9 @@ pub struct Exposure {
     pub takes_uploads: bool,
     pub allows: Vec<String>,
     pub can_leave: Vec<String>,
+    /// What `strict: true` would close, on an entry that has a profile and is not strict.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub strict_would_close: Vec<&'static str>,
     /// Refused like any other request, and listed apart.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub background: Vec<String>,
@@ -42,7 +46,11 @@ impl Exposure {
 impl Inspection {
     pub fn exposure(&self) -> Exposure {
         let writes = |rule: &RequestRule| !rule.from_profile && rule.takes_a_body();
-        let mut allows: Vec<String> = self.requests.iter().map(|rule| rule.text.clone()).collect();
+        let mut allows: Vec<String> = self.open_requests().map(|rule| rule.text.clone()).collect();
+        if let Some(graphql) = &self.graphql {
+            allows.push(format!("GraphQL queries at {}", graphql.paths.join(", ")));
+            allows.extend(graphql.mutations.iter().map(|name| format!("GraphQL mutation {name}")));
+        }
         if let Some(git) = &self.git {
             allows.extend(git.fetch.iter().map(|rule| format!("git fetch {}", rule.text)));
             allows.extend(git.push.iter().map(|rule| format!("git push {}{}", rule.text, exceptions(git))));
@@ -56,11 +64,28 @@ impl Inspection {
             takes_uploads: !self.limited
                 || self.requests.iter().any(writes)
                 || self.profile.is_some_and(|profile| profile.takes_uploads)
-                || self.git.as_ref().is_some_and(|git| !git.push.is_empty()),
+                || self.git.as_ref().is_some_and(|git| !git.push.is_empty())
+                || self.graphql.as_ref().is_some_and(|graphql| !graphql.mutations.is_empty()),
+            strict_would_close: match self.profile.filter(|_| !self.is_strict()).map(|profile| profile.shapes)
+            {
+                Some(Shapes::Model(_)) => {
+                    vec!["content by URL, hosted tools, remote MCP servers, containers and stored files"]
+                }
+                Some(Shapes::Downloads(_)) => {
+                    vec!["header fields and queries", "paths that the registry lacks, beyond `limits.misses`"]
+                }
+                None => Vec::new(),
+            },
             can_leave: if self.limited && allows.is_empty() { Vec::new() } else { self.can_leave() },
             allows,
             background: self.background.iter().map(|rule| rule.text.clone()).collect(),
         }
+    }
+
+    /// A strict entry refuses the audits that its profile has.
+    fn open_requests(&self) -> impl Iterator<Item = &RequestRule> {
+        let only_downloads = matches!(self.shapes(), Some(Shapes::Downloads(_)));
+        self.requests.iter().filter(move |rule| !(only_downloads && rule.from_profile && rule.takes_a_body()))
     }
 
     fn can_leave(&self) -> Vec<String> {
@@ -71,7 +96,7 @@ impl Inspection {
             }
         };
         let requests = |keep: fn(&RequestRule) -> bool| {
-            self.requests.iter().filter(|rule| keep(rule)).map(|rule| rule.text.as_str()).collect()
+            self.open_requests().filter(|rule| keep(rule)).map(|rule| rule.text.as_str()).collect()
         };
         add("the bodies of", requests(RequestRule::takes_a_body));
         add(
@@ -82,12 +107,28 @@ impl Inspection {
             add("whatever is pushed to", texts(&git.push));
             add("the negotiation of a fetch from", texts(&git.fetch));
         }
+        if self.graphql.is_some() {
+            ways.push("the arguments of GraphQL queries and of the allowed mutations".into());
+        }
+        let only_downloads = matches!(self.shapes(), Some(Shapes::Downloads(_)));
         ways.push(match self.limited {
+            true if only_downloads => {
+                "the choice among the files that exist, and `limits.misses` bytes of other paths".into()
+            }
             true => "the URLs and header fields of allowed requests".into(),
             false => "anything, in any request".into(),
         });
-        ways.extend(self.profile.and_then(|profile| profile.caveat).map(String::from));
-        if self.credential.is_none() {
+        match self.is_strict() {
+            true => ways.extend(
+                self.features
+                    .iter()
+                    .map(|feature| format!("what the feature {feature} has the provider send on")),
+            ),
+            false => ways.extend(self.profile.and_then(|profile| profile.caveat).map(String::from)),
+        }
+        if self.credential.is_none()
+            && !(only_downloads && self.requests.iter().all(|rule| rule.from_profile))
+        {
             ways.push("any of this under the sandbox's own credentials, since none is brokered".into());
         }
         ways
@@ -107,9 +148,16 @@ impl Serialize for Inspection {
             ("ports", self.rule.ports.as_ref().map(|ports| json!(ports))),
             ("profile", self.profile.map(|profile| json!(profile.name))),
             ("strict", self.is_strict().then_some(Value::Bool(true))),
+            ("allow_features", (!self.features.is_empty()).then(|| json!(self.features))),
             ("requests", self.limited.then(|| rules(&self.requests))),
             ("background", (!self.background.is_empty()).then(|| rules(&self.background))),
             ("git", self.git.as_ref().map(git)),
+            (
+                "graphql",
+                self.graphql
+                    .as_ref()
+                    .map(|graphql| json!({"paths": graphql.paths, "mutations": graphql.mutations})),
+            ),
             ("credential", self.credential.as_ref().map(credential)),
         ])
         .serialize(serializer)

@@ -9,7 +9,6 @@ use crate::wire::path::Path;
 
 #[derive(Clone, Debug)]
 pub struct GitRules {
-    /// Some forges repeat the request's credential in their LFS replies, so it can be turned off.
     pub lfs: bool,
     pub(super) fetch: Vec<RepositoryRule>,
     pub(super) push: Vec<RepositoryRule>,

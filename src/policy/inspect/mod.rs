@@ -2,24 +2,31 @@
 
 mod credential;
 mod describe;
+mod download;
 mod git;
+mod graphql;
+mod model;
 mod pattern;
 mod profile;
+mod registry;
 mod request;
-mod shapes;
 mod spec;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-pub use credential::{Credential, DEFAULT_STAND_IN, Form, KEY_FIELDS, KEY_PARAMETERS};
+pub use credential::{Credential, DEFAULT_STAND_IN, Form, KEY_FIELDS, KEY_PARAMETERS, SEALED};
 pub use describe::Exposure;
+pub use download::{Download, VALIDATORS, keep_parameters};
 pub use git::GitRules;
+pub use graphql::GraphqlRules;
+pub use model::{FEATURES, ModelBody, Provider};
+use profile::Shapes;
 pub use profile::{PROFILES, Profile};
 pub use request::Request;
 use request::RequestRule;
-pub use shapes::{Provider, Registry, Shapes};
 use spec::Problems;
-pub use spec::{CredentialSpec, GitSpec, Problem, Source, Sourced, Spec};
+pub use spec::{CredentialSpec, GitSpec, GraphqlSpec, Problem, Source, Sourced, Spec};
 
 use super::{Denial, Rule};
 use crate::wire::Reason;
@@ -35,12 +42,16 @@ pub struct Inspection {
     profile: Option<&'static Profile>,
     /// As written, so that a recipe can tell `false` from silence.
     strict: Option<bool>,
-    /// Whether a request needs one of `requests` or `git` to allow it.
+    features: Vec<String>,
+    /// The path under which the profile's API is served, without a final slash.
+    base: String,
+    /// Whether a request needs one of `requests`, `git` or `graphql` to allow it.
     limited: bool,
     requests: Vec<RequestRule>,
     /// Requests whose refusal is expected.
     background: Vec<RequestRule>,
     git: Option<GitRules>,
+    graphql: Option<GraphqlRules>,
 }
 
 /// What a request's head decides.
@@ -55,12 +66,21 @@ pub enum Ruling<'a> {
         rules: &'a GitRules,
         endpoint: Endpoint,
     },
+    /// The same for GraphQL, whose body decides.
+    Graphql(&'a GraphqlRules),
+}
+
+/// What `strict` adds for one request.
+pub enum Strictly<'a> {
+    Model(ModelBody<'a>),
+    Download(Download<'a>),
 }
 
 impl Inspection {
     pub fn new(rule: Rule, mut spec: Spec) -> Result<Self, Vec<Problem>> {
         let mut problems = Problems::default();
-        let limited = spec.profile.is_some() || spec.requests.is_some() || spec.git.is_some();
+        let limited =
+            spec.profile.is_some() || spec.requests.is_some() || spec.git.is_some() || spec.graphql.is_some();
         let strict = spec.strict;
         if strict == Some(true) && spec.profile.is_none() {
             problems
@@ -69,6 +89,15 @@ impl Inspection {
         let lines = spec.requests.take().unwrap_or_default();
         let mut requests = problems.parse_each("requests", &lines, RequestRule::parse);
         let profile = expand_profile(&mut spec, &mut requests, &mut problems);
+        let features = problems
+            .parse_each("allow_features", &spec.allow_features, |line| model::parse_feature(&line.text));
+        if !features.is_empty()
+            && profile.is_some_and(|profile| matches!(profile.shapes, Shapes::Downloads(_)))
+        {
+            problems.add("allow_features", "only the profile of a model API has features");
+        }
+        let base = spec.base.as_deref().unwrap_or_default().trim_end_matches('/').to_owned();
+        let graphql = spec.graphql.map(|graphql| GraphqlRules::new(graphql, &mut problems));
         let background = problems.parse_each("background", &spec.background, RequestRule::parse);
         let git = spec.git.map(|git| GitRules::new(&git, &mut problems));
 
@@ -83,9 +112,19 @@ impl Inspection {
         }
         let credential = spec.credential.and_then(|credential| Credential::new(credential, &mut problems));
         match problems.0 {
-            none if none.is_empty() => {
-                Ok(Self { rule, credential, profile, strict, limited, requests, background, git })
-            }
+            none if none.is_empty() => Ok(Self {
+                rule,
+                credential,
+                profile,
+                strict,
+                features,
+                base,
+                limited,
+                requests,
+                background,
+                git,
+                graphql,
+            }),
             problems => Err(problems),
         }
     }
@@ -95,7 +134,7 @@ impl Inspection {
     }
 
     /// What its requests are held to, if it is strict.
-    pub fn shapes(&self) -> Option<Shapes> {
+    fn shapes(&self) -> Option<Shapes> {
         self.profile.filter(|_| self.is_strict()).map(|profile| profile.shapes)
     }
 
@@ -116,7 +155,8 @@ impl Inspection {
         }
 
         let (path, query) = path::split(request.target);
-        let path = Path::parse(path).map_err(|_| {
+        let path = self.without_flat_repository(path);
+        let path = Path::parse(&path).map_err(|_| {
             Denial::request("The path has a dot segment, or an encoding that servers read differently.")
         })?;
         if let Some(rules) = &self.git
@@ -124,10 +164,58 @@ impl Inspection {
         {
             return Ok(Ruling::Git { rules, endpoint });
         }
+        if let Some(rules) = self.graphql.as_ref().filter(|rules| rules.concern(&path)) {
+            return rules.check_head(request.method, request.target).map(|()| Ruling::Graphql(rules));
+        }
         // The entry's own rules come before its profile's, so the first match is the most generous.
         match self.requests.iter().find(|rule| rule.matches(request.method, &path)) {
+            // An audit names packages of the client's choice, and is answered whatever they are.
+            Some(rule)
+                if rule.from_profile
+                    && !request.only_reads()
+                    && matches!(self.shapes(), Some(Shapes::Downloads(_))) =>
+            {
+                let detail = "A strict entry sends no audit. The operator can allow it under `requests`.";
+                Err(Denial::new(Reason::BackgroundCall, detail).by_rule(&rule.source))
+            }
+            // Its messages would get around the shapes.
+            Some(_) if websocket && self.is_strict() && self.profile_takes("POST", &path) => {
+                Err(self.refusal(request, &path))
+            }
             Some(rule) if !(websocket && rule.from_profile) => Ok(allowed(&rule.source)),
             _ => Err(self.refusal(request, &path)),
+        }
+    }
+
+    /// For a request that [`judge`](Self::judge) has allowed. One that only a rule of the entry's own allows, and that is no
+    /// download, has no known shape.
+    pub fn strictly<'a>(&'a self, request: &Request<'a>, ruling: &Ruling<'_>) -> Option<Strictly<'a>> {
+        let (shapes, sent) = (self.shapes()?, path::split(request.target).0);
+        let plain = self.without_flat_repository(sent);
+        let path = Path::parse(&plain).ok()?;
+        match (shapes, ruling) {
+            (Shapes::Model(provider), Ruling::Allowed { .. })
+                if !request.only_reads() && self.profile_takes("POST", &path) =>
+            {
+                let decoded: Vec<_> =
+                    path.segments().iter().map(|segment| String::from_utf8_lossy(segment.text())).collect();
+                let own = format!("/{}", decoded[self.base.matches('/').count()..].join("/"));
+                Some(Strictly::Model(provider.body_at(&own, &self.features)))
+            }
+            (Shapes::Downloads(registry), Ruling::Allowed { only_reads: true, .. }) => {
+                let is_own = self
+                    .requests
+                    .iter()
+                    .any(|rule| !rule.from_profile && rule.matches(request.method, &path));
+                let unvouched_path = (!is_own).then(|| sent.strip_prefix(&self.base).unwrap_or("-"));
+                Some(Strictly::Download(Download { registry, unvouched_path, is_git: false }))
+            }
+            (Shapes::Downloads(registry), Ruling::Git { endpoint, .. })
+                if endpoint.service.only_fetches() =>
+            {
+                Some(Strictly::Download(Download { registry, unvouched_path: None, is_git: true }))
+            }
+            _ => None,
         }
     }
 
@@ -146,7 +234,10 @@ impl Inspection {
             entry.background.extend(other.background.iter().cloned());
             entry.strict = entry.strict.or(other.strict);
         }
-        entry.profile = entry.profile.or(other.profile);
+        if entry.profile.is_none() {
+            (entry.profile, entry.base) = (other.profile, other.base.clone());
+        }
+        entry.features.extend(other.features.iter().cloned());
         if let Some(other) = &other.credential {
             let credential = entry.credential.get_or_insert_with(|| other.clone());
             credential.variable = credential.variable.take().or(other.variable.clone());
@@ -160,13 +251,28 @@ impl Inspection {
         let keeps_credential = self.credential.as_ref().is_none_or(|old| {
             now.and_then(|now| now.credential.as_ref()).is_some_and(|new| new.sends_the_same_as(old))
         });
-        let keeps_git = match now.map(|now| now.judge(request)).transpose().map_err(|denial| denial.reason)? {
-            Some(Ruling::Git { rules, endpoint }) => rules.upholds(self.git.as_ref(), &endpoint),
-            Some(Ruling::Allowed { .. }) | None => true,
-        };
+        let keeps_rules =
+            match now.map(|now| now.judge(request)).transpose().map_err(|denial| denial.reason)? {
+                Some(Ruling::Git { rules, endpoint }) => rules.upholds(self.git.as_ref(), &endpoint),
+                Some(Ruling::Graphql(rules)) => rules.upholds(self.graphql.as_ref()),
+                Some(Ruling::Allowed { .. }) | None => true,
+            };
         // A request that was not held to the shapes now in force may carry what they refuse.
-        let keeps_shapes = now.and_then(Self::shapes).is_none_or(|shapes| self.shapes() == Some(shapes));
-        if keeps_credential && keeps_git && keeps_shapes { Ok(()) } else { Err(Reason::RequestNotAllowed) }
+        let keeps_shapes = now.filter(|now| now.is_strict()).is_none_or(|now| {
+            self.shapes() == now.shapes()
+                && self.features.iter().all(|feature| now.features.contains(feature))
+        });
+        if keeps_credential && keeps_rules && keeps_shapes { Ok(()) } else { Err(Reason::RequestNotAllowed) }
+    }
+
+    fn profile_takes(&self, method: &str, path: &Path<'_>) -> bool {
+        self.requests.iter().any(|rule| rule.from_profile && rule.matches(method, path))
+    }
+
+    /// apt asks a flat repository for `/./Release`, which no server reads as anything but `/Release`.
+    fn without_flat_repository<'a>(&self, path: &'a str) -> Cow<'a, str> {
+        let is_apt = self.profile.is_some_and(|profile| profile.shapes == Shapes::Downloads(&registry::APT));
+        if is_apt { path.replacen("/./", "/", 1).into() } else { path.into() }
     }
 
     /// For a request that no rule allows.
@@ -181,7 +287,7 @@ impl Inspection {
             denial = Denial { reason: Reason::BackgroundCall, ..denial.by_rule(&rule.source) };
         }
         // Codex turns to POST at once on a 426. After any other status it tries again for several seconds.
-        if websocket && self.requests.iter().any(|rule| rule.from_profile && rule.matches("POST", path)) {
+        if websocket && self.profile_takes("POST", path) {
             const TEXT: &str = "outgate allows no WebSocket at this path. Use POST.\n";
             denial = denial.with_reply(426, "text/plain", TEXT.into());
         }

@@ -1,6 +1,7 @@
 //! Ready-made entries. A profile knows an API's paths, and leaves its host to the user.
 
-use super::shapes::{Provider, Registry, Shapes};
+use super::model::Provider;
+use super::registry::{self, Registry};
 use super::spec::{CredentialSpec, Source, Sourced};
 
 #[derive(Debug)]
@@ -20,6 +21,15 @@ pub struct Profile {
     pub(super) takes_uploads: bool,
 }
 
+/// The kind of API that a profile describes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Shapes {
+    /// Bodies may not make the provider reach out or keep data.
+    Model(Provider),
+    /// A request may say which file it wants, and nothing else.
+    Downloads(&'static Registry),
+}
+
 /// How the API takes a key.
 #[derive(Debug)]
 enum Key {
@@ -37,7 +47,7 @@ const DOWNLOADS: (&str, &str) = ("GET,HEAD", "/**");
 const HOSTED_TOOLS: &str =
     "what a prompt asks the provider's own tools to send on, such as a web fetch or a remote MCP server";
 
-pub const PROFILES: &[Profile] = &[
+pub static PROFILES: &[Profile] = &[
     Profile {
         name: "anthropic",
         requests: &[
@@ -76,7 +86,7 @@ pub const PROFILES: &[Profile] = &[
         fetch: &["*/*", "*"],
         // gh sends no request at all without it.
         variable: Some("GH_TOKEN"),
-        ..Profile::downloads("github", Registry::GitHub, Key::Basic("x-access-token"))
+        ..Profile::downloads("github", &registry::GITHUB, Key::Basic("x-access-token"))
     },
     Profile {
         requests: &[
@@ -85,10 +95,15 @@ pub const PROFILES: &[Profile] = &[
             ("POST", "/-/npm/v1/security/audits"),
             ("POST", "/-/npm/v1/security/audits/quick"),
         ],
-        ..Profile::downloads("npm", Registry::Npm, Key::Bearer)
+        ..Profile::downloads("npm", &registry::NPM, Key::Bearer)
     },
-    Profile::downloads("pypi", Registry::Pypi, Key::Basic("__token__")),
-    Profile::downloads("rubygems", Registry::RubyGems, Key::Bare),
+    Profile::downloads("pypi", &registry::PYPI, Key::Basic("__token__")),
+    Profile::downloads("rubygems", &registry::RUBYGEMS, Key::Bare),
+    Profile::downloads("cargo", &registry::CARGO, Key::Bare),
+    Profile::downloads("go", &registry::GO, Key::Bearer),
+    Profile::downloads("maven", &registry::MAVEN, Key::Bearer),
+    Profile::downloads("apt", &registry::APT, Key::Bearer),
+    Profile::downloads("oci", &registry::OCI, Key::Bearer),
 ];
 
 impl Profile {
@@ -130,7 +145,7 @@ impl Profile {
         Some(spec)
     }
 
-    const fn downloads(name: &'static str, registry: Registry, key: Key) -> Self {
+    const fn downloads(name: &'static str, registry: &'static Registry, key: Key) -> Self {
         Self {
             name,
             requests: &[DOWNLOADS],

@@ -12,9 +12,11 @@ pub struct Spec {
     /// The path under which a mirror serves the profile's API.
     pub base: Option<String>,
     pub strict: Option<bool>,
+    pub allow_features: Vec<Sourced>,
     pub requests: Option<Vec<Sourced>>,
     pub background: Vec<Sourced>,
     pub git: Option<GitSpec>,
+    pub graphql: Option<GraphqlSpec>,
     pub credential: Option<CredentialSpec>,
 }
 
@@ -32,6 +34,13 @@ pub struct GitSpec {
     pub protect: Vec<Sourced>,
     /// On unless it is `false`.
     pub lfs: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub struct GraphqlSpec {
+    pub source: Arc<str>,
+    pub mutations: Vec<Sourced>,
+    pub path: Option<String>,
 }
 
 /// It has no `Debug`, since people paste secrets into the wrong key.

@@ -120,11 +120,12 @@ impl Flow {
         }
     }
 
-    pub fn report_close(&self, reason: Reason) {
+    pub fn report_close(&self, reason: Reason, scrubbed: bool) {
         let close = Transfer {
             duration_ms: Some(self.started.elapsed().as_millis() as u64),
             reason: Some(reason),
             limit: reason.limit(),
+            scrubbed,
             ..self.transfer(self.tally.lock().bytes)
         };
         self.charge(self.chain.append(Event::Close(&close)).ok());
@@ -140,6 +141,7 @@ impl Flow {
             duration_ms: None,
             reason: None,
             limit: None,
+            scrubbed: false,
         }
     }
 

@@ -36,6 +36,8 @@ pub struct State {
     pub denied_by: Option<(Arc<PolicySnapshot>, Arc<Environment>)>,
     /// A request is being read or judged, under deadlines of its own.
     pub judging: bool,
+    /// It speaks HTTP/2, and each of its streams has a handle of its own.
+    pub is_multiplexed: bool,
     pub idle_limit: Duration,
     /// When the sweep first saw things as they are. `None` after any change.
     pub unchanged_since: Option<Instant>,

@@ -34,6 +34,13 @@ pub struct InspectedRequest {
     pub has_body: bool,
 }
 
+impl InspectedRequest {
+    pub fn request(&self) -> Request<'_> {
+        let RequestHead { method, target, headers, .. } = &self.head;
+        Request { method, target, headers, has_body: self.has_body }
+    }
+}
+
 impl Passage {
     pub fn new(route: &Route, scrutiny: Scrutiny) -> Self {
         let (target, hop) = (route.permit().target().clone(), route.first());
@@ -51,12 +58,7 @@ impl Passage {
         let permit = judge.with_approval(self.approval.as_ref()).permit(&self.target)?;
         match (&self.scrutiny, permit.inspection()) {
             (Scrutiny::InspectedRequest(request), now) => {
-                let InspectedRequest { by, head: RequestHead { method, target, headers, .. }, has_body } =
-                    &**request;
-                by.upheld_by(
-                    now.map(Arc::as_ref),
-                    &Request { method, target, headers, has_body: *has_body },
-                )?;
+                request.by.upheld_by(now.map(Arc::as_ref), &request.request())?;
             }
             (Scrutiny::Raw | Scrutiny::FirstBytes, Some(_)) => return Err(Reason::RequestNotAllowed.into()),
             (Scrutiny::Raw, None) if !permit.raw() => return Err(Reason::ProtocolNotAllowed.into()),

@@ -2,8 +2,10 @@
 //! pipeline, and tells the client the outcome in its own terms.
 
 mod balanced;
+mod bridge;
 mod captured;
 mod http1;
+mod http2;
 mod proof;
 mod reply;
 mod socks5;

@@ -116,6 +116,7 @@ fn error_type(reason: Reason) -> &'static str {
         Reason::ParentRefused => "http_request_denied",
         Reason::UpstreamTimeout => "connection_timeout",
         Reason::UpstreamInvalid => "http_protocol_error",
+        Reason::UpstreamUnreadable => "http_response_content_coding",
         Reason::UpstreamTlsFailed => "tls_protocol_error",
         Reason::UpstreamUntrusted => "tls_certificate_error",
         Reason::UpstreamReset => "connection_terminated",
@@ -227,6 +228,9 @@ fn advice(reason: Reason) -> (&'static str, &'static str) {
         Reason::DnsFailed => ("The name did not resolve.", "Check its spelling."),
         Reason::UpstreamFailed => ("The origin did not accept the connection.", ""),
         Reason::UpstreamInvalid => ("The origin's answer was not valid HTTP.", ""),
+        Reason::UpstreamUnreadable => {
+            ("The origin's answer was in a form that the proxy cannot search for its secret.", TELL)
+        }
         Reason::UpstreamTimeout | Reason::IdleTimeout => ("The origin did not answer in time.", ""),
         Reason::UpstreamReset => ("The origin closed the connection before it answered.", ""),
         Reason::UpstreamTlsFailed => ("The TLS handshake with the origin failed.", TELL),

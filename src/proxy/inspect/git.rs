@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
+use super::body::{Preview, read_past};
 use crate::policy::Denial;
 use crate::policy::inspect::GitRules;
-use crate::wire::Reason;
+
 use crate::wire::git::{self, Access, Endpoint, Malformed, Push, Service};
 use crate::wire::http::Headers;
 
@@ -20,17 +21,6 @@ const PROTECTED: &str = "REQUEST_NOT_ALLOWED: outgate protects this branch; push
 const BESIDE_PROTECTED: &str =
     "REQUEST_NOT_ALLOWED: outgate refused the whole push, for a protected branch in it";
 
-/// The start of a request's body, without its framing. All of it is sent on afterwards.
-pub trait Preview {
-    fn seen(&self) -> &[u8];
-
-    /// Reads some more. False at the body's end.
-    fn more(&mut self) -> impl Future<Output = Result<bool, Reason>> + Send;
-
-    /// Ends when the client has left, and takes nothing of the body.
-    fn client_left(&mut self) -> impl Future<Output = ()> + Send;
-}
-
 /// The rule that allows the request, and the access that it needs.
 pub async fn screen(
     rules: &GitRules,
@@ -41,8 +31,7 @@ pub async fn screen(
     let screened = judge(rules, endpoint, headers, body).await;
     if let Some(media_type) = endpoint.service.media_type() {
         // Sent as a form, the same bytes could hold other fields than the ones that were judged.
-        headers.remove("content-type");
-        headers.push("Content-Type", media_type.as_bytes());
+        headers.set("Content-Type", media_type.as_bytes());
     }
     screened.map_err(|denial| match endpoint.service {
         Service::LfsBatch | Service::Lfs(_) => in_lfs_form(denial),
@@ -116,16 +105,6 @@ async fn read_batch(coding: Coding, body: &mut impl Preview) -> Result<Access, D
         return Err(Malformed.into());
     }
     Ok(git::batch_access(&batch)?)
-}
-
-/// Reads until more than `length` bytes are seen. False if the body ends first.
-async fn read_past(length: usize, body: &mut impl Preview) -> Result<bool, Denial> {
-    while body.seen().len() <= length {
-        if !body.more().await? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 #[derive(Clone, Copy)]

@@ -2,16 +2,24 @@
 //!
 //! The rules themselves are in [`crate::policy::inspect`]. See `docs/reference/inspection.md`.
 
+mod body;
 mod broker;
+mod download;
 mod git;
+mod messages;
 mod mint;
 mod reply;
+mod screen;
+mod scrub;
 mod secret;
+mod tokens;
 
 use std::sync::Arc;
 
+pub use body::Preview;
 use broker::{Broker, NoSecret};
-pub use git::Preview;
+pub use screen::{Asker, Screened, screen};
+
 pub use mint::{Order, Scope};
 pub use reply::Reply;
 pub use secret::Secret;
@@ -19,10 +27,8 @@ pub(super) use secret::{Unavailable, basic};
 
 use crate::config::Config;
 use crate::net::ca::{Authority, CaError};
-use crate::policy::Denial;
-use crate::policy::inspect::{Credential, Inspection, Request, Ruling};
-use crate::wire::git::Access;
-use crate::wire::http::{Headers, RequestHead};
+use crate::policy::inspect::{Credential, Form, Source};
+use crate::wire::http::Headers;
 use crate::wire::{Host, Reason, RunId};
 
 /// The CA and the secrets of one policy.
@@ -41,13 +47,6 @@ pub enum Error {
     Secret(#[from] NoSecret),
     #[error("the policy inspects no host")]
     NothingInspected,
-}
-
-/// What the request rules found.
-pub struct Screened {
-    pub rule: Arc<str>,
-    pub repository: Option<String>,
-    pub writes: bool,
 }
 
 impl Inspector {
@@ -74,35 +73,26 @@ impl Inspector {
         Ok(self.authority.as_ref().ok_or(Error::NothingInspected)?.server_config(host)?)
     }
 
-    /// Judges a request, and takes the client's credentials off it. `head` is in origin form.
-    pub async fn screen(
-        inspection: &Inspection,
-        RequestHead { method, target, headers, .. }: &mut RequestHead,
-        has_body: bool,
-        body: &mut impl Preview,
-    ) -> Result<Screened, Denial> {
-        let ruling = inspection.judge(&Request { method, target, headers, has_body })?;
-        limit_upgrade(headers, matches!(ruling, Ruling::Allowed { websocket: true, .. }));
-        let (rule, repository, writes) = match ruling {
-            Ruling::Allowed { rule, only_reads, .. } => (rule.clone(), None, !only_reads),
-            Ruling::Git { rules, endpoint } => {
-                let (rule, access) = git::screen(rules, &endpoint, headers, body).await?;
-                (rule, Some(endpoint.repository), access == Access::Push)
-            }
-        };
-        if let Some(credential) = &inspection.credential {
-            remove_credentials(headers, credential);
-        }
-        Ok(Screened { rule, repository, writes })
-    }
-
+    /// Adds the credential to `headers`, if there are any to take it. Either way, `reply` is told what to look for.
     pub async fn add_credential(
         &self,
         credential: &Credential,
         order: Order<'_>,
-        headers: &mut Headers,
+        headers: Option<&mut Headers>,
+        reply: &mut Reply,
     ) -> Result<(), Reason> {
-        self.broker.secret(credential, order).await?.add_to(headers, credential);
+        // No token is minted for a request that will not carry it.
+        if let (None, Source::Command(_)) = (&headers, &credential.from) {
+            return Ok(());
+        }
+        let secret = self.broker.secret(credential, order).await?;
+        let value = secret.field_value(credential);
+        let encoded = value.strip_prefix("Basic ").filter(|_| matches!(credential.form, Form::Basic { .. }));
+        [secret.reveal()]
+            .into_iter()
+            .chain(encoded.map(|pair| pair.trim_end_matches('=')))
+            .for_each(|secret| reply.hide(secret, &credential.stand_in));
+        headers.into_iter().for_each(|headers| headers.push(&credential.header, value.as_bytes()));
         Ok(())
     }
 
@@ -110,26 +100,4 @@ impl Inspector {
     pub fn forget(&self, run: &RunId) {
         self.broker.forget(run);
     }
-}
-
-/// What follows an upgrade is not judged, so the origin is offered an allowed WebSocket and nothing else.
-fn limit_upgrade(headers: &mut Headers, websocket: bool) {
-    if !headers.contains("upgrade") {
-        return;
-    }
-    headers.remove("upgrade");
-    if websocket {
-        headers.push("Upgrade", b"websocket");
-    } else {
-        headers.remove("connection");
-    }
-}
-
-/// A session cookie is a credential too, but SDKs return cookies unasked, so it is dropped and not refused.
-fn remove_credentials(headers: &mut Headers, credential: &Credential) {
-    let names = headers.iter().map(|(name, _)| name).filter(|name| credential.is_key_field(name));
-    for name in names.map(|name| String::from_utf8_lossy(name).into_owned()).collect::<Vec<_>>() {
-        headers.remove(&name);
-    }
-    headers.remove("cookie");
 }

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
 use crate::policy::inspect::{Credential, Form};
-use crate::wire::http::Headers;
+
 use crate::wire::text;
 
 /// For a file, and for all that a command prints. The longest real tokens have a few KiB.
@@ -86,12 +86,11 @@ impl Secret {
         &self.0
     }
 
-    pub fn add_to(&self, headers: &mut Headers, credential: &Credential) {
-        let value = match &credential.form {
+    pub fn field_value(&self, credential: &Credential) -> Zeroizing<String> {
+        match &credential.form {
             Form::Template { before, after } => Zeroizing::new([before, self.0.as_str(), after].concat()),
             Form::Basic { user } => self.as_password_of(user),
-        };
-        headers.push(&credential.header, value.as_bytes());
+        }
     }
 
     pub fn as_password_of(&self, user: &str) -> Zeroizing<String> {

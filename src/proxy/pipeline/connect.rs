@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::limits::Admitted;
-use crate::net::{Forwarding, Meter, Reader, Traffic, Upstream, Writer};
+use crate::net::{Carrier, Forwarding, Traffic, Upstream};
 use crate::policy::{Permit, Route, Way};
 use crate::proxy::PolicySnapshot;
 use crate::state::Account;
@@ -13,7 +13,7 @@ use crate::wire::http::Destination;
 
 /// A connection to an origin, with all that it takes to keep it or to make it again.
 pub struct Origin {
-    upstream: Upstream,
+    carrier: Carrier,
     reused: bool,
     /// Narrowed to the address that answered.
     route: Route,
@@ -23,11 +23,12 @@ pub struct Origin {
 
 /// A connection that the same client connection may use again. Only the pipeline can take it up.
 pub struct IdleUpstream {
-    upstream: Upstream,
+    carrier: Carrier,
     key: PoolKey,
 }
 
 /// A connection serves another request only if all of this is the same.
+#[derive(Clone)]
 struct PoolKey {
     destination: Destination,
     account: Arc<Account>,
@@ -45,19 +46,25 @@ pub(super) async fn connect(
     context.client.proxy.check_log()?;
     context.left_to_parent.store(route.first().way() == Way::ParentByName, Ordering::Relaxed);
     // Fetching a credential takes time, in which the origin may have left.
-    let idle = idle.take_if(|idle| idle.upstream.is_quiet() && can_carry(&idle.upstream, traffic));
+    let idle = idle.take_if(|idle| idle.carrier.is_ready() && can_carry(&idle.carrier, traffic));
     let reused = idle.is_some();
-    let upstream =
-        reach(&context.snapshot, &route, idle.map(|idle| idle.upstream), destination, traffic).await?;
-    route.narrow_to(upstream.way());
+    let carrier =
+        reach(&context.snapshot, &route, idle.map(|idle| idle.carrier), destination, traffic).await?;
+    route.narrow_to(carrier.way());
     let key =
         PoolKey { destination: destination.clone(), account: context.account.clone(), epoch: context.epoch };
-    Ok(Origin { upstream, reused, route, key, snapshot: context.snapshot.clone() })
+    Ok(Origin { carrier, reused, route, key, snapshot: context.snapshot.clone() })
 }
 
 impl Origin {
-    pub fn split<'a>(&'a mut self, meter: &'a dyn Meter) -> (Reader<'a>, Writer<'a>) {
-        self.upstream.split(meter)
+    /// It can be read and written only through a flow's meter.
+    pub fn carrier(&mut self) -> &mut Carrier {
+        &mut self.carrier
+    }
+
+    /// A handle for other requests to use meanwhile, if the origin speaks HTTP/2.
+    pub fn share(&self) -> Option<IdleUpstream> {
+        share(&self.carrier, &self.key)
     }
 
     pub fn route(&self) -> &Route {
@@ -70,7 +77,7 @@ impl Origin {
 
     /// Set if requests go to the parent proxy, which forwards them.
     pub fn forwarding(&self) -> Option<&Arc<Forwarding>> {
-        self.upstream.forwarding()
+        self.carrier.forwarding()
     }
 
     /// Whether the connection has served an earlier request.
@@ -78,31 +85,42 @@ impl Origin {
         self.reused
     }
 
-    pub fn into_upstream(self) -> Upstream {
-        self.upstream
+    /// `None` for HTTP/2, which is never agreed on for a tunnel or an upgrade.
+    pub fn into_upstream(self) -> Option<Upstream> {
+        if let Carrier::Bytes(upstream) = self.carrier { Some(upstream) } else { None }
     }
 
     /// Connects again in the same way, which is the one that the decision names.
     pub async fn reconnect(&mut self) -> Result<(), Reason> {
-        self.connect_for(if self.forwarding().is_some() { Traffic::Requests } else { Traffic::Stream }).await
+        let traffic = match &self.carrier {
+            Carrier::Http2(..) => Traffic::Https,
+            carrier if carrier.forwarding().is_some() => Traffic::Requests,
+            Carrier::Bytes(_) => Traffic::Stream,
+        };
+        self.connect_for(traffic).await
     }
 
     pub fn into_idle(self) -> IdleUpstream {
-        IdleUpstream { upstream: self.upstream, key: self.key }
+        IdleUpstream { carrier: self.carrier, key: self.key }
     }
 
     /// For a tunnel whose first bytes are not the requests that its port promised.
     pub(super) async fn adapt_to(&mut self, traffic: Traffic) -> Result<(), Reason> {
-        if can_carry(&self.upstream, traffic) { Ok(()) } else { Box::pin(self.connect_for(traffic)).await }
+        if can_carry(&self.carrier, traffic) { Ok(()) } else { Box::pin(self.connect_for(traffic)).await }
     }
 
     async fn connect_for(&mut self, traffic: Traffic) -> Result<(), Reason> {
-        self.upstream = reach(&self.snapshot, &self.route, None, &self.key.destination, traffic).await?;
+        self.carrier = reach(&self.snapshot, &self.route, None, &self.key.destination, traffic).await?;
         Ok(())
     }
 }
 
 impl IdleUpstream {
+    /// Another handle, if it can serve many requests at once.
+    pub fn share(&self) -> Option<Self> {
+        share(&self.carrier, &self.key)
+    }
+
     /// For a tunnel's connection, if the requests in that tunnel go on over TLS.
     pub(super) fn expect_tls(&mut self, secure: bool) {
         self.key.destination.secure = secure;
@@ -119,10 +137,10 @@ impl IdleUpstream {
         let same = key.destination == *destination
             && Arc::ptr_eq(&key.account, &context.account)
             && key.epoch == context.epoch;
-        if !same || !self.upstream.is_quiet() {
+        if !same || !self.carrier.is_ready() {
             return None;
         }
-        Some((admitted.judge(|judge| judge.route_again(permit.clone(), self.upstream.way())).ok()?, self))
+        Some((admitted.judge(|judge| judge.route_again(permit.clone(), self.carrier.way())).ok()?, self))
     }
 }
 
@@ -130,20 +148,29 @@ impl IdleUpstream {
 async fn reach(
     snapshot: &PolicySnapshot,
     route: &Route,
-    open: Option<Upstream>,
+    open: Option<Carrier>,
     Destination { target, secure }: &Destination,
     traffic: Traffic,
-) -> Result<Upstream, Reason> {
+) -> Result<Carrier, Reason> {
     let upstream = match open {
-        Some(upstream) => upstream,
+        Some(Carrier::Bytes(upstream)) => upstream,
+        Some(multiplexed) => return Ok(multiplexed),
         None => snapshot.connector.connect(route, traffic).await?,
     };
     if !secure || upstream.is_tls() {
-        return Ok(upstream);
+        return Ok(Carrier::Bytes(upstream));
     }
-    Box::pin(snapshot.connector.secure(upstream, target)).await
+    Box::pin(snapshot.connector.secure(upstream, target, traffic)).await
 }
 
-fn can_carry(upstream: &Upstream, traffic: Traffic) -> bool {
-    traffic == Traffic::Requests || upstream.forwarding().is_none()
+fn can_carry(carrier: &Carrier, traffic: Traffic) -> bool {
+    match carrier {
+        Carrier::Bytes(upstream) => traffic == Traffic::Requests || upstream.forwarding().is_none(),
+        Carrier::Http2(..) => traffic == Traffic::Https,
+    }
+}
+
+fn share(carrier: &Carrier, key: &PoolKey) -> Option<IdleUpstream> {
+    let Carrier::Http2(connection, way) = carrier else { return None };
+    Some(IdleUpstream { carrier: Carrier::Http2(connection.clone(), *way), key: key.clone() })
 }

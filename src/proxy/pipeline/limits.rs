@@ -11,7 +11,7 @@ use crate::wire::{Limit, Reason, Target};
 /// A request that is within its limits, from a client whose environment is open.
 pub(super) struct Admitted<'a> {
     pub context: &'a RequestContext<'a>,
-    environment: &'a Environment,
+    pub environment: &'a Environment,
 }
 
 /// The limits come before any other refusal, so that no kind of bad request can flood the log.

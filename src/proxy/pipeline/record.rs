@@ -35,6 +35,8 @@ pub struct OpenFlow {
     connection: Arc<ConnectionHandle>,
     flow: Arc<Flow>,
     ending: Reason,
+    /// The origin sent a secret, which was kept from the client.
+    pub scrubbed: bool,
 }
 
 /// A request that has passed every check.
@@ -193,6 +195,7 @@ impl OpenFlow {
             connection: client.connection.clone(),
             flow,
             ending: Reason::InternalError,
+            scrubbed: false,
         }
     }
 }
@@ -215,6 +218,6 @@ impl Drop for OpenFlow {
         self.connection.remove_flow(&self.flow);
         self.flow.count(&self.proxy.counters);
         self.proxy.counters.closed(self.ending);
-        self.flow.report_close(self.ending);
+        self.flow.report_close(self.ending, self.scrubbed);
     }
 }

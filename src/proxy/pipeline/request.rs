@@ -9,9 +9,10 @@ use super::steps::{self, Request};
 use crate::audit::record::Protocol;
 use crate::audit::{Action, Event};
 use crate::net::{Forwarding, Traffic};
+use crate::policy::inspect::DEFAULT_STAND_IN;
 use crate::policy::{Denial, Permit, Route};
 use crate::proxy::conn::{InspectedRequest, Passage, Scrutiny};
-use crate::proxy::inspect::{Inspector, Order, Preview, Reply, Scope, Screened};
+use crate::proxy::inspect::{self, Asker, Order, Preview, Reply, Scope, Screened};
 use crate::wire::Reason;
 use crate::wire::http::{Destination, Headers, Invalid, RequestHead, Version};
 
@@ -53,10 +54,13 @@ impl<'a, B: Preview> HttpRequest<'a, B> {
             _ => self.tunnel.map(|_| Protocol::Http),
         };
         let outcome = match self.validate(url).and(destination.as_ref().ok_or_else(|| Invalid::Form.into())) {
-            Ok(destination) => {
-                let outcome = steps::run(request, destination, idle, &mut self).await;
-                outcome.map(|(allowed, ())| Allowed { reply: self.reply, ..allowed })
-            }
+            Ok(destination) => match steps::run(request, destination, idle, &mut self).await {
+                Ok((allowed, ())) => Ok(Allowed { reply: self.reply, ..allowed }),
+                Err(denial) => {
+                    self.reply.refund();
+                    Err(denial)
+                }
+            },
             Err(fault) => {
                 let target = destination.as_ref().map(|destination| &destination.target);
                 Err(steps::reject_observed(request, target, self.observed, fault).await)
@@ -89,7 +93,7 @@ impl<B: Preview> Payload for HttpRequest<'_, B> {
         self.body.client_left().await
     }
 
-    async fn screen(&mut self, _: &Admitted<'_>, permit: &Permit) -> Result<(), Denial> {
+    async fn screen(&mut self, admitted: &Admitted<'_>, permit: &Permit) -> Result<(), Denial> {
         if self.tunnel.is_none() && !self.head.take_hop() {
             return Err(not_forwarded(&self.head.method));
         }
@@ -97,30 +101,55 @@ impl<B: Preview> Payload for HttpRequest<'_, B> {
         self.head.headers.remove_hop_by_hop(may_upgrade(&self.head.headers));
         let Some(inspection) = permit.inspection() else { return Ok(()) };
         self.observed.inspected = true;
-        self.as_sent =
-            Some(Box::new(InspectedRequest { by: inspection.clone(), head: self.head.clone(), has_body }));
-        let screened = Box::pin(Inspector::screen(inspection, self.head, has_body, &mut self.body)).await?;
+        let as_sent = self.as_sent.insert(Box::new(InspectedRequest {
+            by: inspection.clone(),
+            head: self.head.clone(),
+            has_body,
+        }));
+        let (context, host) = (admitted.context, &permit.target().host);
+        let asker = Asker {
+            run: context.run().id(),
+            account: &context.account,
+            limits: &admitted.environment.limits,
+            host,
+        };
+        let screened = Box::pin(inspect::screen(
+            inspection,
+            &as_sent.request(),
+            self.head,
+            &mut self.body,
+            &asker,
+            &mut self.reply,
+        ))
+        .await?;
         self.observed.rule = Some(screened.rule.clone());
         self.screened = Some(screened);
-        if inspection.credential.is_some() {
-            self.reply = Reply::for_credential();
-        }
         Ok(())
     }
 
     async fn add_credential(&mut self, admitted: &Admitted<'_>, route: &Route) -> Result<(), Denial> {
+        let Some((inspection, screened)) = route.permit().inspection().zip(self.screened.as_ref()) else {
+            return Ok(());
+        };
         // A secret travels only over verified TLS.
-        let secure = self.observed.protocol == Some(Protocol::Https);
-        let credential = route.permit().inspection().and_then(|inspection| inspection.credential.as_ref());
-        if let (Some(credential), Some(screened), true) = (credential, &self.screened, secure) {
-            let order = order(admitted, route.permit(), screened);
+        let mut headers = (self.observed.protocol == Some(Protocol::Https)).then_some(&mut self.head.headers);
+        if let Some(token) = &screened.token
+            && let Some(headers) = headers.take()
+        {
+            headers.set(&token.field, token.value.as_bytes());
+            self.reply.hide(token.secret(), DEFAULT_STAND_IN);
+            self.observed.brokered = true;
+        }
+        if let Some(credential) = &inspection.credential {
+            let (order, brokers) = (order(admitted, route.permit(), screened), headers.is_some());
             Box::pin(admitted.context.snapshot.inspector.add_credential(
                 credential,
                 order,
-                &mut self.head.headers,
+                headers,
+                &mut self.reply,
             ))
             .await?;
-            self.observed.brokered = true;
+            self.observed.brokered |= brokers;
         }
         Ok(())
     }
@@ -128,10 +157,10 @@ impl<B: Preview> Payload for HttpRequest<'_, B> {
     fn traffic(&self, _: &Permit) -> Traffic {
         let is_plain = self.observed.protocol != Some(Protocol::Https);
         let keeps_to_its_tunnel = self.tunnel.is_some_and(|tunnel| tunnel.target.port != HTTP_PORT);
-        if is_plain && !keeps_to_its_tunnel && Forwarding::suits(self.head) {
-            Traffic::Requests
-        } else {
-            Traffic::Stream
+        match is_plain {
+            true if !keeps_to_its_tunnel && Forwarding::suits(self.head) => Traffic::Requests,
+            false if !self.head.headers.upgrades() => Traffic::Https,
+            _ => Traffic::Stream,
         }
     }
 

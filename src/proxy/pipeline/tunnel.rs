@@ -69,7 +69,7 @@ impl<'a> Tunnel<'a> {
         let handshake = match carries {
             Carries::Opaque => {
                 client.connection.state.lock().tunnel = None;
-                return Ok(self.relay(origin.into_upstream(), flow).await);
+                return Ok(self.relay(origin.into_upstream().ok_or(Reason::InternalError)?, flow).await);
             }
             Carries::Http => {
                 flow.close(&Ok(()));

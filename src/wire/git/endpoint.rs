@@ -58,6 +58,17 @@ impl Service {
         }
     }
 
+    /// Whether its head alone shows that it sends no objects.
+    pub fn only_fetches(self) -> bool {
+        matches!(
+            self,
+            Self::Discovery(Access::Fetch)
+                | Self::UploadPack
+                | Self::UploadArchive
+                | Self::Lfs(Access::Fetch)
+        )
+    }
+
     /// A POST may have no query, since web frameworks let one override the body's fields.
     fn parse(method: &str, rest: &[&str], query: &str) -> Option<Self> {
         use Access::{Fetch, Push};

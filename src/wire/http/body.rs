@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::{Headers, Invalid, MAX_HEAD, Version};
+use super::{Headers, Invalid, MAX_FIELDS, MAX_HEAD, Version};
 
 /// The most bytes in a chunk's size line with its extensions, or in one trailer.
 const MAX_LINE: usize = 8 * 1024;
@@ -16,9 +16,11 @@ pub enum Framing {
     UntilClose,
 }
 
-/// Takes the payload out of a body, as its bytes come. Chunk extensions and trailers are dropped.
-#[derive(Debug)]
-pub struct Decoder(State);
+/// Takes the payload out of a body, as its bytes come. Chunk extensions are dropped.
+pub struct Decoder {
+    state: State,
+    trailer_lines: Vec<u8>,
+}
 
 /// Frames a payload.
 #[derive(Clone, Copy)]
@@ -77,21 +79,30 @@ impl Framing {
 
 impl Decoder {
     pub fn new(framing: Framing) -> Self {
-        Self(match framing {
+        let state = match framing {
             Framing::None | Framing::Length(0) => State::Done,
             Framing::Length(length) => State::Length(length),
             Framing::Chunked => State::ChunkSize,
             Framing::UntilClose => State::UntilClose,
-        })
+        };
+        Self { state, trailer_lines: Vec::new() }
     }
 
     pub fn is_done(&self) -> bool {
-        self.0 == State::Done
+        self.state == State::Done
+    }
+
+    /// Once it is done. Malformed ones are dropped.
+    pub fn trailers(&self) -> Headers {
+        match httparse::parse_headers(&self.trailer_lines, &mut [httparse::EMPTY_HEADER; MAX_FIELDS]) {
+            Ok(httparse::Status::Complete((len, fields))) => Headers::from_parsed(fields, len),
+            _ => Headers::default(),
+        }
     }
 
     /// How the rest of the body is framed, if it is all payload and so need not be looked at.
     pub fn plain_rest(&self) -> Option<Framing> {
-        match self.0 {
+        match self.state {
             State::Length(left) => Some(Framing::Length(left)),
             State::UntilClose => Some(Framing::UntilClose),
             _ => None,
@@ -117,14 +128,17 @@ impl Decoder {
                 (piece, Some(left - piece.len() as u64).filter(|&left| left > 0).map_or(done, more))
             };
             let piece;
-            (piece, self.0) = match self.0 {
+            (piece, self.state) = match self.state {
                 State::Done => break,
                 State::Length(left) => take(left, State::Length, State::Done),
                 State::Chunk(left) => take(left, State::Chunk, State::ChunkEnd),
                 State::UntilClose => (std::mem::take(input), State::UntilClose),
                 state @ (State::ChunkSize | State::ChunkEnd | State::Trailers { .. }) => {
                     let Some(line) = take_line(input)? else { break };
-                    self.0 = after_line(state, line)?;
+                    self.state = after_line(state, line)?;
+                    if let State::Trailers { .. } = state {
+                        self.trailer_lines.extend_from_slice(line);
+                    }
                     continue;
                 }
             };
@@ -151,8 +165,15 @@ impl Encoder {
     }
 
     pub fn end(self, out: &mut Vec<u8>) {
+        self.end_with(&Headers::default(), out);
+    }
+
+    /// Only a chunked body has room for trailers.
+    pub fn end_with(self, trailers: &Headers, out: &mut Vec<u8>) {
         if self.chunked {
-            out.extend_from_slice(b"0\r\n\r\n");
+            out.extend_from_slice(b"0\r\n");
+            trailers.encode(out);
+            out.extend_from_slice(b"\r\n");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Header fields in their order and their spelling.
 
-/// Fields that concern one connection, not the message (RFC 9110 §7.6.1). Trailers are dropped, so
+/// Fields that concern one connection, not the message (RFC 9110 §7.6.1). Trailers may be dropped, so
 /// their announcement goes too.
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
@@ -48,6 +48,11 @@ impl Headers {
             .map(|field| (&self.text[field.name..field.value], &self.text[field.value..field.end]))
     }
 
+    /// Every name and value that it has had, run together, for a quick search.
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
     /// The value of each field called `name`.
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
         self.iter().filter(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| value)
@@ -77,6 +82,21 @@ impl Headers {
     pub fn remove(&mut self, name: &str) {
         let text = &self.text;
         self.fields.retain(|field| !text[field.name..field.value].eq_ignore_ascii_case(name.as_bytes()));
+    }
+
+    /// In place of any fields of that name.
+    pub fn set(&mut self, name: &str, value: &[u8]) {
+        self.remove(name);
+        self.push(name, value);
+    }
+
+    pub fn accepts_gzip(&self) -> bool {
+        self.list("accept-encoding").any(|coding| coding.starts_with(b"gzip") && !coding.ends_with(b"q=0"))
+    }
+
+    /// The length of its lines in HTTP/1.
+    pub fn encoded_len(&self) -> usize {
+        self.fields.iter().map(|field| field.end - field.name + 4).sum()
     }
 
     /// Whether the message asks for, or agrees to, another protocol.

@@ -12,6 +12,10 @@ pub struct ResponseHead {
 }
 
 impl ResponseHead {
+    pub fn new(status: u16, phrase: &str, headers: Headers) -> Self {
+        Self { status, phrase: phrase.to_owned(), version: Version::Http11, headers }
+    }
+
     /// The head at the start of `bytes` and its length, or `None` if more must come.
     pub fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, Invalid> {
         let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];

@@ -17,6 +17,7 @@
 
 mod setup;
 
+use std::collections::BTreeMap;
 use std::io::{BufReader, Write};
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
@@ -28,7 +29,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 pub use self::setup::Setup;
-use super::{Conn, Dns, Origin, PATIENCE, Ran, Response, Run, basic, log, outgate, wait_for};
+use super::{
+    Conn, Dns, Origin, PATIENCE, Postgres, Ran, Response, Run, basic, log, outgate, wait_for, write,
+};
 
 pub struct Proxy {
     pub dns: Arc<Dns>,
@@ -138,7 +141,15 @@ impl Proxy {
         log::text(&if self.log_dir().is_dir() { self.log_dir() } else { self.path("stdout") })
     }
 
+    /// Of a store, it is a copy as of now, with a file for each run.
     pub fn log_dir(&self) -> PathBuf {
+        if self.setup.store.is_some() {
+            let (text, mut runs) = (self.log_text(), BTreeMap::<String, String>::new());
+            for (line, record) in text.split_inclusive('\n').zip(log::parse(&text)) {
+                *runs.entry(record["run"].as_str().unwrap().to_owned()).or_default() += line;
+            }
+            runs.iter().for_each(|(run, lines)| _ = write(self.path(&format!("log/{run}.jsonl")), lines));
+        }
         self.path("log")
     }
 
@@ -215,6 +226,10 @@ impl Proxy {
     #[track_caller]
     pub fn read_log(&self, args: &[&str]) -> Ran {
         self.command(&[&["log"], args, &[&self.log_source()]].concat())
+    }
+
+    pub fn store(&self) -> Option<&Postgres> {
+        self.setup.store.as_deref()
     }
 
     /// As the `log` commands take it.

@@ -8,6 +8,8 @@ spec:
   {{- with .Values.service.clusterIP }}
   clusterIP: {{ . | quote }}
   {{- end }}
+  # What a strict host has issued to a sandbox is known only to the replica that passed it on.
+  sessionAffinity: ClientIP
   selector: {{- include "outgate.selector" . | nindent 4 }}
   ports:
     - {name: proxy, port: 8888}

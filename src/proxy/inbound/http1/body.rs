@@ -14,9 +14,9 @@ use crate::wire::http::{Decoder, Encoder, Framing, RequestHead};
 pub(super) struct Body {
     pub framing: Framing,
     /// Payload that was read for the request rules, and has yet to be sent.
-    seen: Vec<u8>,
+    pub seen: Vec<u8>,
     pub awaits_continue: bool,
-    decoder: Decoder,
+    pub decoder: Decoder,
 }
 
 /// A request's body, for request rules that must see its start.
@@ -40,7 +40,7 @@ impl Body {
     }
 
     /// Request rules need the body before the origin may be asked, so outgate says 100 itself.
-    async fn invite(&mut self, client: &mut Writer<'_>) -> Result<(), Reason> {
+    pub async fn invite(&mut self, client: &mut Writer<'_>) -> Result<(), Reason> {
         if std::mem::take(&mut self.awaits_continue) { client.send(reply::CONTINUE).await } else { Ok(()) }
     }
 

@@ -10,15 +10,14 @@ use futures_util::future::select;
 
 use super::body::{Body, carry};
 use super::filtered;
-use crate::net::{Forwarding, HeadError, Link, Reader, Writer, read_until};
+use crate::net::{Forwarding, Link, Reader, Upstream, Writer};
+use crate::proxy::inbound::bridge::{MAX_INTERIM, read_response_head};
 use crate::proxy::inbound::reply::{self, Manner};
 use crate::proxy::inspect::Reply;
 use crate::proxy::pipeline::{OpenFlow, Origin};
 use crate::wire::Reason;
 use crate::wire::http::{Decoder, Encoder, Framing, RequestHead, ResponseHead, Version};
 
-/// How many 1xx responses an origin may send before its answer.
-const MAX_INTERIM: usize = 64;
 /// How long an origin has to answer `Expect: 100-continue` before outgate does, since many never do.
 /// It is below the second after which curl sends its body unasked.
 const CONTINUE_WAIT: Duration = Duration::from_millis(750);
@@ -93,11 +92,11 @@ impl Exchange {
     pub async fn run(
         &mut self,
         client: &mut Link,
-        origin: &mut Origin,
+        upstream: &mut Upstream,
         flow: &OpenFlow,
     ) -> Result<Ending, Reason> {
         let (mut from_client, mut to_client) = client.split();
-        let (mut from_origin, mut to_origin) = origin.split(flow);
+        let (mut from_origin, mut to_origin) = upstream.split(flow);
         let sent = AtomicBool::new(false);
         let request = async {
             match self.body.send(&self.head, &mut from_client, &mut to_origin).await {
@@ -141,16 +140,9 @@ impl Answer {
         let received = head.framing(self.manner.head_only).map_err(|_| Reason::UpstreamInvalid)?;
         let origin_stays = sent && head.keeps_alive() && received != Framing::UntilClose;
         head.headers.remove_hop_by_hop(false);
-        let given = match (self.reply.head(&mut head, received)?, self.version) {
-            (Framing::Chunked, Version::Http10) => Framing::UntilClose,
-            (given, _) => given,
-        };
-        let client_stays = sent && self.manner.keep_alive && given != Framing::UntilClose;
-        match (client_stays, self.version) {
-            (false, _) => head.headers.push("Connection", b"close"),
-            (true, Version::Http10) => head.headers.push("Connection", b"keep-alive"),
-            (true, Version::Http11) => {}
-        }
+        let offered = self.reply.head(&mut head, received)?;
+        let (given, client_stays) =
+            frame_for(self.version, sent && self.manner.keep_alive, offered, &mut head);
         head.encode(*self.begun.insert(given), &mut out);
         let encoder = Encoder::new(given);
         if self.reply.reads_body() {
@@ -174,13 +166,7 @@ impl Answer {
                     Err(_) => self.invite_body(to).await?,
                 }
             }
-            let (mut head, len) =
-                read_until(from, ResponseHead::parse).await.map_err(|error| match error {
-                    HeadError::Invalid(_) => Reason::UpstreamInvalid,
-                    HeadError::Ended => Reason::UpstreamReset,
-                    HeadError::Failed(reason) => reason,
-                })?;
-            from.consume(len);
+            let mut head = read_response_head(from).await?;
             match (head.status, self.version) {
                 (101 | 200.., _) => return Ok(head),
                 (100, _) => self.invite_body(to).await?,
@@ -201,4 +187,22 @@ impl Answer {
     async fn invite_body(&mut self, to: &mut Writer<'_>) -> Result<(), Reason> {
         if std::mem::take(&mut self.awaits_continue) { to.send(reply::CONTINUE).await } else { Ok(()) }
     }
+}
+
+/// Gives the framing that a client of `version` can read, and whether its connection can stay. `head` says which.
+pub(super) fn frame_for(
+    version: Version,
+    may_stay: bool,
+    offered: Framing,
+    head: &mut ResponseHead,
+) -> (Framing, bool) {
+    let given =
+        if (offered, version) == (Framing::Chunked, Version::Http10) { Framing::UntilClose } else { offered };
+    let stays = may_stay && given != Framing::UntilClose;
+    match (stays, version) {
+        (false, _) => head.headers.push("Connection", b"close"),
+        (true, Version::Http10) => head.headers.push("Connection", b"keep-alive"),
+        (true, Version::Http11) => {}
+    }
+    (given, stays)
 }

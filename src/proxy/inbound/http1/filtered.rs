@@ -4,9 +4,9 @@ use std::pin::pin;
 
 use futures_util::future::try_join;
 
-use crate::net::{self, Link, Reader, Writer};
+use crate::net::{self, Link, Reader, Upstream, Writer};
 use crate::proxy::inspect::Reply;
-use crate::proxy::pipeline::{OpenFlow, Origin};
+use crate::proxy::pipeline::OpenFlow;
 use crate::wire::Reason;
 use crate::wire::http::{Decoder, Encoder, Framing};
 
@@ -53,12 +53,12 @@ pub(super) async fn carry(
 /// Relays what follows a 101 until both directions have ended.
 pub(super) async fn relay(
     client: &mut Link,
-    origin: &mut Origin,
+    upstream: &mut Upstream,
     flow: &OpenFlow,
     reply: &mut Reply,
 ) -> Result<(), Reason> {
     let (mut from_client, mut to_client) = client.split();
-    let (mut from_origin, mut to_origin) = origin.split(flow);
+    let (mut from_origin, mut to_origin) = upstream.split(flow);
     // Ending a direction fails only if its peer has left.
     let up = async {
         match net::pump(&mut from_client, &mut to_origin, None).await {

@@ -5,6 +5,7 @@ mod exchange;
 mod filtered;
 mod forward;
 mod head;
+mod to_http2;
 
 use std::pin::pin;
 use std::time::Duration;
@@ -55,6 +56,10 @@ impl<'a> Http1Connection<'a> {
                     (self.tunnel, self.idle) = (Some(tunnel), Some(idle));
                     if let Some(handshake) = handshake {
                         self.link = Box::pin(handshake.accept(self.link, self.client.head_time())).await?;
+                    }
+                    if let Some(tunnel) = self.tunnel.take_if(|_| self.link.is_http2()) {
+                        Box::pin(super::http2::serve(self.client, self.link, tunnel, self.idle)).await;
+                        return None;
                     }
                 }
                 Next::Reset => {
