@@ -49,15 +49,15 @@ fn an_origin_that_cannot_be_verified_gets_nothing() {
 }
 
 #[test]
-fn only_http_1_1_is_offered() {
+fn only_http_is_offered() {
     let host = Inspected::start("");
     let handshake = |protocols: &[&str]| {
         let mut config = tls::client_config(&host.ca_pem());
         config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
         host.proxy.tunnel(&host.origin.authority(HOST)).try_tls(config, HOST)
     };
-    handshake(&["h2", "http/1.1"]).unwrap().exchange(host.head("GET /", "")).assert_status(200);
-    assert!(handshake(&["h2"]).is_err());
+    handshake(&["acme-tls/1", "http/1.1"]).unwrap().exchange(host.head("GET /", "")).assert_status(200);
+    assert!(handshake(&["acme-tls/1"]).is_err());
 }
 
 #[test]

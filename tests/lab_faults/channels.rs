@@ -1,8 +1,11 @@
 //! How many bytes a hostile client gets out through each channel. With `--nocapture`, this prints the
 //! table in `docs/internals/threat-model.md`.
 
+use std::cell::Cell;
 use std::fs;
 use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::support::lab::Lab;
 use crate::support::*;
@@ -18,36 +21,62 @@ const BUDGET: usize = 16 << 10;
 const OPEN: &str = "open.example.test";
 const INSPECTED: &str = "inspected.example.test";
 
-/// Its name, whether any data can pass, and how to offer it all.
-type Channel = (&'static str, bool, fn(&Proxy));
+const MODEL: &str = "model.example.test";
+const THIRD: &str = "third.example.test";
+const MISSES: usize = 8 << 10;
+/// Of the paths that a registry's grammar takes, a client would choose long ones.
+const PER_PATH: usize = 500;
 
-const CHANNELS: [Channel; 7] = [
-    ("Refused names", false, |proxy| ask_for_names(proxy, "refused.test")),
-    ("DNS labels under an allowed wildcard", true, |proxy| ask_for_names(proxy, "wild.example.test")),
-    ("A ClientHello for another name, in an allowed tunnel", false, |proxy| {
+/// Its name, whether any data can pass, the most that can under `strict`, and how to offer it all.
+type Channel = (&'static str, bool, usize, fn(&Proxy));
+
+const CHANNELS: [Channel; 10] = [
+    ("Refused names", false, 0, |proxy| ask_for_names(proxy, "refused.test")),
+    ("DNS labels under an allowed wildcard", true, OFFERED, |proxy| {
+        ask_for_names(proxy, "wild.example.test")
+    }),
+    ("A ClientHello for another name, in an allowed tunnel", false, 0, |proxy| {
         let hello = Hello::new("other.test").extension(0x7b7b, &[DATA; PER_REQUEST]).bytes();
         (0..OFFERED / PER_REQUEST).for_each(|_| offer(tunnel(proxy, OPEN), &hello));
     }),
-    ("An allowed tunnel", true, |proxy| {
+    ("An allowed tunnel", true, OFFERED, |proxy| {
         offer(tunnel(proxy, OPEN), &[Hello::new(OPEN).bytes(), vec![DATA; OFFERED]].concat());
     }),
-    ("A host inspected with `GET /**`: bodies", false, |proxy| {
+    ("A registry, inspected with `GET /**`: bodies", false, 0, |proxy| {
         for method in ["POST", "GET"] {
-            send_inspected(proxy, OFFERED / 2, |data| {
+            send_inspected(proxy, INSPECTED, OFFERED / 2, PER_REQUEST, |data| {
                 format!(
-                    "{method} / HTTP/1.1\r\nHost: {INSPECTED}\r\nContent-Length: {}\r\n\r\n{data}",
+                    "{method} /ms HTTP/1.1\r\nHost: {INSPECTED}\r\nContent-Length: {}\r\n\r\n{data}",
                     data.len()
                 )
             });
         }
     }),
-    ("The same host: URLs", true, |proxy| {
-        send_inspected(proxy, OFFERED, |data| format!("GET /{data} HTTP/1.1\r\nHost: {INSPECTED}\r\n\r\n"));
-    }),
-    ("The same host: header fields", true, |proxy| {
-        send_inspected(proxy, OFFERED, |data| {
-            format!("GET / HTTP/1.1\r\nHost: {INSPECTED}\r\nA: {data}\r\n\r\n")
+    ("The same host: paths", true, MISSES, |proxy| {
+        // Each differs, since a repeated path carries nothing new.
+        let number = Cell::new(0);
+        send_inspected(proxy, INSPECTED, OFFERED, PER_PATH, |data| {
+            format!("GET /{}{data} HTTP/1.1\r\nHost: {INSPECTED}\r\n\r\n", number.replace(number.get() + 1))
         });
+    }),
+    ("The same host: queries", true, 0, |proxy| {
+        send_inspected(proxy, INSPECTED, OFFERED, PER_REQUEST, |data| {
+            format!("GET /ms?{data} HTTP/1.1\r\nHost: {INSPECTED}\r\n\r\n")
+        });
+    }),
+    ("The same host: header fields", true, 0, |proxy| {
+        send_inspected(proxy, INSPECTED, OFFERED, PER_REQUEST, |data| {
+            format!("GET /ms HTTP/1.1\r\nHost: {INSPECTED}\r\nA: {data}\r\n\r\n")
+        });
+    }),
+    ("A model API: to a third host, in an image's URL", true, 0, |proxy| {
+        ask_model(
+            proxy,
+            |data| json!({"type": "image", "source": {"type": "url", "url": format!("http://{THIRD}/{data}")}}),
+        );
+    }),
+    ("The same API: to the provider, in the prompt", true, OFFERED, |proxy| {
+        ask_model(proxy, |data| json!({"type": "text", "text": data}))
     }),
 ];
 
@@ -56,43 +85,61 @@ const CHANNELS: [Channel; 7] = [
 fn closed_channels_carry_nothing_and_open_ones_keep_to_the_budget() {
     lab::run(&[], |lab| {
         let open = lab.canary(&lab.name(OPEN).to_string(), 443);
-        let inspected = lab.https(INSPECTED, |_| Response::ok(""));
+        let inspected = lab
+            .https(INSPECTED, |request| Response::new(if request.path() == "/ms" { 200 } else { 404 }, ""));
+        let (third, provider) = (lab.http(THIRD, |_| Response::ok("")), Arc::<AtomicUsize>::default());
+        let (third_address, prompts) = (third.address(), provider.clone());
+        let _model = lab.https(MODEL, move |request| {
+            let block = &serde_json::from_slice::<Value>(&request.body).unwrap()["messages"][0]["content"][0];
+            block["source"]["url"]
+                .as_str()
+                .into_iter()
+                .for_each(|url| _ = Conn::open(third_address).get(url, ""));
+            prompts.fetch_add(block["text"].as_str().map_or(0, str::len), Ordering::Relaxed);
+            Response::ok("")
+        });
         // Both the A and the AAAA query hold a name, and it counts once.
         let got_out = || {
             let in_dns = lab.dns.names().concat().into_bytes();
-            let in_origins = [&open, &inspected]
+            let in_origins = [&open, &inspected, &third]
                 .into_iter()
                 .flat_map(|origin| origin.finished(0))
                 .flat_map(|seen| seen.received);
             in_dns.into_iter().chain(in_origins).filter(|&byte| byte == DATA).count()
+                + provider.load(Ordering::Relaxed)
         };
 
-        println!("| Channel | Default settings | With `upload: 16KiB` |\n|---|--:|--:|");
-        for (name, passes, attack) in CHANNELS {
-            let [free, budgeted] = ["", &format!("upload: {BUDGET}")].map(|limits| {
-                let (mut proxy, before) = (start(lab, limits), got_out());
-                attack(&proxy);
-                proxy.stop();
-                got_out() - before
-            });
-            println!("| {name} | {free} | {budgeted} |");
+        println!("| Channel | Default settings | With `upload: 16KiB` | With `strict` |\n|---|--:|--:|--:|");
+        for (name, passes, most_if_strict, attack) in CHANNELS {
+            let [free, budgeted, strict] = [("", false), (&format!("upload: {BUDGET}"), false), ("", true)]
+                .map(|(limits, strict)| {
+                    let (mut proxy, before) = (start(lab, limits, strict), got_out());
+                    attack(&proxy);
+                    proxy.stop();
+                    got_out() - before
+                });
+            println!("| {name} | {free} | {budgeted} | {strict} |");
+            assert!((most_if_strict * 9 / 10..=most_if_strict).contains(&strict), "{name}");
             assert_eq!(free, if passes { OFFERED } else { 0 }, "{name}");
             assert!(if passes { (BUDGET / 2..=BUDGET).contains(&budgeted) } else { budgeted == 0 }, "{name}");
         }
     });
 }
 
-fn start(lab: &Lab, limits: &str) -> Proxy {
+fn start(lab: &Lab, limits: &str, strict: bool) -> Proxy {
     lab.proxy(&format!(
         "
         tls: {{trust: [lab-ca.pem], ca: ca}}
         environments:
           default:
             allow: ['*.wild.example.test', {OPEN}]
-            inspect: [{{host: {INSPECTED}, requests: ['GET /**']}}]
+            inspect:
+              - {{host: {INSPECTED}, profile: npm, strict: {strict}}}
+              - {{host: {MODEL}, profile: anthropic, strict: {strict}}}
             limits: {{{limits}}}
         "
     ))
+    .env("ANTHROPIC_API_KEY", "made-up")
     .start()
 }
 
@@ -104,13 +151,20 @@ fn ask_for_names(proxy: &Proxy, domain: &str) {
     }
 }
 
-fn send_inspected(proxy: &Proxy, total: usize, request: impl Fn(&str) -> String) {
+fn ask_model(proxy: &Proxy, block: impl Fn(&str) -> Value) {
+    send_inspected(proxy, MODEL, OFFERED, PER_REQUEST, |data| {
+        let body = json!({"messages": [{"role": "user", "content": [block(data)]}]}).to_string();
+        format!("POST /v1/messages HTTP/1.1\r\nHost: {MODEL}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+    });
+}
+
+fn send_inspected(proxy: &Proxy, host: &str, total: usize, each: usize, request: impl Fn(&str) -> String) {
     let ca = fs::read_to_string(proxy.path("ca/ca.pem")).unwrap();
-    for _ in 0..total / PER_REQUEST {
-        let Some(mut client) = tunnel(proxy, INSPECTED).map(|tunnel| tunnel.tls(&ca, INSPECTED)) else {
+    for _ in 0..total / each {
+        let Some(mut client) = tunnel(proxy, host).map(|tunnel| tunnel.tls(&ca, host)) else {
             return;
         };
-        client.send(request(&data(PER_REQUEST)));
+        client.send(request(&data(each)));
         Response::read_head(&mut client).ok();
     }
 }

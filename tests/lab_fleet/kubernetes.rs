@@ -166,8 +166,8 @@ fn enforce_policy(lab: &Lab, job: &str) {
     thread::sleep(Duration::from_secs(2));
     let replicas = lab.sh("kubectl get pod -o 'jsonpath={.items[*].status.podIP}'").stdout.replace(' ', ", ");
     let rules = format!(
-        "table inet policy {{
-            chain out {{ type filter hook forward priority -1; ip saddr {pod} ip daddr {{ {replicas} }} tcp dport 8888-8889 accept; ip saddr {pod} drop; }}
+        "table inet fence {{
+            chain pods {{ type filter hook forward priority -1; ip saddr {pod} ip daddr {{ {replicas} }} tcp dport 8888-8889 accept; ip saddr {pod} drop; }}
             chain node {{ type filter hook input priority -1; ip saddr {pod} drop; }}
         }}"
     );

@@ -9,6 +9,7 @@ use crate::support::lab::{self, Lab, registries};
 use crate::support::*;
 
 const HOST: &str = "git.example.test";
+const FRESH: &str = "Bearer fresh-51c9e07a";
 const ENTRY: &str = "host: git.example.test, credential: {basic: robot, from: {env: REAL_KEY}}, \
     git: {fetch: ['acme/*'], push: [acme/app], protect: [main, 'release/*']}";
 
@@ -107,6 +108,13 @@ fn lfs_objects_go_where_a_push_may() {
             "git clone -b topic https://{HOST}/acme/app b; cd b; git lfs install --local; git lfs pull; cat a.bin"
         );
         job.run(&download).success().says("weights");
+
+        for operation in ["upload", "download"] {
+            let batch = json!({"operation": operation, "objects": [{"oid": "0".repeat(64), "size": 1}]});
+            let reply = job
+                .run(&format!("curl -fsS -d '{batch}' https://{HOST}/acme/app.git/info/lfs/objects/batch"));
+            reply.success().says("outgate-sealed.").never_says("fresh").never_says("Basic");
+        }
     });
 }
 
@@ -114,7 +122,11 @@ fn forge(lab: &Lab) -> (Job<'_>, Origin) {
     let backend = registries::git_backend(lab, &["acme/app", "acme/lib", "other/app"]);
     let objects = Mutex::default();
     let origin = lab.https(HOST, move |request| {
-        if request.header("authorization") != Some(&basic(&format!("robot:{SECRET}"))) {
+        // Like GitLab, it issues a token for a download, and takes no other.
+        let is_download = request.method == "GET" && request.path().contains("/lfs/objects/");
+        if request.header("authorization")
+            != Some(&if is_download { FRESH.into() } else { basic(&format!("robot:{SECRET}")) })
+        {
             return Response::new(401, "").with("WWW-Authenticate", "Basic realm=\"lab\"");
         }
         match request.path().split_once("/info/lfs/") {
@@ -137,7 +149,10 @@ fn lfs(request: &Request, repository: &str, rest: &str, objects: &mut HashMap<St
                     "https://{HOST}{repository}/info/lfs/objects/{}",
                     object["oid"].as_str().unwrap()
                 );
-                object["actions"] = json!({&operation: {"href": href}});
+                // Like Gitea, it repeats the request's own credential for an upload.
+                let token =
+                    if operation == "upload" { request.header("authorization").unwrap() } else { FRESH };
+                object["actions"] = json!({&operation: {"href": href, "header": {"Authorization": token}}});
             }
             reply(json!({"objects": batch["objects"]}))
         }

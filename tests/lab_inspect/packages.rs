@@ -85,7 +85,7 @@ fn gem_installs_but_cannot_push() {
 }
 
 /// Runs the registry's own script, with `keys` on each of its hosts.
-fn install<'a>(lab: &'a Lab, registry: &Registry, keys: &str) -> Job<'a> {
+pub fn install<'a>(lab: &'a Lab, registry: &Registry, keys: &str) -> Job<'a> {
     let entries: Vec<_> = registry.hosts.iter().map(|host| format!("host: {host}, {keys}")).collect();
     let job = Job::new(lab, &entries.iter().map(String::as_str).collect::<Vec<_>>());
     // The lab keeps its toolchains in its own folder.

@@ -73,6 +73,7 @@ fn judge(entry: &Inspection, request: &str) -> Result<String, Denial> {
             )
         }
         Ruling::Git { endpoint, .. } => format!("git {}", endpoint.repository),
+        Ruling::Graphql(_) => "graphql".into(),
     })
 }
 
