@@ -65,9 +65,14 @@ fn the_users_own_registries_are_found_and_never_the_projects() {
 
         let check =
             outgate().args(["check", "--strict", "--json", "--config", "policy.yaml"]).run().success().json();
-        let allowed =
-            check["environments"][0]["tunnels"].as_array().unwrap().iter().map(|rule| &rule["host"]);
-        assert_eq!(json!(Vec::from_iter(allowed)), json!(sorted_hosts(&mirrors)));
+        let allowed = check["environments"][0]["inspected"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|entry| entry["strict"] == true);
+        let mut allowed = Vec::from_iter(allowed.map(|entry| entry["host"].as_str()));
+        allowed.sort_unstable();
+        assert_eq!(json!(allowed), json!(sorted_hosts(&mirrors)));
         assert!(
             mirrors.iter().flat_map(|mirror| &mirror.origins).all(|origin| !origin.requests().is_empty())
         );
@@ -127,7 +132,11 @@ fn behind_a_parent_the_managers_fetch_through_it() {
 
         let url = format!("http://{}", parent.address());
         let flags = ["init", "--registries", "-", "--parent", &url, "--parent-resolve", "parent"];
-        with_only(lab, "apt-get").args(flags).run().success().says("- 'apt.example.test:80'");
+        with_only(lab, "apt-get")
+            .args(flags)
+            .run()
+            .success()
+            .says("{host: 'apt.example.test:80', profile: apt, strict: true}");
         assert!(parent.requests()[0].target.starts_with("http://apt.example.test/"));
         assert!(lab.dns.queries().is_empty());
     });
@@ -175,6 +184,7 @@ fn with_only(lab: &Lab, program: &str) -> Command {
 
 /// Each registry's hosts in the order in which `init` writes them.
 fn sorted_hosts(mirrors: &[registries::Registry]) -> Vec<&'static str> {
-    let sorted = |mirror: &registries::Registry| std::collections::BTreeSet::from_iter(mirror.hosts.clone());
-    mirrors.iter().flat_map(sorted).collect()
+    let mut hosts = Vec::from_iter(mirrors.iter().flat_map(|mirror| mirror.hosts.clone()));
+    hosts.sort_unstable();
+    hosts
 }

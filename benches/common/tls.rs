@@ -32,6 +32,14 @@ pub fn server(host: &str) -> io::Result<(String, TlsAcceptor)> {
     })
 }
 
+/// A certificate for `host` that is its own root, and then its key, as HAProxy takes them.
+pub fn self_signed(host: &str) -> io::Result<String> {
+    attempt(|| {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        Ok(CertificateParams::new([host.into()])?.self_signed(&key)?.pem() + &key.serialize_pem())
+    })
+}
+
 /// A client that trusts only the certificate in `ca_file`.
 pub fn client(ca_file: &Path) -> io::Result<TlsConnector> {
     attempt(|| {

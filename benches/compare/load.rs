@@ -33,6 +33,7 @@ pub enum Operation {
     InspectedGet,
     InspectedDownload,
     InspectedUpload,
+    Prompt,
 }
 
 /// How a client asks for a tunnel.
@@ -45,7 +46,7 @@ pub enum Entry {
 
 impl Operation {
     pub fn is_inspected(self) -> bool {
-        matches!(self, Self::InspectedGet | Self::InspectedDownload | Self::InspectedUpload)
+        matches!(self, Self::InspectedGet | Self::InspectedDownload | Self::InspectedUpload | Self::Prompt)
     }
 
     /// The bulk data that one operation moves.
@@ -54,7 +55,7 @@ impl Operation {
             Self::Download => BLOCK_LEN,
             Self::Upload | Self::InspectedDownload => BATCH * BLOCK_LEN,
             Self::InspectedUpload => GIGABYTE * BLOCK_LEN,
-            Self::Tunnel | Self::Hold | Self::Refusal | Self::Get | Self::InspectedGet => 0,
+            Self::Tunnel | Self::Hold | Self::Refusal | Self::Get | Self::InspectedGet | Self::Prompt => 0,
         }
     }
 }
@@ -186,7 +187,9 @@ impl Script {
         if let Some(tls) = &self.tls
             && operation.is_inspected()
         {
-            tunnel(&mut stream, &wire::connect_request(INSPECTED_HOST, 443, ""), buffer).await?;
+            if !self.proxy.is_relay() {
+                tunnel(&mut stream, &wire::connect_request(INSPECTED_HOST, 443, ""), buffer).await?;
+            }
             let name = INSPECTED_HOST.try_into().map_err(io::Error::other)?;
             return Ok(Connection::Tls(Box::new(tls.connect(name, stream).await?)));
         }
@@ -257,6 +260,11 @@ impl Script {
                 for _ in 0..GIGABYTE {
                     send(stream, &BLOCK).await?;
                 }
+            }
+            Operation::Prompt => {
+                let length = format!("Content-Length: {}\r\n", traffic::PROMPT.len());
+                send(stream, inspected_request("POST /v1/messages", &length).as_bytes()).await?;
+                send(stream, traffic::PROMPT.as_bytes()).await?;
             }
             _ => send(stream, self.inspected_get.as_bytes()).await?,
         }

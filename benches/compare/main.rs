@@ -3,6 +3,10 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod beside;
 mod load;
 mod origin;
 mod proxies;

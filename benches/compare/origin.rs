@@ -97,6 +97,10 @@ async fn serve_http(mut stream: impl AsyncRead + AsyncWrite + Unpin, key: Option
             let blocks = wire::content_length(head).unwrap_or(0) / BLOCK_LEN;
             traffic::read_blocks(early, &mut stream, blocks).await?;
             stream.write_all(&SMALL_REPLY).await?;
+        } else if head.starts_with(b"POST /v1/messages ") {
+            wire::read_body(&mut stream, &mut buffer, len).await?;
+            ensure(buffer[len..] == *traffic::PROMPT.as_bytes(), "damaged prompt")?;
+            stream.write_all(&SMALL_REPLY).await?;
         } else if head.starts_with(b"GET /bulk ") {
             stream.write_all(reply_head(BATCH * BLOCK_LEN).as_bytes()).await?;
             for _ in 0..BATCH {
@@ -107,7 +111,7 @@ async fn serve_http(mut stream: impl AsyncRead + AsyncWrite + Unpin, key: Option
             stream.write_all(&SMALL_REPLY).await?;
         }
         stream.flush().await?;
-        if wire::asks_to_close(head) {
+        if wire::asks_to_close(&buffer[..len]) {
             return Ok(());
         }
     }

@@ -8,16 +8,18 @@ use std::{env, fs, io};
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::json;
 
-use crate::common::seal::ORIGIN;
+use crate::common::seal::{ORIGIN, SECOND_ORIGIN};
 use crate::common::{self, output};
 use crate::load::{Entry, Operation};
 use crate::traffic::{
     ALLOWED_HOST, INSPECTED_HOST, KEY_HEADER, MANY_DOMAIN, PARENT_PORT, PARENT_USER, SECRET,
 };
-use crate::workloads::{Log, Rules, Workload};
+use crate::workloads::{Beside, Log, Rules, Workload};
 
 pub const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
 pub const TRANSPARENT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2)), 443);
+pub const STORE: SocketAddr = SocketAddr::new(LISTEN.ip(), 5432);
+pub const CONSOLE: SocketAddr = SocketAddr::new(LISTEN.ip(), 8890);
 
 // Each proxy starts in a folder of its own, and these are paths in it.
 /// Standard output and standard error go here too.
@@ -27,6 +29,7 @@ pub const CONTROL: &str = "control.sock";
 pub const ORIGIN_ROOT: &str = "origin-root.pem";
 
 pub const ENVIRONMENT: &str = "bench";
+pub const PROCESS_RUN: &str = "process";
 const MAX_CLIENTS: usize = 6000;
 const PRIVATE_RANGES: &str = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 \
                               192.168.0.0/16 224.0.0.0/4 ::1 fc00::/7 fe80::/10";
@@ -102,13 +105,20 @@ impl Proxy {
         let rules = allow_list(workload.rules, self == Self::SquidDstdomain);
         fs::write(folder.join("allow"), rules.join("\n") + "\n")?;
         let (config, arguments) = match self {
+            Self::Haproxy if workload.operation.is_inspected() => {
+                fs::create_dir(folder.join("ca"))?;
+                fs::write(folder.join(self.ca_file()), common::tls::self_signed(INSPECTED_HOST)?)?;
+                (haproxy_with_tls(self.ca_file()), "-db -f config".into())
+            }
             Self::Haproxy => (haproxy(workload.operation), "-db -f config".into()),
             Self::Tinyproxy => (tinyproxy(folder), "-d -c config".into()),
             Self::Squid => (squid(workload, folder, "dstdom_regex"), "-N -f config".into()),
             // Squid's own choice for long lists: a tree of domains in place of regexes.
             Self::SquidDstdomain => (squid(workload, folder, "dstdomain"), "-N -f config".into()),
             Self::Mitmproxy => (String::new(), mitmproxy()),
-            Self::Baseline | Self::Outgate => (outgate(workload, folder)?, "serve --config config".into()),
+            Self::Baseline | Self::Outgate => {
+                (outgate(workload, folder)?, format!("serve --config config --run {PROCESS_RUN}"))
+            }
         };
         fs::write(folder.join("config"), config)?;
         Ok(arguments.split_whitespace().map(String::from).collect())
@@ -161,6 +171,22 @@ fn haproxy(operation: Operation) -> String {
            bind {LISTEN}
            {splice}
            server origin {ORIGIN}:{port}\n"
+    )
+}
+
+/// It ends TLS, puts in the key, and opens verified TLS to the origin.
+fn haproxy_with_tls(certificate: &str) -> String {
+    format!(
+        "global
+            nbthread 1
+        listen inspect
+            mode http
+            timeout connect 10s
+            timeout client 10m
+            timeout server 10m
+            bind {LISTEN} ssl crt {certificate}
+            http-request set-header {KEY_HEADER} {SECRET}
+            server origin {SECOND_ORIGIN}:443 ssl ca-file {ORIGIN_ROOT} verifyhost {INSPECTED_HOST}\n"
     )
 }
 
@@ -238,6 +264,13 @@ fn outgate(workload: &Workload, folder: &Path) -> io::Result<String> {
     if workload.log != Log::Stream {
         policy["log"] = json!({"dir": LOG_FOLDER, "sync": workload.log == Log::SyncedDisk});
     }
+    if workload.log == Log::Store {
+        (policy["store"], policy["log"]) = (json!(format!("postgres://postgres@{STORE}/outgate")), json!({}));
+    }
+    if workload.beside == Beside::Viewers {
+        let token = json!({"name": "viewer", "role": "auditor", "sha256": hex::encode(digest(&SHA256, SECRET.as_bytes()))});
+        policy["console"] = json!({"listen": CONSOLE, "tokens": [token]});
+    }
     if workload.parent {
         fs::write(folder.join("password"), SECRET)?;
         let url = format!("http://{ORIGIN}:{PARENT_PORT}");
@@ -250,13 +283,13 @@ fn outgate(workload: &Workload, folder: &Path) -> io::Result<String> {
         environment["clients"] = json!([]);
         environment["limits"]["upload"] = json!("10GiB");
         environment["limits"]["upload_per_host"] = json!({ALLOWED_HOST: "1GiB"});
-        environment["limits"]["download"] = json!("10GiB");
+        environment["limits"]["download"] = json!("1000GiB");
     }
     if workload.operation.is_inspected() {
         fs::write(folder.join("secret"), SECRET)?;
         policy["tls"] = json!({"trust": [ORIGIN_ROOT], "ca": "ca"});
         environment["inspect"] = json!([{
-            "host": INSPECTED_HOST,
+            "host": INSPECTED_HOST, "profile": "anthropic", "strict": workload.strict,
             "requests": ["GET /**", "POST /upload"],
             "credential": {"header": KEY_HEADER, "value": "{secret}", "from": {"file": "secret"}},
         }]);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::common::table::{self, figure, median};
 use crate::proxies::Proxy;
 use crate::sample::Sample;
-use crate::workloads::{Base, Bound, Metric, TARGETS, Target, WORKLOADS};
+use crate::workloads::{Base, Metric, TARGETS, Target, WORKLOADS};
 
 /// The share of a core that other work may take before a sample counts as disturbed.
 const DISTURBED_PERCENT: f64 = 15.0;
@@ -61,10 +61,7 @@ impl Results {
         };
         // Judged as printed, so that one descriptor more among thousands is not a miss.
         let reached = (of(target.workload, Proxy::Outgate)? / base * 1e3).round() / 1e3;
-        let (goal, met) = match target.bound {
-            Bound::AtMost(bound) => (format!("≤ {bound}"), reached <= bound),
-            Bound::AtLeast(bound) => (format!("≥ {bound}"), reached >= bound),
-        };
+        let (goal, met) = (format!("≤ {}", target.at_most), reached <= target.at_most);
         let times = if matches!(target.base, Base::Nothing) { "" } else { "×" };
         let met = if met { "yes" } else { "**no**" };
         Some(vec![target.what.into(), compared_with, goal + times, figure(reached) + times, met.into()])

@@ -18,8 +18,9 @@ use crate::common::seal::Sealed;
 use crate::common::{control, ensure, tls, wire};
 use crate::load::{Operation, Script, Tally, Until};
 use crate::proxies::{self, LOG_FILE, Proxy};
-use crate::traffic;
+use crate::support::Postgres;
 use crate::workloads::{Beside, Log, Metric, Workload};
+use crate::{beside, traffic};
 
 const IDLE_TUNNELS: usize = 5000;
 const WARM_UP: Duration = Duration::from_millis(300);
@@ -55,6 +56,8 @@ struct Clocks {
 
 impl Bench {
     pub async fn sample(&self, proxy: Proxy, workload: &Workload) -> io::Result<Sample> {
+        let store =
+            (workload.log == Log::Store).then(|| Postgres::start_with(proxies::STORE, |_| Vec::new()));
         let mut running = self.start(proxy, workload)?;
         let script = self.prepare(proxy, workload, &mut running).await?;
         let start_up = running.started.elapsed();
@@ -68,7 +71,7 @@ impl Bench {
         ]);
         sample.extend(match workload.operation {
             Operation::Hold => hold_tunnels(script, &family).await?,
-            _ => self.apply_load(script, workload, &family, running.folder.path()).await?,
+            _ => self.apply_load(script, workload, &family, running.folder.path(), store.as_ref()).await?,
         });
         Ok(sample)
     }
@@ -146,12 +149,15 @@ impl Bench {
         workload: &Workload,
         family: &Family,
         folder: &Path,
+        store: Option<&Postgres>,
     ) -> io::Result<Sample> {
         let &Workload { operation, clients, beside, .. } = workload;
         let idle = match beside {
             Beside::IdleTunnels => open_idle_tunnels(script.clone()).await?,
             _ => Tally::default(),
         };
+        // They begin before the warm-up, as pages that have been open for a while.
+        let viewers = (beside == Beside::Viewers).then(|| tokio::spawn(beside::view(self.sealed)));
         let until = if operation == Operation::InspectedUpload {
             Until::Count(1)
         } else {
@@ -168,18 +174,26 @@ impl Bench {
         family.reset_peak()?;
         let (lines, resident) = (log_lines(folder)?, family.peak_kib()?);
 
+        let store_before = store.map(beside::store_counters).transpose()?.unwrap_or_default();
         let before = self.clocks(family)?;
         let (tally, ()) = tokio::try_join!(script.clone().run(operation, clients, until), download)?;
         let seconds = before.wall.elapsed().as_secs_f64();
         sleep(SETTLE).await;
         let after = self.clocks(family)?;
+        let store_after = store.map(beside::store_counters).transpose()?.unwrap_or_default();
+        let [commits, store_cpu, store_bytes] =
+            [0, 1, 2].map(|index| store_after[index] - store_before[index]);
+        if let Some(viewers) = viewers {
+            ensure(!viewers.is_finished(), "a viewer's request failed")?;
+            viewers.abort();
+        }
         idle.check_held().await?;
 
         let count = tally.latencies.len() as f64;
         let gigabytes = count * operation.bytes() as f64 / 1e9;
         let (proxy, load) = (after.proxy - before.proxy, after.load - before.load);
         let wall = (after.wall - before.wall).as_secs_f64();
-        let others = 2.0 * wall - (after.idle - before.idle) - proxy - load;
+        let others = 2.0 * wall - (after.idle - before.idle) - proxy - load - store_cpu;
         Ok(Sample::from([
             (Metric::PerSecond, count / seconds),
             (Metric::Cpu, proxy / count * 1e6),
@@ -189,6 +203,9 @@ impl Bench {
             (Metric::CpuPerGb, proxy / gigabytes),
             (Metric::LogLines, (log_lines(folder)? - lines) as f64 / count),
             (Metric::Growth, (family.peak_kib()? - resident) * 1024.0 / 1e6),
+            (Metric::Commits, commits / count),
+            (Metric::StoreCpu, store_cpu / count * 1e6),
+            (Metric::StoreBytes, store_bytes / count),
             (Metric::LoadCore, load / seconds * 100.0),
             (Metric::Disturbance, others / wall * 100.0),
         ]))

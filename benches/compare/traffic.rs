@@ -4,6 +4,7 @@ use std::io;
 use std::sync::LazyLock;
 
 use rustix::net::RecvFlags;
+use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, Interest};
 use tokio::net::TcpStream;
 
@@ -43,6 +44,18 @@ pub static BLOCK: LazyLock<Vec<u8>> =
 pub const BATCH: usize = 40;
 /// The blocks in one inspected upload: 1 GB.
 pub const GIGABYTE: usize = 4000;
+
+/// A megabyte of conversation: 250 calls of a tool, whose results are source code with its escapes.
+pub static PROMPT: LazyLock<String> = LazyLock::new(|| {
+    let code = "    let greeting = format!(\"hello, {name}\");\n    println!(\"{greeting}\");\n".repeat(48);
+    let turn = |number: usize| {
+        let call = json!({"type": "tool_use", "id": format!("t{number}"), "name": "Read", "input": {"path": "src/main.rs"}});
+        let result = json!({"type": "tool_result", "tool_use_id": format!("t{number}"), "content": code});
+        [json!({"role": "assistant", "content": [call]}), json!({"role": "user", "content": [result]})]
+    };
+    json!({"model": "bench", "max_tokens": 1, "messages": Vec::from_iter((0..250).flat_map(turn))})
+        .to_string()
+});
 
 pub fn many_names() -> impl Iterator<Item = String> {
     (0..1000).map(|number| format!("n{number}.{MANY_DOMAIN}"))

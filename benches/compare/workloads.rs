@@ -17,6 +17,8 @@ pub struct Workload {
     pub many_names: bool,
     /// Tunnels go through a parent proxy.
     pub parent: bool,
+    /// The inspected host is strict.
+    pub strict: bool,
     pub beside: Beside,
     /// Only those that a target, or a reader's sense of scale, needs.
     pub proxies: &'static [Proxy],
@@ -40,6 +42,8 @@ pub enum Log {
     Disk,
     /// With `log.sync`.
     SyncedDisk,
+    /// PostgreSQL on a real disk, and on the load's core.
+    Store,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +51,8 @@ pub enum Beside {
     Nothing,
     IdleTunnels,
     Download,
+    /// Ten pages of the console that show the run.
+    Viewers,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +69,9 @@ pub enum Metric {
     MemoryEach,
     DescriptorsEach,
     Growth,
+    Commits,
+    StoreCpu,
+    StoreBytes,
     LoadCore,
     /// The share of a core that went to neither the proxy nor the load.
     Disturbance,
@@ -83,6 +92,9 @@ impl Metric {
             MemoryEach => "memory each, KiB",
             DescriptorsEach => "descriptors each",
             Growth => "growth in memory, MB",
+            Commits => "commits each",
+            StoreCpu => "the store's CPU each, µs",
+            StoreBytes => "bytes in the store each",
             LoadCore => "load core, %",
             Disturbance => "other work, %",
         }
@@ -101,6 +113,7 @@ const SETUP: Workload = Workload {
     runs: 0,
     many_names: false,
     parent: false,
+    strict: false,
     beside: Beside::Nothing,
     proxies: &[Outgate],
     metrics: &[Cpu],
@@ -111,6 +124,8 @@ const BULK: Workload = Workload { clients: 1, metrics: &[GbPerSecond, CpuPerGb, 
 const LONG_LIST: Workload =
     Workload { proxies: &[Squid, Outgate], metrics: &[Cpu, StartUp, Memory], ..SETUP };
 const FOLDER: Workload = Workload { name: "folder", log: Log::Folder, metrics: &[PerSecond, Cpu], ..SETUP };
+
+const PROMPT: Workload = Workload { name: "prompt", operation: Operation::Prompt, clients: 1, ..SETUP };
 
 pub const WORKLOADS: &[Workload] = &[
     Workload { proxies: ALL, metrics: &[PerSecond, Cpu, LoadCore, LogLines, StartUp, Memory], ..SETUP },
@@ -152,6 +167,16 @@ pub const WORKLOADS: &[Workload] = &[
     FOLDER,
     Workload { name: "runs100", runs: 100, ..FOLDER },
     Workload { name: "runs1000", runs: 1000, ..FOLDER },
+    Workload { name: "viewers", beside: Beside::Viewers, ..FOLDER },
+    Workload {
+        name: "store",
+        log: Log::Store,
+        runs: 100,
+        metrics: &[PerSecond, Cpu, Median, Commits, StoreCpu, StoreBytes],
+        ..FOLDER
+    },
+    Workload { name: "folder-download", operation: Operation::Download, log: Log::Folder, runs: 1, ..BULK },
+    Workload { name: "store-download", operation: Operation::Download, log: Log::Store, runs: 1, ..BULK },
     Workload { name: "disk", log: Log::Disk, ..FOLDER },
     Workload { name: "disk-sync", log: Log::SyncedDisk, metrics: &[PerSecond, Cpu, Median], ..FOLDER },
     Workload {
@@ -159,14 +184,14 @@ pub const WORKLOADS: &[Workload] = &[
         operation: Operation::InspectedGet,
         // Few, so that their handshakes are a small part of a slow proxy's sample.
         clients: 8,
-        proxies: &[Mitmproxy, Outgate],
+        proxies: &[Haproxy, Mitmproxy, Outgate],
         metrics: &[PerSecond, Cpu],
         ..SETUP
     },
     Workload {
         name: "inspect-download",
         operation: Operation::InspectedDownload,
-        proxies: &[Mitmproxy, Outgate],
+        proxies: &[Haproxy, Mitmproxy, Outgate],
         ..BULK
     },
     Workload {
@@ -175,15 +200,17 @@ pub const WORKLOADS: &[Workload] = &[
         metrics: &[GbPerSecond, Growth],
         ..BULK
     },
+    PROMPT,
+    Workload { name: "prompt-strict", strict: true, ..PROMPT },
 ];
 
-/// outgate's `metric` under `workload`, divided by `base`, must keep to `bound`.
+/// outgate's `metric` under `workload`, divided by `base`, must be `at_most`.
 pub struct Target {
     pub what: &'static str,
     pub workload: &'static str,
     pub metric: Metric,
     pub base: Base,
-    pub bound: Bound,
+    pub at_most: f64,
 }
 
 #[derive(Clone, Copy)]
@@ -196,51 +223,50 @@ pub enum Base {
     Nothing,
 }
 
-#[derive(Clone, Copy)]
-pub enum Bound {
-    AtMost(f64),
-    AtLeast(f64),
-}
-
 pub const TARGETS: &[Target] = {
     use Base::{BestPeer, Nothing, Own, Peer};
-    use Bound::{AtLeast, AtMost};
+
     const fn target(
         what: &'static str,
         workload: &'static str,
         metric: Metric,
         base: Base,
-        bound: Bound,
+        at_most: f64,
     ) -> Target {
-        Target { what, workload, metric, base, bound }
+        Target { what, workload, metric, base, at_most }
     }
     &[
-        target("CPU per tunnel", "setup", Cpu, Peer(Haproxy), AtMost(1.15)),
-        target("CPU per GB", "download", CpuPerGb, Peer(Haproxy), AtMost(1.1)),
-        target("CPU per HTTP request", "http", Cpu, Peer(Haproxy), AtMost(1.4)),
-        target("Memory per idle tunnel", "idle", MemoryEach, Peer(Haproxy), AtMost(1.0)),
-        target("p99 beside a download", "neighbour", P99, Peer(Haproxy), AtMost(1.0)),
-        target("CPU per tunnel through a parent", "parent", Cpu, BestPeer, AtMost(0.6)),
-        target("SOCKS5 tunnel", "socks5", Cpu, Own("setup"), AtMost(1.15)),
-        target("Transparent tunnel", "transparent", Cpu, Own("setup"), AtMost(1.15)),
-        target("CPU per tunnel", "setup", Cpu, BestPeer, AtMost(0.5)),
-        target("Time to the first answer", "latency", Median, BestPeer, AtMost(0.8)),
-        target("CPU per GB", "download", CpuPerGb, BestPeer, AtMost(0.35)),
-        target("CPU per HTTP request", "http", Cpu, BestPeer, AtMost(0.35)),
-        target("CPU per refusal", "refuse", Cpu, BestPeer, AtMost(0.5)),
-        target("Memory per idle tunnel", "idle", MemoryEach, BestPeer, AtMost(0.125)),
-        target("Descriptors per idle tunnel", "idle", DescriptorsEach, Nothing, AtMost(2.0)),
-        target("Tunnel, 10,000 names", "biglist", Cpu, Own("setup"), AtMost(1.1)),
-        target("Refusal, 10,000 names", "biglist-refuse", Cpu, Own("refuse"), AtMost(1.1)),
-        target("Start-up, 10,000 names", "biglist", StartUp, Peer(Squid), AtMost(1.0)),
-        target("Tunnel, 10,000 real regexes", "bigregex", Cpu, Own("regex"), AtMost(1.1)),
-        target("Refusal, 10,000 real regexes", "bigregex-refuse", Cpu, Own("regex-refuse"), AtMost(1.1)),
-        target("Start-up, 10,000 real regexes", "bigregex", StartUp, Peer(Squid), AtMost(1.0)),
-        target("Tunnel, with tokens, budgets and signing", "runs100", Cpu, Own("folder"), AtMost(1.15)),
-        target("Tunnel, 1,000 runs", "runs1000", Cpu, Own("runs100"), AtMost(1.1)),
-        target("Tunnel, beside 5,000 open ones", "crowded", Cpu, Own("setup"), AtMost(1.1)),
-        target("Inspected requests per second", "inspect", PerSecond, Peer(Mitmproxy), AtLeast(10.0)),
-        target("Inspected bulk rate", "inspect-download", GbPerSecond, Peer(Mitmproxy), AtLeast(5.0)),
-        target("Growth in a 1 GB inspected upload, MB", "inspect-upload", Growth, Nothing, AtMost(20.0)),
+        target("CPU per tunnel", "setup", Cpu, Peer(Haproxy), 1.15),
+        target("CPU per GB", "download", CpuPerGb, Peer(Haproxy), 1.1),
+        target("CPU per HTTP request", "http", Cpu, Peer(Haproxy), 1.4),
+        target("Memory per idle tunnel", "idle", MemoryEach, Peer(Haproxy), 1.0),
+        target("p99 beside a download", "neighbour", P99, Peer(Haproxy), 1.0),
+        target("CPU per tunnel through a parent", "parent", Cpu, BestPeer, 0.6),
+        target("SOCKS5 tunnel", "socks5", Cpu, Own("setup"), 1.15),
+        target("Transparent tunnel", "transparent", Cpu, Own("setup"), 1.15),
+        target("CPU per tunnel", "setup", Cpu, BestPeer, 0.5),
+        target("Time to the first answer", "latency", Median, BestPeer, 0.8),
+        target("CPU per GB", "download", CpuPerGb, BestPeer, 0.35),
+        target("CPU per HTTP request", "http", Cpu, BestPeer, 0.35),
+        target("CPU per refusal", "refuse", Cpu, BestPeer, 0.5),
+        target("Memory per idle tunnel", "idle", MemoryEach, BestPeer, 0.125),
+        target("Descriptors per idle tunnel", "idle", DescriptorsEach, Nothing, 2.0),
+        target("Tunnel, 10,000 names", "biglist", Cpu, Own("setup"), 1.1),
+        target("Refusal, 10,000 names", "biglist-refuse", Cpu, Own("refuse"), 1.1),
+        target("Start-up, 10,000 names", "biglist", StartUp, Peer(Squid), 1.0),
+        target("Tunnel, 10,000 real regexes", "bigregex", Cpu, Own("regex"), 1.1),
+        target("Refusal, 10,000 real regexes", "bigregex-refuse", Cpu, Own("regex-refuse"), 1.1),
+        target("Start-up, 10,000 real regexes", "bigregex", StartUp, Peer(Squid), 1.0),
+        target("Tunnel, with tokens, budgets and signing", "runs100", Cpu, Own("folder"), 1.15),
+        target("Tunnel, 1,000 runs", "runs1000", Cpu, Own("runs100"), 1.1),
+        target("Tunnel, beside 5,000 open ones", "crowded", Cpu, Own("setup"), 1.1),
+        target("Tunnel, with ten viewers", "viewers", Cpu, Own("folder"), 1.1),
+        target("Tunnel, with a store", "store", Cpu, Own("runs100"), 1.5),
+        target("CPU per GB, with a store", "store-download", CpuPerGb, Own("folder-download"), 1.1),
+        target("Commits per tunnel", "store", Commits, Nothing, 0.1),
+        target("CPU per inspected request", "inspect", Cpu, Peer(Haproxy), 1.5),
+        target("CPU per inspected GB", "inspect-download", CpuPerGb, Peer(Haproxy), 1.3),
+        target("A 1 MB prompt under `strict`", "prompt-strict", Cpu, Own("prompt"), 2.0),
+        target("Growth in a 1 GB inspected upload, MB", "inspect-upload", Growth, Nothing, 20.0),
     ]
 };

@@ -131,7 +131,7 @@ fn only_fields_that_outgate_writes_or_the_origin_issued_go_up() {
 fn a_target_that_the_origin_issued_may_be_followed() {
     let host = registry("npm", "");
     host.assert_splits(&[], &["GET /any/where?sig=issued"]);
-host.ask("GET /moved", "").assert_status(302);
+    host.ask("GET /moved", "").assert_status(302);
     host.assert_splits(&["GET /any/where?sig=issued"], &["GET /any/where?sig=forged"]);
 }
 

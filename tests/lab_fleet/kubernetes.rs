@@ -51,7 +51,9 @@ fn the_chart_serves_jobs_through_a_rollout_and_keeps_their_record() {
                     .sql(&format!("select 1 from outgate.listings where run = '{run}' and why <> ''"))
                     .is_empty()
             });
-            lab.sh(&format!("outgate log export --run {run} -o run.jsonl {}; outgate log verify --key signing.key.pub run.jsonl", store.url())).success();
+            let source = format!("'{}?sslmode=disable'", store.url());
+            lab.sh(&format!("outgate log export --run {run} -o run.jsonl {source}")).success();
+            lab.sh("outgate log verify --key signing.key.pub run.jsonl").success();
             |pattern: Value| assert_eq!(log::records(&lab.path("run.jsonl"), &pattern).len(), 1, "{pattern}")
         };
         for run in [routeless, late] {

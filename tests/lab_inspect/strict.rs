@@ -205,7 +205,9 @@ fn gh_lists_and_opens_a_pull_request_and_cannot_close_one() {
             assert_eq!(request.header("authorization"), Some(basic(&format!("x-access-token:{SECRET}")).as_str()));
             let body: Value = serde_json::from_slice(&request.body).unwrap();
             let pull = json!({"id": "P1", "number": 1, "title": "An old one", "state": "OPEN", "url": "https://github.com/acme/app/pull/2"});
-            let data = match body["query"].as_str().unwrap().split(['(', ' ']).nth(1).unwrap() {
+            let mut words = body["query"].as_str().unwrap().split(|c: char| !c.is_alphanumeric());
+            words.find(|word| matches!(*word, "query" | "mutation"));
+            let data = match words.next().unwrap() {
                 "PullRequestList" => json!({"repository": {"pullRequests": {"totalCount": 1, "nodes": [pull]}}}),
                 "PullRequestByNumber" => json!({"repository": {"pullRequest": pull}}),
                 "PullRequestForBranch" => json!({"repository": {"pullRequests": {"nodes": []}}}),

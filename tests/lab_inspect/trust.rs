@@ -114,7 +114,7 @@ fn strict_verifiers_accept_a_leaf() {
             ))
             .success()
             .says("Verification: OK")
-            .says("ALPN protocol: http/1.1");
+            .says("ALPN protocol: h2");
         }
 
         // The steps that the docs give for Java.

@@ -68,6 +68,10 @@ impl Postgres {
         format!("postgres://postgres@{}/outgate", self.address)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.server.lock().unwrap().as_ref().unwrap().id()
+    }
+
     /// The rows, with `|` between columns.
     #[track_caller]
     pub fn sql(&self, statements: &str) -> String {

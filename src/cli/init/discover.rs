@@ -138,10 +138,8 @@ async fn fetch(program: &Path, folder: &Path, Fetch { steps, variables }: &Fetch
 
 /// A package's name is all there is to an npm path, so a mirror's prefix cannot be told from one.
 async fn npm_base(program: &Path, folder: &Path) -> Option<String> {
-    let output = timeout(STEP_TIME, as_user(program, folder).args(["config", "get", "registry"]).output())
-        .await
-        .ok()?
-        .ok()?;
+    let arguments = ["config", "get", "registry", "--cache=cache", "--no-update-notifier"];
+    let output = timeout(STEP_TIME, as_user(program, folder).args(arguments).output()).await.ok()?.ok()?;
     let url = hyper::Uri::try_from(output.stdout.trim_ascii()).ok()?;
     Some(url.path().trim_end_matches('/').to_owned()).filter(|base| !base.is_empty())
 }

@@ -11,6 +11,8 @@ pub(super) static MESSAGES: Shape = Object(&[
     ("metadata", &Object(&[("user_id", &Plain)])),
     ("thinking tool_choice output_config output_format context_management compaction diagnostics", &Settings),
     ("billing_policy fallbacks fallback_credit_token", &Settings),
+    // Claude Code's auto mode describes the workspace to the provider's classifier.
+    ("safeguards", &OneOf(&[("dangerous_tool_use", &Object(&[("classifier_context", &Free)]))])),
     ("system", &TextOr(&BLOCK)),
     (
         "messages",

@@ -192,7 +192,24 @@ static TOOL: Shape = OneOf(&[
     ("web_search web_search_* web_search_preview web_search_preview_*", &Needs("web_search", &Settings)),
     ("file_search", &Needs("files", &Settings)),
     ("code_interpreter programmatic_tool_calling", &Needs("code_execution", &Free)),
-    ("image_generation", &Needs("image_generation", &Settings)),
+    (
+        "image_generation",
+        &Needs(
+            "image_generation",
+            &Object(&[
+                ("action background input_fidelity model moderation output_compression", &Plain),
+                (
+                    "output_format partial_images quality size complexity frame_count frame_duration_ms",
+                    &Plain,
+                ),
+                ("svg", &Settings),
+                (
+                    "input_image_mask",
+                    &Object(&[("image_url", &Inline), ("file_id", &Needs("files", &Plain))]),
+                ),
+            ]),
+        ),
+    ),
     ("mcp", &Needs("mcp", &Free)),
 ]);
 

@@ -45,9 +45,11 @@ pub enum Misfit {
 /// An entry's `allow_features`.
 pub(super) struct Allowed<'a>(pub &'a [String]);
 
-/// Every object may have these. They say how to cache it, and what it is.
-const EVERYWHERE: Fields =
-    &[("cache_control prompt_cache_breakpoint", &Shape::Settings), ("type", &Shape::Plain)];
+/// Every object may have these. They say what it is, how to cache it, and in Codex which turn it is of.
+const EVERYWHERE: Fields = &[
+    ("cache_control prompt_cache_breakpoint internal_chat_message_metadata_passthrough", &Shape::Settings),
+    ("type", &Shape::Plain),
+];
 /// A key under `Settings` that holds one of these could point elsewhere.
 const POINTERS: [&str; 7] = ["url", "uri", "file_id", "container", "webhook", "callback", "endpoint"];
 
