@@ -31,7 +31,7 @@ use workloads::WORKLOADS;
 
 /// Compares outgate with other proxies, and prints Markdown. Needs root and two cores.
 ///
-/// $OUTGATE, $BASELINE, $HAPROXY, $TINYPROXY, $SQUID and $MITMDUMP name other binaries. The exit status is 1 if
+/// $OUTGATE, $BASELINE, $HAPROXY, $TINYPROXY and $SQUID name other binaries. The exit status is 1 if
 /// any operation failed.
 #[derive(Parser)]
 struct Options {

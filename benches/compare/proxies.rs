@@ -27,6 +27,10 @@ pub const LOG_FILE: &str = "decisions.log";
 const LOG_FOLDER: &str = "log";
 pub const CONTROL: &str = "control.sock";
 pub const ORIGIN_ROOT: &str = "origin-root.pem";
+/// What a client of an inspected host must trust.
+pub const CA_FILE: &str = "ca/ca.pem";
+
+pub const SECRET_VARIABLE: &str = "BENCH_KEY";
 
 pub const ENVIRONMENT: &str = "bench";
 pub const PROCESS_RUN: &str = "process";
@@ -40,7 +44,6 @@ pub enum Proxy {
     Tinyproxy,
     Squid,
     SquidDstdomain,
-    Mitmproxy,
     /// Another build of outgate, to compare a change with.
     Baseline,
     Outgate,
@@ -53,7 +56,7 @@ impl Proxy {
             Self::Tinyproxy => "tinyproxy",
             Self::Squid => "Squid",
             Self::SquidDstdomain => "Squid, dstdomain",
-            Self::Mitmproxy => "mitmproxy",
+
             Self::Baseline => "baseline",
             Self::Outgate => "outgate",
         }
@@ -65,7 +68,7 @@ impl Proxy {
             Self::Haproxy => "haproxy",
             Self::Tinyproxy => "tinyproxy",
             Self::Squid | Self::SquidDstdomain => "squid",
-            Self::Mitmproxy => "mitmdump",
+
             Self::Baseline => "baseline",
             Self::Outgate => return common::outgate(),
         };
@@ -75,8 +78,7 @@ impl Proxy {
     }
 
     pub fn version(self) -> io::Result<String> {
-        let flag =
-            if matches!(self, Self::Mitmproxy | Self::Baseline | Self::Outgate) { "--version" } else { "-v" };
+        let flag = if matches!(self, Self::Baseline | Self::Outgate) { "--version" } else { "-v" };
         let text = output(Command::new(self.program()).arg(flag))?;
         let number = text.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
         Ok(number.unwrap_or("of unknown version").to_owned())
@@ -87,17 +89,8 @@ impl Proxy {
         self == Self::Haproxy
     }
 
-    pub fn has_allow_list(self) -> bool {
-        !matches!(self, Self::Haproxy | Self::Mitmproxy)
-    }
-
     pub fn keeps_alive(self) -> bool {
         self != Self::Tinyproxy
-    }
-
-    /// Where it leaves the certificate of its inspection CA.
-    pub fn ca_file(self) -> &'static str {
-        if self == Self::Mitmproxy { "ca/mitmproxy-ca-cert.pem" } else { "ca/ca.pem" }
     }
 
     /// Writes its files into `folder`, and returns its arguments.
@@ -107,15 +100,15 @@ impl Proxy {
         let (config, arguments) = match self {
             Self::Haproxy if workload.operation.is_inspected() => {
                 fs::create_dir(folder.join("ca"))?;
-                fs::write(folder.join(self.ca_file()), common::tls::self_signed(INSPECTED_HOST)?)?;
-                (haproxy_with_tls(self.ca_file()), "-db -f config".into())
+                fs::write(folder.join(CA_FILE), common::tls::self_signed(INSPECTED_HOST)?)?;
+                (haproxy_with_tls(CA_FILE), "-db -f config".into())
             }
             Self::Haproxy => (haproxy(workload.operation), "-db -f config".into()),
             Self::Tinyproxy => (tinyproxy(folder), "-d -c config".into()),
             Self::Squid => (squid(workload, folder, "dstdom_regex"), "-N -f config".into()),
             // Squid's own choice for long lists: a tree of domains in place of regexes.
             Self::SquidDstdomain => (squid(workload, folder, "dstdomain"), "-N -f config".into()),
-            Self::Mitmproxy => (String::new(), mitmproxy()),
+
             Self::Baseline | Self::Outgate => {
                 (outgate(workload, folder)?, format!("serve --config config --run {PROCESS_RUN}"))
             }
@@ -242,15 +235,6 @@ fn squid(workload: &Workload, folder: &Path, acl: &str) -> String {
     )
 }
 
-/// It verifies the origin, puts in the key, streams large bodies and prints each request.
-fn mitmproxy() -> String {
-    let (address, port) = (LISTEN.ip(), LISTEN.port());
-    format!(
-        "--listen-host {address} --listen-port {port} --set confdir=ca --set stream_large_bodies=64k
-         --set ssl_verify_upstream_trusted_ca={ORIGIN_ROOT} --modify-headers /~q/{KEY_HEADER}/{SECRET}"
-    )
-}
-
 /// Every check is on. Only the limits that would throttle the load are raised. JSON is valid YAML.
 fn outgate(workload: &Workload, folder: &Path) -> io::Result<String> {
     let mut policy = json!({"listen": LISTEN});
@@ -287,11 +271,13 @@ fn outgate(workload: &Workload, folder: &Path) -> io::Result<String> {
     }
     if workload.operation.is_inspected() {
         fs::write(folder.join("secret"), SECRET)?;
+        let from =
+            if workload.secret_in_file { json!({"file": "secret"}) } else { json!({"env": SECRET_VARIABLE}) };
         policy["tls"] = json!({"trust": [ORIGIN_ROOT], "ca": "ca"});
         environment["inspect"] = json!([{
             "host": INSPECTED_HOST, "profile": "anthropic", "strict": workload.strict,
             "requests": ["GET /**", "POST /upload"],
-            "credential": {"header": KEY_HEADER, "value": "{secret}", "from": {"file": "secret"}},
+            "credential": {"header": KEY_HEADER, "value": "{secret}", "from": from},
         }]);
     }
     policy["environments"] = json!({ENVIRONMENT: environment});

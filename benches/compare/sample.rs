@@ -61,7 +61,7 @@ impl Bench {
         let mut running = self.start(proxy, workload)?;
         let script = self.prepare(proxy, workload, &mut running).await?;
         let start_up = running.started.elapsed();
-        if proxy.has_allow_list() {
+        if !proxy.is_relay() {
             script.clone().run(Operation::Refusal, 1, Until::Count(1)).await?;
         }
         let family = Family::of(running.child.id())?;
@@ -92,6 +92,7 @@ impl Bench {
             .args(["--cpu-list", &self.proxy_core.to_string()])
             .arg(proxy.program())
             .args(arguments)
+            .env(proxies::SECRET_VARIABLE, traffic::SECRET)
             .current_dir(&folder)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
@@ -132,7 +133,7 @@ impl Bench {
                 .collect::<Result<_, _>>()?,
         };
         let inspected = workload.operation.is_inspected();
-        let tls = inspected.then(|| tls::client(&folder.join(proxy.ca_file()))).transpose()?;
+        let tls = inspected.then(|| tls::client(&folder.join(proxies::CA_FILE))).transpose()?;
         let script = Script::new(self.sealed, proxy, workload.entry, &hosts, &logins, tls);
         let first = match workload.operation {
             _ if inspected => Operation::InspectedGet,

@@ -45,10 +45,11 @@ pub const BATCH: usize = 40;
 /// The blocks in one inspected upload: 1 GB.
 pub const GIGABYTE: usize = 4000;
 
-/// A megabyte of conversation: 250 calls of a tool, whose results are source code with its escapes.
+/// A megabyte of conversation: 250 calls of a tool, whose results are this benchmark's own source code.
 pub static PROMPT: LazyLock<String> = LazyLock::new(|| {
-    let code = "    let greeting = format!(\"hello, {name}\");\n    println!(\"{greeting}\");\n".repeat(48);
+    let source = [include_str!("main.rs"), include_str!("proxies.rs"), include_str!("sample.rs")].concat();
     let turn = |number: usize| {
+        let code = String::from_iter(source.chars().cycle().skip(number * 3700 % source.len()).take(3700));
         let call = json!({"type": "tool_use", "id": format!("t{number}"), "name": "Read", "input": {"path": "src/main.rs"}});
         let result = json!({"type": "tool_result", "tool_use_id": format!("t{number}"), "content": code});
         [json!({"role": "assistant", "content": [call]}), json!({"role": "user", "content": [result]})]

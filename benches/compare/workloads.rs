@@ -1,7 +1,7 @@
 //! What is measured, for which proxies, and what outgate must reach.
 
 use crate::load::{Entry, Operation};
-use crate::proxies::Proxy::{self, Baseline, Haproxy, Mitmproxy, Outgate, Squid, SquidDstdomain, Tinyproxy};
+use crate::proxies::Proxy::{self, Baseline, Haproxy, Outgate, Squid, SquidDstdomain, Tinyproxy};
 use Metric::*;
 
 pub struct Workload {
@@ -19,6 +19,8 @@ pub struct Workload {
     pub parent: bool,
     /// The inspected host is strict.
     pub strict: bool,
+    /// Its secret is read from a file for each request, and not from a variable at the start.
+    pub secret_in_file: bool,
     pub beside: Beside,
     /// Only those that a target, or a reader's sense of scale, needs.
     pub proxies: &'static [Proxy],
@@ -114,6 +116,7 @@ const SETUP: Workload = Workload {
     many_names: false,
     parent: false,
     strict: false,
+    secret_in_file: false,
     beside: Beside::Nothing,
     proxies: &[Outgate],
     metrics: &[Cpu],
@@ -124,6 +127,16 @@ const BULK: Workload = Workload { clients: 1, metrics: &[GbPerSecond, CpuPerGb, 
 const LONG_LIST: Workload =
     Workload { proxies: &[Squid, Outgate], metrics: &[Cpu, StartUp, Memory], ..SETUP };
 const FOLDER: Workload = Workload { name: "folder", log: Log::Folder, metrics: &[PerSecond, Cpu], ..SETUP };
+
+const INSPECT: Workload = Workload {
+    name: "inspect",
+    operation: Operation::InspectedGet,
+    // Few, so that their handshakes are a small part of a sample.
+    clients: 8,
+    proxies: &[Haproxy, Outgate],
+    metrics: &[PerSecond, Cpu],
+    ..SETUP
+};
 
 const PROMPT: Workload = Workload { name: "prompt", operation: Operation::Prompt, clients: 1, ..SETUP };
 
@@ -179,19 +192,12 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "store-download", operation: Operation::Download, log: Log::Store, runs: 1, ..BULK },
     Workload { name: "disk", log: Log::Disk, ..FOLDER },
     Workload { name: "disk-sync", log: Log::SyncedDisk, metrics: &[PerSecond, Cpu, Median], ..FOLDER },
-    Workload {
-        name: "inspect",
-        operation: Operation::InspectedGet,
-        // Few, so that their handshakes are a small part of a slow proxy's sample.
-        clients: 8,
-        proxies: &[Haproxy, Mitmproxy, Outgate],
-        metrics: &[PerSecond, Cpu],
-        ..SETUP
-    },
+    INSPECT,
+    Workload { name: "inspect-file", secret_in_file: true, ..INSPECT },
     Workload {
         name: "inspect-download",
         operation: Operation::InspectedDownload,
-        proxies: &[Haproxy, Mitmproxy, Outgate],
+        proxies: &[Haproxy, Outgate],
         ..BULK
     },
     Workload {
@@ -265,6 +271,7 @@ pub const TARGETS: &[Target] = {
         target("CPU per GB, with a store", "store-download", CpuPerGb, Own("folder-download"), 1.1),
         target("Commits per tunnel", "store", Commits, Nothing, 0.1),
         target("CPU per inspected request", "inspect", Cpu, Peer(Haproxy), 1.5),
+        target("The same, with the secret in a file", "inspect-file", Cpu, Peer(Haproxy), 1.5),
         target("CPU per inspected GB", "inspect-download", CpuPerGb, Peer(Haproxy), 1.3),
         target("A 1 MB prompt under `strict`", "prompt-strict", Cpu, Own("prompt"), 2.0),
         target("Growth in a 1 GB inspected upload, MB", "inspect-upload", Growth, Nothing, 20.0),

@@ -18,31 +18,34 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 impl Loader<'_> {
     pub fn store(&mut self, top: &Fields) -> Option<StoreSettings> {
         // People paste a password into the URL, or beside it.
-        self.without_quoting(|loader| {
-            let section = top.get("store");
-            let short = section.filter(|field| matches!(field.node.value, Value::Text(_)));
-            let fields = loader.fields(section.filter(|_| short.is_none()), &schema::STORE);
-            let password = fields.get("password").and_then(|field| loader.password_source(field));
-            let (url, place, folder) = match loader.overrides.store.clone() {
-                Some(flag) => (flag, Place::whole("--store"), Default::default()),
-                None => {
-                    let field = short.or_else(|| loader.required(section?, &fields, "url", "postgres://outgate@db/outgate"))?;
-                    (loader.text(field)?.to_owned(), loader.file.place.at(field.line), loader.folder.clone())
-                }
-            };
-            let report = |problem| loader.error_at(place.clone(), format_args!("the store's URL {problem}"));
-            let mut store = StoreSettings::parse(&url).map_err(report).ok()?;
-            if store.connection.get_password().is_some() {
-                loader.warn_at(place, "others could read the password in this URL; give it under `store.password`, or in PGPASSWORD");
+        self.without_quoting(|loader| loader.unquoted_store(top))
+    }
+
+    fn unquoted_store(&mut self, top: &Fields) -> Option<StoreSettings> {
+        let section = top.get("store");
+        let short = section.filter(|field| matches!(field.node.value, Value::Text(_)));
+        let fields = self.fields(section.filter(|_| short.is_none()), &schema::STORE);
+        let password = fields.get("password").and_then(|field| self.password_source(field));
+        let (url, place, folder) = match self.overrides.store.clone() {
+            Some(flag) => (flag, Place::whole("--store"), Default::default()),
+            None => {
+                let example = "postgres://outgate@db/outgate";
+                let field = short.or_else(|| self.required(section?, &fields, "url", example))?;
+                (self.text(field)?.to_owned(), self.file.place.at(field.line), self.folder.clone())
             }
-            for path in store.roots.iter_mut().chain(match &mut store.password {
-                Some(Source::File(path)) => Some(path),
-                _ => None,
-            }) {
-                *path = absolute(&folder.join(&path));
-            }
-            Some(StoreSettings { password: password.or(store.password), ..store })
-        })
+        };
+        let report = |problem| self.error_at(place.clone(), format_args!("the store's URL {problem}"));
+        let mut store = StoreSettings::parse(&url).map_err(report).ok()?;
+        if store.connection.get_password().is_some() {
+            let warning = "others could read the password in this URL; give it under `store.password`, \
+                           or in PGPASSWORD";
+            self.warn_at(place, warning);
+        }
+        store.roots.iter_mut().for_each(|path| *path = absolute(&folder.join(&path)));
+        if let Some(Source::File(path)) = &mut store.password {
+            *path = absolute(&folder.join(&path));
+        }
+        Some(StoreSettings { password: password.or(store.password), ..store })
     }
 
     pub fn balancers(&mut self, top: &Fields) -> Vec<IpNet> {

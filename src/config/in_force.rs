@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::Config;
 use super::values::format_size;
 use crate::policy::inspect::Inspection;
-use crate::policy::{Environment, Exception, Limits, Mark, Mode, Pattern, Rule};
+use crate::policy::{Ask, Environment, Exception, Limits, Mark, Mode, Pattern, Pods, Rule};
 
 impl Config {
     /// The global keys, and one environment or all. It holds no secret.
@@ -86,6 +86,15 @@ impl Config {
             "block": self.policy.block,
         }))
     }
+}
+
+/// The command's arguments may hold a secret, such as a webhook's URL, so only its program is named.
+fn ask(ask: &Ask) -> Value {
+    without_nulls(json!({"timeout": duration(ask.timeout), "notify": ask.notify.get(..1)}))
+}
+
+fn pods(pods: &Pods) -> Value {
+    without_nulls(json!({"service_accounts": pods.service_accounts, "ttl": pods.ttl.map(duration)}))
 }
 
 /// An environment's `limits`, as a policy file spells them.
@@ -157,16 +166,16 @@ impl<'a> EnvironmentView<'a> {
             clients: environment.clients.as_deref(),
             listen: &environment.listen,
             mode: environment.mode,
-// The command's arguments may hold a secret, such as a webhook's URL.
-ask: (environment.mode == Mode::Ask).then(|| json!({"timeout": duration(environment.ask.timeout), "notify": environment.ask.notify.get(..1)})).map(without_nulls),
-grants: (!environment.grants).then_some(false),
+            ask: (environment.mode == Mode::Ask).then(|| ask(&environment.ask)),
+            grants: (!environment.grants).then_some(false),
             ports: &environment.ports,
             allow: environment.allow.rules(),
             deny: environment.deny.rules(),
             background: environment.background.rules(),
             exceptions: environment.exceptions.iter().map(exception).collect(),
             limits: limits(&environment.limits),
-            inspect: &environment.inspect,kubernetes: environment.pods.as_ref().map(|pods| without_nulls(json!({"service_accounts": pods.service_accounts, "ttl": pods.ttl.map(duration)}))),
+            inspect: &environment.inspect,
+            kubernetes: environment.pods.as_ref().map(pods),
         }
     }
 }

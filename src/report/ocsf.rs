@@ -47,12 +47,14 @@ impl Export {
             || record.event == EventKind::Suppressed;
         let profiles = if record.event == EventKind::Decision { &["security_control"][..] } else { &[] };
         let fields: Map<_, _> = serde_json::from_str(entry.line)?;
+        let action = fields.get("action").filter(|_| class == BASE_EVENT);
+        let own_name = action.or(fields.get("method")).or(fields.get("event"));
         let common = json!({
             "class_uid": class.0,
             "class_name": class.1,
             "category_uid": class.0 / 1000,
             "activity_id": activity,
-            "activity_name": (activity == OTHER).then(|| fields.get("action").filter(|_| class == BASE_EVENT).or(fields.get("method")).or(fields.get("event"))),
+            "activity_name": (activity == OTHER).then_some(own_name),
             "type_uid": class.0 * 100 + activity,
             "time": record.time.as_millisecond(),
             "severity_id": if is_refusal { 2 } else { 1 },

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::mint::{Mint, Order, Program};
 use super::secret::{Secret, Unavailable};
@@ -22,6 +23,7 @@ pub struct Broker {
     mint: Arc<Mint>,
     /// The policy file's folder, where commands run.
     folder: PathBuf,
+    files: HashMap<PathBuf, SecretFile>,
     warned: Mutex<HashMap<Source, Instant>>,
 }
 
@@ -36,14 +38,16 @@ pub struct NoSecret {
 impl Broker {
     /// Tries each variable and file now, so that a mistake shows at start and not in mid-run.
     pub fn load(config: &Config, previous: Option<&Self>) -> Result<Self, NoSecret> {
-        let mut variables = HashMap::new();
+        let (mut variables, mut files) = (HashMap::new(), HashMap::new());
         for inspection in config.policy.environments.iter().flat_map(|environment| &environment.inspect) {
             let Some(Credential { from, .. }) = &inspection.credential else { continue };
             let tried = match from {
                 Source::Env(name) => Secret::from_variable(name).map(|secret| {
                     variables.insert(name.clone(), secret);
                 }),
-                Source::File(path) => Secret::from_file(path).map(drop),
+                Source::File(path) => Secret::from_file(path).map(|_| {
+                    files.insert(path.clone(), SecretFile::default());
+                }),
                 Source::Command(_) => Ok(()),
             };
             tried.map_err(|why| NoSecret {
@@ -54,6 +58,7 @@ impl Broker {
         }
         Ok(Self {
             variables,
+            files,
             mint: previous.map_or_else(|| Arc::new(Mint::new()), |previous| previous.mint.clone()),
             folder: config.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("/")).to_owned(),
             warned: Mutex::default(),
@@ -62,12 +67,15 @@ impl Broker {
 
     /// Why a source failed is for the operator, on standard error, and not for the client.
     pub async fn secret(&self, credential: &Credential, order: Order<'_>) -> Result<Secret, Reason> {
-        let Credential { from, timeout, .. } = credential;
+        let Credential { from, timeout: patience, .. } = credential;
         let secret = match from {
             Source::Env(name) => self.variables.get(name).cloned().ok_or(Unavailable::Unset),
-            Source::File(path) => read(path.clone(), *timeout).await,
+            Source::File(path) => match self.files.get(path) {
+                Some(file) => timeout(*patience, file.read(path)).await.unwrap_or(Err(Unavailable::TimedOut)),
+                None => Err(Unavailable::Unset),
+            },
             Source::Command(words) => {
-                self.mint.token(&Program { words, folder: &self.folder, timeout: *timeout }, order).await
+                self.mint.token(&Program { words, folder: &self.folder, timeout: *patience }, order).await
             }
         };
         secret.map_err(|why| match why {
@@ -92,11 +100,24 @@ impl Broker {
     }
 }
 
-/// Read for each request: a file's times are too coarse to show every change.
-async fn read(path: PathBuf, timeout: Duration) -> Result<Secret, Unavailable> {
-    let reading = tokio::task::spawn_blocking(move || Secret::from_file(&path));
-    tokio::time::timeout(timeout, reading)
-        .await
-        .or(Err(Unavailable::TimedOut))?
-        .map_err(std::io::Error::other)?
+/// The last read of a file, and when it began.
+#[derive(Default)]
+struct SecretFile(tokio::sync::Mutex<Option<(Instant, Secret)>>);
+
+impl SecretFile {
+    /// A file's times are too coarse to show every change, so each request gets a read that began after it came.
+    /// A read takes a turn on another thread, so the requests that are ready together share one.
+    async fn read(&self, path: &Path) -> Result<Secret, Unavailable> {
+        let came = Instant::now();
+        tokio::task::yield_now().await;
+        let mut last = self.0.lock().await;
+        if let Some((_, secret)) = last.as_ref().filter(|(began, _)| *began > came) {
+            return Ok(secret.clone());
+        }
+        let (began, path) = (Instant::now(), path.to_owned());
+        let reading = tokio::task::spawn_blocking(move || Secret::from_file(&path));
+        let secret = reading.await.map_err(std::io::Error::other)??;
+        *last = Some((began, secret.clone()));
+        Ok(secret)
+    }
 }

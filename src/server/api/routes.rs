@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
-
 use serde::de::DeserializeOwned;
 
 use crate::audit::Actor;
@@ -70,8 +69,10 @@ async fn route(
     match (method, &segments[..]) {
         (&Method::GET, ["runs"]) => Ok(json(StatusCode::OK, &status.runs().await?)),
         (&Method::GET, ["runs", id]) => Ok(json(StatusCode::OK, &status.run(&run_id(id)?).await?)),
-        (&Method::GET, ["runs", id, "connections"]) => Ok(json(StatusCode::OK, &status.connections(&run_id(id)?)?)),
-(&Method::POST, ["runs"]) => apply("run_start", parse(body).map(Command::StartRun)).await,
+        (&Method::GET, ["runs", id, "connections"]) => {
+            Ok(json(StatusCode::OK, &status.connections(&run_id(id)?)?))
+        }
+        (&Method::POST, ["runs"]) => apply("run_start", parse(body).map(Command::StartRun)).await,
         (&Method::DELETE, ["runs", id]) => apply("run_stop", run_id(id).map(Command::StopRun)).await,
         (&Method::POST, ["runs", id, "move"]) => {
             let command = |run| parse(body).map(|MoveRun { env }| Command::MoveRun { run, env });
@@ -84,40 +85,57 @@ async fn route(
             apply("env_resume", Ok(Command::Resume(name.to_string()))).await
         }
         (&Method::GET, ["grants"]) => Ok(json(StatusCode::OK, &status.grants())),
-(&Method::POST, ["grants"]) => apply("grant", parse(body).map(Command::AddGrant)).await,
-(&Method::DELETE, ["grants", id]) => apply("grant_revoke", Ok(Command::RevokeGrant(id.to_string()))).await,
-(&Method::GET, ["questions"]) => Ok(json(StatusCode::OK, &status.questions())),
-(&Method::POST, ["questions", id, "allow"]) => {
-let how = if body.is_empty() { Ok(Allow::default()) } else { parse(body) };
-apply("ask_allow", how.map(|how| Command::Allow { question: id.to_string(), how })).await
-}
-(&Method::POST, ["questions", id, "deny"]) => apply("ask_deny", Ok(Command::Deny { question: id.to_string() })).await,
-(&Method::POST, ["console-link"]) => match console_link {
-Some(link) => Ok(json(StatusCode::OK, &ConsoleLink { url: link() })),
-None => Err(ErrorKind::NotFound.because("there is no console on loopback; start with --console 127.0.0.1:PORT")),
-},
-(&Method::POST, ["reload"]) => Ok(match reloader.clone().reload(by.clone()).await {
+        (&Method::POST, ["grants"]) => apply("grant", parse(body).map(Command::AddGrant)).await,
+        (&Method::DELETE, ["grants", id]) => {
+            apply("grant_revoke", Ok(Command::RevokeGrant(id.to_string()))).await
+        }
+        (&Method::GET, ["questions"]) => Ok(json(StatusCode::OK, &status.questions())),
+        (&Method::POST, ["questions", id, "allow"]) => {
+            let how = if body.is_empty() { Ok(Allow::default()) } else { parse(body) };
+            apply("ask_allow", how.map(|how| Command::Allow { question: id.to_string(), how })).await
+        }
+        (&Method::POST, ["questions", id, "deny"]) => {
+            apply("ask_deny", Ok(Command::Deny { question: id.to_string() })).await
+        }
+        (&Method::POST, ["console-link"]) => match console_link {
+            Some(link) => Ok(json(StatusCode::OK, &ConsoleLink { url: link() })),
+            None => Err(ErrorKind::NotFound
+                .because("there is no console on loopback; start with --console 127.0.0.1:PORT")),
+        },
+        (&Method::POST, ["reload"]) => Ok(match reloader.clone().reload(by.clone()).await {
             Ok(reloaded) => json(StatusCode::OK, &reloaded),
             Err(failure) => problem(StatusCode::UNPROCESSABLE_ENTITY, failure),
         }),
         (&Method::GET, ["replicas"]) => match controller.replicas() {
-Some(replicas) => Ok(json(StatusCode::OK, &replicas)),
-None => Err(ErrorKind::NotFound.because("this proxy has no `store`, and so is no fleet's replica")),
-},
-(&Method::GET, ["ca.pem"]) => {
+            Some(replicas) => Ok(json(StatusCode::OK, &replicas)),
+            None => {
+                Err(ErrorKind::NotFound.because("this proxy has no `store`, and so is no fleet's replica"))
+            }
+        },
+        (&Method::GET, ["ca.pem"]) => {
             ca_pem(&controller.proxy).map_err(|none| ErrorKind::NotFound.because(none))
         }
-        (
-            _,
-            ["runs" | "grants" | "questions" | "reload" | "replicas" | "console-link"] | ["runs" | "grants", _] | ["runs", _, "move" | "connections"] | ["questions", _, "allow" | "deny"]
-            | ["environments", _, "suspend" | "resume"],
-        ) => {
-            let hint = "wrong method: GET reads, DELETE stops a run or revokes a grant, and POST does the rest";
+        (_, path) if is_route(path) => {
+            let hint =
+                "wrong method: GET reads, DELETE stops a run or revokes a grant, and POST does the rest";
             Ok(problem(StatusCode::METHOD_NOT_ALLOWED, hint))
         }
-        _ => Err(ErrorKind::NotFound
-            .because("no such route; they start with /v1/runs, /v1/grants, /v1/questions, /v1/environments and /v1/reload")),
+        _ => Err(ErrorKind::NotFound.because(
+            "no such route; they start with /v1/runs, /v1/grants, /v1/questions, /v1/environments \
+             and /v1/reload",
+        )),
     }
+}
+
+fn is_route(path: &[&str]) -> bool {
+    matches!(
+        path,
+        ["runs" | "grants" | "questions" | "reload" | "replicas" | "console-link"]
+            | ["runs" | "grants", _]
+            | ["runs", _, "move" | "connections"]
+            | ["questions", _, "allow" | "deny"]
+            | ["environments", _, "suspend" | "resume"]
+    )
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {

@@ -46,7 +46,11 @@ impl FilterLine<'_> {
         let (read, unread) = text.split_at(text.len().min(LINE_BYTES));
         let (pattern, rest) = split_pattern(read);
         if !unread.trim_ascii().is_empty() {
-            self.note(Kind::NotCarriedOver, format_args!("tinyproxy took what follows the first {LINE_BYTES} bytes of this line for another pattern; split the line"));
+            let message = format!(
+                "tinyproxy took what follows the first {LINE_BYTES} bytes of this line for another pattern; \
+                 split the line"
+            );
+            self.note(Kind::NotCarriedOver, message);
             if rest.is_empty() {
                 return Vec::new();
             }

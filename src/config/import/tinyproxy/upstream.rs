@@ -23,23 +23,38 @@ impl Upstreams {
         let is_kind = |word: &str, kinds: &[&str]| kinds.iter().any(|kind| kind.eq_ignore_ascii_case(word));
         match (&words[..], site) {
             // This leads nowhere, and is tinyproxy's other way to block a site.
-            (words, _) if words.iter().any(|word| word.ends_with("0.0.0.0:0")) => match site.and_then(|site| rule(site, ".")) {
-                Some(rule) => self.denied.push(Imported { rule, ports: None, comment: format!("from line {line}") }),
-                None => findings.refuse(
-                    line,
-                    "this `Upstream` blocks more than one named site; remove it, and put those hosts under `deny`",
-                ),
-            },
+            (words, _) if words.iter().any(|word| word.ends_with("0.0.0.0:0")) => {
+                match site.and_then(|site| rule(site, ".")) {
+                    Some(rule) => {
+                        self.denied.push(Imported { rule, ports: None, comment: format!("from line {line}") })
+                    }
+                    None => findings.refuse(
+                        line,
+                        "this `Upstream` blocks more than one named site; remove it, \
+                     and put those hosts under `deny`",
+                    ),
+                }
+            }
             ([kind], Some(site)) if is_kind(kind, &["none", "upstream"]) => match rule(site, "*.") {
                 Some(rule) => self.bypass.push(rule),
-                None => findings.note(Kind::NotCarriedOver, line, "`Upstream`: `bypass` takes hosts, so add these by name"),
+                None => findings.note(
+                    Kind::NotCarriedOver,
+                    line,
+                    "`Upstream`: `bypass` takes hosts, so add these by name",
+                ),
             },
-            ([kind @ .., server], None) if self.parent.is_none() && kind.iter().all(|kind| is_kind(kind, &["http"])) => {
-                let (login, address) = server.rsplit_once('@').map_or((None, *server), |(login, rest)| (Some(login), rest));
+            ([kind @ .., server], None)
+                if self.parent.is_none() && kind.iter().all(|kind| is_kind(kind, &["http"])) =>
+            {
+                let (login, address) =
+                    server.rsplit_once('@').map_or((None, *server), |(login, rest)| (Some(login), rest));
                 let (user, place) = (login.and_then(|login| login.split(':').next()), findings.file.at(line));
                 match Target::parse(address, None) {
-                    Ok(address) => self.parent = Some(Parent::new(address, user, "`Upstream`", &place, findings)),
-                    Err(_) => findings.refuse(line, "`Upstream` takes a type, and a host with its port; correct this line"),
+                    Ok(address) => {
+                        self.parent = Some(Parent::new(address, user, "`Upstream`", &place, findings))
+                    }
+                    Err(_) => findings
+                        .refuse(line, "`Upstream` takes a type, and a host with its port; correct this line"),
                 }
             }
             _ => {

@@ -69,7 +69,15 @@ impl Body {
             return to.send(head).await;
         }
         let (encoder, mut out) = (Encoder::new(self.framing), head.to_vec());
-        encoder.piece(&std::mem::take(&mut self.seen), &mut out);
+        let seen = std::mem::take(&mut self.seen);
+        if matches!(self.framing, Framing::Length(_)) && !seen.is_empty() {
+            // It needs no framing, and may be a whole prompt, which is not worth copying.
+            to.send(&std::mem::take(&mut out)).await?;
+            to.send(&seen).await?;
+        } else {
+            encoder.piece(&seen, &mut out);
+        }
+        drop(seen);
         Box::pin(carry(from, &mut self.decoder, encoder, out, to, Reason::RequestInvalid)).await
     }
 }

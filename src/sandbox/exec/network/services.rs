@@ -103,7 +103,11 @@ impl Network {
             (Some(_), Some(_)) => "ports",
         };
         let not_enforced = sockets.no_redirect.map(|why| {
-            format!("the record of connections to ports outside the policy, which are refused unseen (no nftables redirect: {why}), as are those to the ports that outgate or a host port holds in the sandbox")
+            format!(
+                "the record of connections to ports outside the policy, which are refused unseen \
+                 (no nftables redirect: {why}), \
+                 as are those to the ports that outgate or a host port holds in the sandbox"
+            )
         });
         Ok(Services {
             capture,
