@@ -62,8 +62,8 @@ pub fn new_chain_id() -> String {
 /// Bytes from the operating system's generator.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::SecureRandom::fill(&aws_lc_rs::rand::SystemRandom::new(), &mut bytes)
-        .expect("the operating system has random bytes");
+    // aws-lc's own generator takes 40 ms to seed, which every start would pay.
+    getrandom::fill(&mut bytes).expect("the operating system has random bytes");
     bytes
 }
 

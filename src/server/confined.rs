@@ -8,7 +8,6 @@ use crate::config::console::ConsoleTls;
 use crate::policy::inspect::Source;
 
 /// What the sandbox guards. A file or a command that a later policy adds could be the sandbox's own.
-
 pub(super) struct Guarded {
     files: HashSet<PathBuf>,
     secrets: HashSet<Source>,

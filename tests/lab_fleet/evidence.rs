@@ -149,7 +149,7 @@ fn retention_removes_ended_runs_on_the_record_and_keeps_live_ones() {
     let live = start(&replicas[0], "live");
     tunnel(&replicas[1], &origin, &live);
     replicas[0].record(json!({"action": "prune", "runs": ["told"]}));
-    assert_eq!(replicas[0].records(json!({"run": "told"})), [json!(0); 0]);
+    assert_eq!(replicas[0].records(json!({"run": "told"})), Vec::<Value>::new());
 
     replicas.iter_mut().for_each(Proxy::stop);
     assert_eq!(

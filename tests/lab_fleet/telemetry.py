@@ -6,7 +6,7 @@ import sys
 
 def check_ocsf(lines: list[str]) -> None:
     from jsonschema import Draft202012Validator
-    from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
+    from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema  # type: ignore[import-untyped]
 
     for line in lines:
         event = json.loads(line)

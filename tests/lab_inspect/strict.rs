@@ -193,7 +193,7 @@ fn podman_pulls() {
         lab.sh(&format!("{variables} podman pull oci.example.test/lab/image:1; cat $(podman image mount oci.example.test/lab/image:1)/greeting"))
             .success()
             .says(GREETING);
-        assert_eq!(proxy.records(json!({"verdict": "deny"})), [json!(0); 0]);
+        assert_eq!(proxy.records(json!({"verdict": "deny"})), Vec::<Value>::new());
     });
 }
 

@@ -52,7 +52,7 @@ impl Variables {
                 .into_iter()
                 .map(|(name, value)| (name, value.into())),
         );
-        set.extend(job.stand_ins().into_iter().map(|(name, value)| (name.into(), value.into())));
+        set.extend(job.stand_ins().map(|(name, value)| (name.into(), value.into())));
 
         let mut passed = BTreeMap::new();
         for (name, value) in job.pass_env.iter().cloned() {

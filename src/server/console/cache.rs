@@ -12,11 +12,13 @@ use tokio::sync::Semaphore;
 const MAX_PARTS: NonZeroUsize = NonZeroUsize::new(64).expect("not zero");
 const MAX_READERS: usize = 2;
 
+type Slot = tokio::sync::Mutex<Option<(Instant, Rendered)>>;
+
 /// HTML, or why there is none.
 pub(super) type Rendered = Result<Bytes, String>;
 
 pub(super) struct Cache {
-    parts: Mutex<LruCache<String, Arc<tokio::sync::Mutex<Option<(Instant, Rendered)>>>>>,
+    parts: Mutex<LruCache<String, Arc<Slot>>>,
     /// For whatever reads whole runs.
     pub readers: Arc<Semaphore>,
 }

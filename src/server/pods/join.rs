@@ -39,7 +39,7 @@ pub(in crate::server) async fn serve(
                 let answered = answer(&cluster, &controller, peer.ip().to_canonical(), request).await;
                 answered.unwrap_or_else(|(status, why)| problem(status, why))
             };
-            http::serve_connection(stream, |request| answer(request)).await;
+            http::serve_connection(stream, answer).await;
         }
     })
     .await;
