@@ -97,7 +97,9 @@ impl<W: Write> Page<W> {
     fn process(&mut self, config: &Config) -> io::Result<()> {
         let Config { log, policy, .. } = config;
         let folder = log.dir.iter().map(|dir| dir.display().to_string());
-        let places: Vec<_> = folder.chain(log.stdout.then(|| "standard output".into())).collect();
+        let store = config.store.iter().map(ToString::to_string);
+        let places: Vec<_> =
+            folder.chain(store).chain(log.stdout.then(|| "standard output".into())).collect();
         let signed = if log.key.is_some() { "signed" } else { "not signed" };
         self.fact("", "Listens on", list_or(&config.listen, "each environment's own address"))?;
         self.fact("", "Logs to", format!("{}, {signed}", places.join(" and ")))?;

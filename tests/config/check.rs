@@ -142,3 +142,15 @@ fn a_long_list_is_cut_on_the_page_and_whole_in_json() {
     policy.check().success().says("Tunnels (250)").says("and 150 more");
     assert_eq!(column(&policy.exposure()["tunnels"], "host").len(), 250);
 }
+
+#[test]
+fn a_store_is_named_as_the_place_of_the_log_and_its_password_is_not() {
+    let policy = Folder::with_policy(
+        "
+        store: postgres://outgate:made-up-word@db.example.test/fleet
+        environments: {a: {clients: [], allow: []}}
+        ",
+    );
+    let page = policy.check().success().says("postgres://outgate@db.example.test:5432/fleet, not signed");
+    page.says("others could read the password").never_says("made-up-word");
+}
