@@ -31,6 +31,7 @@ fn exists(name: &str) -> bool {
     let file = if module.contains("::") { module.replace("::", "/") } else { format!("{module}/main") };
     let source = fs::read_to_string(format!("{ROOT}/tests/{file}.rs")).unwrap_or_default();
     source
+        .replace("#[tokio::test", "#[test]")
         .split("#[test]")
         .skip(1)
         .any(|rest| rest.split_once("fn ").is_some_and(|(_, it)| it.starts_with(&format!("{test}("))))

@@ -190,7 +190,7 @@ fn nothing_follows_the_end_of_a_run_that_is_stopped_under_load() {
         };
         let allowed = count(json!({"verdict": "allow"}));
         assert!(arrived() <= allowed && allowed == count(json!({"event": "close"})));
-        let last = proxy.records(json!({"run": run.id})).pop().unwrap();
+        let last = log::parse(&run_log(&proxy, &run.id)).pop().unwrap();
         assert_has(&last, json!({"event": "run_end", "totals": {"allowed": allowed}}));
     }
 }

@@ -6,7 +6,7 @@ mod shape;
 
 use serde_json::json;
 
-use self::shape::{Allowed, Misfit, Shape};
+use self::shape::{Allowed, MOST_TEXT, Misfit, Shape};
 use crate::policy::Denial;
 use crate::wire::json::Json;
 
@@ -24,9 +24,6 @@ pub const FEATURES: [(&str, &str); 11] = [
     ("tool_search", "run its tool search"),
     ("advisor", "run its advisor tool"),
 ];
-
-/// No check reads further into a text.
-const MOST_TEXT: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {

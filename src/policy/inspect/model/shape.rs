@@ -2,6 +2,9 @@
 
 use crate::wire::json::Json;
 
+/// No check reads further into a text.
+pub(super) const MOST_TEXT: usize = 256;
+
 /// What a value may be. A list may stand for any of them, if each of its items fits. So may null.
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
@@ -165,5 +168,5 @@ fn is_inline(text: &str) -> bool {
 
 fn searches(model: &str) -> bool {
     let model = model.to_ascii_lowercase();
-    model.contains("search") || model.ends_with(":online") || model.len() >= super::MOST_TEXT
+    model.contains("search") || model.ends_with(":online") || model.len() >= MOST_TEXT
 }
