@@ -22,7 +22,9 @@ libfuzzer_sys::fuzz_target!(|document: &str| {
                 Selection::FragmentSpread(spread) => {
                     followed.push(spread.fragment_name);
                     open.extend(parsed.definitions.iter().filter_map(|definition| match definition {
-                        Definition::Fragment(fragment) if fragment.name == spread.fragment_name => Some(&fragment.selection_set),
+                        Definition::Fragment(fragment) if fragment.name == spread.fragment_name => {
+                            Some(&fragment.selection_set)
+                        }
                         _ => None,
                     }));
                 }

@@ -4,10 +4,10 @@
 
 use std::collections::BTreeMap;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use outgate::audit::read::{Signatures, read_bytes};
 use outgate::report::format::Style;
 use outgate::report::show;
-use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -5,7 +5,12 @@ use outgate::proxy::inspect::Reply;
 use outgate::wire::http::{Framing, Headers, ResponseHead};
 
 const SECRET: &str = "abaab/ba";
-const KINDS: [(u16, &str, &str); 4] = [(200, "a", ""), (200, "content-encoding", "gzip"), (200, "content-type", "application/grpc"), (101, "a", "")];
+const KINDS: [(u16, &str, &str); 4] = [
+    (200, "a", ""),
+    (200, "content-encoding", "gzip"),
+    (200, "content-type", "application/grpc"),
+    (101, "a", ""),
+];
 
 /// `None` if the reply is cut.
 fn scrubbed((status, name, value): (u16, &str, &str), body: &[u8], size: usize) -> Option<Vec<u8>> {

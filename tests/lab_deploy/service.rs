@@ -66,7 +66,8 @@ fn the_units_commands_work_within_its_system_calls_and_socket_families() {
         let [allowed, denied] =
             [0, 1].map(|index| system_calls(values("SystemCallFilter")[index].trim_start_matches('~')));
         let calls = trace.lines().filter_map(|line| line.split_whitespace().nth(1)?.split_once('('));
-        let calls: BTreeSet<_> = calls.collect();
+        // strace writes `???` for a thread that ends before its call can be read.
+        let calls: BTreeSet<_> = calls.filter(|(call, _)| *call != "???").collect();
         assert!(calls.iter().any(|(call, _)| *call == "connect"));
         for (call, first_argument) in calls {
             assert!(allowed.contains(call) && !denied.contains(call), "the unit forbids {call}");

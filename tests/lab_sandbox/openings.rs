@@ -89,10 +89,13 @@ fn a_host_port_is_never_one_of_outgates_own() {
     lab::run(&[], |lab| {
         let job = Job::of_root(lab);
         let other = lab.proxy("environments: {default: {allow: []}}").start();
-        job.write("../policy.yaml", "metrics: 127.0.0.1:9464\ntransparent: {address: 127.0.0.1, ports: [8443]}\nenvironments: {default: {allow: []}}");
+        let listeners = "metrics: 127.0.0.1:9464\nconsole: {listen: 127.0.0.1:8890}\n\
+                         transparent: {address: 127.0.0.1, ports: [8443]}";
+        job.write("../policy.yaml", format!("{listeners}\nenvironments: {{default: {{allow: []}}}}"));
         for (flags, why) in [
             ("--host-port 3128".into(), "inside the sandbox"),
             ("--host-port 9464".into(), "`outgate serve` listens"),
+            ("--host-port 8890".into(), "`outgate serve` listens"),
             ("--host-port 8443".into(), "`outgate serve` listens"),
             ("--host-port 7000 --publish 7000:8000".into(), "--publish names it too"),
             (format!("--host-port {}", other.address().port()), "another outgate"),

@@ -122,10 +122,12 @@ fn job(mut args: Args) -> Result<Job, Failure> {
     }
     let environment = environment.name.to_string();
     let control = control_sockets(args.control.as_deref(), config.control.as_deref())?;
+    let serve_ports = config.listening_ports();
     server::confine(&mut config, args.console.is_some());
     Ok(Job {
         environment,
         config,
+        serve_ports,
         sources,
         control,
         run: args.log.run.unwrap_or_else(audit::new_run_id),

@@ -15,6 +15,8 @@ use crate::wire::RunId;
 pub struct Job {
     /// Its log settings name a folder.
     pub config: Config,
+    /// Where `serve` would listen under the same policy.
+    pub serve_ports: Vec<u16>,
     /// Where a reload finds the policy.
     pub sources: Sources,
     /// They exist before the sandbox does, so that it can hide them.

@@ -52,7 +52,7 @@ pub fn run(job: Job) -> Result<Finished, Error> {
     let trust = trust::Bundle::needed_by(&job);
     let variables = Variables::passed_by(&job, trust.is_some())?;
     let environment = job.config.environment(Some(&job.environment)).context("the policy cannot be used")?;
-    let network = Network::new(&job.network, &job.config, environment)?;
+    let network = Network::new(&job, environment)?;
     let Prepared { sandbox, helper, mut sockets, watch } = match &job.isolation {
         Isolation::Process(options) => process::prepare(&job, options, &guards, variables, &network.wanted)?,
         Isolation::Container(options) => {

@@ -2,27 +2,26 @@
 
 use std::fs;
 
-use super::options::{CAPTURE_PORT, NetworkOptions, PROXY, RESOLVER};
-use crate::config::{Config, Transparent};
+use super::options::{CAPTURE_PORT, PROXY, RESOLVER};
+
 use crate::sandbox::exec::error::Error;
+use crate::sandbox::exec::job::Job;
 
 /// The state of a listening socket in /proc/net/tcp.
 const LISTEN: &str = "0A";
 
-pub fn check(host_ports: &[u16], options: &NetworkOptions, config: &Config) -> Result<(), Error> {
-    let of_environments = config.policy.environments.iter().flat_map(|environment| &environment.listen);
-    let transparent: Vec<_> = config.transparent.iter().flat_map(Transparent::addresses).collect();
-    let listeners = config.listen.iter().chain(&config.metrics).chain(of_environments).chain(&transparent);
+pub fn check(host_ports: &[u16], job: &Job) -> Result<(), Error> {
+    let Job { network: options, config, serve_ports, .. } = job;
     let in_sandbox = [PROXY.port(), RESOLVER.port(), CAPTURE_PORT];
     for &port in host_ports {
         let owner = if in_sandbox.contains(&port) {
             "outgate listens on it inside the sandbox"
         } else if options.publish.iter().any(|each| each.host_port == port || each.port == port) {
             "--publish names it too"
-        } else if listeners.clone().any(|listener| listener.port() == port) {
-            "it is where `outgate serve` listens under this policy"
         } else if config.console.as_ref().is_some_and(|console| console.listen.port() == port) {
             "the console listens on it"
+        } else if serve_ports.contains(&port) {
+            "it is where `outgate serve` listens under this policy"
         } else if is_held_by_outgate(port) {
             "another outgate listens on it"
         } else {

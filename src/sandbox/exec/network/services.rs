@@ -10,17 +10,17 @@ use std::{env, io};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::options::{NetworkOptions, Publish};
+use super::options::Publish;
 use super::recorder::Recorder;
 use super::sockets::{self, Capture, Role, Sockets, Wanted};
 use super::stand_ins::StandIns;
 use super::{host_ports, publish, redirect, ssh_agent};
 use crate::audit::record::SandboxOpening as Opening;
 use crate::audit::{Action, LogUnavailable};
-use crate::config::Config;
 use crate::policy::Environment;
 use crate::proxy::FindTarget;
 use crate::sandbox::exec::error::{Context, Error};
+use crate::sandbox::exec::job::Job;
 use crate::server::Server;
 use crate::wire::Target;
 
@@ -46,9 +46,9 @@ pub struct Services {
 }
 
 impl Network {
-    pub fn new(options: &NetworkOptions, config: &Config, environment: &Environment) -> Result<Self, Error> {
-        let host_ports = environment.host_ports.clone();
-        host_ports::check(&host_ports, options, config)?;
+    pub fn new(job: &Job, environment: &Environment) -> Result<Self, Error> {
+        let (options, host_ports) = (&job.network, environment.host_ports.clone());
+        host_ports::check(&host_ports, job)?;
         let mut openings: Vec<_> = host_ports.iter().map(|&port| Opening::HostPort { port }).collect();
         let mut published = Vec::new();
         for &ports @ Publish { host_port, port } in &options.publish {
