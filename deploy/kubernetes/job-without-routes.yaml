@@ -1,5 +1,5 @@
 # A sandbox for a cluster that enforces no NetworkPolicy: it is left with one route, to outgate's Service.
-# Change the images, the command, and 10.96.0.88 to the chart's service.clusterIP. See docs/guides/kubernetes.md.
+# Change the images, the command, --allowed, and 10.96.0.88 to the chart's service.clusterIP. See docs/guides/kubernetes.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: sandbox, namespace: sandboxes}

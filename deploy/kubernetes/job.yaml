@@ -1,5 +1,5 @@
 # A sandbox that the chart's NetworkPolicy fences. The job starts only if the gate finds the fence in force.
-# Change the images, the command, and 10.96.0.88 to the chart's service.clusterIP. See docs/guides/kubernetes.md.
+# Change the images, the command, --allowed, and 10.96.0.88 to the chart's service.clusterIP. See docs/guides/kubernetes.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: sandbox, namespace: sandboxes}

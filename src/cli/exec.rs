@@ -21,9 +21,8 @@ use crate::wire::{Reason, RunId};
 #[derive(clap::Args)]
 #[command(override_usage = "outgate exec POLICY [OPTIONS] -- COMMAND...")]
 #[command(after_help = "Exit status: the command's own; 1 with --fail-on-refusal; 124 if --ttl ran out; \
-                  137 after `run stop`; 125 if the sandbox could not be \
-                        made or did not hold; 2 for bad usage or policy.")]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "there it only says that it needs Linux"))]
+                  137 after `run stop`; 125 if the sandbox could not be made or did not hold; \
+                  2 for bad usage or policy.")]
 pub struct Args {
     /// The command to run, after --
     #[arg(last = true, required_unless_present = "netns_helper", value_name = "COMMAND")]

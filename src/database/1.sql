@@ -5,7 +5,7 @@
 create table outgate.state (revision bigint not null);
 insert into outgate.state values (0);
 
--- Deleting a row fences its replica: each of its writes first locks the row.
+-- Deleting a row fences its replica: each of its writes of lines or leases first locks the row.
 create table outgate.replicas (
     id text primary key,
     about text not null,

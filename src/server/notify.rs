@@ -1,6 +1,7 @@
 //! What follows when a question opens: a single yes that was kept for it, or else the operator's `ask.notify`.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,7 +50,12 @@ pub(super) async fn tend_questions(controller: Arc<Controller>) {
                 && commands.len() < MAX_QUEUED
                 && let Some(words) = words.filter(|words| !words.is_empty())
             {
-                commands.spawn(notify(words, question, turns.clone()));
+                commands.spawn(notify(
+                    words,
+                    proxy.snapshot().config.control.clone(),
+                    question,
+                    turns.clone(),
+                ));
             }
             announced.insert(key);
         }
@@ -57,16 +63,18 @@ pub(super) async fn tend_questions(controller: Arc<Controller>) {
     }
 }
 
-async fn notify(words: Vec<String>, question: Arc<Question>, turns: Arc<Semaphore>) {
+async fn notify(words: Vec<String>, socket: Option<PathBuf>, question: Arc<Question>, turns: Arc<Semaphore>) {
     let _turn = turns.acquire().await;
     let Question { id, run, env, target, .. } = &*question;
+    let flag = socket.map(|path| format!(" --control {}", path.display())).unwrap_or_default();
+    let advice = format!("To allow it: outgate ask allow {id}{flag}");
     let facts = [
         ("id", id.clone()),
         ("run", run.id().to_string()),
         ("env", env.to_string()),
         ("host", target.host.to_string()),
         ("port", target.port.to_string()),
-        ("message", format!("The run {} asks for {target}. To allow it: outgate ask allow {id}", run.id())),
+        ("message", format!("The run {} asks for {target}. {advice}", run.id())),
     ];
     let mut command = tokio::process::Command::new(&words[0]);
     command

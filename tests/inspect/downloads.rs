@@ -169,23 +169,30 @@ fn an_audit_is_refused_unless_the_entry_allows_it_itself() {
 
 #[test]
 fn a_registrys_token_stays_outside_and_serves_its_own_run_alone() {
+    keeps_a_registrys_token("strict: true");
+    keeps_a_registrys_token("strict: false");
+}
+
+fn keeps_a_registrys_token(strict: &str) {
     let respond = |request: &Request| match (request.path(), request.header("authorization")) {
         ("/token", Some(login)) if login.contains(SECRET) => {
             Response::ok(r#"{"token": "fresh-0123", "refresh_token": "fresh-long"}"#)
         }
+        ("/v2/a/manifests/token", _) => Response::ok("{ \"as\": \"it was\" }"),
         (_, Some("Bearer fresh-0123")) => Response::ok("pulled with fresh-0123"),
         _ => Response::new(401, ""),
     };
     let host = Inspected::with(
-        "profile: oci\nstrict: true\ncredential: {from: {env: REAL_KEY}}",
+        &format!("profile: oci\n{strict}\ncredential: {{from: {{env: REAL_KEY}}}}"),
         |binding| binding.http(respond),
         |setup| setup,
     );
-    let issued = host.ask("GET /token", "");
+    let issued = host.ask("GET /token?scope=a&x=/manifests/", "");
     assert!(!issued.text().contains("fresh"), "{}", issued.text());
 
     let bearer = format!("Authorization: Bearer {}\r\n", issued.json()["token"].as_str().unwrap());
     assert_eq!(host.ask("GET /v2/a/manifests/1", &bearer).text(), "pulled with outgate-st");
+    assert_eq!(host.ask("GET /v2/a/manifests/token", &bearer).text(), "{ \"as\": \"it was\" }");
     let other = host.proxy.start_run(json!({"env": "default"}));
     host.open_with(&other.authorization())
         .exchange(host.head("GET /v2/a/manifests/1", &bearer))

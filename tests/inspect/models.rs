@@ -89,6 +89,7 @@ fn nor_is_openai() {
         &[
             json!({"model": "m", "input": URL, "store": false, "tools": [{"type": "function", "name": "f", "parameters": {"url": URL}}]}),
             input(json!({"type": "input_image", "image_url": inline})),
+            json!({"tools": [{"type": "tool_search", "execution": "client"}]}),
         ],
         &[
             (input(json!({"type": "input_image", "image_url": URL})), "`url_content`"),
@@ -110,6 +111,8 @@ fn nor_is_openai() {
                 "`code_execution`",
             ),
             (json!({"input": [{"id": "msg_1"}]}), "`storage`"),
+            (json!({"tools": [{"type": "tool_search"}]}), "`tool_search`"),
+            (json!({"tools": [{"type": "tool_search", "execution": "server"}]}), "`tool_search`"),
             (json!({"store": true}), "`storage`"),
             (json!({"background": true}), "`storage`"),
             (json!({"prompt": {"id": "p"}}), "`stored_prompts`"),

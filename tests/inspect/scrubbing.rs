@@ -48,8 +48,10 @@ fn so_is_the_form_that_outgate_gave_it_and_its_quotation_in_json_or_a_url() {
     const ODD: &str = "made/up+key=\"1\"";
     let echo = |request: &Request| {
         let quoted = json!(ODD).to_string();
+        let others = r#"made%2Fup%2Bkey%3D%221%22 made/up%2bkey%3d%221%22
+                        made/up+key\u003d\"1\" made/up\u002Bkey=\u00221\u0022"#;
         Response::ok(format!(
-            "{} {quoted} {} made%2Fup%2Bkey%3D%221%22",
+            "{} {quoted} {} {others}",
             request.header("authorization").unwrap(),
             quoted.replace('/', "\\/")
         ))
@@ -60,7 +62,7 @@ fn so_is_the_form_that_outgate_gave_it_and_its_quotation_in_json_or_a_url() {
         |setup| setup.env("ODD", ODD),
     );
     let text = host.ask("GET /", "").text();
-    assert_eq!(text.matches("outgate-stand-i").count(), 4, "{text}");
+    assert_eq!(text.matches("outgate-stand-i").count(), 7, "{text}");
     assert!(
         !text.contains("made") && !text.contains(&BASE64_STANDARD.encode(format!("robot:{ODD}"))[..20]),
         "{text}"
@@ -86,6 +88,18 @@ fn a_compressed_reply_is_unpacked_or_else_cut() {
     for coding in ["br", "zstd", "gzip,gzip"] {
         host.ask(&format!("GET /{coding}"), "Accept-Encoding: br\r\n").assert_refused(502, "UPSTREAM_FAILED");
         assert_eq!(host.received("accept-encoding"), ["identity"]);
+    }
+}
+
+#[test]
+fn a_reply_whose_messages_are_compressed_in_an_unread_framing_is_cut() {
+    let host = answering_with(KEYED, |request| {
+        let (field, coding) = request.path()[1..].split_once('/').unwrap();
+        Response::ok("a message").with("Content-Type", "application/grpc-web+proto").with(field, coding)
+    });
+    for field in ["grpc-encoding", "connect-content-encoding"] {
+        host.ask(&format!("GET /{field}/identity"), "").assert_status(200);
+        host.ask(&format!("GET /{field}/gzip"), "").assert_refused(502, "UPSTREAM_FAILED");
     }
 }
 

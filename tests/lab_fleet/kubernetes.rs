@@ -97,7 +97,7 @@ fn install(lab: &Lab) {
         "console": {"enabled": true, "front": true, "tokens": [{"name": "ada", "role": "operator", "sha256": token["sha256"]}]},
         "monitoring": {"dashboard": true},
         "files": {"allow.txt": format!("{OK}\n{OK2}\n")},
-        "policy": {"environments": {"sandbox": {"presets": [], "allowlists": ["allow.txt"], "limits": {"upload": 50_000_000}}}},
+        "policy": {"environments": {"sandbox": {"allowlists": ["allow.txt"], "limits": {"upload": 50_000_000}}}},
     });
     lab.write("values.json", values.to_string());
     lab.sh("outgate keygen signing.key; kubectl create namespace sandboxes

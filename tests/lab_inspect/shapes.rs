@@ -9,7 +9,7 @@ use outgate::policy::inspect::{FEATURES, Provider};
 use crate::support::*;
 
 /// Hosted tools that have no feature, and items that only they make. `type:NAME` opens one.
-const LEFT_UNKNOWN: [&str; 4] = ["[wait_", "[clock", "video", "[tool_search].execution"];
+const LEFT_UNKNOWN: [&str; 3] = ["[wait_", "[clock", "video"];
 /// These only tell what a reply has cited or a client's own tool has done, so nothing is fetched for them.
 const ONLY_TOLD: [&str; 3] = [".citations[", "[output_text].annotations[", "[browser_state]"];
 

@@ -26,7 +26,8 @@ policy:
       # Only runs are served, so a pod gains nothing by dropping its token.
       clients: []
       kubernetes: {service_accounts: [sandboxes/sandbox]}
-      presets: [developer]
+      # Helm merges your values into these, so nothing is allowed here.
+      allow: []
 
 # Files beside the policy, such as allow-lists, by name.
 files: {}

@@ -8,7 +8,9 @@ mod ship;
 mod show;
 mod verify;
 
-pub use input::{announce_default_folder, default_folder, signatures};
+#[cfg(target_os = "linux")]
+pub use input::default_folder;
+pub use input::{announce_default_folder, signatures};
 
 use super::Outcome;
 

@@ -133,6 +133,11 @@ impl Inspection {
         self.strict == Some(true)
     }
 
+    pub fn is_container_registry(&self) -> bool {
+        let shapes = self.profile.map(|profile| profile.shapes);
+        shapes == Some(Shapes::Downloads(&registry::OCI))
+    }
+
     /// What its requests are held to, if it is strict.
     fn shapes(&self) -> Option<Shapes> {
         self.profile.filter(|_| self.is_strict()).map(|profile| profile.shapes)

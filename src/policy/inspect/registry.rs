@@ -122,7 +122,7 @@ pub(super) static OCI: Registry = Registry::new(
     &[
         "/v2/?",
         "/v2(?:/[a-z0-9][a-z0-9._-]*){1,8}/(?:manifests/(?:[A-Za-z0-9_][A-Za-z0-9._-]*|DIGEST)|(?:blobs|referrers)/DIGEST|tags/list)",
-        "DIRS{0,4}/(?:token|auth)/?",
+        "DIRS{0,4}/(?:token|auth|proxy_auth)/?",
     ],
     &["scope", "service", "n", "last"],
     &[(
@@ -183,11 +183,6 @@ impl Registry {
             Regex::new(&format!("^(?:{pattern})$")).expect("the grammars are tested")
         };
         path.len() <= MAX_PATH && self.compiled.get_or_init(compile).is_match(path)
-    }
-
-    /// Whether it logs clients in with tokens of its own, as a container registry does.
-    pub fn issues_tokens(&self) -> bool {
-        *self == OCI
     }
 }
 

@@ -22,8 +22,6 @@ enum Fact<'a> {
         field: &'a str,
         value: &'a [u8],
     },
-    /// The registry takes the tokens of this host.
-    Realm(&'a str),
 }
 
 /// It waits for the reply's head.
@@ -95,20 +93,7 @@ impl PendingDownload {
                 .into_iter()
                 .for_each(|target| account.issued.remember((&there, Fact::Link(target.as_str()))));
         }
-        if let Some(realm) = reply.headers.all("www-authenticate").find_map(realm_of) {
-            account.issued.remember((&host, Fact::Realm(&realm)));
-        }
         // A range is a number of the client's choice, so none is sent, and no client should count on one.
         reply.headers.remove("accept-ranges");
     }
-}
-
-/// Whether the registry at `host` has said that it takes the tokens of `issuer`.
-pub fn takes_tokens_of(account: &Account, host: &Host, issuer: &str) -> bool {
-    account.issued.knows((host.to_string(), Fact::Realm(issuer)))
-}
-
-fn realm_of(challenge: &[u8]) -> Option<String> {
-    let url = str::from_utf8(challenge).ok()?.split_once("realm=\"")?.1.split('"').next()?;
-    Some(url.parse::<Uri>().ok()?.host()?.to_ascii_lowercase())
 }

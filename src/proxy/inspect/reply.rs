@@ -90,6 +90,13 @@ impl Reply {
             101 => Some(Protocol::WebSocket),
             _ => head.headers.all("content-type").any(is_grpc).then_some(Protocol::Grpc),
         };
+        // gRPC-Web and Connect compress each message too, in framings that are not read here.
+        let packs_messages =
+            |name| head.headers.list(name).any(|coding| !coding.eq_ignore_ascii_case(b"identity"));
+        if protocol.is_none() && ["grpc-encoding", "connect-content-encoding"].into_iter().any(packs_messages)
+        {
+            return Err(Reason::UpstreamInvalid);
+        }
         filters.messages = protocol.map(Messages::new);
         filters.unpacker = Unpacker::of(&head.headers)?;
         if head.status == 101 || (filters.unpacker.is_none() && filters.sealer.is_none()) {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use percent_encoding::percent_decode_str;
+
 use super::body::{Preview, read_json};
-use super::download::{self, PendingDownload};
+use super::download::PendingDownload;
 use super::git;
 use super::reply::Reply;
 use super::tokens::{IssuedToken, Kind, Sealer};
@@ -48,7 +50,9 @@ pub async fn screen(
 ) -> Result<Screened, Denial> {
     let ruling = inspection.judge(sent)?;
     limit_upgrade(&mut head.headers, matches!(ruling, Ruling::Allowed { websocket: true, .. }));
-    let mut tokens = None;
+    let keeps_tokens = inspection.credential.is_some() || inspection.is_strict();
+    let mut tokens =
+        inspection.is_container_registry().then(|| (Kind::Registry, keeps_tokens && is_login(sent.target)));
     match inspection.strictly(sent, &ruling) {
         Some(Strictly::Model(shape)) => {
             head.target = keep_parameters(sent.target, ModelBody::PARAMETERS).0;
@@ -60,13 +64,6 @@ pub async fn screen(
             let misses = Budgets::of_misses(asker.limits);
             reply.filters().download =
                 Some(PendingDownload::begin(&download, head, asker.host, asker.account, &misses).await?);
-            let is_login = ["token", "auth"].contains(
-                &path::split(sent.target).0.trim_end_matches('/').rsplit('/').next().unwrap_or_default(),
-            );
-            tokens = download
-                .registry
-                .issues_tokens()
-                .then_some((Kind::Registry, is_login && !sent.target.contains("/manifests/")));
         }
         None => {}
     }
@@ -75,7 +72,6 @@ pub async fn screen(
         Ruling::Allowed { rule, only_reads, .. } => (rule.clone(), None, !only_reads),
         Ruling::Git { rules, endpoint } => {
             let (rule, access) = git::screen(rules, &endpoint, &mut head.headers, body).await?;
-            let keeps_tokens = inspection.credential.is_some() || inspection.is_strict();
             if let (Service::LfsBatch | Service::Lfs(_), true) = (endpoint.service, keeps_tokens) {
                 tokens = Some((Kind::Lfs, endpoint.service == Service::LfsBatch));
             }
@@ -101,15 +97,16 @@ pub async fn screen(
         ask_for_a_readable_reply(&mut head.headers);
     }
     let token = tokens.and_then(|(kind, _)| {
-        IssuedToken::in_request(sent.headers, asker.run).filter(|token| is_for(token, kind, asker))
+        IssuedToken::in_request(sent.headers, asker.run).filter(|token| token.is_for(kind, asker.host))
     });
     Ok(Screened { rule, repository, writes, token })
 }
 
-fn is_for(token: &IssuedToken, kind: Kind, Asker { host, account, .. }: &Asker<'_>) -> bool {
-    let is_known = token.issuer == host.to_string()
-        || (kind == Kind::Registry && download::takes_tokens_of(account, host, &token.issuer));
-    token.kind == kind && is_known
+/// Registries name their login `/token`, `/v2/auth`, `/proxy_auth` and the like.
+fn is_login(target: &str) -> bool {
+    let path = percent_decode_str(path::split(target).0).decode_utf8_lossy().to_ascii_lowercase();
+    let path = path.split(';').next().unwrap_or_default().trim_end_matches('/');
+    path.ends_with("token") || path.ends_with("auth")
 }
 
 /// What follows an upgrade is not judged, so the origin is offered an allowed WebSocket and nothing else.

@@ -1,13 +1,14 @@
 //! Finding a secret in a stream, however the stream is split, and putting the stand-in in its place. No I/O.
 
 use memchr::memmem;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use zeroize::Zeroizing;
 
 /// Once this much of a secret has matched, what follows is held back whatever it is. Otherwise a client that can
 /// have its guesses echoed could tell each right byte by the wait.
 const TELLING_PREFIX: usize = 6;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// The characters of a secret that a URL would escape.
+const RESERVED: &str = r##" !"#$%&'()*+,/:;<=>?@[\]^`{|}"##;
 
 /// The spellings of the secrets of one request, and what takes their place.
 #[derive(Default)]
@@ -29,13 +30,8 @@ impl Needles {
     /// Adds a secret as it is, and as JSON and a URL would quote it.
     pub fn add(&mut self, secret: &str, stand_in: &str) {
         let mut spellings = vec![secret.to_owned()];
-        if secret.bytes().any(|byte| !byte.is_ascii_alphanumeric() && !b"-_.~".contains(&byte)) {
-            let in_json = secret.replace('\\', r"\\").replace('"', "\\\"");
-            spellings.extend([
-                in_json.replace('/', r"\/"),
-                in_json,
-                utf8_percent_encode(secret, RESERVED).to_string(),
-            ]);
+        if secret.contains(|each| RESERVED.contains(each)) {
+            spellings.extend(quotations(secret));
         }
         self.spellings.extend(
             spellings
@@ -128,4 +124,28 @@ impl Scrubber {
         out(&text[from..until]);
         self.held.extend_from_slice(&text[until..]);
     }
+}
+
+/// Encoders differ in which characters they escape, and in the case of their hex digits.
+fn quotations(secret: &str) -> Vec<String> {
+    let in_json = secret.replace('\\', r"\\").replace('"', "\\\"");
+    let escape = |text: &str, marks: &str, form: fn(u32) -> String| {
+        let spell = |each: char| if marks.contains(each) { form(each.into()) } else { each.into() };
+        String::from_iter(text.chars().map(spell))
+    };
+    let in_url = |marks: &str| {
+        [
+            escape(secret, marks, |code| format!("%{code:02X}")),
+            escape(secret, marks, |code| format!("%{code:02x}")),
+        ]
+    };
+    let as_json = [
+        in_json.replace('/', r"\/"),
+        // Go, Gson and .NET.
+        escape(&in_json, "<>&", |code| format!("\\u{code:04x}")),
+        escape(&in_json, "<>&'=", |code| format!("\\u{code:04x}")),
+        escape(&secret.replace('\\', r"\\"), "<>&'+`\"", |code| format!("\\u{code:04X}")),
+        in_json,
+    ];
+    as_json.into_iter().chain(in_url(RESERVED)).chain(in_url(&RESERVED.replace('/', ""))).collect()
 }

@@ -59,6 +59,17 @@ impl IssuedToken {
         .ok()
     }
 
+    /// A registry may log clients in on another host of its domain. Its own word on where it does is no evidence,
+    /// since any registry could name another's.
+    pub fn is_for(&self, kind: Kind, host: &Host) -> bool {
+        let is_sibling = |name: &str| {
+            psl::domain_str(name).is_some_and(|domain| psl::domain_str(&self.issuer) == Some(domain))
+        };
+        let may_differ =
+            kind == Kind::Registry && matches!(host, Host::Name(name) if is_sibling(name.as_str()));
+        self.kind == kind && (self.issuer == host.to_string() || may_differ)
+    }
+
     /// Without its scheme, as an origin might quote it.
     pub fn secret(&self) -> &str {
         self.value.rsplit(' ').next().unwrap_or_default()
@@ -66,7 +77,7 @@ impl IssuedToken {
 }
 
 impl Sealer {
-    /// `None` if the reply is not JSON, and so no client would take a token from it.
+    /// `None` if no client would take a token from the reply, which can then stay as it is.
     pub fn seal_in(&self, body: &[u8]) -> Option<Vec<u8>> {
         let mut reply: Value = serde_json::from_slice(body).ok()?;
         match self.kind {
@@ -79,6 +90,7 @@ impl Sealer {
             }
             Kind::Registry => {
                 let fields = reply.as_object_mut()?;
+                fields.keys().find(|name| name.ends_with("token"))?;
                 fields.remove("refresh_token");
                 for (_, token) in
                     fields.iter_mut().filter(|(name, _)| ["token", "access_token"].contains(&name.as_str()))
@@ -120,5 +132,21 @@ impl Sealer {
         )
         .expect("a token is far shorter than the cipher's limit");
         format!("{SEALED}{}", URL_SAFE_NO_PAD.encode([&nonce[..], &bytes].concat()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_registrys_token_opens_at_another_host_and_only_within_its_domain() {
+        let opens = |kind, host: &str| {
+            let (field, value, issuer) = (String::new(), String::new(), "auth.example.com".into());
+            let host = Target::parse(host, Some(443)).expect("a host").host;
+            IssuedToken { field, value, issuer, kind }.is_for(kind, &host)
+        };
+        assert!(opens(Kind::Lfs, "auth.example.com") && opens(Kind::Registry, "registry.example.com"));
+        assert!(!opens(Kind::Lfs, "registry.example.com") && !opens(Kind::Registry, "auth.example.net"));
     }
 }

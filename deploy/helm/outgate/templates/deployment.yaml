@@ -15,7 +15,7 @@ spec:
       labels: {{- include "outgate.labels" . | nindent 8 }}
       annotations:
         # A reload cannot change these keys, so a change to them replaces the pods.
-        checksum/settings: {{ print (include "outgate.settings" .) (toJson .Values.policy.log) | sha256sum }}
+        checksum/settings: {{ print (include "outgate.settings" .) (pick .Values.policy "log" "store" "kubernetes" "control" "transparent" "metrics" | toJson) | sha256sum }}
     spec:
       serviceAccountName: {{ include "outgate.name" . }}
       enableServiceLinks: false

@@ -1,8 +1,6 @@
 //! The bodies of OpenAI's Responses, Chat Completions and smaller APIs.
 
-use super::shape::Shape::{
-    self, Exactly, Free, Inline, Model, Needs, Object, OneOf, Plain, Settings, TextOr,
-};
+use super::shape::Shape::{self, Free, Hosted, Inline, Model, Needs, Object, OneOf, Plain, Settings, TextOr};
 
 /// Also for `/compact` and `/input_tokens`, which take some of these fields.
 pub(super) static RESPONSES: Shape = Object(&[
@@ -187,7 +185,7 @@ static TOOL: Shape = OneOf(&[
     ("shell", &Object(&[("allowed_callers", &Plain), ("environment", &ENVIRONMENT)])),
     (
         "tool_search",
-        &Object(&[("description", &Plain), ("parameters", &Free), ("execution", &Exactly("client"))]),
+        &Hosted("tool_search", &Object(&[("description execution", &Plain), ("parameters", &Free)])),
     ),
     ("web_search web_search_* web_search_preview web_search_preview_*", &Needs("web_search", &Settings)),
     ("file_search", &Needs("files", &Settings)),

@@ -16,8 +16,8 @@ pub(super) enum Shape {
     Settings,
     /// The content itself, as a `data:` URL.
     Inline,
-    /// Exactly this text.
-    Exactly(&'static str),
+    /// A tool that the provider runs, and that needs the feature, unless its `execution` is `client`.
+    Hosted(&'static str, &'static Shape),
     /// A model's name. Some models search the web with no tool.
     Model,
     Object(Fields),
@@ -73,10 +73,13 @@ impl Shape {
                 Self::Plain | Self::Settings | Self::TextOr(_),
                 Json::Text(_) | Json::Number | Json::Bool(_),
             ) => Ok(()),
+            (Self::Hosted(feature, shape), Json::Object(fields)) => {
+                let is_local =
+                    fields.iter().any(|(key, value)| key == "execution" && value.text() == Some("client"));
+                if is_local { *shape } else { Self::Needs(feature, shape) }.check(value, allowed)
+            }
             (Self::Inline, Json::Text(text)) if is_inline(text) => Ok(()),
             (Self::Inline, Json::Text(_)) => allowed.feature("url_content"),
-            (Self::Exactly(wanted), Json::Text(text)) if text == wanted => Ok(()),
-            (Self::Exactly(_), Json::Text(text)) => allowed.named("type", text).map_err(Misfit::UnknownType),
             (Self::Model, Json::Text(name)) if searches(name) => allowed.feature("web_search"),
             (Self::Model, Json::Text(_)) => Ok(()),
             (Self::TextOr(shape), _) => shape.check(value, allowed),
