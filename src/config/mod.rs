@@ -192,12 +192,11 @@ impl Sources {
 impl Config {
     /// The port of every listener that the policy names.
     pub fn listening_ports(&self) -> Vec<u16> {
-        let of_environments = self.policy.environments.iter().flat_map(|environment| &environment.listen);
-        let plain = self.listen.iter().chain(&self.metrics).chain(of_environments).copied();
-        plain
-            .chain(self.transparent.iter().flat_map(Transparent::addresses))
-            .chain(self.console.iter().map(|console| console.listen))
-            .chain(self.kubernetes.iter().map(|kubernetes| kubernetes.listen))
+        let transparent = self.transparent.iter().flat_map(Transparent::addresses);
+        self.local(Vec::new())
+            .listeners
+            .into_iter()
+            .chain(transparent)
             .map(|address| address.port())
             .collect()
     }

@@ -27,5 +27,5 @@ pub use interfaces::{own_addresses, try_own_addresses};
 pub use link::{Direction, Link, Meter, Moved, Reader, Writer};
 pub use relay::{pump, relay, release_idle_pipes};
 pub use resolver::{Resolver, ResolverError};
-pub use service::{Service, ServiceError};
+pub use service::{Service, ServiceError, send_over};
 pub use trust::{Trust, TrustError, crypto_provider};

@@ -10,6 +10,7 @@ use hyper::body::{Bytes, Incoming};
 use hyper::http::request::Builder;
 use hyper::{Method, Request, Response, Uri, header};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::Trust;
@@ -78,10 +79,19 @@ impl Service {
             Some(trust) => Stream::Plain(socket).connect_tls(trust.for_http1(), &self.target.host).await?,
             None => Stream::Plain(socket),
         };
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        Ok(sender.send_request(request.body(Full::new(body.into()))?).await?)
+        send_over(stream, request, body.into()).await
     }
+}
+
+/// Sends one request on a connection that is already open.
+pub async fn send_over(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    request: Builder,
+    body: Bytes,
+) -> Result<Response<Incoming>, ServiceError> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    Ok(sender.send_request(request.body(Full::new(body))?).await?)
 }
 
 impl std::fmt::Display for Service {

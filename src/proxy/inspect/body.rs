@@ -40,8 +40,7 @@ pub(super) async fn read_json(
         let value = String::from_utf8_lossy(value).to_ascii_lowercase().replace([' ', '"', '-'], "");
         value.split(';').any(|parameter| parameter.starts_with("charset") && parameter != "charset=utf8")
     };
-    let is_coded =
-        head.headers.list("content-encoding").any(|coding| !coding.eq_ignore_ascii_case(b"identity"));
+    let is_coded = head.headers.lists_a_coding("content-encoding");
     if is_coded || head.headers.all("content-type").any(is_other_charset) {
         return Err(Denial::request("The body must be plain JSON in UTF-8, with no Content-Encoding."));
     }

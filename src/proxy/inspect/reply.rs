@@ -91,8 +91,7 @@ impl Reply {
             _ => head.headers.all("content-type").any(is_grpc).then_some(Protocol::Grpc),
         };
         // gRPC-Web and Connect compress each message too, in framings that are not read here.
-        let packs_messages =
-            |name| head.headers.list(name).any(|coding| !coding.eq_ignore_ascii_case(b"identity"));
+        let packs_messages = |name| head.headers.lists_a_coding(name);
         if protocol.is_none() && ["grpc-encoding", "connect-content-encoding"].into_iter().any(packs_messages)
         {
             return Err(Reason::UpstreamInvalid);

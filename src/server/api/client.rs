@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Bytes;
 use hyper::{Method, Request, StatusCode, header};
-use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
@@ -15,7 +14,7 @@ use zeroize::Zeroizing;
 
 use super::socket::{self, ShortPath};
 use crate::control::messages::Problem;
-use crate::net::{Service, ServiceError as Cause};
+use crate::net::{Service, ServiceError as Cause, send_over};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a search waits for each `exec`.
@@ -84,11 +83,9 @@ impl Client {
                         "its process is suspended, as by Ctrl-Z, until you continue it with `fg`".into()
                     );
                 }
-                let (mut sender, connection) =
-                    hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-                tokio::spawn(connection);
+
                 let request = Request::builder().method(method).uri(path).header(header::HOST, "outgate");
-                sender.send_request(request.body(Full::<Bytes>::from(body))?).await?
+                send_over(stream, request, body.into()).await?
             }
         };
         Ok((response.status(), response.collect().await?.to_bytes()))

@@ -90,6 +90,11 @@ impl Headers {
         self.push(name, value);
     }
 
+    /// Whether the fields called `name` list any coding but `identity`.
+    pub fn lists_a_coding(&self, name: &str) -> bool {
+        self.list(name).any(|coding| !coding.eq_ignore_ascii_case(b"identity"))
+    }
+
     pub fn accepts_gzip(&self) -> bool {
         self.list("accept-encoding").any(|coding| coding.starts_with(b"gzip") && !coding.ends_with(b"q=0"))
     }
