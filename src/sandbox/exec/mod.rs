@@ -20,6 +20,7 @@ mod network;
 mod process;
 mod sandbox;
 mod search;
+mod settings;
 mod signals;
 mod supervise;
 mod sys;

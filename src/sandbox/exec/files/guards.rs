@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 
 use super::paths::{entries, find_program, is_program};
 use super::scratch::Scratch;
-use super::{settings, stores};
+use super::stores;
 use crate::config::console::ConsoleTls;
 use crate::policy::inspect::Source;
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::job::{Isolation, Job};
+use crate::sandbox::exec::settings::Settings;
 use crate::server::api::RuntimeFolder;
 
 pub struct Guards {
     pub(super) all: Vec<Guard>,
     pub(super) allow_secrets_in_writable: bool,
+    pub settings: Settings,
 }
 
 pub struct Guard {
@@ -55,9 +57,15 @@ impl Guards {
     /// Also makes the folders that the proxy will write to, since only what exists can be guarded.
     pub fn gather(job: &Job) -> Result<Self, Error> {
         let config = &job.config;
-        let mut guards = Self { all: Vec::new(), allow_secrets_in_writable: job.allow_secrets_in_writable };
+        let folder = std::env::current_dir().context("the working folder cannot be found")?;
+        let settings = Settings::of_user(&folder);
+        let mut guards =
+            Self { all: Vec::new(), allow_secrets_in_writable: job.allow_secrets_in_writable, settings };
+        for (path, text) in guards.settings.stand_ins.clone() {
+            guards.add(&path, Kind::Store(text), "the credential store");
+        }
         for path in stores::of_user() {
-            guards.add(&path, Kind::Store(settings::without_logins(&path)), "the credential store");
+            guards.add(&path, Kind::Store(stores::emptied(&path).into()), "the credential store");
         }
         stores::of_system().for_each(|path| guards.add(&path, Kind::System, "the credential store"));
         let scratch_dir = match &job.isolation {

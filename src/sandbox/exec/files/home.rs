@@ -6,13 +6,20 @@ use std::{env, fs};
 use super::guards::make_folder;
 use super::layout::{Layout, View};
 use super::paths::{Mounts, entries, resolve};
-use super::{settings, toolchains};
+use super::toolchains;
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::job::Home;
+use crate::sandbox::exec::settings::Settings;
 
 impl Layout {
     /// Returns where it is: the user's own path if there is one, or else `spare`.
-    pub fn add_home(&mut self, kind: &Home, program: Option<&Path>, spare: &Path) -> Result<PathBuf, Error> {
+    pub fn add_home(
+        &mut self,
+        kind: &Home,
+        program: Option<&Path>,
+        spare: &Path,
+        settings: &Settings,
+    ) -> Result<PathBuf, Error> {
         let own = env::home_dir().and_then(|home| home.canonicalize().ok());
         let own = own.filter(|home| home.is_dir() && home.parent().is_some() && !home.starts_with("/dev"));
         let place = own.clone().unwrap_or_else(|| spare.into());
@@ -39,10 +46,10 @@ impl Layout {
                 self.layers.entry(path).or_insert(view);
             }
         }
-        for (name, text) in own.iter().flat_map(|own| settings::for_new_home(own)) {
+        for (name, text) in &settings.files {
             let path = place.join(name);
             if !self.is_in_sight(&path) {
-                self.layers.insert(path, View::File(text));
+                self.layers.insert(path, View::File(text.clone()));
             }
         }
         Ok(place)

@@ -8,7 +8,6 @@ pub mod owners;
 mod paths;
 mod protect;
 mod scratch;
-mod settings;
 mod stores;
 mod toolchains;
 mod versions;

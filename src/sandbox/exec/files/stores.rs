@@ -8,13 +8,13 @@ use crate::sandbox::probe::privileges::engine_sockets;
 const IN_HOME: &str = "\
     .ssh .gnupg .netrc .git-credentials .password-store .pgpass .vault-token \
     .aws .azure .kube .oci .boto .s3cfg .terraformrc .terraform.d/credentials.tfrc.json .pulumi/credentials.json \
-    .docker .npmrc .yarnrc .yarnrc.yml .pypirc .pip/pip.conf .cargo/credentials .cargo/credentials.toml .gem/credentials \
-    .m2/settings.xml .m2/settings-security.xml .gradle/gradle.properties .composer/auth.json .nuget/NuGet/NuGet.Config \
+    .docker .yarnrc .pypirc .cargo/credentials .cargo/credentials.toml .gem/credentials \
+    .m2/settings-security.xml .gradle/gradle.properties .composer/auth.json .nuget/NuGet/NuGet.Config \
     .cache/huggingface/token .local/share/keyrings .local/share/gem/credentials .claude/.credentials.json .codex/auth.json";
 
 const IN_CONFIG: &str = "\
     gh glab-cli hub tea git/credentials gcloud doctl rclone op sops containers/auth.json helm/registry \
-    pip/pip.conf pypoetry/auth.toml composer/auth.json github-copilot";
+    pypoetry/auth.toml composer/auth.json github-copilot";
 
 /// Variables that move a store, and the store's place below the path that each holds.
 const MOVED_BY: [(&str, &str); 12] = [
@@ -56,6 +56,16 @@ pub fn of_user() -> Vec<PathBuf> {
 pub fn of_system() -> impl Iterator<Item = PathBuf> {
     let files = OF_THE_SYSTEM.split_whitespace().map(PathBuf::from);
     files.chain(engine_sockets()).filter(|path| is_present(path))
+}
+
+/// What stands in for a store's file. Where a program would reject an empty one, it is the emptiest that is valid.
+pub fn emptied(path: &Path) -> &'static str {
+    match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
+        "settings-security.xml" => "<settingsSecurity/>\n",
+        "NuGet.Config" => "<configuration/>\n",
+        name if name.ends_with(".json") => "{}\n",
+        _ => "",
+    }
 }
 
 /// A variable often turns a store off by naming /dev/null.

@@ -81,7 +81,17 @@ impl Plan {
             .find(|path| layout.layers.get(*path) == Some(&View::Private));
         let temporary = temporary.unwrap_or(Path::new(TEMPORARY[0]));
         let own_temporary = temporary.join(".outgate");
-        let home = layout.add_home(&options.home, program.as_deref(), &own_temporary.join("home"))?;
+        let home = layout.add_home(
+            &options.home,
+            program.as_deref(),
+            &own_temporary.join("home"),
+            &guards.settings,
+        )?;
+        for path in &guards.settings.needed {
+            if !layout.is_in_sight(path) {
+                layout.layers.entry(path.clone()).or_insert(View::ReadOnly);
+            }
+        }
         for (name, text) in job.config.agent.iter().flat_map(|agent| &agent.files) {
             layout.layers.entry(home.join(name)).or_insert(View::File(format!("{text}\n")));
         }
@@ -110,6 +120,9 @@ impl Plan {
         });
         if variables.has_trust {
             variables.trust(job, OWN_FOLDER);
+        }
+        for (name, value) in &guards.settings.variables {
+            variables.offer(name, value);
         }
         variables.offer("PWD", &folder);
         variables.offer("TMPDIR", temporary);

@@ -1,5 +1,7 @@
 //! Settings without their logins. Package managers keep the address of a mirror in the same file as its login.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, fs};
@@ -22,17 +24,44 @@ const FOR_NEW_HOME: [&str; 10] = [
     ".m2/settings.xml",
 ];
 
-/// Each file's name in the home folder, and its text.
-pub fn for_new_home(home: &Path) -> impl Iterator<Item = (&'static str, String)> {
-    let config = env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
-    FOR_NEW_HOME.into_iter().filter_map(move |name| {
-        let path = name.strip_prefix(".config/").map_or_else(|| home.join(name), |rest| config.join(rest));
-        path.is_file().then(|| (name, without_logins(&path)))
-    })
+#[derive(Default)]
+pub struct Settings {
+    /// Files for the sandbox's home, by their path below it (each tool's default place). They are written afresh
+    /// at each start, also in a kept home.
+    pub files: BTreeMap<PathBuf, String>,
+    /// Variables to set, without logins.
+    pub variables: BTreeMap<String, OsString>,
+    /// Real paths of the host's settings files that were read and hold a login, with their text without logins,
+    /// which stands in if the file is in sight.
+    pub stand_ins: BTreeMap<PathBuf, String>,
+    /// Real paths of the host that the settings name and need, to be shown read-only. Never a key or a login.
+    pub needed: Vec<PathBuf>,
 }
 
-/// What stands in for a file. Where a program would reject an empty one, it is the emptiest that is valid.
-pub fn without_logins(path: &Path) -> String {
+impl Settings {
+    pub fn of_user(working_folder: &Path) -> Self {
+        let mut settings = Self::default();
+        let Some(home) = env::home_dir() else { return settings };
+        let config = env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+        for name in FOR_NEW_HOME {
+            let path =
+                name.strip_prefix(".config/").map_or_else(|| home.join(name), |rest| config.join(rest));
+            let Ok(real) = path.canonicalize() else { continue };
+            if !real.is_file() || real.starts_with(working_folder) {
+                continue;
+            }
+            let text = without_logins(&path);
+            if [".npmrc", ".yarnrc.yml", "pip.conf", "settings.xml"].iter().any(|name| path.ends_with(name)) {
+                settings.stand_ins.insert(real, text.clone());
+            }
+            let name = if name == ".gitconfig" { ".config/git/config" } else { name };
+            settings.files.entry(name.into()).or_default().push_str(&text);
+        }
+        settings
+    }
+}
+
+fn without_logins(path: &Path) -> String {
     let read = || text::decode(&fs::read(path).unwrap_or_default()).into_owned();
     let keep = |keys: &[&str]| keep_settings(&read(), '=', keys);
     match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
@@ -51,9 +80,6 @@ pub fn without_logins(path: &Path) -> String {
         }
         "config.toml" => keep(&["replace-with", "registry", "index", "default", "protocol"]),
         "settings.xml" => maven_mirrors(&read()),
-        "settings-security.xml" => "<settingsSecurity/>\n".into(),
-        "NuGet.Config" => "<configuration/>\n".into(),
-        name if name.ends_with(".json") => "{}\n".into(),
         _ => String::new(),
     }
 }
