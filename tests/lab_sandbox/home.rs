@@ -131,7 +131,7 @@ fn a_named_home_is_kept_and_cannot_be_turned_against_the_next_run() {
 
         // outgate writes settings and mount points there, and must follow no link that a command left.
         job.write("../home/.config/pip/pip.conf", "[global]\n");
-        job.outside("ln -s $PWD ../homes/agent/.config").success();
+        job.outside("rm -r ../homes/agent/.config; ln -s $PWD ../homes/agent/.config").success();
         job.inside(&flags, "true").exits(125).says(".config");
         assert!(!job.path("pip").exists());
         job.outside("ln -s ../home/.config planted").success();

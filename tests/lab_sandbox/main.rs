@@ -15,6 +15,7 @@ mod control;
 mod everyday;
 mod files;
 mod git;
+mod git_config;
 mod home;
 mod job;
 mod lifecycle;

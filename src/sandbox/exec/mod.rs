@@ -13,6 +13,7 @@ mod channel;
 mod container;
 mod error;
 mod files;
+pub mod git_config;
 mod job;
 
 mod netns_helper;
