@@ -96,6 +96,8 @@ tagged! {
         Opening(SandboxOpening),
         /// A connection to a published port, or a request for a signature. A host port has decisions instead.
         OpeningUsed(SandboxOpening),
+        /// What a published port has carried since the last such record.
+        OpeningTraffic { #[serde(flatten)] opening: SandboxOpening, bytes_up: u64, bytes_down: u64 },
         /// The names that a sandbox looked up and never dialled, and how many `more` there were.
         LookedUp { names: &'a [Name], more: u64 },
         Restart(Restart<'a>),

@@ -4,7 +4,6 @@ use std::io::{self, IsTerminal};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
@@ -65,7 +64,7 @@ pub fn run(
 ) -> Outcome {
     let activated = ActivatedSockets::take().map_err(Failure::usage)?;
     let cannot_start = |error| Failure::no(format_args!("cannot start: {error}"));
-    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
+    let runtime = crate::server::start_runtime(None).map_err(cannot_start)?;
     // SIGHUP would end the process until it has a handler, and a large policy takes a while to load.
     let hangup = runtime.block_on(async { signal(SignalKind::hangup()) }).map_err(cannot_start)?;
 
@@ -87,7 +86,7 @@ pub fn run(
     let service = Service { config, run, files: PolicyFiles::new(sources, versions), watch, activated };
 
     let _diagnostics = diagnostics::print_in_background();
-    raise_descriptor_limit();
+    crate::control::descriptors::raise_limit();
     let outcome = runtime.block_on(serve(service, hangup));
     // A write to a stalled standard output may never return.
     runtime.shutdown_background();
@@ -168,13 +167,6 @@ fn refuse_own_parent(config: &Config) -> Result<(), Failure> {
         )));
     }
     Ok(())
-}
-
-/// The usual soft limit of 1,024 is there for `select`, which nothing here uses.
-fn raise_descriptor_limit() {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    // If this fails, fewer connections fit, and the start warns of that.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 fn print_first_steps(server: &Server, host: &str) {

@@ -2,12 +2,19 @@
 //!
 //! A connection takes two descriptors, and a run's file in the log folder takes one.
 
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::proxy::Proxy;
 
 /// Kept for pipes, look-ups, reloads and the control socket, but never over a quarter of the limit.
 const RESERVED: usize = 256;
+
+/// The usual soft limit of 1,024 is there for `select`, which nothing here uses.
+pub fn raise_limit() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // If this fails, fewer connections fit.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
 
 pub fn most_connections(proxy: &Proxy) -> usize {
     available().saturating_sub(proxy.runs.count() * per_run(proxy)) / 2

@@ -11,8 +11,8 @@ use tokio::sync::Notify;
 use super::PolicySnapshot;
 use super::conn::{ConnectionHandle, Owner, Registry};
 use super::counters::Counters;
-use crate::audit::Journal;
 use crate::audit::record::RunKind;
+use crate::audit::{Event, Journal, LogUnavailable};
 use crate::policy::{Environment, Local};
 use crate::state::{Account, Clients, Identity, Question, Run, Runs};
 use crate::wire::{Reason, RunId, Target};
@@ -80,6 +80,12 @@ impl Proxy {
     pub fn revalidate(&self) {
         self.epoch.fetch_add(1, Ordering::AcqRel);
         self.changed.notify_waiters();
+    }
+
+    /// Writes a record to the process's own run, and returns once it is stored.
+    pub async fn record(&self, event: Event<'_>) -> Result<(), LogUnavailable> {
+        let chain = &self.process.chain;
+        chain.commit(chain.append(event).map_err(|_| LogUnavailable)?).await
     }
 
     pub fn connections(&self) -> usize {

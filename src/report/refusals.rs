@@ -153,7 +153,7 @@ impl Refusals {
             text += &more(groups.len());
         }
         if !summary.suppressed.is_empty() {
-            text += &format!("\n{}\n", style.paint(Tone::Heading, "Over a limit, and only counted"));
+            text += &format!("\n{}\n", style.paint(Tone::Heading, "Refused and only counted"));
             text +=
                 &columns(summary.suppressed.iter().map(|(why, number)| (format!("{number}x"), why.clone())));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::format::{Style, Tone, columns};
+use super::format::{Style, Tone, bytes, columns};
 use crate::audit::read::{ActionKind, Entry, EventKind, Text, count, list};
 use crate::wire::Reason;
 
@@ -20,7 +20,7 @@ pub struct Sandbox {
     pub looked_up: LookedUp,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Opening {
     kind: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -29,6 +29,11 @@ pub struct Opening {
     host_port: Option<u16>,
     /// Connections, or for the SSH agent signatures.
     uses: u64,
+    /// Through a published port. Up is out of the sandbox.
+    #[serde(skip_serializing_if = "is_zero")]
+    bytes_up: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    bytes_down: u64,
 }
 
 /// Names that the sandbox's resolver was asked for, and that no request named.
@@ -46,17 +51,22 @@ impl Sandbox {
                 self.add_opening(Opening {
                     kind: "host_port".into(),
                     port: record.port,
-                    host_port: None,
                     uses: 1,
+                    ..Opening::default()
                 });
             }
-            (EventKind::Control, action @ (ActionKind::Opening | ActionKind::OpeningUsed)) => {
+            (
+                EventKind::Control,
+                action @ (ActionKind::Opening | ActionKind::OpeningUsed | ActionKind::OpeningTraffic),
+            ) => {
                 let fields = entry.fields();
                 self.add_opening(Opening {
                     kind: fields.text("kind").unwrap_or_default(),
                     port: record.port,
                     host_port: fields.get("host_port"),
                     uses: (action == ActionKind::OpeningUsed).into(),
+                    bytes_up: record.bytes_up,
+                    bytes_down: record.bytes_down,
                 });
             }
             (EventKind::Control, ActionKind::LookedUp) => {
@@ -87,6 +97,8 @@ impl Sandbox {
             |old: &&mut Opening| (&old.kind, old.port, old.host_port) == (&new.kind, new.port, new.host_port);
         if let Some(old) = self.openings.iter_mut().find(is_same) {
             old.uses += new.uses;
+            old.bytes_up = old.bytes_up.saturating_add(new.bytes_up);
+            old.bytes_down = old.bytes_down.saturating_add(new.bytes_down);
         } else if self.openings.len() < MAX_OPENINGS {
             self.openings.push(new);
         }
@@ -106,7 +118,11 @@ impl Opening {
     }
 
     pub fn usage(&self) -> String {
-        count(self.uses, if self.kind == "ssh_agent" { "signature" } else { "connection" })
+        let uses = count(self.uses, if self.kind == "ssh_agent" { "signature" } else { "connection" });
+        if self.bytes_up == 0 && self.bytes_down == 0 {
+            return uses;
+        }
+        format!("{uses}, {} up, {} down", bytes(self.bytes_up), bytes(self.bytes_down))
     }
 }
 
@@ -129,4 +145,8 @@ impl LookedUp {
             }
         }
     }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

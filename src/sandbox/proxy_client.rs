@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use socket2::{Domain, Socket, Type};
 
 use crate::wire::http::{MAX_HEAD, ResponseHead};
 use crate::wire::{ProxyAddress, Reason, Target};
@@ -19,6 +20,8 @@ const CONNECT_WAIT: Duration = Duration::from_secs(20);
 pub struct ProxyUrl {
     pub address: Target,
     credentials: Option<Vec<u8>>,
+    /// The address to connect from, if not the one that the kernel would choose.
+    source: Option<IpAddr>,
 }
 
 /// The proxy's answer to a CONNECT. Nothing else of it is kept, so its text never reaches a terminal.
@@ -32,8 +35,8 @@ pub struct Reply {
 pub struct InvalidProxyUrl;
 
 impl ProxyUrl {
-    pub fn new(address: SocketAddr, credentials: &str) -> Self {
-        Self { address: address.into(), credentials: Some(credentials.into()) }
+    pub fn new(address: SocketAddr, credentials: &str, source: IpAddr) -> Self {
+        Self { address: address.into(), credentials: Some(credentials.into()), source: Some(source) }
     }
 
     /// Empty if its name does not resolve, which fails the control.
@@ -47,7 +50,7 @@ impl ProxyUrl {
         authority: &str,
         wait: Option<Duration>,
     ) -> io::Result<(BufReader<TcpStream>, Reply)> {
-        let mut stream = dial(&self.address)?;
+        let mut stream = dial(&self.address, self.source)?;
         stream.set_read_timeout(wait)?;
         stream.set_write_timeout(wait)?;
         let authorization = (self.credentials.as_ref())
@@ -84,7 +87,7 @@ impl FromStr for ProxyUrl {
             return Err(InvalidProxyUrl);
         };
         let credentials = userinfo.map(|userinfo| percent_encoding::percent_decode_str(userinfo).collect());
-        Ok(Self { address, credentials })
+        Ok(Self { address, credentials, source: None })
     }
 }
 
@@ -97,16 +100,25 @@ impl std::fmt::Display for Reply {
     }
 }
 
-fn dial(proxy: &Target) -> io::Result<TcpStream> {
+fn dial(proxy: &Target, source: Option<IpAddr>) -> io::Result<TcpStream> {
     let mut last = io::Error::other("it has no address");
     let addresses = proxy.to_string().to_socket_addrs().map_err(|error| last = error);
     for address in addresses.into_iter().flatten() {
-        match TcpStream::connect_timeout(&address, CONNECT_WAIT) {
+        match connect_from(source, address) {
             Ok(stream) => return Ok(stream),
             Err(error) => last = error,
         }
     }
     Err(io::Error::other(format!("the proxy cannot be reached: {last}")))
+}
+
+fn connect_from(source: Option<IpAddr>, to: SocketAddr) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
+    if let Some(source) = source {
+        socket.bind(&SocketAddr::new(source, 0).into())?;
+    }
+    socket.connect_timeout(&to.into(), CONNECT_WAIT)?;
+    Ok(socket.into())
 }
 
 #[cfg(test)]

@@ -71,8 +71,7 @@ impl Server {
 
     /// Writes a record to the process's run.
     pub async fn record(&self, event: Event<'_>) -> Result<(), LogUnavailable> {
-        let chain = &self.controller.proxy.process.chain;
-        chain.commit(chain.append(event).map_err(|_| LogUnavailable)?).await
+        self.controller.proxy.record(event).await
     }
 
     /// Stops a proxy whose clients have all exited.

@@ -15,6 +15,7 @@ mod policy_files;
 mod reload;
 mod replica;
 mod start;
+mod threads;
 mod writers;
 
 pub use activation::ActivatedSockets;
@@ -23,3 +24,4 @@ pub use handle::Server;
 pub use policy_files::PolicyFiles;
 pub use reload::{Reloader, warnings};
 pub use start::{Service, SingleRun};
+pub use threads::start_runtime;

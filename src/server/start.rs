@@ -154,6 +154,8 @@ impl Service {
 impl SingleRun {
     pub async fn start(self) -> Result<Server, StartError> {
         let Self { config, files, control, run, labels, environment, expires, listener } = self;
+        // The sandbox exists by now, and so keeps the user's own limit.
+        descriptors::raise_limit();
         let (guarded, listeners) =
             (Guarded::of(&config, &environment), Listeners::new(ActivatedSockets::default()));
         let console = config

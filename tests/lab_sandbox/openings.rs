@@ -142,7 +142,7 @@ fn a_published_port_shows_on_the_hosts_loopback_only_and_leads_nothing_out() {
 }
 
 /// Starts an agent that holds the job's `../key`, and moves that key into `~/.ssh`.
-fn agent(job: &Job<'_>) -> (Child, String) {
+pub fn agent(job: &Job<'_>) -> (Child, String) {
     let socket = job.path("../agent.sock").display().to_string();
     let agent = job.command("ssh-agent").args(["-D", "-a", &socket]).spawn().unwrap();
     wait_until("the agent", || {

@@ -35,9 +35,10 @@ impl Client {
             .run()
             .map_or_else(|| proxy.clients.account(peer.ip()), |run| run.account.clone());
         let limits = snapshot.limits_of(proxy.environment_of_address(&snapshot, &connection).ok());
-        let slot = match proxy.is_full() {
-            true => Err(Limit::Descriptors),
-            false => home.slot(limits.connections).or_else(|| home.waiting_slot()).ok_or(Limit::Connections),
+        let slot = match connection.listener.proof.as_ref().and_then(|proof| proof.slot_for(peer.ip())) {
+            Some(slot) => Ok(slot),
+            None if proxy.is_full() => Err(Limit::Descriptors),
+            None => home.slot(limits.connections).or_else(|| home.waiting_slot()).ok_or(Limit::Connections),
         };
         let slot = Mutex::new(slot.inspect_err(|&limit| proxy.suppress(&home, limit.into())).ok()?);
         Some(Self {

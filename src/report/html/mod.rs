@@ -125,7 +125,10 @@ impl Collector {
             }
             // These have sections of their own.
             EventKind::Control
-                if matches!(entry.record.action, ActionKind::OpeningUsed | ActionKind::LookedUp) => {}
+                if matches!(
+                    entry.record.action,
+                    ActionKind::OpeningUsed | ActionKind::OpeningTraffic | ActionKind::LookedUp
+                ) => {}
             event => {
                 let room = if event == EventKind::RunEnd { 2 * MAX_ROWS } else { MAX_ROWS };
                 self.events.push(self.events.shown.len() < room, || Happening::of(entry));
@@ -270,7 +273,10 @@ impl Happening {
                 ActionKind::Prune => "Older records pruned",
                 ActionKind::LogRestored => "Log file removed from outside, and restored",
                 ActionKind::LogAltered => "Log file truncated or changed from outside",
-                ActionKind::Sandbox | ActionKind::OpeningUsed | ActionKind::LookedUp => "Sandbox",
+                ActionKind::Sandbox
+                | ActionKind::OpeningUsed
+                | ActionKind::OpeningTraffic
+                | ActionKind::LookedUp => "Sandbox",
                 ActionKind::Opening => "Opening made",
                 ActionKind::RunStart => "Operator started a run",
                 ActionKind::RunStop => "Operator stopped a run",

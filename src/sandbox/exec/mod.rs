@@ -18,6 +18,7 @@ mod job;
 
 mod netns_helper;
 mod network;
+mod panics;
 mod process;
 mod sandbox;
 mod search;
@@ -49,6 +50,10 @@ const PROXY_THREADS: usize = 2;
 
 /// Runs the job to its end. An error means that the command did not run, or that the log is incomplete.
 pub fn run(job: Job) -> Result<Finished, Error> {
+    panics::contain(|| run_job(job))
+}
+
+fn run_job(job: Job) -> Result<Finished, Error> {
     let signals = Signals::catch_to_pass_on().context("signals cannot be caught")?;
     let guards = Guards::gather(&job)?;
     let trust = trust::Bundle::needed_by(&job);
@@ -63,8 +68,7 @@ pub fn run(job: Job) -> Result<Finished, Error> {
     };
 
     let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(PROXY_THREADS).enable_all().build();
-    let runtime = runtime.context("the proxy's threads cannot be started")?;
+        crate::server::start_runtime(Some(PROXY_THREADS)).context("the proxy's threads cannot be started")?;
     let expires = job.ttl.and_then(|ttl| jiff::Timestamp::now().checked_add(ttl).ok());
     let Job { config, sources, control, run, labels, environment, .. } = job;
     // Only a reload starts to watch the files, since a user may have few watches and many runs.

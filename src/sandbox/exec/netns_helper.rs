@@ -13,7 +13,7 @@ use std::process::{Child, Command, ExitCode};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
+use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use rustix::thread::move_into_link_name_space as setns;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ use super::channel::{Channel, is_readable, wait_readable};
 use super::error::{Context, Error};
 use super::network::sockets::{PROXY, RESOLVER, Sockets, Wanted};
 use super::{network, sys};
-use crate::proxy::PROOF_HOST;
+use crate::proxy::{PROOF_CLIENT, PROOF_HOST};
 use crate::sandbox::UNAVAILABLE;
 use crate::sandbox::probe::proxy::ProxyUrl;
 use crate::sandbox::probe::{self, Check, Status, dns};
@@ -29,6 +29,9 @@ use crate::wire::Target;
 
 /// With no route, a name server fails at once. This only bounds the wait for one that the command runs.
 const DNS_WAIT: Duration = Duration::from_secs(1);
+
+/// How many of the user's processes the sandbox leaves to outgate, but never over an eighth of the limit.
+const SPARE_PROCESSES: u64 = 64;
 
 const NAMESPACES_REMEDY: &str = "outgate needs Linux 5.12 or later, with user namespaces allowed: see the sysctls \
     user.max_user_namespaces, kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns, \
@@ -171,9 +174,17 @@ fn create() -> Result<Option<Pid>, Error> {
         fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
         sys::raise_loopback(std::os::unix::net::UnixDatagram::unbound()?.as_fd())
     };
+    leave_spare_processes().context("the limit on processes cannot be set")?;
     sys::fork_into_namespaces(map_ids)
         .context("namespaces cannot be made")
         .map_err(|error| error.remedy(NAMESPACES_REMEDY))
+}
+
+/// outgate needs processes for credential commands, and the user needs one for `outgate run stop`.
+fn leave_spare_processes() -> rustix::io::Result<()> {
+    let Some(limit) = process::getrlimit(Resource::Nproc).current else { return Ok(()) };
+    let lowered = Some(limit - SPARE_PROCESSES.min(limit / 8));
+    process::setrlimit(Resource::Nproc, Rlimit { current: lowered, maximum: lowered })
 }
 
 fn join(pid: i32) -> Result<(), Error> {
@@ -191,7 +202,7 @@ fn join(pid: i32) -> Result<(), Error> {
 
 fn prove(credentials: &str, wanted: &Wanted) -> Vec<Check> {
     let control = Target::parse(PROOF_HOST, Some(443)).expect("the proof's host is valid");
-    let mut checks = probe::proxy::checks(&ProxyUrl::new(PROXY, credentials), &control);
+    let mut checks = probe::proxy::checks(&ProxyUrl::new(PROXY, credentials, PROOF_CLIENT), &control);
     // The sandbox has no subnet, so even a neighbour is a way out.
     checks.extend(probe::route_checks().into_iter().map(|check| match check.status {
         Status::Note => Check { status: Status::Open, ..check },

@@ -14,6 +14,7 @@ use super::error::{Context, Error};
 use super::files::Watch;
 use super::netns_helper::NetnsHelper;
 use super::network::Services;
+use super::panics;
 use super::sandbox::{EXPIRED, Exit, Sandbox, killed_by};
 use super::search::Findings;
 use super::signals::{self, Signals};
@@ -87,10 +88,12 @@ impl Supervisor<'_> {
             let ending = self.run_command(ttl, reprove);
             self.sandbox.kill();
             let proof = self.prove(Phase::After);
-            self.runtime.block_on(self.services.stop()).context("the log cannot be written")?;
+            self.runtime
+                .block_on(panics::unless_stuck(self.services.stop()))?
+                .context("the log cannot be written")?;
             findings = self.sandbox.search();
             findings.iter().try_for_each(|findings| self.record_sandbox("searched", json!(findings)))?;
-            ending.and_then(|ending| proof.and(self.check_log()).map(|()| ending))
+            ending.and_then(|ending| panics::check().and(proof).and(self.check_log()).map(|()| ending))
         });
         self.helper.shut_down();
 
@@ -104,7 +107,8 @@ impl Supervisor<'_> {
         // Without a log this fails too, and `stop` reports it.
         let _ = self.record_sandbox("ended", json!({"status": status}));
         let (run, log, proofs) = (self.server.run_id().clone(), self.server.log_path(), self.proofs);
-        let totals = self.runtime.block_on(self.server.stop(why)).context("the run's log is incomplete")?;
+        let totals = self.runtime.block_on(panics::unless_stuck(self.server.stop(why)))?;
+        let totals = totals.context("the run's log is incomplete")?;
         Ok(Finished {
             run,
             status,
@@ -153,6 +157,7 @@ impl Supervisor<'_> {
         let expired = (Exit { status: EXPIRED, key_press: None }, Why::Expired);
         self.sandbox.start()?;
         loop {
+            panics::check()?;
             let is_due = |moment: Option<Instant>| moment.is_some_and(|moment| moment <= Instant::now());
             if is_due(expiry) {
                 return Ok(expired);
@@ -218,6 +223,8 @@ impl Supervisor<'_> {
     }
 
     fn record(&self, event: Event<'_>) -> Result<(), Error> {
-        self.runtime.block_on(self.server.record(event)).context("the log cannot be written")
+        self.runtime
+            .block_on(panics::unless_stuck(self.server.record(event)))?
+            .context("the log cannot be written")
     }
 }

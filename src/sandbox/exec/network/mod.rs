@@ -8,13 +8,13 @@ mod host_ports;
 pub mod local_names;
 mod options;
 mod publish;
-mod recorder;
 mod redirect;
 mod routes;
 mod services;
 pub mod sockets;
 mod ssh_agent;
 mod stand_ins;
+mod traffic;
 
 pub use options::{NetworkOptions, Publish};
 pub use publish::make_socket;

@@ -4,15 +4,17 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::options::Publish;
-use super::recorder::Recorder;
-use crate::audit::Action;
+use super::traffic::Traffic;
 use crate::audit::record::SandboxOpening as Opening;
+use crate::audit::{Action, Event};
+use crate::proxy::Proxy;
 use crate::sandbox::exec::channel::Channel;
 
 /// For each listener.
@@ -30,33 +32,44 @@ pub(super) async fn serve(
     listener: TcpListener,
     ports: Publish,
     helper: Arc<Mutex<Channel>>,
-    recorder: Recorder,
+    proxy: Arc<Proxy>,
 ) {
-    crate::net::serve_each(
-        || listener.accept(),
-        MAX_CONNECTIONS,
-        |stream| relay(stream, ports, &helper, &recorder),
-    )
-    .await;
+    let opening = Opening::Publish { port: ports.port, host_port: ports.host_port };
+    let traffic = Traffic::new(&proxy, opening);
+    let port = Port { inside: ports.port, opening, helper: &helper, proxy: &proxy, traffic: &traffic };
+    let serving = crate::net::serve_each(|| listener.accept(), MAX_CONNECTIONS, |stream| port.serve(stream));
+    tokio::join!(serving, traffic.keep_reporting());
 }
 
-async fn relay(
-    mut outside: TcpStream,
-    Publish { host_port, port }: Publish,
-    helper: &Arc<Mutex<Channel>>,
-    recorder: &Recorder,
-) -> io::Result<()> {
-    recorder
-        .write(Action::OpeningUsed(Opening::Publish { port, host_port }))
-        .await
-        .map_err(io::Error::other)?;
-    let mut inside = match connect(helper, Ipv4Addr::LOCALHOST.into(), port).await {
-        Ok(inside) => inside,
-        Err(_) => connect(helper, Ipv6Addr::LOCALHOST.into(), port).await?,
-    };
-    outside.set_nodelay(true)?;
-    inside.set_nodelay(true)?;
-    tokio::io::copy_bidirectional(&mut outside, &mut inside).await.map(drop)
+struct Port<'a> {
+    inside: u16,
+    opening: Opening,
+    helper: &'a Arc<Mutex<Channel>>,
+    proxy: &'a Proxy,
+    traffic: &'a Traffic<'a>,
+}
+
+impl Port<'_> {
+    async fn serve(&self, mut outside: TcpStream) {
+        if self.proxy.while_open(self.relay(&mut outside)).await.is_err() {
+            // A reset drops what the kernel has yet to send, and cannot pass for the end of a reply.
+            let _ = SockRef::from(&outside).set_linger(Some(Duration::ZERO));
+        }
+    }
+
+    async fn relay(&self, outside: &mut TcpStream) -> io::Result<()> {
+        self.proxy
+            .record(Event::Control(&Action::OpeningUsed(self.opening)))
+            .await
+            .map_err(io::Error::other)?;
+        let inside = match connect(self.helper, Ipv4Addr::LOCALHOST.into(), self.inside).await {
+            Ok(inside) => inside,
+            Err(_) => connect(self.helper, Ipv6Addr::LOCALHOST.into(), self.inside).await?,
+        };
+        outside.set_nodelay(true)?;
+        inside.set_nodelay(true)?;
+        tokio::io::copy_bidirectional(outside, &mut self.traffic.count(inside)).await.map(drop)
+    }
 }
 
 async fn connect(helper: &Arc<Mutex<Channel>>, address: IpAddr, port: u16) -> io::Result<TcpStream> {

@@ -11,14 +11,13 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::options::Publish;
-use super::recorder::Recorder;
 use super::sockets::{self, Capture, Role, Sockets, Wanted};
 use super::stand_ins::StandIns;
 use super::{host_ports, publish, redirect, ssh_agent};
 use crate::audit::record::SandboxOpening as Opening;
-use crate::audit::{Action, LogUnavailable};
+use crate::audit::{Action, Event, LogUnavailable};
 use crate::policy::Environment;
-use crate::proxy::FindTarget;
+use crate::proxy::{FindTarget, Proxy};
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::job::Job;
 use crate::server::Server;
@@ -41,7 +40,7 @@ pub struct Services {
     pub not_enforced: Option<String>,
     ssh_agent: Option<PathBuf>,
     stand_ins: Option<Arc<Mutex<StandIns>>>,
-    recorder: Recorder,
+    proxy: Arc<Proxy>,
     tasks: JoinSet<()>,
 }
 
@@ -74,9 +73,10 @@ impl Network {
 
     /// Records the openings, and then serves them and the captured connections.
     pub async fn start(self, mut sockets: Sockets, server: &Server) -> io::Result<Services> {
-        let (recorder, mut tasks) = (Recorder(server.controller.proxy.process.chain.clone()), JoinSet::new());
+        let proxy = server.controller.proxy.clone();
+        let mut tasks = JoinSet::new();
         for &opening in &self.openings {
-            recorder.write(Action::Opening(opening)).await.map_err(io::Error::other)?;
+            proxy.record(Event::Control(&Action::Opening(opening))).await.map_err(io::Error::other)?;
         }
         let is_captured =
             |(role, _): &mut (Role, _)| matches!(role, Role::Redirected | Role::Port | Role::HostPort(_));
@@ -94,7 +94,7 @@ impl Network {
         if let Some(helper) = sockets.take(Role::SocketMaker) {
             let helper = Arc::new(Mutex::new(helper.into()));
             for (ports, listener) in self.published {
-                tasks.spawn(publish::serve(listener.try_into()?, ports, helper.clone(), recorder.clone()));
+                tasks.spawn(publish::serve(listener.try_into()?, ports, helper.clone(), proxy.clone()));
             }
         }
         let capture = match (&self.stand_ins, &sockets.no_redirect) {
@@ -114,7 +114,7 @@ impl Network {
             not_enforced,
             ssh_agent: self.ssh_agent,
             stand_ins: self.stand_ins,
-            recorder,
+            proxy,
             tasks,
         })
     }
@@ -141,7 +141,7 @@ impl Services {
     pub async fn lend_ssh_agent(&mut self, listener: UnixListener) -> io::Result<()> {
         if let Some(agent) = self.ssh_agent.take() {
             listener.set_nonblocking(true)?;
-            self.tasks.spawn(ssh_agent::serve(listener.try_into()?, agent, self.recorder.clone()));
+            self.tasks.spawn(ssh_agent::serve(listener.try_into()?, agent, self.proxy.clone()));
         }
         Ok(())
     }
@@ -151,7 +151,7 @@ impl Services {
         self.tasks.shutdown().await;
         match self.stand_ins.take().map(|stand_ins| stand_ins.lock().undialled()) {
             Some((names, more)) if !names.is_empty() || more > 0 => {
-                self.recorder.write(Action::LookedUp { names: &names, more }).await
+                self.proxy.record(Event::Control(&Action::LookedUp { names: &names, more })).await
             }
             _ => Ok(()),
         }

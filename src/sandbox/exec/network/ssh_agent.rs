@@ -5,14 +5,15 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::recorder::Recorder;
-use crate::audit::Action;
 use crate::audit::record::SandboxOpening as Opening;
+use crate::audit::{Action, Event};
+use crate::proxy::Proxy;
 
 const FAILURE: u8 = 5;
 const REQUEST_IDENTITIES: u8 = 11;
@@ -26,29 +27,25 @@ const MAX_CONNECTIONS: usize = 32;
 /// Each has a record, so there must be an end to them.
 const MAX_SIGNATURES: u32 = 10_000;
 
-pub(super) async fn serve(listener: UnixListener, agent: PathBuf, recorder: Recorder) {
+pub(super) async fn serve(listener: UnixListener, agent: PathBuf, proxy: Arc<Proxy>) {
     let signatures = AtomicU32::new(0);
     crate::net::serve_each(
         || listener.accept(),
         MAX_CONNECTIONS,
-        |client| lend(client, &agent, &signatures, &recorder),
+        |client| proxy.while_open(lend(client, &agent, &signatures, &proxy)),
     )
     .await;
 }
 
-async fn lend(
-    mut client: UnixStream,
-    agent: &Path,
-    signatures: &AtomicU32,
-    recorder: &Recorder,
-) -> io::Result<()> {
+async fn lend(mut client: UnixStream, agent: &Path, signatures: &AtomicU32, proxy: &Proxy) -> io::Result<()> {
     let mut agent = UnixStream::connect(agent).await?;
     loop {
         let request = read(&mut client).await?;
         let is_lent = match request.first() {
             Some(&REQUEST_IDENTITIES) => true,
             Some(&SIGN_REQUEST) => {
-                count(signatures) && recorder.write(Action::OpeningUsed(Opening::SshAgent)).await.is_ok()
+                count(signatures)
+                    && proxy.record(Event::Control(&Action::OpeningUsed(Opening::SshAgent))).await.is_ok()
             }
             _ => request.starts_with(SESSION_BIND),
         };

@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -136,18 +136,25 @@ impl Mediator {
     fn carry_out(&self, id: u64, connect: Connect) {
         let may_block =
             rustix::fs::fcntl_getfl(&connect.socket).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK));
-        let calls = self.calls.clone();
-        let work = move || {
-            let result = sys::connect(connect.socket.as_fd(), &connect.address);
-            // The command may close the socket at once, and expect its peer to see that.
-            drop(connect);
-            sys::answer_call(calls.as_fd(), id, Answer::Done(result));
-        };
-        if !may_block || Arc::strong_count(&self.calls) > MAX_WAITING {
-            work();
-        } else if let Err(error) = thread::Builder::new().spawn(work) {
-            sys::answer_call(self.calls.as_fd(), id, Answer::Done(Err(error)));
+        if may_block && Arc::strong_count(&self.calls) <= MAX_WAITING {
+            let calls = self.calls.clone();
+            let (hand_over, handed) = mpsc::channel::<Connect>();
+            let work = move || handed.recv().map(|connect| connect.make(&calls, id));
+            // If the command has filled the cap on processes, the call waits its turn instead.
+            if thread::Builder::new().spawn(work).is_ok() {
+                return drop(hand_over.send(connect));
+            }
         }
+        connect.make(&self.calls, id);
+    }
+}
+
+impl Connect {
+    fn make(self, calls: &OwnedFd, id: u64) {
+        let result = sys::connect(self.socket.as_fd(), &self.address);
+        // The command may close the socket at once, and expect its peer to see that.
+        drop(self);
+        sys::answer_call(calls.as_fd(), id, Answer::Done(result));
     }
 }
 
