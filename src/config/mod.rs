@@ -31,7 +31,7 @@ pub mod store;
 pub mod text;
 pub mod values;
 mod version;
-mod yaml;
+pub(crate) mod yaml;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

@@ -102,7 +102,8 @@ fn a_private_home_has_only_toolchains_an_identity_and_mirrors() {
              outgate exec {ALLOW} --home private -- sh -ec '{script}'"
         ))
         .success()
-        .says("from the sdk\nfrom the tool\nLab User\nregistry=https://npm.example.test/\n[registries.lab]\nindex=");
+        .says("from the sdk\nfrom the tool\nLab User\n")
+        .says("registry=https://npm.example.test/\n[registries.lab]\nindex =");
         assert_eq!(contents(&job), before);
         assert_has(&job.records(json!({"stage": "sealed"}))[0], json!({"home": "private"}));
         job.inside(&format!("{ALLOW} --home private --read ../home/other"), "grep CANARY ~/other/.env")

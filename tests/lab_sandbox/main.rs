@@ -26,5 +26,6 @@ mod packages;
 mod probe;
 mod programs;
 mod rotation;
+mod settings;
 mod stopped_openings;
 mod terminal;

@@ -22,7 +22,7 @@ mod panics;
 mod process;
 mod sandbox;
 mod search;
-mod settings;
+pub mod settings;
 mod signals;
 mod supervise;
 mod sys;

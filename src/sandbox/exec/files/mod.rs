@@ -16,6 +16,6 @@ mod watch;
 pub use git::Repository;
 pub use guards::Guards;
 pub use layout::{Layout, View};
-pub use paths::{Mounts, find_program, same_file, walk};
+pub use paths::{Mounts, find_program, resolve, same_file, walk};
 pub use scratch::Scratch;
 pub use watch::Watch;

@@ -8,27 +8,55 @@ use crate::sandbox::probe::privileges::engine_sockets;
 const IN_HOME: &str = "\
     .ssh .gnupg .netrc .git-credentials .password-store .pgpass .vault-token \
     .aws .azure .kube .oci .boto .s3cfg .terraformrc .terraform.d/credentials.tfrc.json .pulumi/credentials.json \
-    .docker .yarnrc .pypirc .cargo/credentials .cargo/credentials.toml .gem/credentials \
-    .m2/settings-security.xml .gradle/gradle.properties .composer/auth.json .nuget/NuGet/NuGet.Config \
-    .cache/huggingface/token .local/share/keyrings .local/share/gem/credentials .claude/.credentials.json .codex/auth.json";
+    .docker .pypirc .cargo/credentials .cargo/credentials.toml .gem/credentials \
+    .m2/settings-security.xml .composer/auth.json .nuget/NuGet/NuGet.Config \
+    .cache/huggingface/token .cache/huggingface/stored_tokens .local/share/uv/credentials \
+    .local/share/keyrings .local/share/gem/credentials .claude/.credentials.json .codex/auth.json";
 
 const IN_CONFIG: &str = "\
     gh glab-cli hub tea git/credentials gcloud doctl rclone op sops containers/auth.json helm/registry \
     pypoetry/auth.toml composer/auth.json github-copilot";
 
 /// Variables that move a store, and the store's place below the path that each holds.
-const MOVED_BY: [(&str, &str); 12] = [
+const MOVED_BY: &[(&str, &str)] = &[
+    ("AWS_CONFIG_FILE", ""),
     ("AWS_SHARED_CREDENTIALS_FILE", ""),
     ("AWS_WEB_IDENTITY_TOKEN_FILE", ""),
     ("AZURE_CONFIG_DIR", ""),
+    ("BOTO_CONFIG", ""),
+    ("CARGO_HOME", "credentials"),
     ("CARGO_HOME", "credentials.toml"),
+    ("CLAUDE_CONFIG_DIR", ".credentials.json"),
     ("CLOUDSDK_CONFIG", ""),
+    ("CODEX_HOME", "auth.json"),
+    ("COMPOSER_HOME", "auth.json"),
     ("DOCKER_CONFIG", ""),
     ("GH_CONFIG_DIR", ""),
+    ("GIT_SSL_KEY", ""),
+    ("GLAB_CONFIG_DIR", ""),
     ("GNUPGHOME", ""),
     ("GOOGLE_APPLICATION_CREDENTIALS", ""),
+    ("HELM_REGISTRY_CONFIG", ""),
+    ("HF_HOME", "stored_tokens"),
+    ("HF_HOME", "token"),
+    ("HF_TOKEN_PATH", ""),
     ("KUBECONFIG", ""),
+    ("NETRC", ""),
+    ("OCI_CLI_CONFIG_FILE", ""),
+    ("PASSWORD_STORE_DIR", ""),
+    ("PGPASSFILE", ""),
+    ("POETRY_CONFIG_DIR", "auth.toml"),
+    ("PULUMI_HOME", "credentials.json"),
+    ("RCLONE_CONFIG", ""),
     ("REGISTRY_AUTH_FILE", ""),
+    ("SOPS_AGE_KEY_FILE", ""),
+    ("SSL_CLIENT_CERT", ""),
+    ("TF_CLI_CONFIG_FILE", ""),
+    ("UV_CREDENTIALS_DIR", ""),
+    ("XDG_CACHE_HOME", "huggingface/token"),
+    ("XDG_DATA_HOME", "gem/credentials"),
+    ("XDG_DATA_HOME", "keyrings"),
+    ("XDG_DATA_HOME", "uv/credentials"),
     ("XDG_RUNTIME_DIR", "containers/auth.json"),
 ];
 
