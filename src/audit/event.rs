@@ -12,6 +12,7 @@ use super::record::{
     ChainList, Check, Decision, GrantRecord, NewPolicy, Opened, Phase, Prune, Restart, RunStart,
     SandboxOpening, Suppressed, Totals, Transfer, Why,
 };
+use crate::policy::RecordKind;
 use crate::wire::{Host, Name, RunId};
 
 /// Declares an enum for writers, and the enum of its tags for readers, who may meet those of a later version.
@@ -100,6 +101,12 @@ tagged! {
         OpeningTraffic { #[serde(flatten)] opening: SandboxOpening, bytes_up: u64, bytes_down: u64 },
         /// The names that a sandbox looked up and never dialled, and how many `more` there were.
         LookedUp { names: &'a [Name], more: u64 },
+        /// A sandbox's question about an allowed name, before it goes to DNS.
+        DnsQuery {
+            host: &'a Name,
+            r#type: RecordKind,
+            #[serde(skip_serializing_if = "Option::is_none")] rule: Option<&'a str>,
+        },
         Restart(Restart<'a>),
         Segment { number: u64, totals: Totals },
         /// The file was removed or replaced, and all its `bytes` were put back.

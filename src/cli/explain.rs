@@ -13,7 +13,7 @@ use super::policy_args::{self, PolicyArgs};
 use super::{Failure, Outcome};
 use crate::config::{Allowed, Config, Offline, registries};
 use crate::net::{self, Resolver};
-use crate::policy::{Denial, Environment, Hop, Rule, Way};
+use crate::policy::{Denial, Environment, Hop, Rule, Way, address};
 use crate::proxy::load_connector;
 use crate::wire::text::printable;
 use crate::wire::{Host, InvalidHost, Reason, Target, Verdict};
@@ -208,7 +208,12 @@ impl Explanation {
         target: &Target,
         Denial { reason, rule, address, .. }: Denial,
     ) -> Self {
-        Self { rule, address, note: remedy(environment, target, reason), ..Self::new(environment, reason) }
+        let is_fake = matches!(reason, Reason::AddressReserved | Reason::AddressPrivate)
+            && target.host.name().is_some()
+            && address.is_some_and(address::is_fake);
+        let note =
+            if is_fake { Some(address::FAKE_ADVICE.into()) } else { remedy(environment, target, reason) };
+        Self { rule, address, note, ..Self::new(environment, reason) }
     }
 }
 

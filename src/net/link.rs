@@ -145,6 +145,12 @@ impl Link {
         (reader, writer)
     }
 
+    /// The first bytes to come, or some of them. They stay unread.
+    pub(super) async fn peek<'a>(&mut self, buffer: &'a mut [u8]) -> &'a [u8] {
+        let length = self.stream.peek(buffer).await.unwrap_or(0);
+        &buffer[..length]
+    }
+
     pub(super) fn is_quiet(&mut self) -> bool {
         let mut never_woken = Context::from_waker(Waker::noop());
         self.unread.is_empty() && self.split().0.poll_read(&mut never_woken, &mut [0]).is_pending()

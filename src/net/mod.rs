@@ -21,7 +21,7 @@ mod trust;
 
 pub use accept::serve_each;
 pub use connector::{Carrier, Connector, Forwarding, Traffic, Upstream, is_out_of_descriptors};
-pub use dns_responder::answer_dns;
+pub use dns_responder::{Zone, answer_dns};
 pub use head::{HeadError, read_until};
 pub use interfaces::{own_addresses, try_own_addresses};
 pub use link::{Direction, Link, Meter, Moved, Reader, Writer};

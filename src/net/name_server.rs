@@ -12,7 +12,7 @@ use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::runtime::iocompat::AsyncIoTokioAsStd;
 use hickory_resolver::net::runtime::{DnsUdpSocket, RuntimeProvider, TokioRuntimeProvider, TokioTime};
 use hickory_resolver::net::{DnsError, NetError};
-use hickory_resolver::proto::rr::{Name, RecordType};
+use hickory_resolver::proto::rr::{Name, RData, RecordType};
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
 
@@ -25,6 +25,8 @@ pub const MAX_LOOKUPS: usize = 2048;
 const MAX_TTL: Duration = Duration::from_secs(3600);
 /// The most addresses of each family that are kept from an answer.
 const MAX_ADDRESSES: usize = 16;
+/// The most records of another kind.
+const MAX_RECORDS: usize = 128;
 /// How long one family is waited for once the other has addresses. Some servers drop AAAA queries.
 const SECOND_FAMILY_WAIT: Duration = Duration::from_millis(500);
 /// How long an answer is kept if one family's query failed.
@@ -95,6 +97,17 @@ impl NameServer {
         }
     }
 
+    /// The records of `kind`, past any aliases. `None` if the server could not or would not say.
+    pub async fn records(&self, name: &Name, kind: RecordType) -> Option<Vec<RData>> {
+        match self.0.lookup(name.clone(), kind).await {
+            Ok(lookup) => {
+                let of_kind = lookup.answers().iter().filter(|record| record.record_type() == kind);
+                Some(of_kind.take(MAX_RECORDS).map(|record| record.data.clone()).collect())
+            }
+            Err(error) => says_there_are_none(&error).then(Vec::new),
+        }
+    }
+
     async fn query(&self, name: &Name, kind: RecordType) -> Option<Answer> {
         match self.0.lookup(name.clone(), kind).await {
             Ok(lookup) => {
@@ -104,15 +117,17 @@ impl NameServer {
                     until: lookup.valid_until(),
                 })
             }
-            // A server that does not recurse refers the question to others (RFC 2308, section 2.2).
-            Err(NetError::Dns(DnsError::NoRecordsFound(reply)))
-                if reply.soa.is_some() || reply.ns.is_none() =>
-            {
+            Err(error) if says_there_are_none(&error) => {
                 Some(Answer { addresses: Arc::default(), until: Instant::now() + MAX_TTL })
             }
             Err(_) => None,
         }
     }
+}
+
+/// A server that does not recurse refers the question to others instead (RFC 2308, section 2.2).
+fn says_there_are_none(error: &NetError) -> bool {
+    matches!(error, NetError::Dns(DnsError::NoRecordsFound(reply)) if reply.soa.is_some() || reply.ns.is_none())
 }
 
 impl Answer {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use hickory_resolver::net::NetError;
-use hickory_resolver::proto::rr;
+use hickory_resolver::proto::rr::{self, RData, RecordType};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -16,7 +16,7 @@ use super::name_server::{Answer, MAX_LOOKUPS, NameServer, Tunneller};
 use super::resolv_conf::{self, LOCAL_SERVER, ResolvConf};
 use super::trust::Trust;
 use crate::config::{DnsServer, DnsSettings, Transport};
-use crate::policy::Permit;
+use crate::policy::{LookupPermit, Permit, RecordKind};
 use crate::wire::{Host, Name, Reason};
 
 const MAX_CACHED_NAMES: usize = 16_384;
@@ -98,36 +98,58 @@ impl Resolver {
         Ok(addresses)
     }
 
+    /// Empty if the name has none of that kind.
+    pub async fn records(&self, permit: &LookupPermit) -> Result<Vec<RData>, Reason> {
+        let name = &absolute(permit.name()).ok_or(Reason::DnsFailed)?;
+        let kind = match permit.kind() {
+            RecordKind::Mx => RecordType::MX,
+            RecordKind::Srv => RecordType::SRV,
+            RecordKind::Txt => RecordType::TXT,
+        };
+        let asking = self.ask_in_order(|server| server.records(name, kind), |records| !records.is_empty());
+        timeout(self.timeout, asking).await.ok().flatten().ok_or(Reason::DnsFailed)
+    }
+
+    pub(super) async fn look_up(&self, name: &Name) -> Option<Answer> {
+        let name = &absolute(name)?;
+        let answer = self.ask_in_order(|server| server.look_up(name), Answer::has_addresses).await;
+        answer.filter(Answer::has_addresses)
+    }
+
     /// Asks the servers in their order, so that a name reaches a later one only if the earlier ones fail or
     /// are silent. A server that is late is still listened to.
-    pub(super) async fn look_up(&self, name: &Name) -> Option<Answer> {
+    async fn ask_in_order<'a, T, Asking: Future<Output = Option<T>>>(
+        &'a self,
+        ask: impl Fn(&'a NameServer) -> Asking,
+        is_found: fn(&T) -> bool,
+    ) -> Option<T> {
         let _permit = self.lookups.acquire().await.ok()?;
-        // From ASCII, since hickory's usual way in refuses underscores.
-        let mut absolute = rr::Name::from_ascii(name.as_str()).ok()?;
-        absolute.set_fqdn(true);
-        let absolute = &absolute;
-
         let silence = SILENCE.min(self.timeout.div_f64(self.servers.len() as f64));
         let mut pending = FuturesUnordered::new();
-        // The earliest server to say that the name has no address. Only those before it can overrule that.
+        // The earliest server to say that the name has nothing. Only those before it can overrule that.
         let mut denied_by = None;
+        let mut denial = None;
         let mut awaited = Vec::new();
         let mut unasked = self.servers.iter().enumerate();
         loop {
             if let Some((index, server)) = unasked.next().filter(|_| denied_by.is_none()) {
                 awaited.push(index);
-                pending.push(async move { (index, server.look_up(absolute).await) });
+                let asking = ask(server);
+                pending.push(async move { (index, asking.await) });
             }
             if awaited.iter().all(|&index| denied_by.is_some_and(|denier| index > denier)) {
-                return None;
+                return denial;
             }
             tokio::select! {
                 Some((index, answer)) = pending.next() => {
                     awaited.retain(|&other| other != index);
                     match answer {
                         _ if denied_by.is_some_and(|denier| index > denier) => {}
-                        Some(answer) if answer.has_addresses() => return Some(answer),
-                        Some(_) => denied_by = Some(index),
+                        Some(answer) if is_found(&answer) => return Some(answer),
+                        Some(answer) => {
+                            denied_by = Some(index);
+                            denial = Some(answer);
+                        }
                         None => {}
                     }
                 }
@@ -148,6 +170,13 @@ impl Resolver {
         }
         cache.insert(name.clone(), answer);
     }
+}
+
+/// From ASCII, since hickory's usual way in refuses underscores.
+fn absolute(name: &Name) -> Option<rr::Name> {
+    let mut absolute = rr::Name::from_ascii(name.as_str()).ok()?;
+    absolute.set_fqdn(true);
+    Some(absolute)
 }
 
 /// The servers of resolv.conf, and whether they are asked over TCP alone. Its search list is not used: the

@@ -32,6 +32,22 @@ pub fn metadata() -> impl Iterator<Item = IpAddr> {
     METADATA_V4.iter().copied().map(IpAddr::V4).chain(METADATA_V6.iter().copied().map(IpAddr::V6))
 }
 
+/// Whether `address` is of the kind that a tunnel's DNS makes up for every name. No real host has one.
+pub fn is_fake(address: IpAddr) -> bool {
+    match unwrap(address) {
+        IpAddr::V4(address) => FAKE_V4.contains(&address),
+        IpAddr::V6(address) => FAKE_V6.iter().any(|range| range.contains(&address)),
+    }
+}
+
+pub const FAKE_ADVICE: &str = "this machine's DNS seems to give fake addresses, as a VPN or proxy in fake-IP mode does. \
+    Set `dns.servers` to a server that gives real ones, over TLS or HTTPS; or go through that proxy, with \
+    `--parent URL --parent-resolve parent`; or add an exception for the fake range";
+
+/// The ranges for benchmarks, and the start of the half of fc00::/7 that is not to be assigned (RFC 4193).
+const FAKE_V4: Ipv4Net = v4([198, 18, 0, 0], 15);
+const FAKE_V6: [Ipv6Net; 2] = [v6([0x2001, 2, 0], 48), v6([0xfc00, 0, 0], 18)];
+
 /// Cloud metadata and platform services. Most lie inside a range that an exception may open.
 const METADATA_V4: &[Ipv4Addr] = &[
     Ipv4Addr::new(100, 100, 2, 136),   // Alibaba DNS

@@ -18,7 +18,7 @@ pub struct Judge<'a> {
     pub(super) now: Timestamp,
     /// Where the parent proxy's name leads, if that is known.
     pub(super) parent_addresses: &'a [IpAddr],
-    grants: &'a [Grant],
+    pub(super) grants: &'a [Grant],
     /// A yes that holds for one request alone.
     approval: Option<&'a Arc<Grant>>,
 }

@@ -12,6 +12,7 @@ mod guard;
 pub mod inspect;
 mod judge;
 mod local;
+mod lookup;
 pub mod networks;
 mod parent;
 mod rules;
@@ -23,6 +24,7 @@ pub use grant::Grant;
 pub use guard::{Hop, Route, Way};
 pub use judge::{Judge, Permit};
 pub use local::Local;
+pub use lookup::{LookupPermit, RecordKind};
 pub use parent::{Login, Parent, Resolve};
 pub use rules::{
     Advice, Fix, MAX_RULES, Mark, Pattern, Regex, Rule, RuleError, RuleSet, RuleSetError, RuleWarning,

@@ -3,17 +3,13 @@
 //! They have no target to judge. But what stops the run's other traffic must stop them too, so the sweep watches
 //! them with the rest.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 
 use super::Proxy;
-use super::conn::{ConnectionHandle, Listener, Owner};
+use super::conn::{ConnectionHandle, Listener};
 use crate::state::Identity;
 use crate::wire::{Limit, Reason};
-
-/// A handle needs a peer and a listener, but nothing asks where those of an opening are.
-const NOWHERE: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 /// Takes the connection out of the sweep's sight on drop.
 struct Watched<'a> {
@@ -42,10 +38,10 @@ impl<'a> Watched<'a> {
         // The epoch is read before the checks, so the sweep makes them again after any change that they miss.
         let epoch = proxy.epoch();
         let snapshot = proxy.snapshot();
-        let listener = Arc::new(Listener::new(NOWHERE, Owner::Run(proxy.process.clone())));
+        let listener = Listener::unbound(proxy.process.clone());
         // A handle that is being judged is never idle, and this one stays so.
         let connection =
-            Arc::new(ConnectionHandle::new(NOWHERE, listener, epoch, snapshot.config.timeouts.head));
+            Arc::new(ConnectionHandle::new(listener.address, listener, epoch, snapshot.config.timeouts.head));
         let identity = Identity::Run(proxy.process.clone());
         connection.state.lock().identity = Some(identity.clone());
         let watched = Self { proxy, key: proxy.connections.insert(&connection), connection };

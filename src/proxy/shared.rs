@@ -1,7 +1,8 @@
 //! What every connection shares.
 
-use std::sync::Arc;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -15,7 +16,7 @@ use crate::audit::record::RunKind;
 use crate::audit::{Event, Journal, LogUnavailable};
 use crate::policy::{Environment, Local};
 use crate::state::{Account, Clients, Identity, Question, Run, Runs};
-use crate::wire::{Reason, RunId, Target};
+use crate::wire::{Host, Reason, RunId, Target};
 
 pub struct Proxy {
     pub journal: Arc<Journal>,
@@ -33,7 +34,12 @@ pub struct Proxy {
     pub(super) changed: Notify,
     /// How many connections the limit on open files leaves room for.
     capacity: AtomicUsize,
+    /// Set under `exec`'s capture.
+    stand_ins: OnceLock<FindName>,
 }
+
+/// Tells what a connection to an address is for. An address that stands in for no name is its own target.
+pub type FindName = Box<dyn Fn(SocketAddr) -> Target + Send + Sync>;
 
 impl Proxy {
     pub fn new(
@@ -55,6 +61,7 @@ impl Proxy {
             epoch: AtomicU64::new(0),
             changed: Notify::new(),
             capacity: AtomicUsize::new(usize::MAX),
+            stand_ins: OnceLock::new(),
         })
     }
 
@@ -94,6 +101,19 @@ impl Proxy {
 
     pub fn set_capacity(&self, connections: usize) {
         self.capacity.store(connections, Ordering::Relaxed);
+    }
+
+    /// Only the first call counts.
+    pub fn set_stand_ins(&self, find_name: FindName) {
+        self.stand_ins.get_or_init(|| find_name);
+    }
+
+    /// A client may look a name up itself, and hand the proxy the stand-in address that it got.
+    pub(super) fn behind_stand_in(&self, target: Target) -> Target {
+        match (&target.host, self.stand_ins.get()) {
+            (&Host::Address(address), Some(find_name)) => find_name(SocketAddr::new(address, target.port)),
+            _ => target,
+        }
     }
 
     /// The open questions. Those that a change has settled, or that nobody asks any more, are closed first.

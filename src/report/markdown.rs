@@ -4,7 +4,6 @@
 
 use super::format::{self, bytes_at_least};
 use super::groups::condensed_note;
-use super::sandbox::Sandbox;
 use super::summary::{BACKGROUND, Row, Summary, Totals, UNTRUSTED, UNTRUSTED_ADVICE, traffic};
 use crate::audit::read::{count, list, thousands};
 use crate::wire::Verdict;
@@ -57,13 +56,15 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
     if let Some(table) = table("| Requests | Target |\n|--:|---|", background) {
         blocks.extend([format!("### {BACKGROUND}"), table]);
     }
-    let Sandbox { looked_up, openings } = &summary.sandbox;
-    if !looked_up.is_empty() {
-        let title = format!("### Looked up, and never dialled: {}", count(looked_up.count(), "name"));
-        blocks.extend([title, list(looked_up.names.iter().map(|name| code(name)), most)]);
+    for (title, names) in summary.sandbox.name_lists() {
+        let title = format!("### {title}: {}", count(names.count(), "name"));
+        blocks.extend([title, list(names.names.iter().map(|name| code(name)), most)]);
     }
-    let openings =
-        openings.iter().map(|opening| format!("| {} | {} |", code(&opening.title()), opening.usage()));
+    let openings = summary
+        .sandbox
+        .openings
+        .iter()
+        .map(|opening| format!("| {} | {} |", code(&opening.title()), opening.usage()));
     if let Some(table) = table("| Opening | Used for |\n|---|--:|", openings) {
         blocks.extend(["### Openings".into(), table]);
     }

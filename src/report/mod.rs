@@ -5,6 +5,7 @@
 //! state what happened and never why.
 
 pub mod catalog;
+mod causes;
 pub mod csv;
 pub mod export;
 pub mod filter;
@@ -44,13 +45,17 @@ const EXEC_ROWS: usize = 20;
 /// What `log summary` prints for one run of a log folder, with advice that suits its `command`.
 pub fn summary_text(log: &Path, run: &RunId, command: &[OsString]) -> Result<String, ReadError> {
     let mut tally = summary::Tally::default();
-    read_run(log, run, |entry| tally.add(entry))?;
+    let mut causes = causes::Causes::default();
+    read_run(log, run, |entry| {
+        tally.add(entry);
+        causes.add(entry);
+    })?;
     let summary = tally.finish();
     let unlisted = summary.rows.iter().filter(|row| row.reason == Reason::HostNotAllowed.code());
     let unlisted: Vec<_> =
         unlisted.filter_map(|row| row.destination.host.as_deref()).take(EXEC_ROWS).collect();
     let advice = if registries::were_refused(&unlisted, command) { registries::ADVICE } else { "" };
-    Ok(summary.text(Style::PLAIN, EXEC_ROWS) + advice)
+    Ok(summary.text(Style::PLAIN, EXEC_ROWS) + &causes.text() + advice)
 }
 
 /// What `log suggest` proposes for one run of a log folder.

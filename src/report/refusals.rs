@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::causes::met_fake_address;
 use super::format::{self, Style, Tone, columns};
 use super::groups::{Destination, Groups, Key, condensed_note, is_address};
 use super::inside::looks_inside;
@@ -14,6 +15,7 @@ use super::sandbox::Sandbox;
 use super::summary::{self, Summary, Tally, Totals};
 use crate::audit::read::{Entry, EventKind, Record, count};
 use crate::config::registries;
+use crate::policy::address;
 use crate::wire::{Limit, Reason, Verdict};
 
 /// The most ports, addresses, offered names and runs that a group keeps.
@@ -61,6 +63,8 @@ pub struct Group {
     /// The rule that refused it, or that came closest to allowing it.
     #[serde(skip)]
     source: Option<String>,
+    #[serde(skip)]
+    met_fake_address: bool,
 }
 
 /// In the order of the report.
@@ -108,7 +112,9 @@ impl Collector {
             runs: Samples::default(),
             limit: limit.map(str::to_owned),
             source: record.rule.as_deref().map(str::to_owned),
+            met_fake_address: false,
         });
+        group.met_fake_address |= met_fake_address(record);
         group.count += 1;
         group.first = group.first.min(record.time);
         group.last = group.last.max(record.time);
@@ -272,6 +278,7 @@ impl Group {
         }
         let at = self.source.as_ref().map(|source| format!(" at {source}")).unwrap_or_default();
         match self.reason.parse() {
+            _ if self.met_fake_address => format!("no rule; {}", address::FAKE_ADVICE),
             Ok(AddressMetadata) => "nothing can allow cloud metadata".into(),
             Ok(AddressBlocked) => "nothing can allow an address in `block`".into(),
             Ok(AddressSelf) => "no rule; the address is the proxy's own, its parent's or a client's".into(),
@@ -303,6 +310,9 @@ impl Group {
             Ok(ClientBound) => "a new connection, which belongs to the address's run".into(),
             Ok(EnvironmentSuspended) => "`outgate env resume`".into(),
             Ok(LogUnavailable) => "a log that can be written".into(),
+            Ok(ClientTimeout) if self.destination.host.is_some() => {
+                "a request in time; or a `raw` rule, if the client waits for the server to speak first".into()
+            }
             Ok(RequestInvalid | HostInvalid | RequestTooLarge | ClientTimeout) => {
                 "a well-formed request".into()
             }

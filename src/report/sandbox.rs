@@ -16,8 +16,12 @@ const MAX_NAMES: usize = 1000;
 pub struct Sandbox {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub openings: Vec<Opening>,
+    /// Names that went no further, and that no request named.
     #[serde(skip_serializing_if = "LookedUp::is_empty")]
     pub looked_up: LookedUp,
+    /// Allowed names whose SRV, TXT or MX records were asked for in real DNS.
+    #[serde(skip_serializing_if = "LookedUp::is_empty")]
+    pub dns_queries: LookedUp,
 }
 
 #[derive(Default, Serialize)]
@@ -36,7 +40,7 @@ pub struct Opening {
     bytes_down: u64,
 }
 
-/// Names that the sandbox's resolver was asked for, and that no request named.
+/// Names that the sandbox's resolver was asked for.
 #[derive(Default, Serialize)]
 pub struct LookedUp {
     pub names: BTreeSet<String>,
@@ -73,17 +77,28 @@ impl Sandbox {
                 let fields = entry.fields();
                 self.looked_up.add(fields.get("names").unwrap_or_default(), fields.get("more").unwrap_or(0));
             }
+            (EventKind::Control, ActionKind::DnsQuery) => {
+                self.dns_queries.add(Vec::from_iter(record.host.clone()), 0)
+            }
             _ => {}
         }
+    }
+
+    /// Each list of names that is not empty, with its title.
+    pub fn name_lists(&self) -> impl Iterator<Item = (&'static str, &LookedUp)> {
+        let lists = [
+            ("Looked up, and never dialled", &self.looked_up),
+            ("Asked of real DNS, for SRV, TXT or MX", &self.dns_queries),
+        ];
+        lists.into_iter().filter(|(_, names)| !names.is_empty())
     }
 
     /// Up to `most` of the names.
     pub fn text(&self, style: Style, most: usize) -> String {
         let mut text = String::new();
-        if !self.looked_up.is_empty() {
-            let title = style.paint(Tone::Heading, "Looked up, and never dialled");
-            text += &format!("\n{title}: {}\n", count(self.looked_up.count(), "name"));
-            text += &format!("  {}\n", list(&self.looked_up.names, most));
+        for (title, names) in self.name_lists() {
+            text += &format!("\n{}: {}\n", style.paint(Tone::Heading, title), count(names.count(), "name"));
+            text += &format!("  {}\n", list(&names.names, most));
         }
         if !self.openings.is_empty() {
             text += &format!("\n{}\n", style.paint(Tone::Heading, "Openings"));

@@ -138,7 +138,7 @@ impl Service {
         }
         if let Some((udp, tcp, address)) = dns {
             tracing::info!("answering DNS on {address}");
-            server.tasks.spawn(crate::net::answer_dns(udp, tcp, move |_| vec![address.ip()]));
+            server.tasks.spawn(crate::net::answer_dns(udp, tcp, address.ip()));
         }
         if let Some((listener, cluster)) = join_listener.zip(cluster) {
             server.tasks.spawn(pods::serve(listener, cluster.clone(), server.controller.clone()));

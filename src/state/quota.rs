@@ -125,6 +125,12 @@ impl Quota {
         reserving.await.map(|mut reservation| reservation.used = bytes)
     }
 
+    /// Counts an answer that has come whole, and that the client gets only if all of it fits.
+    pub async fn download_whole(self: &Arc<Self>, budgets: &Budgets, bytes: u64) -> Result<(), Reason> {
+        let reserving = poll_fn(|cx| self.reserve(cx.waker(), budgets, Counter::Down, bytes..=bytes));
+        reserving.await.map(|mut reservation| reservation.used = bytes)
+    }
+
     /// Waits while other requests hold the rest of the budget, so that parallel ones cannot overrun it.
     pub async fn risk_miss(self: &Arc<Self>, budgets: &Budgets, bytes: u64) -> Result<PossibleMiss, Reason> {
         let mut reservation =

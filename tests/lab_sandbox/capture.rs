@@ -163,7 +163,7 @@ fn udp_fails_as_it_is_sent() {
         lab.name(ALLOWED);
         for to in [ALLOWED, DNS_V4] {
             let send = format!(
-                r#"socket(S, AF_INET, SOCK_DGRAM, 0) and send(S, "x", 0, pack_sockaddr_in(53, inet_aton("{to}")))"#
+                r#"socket(S, AF_INET, SOCK_DGRAM, 0) and send(S, "x", 0, pack_sockaddr_in(443, inet_aton("{to}")))"#
             );
             job.assert_stopped(ALLOW, &crate::confinement::perl(&send));
         }

@@ -21,6 +21,7 @@ mod home;
 mod job;
 mod lifecycle;
 mod log_file;
+mod names;
 mod openings;
 mod packages;
 mod probe;

@@ -244,3 +244,30 @@ fn refuse(first: &[u8]) -> (Value, Conn) {
     assert_eq!(proxy.dns.names(), [OK]);
     (refusal, tunnel)
 }
+
+#[test]
+fn a_client_that_waits_for_its_server_is_refused_once_the_server_has_spoken() {
+    let origin = Origin::raw(|mut conn| drop(conn.send("220 welcome\r\n").rest()));
+    let proxy = Proxy::serving(OK, &origin);
+    let mut tunnel = Conn::open(proxy.address());
+    tunnel.connect(&origin.authority(OK), "").assert_status(200);
+    let said = String::from_utf8(tunnel.rest()).unwrap();
+    assert!(said.starts_with("554 outgate refused") && said.contains("--allow-raw"), "{said}");
+    proxy.record(json!({"event": "decision", "reason": "PROTOCOL_NOT_ALLOWED", "host": OK}));
+    assert!(origin.received().is_empty());
+}
+
+#[test]
+fn a_web_server_that_tires_of_waiting_is_not_taken_for_one_that_greets() {
+    let origin = Origin::raw(|mut conn| _ = conn.send("HTTP/1.1 408 Request Timeout\r\n\r\n"));
+    let policy = format!(
+        "timeouts: {{head: 2s}}\nenvironments: {{default: {{exceptions: [{}]}}}}",
+        exception(OK, &origin)
+    );
+    let proxy = Proxy::with(&policy).start();
+    proxy.dns.set(OK, &["127.0.0.1"]);
+    let mut tunnel = Conn::open(proxy.address());
+    tunnel.connect(&origin.authority(OK), "").assert_status(200);
+    assert!(tunnel.rest().is_empty());
+    proxy.record(json!({"event": "decision", "reason": "CLIENT_TIMEOUT", "host": OK}));
+}

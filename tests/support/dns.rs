@@ -20,7 +20,10 @@ use super::{Ca, Conn, Origin};
 pub const A: u16 = 1;
 pub const CNAME: u16 = 5;
 pub const PTR: u16 = 12;
+pub const MX: u16 = 15;
+pub const TXT: u16 = 16;
 pub const AAAA: u16 = 28;
+pub const SRV: u16 = 33;
 
 /// The name in the certificate of [`Dns::over_tls`] and [`Dns::over_https`].
 pub const SERVER_NAME: &str = "dns.example.test";
@@ -54,6 +57,8 @@ pub enum Answer {
         addresses: Vec<IpAddr>,
         ttl: u32,
     },
+    /// The data of each record, which is of the kind asked for.
+    Data(Vec<Vec<u8>>),
     NxDomain,
     ServFail,
     Refused,
@@ -152,6 +157,9 @@ impl Zone {
             Answer::Records { aliases, addresses, ttl } => {
                 (0x8180, records(&query, &aliases, &addresses, ttl))
             }
+            Answer::Data(all) => {
+                (0x8180, all.iter().map(|data| record(&query.name, query.kind, 300, data)).collect())
+            }
             Answer::ServFail => (0x8182, Vec::new()),
             Answer::Refused => (0x8185, Vec::new()),
             Answer::NxDomain => (0x8183, Vec::new()),
@@ -182,25 +190,24 @@ fn parse(message: &[u8], transport: Transport) -> Option<(Query, &[u8])> {
     Some((Query { name: labels.join("."), kind, transport }, message.get(HEADER..at + 5)?))
 }
 
+pub fn encode_name(name: &str) -> Vec<u8> {
+    name.split('.').chain([""]).flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat()).collect()
+}
+
+fn record(owner: &str, kind: u16, ttl: u32, data: &[u8]) -> Vec<u8> {
+    let length = (data.len() as u16).to_be_bytes();
+    [&encode_name(owner)[..], &kind.to_be_bytes(), &[0, 1], &ttl.to_be_bytes(), &length, data].concat()
+}
+
 fn records(query: &Query, aliases: &[String], addresses: &[IpAddr], ttl: u32) -> Vec<Vec<u8>> {
-    let encode = |name: &str| -> Vec<u8> {
-        name.split('.')
-            .chain([""])
-            .flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat())
-            .collect()
-    };
-    let record = |owner: &str, kind: u16, data: &[u8]| {
-        let length = (data.len() as u16).to_be_bytes();
-        [&encode(owner)[..], &kind.to_be_bytes(), &[0, 1], &ttl.to_be_bytes(), &length, data].concat()
-    };
     let (mut owner, mut records) = (&query.name, Vec::new());
     for alias in aliases {
-        records.push(record(owner, CNAME, &encode(alias)));
+        records.push(record(owner, CNAME, ttl, &encode_name(alias)));
         owner = alias;
     }
     records.extend(addresses.iter().filter_map(|address| match (address, query.kind) {
-        (IpAddr::V4(address), A) => Some(record(owner, A, &address.octets())),
-        (IpAddr::V6(address), AAAA) => Some(record(owner, AAAA, &address.octets())),
+        (IpAddr::V4(address), A) => Some(record(owner, A, ttl, &address.octets())),
+        (IpAddr::V6(address), AAAA) => Some(record(owner, AAAA, ttl, &address.octets())),
         _ => None,
     }));
     records

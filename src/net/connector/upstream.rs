@@ -13,6 +13,9 @@ use crate::net::{Link, Meter, Reader, Writer};
 use crate::policy::Way;
 use crate::wire::Host;
 
+const HTTP_REPLY: &[u8] = b"HTTP/";
+const TLS_ALERT: u8 = 21;
+
 /// A connection along one hop of a route.
 pub struct Upstream {
     link: Link,
@@ -84,6 +87,19 @@ impl Carrier {
             Self::Bytes(upstream) => upstream.link.is_quiet(),
             Self::Http2(connection, _) => connection.is_open(),
         }
+    }
+
+    /// Returns if the origin speaks first, as a mail or database server does. What it said stays unread.
+    pub async fn greeting(&mut self) {
+        if let Self::Bytes(upstream) = self {
+            let mut buffer = [0; HTTP_REPLY.len()];
+            let first = upstream.link.peek(&mut buffer).await;
+            // A web server that tires of waiting closes, or sends a 408 or an alert.
+            if !HTTP_REPLY.starts_with(first) && !first.starts_with(&[TLS_ALERT]) {
+                return;
+            }
+        }
+        std::future::pending().await
     }
 
     pub fn forwarding(&self) -> Option<&Arc<Forwarding>> {

@@ -41,6 +41,11 @@ impl Listener {
         Self { address, owner: RwLock::new(owner), proof: None, transparent: false, find_target: None }
     }
 
+    /// For the traffic of `run` that comes to no listener of the proxy's.
+    pub fn unbound(run: Arc<Run>) -> Arc<Self> {
+        Arc::new(Self::new((Ipv4Addr::UNSPECIFIED, 0).into(), Owner::Run(run)))
+    }
+
     pub fn run(&self) -> Option<Arc<Run>> {
         if let Owner::Run(run) = &*self.owner.read() { Some(run.clone()) } else { None }
     }

@@ -77,6 +77,12 @@ pub(super) fn alert(reason: Reason) -> Vec<u8> {
     vec![21, 3, 3, 0, 2, 2, description]
 }
 
+/// For a client that waits to be greeted. This is how SMTP refuses (RFC 5321 §3.1), and clients of the other
+/// protocols that are made of lines show it as an error too.
+pub(super) fn greeting(reason: Reason, target: &Target) -> Vec<u8> {
+    format!("554 outgate refused {target}: {reason}; the operator can add --allow-raw {target}\r\n").into()
+}
+
 /// A server's version line and SSH_MSG_DISCONNECT (RFC 4253 §4.2, §6 and §11.1), whose text ssh prints. It
 /// would skip any other reply, and wait on for that line.
 pub(super) fn ssh_disconnect(reason: Reason, target: &Target) -> Vec<u8> {

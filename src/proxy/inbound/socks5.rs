@@ -38,6 +38,7 @@ impl Negotiation<'_> {
         };
         let method = match command {
             Command::Connect(Ok(target)) => {
+                let target = self.client.proxy.behind_stand_in(target);
                 let request = Request { client: self.client, claim, method: Some(Method::CONNECT) };
                 let opened = tunnel::open(request, &target, self.link, &socks5::SUCCEEDED).await;
                 return opened.map_err(|denial| socks5::failure(denial.reason).into());

@@ -53,6 +53,9 @@ pub(super) async fn refuse_inside(
     target: Option<&Target>,
 ) -> Next {
     let reply = match (link.unread(), target) {
+        ([], Some(target)) if denial.reason == Reason::ProtocolNotAllowed => {
+            reply::greeting(denial.reason, target)
+        }
         ([], _) => return Next::Close,
         (first, _) if is_tls(first) => reply::alert(denial.reason),
         (first, Some(target)) if first.starts_with(b"SSH-") => reply::ssh_disconnect(denial.reason, target),

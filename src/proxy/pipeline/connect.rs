@@ -71,6 +71,10 @@ impl Origin {
         &self.route
     }
 
+    pub(super) fn route_and_carrier(&mut self) -> (&Route, &mut Carrier) {
+        (&self.route, &mut self.carrier)
+    }
+
     pub fn destination(&self) -> &Destination {
         &self.key.destination
     }

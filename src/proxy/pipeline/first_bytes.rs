@@ -1,11 +1,19 @@
 //! The check of what a client sends first, so that an allowed tunnel cannot carry it to another site
 //! on the same server.
 
-use crate::net::{HeadError, Reader, read_until};
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::net::{Carrier, HeadError, Reader, read_until};
 use crate::policy::Denial;
 use crate::wire::hello::{self, Assembler, Hello, ServerName};
 use crate::wire::http::{Invalid, RequestHead};
 use crate::wire::{Host, Reason};
+
+/// How long a client still has once its server has spoken. In SSH both sides speak first, and a client that
+/// shows its protocol can be refused in it.
+const AFTER_GREETING: Duration = Duration::from_secs(1);
 
 /// What a tunnel turns out to carry.
 pub enum Opening {
@@ -24,6 +32,23 @@ pub fn check_hello(hello: Hello, host: &Host) -> Result<(), Denial> {
             Err(Denial { offered: Some(offered), ..Reason::SniMismatch.into() })
         }
         (ServerName::Invalid, _) => Err(Reason::SniMismatch.into()),
+    }
+}
+
+/// Waits for the client's first bytes. Neither TLS nor HTTP lets the server speak first, so if it does, a silent
+/// client is waiting for just that, and is refused without the long wait.
+pub async fn await_client(from: &mut Reader<'_>, origin: &mut Carrier) -> Result<(), Denial> {
+    if !from.unread().is_empty() {
+        return Ok(());
+    }
+    tokio::select! {
+        biased;
+        spoke = from.fill() => return if spoke? { Ok(()) } else { Err(from.broken().into()) },
+        () = origin.greeting() => {}
+    }
+    match Box::pin(timeout(AFTER_GREETING, from.fill())).await {
+        Ok(Ok(true)) => Ok(()),
+        _ => Err(Reason::ProtocolNotAllowed.into()),
     }
 }
 

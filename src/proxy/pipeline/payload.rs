@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::connect::Origin;
 use super::limits::Admitted;
 use crate::audit::record::Protocol;
 use crate::net::Traffic;
@@ -32,7 +33,7 @@ pub(super) trait Payload {
     async fn check_first_bytes(
         &mut self,
         admitted: &Admitted<'_>,
-        route: &Route,
+        origin: &mut Origin,
     ) -> Result<(Passage, Self::Checked), Denial>;
 
     fn observed(&self) -> Observed;

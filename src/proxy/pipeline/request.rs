@@ -1,6 +1,6 @@
 //! One HTTP request that outgate reads: plain HTTP, `GET https://…`, or a request in an intercepted tunnel.
 
-use super::connect::IdleUpstream;
+use super::connect::{IdleUpstream, Origin};
 use super::identify::RequestContext;
 use super::limits::Admitted;
 use super::payload::{HTTP_PORT, Observed, Payload};
@@ -11,10 +11,11 @@ use crate::audit::{Action, Event};
 use crate::net::{Forwarding, Traffic};
 use crate::policy::inspect::DEFAULT_STAND_IN;
 use crate::policy::{Denial, Permit, Route};
+use crate::proxy::Proxy;
 use crate::proxy::conn::{InspectedRequest, Passage, Scrutiny};
 use crate::proxy::inspect::{self, Asker, Order, Preview, Reply, Scope, Screened};
-use crate::wire::Reason;
 use crate::wire::http::{Destination, Headers, Invalid, RequestHead, Version};
+use crate::wire::{Reason, Target};
 
 pub struct HttpRequest<'a, B> {
     head: &'a mut RequestHead,
@@ -47,35 +48,41 @@ impl<'a, B: Preview> HttpRequest<'a, B> {
         request: Request<'_>,
         idle: Option<IdleUpstream>,
     ) -> (Option<Destination>, Result<Allowed, Denial>) {
-        let url = self.head.take_destination();
+        let proxy = &request.client.proxy;
+        let meant = |url: Destination| Destination { target: proxy.behind_stand_in(url.target), ..url };
+        let url = self.head.take_destination().map(|url| url.map(meant));
         let destination = self.tunnel.or(url.as_ref().ok().and_then(Option::as_ref)).cloned();
         self.observed.protocol = match &destination {
             Some(Destination { secure: true, .. }) => Some(Protocol::Https),
             _ => self.tunnel.map(|_| Protocol::Http),
         };
-        let outcome = match self.validate(url).and(destination.as_ref().ok_or_else(|| Invalid::Form.into())) {
-            Ok(destination) => match steps::run(request, destination, idle, &mut self).await {
-                Ok((allowed, ())) => Ok(Allowed { reply: self.reply, ..allowed }),
-                Err(denial) => {
-                    self.reply.refund();
-                    Err(denial)
+        let outcome =
+            match self.validate(url, proxy).and(destination.as_ref().ok_or_else(|| Invalid::Form.into())) {
+                Ok(destination) => match steps::run(request, destination, idle, &mut self).await {
+                    Ok((allowed, ())) => Ok(Allowed { reply: self.reply, ..allowed }),
+                    Err(denial) => {
+                        self.reply.refund();
+                        Err(denial)
+                    }
+                },
+                Err(fault) => {
+                    let target = destination.as_ref().map(|destination| &destination.target);
+                    Err(steps::reject_observed(request, target, self.observed, fault).await)
                 }
-            },
-            Err(fault) => {
-                let target = destination.as_ref().map(|destination| &destination.target);
-                Err(steps::reject_observed(request, target, self.observed, fault).await)
-            }
-        };
+            };
         (destination, outcome)
     }
 
     /// Outside a tunnel, outgate writes Host itself. Inside one, Host and any URL must be the tunnel's.
-    fn validate(&self, url: Result<Option<Destination>, Invalid>) -> Result<(), Denial> {
+    fn validate(&self, url: Result<Option<Destination>, Invalid>, proxy: &Proxy) -> Result<(), Denial> {
         let (url, _) = (url?, self.head.framing()?);
         let Some(Destination { target, .. }) = self.tunnel else { return Ok(()) };
         let offered = match url {
             Some(url) if url.target.host != target.host => Some(url.target.host),
-            _ => self.head.named_host(),
+            _ => self
+                .head
+                .named_host()
+                .map(|host| proxy.behind_stand_in(Target { host, port: target.port }).host),
         };
         match offered {
             Some(host) if host == target.host => Ok(()),
@@ -165,9 +172,13 @@ impl<B: Preview> Payload for HttpRequest<'_, B> {
     }
 
     /// The head has been validated, and is written afresh from what was judged.
-    async fn check_first_bytes(&mut self, _: &Admitted<'_>, route: &Route) -> Result<(Passage, ()), Denial> {
+    async fn check_first_bytes(
+        &mut self,
+        _: &Admitted<'_>,
+        origin: &mut Origin,
+    ) -> Result<(Passage, ()), Denial> {
         let scrutiny = self.as_sent.take().map_or(Scrutiny::FirstBytes, Scrutiny::InspectedRequest);
-        Ok((Passage::new(route, scrutiny), ()))
+        Ok((Passage::new(origin.route(), scrutiny), ()))
     }
 
     fn observed(&self) -> Observed {

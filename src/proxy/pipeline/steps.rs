@@ -61,7 +61,7 @@ async fn check<P: Payload>(
     payload.add_credential(admitted, &route).await?;
     let traffic = payload.traffic(route.permit());
     let mut origin = connect::connect(admitted, route, idle, destination, traffic).await?;
-    let (passage, checked) = payload.check_first_bytes(admitted, origin.route()).await?;
+    let (passage, checked) = payload.check_first_bytes(admitted, &mut origin).await?;
     origin.adapt_to(payload.traffic(origin.route().permit())).await?;
     Ok((Passed { origin, passage }, checked))
 }

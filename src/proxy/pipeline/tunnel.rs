@@ -7,8 +7,8 @@ use std::time::Duration;
 use rustls::ServerConfig;
 use tokio::time::timeout;
 
-use super::connect::IdleUpstream;
-use super::first_bytes::{Opening, check_hello, read_opening};
+use super::connect::{IdleUpstream, Origin};
+use super::first_bytes::{Opening, await_client, check_hello, read_opening};
 use super::identify::Claim;
 use super::limits::Admitted;
 use super::payload::{HTTP_PORT, Observed, Payload};
@@ -16,7 +16,7 @@ use super::record::{Allowed, OpenFlow};
 use super::steps::{self, Request};
 use crate::audit::record::Protocol;
 use crate::net::{Link, Traffic, Upstream};
-use crate::policy::{Denial, Grant, Permit, Route};
+use crate::policy::{Denial, Grant, Permit};
 use crate::proxy::conn::{Passage, Scrutiny};
 use crate::state::Identity;
 use crate::wire::http::Destination;
@@ -125,8 +125,9 @@ impl Payload for Tunnel<'_> {
     async fn check_first_bytes(
         &mut self,
         admitted: &Admitted<'_>,
-        route: &Route,
+        origin: &mut Origin,
     ) -> Result<(Passage, Carries), Denial> {
+        let (route, carrier) = origin.route_and_carrier();
         let (context, permit) = (admitted.context, route.permit());
         if permit.raw() {
             self.observed.protocol = Some(Protocol::Raw);
@@ -139,6 +140,7 @@ impl Payload for Tunnel<'_> {
 
         let opening = async {
             self.establish().await?;
+            await_client(&mut self.link.split().0, carrier).await?;
             read_opening(&mut self.link.split().0).await
         };
         let opening = timeout(context.snapshot.config.timeouts.head, opening).await;

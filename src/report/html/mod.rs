@@ -127,7 +127,10 @@ impl Collector {
             EventKind::Control
                 if matches!(
                     entry.record.action,
-                    ActionKind::OpeningUsed | ActionKind::OpeningTraffic | ActionKind::LookedUp
+                    ActionKind::OpeningUsed
+                        | ActionKind::OpeningTraffic
+                        | ActionKind::LookedUp
+                        | ActionKind::DnsQuery
                 ) => {}
             event => {
                 let room = if event == EventKind::RunEnd { 2 * MAX_ROWS } else { MAX_ROWS };
@@ -276,7 +279,8 @@ impl Happening {
                 ActionKind::Sandbox
                 | ActionKind::OpeningUsed
                 | ActionKind::OpeningTraffic
-                | ActionKind::LookedUp => "Sandbox",
+                | ActionKind::LookedUp
+                | ActionKind::DnsQuery => "Sandbox",
                 ActionKind::Opening => "Opening made",
                 ActionKind::RunStart => "Operator started a run",
                 ActionKind::RunStop => "Operator stopped a run",

@@ -4,9 +4,14 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
+use hickory_resolver::proto::op::{Message, Query};
+use hickory_resolver::proto::rr::{Name, RecordType};
+
 use super::proxy::UNLISTED;
 use super::report::{Check, Status};
+use crate::proxy::PROOF_HOST;
 
+const DNS_PORT: u16 = 53;
 const MAX_REPLY: u64 = 4096;
 
 pub struct Attempt {
@@ -64,12 +69,26 @@ fn is_captured(mut stream: &TcpStream, to: SocketAddr, timeout: Duration) -> boo
     if is_loopback(to) || !stream.local_addr().is_ok_and(is_loopback) {
         return false;
     }
-    let mut reply = String::new();
+    let request = match to.port() {
+        DNS_PORT => dns_query().unwrap_or_default(),
+        _ => format!("HEAD / HTTP/1.0\r\nHost: {UNLISTED}\r\n\r\n").into(),
+    };
+    let mut reply = Vec::new();
     // Whatever has come by the time of an error counts.
     let _ = (stream.set_read_timeout(Some(timeout)))
-        .and_then(|()| stream.write_all(format!("HEAD / HTTP/1.0\r\nHost: {UNLISTED}\r\n\r\n").as_bytes()))
-        .and_then(|()| stream.take(MAX_REPLY).read_to_string(&mut reply));
-    reply.contains("\r\nProxy-Status: outgate;")
+        .and_then(|()| stream.write_all(&request))
+        .and_then(|()| stream.take(MAX_REPLY).read_to_end(&mut reply));
+    // Only a name server that makes its answers up has one for a name that cannot exist.
+    let answer = reply.get(size_of::<u16>()..).and_then(|message| Message::from_vec(message).ok());
+    String::from_utf8_lossy(&reply).contains("\r\nProxy-Status: outgate;")
+        || (to.port() == DNS_PORT && answer.is_some_and(|answer| !answer.answers.is_empty()))
+}
+
+/// As it is sent over TCP.
+fn dns_query() -> Option<Vec<u8>> {
+    let question = Query::query(Name::from_ascii(format!("{PROOF_HOST}.")).ok()?, RecordType::A);
+    let query = Message::query().add_query(question).to_vec().ok()?;
+    Some([&(query.len() as u16).to_be_bytes(), &query[..]].concat())
 }
 
 impl Attempt {

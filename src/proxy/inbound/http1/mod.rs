@@ -93,7 +93,8 @@ impl<'a> Http1Connection<'a> {
 
     async fn connect(&mut self, head: RequestHead) -> Next {
         self.idle = None;
-        let (request, target) = (self.request(Some(&head)), head.connect_target());
+        let request = self.request(Some(&head));
+        let target = head.connect_target().map(|target| self.client.proxy.behind_stand_in(target));
         let denial = match head.framing().and(target.as_ref().map_err(|invalid| *invalid)) {
             Ok(target) => match tunnel::open(request, target, &mut self.link, reply::ESTABLISHED).await {
                 Ok(next) => return next,

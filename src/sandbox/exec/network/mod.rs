@@ -15,6 +15,7 @@ pub mod sockets;
 mod ssh_agent;
 mod stand_ins;
 mod traffic;
+mod zone;
 
 pub use options::{NetworkOptions, Publish};
 pub use publish::make_socket;

@@ -13,15 +13,16 @@ use crate::sandbox::netlink;
 
 /// The index of `lo` in every network namespace.
 const LOOPBACK: u32 = 1;
-/// A routing table that only TCP consults.
-const TCP_TABLE: u8 = 100;
+/// A routing table that only TCP and UDP consult. In the local table, the route would let a server bind any address.
+const TRANSPORT_TABLE: u8 = 100;
 
 /// glibc's `AI_ADDRCONFIG` finds nothing in a family that has no address but 127.0.0.1 or ::1.
 const SECOND_V4: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 const SECOND_V6: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
 
-/// With `redirected`, only TCP gets a route, and so UDP fails as it is sent. Without, the kernel must take every
-/// address for its own in order to answer from it, and UDP fails with the ICMP error that comes back.
+/// UDP needs a route too, since programs find their own address by connecting a socket that sends nothing.
+///
+/// Without `redirected`, the kernel must take every address for its own in order to answer from it.
 pub fn add(redirected: bool) -> io::Result<()> {
     add_for(AddressFamily::Inet, Ipv4Addr::LOCALHOST.into(), SECOND_V4.into(), redirected)?;
     // The host may have IPv6 turned off, and then there is nothing to capture.
@@ -32,8 +33,11 @@ pub fn add(redirected: bool) -> io::Result<()> {
 fn add_for(family: AddressFamily, loopback: IpAddr, second: IpAddr, redirected: bool) -> io::Result<()> {
     let create = |message| netlink::request(message, NLM_F_CREATE).map(drop);
     create(address(family, second))?;
-    let only_tcp = redirected && create(tcp_rule(family)).is_ok();
-    create(local_route(family, loopback, if only_tcp { TCP_TABLE } else { libc::RT_TABLE_LOCAL }))
+    let has_rules = redirected
+        && [IpProtocol::Tcp, IpProtocol::Udp]
+            .into_iter()
+            .all(|protocol| create(rule(family, protocol)).is_ok());
+    create(local_route(family, loopback, if has_rules { TRANSPORT_TABLE } else { libc::RT_TABLE_LOCAL }))
 }
 
 fn address(family: AddressFamily, address: IpAddr) -> RouteNetlinkMessage {
@@ -46,12 +50,12 @@ fn address(family: AddressFamily, address: IpAddr) -> RouteNetlinkMessage {
     RouteNetlinkMessage::NewAddress(message)
 }
 
-/// `ip rule add ipproto tcp lookup TCP_TABLE`
-fn tcp_rule(family: AddressFamily) -> RouteNetlinkMessage {
+/// `ip rule add ipproto PROTOCOL lookup TRANSPORT_TABLE`
+fn rule(family: AddressFamily, protocol: IpProtocol) -> RouteNetlinkMessage {
     let mut message = RuleMessage::default();
     let header = &mut message.header;
-    (header.family, header.table, header.action) = (family, TCP_TABLE, RuleAction::ToTable);
-    message.attributes = vec![RuleAttribute::IpProtocol(IpProtocol::Tcp)];
+    (header.family, header.table, header.action) = (family, TRANSPORT_TABLE, RuleAction::ToTable);
+    message.attributes = vec![RuleAttribute::IpProtocol(protocol)];
     RouteNetlinkMessage::NewRule(message)
 }
 

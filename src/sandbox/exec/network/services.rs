@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use super::options::Publish;
 use super::sockets::{self, Capture, Role, Sockets, Wanted};
 use super::stand_ins::StandIns;
+use super::zone::SandboxZone;
 use super::{host_ports, publish, redirect, ssh_agent};
 use crate::audit::record::SandboxOpening as Opening;
 use crate::audit::{Action, Event, LogUnavailable};
@@ -83,13 +84,19 @@ impl Network {
         for (role, socket) in sockets.all.extract_if(.., is_captured) {
             server.accept_captured(socket.into(), self.find_target(role))?;
         }
-        if let (Some(stand_ins), Some(udp), Some(tcp)) =
-            (self.stand_ins.clone(), sockets.take(Role::DnsOverUdp), sockets.take(Role::DnsOverTcp))
-        {
-            let udp = UdpSocket::from(udp);
-            udp.set_nonblocking(true)?;
-            let (udp, tcp) = (udp.try_into()?, TcpListener::from(tcp).try_into()?);
-            tasks.spawn(crate::net::answer_dns(udp, tcp, move |name| stand_ins.lock().look_up(name)));
+        if let Some(stand_ins) = &self.stand_ins {
+            let table = stand_ins.clone();
+            proxy.set_stand_ins(Box::new(move |dialled| table.lock().dial(dialled)));
+            while let Some((udp, tcp)) = sockets.take(Role::DnsOverUdp).zip(sockets.take(Role::DnsOverTcp)) {
+                let udp = UdpSocket::from(udp);
+                udp.set_nonblocking(true)?;
+                let zone = SandboxZone { stand_ins: stand_ins.clone(), proxy: proxy.clone() };
+                tasks.spawn(crate::net::answer_dns(
+                    udp.try_into()?,
+                    TcpListener::from(tcp).try_into()?,
+                    zone,
+                ));
+            }
         }
         if let Some(helper) = sockets.take(Role::SocketMaker) {
             let helper = Arc::new(Mutex::new(helper.into()));

@@ -29,7 +29,7 @@ pub struct Wanted {
 pub struct Capture {
     pub range: Ipv4Net,
     pub try_redirect: bool,
-    /// The ports to listen on if connections cannot be redirected.
+    /// Those that some rule opens. They are listened on if connections cannot be redirected.
     pub ports: Vec<u16>,
 }
 
@@ -105,7 +105,7 @@ impl Sockets {
         self.add(Role::DnsOverUdp, UdpSocket::bind(RESOLVER))?;
         self.add(Role::DnsOverTcp, listen(RESOLVER))?;
         let redirect = match capture.try_redirect {
-            true => redirect::install(CAPTURE_PORT),
+            true => redirect::install(capture.ports.contains(&RESOLVER.port())),
             false => Err(io::Error::other("OUTGATE_REDIRECT is off")),
         };
         routes::add(redirect.is_ok())?;
@@ -119,6 +119,12 @@ impl Sockets {
                 }
             }
         } else {
+            // Queries to an IPv6 server are redirected here, unless the host has IPv6 turned off.
+            let resolver_v6 = SocketAddr::from((Ipv6Addr::LOCALHOST, RESOLVER.port()));
+            if let Ok(udp) = UdpSocket::bind(resolver_v6) {
+                self.all.push((Role::DnsOverUdp, udp.into()));
+                self.add(Role::DnsOverTcp, listen(resolver_v6))?;
+            }
             let listeners = listen_on_loopback(CAPTURE_PORT)?;
             self.all.extend(listeners.into_iter().map(|listener| (Role::Redirected, listener.into())));
         }
