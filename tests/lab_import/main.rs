@@ -6,4 +6,5 @@
 mod support;
 
 mod squid;
+mod squid_bump;
 mod tinyproxy;

@@ -27,6 +27,7 @@ pub struct AccessLine {
     pub conditions: Vec<Condition>,
 }
 
+#[derive(Clone)]
 pub struct Condition {
     pub name: String,
     pub acl: Rc<Acl>,
@@ -40,12 +41,19 @@ pub struct Verdicts {
 }
 
 impl Access {
-    pub fn read(directives: &[Directive], acls: &mut Definitions, findings: &mut Findings) -> Self {
+    /// The lines of `first` go before the `http_access` lines.
+    pub fn read(
+        directives: &[Directive],
+        first: Vec<AccessLine>,
+        acls: &mut Definitions,
+        findings: &mut Findings,
+    ) -> Self {
         let mut lines = AccessLine::all(directives, "http_access", 0, acls, findings);
         // What no line matches gets the opposite of the last line.
         if let Some(AccessLine { place, allows: false, .. }) = lines.last() {
             lines.push(AccessLine { place: place.clone(), allows: true, conditions: Vec::new() });
         }
+        lines.splice(..0, first);
         for line in lines.iter().filter(|line| line.blocked_ranges().is_some_and(|ranges| !ranges.is_empty()))
         {
             let message = "these addresses are now under `block`, for every client and host; \
@@ -127,10 +135,7 @@ impl AccessLine {
                 );
                 continue;
             };
-            let conditions = names.iter().map(|word| {
-                let name = word.strip_prefix('!').unwrap_or(word);
-                Condition { name: name.into(), acl: acls.get(name, place, findings), negated: name != *word }
-            });
+            let conditions = names.iter().map(|word| Condition::read(word, place, acls, findings));
             lines.push(Self {
                 place: place.clone(),
                 allows: *action == "allow",
@@ -176,6 +181,12 @@ impl AccessLine {
 }
 
 impl Condition {
+    /// `NAME` or `!NAME`, on the line at `place`.
+    pub fn read(word: &str, place: &Place, acls: &mut Definitions, findings: &mut Findings) -> Self {
+        let name = word.strip_prefix('!').unwrap_or(word);
+        Self { name: name.into(), acl: acls.get(name, place, findings), negated: name != word }
+    }
+
     /// A condition on hosts holds here, since it is settled later, unless it cannot be.
     fn holds(&self, line_allows: bool, client: &IpNet, port: u16) -> Option<bool> {
         let matches = match &*self.acl {
@@ -187,7 +198,7 @@ impl Condition {
             Acl::Login { anyone } => anyone.then_some(true),
             // The predefined ones are empty, since the guard lets no such request through.
             Acl::Destinations(ranges) => ranges.is_empty().then_some(false),
-            Acl::Unknown => None,
+            Acl::Steps(_) | Acl::Unknown => None,
         };
         matches.map(|matches| matches != self.negated)
     }
@@ -199,7 +210,7 @@ impl Condition {
             Acl::Ports(_) => false,
             Acl::Request { connect, plain } => connect.and(*plain).is_none(),
             Acl::Login { anyone } => !anyone,
-            Acl::Destinations(_) | Acl::Unknown => true,
+            Acl::Destinations(_) | Acl::Steps(_) | Acl::Unknown => true,
         }
     }
 }

@@ -40,6 +40,8 @@ pub enum Acl {
     Login {
         anyone: bool,
     },
+    /// The steps of `ssl_bump`, from 1 to 3.
+    Steps(Vec<u8>),
     /// Something that a policy cannot tell, such as a path or the time of day.
     Unknown,
 }
@@ -119,18 +121,42 @@ impl<'a> Definitions<'a> {
 impl Acl {
     /// `values` gives those of each line.
     fn read(kind: &str, values: impl FnOnce() -> Vec<Vec<Value>>) -> Option<Self> {
-        let known = ["dstdomain", "dstdom_regex", "src", "dst", "port", "method", "proto", "proxy_auth"];
+        let known = [
+            "dstdomain",
+            "dstdom_regex",
+            "src",
+            "dst",
+            "port",
+            "method",
+            "proto",
+            "proxy_auth",
+            "at_step",
+            "ssl::server_name",
+            "ssl::server_name_regex",
+        ];
         if !known.contains(&kind) {
             return kind.starts_with("proxy_auth").then_some(Self::Login { anyone: false });
         }
         let lines = values();
-        let is_option = |value: &&Value| ["-i", "+i", "-n", "--"].contains(&&*value.text);
+        let is_option =
+            |value: &&Value| ["-i", "+i", "-n", "--", "--client-requested"].contains(&&*value.text);
         let values = || lines.iter().flatten().filter(|value| !is_option(value));
         let has = |word: &str| values().any(|value| value.text.eq_ignore_ascii_case(word));
         let networks = || values().map(|value| networks(&value.text)).collect::<Option<Vec<_>>>();
         Some(match kind {
-            "dstdomain" => Self::Hosts(domains(values())),
-            "dstdom_regex" => Self::Hosts(regexes(&lines)),
+            // These options ask about the origin's certificate.
+            "ssl::server_name" | "ssl::server_name_regex"
+                if values().any(|value| value.text.starts_with("--")) =>
+            {
+                return None;
+            }
+            "at_step" => Self::Steps(
+                values()
+                    .map(|value| value.text.strip_prefix("SslBump")?.parse().ok())
+                    .collect::<Option<_>>()?,
+            ),
+            "dstdomain" | "ssl::server_name" => Self::Hosts(domains(values())),
+            "dstdom_regex" | "ssl::server_name_regex" => Self::Hosts(regexes(&lines)),
             "src" => Self::Clients(Clients::new(networks()?)),
             "dst" if networks()?.concat().contains(&Ipv4Net::default().into()) => {
                 Self::Request { connect: Some(true), plain: Some(true) }
@@ -194,7 +220,9 @@ fn regexes(lines: &[Vec<Value>]) -> HostAcl {
     let mut findings = Findings::new("Squid", "");
     for line in lines {
         let mut syntax = Syntax { dialect: Dialect::Extended, case_sensitive: true };
-        for Value { place, text } in line.iter().filter(|value| !["-n", "--"].contains(&&*value.text)) {
+        for Value { place, text } in
+            line.iter().filter(|value| !["-n", "--", "--client-requested"].contains(&&*value.text))
+        {
             if text == "-i" || text == "+i" {
                 syntax.case_sensitive = text == "+i";
                 continue;

@@ -43,7 +43,7 @@ pub fn read(directives: &[Directive], draft: &mut Draft, findings: &mut Findings
             ("configuration_includes_quoted_values", ["on"]) => {
                 refuse("changes how values are read; turn it off")
             }
-            ("acl" | "http_access", _)
+            ("acl" | "http_access" | "ssl_bump", _)
                 if arguments.iter().any(|word| word.contains("${") || word.starts_with("parameters(")) =>
             {
                 refuse(
@@ -51,6 +51,10 @@ pub fn read(directives: &[Directive], draft: &mut Draft, findings: &mut Findings
                 );
             }
             (name, _) if READ_ELSEWHERE.contains(&name) => {}
+            ("ssl_bump", ["terminate", ..]) => {
+                let message = "`terminate`: the policy refuses these hosts at the CONNECT, and checks every tunnel's server name";
+                findings.note_at(Kind::Changed, place, message);
+            }
             ("http_port", [address, options @ ..]) => listener(directive, address, options, draft, findings),
             (name, ["allow", "all"]) if LATER_GATES.contains(&name) => {}
             (name, words)
@@ -73,7 +77,7 @@ pub fn read(directives: &[Directive], draft: &mut Draft, findings: &mut Findings
 }
 
 fn can_refuse(name: &str, words: &[&str]) -> bool {
-    matches!((name, words), ("ssl_bump", ["terminate", ..]) | ("follow_x_forwarded_for", ["allow", ..]))
+    matches!((name, words), ("follow_x_forwarded_for", ["allow", ..]))
 }
 
 fn listener(

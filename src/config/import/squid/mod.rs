@@ -5,6 +5,7 @@
 
 mod access;
 mod acl;
+mod bump;
 mod directives;
 mod environments;
 mod hosts;
@@ -25,7 +26,8 @@ pub fn translate(configuration: Input, open: Open) -> Result<Import, Errors> {
     directives::read(&lines, &mut draft, &mut findings);
     draft.parent = peer::parent(&lines, &mut acls, &mut findings);
     let other_notes = findings.notes.len();
-    let access = access::Access::read(&lines, &mut acls, &mut findings);
+    let terminated = bump::denials(&lines, &mut acls, &mut findings);
+    let access = access::Access::read(&lines, terminated, &mut acls, &mut findings);
     if findings.has_refused() {
         return Err(findings.errors);
     }
