@@ -87,7 +87,8 @@ fn the_hosts_that_squid_terminates_are_refused() {
     });
 }
 
+/// In TLS 1.3 Squid cannot see the certificate, and splices whatever comes to the third step.
 fn served(lab: &Lab, proxy: &str) -> Vec<&'static str> {
-    let fetch = |host| lab.sh(&format!("curl -s --cacert ca.pem -x {proxy} https://{host}/"));
+    let fetch = |host| lab.sh(&format!("curl -s --tls-max 1.2 --cacert ca.pem -x {proxy} https://{host}/"));
     HOSTS.into_iter().filter(|&host| fetch(host).stdout == "hello").collect()
 }

@@ -203,13 +203,16 @@ fn a_connect_inside_a_tunnel_is_refused() {
 #[test]
 fn a_server_that_speaks_first_is_not_heard_without_a_raw_rule() {
     let origin = Origin::raw(|mut conn| drop(conn.send("banner").rest()));
-    let proxy = setup(&(policy(&origin, "") + "timeouts: {head: 2s}")).start();
+    let proxy = setup(&policy(&origin, "")).start();
 
-    let heard = proxy.tunnel(&origin.authority(OK)).rest();
-    assert!(!String::from_utf8_lossy(&heard).contains("banner"));
+    let heard = String::from_utf8(proxy.tunnel(&origin.authority(OK)).rest()).unwrap();
+    assert!(
+        heard.starts_with("554 ") && heard.contains("--allow-raw") && !heard.contains("banner"),
+        "{heard}"
+    );
     assert_has(
         &proxy.record(json!({"event": "decision"})),
-        json!({"verdict": "deny", "reason": "CLIENT_TIMEOUT"}),
+        json!({"verdict": "deny", "reason": "PROTOCOL_NOT_ALLOWED"}),
     );
 
     assert_eq!(proxy.tunnel(&origin.authority(OK)).send(hello()).receive(6), b"banner");
@@ -243,18 +246,6 @@ fn refuse(first: &[u8]) -> (Value, Conn) {
     assert_eq!(origin.received(), hello());
     assert_eq!(proxy.dns.names(), [OK]);
     (refusal, tunnel)
-}
-
-#[test]
-fn a_client_that_waits_for_its_server_is_refused_once_the_server_has_spoken() {
-    let origin = Origin::raw(|mut conn| drop(conn.send("220 welcome\r\n").rest()));
-    let proxy = Proxy::serving(OK, &origin);
-    let mut tunnel = Conn::open(proxy.address());
-    tunnel.connect(&origin.authority(OK), "").assert_status(200);
-    let said = String::from_utf8(tunnel.rest()).unwrap();
-    assert!(said.starts_with("554 outgate refused") && said.contains("--allow-raw"), "{said}");
-    proxy.record(json!({"event": "decision", "reason": "PROTOCOL_NOT_ALLOWED", "host": OK}));
-    assert!(origin.received().is_empty());
 }
 
 #[test]
