@@ -112,7 +112,7 @@ fn without_url_logins(word: &str) -> String {
         let next = rest.match_indices("://").find_map(|(colon, _)| {
             let ahead = rest[..colon]
                 .trim_end_matches(|letter: char| letter.is_ascii_alphanumeric() || letter == '+');
-            ahead.ends_with(is_separator).then_some((ahead.len() - 1, colon))
+            Some((ahead.strip_suffix(is_separator)?.len(), colon))
         });
         let Some((end, colon)) = next else { return cleaned + &after_scheme(rest, is_ssh) };
         cleaned += &after_scheme(&rest[..end], is_ssh);
@@ -195,6 +195,7 @@ mod tests {
             ("'https://a.test/x?sig=1&rev=2&next=https://b.test/s#egg=y'", "'https://a.test/x?rev=2#egg=y'"),
             ("https://a.test/#access_token=x", "https://a.test/"),
             ("https://a.test/via/https://u:p@b.test/", "https://a.test/via/https://b.test/"),
+            ("https://https://u:p@a.test/", "https://a.test/"),
             ("git+ssh://git:p@a.test/x", "git+ssh://git@a.test/x"),
             ("https://a.test/t/ab-12345678-1234-1234/main", "https://a.test/t/login-removed/main"),
             ("https://a.test/Zx81kQw7Lm20PaB4/simple", "https://a.test/login-removed/simple"),

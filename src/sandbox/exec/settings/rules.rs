@@ -133,7 +133,12 @@ pub fn is_listed(list: &str, key: &str) -> bool {
             .collect()
     };
     let key = squashed(key);
-    squashed(list).split_whitespace().any(|pattern| matches(pattern, &key))
+    // Most names differ in their first letter, which spares squashing them.
+    let may_match = |pattern: &&str| match (pattern.as_bytes(), key.as_bytes()) {
+        ([first, ..], [other, ..]) if first.is_ascii_alphabetic() => first.eq_ignore_ascii_case(other),
+        _ => true,
+    };
+    list.split_ascii_whitespace().filter(may_match).any(|pattern| matches(&squashed(pattern), &key))
 }
 
 fn matches(pattern: &str, key: &str) -> bool {

@@ -339,6 +339,12 @@ fn a_file_in_the_project_is_covered_only_for_a_sure_login() {
 }
 
 #[test]
+fn lines_that_git_runs_together_stay_behind() {
+    let config = "[pull]\nrebase\n[user]\rname = A\r[http]\rextraHeader = CANARY\r";
+    Desk::with(&[("home/.gitconfig", config)]).gather(&[]).has(".config/git/config", &["rebase"]);
+}
+
+#[test]
 fn a_script_of_gradles_goes_whole_or_not_at_all() {
     let mirror = "allprojects { repositories { maven { url 'https://m.test/' } } }";
     let login = "credentials { password 'CANARY' }";

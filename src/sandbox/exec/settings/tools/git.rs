@@ -138,6 +138,11 @@ impl Reader<'_, '_> {
                 sifted.carried.extend(self.include(entry, &origin.path.with_file_name(path), origin));
                 continue;
             }
+            // Where lines end in a bare CR, git takes all that follow for one value, and logins with them.
+            if value.contains('\r') {
+                sieve.findings.needs_stand_in = true;
+                continue;
+            }
             // Hooks in a folder of the host's are not there, and naming it would turn off the project's too.
             let kept = if name == "core.hookspath" {
                 (path.is_relative() || value == "/dev/null").then_some(value)
