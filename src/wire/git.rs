@@ -8,7 +8,7 @@ mod push;
 
 pub use endpoint::{Endpoint, Service};
 pub use lfs::{LFS_MEDIA_TYPE, batch_access, lfs_error};
-pub use push::{PUSH_RESULT_MEDIA_TYPE, Push};
+pub use push::{PUSH_RESULT_MEDIA_TYPE, Push, is_ref};
 
 /// What a request does to a repository.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

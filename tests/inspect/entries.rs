@@ -54,6 +54,60 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
 }
 
 #[test]
+fn a_pattern_that_can_match_nothing_is_refused_with_its_fix() {
+    let cases = [
+        ("git: {fetch: ['*/*', '!bench/*']}", "list only the owners or repositories to allow"),
+        ("git: {push: ['acme/*', 'acme/!app']}", "'!' excludes nothing"),
+        ("git: {fetch: ['acme/app, acme/lib']}", "an item of its own"),
+        ("git: {fetch: ['acme/app-[0-9]']}", "use '*'"),
+        ("git: {fetch: ['acme/app$']}", "use '*'"),
+        ("git: {fetch: ['a.example.test/acme/app']}", "names the host"),
+        ("git: {fetch: ['acme%2fapp']}", "can match no repository"),
+        ("git: {fetch: ['acme;app']}", "can match no repository"),
+        ("git: {fetch: ['acme/%41pp']}", "can match no repository"),
+        ("git: {fetch: ['acme/app.git/info/refs']}", "can match no repository"),
+        ("git: {protect: ['*', '!dev']}", "list only the branches to protect"),
+        ("git: {protect: ['main,master']}", "an item of its own"),
+        ("git: {protect: ['{main}']}", "an item of its own"),
+        ("git: {protect: ['main|master']}", "an item of its own"),
+        ("git: {protect: ['main$']}", "an item of its own"),
+        ("git: {protect: [main.]}", "can match no branch"),
+        ("git: {protect: ['a..b']}", "can match no branch"),
+        ("git: {protect: ['*.lock']}", "can match no branch"),
+        ("git: {protect: [HEAD]}", "can match no branch"),
+        ("git: {protect: [refs/tags]}", "'refs/tags/*'"),
+        ("requests: ['GET /**', '!GET /admin']", "is not a method"),
+        ("requests: ['GET /**', 'GET !/admin']", "must start with '/'"),
+        ("requests: ['GET /v[0-9]/a']", "%5B"),
+        ("requests: ['GET /users/:id']", "use '*'"),
+        ("requests: ['GET /users/<id>']", "use '*'"),
+        (r"requests: ['GET /a\.json']", "use '*'"),
+        ("requests: ['GET /a,/b']", "an item of its own"),
+        ("requests: ['GET /a%252f*']", "no path can match"),
+        ("requests: ['GET /a'], background: ['POST /events$']", "use '*'"),
+        ("graphql: {mutations: ['!deleteRef']}", "a mutation's name alone"),
+        ("graphql: {mutations: [2fa]}", "a mutation's name alone"),
+        ("graphql: {mutations: [__typename]}", "a mutation's name alone"),
+        ("graphql: {path: '/my api'}", "as a client sends it"),
+        ("graphql: {path: '/{version}/graphql'}", "as a client sends it"),
+    ];
+    for (keys, message) in cases {
+        check(&[&format!("host: a.example.test, {keys}")]).exits(2).says("policy.yaml:5").says(message);
+    }
+}
+
+#[test]
+fn the_odd_names_of_real_forges_and_apis_are_still_patterns() {
+    check(&[
+        "host: a.example.test, git: {fetch: ['org/My%20Project (old)/_git/*', '~user/*', '*/.github', 'a.b/**', '**']}",
+        "host: b.example.test, git: {push: ['*'], protect: ['*', 'v1.*', 'c++/*', 'refs/*', 'refs/notes/*', 'fix#1']}",
+        "host: c.example.test, requests: ['GET /github.com/!azure/**', 'POST /$batch', 'POST /v1/*:run', 'GET /@a%2f*']",
+        "host: d.example.test, requests: ['GET /', 'GET /%5Bid%5D.js', 'GET /a,b', 'GET /**/x/*', 'GET /100%25*']",
+    ])
+    .success();
+}
+
+#[test]
 fn a_secret_pasted_into_the_policy_is_not_repeated() {
     for keys in ["value: $, from: {env: A}", "from: {env: $}", "from: $", "variable: $, from: {env: A}"] {
         let entry = format!("host: a.example.test, credential: {{{}}}", keys.replace('$', SECRET));

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::pattern::{PathPattern, glob};
+use super::pattern::{PathPattern, example_of, glob};
 use super::spec::{GitSpec, Problems, Sourced};
-use crate::wire::git::{Access, Endpoint, Service};
+use crate::policy::Rule;
+use crate::wire::git::{self, Access, Endpoint, Service};
 use crate::wire::path::Path;
 
 #[derive(Clone, Debug)]
@@ -31,11 +32,12 @@ pub(super) struct BranchRule {
 }
 
 impl GitRules {
-    pub(super) fn new(spec: &GitSpec, problems: &mut Problems) -> Self {
+    pub(super) fn new(spec: &GitSpec, host: &Rule, problems: &mut Problems) -> Self {
+        let repository = |line: &Sourced| RepositoryRule::parse(line, host);
         Self {
             lfs: spec.lfs.unwrap_or(true),
-            fetch: problems.parse_each("git.fetch", &spec.fetch, RepositoryRule::parse),
-            push: problems.parse_each("git.push", &spec.push, RepositoryRule::parse),
+            fetch: problems.parse_each("git.fetch", &spec.fetch, repository),
+            push: problems.parse_each("git.push", &spec.push, repository),
             protect: problems.parse_each("git.protect", &spec.protect, BranchRule::parse),
         }
     }
@@ -80,13 +82,31 @@ impl GitRules {
 }
 
 impl RepositoryRule {
-    fn parse(line: &Sourced) -> Result<Self, String> {
+    /// Beside a wider pattern, one that matches nothing would look like an exception and be none.
+    fn parse(line: &Sourced, host: &Rule) -> Result<Self, String> {
+        const PATH_ALONE: &str = "write the repository's path alone, such as acme/app or 'acme/*'";
         let text = line.text.trim().trim_matches('/').to_ascii_lowercase();
         let text = text.strip_suffix(".git").unwrap_or(&text);
+        if is_negated(text) {
+            return Err(format!(
+                "{text:?} matches no repository, since '!' excludes nothing here; remove it, and list only \
+                 the owners or repositories to allow, such as 'acme/*'"
+            ));
+        }
+        if text.contains(',') {
+            return Err("write each repository as an item of its own, such as [acme/app, acme/lib]".into());
+        }
         if text.is_empty() || text.contains([':', '?']) || text.contains("//") {
-            return Err("write the repository's path alone, such as acme/app or 'acme/*'".into());
+            return Err(PATH_ALONE.into());
+        }
+        let owner = text.split_once('/').map(|(owner, _)| owner);
+        if owner.is_some_and(|owner| owner == host.pattern.to_string()) {
+            return Err(format!("the entry's `host` names the host, so {PATH_ALONE}"));
         }
         let pattern = PathPattern::parse(&format!("/{text}")).map_err(|error| error.to_string())?;
+        if !matches_its_example(&pattern, text) {
+            return Err(format!("{text:?} can match no repository; {PATH_ALONE}"));
+        }
         Ok(Self { text: text.to_owned(), source: line.source.clone(), pattern })
     }
 }
@@ -95,14 +115,48 @@ impl BranchRule {
     /// A pattern that no ref can match would protect nothing, silently.
     fn parse(line: &Sourced) -> Result<Self, String> {
         let text = line.text.trim();
-        let is_foreign = |character: char| character.is_control() || " ~^:?[\\".contains(character);
-        if text.contains(is_foreign) || text.split('/').any(|part| part.is_empty() || part.starts_with('.')) {
+        if is_negated(text) {
             return Err(format!(
-                "{text:?} can match no branch; write a name such as main, or a pattern such as 'release/*'"
+                "{text:?} protects no branch, since '!' excludes nothing here; remove it, and list only the \
+                 branches to protect, such as main or 'release/*'"
+            ));
+        }
+        // Git allows these in a name, but whoever writes them here means a list or a regex.
+        if let Some(mark) = text.chars().find(|&character| ",{}|$".contains(character)) {
+            return Err(format!(
+                "'{mark}' has no meaning here; write each branch as an item of its own, with '*' for any text"
             ));
         }
         let prefix = if text.starts_with("refs/") { "" } else { "refs/heads/" };
         let pattern = format!("{prefix}{}", text.to_lowercase());
+        if text == "HEAD" || !can_match_a_ref(&pattern) {
+            return Err(format!(
+                "{text:?} can match no branch; write a name such as main, or a pattern such as 'release/*' \
+                 or 'refs/tags/*'"
+            ));
+        }
         Ok(Self { text: text.to_owned(), source: line.source.clone(), pattern })
     }
+}
+
+/// As in a `.gitignore` or a CI system's filter.
+fn is_negated(pattern: &str) -> bool {
+    pattern.split('/').any(|part| part.starts_with('!'))
+}
+
+/// Whether the pattern would allow a fetch of the plainest repository that it describes.
+fn matches_its_example(pattern: &PathPattern, text: &str) -> bool {
+    let request = format!("/{}/git-upload-pack", example_of(text));
+    let Ok(request) = Path::parse(&request) else { return false };
+    let Ok(Some(endpoint)) = Endpoint::recognise("POST", &request, "") else { return false };
+    Path::parse(&format!("/{}", endpoint.repository)).is_ok_and(|path| pattern.matches(&path))
+}
+
+/// outgate passes on a few names that git-check-ref-format(1) forbids, and no server has such a ref.
+fn can_match_a_ref(pattern: &str) -> bool {
+    let name = example_of(pattern);
+    git::is_ref(name.as_bytes())
+        && !name.contains("..")
+        && !name.split('/').any(|part| part.ends_with(".lock"))
+        && !matches!(&*name, "refs/heads" | "refs/tags")
 }

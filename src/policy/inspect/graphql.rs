@@ -19,14 +19,15 @@ pub struct GraphqlRules {
 impl GraphqlRules {
     pub(super) fn new(GraphqlSpec { source, mutations, path }: GraphqlSpec, problems: &mut Problems) -> Self {
         let mutations = problems.parse_each("graphql.mutations", &mutations, |line| {
-            let is_name = line.text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-                && !line.text.is_empty();
-            is_name
+            is_mutation_name(&line.text)
                 .then(|| line.text.clone())
                 .ok_or("write a mutation's name alone, such as createPullRequest".into())
         });
-        if path.as_deref().is_some_and(|path| Path::parse(path).is_err() || path.contains(['*', '?'])) {
-            problems.add("graphql.path", "write the endpoint's path alone, such as /v1/graphql");
+        if path.as_deref().is_some_and(|path| !is_plain_path(path)) {
+            problems.add(
+                "graphql.path",
+                "write the endpoint's path alone and as a client sends it, such as /v1/graphql",
+            );
         }
         Self {
             source,
@@ -84,4 +85,18 @@ impl GraphqlRules {
     pub(super) fn upholds(&self, earlier: Option<&Self>) -> bool {
         earlier.is_some_and(|earlier| earlier.mutations.iter().all(|name| self.mutations.contains(name)))
     }
+}
+
+/// A name starts with no digit, and two underscores are kept for introspection (GraphQL §2.1.9).
+fn is_mutation_name(text: &str) -> bool {
+    text.starts_with(|first: char| !first.is_ascii_digit())
+        && !text.starts_with("__")
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// A request's target is compared with it byte for byte. With a pattern here, the real endpoint would
+/// be left to the request rules.
+fn is_plain_path(path: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"*?,{}[]<>^|\\".contains(&byte);
+    Path::parse(path).is_ok() && path.bytes().all(is_plain) && !path.ends_with('$') && !path.contains("/:")
 }

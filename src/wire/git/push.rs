@@ -134,7 +134,7 @@ fn is_object_id(text: &[u8]) -> bool {
 
 /// After git-check-ref-format(1). A lax server could resolve `HEAD` or `refs/heads//main` to a
 /// protected branch.
-fn is_ref(name: &[u8]) -> bool {
+pub fn is_ref(name: &[u8]) -> bool {
     let is_component = |part: &[u8]| !part.is_empty() && !part.starts_with(b".") && !part.ends_with(b".");
     name.len() <= MAX_REF_NAME
         && name.starts_with(b"refs/")
