@@ -3,10 +3,13 @@
 //! Whatever comes from the log stands in a code span, where it cannot become a link, an image, a mention or HTML.
 
 use super::format::{self, bytes_at_least};
+use super::grants::Granted;
 use super::groups::condensed_note;
 use super::summary::{BACKGROUND, Row, Summary, Totals, UNTRUSTED, UNTRUSTED_ADVICE, traffic};
+use super::unenforced;
 use crate::audit::read::{count, list, thousands};
 use crate::wire::Verdict;
+use crate::wire::text::printable;
 
 /// Every allowed row, and up to `most` of the refused and of the failed. `warnings` are about the input.
 pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
@@ -56,6 +59,10 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
     if let Some(table) = table("| Requests | Target |\n|--:|---|", background) {
         blocks.extend([format!("### {BACKGROUND}"), table]);
     }
+    let grants = summary.grants.0.iter().map(granted);
+    if let Some(table) = table("| Requests | Rule | By | Reason |\n|--:|---|---|---|", grants) {
+        blocks.extend(["### Grants".into(), table]);
+    }
     for (title, names) in summary.sandbox.name_lists() {
         let title = format!("### {title}: {}", count(names.count(), "name"));
         blocks.extend([title, list(names.names.iter().map(|name| code(name)), most)]);
@@ -67,6 +74,10 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
         .map(|opening| format!("| {} | {} |", code(&opening.title()), opening.usage()));
     if let Some(table) = table("| Opening | Used for |\n|---|--:|", openings) {
         blocks.extend(["### Openings".into(), table]);
+    }
+    let lines: Vec<_> = summary.unenforced.lines().iter().map(|line| format!("- {}", code(line))).collect();
+    if !lines.is_empty() {
+        blocks.extend([format!("### {}", unenforced::TITLE), lines.join("\n")]);
     }
     blocks.extend(summary.condensed.then(|| format!("> **Note:** {}", code(&condensed_note()))));
     blocks.join("\n\n") + "\n"
@@ -80,6 +91,11 @@ fn table(head: &str, rows: impl Iterator<Item = String>) -> Option<String> {
 fn allowed(row: &Row) -> String {
     let [up, down] = [row.bytes_up, row.bytes_down].map(|bytes| bytes_at_least(bytes, row.unclosed > 0));
     format!("{} {up} | {down} | {} |", target(row), code(&row.notes().join("; ")))
+}
+
+fn granted(Granted { grant, requests, .. }: &Granted) -> String {
+    let cells = [&grant.rule, &grant.by.to_string(), &grant.reason].map(|text| code(&printable(text)));
+    format!("| {} | {} |", thousands(*requests), cells.join(" | "))
 }
 
 /// A row's first two cells.

@@ -27,6 +27,7 @@ mod sandbox;
 pub mod show;
 pub mod suggest;
 pub mod summary;
+mod unenforced;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -11,6 +11,7 @@ use super::grants::Grants;
 use super::groups::{Destination, Groups, Key, condensed_note};
 use super::requests::{Request, Requests};
 use super::sandbox::Sandbox;
+use super::unenforced::{Unenforced, is_zero};
 use crate::audit;
 use crate::audit::read::{Entry, EventKind, Record, count, list, thousands};
 use crate::wire::{Reason, Verdict};
@@ -42,9 +43,8 @@ pub struct Summary {
     pub background: Vec<Row>,
     /// Requests that were refused and only counted, by reason and limit.
     pub suppressed: BTreeMap<String, u64>,
-    /// Requests whose names went to a parent proxy, so that the guard never saw their addresses.
-    #[serde(skip_serializing_if = "is_zero")]
-    pub unguarded: u64,
+    #[serde(flatten)]
+    pub unenforced: Unenforced,
     pub condensed: bool,
     #[serde(skip_serializing_if = "Grants::is_empty")]
     pub grants: Grants,
@@ -90,6 +90,7 @@ impl Tally {
         }
         summary.sandbox.add(entry);
         summary.grants.add(entry);
+        summary.unenforced.add(entry);
         match record.event {
             EventKind::Decision => self.decide(entry),
             EventKind::Progress | EventKind::Close => {
@@ -132,7 +133,6 @@ impl Tally {
         if record.code() != Some(Reason::BackgroundCall) {
             self.summary.totals.sums.count(verdict);
         }
-        self.summary.unguarded += u64::from(record.guarded == Some(false));
         let row = position(&mut self.groups, record, verdict, record.reason.as_deref().unwrap_or(""));
         self.groups.rows[row].count += 1;
         if verdict == Verdict::Allow
@@ -196,12 +196,9 @@ impl Summary {
             text += &columns(self.suppressed.iter().map(|(why, number)| (format!("{number}x"), why.clone())));
         }
         text += &self.background_text(style);
-        if self.unguarded > 0 {
-            let requests = count(self.unguarded, "request");
-            text += &format!("\nThe address guard was left to the parent proxy for {requests}.\n");
-        }
         text += &self.grants.text(style);
         text += &self.sandbox.text(style, most);
+        text += &self.unenforced.text(style);
         if self.condensed {
             text += &format!("\n{}\n", condensed_note());
         }
@@ -294,10 +291,6 @@ pub(super) fn traffic(up: u64, down: u64, unclosed: u64) -> String {
 /// A file can claim any number.
 pub(super) fn add_to(total: &mut u64, more: u64) {
     *total = total.saturating_add(more);
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
 }
 
 fn position(groups: &mut Groups<Row>, record: &Record<'_>, verdict: Verdict, reason: &str) -> usize {

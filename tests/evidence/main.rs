@@ -14,6 +14,7 @@ mod prune;
 mod reports;
 mod show;
 mod subscribers;
+mod unenforced;
 mod verify;
 mod writer;
 

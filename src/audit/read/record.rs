@@ -42,6 +42,8 @@ pub struct Record<'a> {
     pub guarded: Option<bool>,
     pub protocol: Option<Text<'a>>,
     #[serde(default)]
+    pub ech: bool,
+    #[serde(default)]
     pub inspected: bool,
     #[serde(default)]
     pub brokered: bool,

@@ -269,7 +269,7 @@ fn cannot_learn(list: &Path, error: impl std::fmt::Display) -> Failure {
 
 impl Summary<'_> {
     fn text(&self, command: &[OsString], log_folder: &Path, list: Option<&Path>) -> String {
-        let Finished { run, status, why, log, proofs, not_enforced, findings, .. } = self.finished;
+        let Finished { run, status, why, log, proofs, findings, .. } = self.finished;
         let ending = match why {
             Why::Exited => format!("exited with status {status}; the boundary held in {proofs} proofs"),
             Why::Expired => format!("was ended by --ttl; the boundary held in {proofs} proofs"),
@@ -282,9 +282,6 @@ impl Summary<'_> {
                 .unwrap_or_else(|error| format!("No summary: {error}")),
         );
         lines.extend(findings.iter().map(ToString::to_string));
-        if !not_enforced.is_empty() {
-            lines.push(format!("Not enforced: {}", not_enforced.join(", ")));
-        }
         lines.extend(self.finished.hints.iter().map(|hint| format!("Note: {hint}")));
         if self.failed_on_refusal {
             lines.push("A request was refused, so --fail-on-refusal makes the exit status 1.".into());

@@ -102,6 +102,7 @@ impl Row {
         let flags = [
             ("inspected", record.inspected),
             ("brokered", record.brokered),
+            ("ECH", record.ech),
             ("guard left to the parent", record.guarded == Some(false)),
         ];
         Self {

@@ -1,0 +1,128 @@
+//! What a log shows that outgate did not enforce, or could not.
+
+use std::collections::BTreeSet;
+
+use serde::{Serialize, Serializer};
+
+use super::format::{Style, Tone};
+use super::show::Check;
+use crate::audit::read::{ActionKind, Entry, EventKind, Record, Text, count};
+use crate::wire::{Reason, Verdict};
+
+/// A log of many runs, or a forged one, may name any number.
+const MAX_GAPS: usize = 100;
+
+pub(super) const TITLE: &str = "Not enforced";
+
+#[derive(Default)]
+pub struct Unenforced {
+    /// Requests whose names went to a parent proxy, so that the guard never saw their addresses.
+    pub unguarded: u64,
+    /// Tunnels that were relayed unread after a hello with the ECH extension.
+    pub ech: u64,
+    raw: u64,
+    report_only: u64,
+    tokenless: bool,
+    /// What a sandbox or its proofs left open, in the log's words.
+    gaps: BTreeSet<String>,
+    has_more_gaps: bool,
+}
+
+impl Unenforced {
+    pub(super) fn add(&mut self, entry: &Entry<'_>) {
+        let record = entry.record;
+        self.tokenless |= record.tokenless;
+        match (record.event, record.action) {
+            (EventKind::Decision, _) => self.add_decision(record),
+            (EventKind::Control, ActionKind::Sandbox) => {
+                for gap in entry.fields().get::<Vec<Text<'_>>>("not_enforced").unwrap_or_default() {
+                    self.add_gap(gap.to_string());
+                }
+            }
+            (EventKind::Probe, _) => {
+                for check in entry.fields().get::<Vec<Check<'_>>>("checks").unwrap_or_default() {
+                    let outcome = match &*check.status {
+                        "held" | "note" => continue,
+                        "open" => "found a way out",
+                        _ => "is unproven",
+                    };
+                    self.add_gap(format!("The boundary check {} {outcome}.", check.name));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// One for each thing that was not enforced.
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::from_iter(self.gaps.iter().cloned());
+        if self.has_more_gaps {
+            lines.push("More than can be listed; read one run at a time.".into());
+        }
+        if self.tokenless {
+            lines.push("The sandbox could drop its token and be served outside its run.".into());
+        }
+        if self.report_only > 0 {
+            let requests = count(self.report_only, "request");
+            lines.push(format!("Report mode let through {requests} that the rules would refuse."));
+        }
+        if self.unguarded > 0 {
+            let requests = count(self.unguarded, "request");
+            lines.push(format!("The address guard was left to the parent proxy for {requests}."));
+        }
+        if self.raw > 0 {
+            lines.push(format!("{} could carry any protocol, for any site.", count(self.raw, "raw tunnel")));
+        }
+        if self.ech > 0 {
+            let tunnels = count(self.ech, "tunnel");
+            lines.push(format!(
+                "{tunnels} offered Encrypted Client Hello (ECH), which can hide another site's name."
+            ));
+        }
+        lines
+    }
+
+    pub(super) fn text(&self, style: Style) -> String {
+        let lines: String = self.lines().iter().map(|line| format!("  {line}\n")).collect();
+        if lines.is_empty() { lines } else { format!("\n{}:\n{lines}", style.paint(Tone::Caution, TITLE)) }
+    }
+
+    fn add_decision(&mut self, record: &Record<'_>) {
+        self.unguarded += u64::from(record.guarded == Some(false));
+        if record.verdict != Some(Verdict::Allow) {
+            return;
+        }
+        // Under inspection the hello ends at outgate, and every request is judged.
+        self.ech += u64::from(record.ech && !record.inspected);
+        let is = |reason: Reason| record.reason.as_deref() == Some(reason.code());
+        // The openings have a section of their own.
+        self.raw += u64::from(record.protocol.as_deref() == Some("raw") && !is(Reason::AllowedByOpening));
+        self.report_only += u64::from(is(Reason::ReportOnly));
+    }
+
+    fn add_gap(&mut self, gap: String) {
+        if self.gaps.len() < MAX_GAPS {
+            self.gaps.insert(gap);
+        } else if !self.gaps.contains(&gap) {
+            self.has_more_gaps = true;
+        }
+    }
+}
+
+impl Serialize for Unenforced {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Json {
+            not_enforced: Vec<String>,
+            #[serde(skip_serializing_if = "is_zero")]
+            unguarded: u64,
+            #[serde(skip_serializing_if = "is_zero")]
+            ech: u64,
+        }
+        Json { not_enforced: self.lines(), unguarded: self.unguarded, ech: self.ech }.serialize(serializer)
+    }
+}
+
+pub(super) fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
