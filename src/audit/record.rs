@@ -135,6 +135,7 @@ record! {
             duration_ms: u64,
             reason: Reason,
             limit: Limit,
+            offered: &'a Host,
         }
         flags {
             scrubbed,

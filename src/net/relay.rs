@@ -1,4 +1,4 @@
-//! Moving bytes that need not be looked at.
+//! Moving bytes that need not be looked at, once the hellos of a TLS handshake have passed.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -6,13 +6,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::ready;
 
 use futures_util::future::{Either, select};
+use parking_lot::Mutex;
 
 use super::Upstream;
 use super::link::{Link, Meter, Reader, Writer, at_most, with_scratch};
 use crate::wire::Reason;
+use crate::wire::handshake::{Passes, Watch};
+
+/// One direction's way to show its bytes to the [`Watch`].
+type Show = fn(&mut Watch, &[u8]) -> Result<Passes, Reason>;
 
 /// Relays both ways until both have ended. The end of one direction is passed on, and the other runs on.
-pub async fn relay(client: &mut Link, origin: &mut Upstream, meter: &dyn Meter) -> Result<(), Reason> {
+pub async fn relay(
+    client: &mut Link,
+    origin: &mut Upstream,
+    meter: &dyn Meter,
+    watch: &Mutex<Watch>,
+) -> Result<(), Reason> {
     if origin.forwarding().is_some() {
         // The client would be speaking to the parent proxy itself.
         return Err(Reason::InternalError);
@@ -20,8 +30,8 @@ pub async fn relay(client: &mut Link, origin: &mut Upstream, meter: &dyn Meter) 
     let (mut from_client, mut to_client) = client.split();
     let (mut from_origin, mut to_origin) = origin.split(meter);
     let (broken_origin, one_ended) = (from_origin.broken(), AtomicBool::new(false));
-    let up = pin!(one_way(&mut from_client, &mut to_origin, &one_ended));
-    let down = pin!(one_way(&mut from_origin, &mut to_client, &one_ended));
+    let up = pin!(one_way(&mut from_client, &mut to_origin, watch, Watch::client_sent, &one_ended));
+    let down = pin!(one_way(&mut from_origin, &mut to_client, watch, Watch::origin_sent, &one_ended));
     match select(up, down).await {
         // An origin may answer and then reset. Its answer is still the client's.
         Either::Left((Err(reason), down)) if reason == broken_origin => down.await.and(Err(reason)),
@@ -57,7 +67,14 @@ pub async fn pump(from: &mut Reader<'_>, to: &mut Writer<'_>, length: Option<u64
     Ok(())
 }
 
-async fn one_way(from: &mut Reader<'_>, to: &mut Writer<'_>, one_ended: &AtomicBool) -> Result<(), Reason> {
+async fn one_way(
+    from: &mut Reader<'_>,
+    to: &mut Writer<'_>,
+    watch: &Mutex<Watch>,
+    show: Show,
+    one_ended: &AtomicBool,
+) -> Result<(), Reason> {
+    while_watched(from, to, watch, show).await?;
     pump(from, to, None).await?;
     // The close that follows the second end tells the peer, and saves a system call.
     if !one_ended.swap(true, Ordering::Relaxed) {
@@ -65,6 +82,29 @@ async fn one_way(from: &mut Reader<'_>, to: &mut Writer<'_>, one_ended: &AtomicB
         let _ = to.finish().await;
     }
     Ok(())
+}
+
+/// Sends only what the watch passes, until it passes everything or the stream ends.
+async fn while_watched(
+    from: &mut Reader<'_>,
+    to: &mut Writer<'_>,
+    watch: &Mutex<Watch>,
+    show: Show,
+) -> Result<(), Reason> {
+    loop {
+        let Passes::First(len) = show(&mut watch.lock(), from.unread())? else { return Ok(()) };
+        to.send(&from.unread()[..len]).await?;
+        from.consume(len);
+        if from.unread().is_empty() {
+            // A tunnel may wait here for long, and must hold no buffer meanwhile.
+            drop(from.take_unread());
+        }
+        if !from.fill().await? {
+            // What is held back is part of a hello, which was never checked.
+            drop(from.take_unread());
+            return Ok(());
+        }
+    }
 }
 
 /// One read, and the writing of it. Memory is taken only for what the receiver cannot take at once.

@@ -4,14 +4,14 @@
 
 use std::borrow::Cow;
 
-use super::Host;
+use super::{Host, Reason};
 
 /// The most bytes that a hello may take on the wire, its record headers included.
 pub const MAX_HELLO: usize = 64 * 1024;
 /// The first byte of a handshake record.
 pub const HANDSHAKE: u8 = 22;
 
-const RECORD_HEADER: usize = 5;
+pub(super) const RECORD_HEADER: usize = 5;
 const MAX_RECORD: usize = 1 << 14;
 const MESSAGE_HEADER: usize = 4;
 const CLIENT_HELLO: u8 = 1;
@@ -49,7 +49,28 @@ pub fn parse(bytes: &[u8]) -> Result<Option<Hello>, InvalidHello> {
     Assembler::default().advance(bytes)
 }
 
+impl Hello {
+    /// The SNI must be the tunnel's host. An address has none (RFC 6066 §3), though some clients send it.
+    pub fn check_name(&self, host: &Host) -> Result<(), Reason> {
+        match (&self.server_name, host) {
+            (ServerName::Host(offered), _) if offered == host => Ok(()),
+            (ServerName::Absent, Host::Address(_)) => Ok(()),
+            (ServerName::Absent, Host::Name(_)) => Err(Reason::SniMissing),
+            (ServerName::Host(_) | ServerName::Invalid, _) => Err(Reason::SniMismatch),
+        }
+    }
+
+    pub fn host(&self) -> Option<&Host> {
+        if let ServerName::Host(host) = &self.server_name { Some(host) } else { None }
+    }
+}
+
 impl Assembler {
+    /// How many bytes the records so far have taken, with their headers.
+    pub fn consumed(&self) -> usize {
+        self.consumed
+    }
+
     /// Like [`parse`]. Each call gets all the bytes so far.
     pub fn advance(&mut self, bytes: &[u8]) -> Result<Option<Hello>, InvalidHello> {
         while let Some(fragment) = next_fragment(bytes, self.consumed)? {

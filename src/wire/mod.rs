@@ -2,6 +2,7 @@
 
 pub mod git;
 pub mod graphql;
+pub mod handshake;
 pub mod hello;
 mod host;
 pub mod http;

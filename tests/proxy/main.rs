@@ -35,6 +35,7 @@ mod relay;
 mod reloading;
 mod restart;
 mod rules;
+mod second_hello;
 mod shipping;
 mod socks5;
 mod stored_state;

@@ -14,7 +14,7 @@ use crate::net::{Direction, Moved};
 use crate::policy::Limits;
 use crate::proxy::counters::Counters;
 use crate::state::{Account, Budgets};
-use crate::wire::Reason;
+use crate::wire::{Host, Reason};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
@@ -120,11 +120,12 @@ impl Flow {
         }
     }
 
-    pub fn report_close(&self, reason: Reason, scrubbed: bool) {
+    pub fn report_close(&self, reason: Reason, offered: Option<&Host>, scrubbed: bool) {
         let close = Transfer {
             duration_ms: Some(self.started.elapsed().as_millis() as u64),
             reason: Some(reason),
             limit: reason.limit(),
+            offered,
             scrubbed,
             ..self.transfer(self.tally.lock().bytes)
         };
@@ -141,6 +142,7 @@ impl Flow {
             duration_ms: None,
             reason: None,
             limit: None,
+            offered: None,
             scrubbed: false,
         }
     }

@@ -77,8 +77,13 @@ async fn serve(mut client: Client, link: impl FnOnce() -> Link, captured: Option
     let Some(mut relayed) = setting_up.await else { return };
     let (link, upstream, flow) = &mut *relayed;
     let outcome = flow.relay(link, upstream).await;
+    let refusal = flow.refused_handshake();
     // The slot is free before the client can see the close, and so before it can come again.
     relayed.2.close(&outcome);
+    if let Some(reason) = refusal {
+        // The connection closes whether or not the client hears why.
+        let _ = Box::pin(async { tunnel::say(&client, &mut relayed.0, &reply::alert(reason)).await }).await;
+    }
     drop(client);
 }
 

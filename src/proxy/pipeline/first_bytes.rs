@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use crate::net::{Carrier, HeadError, Reader, read_until};
 use crate::policy::Denial;
-use crate::wire::hello::{self, Assembler, Hello, ServerName};
+use crate::wire::hello::{self, Assembler, Hello};
 use crate::wire::http::{Invalid, RequestHead};
 use crate::wire::{Host, Reason};
 
@@ -22,17 +22,8 @@ pub enum Opening {
     Http,
 }
 
-/// The SNI must be the tunnel's host. An address has none (RFC 6066 §3), though some clients send it.
 pub fn check_hello(hello: Hello, host: &Host) -> Result<(), Denial> {
-    match (hello.server_name, host) {
-        (ServerName::Host(offered), _) if offered == *host => Ok(()),
-        (ServerName::Absent, Host::Address(_)) => Ok(()),
-        (ServerName::Absent, Host::Name(_)) => Err(Reason::SniMissing.into()),
-        (ServerName::Host(offered), _) => {
-            Err(Denial { offered: Some(offered), ..Reason::SniMismatch.into() })
-        }
-        (ServerName::Invalid, _) => Err(Reason::SniMismatch.into()),
-    }
+    hello.check_name(host).map_err(|reason| Denial { offered: hello.host().cloned(), ..reason.into() })
 }
 
 /// Waits for the client's first bytes. Neither TLS nor HTTP lets the server speak first, so if it does, a silent

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 
+use parking_lot::Mutex;
+
 use super::connect::Origin;
 use super::identify::RequestContext;
 use super::payload::Observed;
@@ -16,6 +18,7 @@ use crate::proxy::Proxy;
 use crate::proxy::conn::{ConnectionHandle, Flow, Passage};
 use crate::proxy::inspect::Reply;
 use crate::state::Identity;
+use crate::wire::handshake::Watch;
 use crate::wire::http::Method;
 use crate::wire::{Limit, Reason, Target};
 
@@ -35,6 +38,7 @@ pub struct OpenFlow {
     connection: Arc<ConnectionHandle>,
     flow: Arc<Flow>,
     ending: Reason,
+    hellos: Mutex<Watch>,
     /// The origin sent a secret, which was kept from the client.
     pub scrubbed: bool,
 }
@@ -171,7 +175,17 @@ impl OpenFlow {
     /// Moves bytes both ways until both sides have ended, or the flow is cut.
     pub async fn relay(&self, client: &mut Link, upstream: &mut Upstream) -> Result<(), Reason> {
         self.set_relayed();
-        self.unless_cut(pin!(net::relay(client, upstream, self))).await
+        self.unless_cut(pin!(net::relay(client, upstream, self, &self.hellos))).await
+    }
+
+    /// Has the relay hold every ClientHello to the tunnel's host, as the first one was.
+    pub(super) fn watch_hellos(&mut self) {
+        *self.hellos.get_mut() = Watch::new(self.flow.passage.target.host.clone());
+    }
+
+    /// Why the relay has refused the client's handshake, if it has.
+    pub fn refused_handshake(&self) -> Option<Reason> {
+        self.hellos.lock().refusal()
     }
 
     /// From here on, nobody knows whether an answer is due.
@@ -195,6 +209,7 @@ impl OpenFlow {
             connection: client.connection.clone(),
             flow,
             ending: Reason::InternalError,
+            hellos: Mutex::default(),
             scrubbed: false,
         }
     }
@@ -218,6 +233,6 @@ impl Drop for OpenFlow {
         self.connection.remove_flow(&self.flow);
         self.flow.count(&self.proxy.counters);
         self.proxy.counters.closed(self.ending);
-        self.flow.report_close(self.ending, self.scrubbed);
+        self.flow.report_close(self.ending, self.hellos.get_mut().offered(), self.scrubbed);
     }
 }

@@ -64,11 +64,14 @@ impl<'a> Tunnel<'a> {
 
     pub async fn open(&mut self, request: Request<'_>, target: Target) -> Result<Opened, Denial> {
         let (client, mut destination) = (request.client, Destination { target, secure: false });
-        let (Allowed { flow, origin, identity, .. }, carries) =
+        let (Allowed { mut flow, origin, identity, .. }, carries) =
             steps::run(request, &destination, None, self).await?;
         let handshake = match carries {
             Carries::Opaque => {
                 client.connection.state.lock().tunnel = None;
+                if self.observed.protocol == Some(Protocol::Tls) {
+                    flow.watch_hellos();
+                }
                 return Ok(self.relay(origin.into_upstream().ok_or(Reason::InternalError)?, flow).await);
             }
             Carries::Http => {
