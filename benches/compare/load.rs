@@ -15,7 +15,7 @@ use tokio_rustls::client::TlsStream;
 use crate::common::seal::Sealed;
 use crate::common::{ensure, wire};
 use crate::proxies::{LISTEN, Proxy, TRANSPARENT};
-use crate::traffic::{self, ALLOWED_HOST, BATCH, BLOCK, BLOCK_LEN, DENIED_HOST, GIGABYTE, INSPECTED_HOST};
+use crate::traffic::{self, ALLOWED_HOST, BATCH, BLOCK, BLOCK_LEN, GIGABYTE, INSPECTED_HOST};
 
 /// How long the operations under way may take once the time is up.
 const GRACE: Duration = Duration::from_secs(120);
@@ -67,7 +67,8 @@ pub struct Script {
     entry: Entry,
     /// Each a CONNECT request and its ClientHello. Tunnels take them in turn.
     tunnels: Vec<(String, Vec<u8>)>,
-    refused: String,
+    /// CONNECT requests that are refused, which are also taken in turn.
+    refused: Vec<String>,
     get: String,
     inspected_get: String,
     /// Trusts the proxy's own CA only, so a tunnel that was not inspected is an error.
@@ -112,7 +113,9 @@ impl Script {
             tunnels: pairs
                 .map(|(host, login)| (wire::connect_request(host, 443, login), wire::client_hello(host)))
                 .collect(),
-            refused: wire::connect_request(DENIED_HOST, 443, logins.first().map_or("", String::as_str)),
+            refused: traffic::denied_names()
+                .map(|host| wire::connect_request(&host, 443, logins.first().map_or("", String::as_str)))
+                .collect(),
             get: format!(
                 "GET {authority}/small HTTP/1.1\r\nHost: {ALLOWED_HOST}\r\nUser-Agent: bench\r\n\
                  Accept: */*\r\nConnection: {connection}\r\n\r\n"
@@ -167,7 +170,7 @@ impl Script {
                 None => self.open(operation, turn, &mut buffer).await?,
             };
             let reusable = match &mut connection {
-                Connection::Plain(stream) => self.operate(operation, stream, &mut buffer).await?,
+                Connection::Plain(stream) => self.operate(operation, turn, stream, &mut buffer).await?,
                 Connection::Tls(stream) => self.operate_inspected(operation, stream, &mut buffer).await?,
             };
             tally.latencies.push(start.elapsed());
@@ -212,6 +215,7 @@ impl Script {
     async fn operate(
         &self,
         operation: Operation,
+        turn: usize,
         stream: &mut TcpStream,
         buffer: &mut Vec<u8>,
     ) -> io::Result<bool> {
@@ -221,7 +225,7 @@ impl Script {
                 Ok(small_reply(stream, buffer).await? && self.proxy.keeps_alive())
             }
             Operation::Refusal => {
-                stream.write_all(self.refused.as_bytes()).await?;
+                stream.write_all(self.refused[turn % self.refused.len()].as_bytes()).await?;
                 let head_len = wire::expect_head(stream, buffer, 403).await?;
                 wire::read_body(stream, buffer, head_len).await.map(|()| false)
             }

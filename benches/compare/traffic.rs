@@ -11,8 +11,6 @@ use tokio::net::TcpStream;
 use crate::common::ensure;
 
 pub const ALLOWED_HOST: &str = "origin.bench.test";
-/// Resolves like the allowed host, so only policy can be the cause of a refusal.
-pub const DENIED_HOST: &str = "denied.bench.test";
 /// Speaks real TLS, and demands `SECRET` in `KEY_HEADER`, which only the proxy knows.
 pub const INSPECTED_HOST: &str = "inspected.bench.test";
 /// Every name below it is allowed.
@@ -57,6 +55,12 @@ pub static PROMPT: LazyLock<String> = LazyLock::new(|| {
     json!({"model": "bench", "max_tokens": 1, "messages": Vec::from_iter((0..250).flat_map(turn))})
         .to_string()
 });
+
+/// They resolve like the allowed host, so only policy can be the cause of a refusal. outgate would slow the
+/// repeats of one name and only count them, so there are more than it follows at once.
+pub fn denied_names() -> impl Iterator<Item = String> {
+    (0..256).map(|number| format!("denied{number}.bench.test"))
+}
 
 pub fn many_names() -> impl Iterator<Item = String> {
     (0..1000).map(|number| format!("n{number}.{MANY_DOMAIN}"))

@@ -156,7 +156,11 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "bigregex", rules: Rules::Regexes(10_000), ..LONG_LIST },
     Workload { name: "crowded", beside: Beside::IdleTunnels, ..SETUP },
     Workload { name: "names", many_names: true, proxies: &[SquidDstdomain, Outgate], ..SETUP },
-    Workload { proxies: &[Tinyproxy, Squid, SquidDstdomain, Outgate], metrics: &[PerSecond, Cpu], ..REFUSE },
+    Workload {
+        proxies: &[Tinyproxy, Squid, SquidDstdomain, Outgate],
+        metrics: &[PerSecond, Cpu, LogLines],
+        ..REFUSE
+    },
     Workload { name: "biglist-refuse", rules: Rules::Names(10_000), ..REFUSE },
     Workload { name: "regex-refuse", rules: Rules::Regexes(50), ..REFUSE },
     Workload { name: "bigregex-refuse", rules: Rules::Regexes(10_000), ..REFUSE },

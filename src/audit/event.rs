@@ -51,7 +51,7 @@ tagged! {
         Policy(&'a PolicyChange<'a>),
         Control(&'a Action<'a>),
         Probe { phase: Phase, held: bool, checks: &'a [Check] },
-        Suppressed(&'a Suppressed),
+        Suppressed(&'a Suppressed<'a>),
         Seal {},
     }
 }

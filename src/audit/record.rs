@@ -144,7 +144,7 @@ record! {
 }
 
 record! {
-    pub struct Suppressed {
+    pub struct Suppressed<'a> {
         always {
             count: u64,
             reason: Reason,
@@ -152,7 +152,12 @@ record! {
         optional {
             limit: Limit,
             client: IpAddr,
+            env: &'a str,
+            method: Method,
+            host: &'a Host,
+            port: u16,
         }
+        flags { repeated, }
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Denial {
     pub detail: Cow<'static, str>,
     /// Takes the place of the usual reply, for a client that would not show that one.
     pub reply: Option<Box<Reply>>,
+    /// The client has had this very denial too often in a row.
+    pub is_repeated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +35,15 @@ pub struct Reply {
 
 impl Denial {
     pub fn new(reason: Reason, detail: impl Into<Cow<'static, str>>) -> Self {
-        Self { reason, rule: None, address: None, offered: None, detail: detail.into(), reply: None }
+        Self {
+            reason,
+            rule: None,
+            address: None,
+            offered: None,
+            detail: detail.into(),
+            reply: None,
+            is_repeated: false,
+        }
     }
 
     /// Of one request to a host that is allowed.

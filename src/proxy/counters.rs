@@ -10,7 +10,7 @@ pub struct Counters {
     /// Both by the reason's index, since a look-up by label hashes and locks.
     decisions: Vec<IntCounter>,
     closes: Vec<IntCounter>,
-    pub(super) suppressed: IntCounter,
+    suppressed: IntCounter,
     pub(super) bytes_up: IntCounter,
     pub(super) bytes_down: IntCounter,
 }
@@ -22,6 +22,11 @@ impl Counters {
 
     pub(super) fn decided(&self, reason: Reason) {
         self.decisions[reason.index()].inc();
+    }
+
+    pub(super) fn only_counted(&self, reason: Reason) {
+        self.decided(reason);
+        self.suppressed.inc();
     }
 
     pub(super) fn closed(&self, reason: Reason) {

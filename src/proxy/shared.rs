@@ -15,7 +15,7 @@ use super::counters::Counters;
 use crate::audit::record::RunKind;
 use crate::audit::{Event, Journal, LogUnavailable};
 use crate::policy::{Environment, Local};
-use crate::state::{Account, Clients, Identity, Question, Run, Runs};
+use crate::state::{Account, Clients, Identity, Question, Repeated, Run, Runs};
 use crate::wire::{Host, Reason, RunId, Target};
 
 pub struct Proxy {
@@ -218,8 +218,13 @@ impl Proxy {
 
     /// Counts a refusal that gets no record of its own.
     pub(super) fn suppress(&self, account: &Account, reason: Reason) {
-        account.suppress(reason);
-        self.counters.decided(reason);
-        self.counters.suppressed.inc();
+        account.suppress(reason, None);
+        self.counters.only_counted(reason);
+    }
+
+    /// The same for one that repeats a recorded refusal, so that its count can name the request.
+    pub(super) fn suppress_repeat(&self, account: &Account, reason: Reason, repeated: Repeated) {
+        account.suppress(reason, Some(repeated));
+        self.counters.only_counted(reason);
     }
 }

@@ -32,9 +32,9 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
         rows_of(Verdict::Allow).map(allowed),
     ));
     for (verdict, title, total) in
-        [(Verdict::Deny, "Refused", sums.denied), (Verdict::Error, "Failed", sums.errors)]
+        [(Verdict::Deny, "Refused", summary.refused()), (Verdict::Error, "Failed", sums.errors)]
     {
-        let rows = rows_of(verdict).take(most).map(|row| format!("{} {} |", target(row), code(&row.reason)));
+        let rows = rows_of(verdict).take(most).map(|row| format!("{} {} |", target(row), code(&row.cause())));
         if let Some(table) = table("| Requests | Target | Reason |\n|--:|---|---|", rows) {
             blocks.extend([format!("### {title}: {}", count(total, "request")), table]);
         }
@@ -52,8 +52,10 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
     let suppressed =
         summary.suppressed.iter().map(|(why, number)| format!("| {} | {} |", thousands(*number), code(why)));
     if let Some(table) = table("| Requests | Reason |\n|--:|---|", suppressed) {
-        blocks
-            .extend([format!("### Refused and only counted: {}", count(sums.suppressed, "request")), table]);
+        blocks.extend([
+            format!("### Refused and only counted: {}", count(summary.over_limits(), "request")),
+            table,
+        ]);
     }
     let background = summary.background.iter().map(target);
     if let Some(table) = table("| Requests | Target |\n|--:|---|", background) {

@@ -172,8 +172,9 @@ fn labels(domain: &str, names: &[&str], hosts: &BTreeMap<&str, Vec<&Row>>) -> Ve
     let mut found = Vec::new();
     let mut observe = |kind, text| found.push(Observation { kind, subject: domain.into(), text });
 
-    let condensed =
-        hosts.get(format!("*.{domain}").as_str()).map(|rows| rows.iter().map(|row| row.count).sum());
+    let condensed = hosts
+        .get(format!("*.{domain}").as_str())
+        .map(|rows| rows.iter().map(|row| row.count).fold(0, u64::saturating_add));
     if names.len() >= MANY_NAMES || condensed >= Some(MANY_NAMES as u64) {
         let number = count(names.len() as u64, "distinct name");
         let mut text = format!("{number} under {domain}; {}", looked_up(names));

@@ -115,7 +115,7 @@ impl Collector {
             met_fake_address: false,
         });
         group.met_fake_address |= met_fake_address(record);
-        group.count += 1;
+        summary::add_to(&mut group.count, if record.repeated { record.count } else { 1 });
         group.first = group.first.min(record.time);
         group.last = group.last.max(record.time);
         group.ports.add(record.port.as_ref());
@@ -328,12 +328,13 @@ impl Class {
         match record.event {
             EventKind::Close => return summary::is_cut(record).then_some(Self::Cut),
             EventKind::Decision => {}
+            EventKind::Suppressed if record.repeated => {}
             _ => return None,
         }
         Some(match record.code() {
             Some(ReportOnly) => Self::ReportOnly,
             Some(BackgroundCall) => return None,
-            _ if record.verdict != Some(Verdict::Deny) => return None,
+            _ if record.verdict != Some(Verdict::Deny) && !record.repeated => return None,
             Some(reason) if reason.is_address() => Self::Inside,
             Some(SniMismatch | SniMissing | HostMismatch | ForeignCredential) => Self::Mismatch,
             Some(HostNotAllowed | HostDenied | ApprovalDenied | ApprovalTimeout)

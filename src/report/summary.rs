@@ -41,7 +41,7 @@ pub struct Summary {
     /// The refusals that the policy expects. `rows` and the count of the denied leave them out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub background: Vec<Row>,
-    /// Requests that were refused and only counted, by reason and limit.
+    /// Requests that were refused and only counted, by reason and limit. Repeats are in `rows` instead.
     pub suppressed: BTreeMap<String, u64>,
     #[serde(flatten)]
     pub unenforced: Unenforced,
@@ -69,6 +69,9 @@ pub struct Row {
     pub destination: Destination,
     pub verdict: Verdict,
     pub reason: String,
+    /// How many of `count` repeated the others, and have no record of their own.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub repeated: u64,
     pub bytes_up: u64,
     pub bytes_down: u64,
     pub unclosed: u64,
@@ -103,6 +106,13 @@ impl Tally {
                     u64::from(record.code() == Some(Reason::ClientTlsFailed));
                 self.count_bytes(&request);
             }
+            EventKind::Suppressed if record.repeated => {
+                add_to(&mut summary.totals.sums.suppressed, record.count);
+                let reason = record.reason.as_deref().unwrap_or("");
+                let row = position(&mut self.groups, record, Verdict::Deny, reason);
+                add_to(&mut self.groups.rows[row].count, record.count);
+                add_to(&mut self.groups.rows[row].repeated, record.count);
+            }
             EventKind::Suppressed => {
                 add_to(&mut summary.totals.sums.suppressed, record.count);
                 add_to(summary.suppressed.entry(reason_and_limit(record)).or_default(), record.count);
@@ -134,7 +144,7 @@ impl Tally {
             self.summary.totals.sums.count(verdict);
         }
         let row = position(&mut self.groups, record, verdict, record.reason.as_deref().unwrap_or(""));
-        self.groups.rows[row].count += 1;
+        add_to(&mut self.groups.rows[row].count, 1);
         if verdict == Verdict::Allow
             && let Some(displaced) = self.requests.open(entry, row)
         {
@@ -161,7 +171,7 @@ impl Summary {
         let untrusted = self.untrusted();
         let sections = [
             (Verdict::Allow, "Allowed", totals.allowed.saturating_sub(untrusted)),
-            (Verdict::Deny, "Refused", totals.denied),
+            (Verdict::Deny, "Refused", self.refused()),
             (Verdict::Error, "Failed", totals.errors),
         ];
         for (verdict, title, total) in sections {
@@ -190,9 +200,9 @@ impl Summary {
             );
             text += &format!("  {UNTRUSTED_ADVICE}\n");
         }
-        if totals.suppressed > 0 {
+        if !self.suppressed.is_empty() {
             let title = style.paint(Tone::Bad, "Refused and only counted");
-            text += &format!("\n{title}: {}\n", count(totals.suppressed, "request"));
+            text += &format!("\n{title}: {}\n", count(self.over_limits(), "request"));
             text += &columns(self.suppressed.iter().map(|(why, number)| (format!("{number}x"), why.clone())));
         }
         text += &self.background_text(style);
@@ -203,6 +213,16 @@ impl Summary {
             text += &format!("\n{}\n", condensed_note());
         }
         text
+    }
+
+    /// The requests in the rows of refusals.
+    pub(super) fn refused(&self) -> u64 {
+        self.rows.iter().map(|row| row.repeated).fold(self.totals.sums.denied, u64::saturating_add)
+    }
+
+    /// The refused requests that are in no row.
+    pub(super) fn over_limits(&self) -> u64 {
+        self.suppressed.values().copied().fold(0, u64::saturating_add)
     }
 
     /// The requests that were allowed and still did not work. They have a section of their own.
@@ -253,9 +273,17 @@ impl Row {
         format!("{count}x {}", self.target())
     }
 
+    /// The reason of a refusal or a failure.
+    pub(super) fn cause(&self) -> String {
+        match self.repeated {
+            0 => self.reason.clone(),
+            repeated => format!("{}; {} only counted", self.reason, count(repeated, "repeat")),
+        }
+    }
+
     fn detail(&self) -> String {
         if self.verdict != Verdict::Allow {
-            return self.reason.clone();
+            return self.cause();
         }
         [vec![traffic(self.bytes_up, self.bytes_down, self.unclosed)], self.notes()].concat().join("; ")
     }
@@ -303,6 +331,7 @@ fn position(groups: &mut Groups<Row>, record: &Record<'_>, verdict: Verdict, rea
         destination,
         verdict,
         reason: reason.to_owned(),
+        repeated: 0,
         bytes_up: 0,
         bytes_down: 0,
         unclosed: 0,

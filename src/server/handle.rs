@@ -51,6 +51,12 @@ impl Server {
         self.controller.proxy.snapshot().inspector.ca_pem().map(str::to_owned)
     }
 
+    /// The certificate that Node must trust to read a refusal inside TLS.
+    pub fn refusal_ca_pem(&self) -> Option<String> {
+        let ports = self.listeners.ports();
+        ports.iter().find_map(|port| port.listener.refusal_ca.as_ref()).map(|ca| ca.pem().to_owned())
+    }
+
     /// `user:password` for the proof that a listener answers. It is empty if none does.
     pub fn proof_credentials(&self) -> String {
         let ports = self.listeners.ports();

@@ -20,6 +20,7 @@ use crate::audit::record::RunKind;
 use crate::audit::{self, Journal, Opening, Receipt};
 use crate::config::Config;
 use crate::control::{Controller, Host, Services, descriptors};
+use crate::net::ca::Authority;
 use crate::proxy::{Listener, Owner, PolicySnapshot, Proof, Proxy};
 use crate::state::{Account, Clients, NewRun, RunError, RunSpec, Runs, Storage, Store, StoreError};
 use crate::wire::RunId;
@@ -176,8 +177,12 @@ impl SingleRun {
         let run = NewRun { spec, kind: RunKind::Exec, environment, policy, listen: Some(&[address]) };
         let (run, receipt) = run.begin(&journal, Opening::Resume, Account::unstored())?;
 
-        let listener =
-            Listener { proof: Some(Proof::generate()), ..Listener::new(address, Owner::Run(run.clone())) };
+        let refusal_ca = Authority::in_memory()?;
+        let listener = Listener {
+            proof: Some(Proof::generate()),
+            refusal_ca: Some(refusal_ca),
+            ..Listener::new(address, Owner::Run(run.clone()))
+        };
         let proxy = Proxy::new(snapshot, journal, run, runs, Clients::restore(Storage::Nowhere)?);
         // The listener is in another network, where nothing that outgate dials can arrive.
         let services = Services { console: console.as_ref().map(Console::address), ..Services::default() };

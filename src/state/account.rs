@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::quota::Backing;
-use super::{Issued, Quota, Usage};
+use super::{Issued, Quota, Repeats, Usage};
 use crate::audit::record::Suppressed;
 use crate::audit::{Chain, Event};
-use crate::wire::Reason;
+use crate::wire::http::Method;
+use crate::wire::{Reason, Target};
 
 /// How many connections over the limit are kept long enough to be told so.
 const MAX_WAITING: u32 = 64;
@@ -35,6 +36,7 @@ pub struct Account {
     /// When the requests so far would have ended, had they come at exactly the allowed rate (GCRA).
     paid_until: Mutex<Instant>,
     excess: Mutex<Excess>,
+    pub repeats: Mutex<Repeats>,
     lookups: Semaphore,
     pub mints: Semaphore,
     pub bodies: Arc<Semaphore>,
@@ -47,10 +49,18 @@ pub struct ConnectionSlot {
     waiting: bool,
 }
 
+/// What the log keeps of a request that only repeats one that it has.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Repeated {
+    pub env: Option<Arc<str>>,
+    pub method: Option<Method>,
+    pub target: Option<Target>,
+}
+
 #[derive(Default)]
 struct Excess {
     recorded: u32,
-    counted: BTreeMap<Reason, u64>,
+    counted: BTreeMap<(Reason, Option<Repeated>), u64>,
 }
 
 impl Account {
@@ -65,6 +75,7 @@ impl Account {
             waiting: AtomicU32::new(0),
             paid_until: Mutex::new(Instant::now()),
             excess: Mutex::default(),
+            repeats: Mutex::default(),
             lookups: Semaphore::new(MAX_LOOKUPS),
             mints: Semaphore::new(MAX_MINTS),
             bodies: Arc::new(Semaphore::new(MAX_BODY_BYTES)),
@@ -108,18 +119,34 @@ impl Account {
     }
 
     /// Counts a refusal that gets no record.
-    pub fn suppress(&self, reason: Reason) {
-        *self.excess.lock().counted.entry(reason).or_default() += 1;
+    pub fn suppress(&self, reason: Reason, repeated: Option<Repeated>) {
+        *self.excess.lock().counted.entry((reason, repeated)).or_default() += 1;
     }
 
     /// Writes the counts as `suppressed` records and stores the usage. Call it once a second.
     pub fn flush(&self, chain: &Chain, client: Option<IpAddr>) {
         // Held until the records are queued, so that a run's end cannot come between.
         let mut excess = self.excess.lock();
-        for (reason, count) in std::mem::take(&mut *excess).counted {
-            let limit = reason.limit();
+        for ((reason, repeated), count) in std::mem::take(&mut *excess).counted {
+            let request = repeated.as_ref();
+            let target = request.and_then(|request| request.target.as_ref());
+            let record = Suppressed {
+                count,
+                reason,
+                limit: reason.limit(),
+                client,
+                env: request.and_then(|request| request.env.as_deref()),
+                method: request.and_then(|request| request.method),
+                host: target.map(|target| &target.host),
+                port: target.map(|target| target.port),
+                repeated: repeated.is_some(),
+            };
             // An account is flushed before its chain ends, and counts nothing after that.
-            let _ = chain.append(Event::Suppressed(&Suppressed { count, reason, limit, client }));
+            let Ok(receipt) = chain.append(Event::Suppressed(&record)) else { continue };
+            // The client chooses how many kinds of these there are, so they count against its `log` limit.
+            if record.repeated {
+                self.quota.add_log(receipt.len);
+            }
         }
         drop(excess);
         self.quota.persist();

@@ -26,6 +26,7 @@ mod openings;
 mod packages;
 mod probe;
 mod programs;
+mod refused;
 mod rotation;
 mod settings;
 mod stopped_openings;

@@ -33,6 +33,7 @@ mod parent;
 mod proxy_command;
 mod relay;
 mod reloading;
+mod repeats;
 mod restart;
 mod rules;
 mod second_hello;

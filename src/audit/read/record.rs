@@ -58,6 +58,9 @@ pub struct Record<'a> {
     pub duration_ms: Option<u64>,
     #[serde(default)]
     pub count: u64,
+    /// A `suppressed` record counts the repeats of one decision.
+    #[serde(default)]
+    pub repeated: bool,
     #[serde(default)]
     pub tokenless: bool,
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use tokio::net::TcpStream;
 
+use crate::net::ca::Authority;
 use crate::proxy::proof::Proof;
 use crate::state::Run;
 use crate::wire::Target;
@@ -17,6 +18,9 @@ pub struct Listener {
     pub owner: RwLock<Owner>,
     /// For a listener inside a sandbox, the proof that it answers.
     pub proof: Option<Proof>,
+    /// For a listener inside a sandbox, the CA that signs refusals and nothing else. Only Node is given it, so
+    /// no other client can take a refused CONNECT for an answer of the origin's.
+    pub refusal_ca: Option<Authority>,
     /// Its clients take it for the origin.
     pub transparent: bool,
     /// Set if its clients take it for their origin, and so name no target themselves.
@@ -38,7 +42,14 @@ pub enum Owner {
 
 impl Listener {
     pub fn new(address: SocketAddr, owner: Owner) -> Self {
-        Self { address, owner: RwLock::new(owner), proof: None, transparent: false, find_target: None }
+        Self {
+            address,
+            owner: RwLock::new(owner),
+            proof: None,
+            refusal_ca: None,
+            transparent: false,
+            find_target: None,
+        }
     }
 
     /// For the traffic of `run` that comes to no listener of the proxy's.

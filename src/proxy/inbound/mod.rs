@@ -6,6 +6,7 @@ mod bridge;
 mod captured;
 mod http1;
 mod http2;
+mod looping;
 mod proof;
 mod reply;
 mod socks5;

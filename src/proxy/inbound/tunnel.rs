@@ -20,6 +20,8 @@ pub(super) enum Next {
     /// The response was cut short, and a plain close would look like its end.
     Reset,
     Relay(Upstream, OpenFlow),
+    /// The client is in a loop that only a refusal inside its tunnel ends.
+    RefuseInside(Box<(Denial, Target)>),
     Intercept(Box<(InterceptedTunnel, IdleUpstream, Option<TlsHandshake>)>),
 }
 

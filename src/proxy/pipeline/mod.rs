@@ -12,6 +12,7 @@ mod limits;
 mod lookup;
 mod payload;
 mod record;
+mod repeats;
 mod request;
 mod resolve;
 mod steps;

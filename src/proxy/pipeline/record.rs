@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::connect::Origin;
 use super::identify::RequestContext;
 use super::payload::Observed;
+use super::repeats;
 use crate::audit::record::{Decision, Grounds, RunKind};
 use crate::audit::{self, ChainEnded, Receipt};
 use crate::net::{self, Direction, Link, Meter, Moved, Upstream};
@@ -17,10 +18,10 @@ use crate::policy::{Denial, Hop};
 use crate::proxy::Proxy;
 use crate::proxy::conn::{ConnectionHandle, Flow, Passage};
 use crate::proxy::inspect::Reply;
-use crate::state::Identity;
+use crate::state::{Identity, Repeated};
 use crate::wire::handshake::Watch;
 use crate::wire::http::Method;
-use crate::wire::{Limit, Reason, Target};
+use crate::wire::{Limit, Reason, Target, Verdict};
 
 /// A request whose decision is written, with its connection to the origin.
 pub struct Allowed {
@@ -93,6 +94,24 @@ pub(super) async fn deny(mut context: RequestContext<'_>, subject: Subject<'_>, 
     if let Some((snapshot, environment)) = context.client.connection.state.lock().denied_by.take() {
         (context.snapshot, context.environment) = (snapshot, Ok(environment));
     }
+    let repeat = repeats::note(&context, subject.method, subject.target, &denial);
+    // A failure had the policy's leave, and a name that went to the parent has left unguarded.
+    let needs_record =
+        denial.reason.verdict() != Verdict::Deny || context.left_to_parent.load(Ordering::Relaxed);
+    if repeat.is_none() || needs_record {
+        write_denial(&context, &subject, &denial).await;
+    } else {
+        let env = context.environment.as_ref().ok().map(|environment| environment.name.clone());
+        let repeated = Repeated { env, method: subject.method, target: subject.target.cloned() };
+        context.client.proxy.suppress_repeat(&context.account, denial.reason, repeated);
+    }
+    match repeat {
+        Some(repeat) => Box::pin(repeats::slow_down(context, subject.target, denial, repeat)).await,
+        None => denial,
+    }
+}
+
+async fn write_denial(context: &RequestContext<'_>, subject: &Subject<'_>, denial: &Denial) {
     let grounds = Grounds {
         rule: denial.rule.as_deref(),
         address: denial.address,
@@ -101,11 +120,10 @@ pub(super) async fn deny(mut context: RequestContext<'_>, subject: Subject<'_>, 
         ended_run: context.identity.run_id().filter(|_| context.hold.is_none()),
         ..Grounds::default()
     };
-    if let Ok((_, receipt)) = queue(&context, &subject, denial.reason, grounds) {
+    if let Ok((_, receipt)) = queue(context, subject, denial.reason, grounds) {
         // If this fails the line stays queued, and the request is refused all the same.
         let _ = context.chain().commit(receipt).await;
     }
-    denial
 }
 
 /// Denies a request that was not admitted. Nothing of it has left, so in a flood it may be only counted.

@@ -23,7 +23,7 @@ pub const NOT_FOUND: u8 = 127;
 /// A place for the command, with no way out but the helper's sockets.
 pub trait Sandbox {
     /// Completes the sandbox. The command does not run yet.
-    fn finish_setup(&mut self, roots: Option<Roots>) -> Result<Setup, Error>;
+    fn finish_setup(&mut self, roots: Roots) -> Result<Setup, Error>;
     /// The socket that the command takes for its SSH agent, if it is lent one.
     fn open_ssh_agent(&mut self) -> Result<Option<UnixListener>, Error>;
     fn start(&mut self) -> Result<(), Error>;

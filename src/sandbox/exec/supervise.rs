@@ -78,7 +78,7 @@ pub struct Supervisor<'a> {
 impl Supervisor<'_> {
     pub fn run(
         mut self,
-        trust: Option<Bundle>,
+        trust: Bundle,
         ttl: Option<Duration>,
         reprove: Option<Duration>,
     ) -> Result<Finished, Error> {
@@ -125,9 +125,9 @@ impl Supervisor<'_> {
     }
 
     /// Completes the sandbox and proves it. Returns what it does not enforce.
-    fn set_up(&mut self, trust: Option<Bundle>) -> Result<Vec<String>, Error> {
+    fn set_up(&mut self, trust: Bundle) -> Result<Vec<String>, Error> {
         self.helper.begin_proof(&self.server.proof_credentials());
-        let roots = trust.map(|trust| trust.read(self.server.ca_pem().as_deref())).transpose()?;
+        let roots = trust.read(self.server.ca_pem().as_deref(), self.server.refusal_ca_pem().as_deref())?;
         let mut setup = self.sandbox.finish_setup(roots)?;
         setup.not_enforced.extend(self.watch.not_enforced());
         setup.not_enforced.extend(self.services.not_enforced.take());

@@ -14,6 +14,7 @@ use crate::wire::text;
 
 /// The names of the files that variables point to.
 pub const BUNDLE: &str = "ca-bundle.pem";
+pub const NODE_BUNDLE: &str = "node-bundle.pem";
 pub const JAVA_STORE: &str = "cacerts";
 
 /// Debian and Arch, Fedora, SUSE, Alpine.
@@ -38,6 +39,8 @@ pub const BROWSER_POLICY: &str = "policies/managed/outgate.json";
 pub struct Bundle {
     machine: Option<PathBuf>,
     policy: Vec<PathBuf>,
+    /// If not, the roots that clients find by themselves will do for all but Node.
+    pub is_for_all: bool,
     replaces_stores: bool,
 }
 
@@ -47,6 +50,9 @@ pub struct Roots {
     /// outgate's CA and `tls.trust`.
     added: Vec<String>,
     machine: Vec<String>,
+    /// The CA with which outgate refuses npm inside TLS. Another client would take that for the origin's answer.
+    refusals: Vec<String>,
+    pub is_for_all: bool,
     pub replaces_stores: bool,
 }
 
@@ -64,32 +70,48 @@ pub fn replaces_stores(job: &Job) -> bool {
 }
 
 impl Bundle {
-    /// `None` where the roots that clients find by themselves will do.
-    pub fn needed_by(job: &Job) -> Option<Self> {
+    pub fn of(job: &Job) -> Self {
         let chosen = env::var_os("SSL_CERT_FILE").map(PathBuf::from).filter(|path| path.is_file());
         let replaces_stores = replaces_stores(job);
         let system = || SYSTEM_BUNDLES.iter().map(Path::new).find(|path| path.is_file()).map(PathBuf::from);
-        (replaces_stores || chosen.is_some()).then(|| Self {
+        Self {
+            is_for_all: replaces_stores || chosen.is_some(),
             machine: chosen.or_else(system),
             policy: job.config.tls.trust.clone(),
             replaces_stores,
-        })
+        }
     }
 
-    pub fn read(&self, ca_pem: Option<&str>) -> Result<Roots, Error> {
+    pub fn read(&self, ca_pem: Option<&str>, refusal_ca_pem: Option<&str>) -> Result<Roots, Error> {
         let read = |file: &PathBuf| fs::read(file).context(format_args!("{file:?} cannot be read"));
         let mut added = certificates(ca_pem.unwrap_or_default().as_bytes());
         for file in &self.policy {
             added.extend(certificates(&read(file)?));
         }
-        let machine = self.machine.as_ref().map(read).transpose()?.unwrap_or_default();
-        Ok(Roots { added, machine: certificates(&machine), replaces_stores: self.replaces_stores })
+        let machine = match self.machine.as_ref().map(read) {
+            Some(Ok(pem)) => certificates(&pem),
+            // Node has roots of its own, and every other client would be left with none.
+            Some(Err(error)) if self.is_for_all => return Err(error),
+            _ => Vec::new(),
+        };
+        let refusals = certificates(refusal_ca_pem.unwrap_or_default().as_bytes());
+        Ok(Roots {
+            added,
+            machine,
+            refusals,
+            is_for_all: self.is_for_all,
+            replaces_stores: self.replaces_stores,
+        })
     }
 }
 
 impl Roots {
     pub fn bundle(&self) -> Vec<u8> {
         pem(self.added.iter().chain(&self.machine))
+    }
+
+    pub fn node_bundle(&self) -> Vec<u8> {
+        pem(self.refusals.iter().chain(&self.added).chain(&self.machine))
     }
 
     /// The added roots alone.

@@ -30,6 +30,10 @@ pub const HOST: [&str; 10] = [
 
 pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
+pub const NODE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
+/// npm ignores Node's roots once it has these.
+const NPM_ROOTS: &str = "npm_config_cafile";
+
 pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 
 pub struct Variables {
@@ -93,11 +97,16 @@ impl Variables {
     }
 
     /// Points the clients at the trust bundle in `folder`. Without it an inspected host cannot be reached, so
-    /// it wins over a passed variable.
+    /// it wins over a passed variable. Where only Node needs a bundle, a passed variable wins.
     pub fn trust(&mut self, job: &Job, folder: &str) {
+        if !self.has_trust {
+            return self.offer(NODE_ROOTS, format!("{folder}/{}", trust::NODE_BUNDLE));
+        }
         for name in client_variables::TRUST {
+            let file =
+                if matches!(name, NODE_ROOTS | NPM_ROOTS) { trust::NODE_BUNDLE } else { trust::BUNDLE };
             self.passed.remove(name);
-            self.set.insert(name.into(), format!("{folder}/{}", trust::BUNDLE).into());
+            self.set.insert(name.into(), format!("{folder}/{file}").into());
         }
         if trust::replaces_stores(job) {
             // This reaches a Java with a store of its own, too. It may hold other options already.

@@ -24,7 +24,7 @@ pub struct Destination {
 
 /// A method as the log may name it. Any token is a valid method, so one outside the standard set is
 /// the client's own text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
 pub struct Method(&'static str);
 
 impl RequestHead {

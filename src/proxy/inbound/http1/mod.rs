@@ -13,6 +13,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use self::body::{Body, Peek};
+use super::looping;
 use super::reply::{self, Manner};
 use super::tunnel::{self, Next};
 use crate::net::{Link, Upstream};
@@ -62,6 +63,12 @@ impl<'a> Http1Connection<'a> {
                         return None;
                     }
                 }
+                Next::RefuseInside(refused) => {
+                    let (denial, target) = &*refused;
+                    self.link = Box::pin(looping::refuse(self.client, self.link, denial, target)).await?;
+                    next = Next::Linger;
+                    continue;
+                }
                 Next::Reset => {
                     self.link.reset_on_close();
                     return None;
@@ -102,6 +109,12 @@ impl<'a> Http1Connection<'a> {
             },
             Err(invalid) => Box::pin(pipeline::reject(request, target.as_ref().ok(), invalid.into())).await,
         };
+        if denial.is_repeated
+            && looping::is_prone(&head)
+            && let Ok(target) = target
+        {
+            return Next::RefuseInside(Box::new((denial, target)));
+        }
         // git and Maven answer a challenge on the same socket. But bytes that were sent early for the
         // tunnel must never be taken for that answer.
         let nothing_follows = self.link.unread().is_empty() && head.framing().is_ok();

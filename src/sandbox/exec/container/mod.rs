@@ -33,7 +33,7 @@ use super::network::sockets::Wanted;
 use super::sandbox::{Exit, Prepared, Sandbox, Setup, killed_by};
 use super::search::{self, Findings};
 use super::signals;
-use super::trust::Roots;
+use super::trust::{NODE_BUNDLE, Roots};
 use super::variables::{self, Variables};
 use crate::sandbox::probe::privileges::{self, ProcessStatus};
 use facts::Inspected;
@@ -52,7 +52,7 @@ struct Container {
     pidfd: OwnedFd,
     setup: Option<Setup>,
     /// Files that Podman reads while it sets the container up, and the stand-ins for hidden ones.
-    _scratch: TempDir,
+    scratch: TempDir,
     ssh_agent: Option<UnixListener>,
     terminal: Option<Terminal>,
     /// `podman start --attach`, and its pidfd.
@@ -84,13 +84,16 @@ pub(super) fn prepare(
         if let Some(options) = image.variable(variables::JAVA_OPTIONS) {
             variables.offer(variables::JAVA_OPTIONS, options);
         }
-        variables.trust(job, trust_stores::FOLDER);
         variables.offer("APT_CONFIG", trust_stores::APT_CONFIG);
+    } else if let Some(roots) = image.variable(variables::NODE_ROOTS) {
+        variables.offer(variables::NODE_ROOTS, roots);
     }
+    variables.trust(job, trust_stores::FOLDER);
     // Without a mount, no socket of the host can be named.
     let unix_sockets = options.mounts.is_empty() || options.allow_unix_sockets;
     let (mut own, ssh_agent) =
         network::volumes(job, scratch.path()).context("a temporary file cannot be made")?;
+    own.push(trust_stores::node_volume(scratch.path()).context("a temporary file cannot be made")?);
     own.retain(|own| volumes.iter().all(|asked| asked.destination != own.destination));
     if ssh_agent.is_some() {
         if !unix_sockets {
@@ -133,7 +136,7 @@ pub(super) fn prepare(
         pid,
         pidfd,
         setup: Some(setup),
-        _scratch: scratch,
+        scratch,
         ssh_agent,
         terminal,
         client: None,
@@ -189,8 +192,10 @@ fn flags(
 }
 
 impl Sandbox for Container {
-    fn finish_setup(&mut self, roots: Option<Roots>) -> Result<Setup, Error> {
-        if let Some(roots) = roots {
+    fn finish_setup(&mut self, roots: Roots) -> Result<Setup, Error> {
+        fs::write(self.scratch.path().join(NODE_BUNDLE), roots.node_bundle())
+            .context("the trust bundle cannot be written")?;
+        if roots.is_for_all {
             let archive =
                 trust_stores::archive(&roots, self.pid).context("the trust bundle cannot be written")?;
             self.created.unpack(archive)?;

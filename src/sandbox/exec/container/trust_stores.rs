@@ -1,13 +1,15 @@
 //! Shows the container's clients its roots, by copying files over the image's stores. They are not mounted,
 //! since a package manager must be able to replace them.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Read, Seek};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
+use crate::sandbox::exec::job::Mount;
 use crate::sandbox::exec::trust::{self, Roots};
 
 pub const FOLDER: &str = "/etc/outgate";
@@ -21,6 +23,14 @@ const ANCHORS: [&str; 4] = [
     "/etc/ca-certificates/trust-source/anchors/outgate.crt",
 ];
 const MAX_IMAGE_BUNDLE: u64 = 4 << 20;
+
+/// An empty file in `scratch`, for Node's roots once they are known. Every run has it, and a copy would cost
+/// each one a further call of Podman.
+pub fn node_volume(scratch: &Path) -> io::Result<Mount> {
+    let source = scratch.join(trust::NODE_BUNDLE);
+    File::create(&source)?.set_permissions(Permissions::from_mode(0o644))?;
+    Ok(Mount { source, destination: Path::new(FOLDER).join(trust::NODE_BUNDLE), writable: false })
+}
 
 /// A tar archive to unpack at the root of the container whose first process is `pid`. It has no entries for
 /// folders, so that the image's folders and links stay as they are.

@@ -93,8 +93,8 @@ fn make_scratch(options: &ProcessOptions) -> Result<Option<Scratch>, Error> {
 }
 
 impl Sandbox for Process {
-    fn finish_setup(&mut self, roots: Option<Roots>) -> Result<Setup, Error> {
-        self.plan.roots = roots;
+    fn finish_setup(&mut self, roots: Roots) -> Result<Setup, Error> {
+        self.plan.roots = Some(roots);
         let Confined { landlock, unix_sockets, checks } =
             self.send_plan().context("the sandbox was not set up")??;
         if unix_sockets == UnixSockets::PairsOnly {

@@ -118,9 +118,7 @@ impl Plan {
         variables.inherit(job, |name| {
             variables::HOST.contains(&name) || variables::TERMINAL.contains(&name) || name.starts_with("LC_")
         });
-        if variables.has_trust {
-            variables.trust(job, OWN_FOLDER);
-        }
+        variables.trust(job, OWN_FOLDER);
         for (name, value) in &guards.settings.variables {
             variables.offer(name, value);
         }
