@@ -74,6 +74,13 @@ impl Authority {
         Self::new(&self_signed(&key)?, key)
     }
 
+    /// A CA that ends with the process, for refusals alone. Every `exec` makes one, so it must not touch aws-lc's
+    /// generator, whose first use takes as long as all the rest of the start. Ed25519 signs without one.
+    pub fn for_refusals() -> Result<Self, CaError> {
+        let key = new_ed25519_key()?;
+        Self::with_leaf_key(&self_signed_as("refusal", &key)?, key, new_ed25519_key()?)
+    }
+
     /// A new CA's certificate and key as one text, for replicas to share.
     pub fn new_bundle() -> Result<Zeroizing<String>, CaError> {
         let key = new_key()?;
@@ -135,10 +142,18 @@ impl Authority {
     }
 
     fn new(certificate: &CertificateDer<'_>, key: KeyPair) -> Result<Self, CaError> {
+        Self::with_leaf_key(certificate, key, new_key()?)
+    }
+
+    fn with_leaf_key(
+        certificate: &CertificateDer<'_>,
+        key: KeyPair,
+        leaf_key: KeyPair,
+    ) -> Result<Self, CaError> {
         Ok(Self {
             pem: to_pem(certificate),
             issuer: Issuer::from_ca_cert_der(certificate, key)?,
-            leaf_key: new_key()?,
+            leaf_key,
             leaves: Mutex::new(LruCache::new(MAX_LEAVES)),
             provider: super::crypto_provider(),
             sessions: ServerSessionMemoryCache::new(MAX_SESSIONS),
@@ -191,11 +206,15 @@ fn check(certificate: &[u8], key: &KeyPair) -> Result<(), &'static str> {
     }
 }
 
+fn self_signed(key: &KeyPair) -> Result<CertificateDer<'static>, rcgen::Error> {
+    self_signed_as("inspection", key)
+}
+
 /// The name follows from the key, so two CAs in one trust store are told apart, and a certificate
 /// that is made again stands for the old one.
-fn self_signed(key: &KeyPair) -> Result<CertificateDer<'static>, rcgen::Error> {
+fn self_signed_as(purpose: &str, key: &KeyPair) -> Result<CertificateDer<'static>, rcgen::Error> {
     let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, key.public_key_raw());
-    let name = format!("outgate inspection CA {:.8}", hex::encode(digest));
+    let name = format!("outgate {purpose} CA {:.8}", hex::encode(digest));
     let mut params = params(&name, OffsetDateTime::now_utc(), CA_LIFETIME)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -212,8 +231,8 @@ fn params(name: &str, now: OffsetDateTime, lifetime: Duration) -> Result<Certifi
     params.not_before = now - BACKDATING;
     params.not_after = now + lifetime;
     // The default is a hash of the public key, which all leaves share.
-    let serial = aws_lc_rs::rand::generate::<[u8; 16]>(&aws_lc_rs::rand::SystemRandom::new());
-    let serial = serial.map_err(|_| rcgen::Error::RingUnspecified)?.expose();
+    let mut serial = [0; 16];
+    getrandom::fill(&mut serial).map_err(|_| rcgen::Error::RingUnspecified)?;
     params.serial_number = Some(SerialNumber::from_slice(&serial));
     Ok(params)
 }
@@ -221,6 +240,14 @@ fn params(name: &str, now: OffsetDateTime, lifetime: Duration) -> Result<Certifi
 /// rcgen's default is P-384, which makes each handshake several times slower.
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
+fn new_ed25519_key() -> Result<KeyPair, rcgen::Error> {
+    /// What stands before the seed in PKCS #8 (RFC 8410 §7).
+    const PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+    let mut der = Zeroizing::new([&PREFIX[..], &[0; 32]].concat());
+    getrandom::fill(&mut der[PREFIX.len()..]).map_err(|_| rcgen::Error::RingUnspecified)?;
+    KeyPair::from_pkcs8_der_and_sign_algo(&PrivatePkcs8KeyDer::from(&der[..]), &rcgen::PKCS_ED25519)
 }
 
 fn parse_key(text: &[u8], path: &Path) -> Result<KeyPair, CaError> {

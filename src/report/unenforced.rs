@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::format::{Style, Tone};
-use super::show::Check;
 use crate::audit::read::{ActionKind, Entry, EventKind, Record, Text, count};
 use crate::wire::{Reason, Verdict};
 
@@ -26,6 +25,14 @@ pub struct Unenforced {
     /// What a sandbox or its proofs left open, in the log's words.
     gaps: BTreeSet<String>,
     has_more_gaps: bool,
+}
+
+/// What is needed of one check of a proof.
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct Check<'a> {
+    name: Text<'a>,
+    status: Text<'a>,
 }
 
 impl Unenforced {

@@ -177,7 +177,7 @@ impl SingleRun {
         let run = NewRun { spec, kind: RunKind::Exec, environment, policy, listen: Some(&[address]) };
         let (run, receipt) = run.begin(&journal, Opening::Resume, Account::unstored())?;
 
-        let refusal_ca = Authority::in_memory()?;
+        let refusal_ca = Authority::for_refusals()?;
         let listener = Listener {
             proof: Some(Proof::generate()),
             refusal_ca: Some(refusal_ca),

@@ -17,16 +17,25 @@ const PACKAGES: usize = 300;
 fn npm_ci_fails_with_the_cause_and_curl_still_fails() {
     lab::run(&["npm", "curl"], |lab| {
         let origin = lab.https(REGISTRY, |_| Response::ok(""));
-        // With SSL_CERT_FILE, npm is given roots in another way.
-        for variables in [vec![], vec![("SSL_CERT_FILE", lab::SYSTEM_ROOTS)]] {
+        // Each of these gives npm its roots in another way.
+        let settings = [
+            (None, ""),
+            (Some("SSL_CERT_FILE"), ""),
+            (Some("NODE_EXTRA_CA_CERTS"), ""),
+            (Some("npm_config_cafile"), ""),
+            (None, &*format!("cafile={}", lab::SYSTEM_ROOTS)),
+        ];
+        for (variable, npmrc) in settings {
             let mut job = Job::of_user(lab);
-            job.variables = variables;
+            job.variables.extend(variable.map(|name| (name, lab::SYSTEM_ROOTS)));
+            job.variables.push(("npm_config_globalconfig", "/dev/null"));
+            job.write("../home/.npmrc", npmrc);
             write_npm_project(&job);
             // The second curl looks like Node, and is told that its tunnel is open.
             let script = format!(
                 "npm ci --loglevel http --globalconfig /dev/null && exit
                  curl -sS https://{REGISTRY}/ || echo curl $?
-                 curl -sS -A '' https://{REGISTRY}/ || echo nameless curl $?"
+                 curl -sS --proxy-header User-Agent: https://{REGISTRY}/ || echo nameless curl $?"
             );
             let ran = job.inside(ALLOW, &script).success().says("npm error 403 403 HOST_NOT_ALLOWED - GET");
             // npm pauses for ten seconds before it tries a request again, and says so.
@@ -36,6 +45,23 @@ fn npm_ci_fails_with_the_cause_and_curl_still_fails() {
                 .says("nameless curl 60");
             assert_gave_up(lab, &job, &origin, 500);
         }
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn npm_keeps_the_roots_that_the_user_chose_and_gains_no_others() {
+    lab::run(registries::NPM, |lab| {
+        // This makes the lab's CA the machine's root.
+        let _registry = registries::npm(lab);
+        let job = Job::of_user(lab);
+        let view = "npm view --registry https://npm.example.test/ --fetch-retries 0 lab-hello version";
+        job.write("../home/.npmrc", "cafile=~/roots.pem\n");
+
+        job.write("../home/roots.pem", Ca::generate().pem());
+        job.inside("--allow npm.example.test", view).failure().says("UNABLE_TO_VERIFY_LEAF_SIGNATURE");
+        job.write("../home/roots.pem", fs::read(lab.ca_file()).unwrap());
+        job.inside("--allow npm.example.test", view).success().says("1.0.0");
     });
 }
 

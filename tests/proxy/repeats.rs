@@ -80,7 +80,11 @@ fn a_host_that_is_allowed_meanwhile_is_served_at_once() {
 fn nodes_loop_is_ended_inside_a_tunnel_that_leads_nowhere() {
     let origin = website();
     let proxy = serve(&origin, "");
-    refuse(&proxy, AS_NODE, ORDINARY);
+    for _ in 0..ORDINARY {
+        let refusal = proxy.client().connect(REFUSED, AS_NODE);
+        assert!(refusal.assert_status(403).text().contains("HOST_NOT_ALLOWED"));
+        assert_eq!(refusal.header("content-length"), None);
+    }
 
     let mut tunnel = proxy.client();
     tunnel.connect(REFUSED, AS_NODE).assert_status(200);

@@ -6,6 +6,10 @@
 //! a 403 inside TLS it stops, and prints the reason.
 //!
 //! So the client is told that its tunnel is open, though nothing is resolved or dialled, and is refused inside.
+//!
+//! The agent then replays each earlier refusal of the waiting request into that tunnel's socket. If the first is
+//! a complete message, an assertion fails on the second, and npm exits without a word. That is why this client's
+//! refusals have no Content-Length.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -55,7 +59,7 @@ async fn tell(client: &Client, mut link: Link, denial: &Denial, target: &Target)
             && head.framing().is_ok_and(|framing| !framing.has_body())
             && replies < MAX_REPLIES
             && started.elapsed() < REUSE_TIME;
-        let manner = Manner { keep_alive, head_only: head.method == "HEAD" };
+        let manner = Manner { keep_alive, head_only: head.method == "HEAD", ends_at_close: false };
         to.send(&reply::refusal(denial, Some(target), manner)).await.ok()?;
         if !keep_alive {
             break;

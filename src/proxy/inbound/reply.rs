@@ -14,10 +14,12 @@ pub(super) struct Manner {
     pub keep_alive: bool,
     /// The request was a HEAD.
     pub head_only: bool,
+    /// It has no Content-Length, so the close ends it.
+    pub ends_at_close: bool,
 }
 
 impl Manner {
-    pub const CLOSING: Self = Self { keep_alive: false, head_only: false };
+    pub const CLOSING: Self = Self { keep_alive: false, head_only: false, ends_at_close: false };
 }
 
 /// A whole response, with the code in the status line, since most clients show nothing else.
@@ -48,12 +50,10 @@ pub(super) fn refusal(denial: &Denial, target: Option<&Target>, manner: Manner) 
     if matches!(limit, Some(Limit::Connections | Limit::RequestsPerSecond | Limit::Descriptors)) {
         head.push_str("\r\nRetry-After: 1");
     }
-    head.extend([
-        "\r\nContent-Type: ",
-        content_type,
-        "\r\nContent-Length: ",
-        itoa::Buffer::new().format(body.len()),
-    ]);
+    head.extend(["\r\nContent-Type: ", content_type]);
+    if manner.keep_alive || !manner.ends_at_close {
+        head.extend(["\r\nContent-Length: ", itoa::Buffer::new().format(body.len())]);
+    }
     head.extend([
         "\r\nCache-Control: no-store\r\nConnection: ",
         if manner.keep_alive { "keep-alive" } else { "close" },

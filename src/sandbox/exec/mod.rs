@@ -55,8 +55,9 @@ pub fn run(job: Job) -> Result<Finished, Error> {
 
 fn run_job(job: Job) -> Result<Finished, Error> {
     let signals = Signals::catch_to_pass_on().context("signals cannot be caught")?;
-    let guards = Guards::gather(&job)?;
-    let trust = trust::Bundle::of(&job);
+    let mut guards = Guards::gather(&job)?;
+    let mut trust = trust::Bundle::of(&job);
+    trust.take_over(&mut guards.settings, process::OWN_FOLDER);
     let variables = Variables::passed_by(&job, trust.is_for_all)?;
     let environment = job.config.environment(Some(&job.environment)).context("the policy cannot be used")?;
     let network = Network::new(&job, environment)?;

@@ -10,12 +10,20 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Context, Error};
 use super::job::Job;
+use super::settings::Settings;
+use super::settings::formats::npmrc;
 use crate::wire::text;
 
 /// The names of the files that variables point to.
 pub const BUNDLE: &str = "ca-bundle.pem";
 pub const NODE_BUNDLE: &str = "node-bundle.pem";
+pub const NPM_BUNDLE: &str = "npm-bundle.pem";
 pub const JAVA_STORE: &str = "cacerts";
+
+/// Node adds these roots to its own.
+pub const NODE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
+/// With this variable, or with `cafile` in an `.npmrc`, npm trusts no other roots.
+pub const NPM_ROOTS: &str = "npm_config_cafile";
 
 /// Debian and Arch, Fedora, SUSE, Alpine.
 pub const SYSTEM_BUNDLES: [&str; 5] = [
@@ -39,9 +47,17 @@ pub const BROWSER_POLICY: &str = "policies/managed/outgate.json";
 pub struct Bundle {
     machine: Option<PathBuf>,
     policy: Vec<PathBuf>,
+    chosen: Chosen,
     /// If not, the roots that clients find by themselves will do for all but Node.
     pub is_for_all: bool,
     replaces_stores: bool,
+}
+
+/// The certificates that the user's own settings name.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Chosen {
+    for_node: Vec<String>,
+    for_npm: Vec<String>,
 }
 
 /// Certificates, each in base64.
@@ -52,6 +68,7 @@ pub struct Roots {
     machine: Vec<String>,
     /// The CA with which outgate refuses npm inside TLS. Another client would take that for the origin's answer.
     refusals: Vec<String>,
+    chosen: Chosen,
     pub is_for_all: bool,
     pub replaces_stores: bool,
 }
@@ -78,7 +95,36 @@ impl Bundle {
             is_for_all: replaces_stores || chosen.is_some(),
             machine: chosen.or_else(system),
             policy: job.config.tls.trust.clone(),
+            chosen: Chosen::default(),
             replaces_stores,
+        }
+    }
+
+    /// The user's own roots for Node and npm would shut out the CA of refusals, so their settings are pointed at
+    /// bundles in `folder` that have both. A project's `.npmrc` still wins, as it does outside.
+    pub fn take_over(&mut self, settings: &mut Settings, folder: &str) {
+        let Settings { files, variables, needed, .. } = settings;
+        // Only a file that the sandbox is shown anyway is read.
+        let read = |path: &Path| {
+            let pem = needed.iter().find(|shown| *shown == path).and_then(|shown| fs::read(shown).ok());
+            pem.map(|pem| certificates(&pem))
+        };
+        if let Some(path) = variables.remove(NODE_ROOTS) {
+            self.chosen.for_node = read(path.as_ref()).unwrap_or_default();
+        }
+        let bundle = format!("{folder}/{NPM_BUNDLE}");
+        if let Some(path) = variables.get_mut(NPM_ROOTS) {
+            if let Some(roots) = read(path.as_ref()) {
+                self.chosen.for_npm = roots;
+                *path = bundle.into();
+            }
+        } else if let Some(text) = files.get_mut(Path::new(".npmrc"))
+            && let Some((_, path)) = npmrc::entries(text).into_iter().rfind(|(key, _)| key == "cafile")
+            && let Some(roots) = read(path.as_ref())
+        {
+            self.chosen.for_npm = roots;
+            // Of two lines with one key, the later counts.
+            text.push_str(&format!("cafile={bundle}\n"));
         }
     }
 
@@ -99,6 +145,7 @@ impl Bundle {
             added,
             machine,
             refusals,
+            chosen: self.chosen.clone(),
             is_for_all: self.is_for_all,
             replaces_stores: self.replaces_stores,
         })
@@ -111,7 +158,12 @@ impl Roots {
     }
 
     pub fn node_bundle(&self) -> Vec<u8> {
-        pem(self.refusals.iter().chain(&self.added).chain(&self.machine))
+        pem(self.refusals.iter().chain(&self.chosen.for_node).chain(&self.added).chain(&self.machine))
+    }
+
+    /// It adds no other root to the user's choice.
+    pub fn npm_bundle(&self) -> Vec<u8> {
+        pem(self.refusals.iter().chain(&self.chosen.for_npm))
     }
 
     /// The added roots alone.

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::error::Error;
 use super::job::Job;
 use super::network::{local_names, sockets};
-use super::trust;
+use super::trust::{self, NODE_ROOTS, NPM_ROOTS};
 use crate::policy::inspect::Source;
 use crate::sandbox::client_variables;
 
@@ -29,10 +29,6 @@ pub const HOST: [&str; 10] = [
 ];
 
 pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
-
-pub const NODE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
-/// npm ignores Node's roots once it has these.
-const NPM_ROOTS: &str = "npm_config_cafile";
 
 pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 

@@ -119,7 +119,8 @@ impl<'a> Http1Connection<'a> {
         // tunnel must never be taken for that answer.
         let nothing_follows = self.link.unread().is_empty() && head.framing().is_ok();
         let keep_alive = denial.reason.status() == 407 && head.keeps_alive() && nothing_follows;
-        match self.refuse(&denial, target.as_ref().ok(), Manner { keep_alive, head_only: false }).await {
+        let manner = Manner { keep_alive, head_only: false, ends_at_close: looping::is_prone(&head) };
+        match self.refuse(&denial, target.as_ref().ok(), manner).await {
             Next::Linger if nothing_follows => Next::Close,
             next => next,
         }
@@ -127,7 +128,8 @@ impl<'a> Http1Connection<'a> {
 
     async fn forward(&mut self, mut head: RequestHead) -> Next {
         let (request, mut body) = (self.request(Some(&head)), Body::of(&head));
-        let manner = Manner { keep_alive: head.keeps_alive(), head_only: head.method == "HEAD" };
+        let manner =
+            Manner { keep_alive: head.keeps_alive(), head_only: head.method == "HEAD", ends_at_close: false };
         let peek = Peek::new(&mut self.link, &mut body, self.client.head_time());
         let tunnel = self.tunnel.as_ref().map(|tunnel| &tunnel.destination);
         let (destination, outcome) =

@@ -223,8 +223,11 @@ impl Answer {
         tunnel: &InterceptedTunnel,
         head_only: bool,
     ) -> Result<(), Reason> {
-        let mut whole =
-            reply::refusal(denial, Some(&tunnel.destination.target), Manner { keep_alive: true, head_only });
+        let mut whole = reply::refusal(
+            denial,
+            Some(&tunnel.destination.target),
+            Manner { keep_alive: true, head_only, ends_at_close: false },
+        );
         let (mut head, length) = ResponseHead::parse(&whole).ok().flatten().ok_or(Reason::InternalError)?;
         let body = whole.split_off(length);
         head.headers.remove_hop_by_hop(false);

@@ -33,7 +33,7 @@ use super::network::sockets::Wanted;
 use super::sandbox::{Exit, Prepared, Sandbox, Setup, killed_by};
 use super::search::{self, Findings};
 use super::signals;
-use super::trust::{NODE_BUNDLE, Roots};
+use super::trust::{NODE_BUNDLE, NODE_ROOTS, Roots};
 use super::variables::{self, Variables};
 use crate::sandbox::probe::privileges::{self, ProcessStatus};
 use facts::Inspected;
@@ -85,8 +85,8 @@ pub(super) fn prepare(
             variables.offer(variables::JAVA_OPTIONS, options);
         }
         variables.offer("APT_CONFIG", trust_stores::APT_CONFIG);
-    } else if let Some(roots) = image.variable(variables::NODE_ROOTS) {
-        variables.offer(variables::NODE_ROOTS, roots);
+    } else if let Some(roots) = image.variable(NODE_ROOTS) {
+        variables.offer(NODE_ROOTS, roots);
     }
     variables.trust(job, trust_stores::FOLDER);
     // Without a mount, no socket of the host can be named.

@@ -32,6 +32,7 @@ use super::signals;
 use super::trust::Roots;
 use super::variables::Variables;
 use init::{Confined, Event, Order, Progress};
+pub(super) use plan::OWN_FOLDER;
 use plan::Plan;
 use seccomp::UnixSockets;
 use terminal::Terminal;
