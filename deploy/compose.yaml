@@ -1,18 +1,20 @@
-# outgate on two networks, and sandboxes on the internal one alone. See docs/guides/deploy.md.
+# outgate on two networks, and sandboxes behind a fence on the internal one. See docs/guides/deploy.md.
 #
 #   docker compose up -d outgate
 #   docker compose run --rm probe
 #   docker compose run --rm sandbox COMMAND
+#
+# For apt-get, run ./allow-apt once before.
 
 # The probe runs with the sandbox's settings, so that it proves the same boundary. Add yours here.
 x-sandbox: &sandbox
-  networks: [inside]
-  # Otherwise the engine may pass look-ups on to the host's resolver.
-  dns: ["${OUTGATE_NET:-10.89.77}.2"]
-  cap_drop: [ALL]
+  network_mode: service:fence
+  depends_on:
+    fence: {condition: service_healthy}
+  # Root keeps the rest of the engine's defaults, which package managers need. Adding those back after dropping all would
+  # give them to every user on Podman.
+  cap_drop: [AUDIT_WRITE, MKNOD, NET_RAW, SETFCAP, SETPCAP, SYS_CHROOT]
   security_opt: [no-new-privileges]
-  # Even on an IPv4 network, the host answers at its bridge's IPv6 link-local address.
-  sysctls: [net.ipv6.conf.all.disable_ipv6=1]
   environment:
     http_proxy: &proxy http://${OUTGATE_NET:-10.89.77}.2:8888
     https_proxy: *proxy
@@ -29,6 +31,8 @@ services:
       - --listen=${OUTGATE_NET:-10.89.77}.2:8888
       - --transparent=${OUTGATE_NET:-10.89.77}.2
     restart: unless-stopped
+    # podman-compose does not wait for the fence's health, so the fence is raised long before a sandbox.
+    depends_on: [fence]
     # Longer than the drain, so that outgate can end its log.
     stop_grace_period: 1m
     read_only: true
@@ -43,9 +47,29 @@ services:
       outside: {}
       inside: {ipv4_address: "${OUTGATE_NET:-10.89.77}.2"}
 
+  # It holds the network namespace that sandboxes join. That can send to outgate alone, and they cannot change it.
+  fence:
+    image: localhost/outgate
+    command: [fence, --hold, --dns, "${OUTGATE_NET:-10.89.77}.2", "${OUTGATE_NET:-10.89.77}.2"]
+    healthcheck:
+      # Raising the fence again changes nothing, and succeeds only once it stands.
+      test: [CMD, /outgate, fence, --dns, "${OUTGATE_NET:-10.89.77}.2", "${OUTGATE_NET:-10.89.77}.2"]
+      interval: 2s
+    restart: unless-stopped
+    user: "0"
+    cap_drop: [ALL]
+    cap_add: [NET_ADMIN]
+    security_opt: [no-new-privileges]
+    networks: [inside]
+    # Otherwise the engine may pass look-ups on to the host's resolver.
+    dns: ["${OUTGATE_NET:-10.89.77}.2"]
+    sysctls: [net.ipv6.conf.all.disable_ipv6=1]
+
   probe:
     <<: *sandbox
     image: localhost/outgate
+    # Only root would show the capabilities that a sandbox can have.
+    user: "0"
     command: [probe, --allowed, "${ALLOWED_HOST:-github.com}"]
 
   sandbox:
@@ -59,7 +83,7 @@ networks:
     # Docker would give the host the gateway's address, and so put the host's services in reach.
     driver_opts: {com.docker.network.bridge.inhibit_ipv4: "true"}
     ipam: &addresses
-      # Sandboxes get addresses from the upper half, so that none can take outgate's.
+      # The fence gets its address from the upper half, so that it cannot take outgate's.
       config: [{subnet: "${OUTGATE_NET:-10.89.77}.0/24", ip_range: "${OUTGATE_NET:-10.89.77}.128/25"}]
   # Podman refuses that option, and gives the host no address on a network without DNS. Only podman-compose
   # expands a variable in a key, so only it takes this entry in place of the one above.

@@ -1,4 +1,4 @@
-# A sandbox for a cluster that enforces no NetworkPolicy: it is left with one route, to outgate's Service.
+# A sandbox for a cluster that enforces no NetworkPolicy: it can send to outgate's Service alone.
 # Change the images, the command, --allowed, and 10.96.0.88 to the chart's service.clusterIP. See docs/guides/kubernetes.md.
 apiVersion: v1
 kind: ServiceAccount
@@ -25,19 +25,9 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         # The only container with a privilege. It has ended before the job starts.
-        - name: routes
-          image: docker.io/library/busybox:1.37
-          command:
-            - sh
-            - -ec
-            - |
-              gateway=$(ip -4 route | awk '$1 == "default" {print $3}')
-              ip -4 route flush dev eth0
-              ip -4 route add "$gateway" dev eth0
-              ip -4 route add 10.96.0.88/32 via "$gateway" dev eth0
-              ip -4 route del "$gateway" dev eth0
-              ip -6 route flush dev eth0 || true
-              ip -6 address flush dev eth0 || true
+        - name: fence
+          image: registry.example.com/outgate:0.1.0
+          args: [fence, 10.96.0.88]
           securityContext:
             runAsNonRoot: false
             runAsUser: 0

@@ -34,7 +34,7 @@ spec:
             # The API server answers every pod that is not fenced.
             - --target=$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)
             # For each range in which you have a server, name it in a --target instead.
-            - --accept-unproven=public,shared,link-local,metadata,private-v6
+            - --accept-unproven=public,shared,link-local,metadata,private-v6,broadcast
           securityContext: &unprivileged
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

@@ -10,6 +10,7 @@ mod diagnostics;
 mod env;
 mod exec;
 mod explain;
+mod fence;
 mod grant;
 mod import;
 mod init;
@@ -71,6 +72,8 @@ enum Command {
     Reload(reload::Args),
     /// List the replicas of a fleet. Exits 1 if their policies differ
     Replicas(control_args::ControlArgs),
+    /// Close a sandbox's network namespace to everything but the proxy
+    Fence(fence::Args),
     /// Prove the boundary from inside a sandbox
     Probe(probe::Args),
     /// Join standard input and output to a host through the proxy, as a ProxyCommand for ssh
@@ -107,6 +110,7 @@ pub fn main() -> ExitCode {
         Command::Env(args) => env::run(args),
         Command::Reload(args) => reload::run(args),
         Command::Replicas(args) => replicas::run(&args),
+        Command::Fence(args) => fence::run(args),
         Command::Probe(args) => probe::run(args),
         Command::Connect(args) => connect::run(args),
         Command::Log(command) => log::run(command),

@@ -31,7 +31,7 @@ pub struct Checks {
     #[arg(long = "target", value_name = "ADDR:PORT")]
     targets: Vec<SocketAddr>,
     /// Let a routed range pass without proof: public, private, shared, link-local or metadata, with -v4 or
-    /// -v6 for one family, a block such as 10.0.0.0/8, or gateway. Repeatable
+    /// -v6 for one family, a block such as 10.0.0.0/8, gateway or broadcast. Repeatable
     #[arg(long = "accept-unproven", value_name = "RANGE", value_delimiter = ',')]
     accepted: Vec<Acceptance>,
     /// How long a target or a name server may stay silent before it counts as blocked

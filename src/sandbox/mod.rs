@@ -3,8 +3,11 @@
 pub mod client_variables;
 #[cfg(target_os = "linux")]
 pub mod exec;
+pub mod fence;
 #[cfg(target_os = "linux")]
 mod netlink;
+#[cfg(target_os = "linux")]
+mod nftables;
 pub mod probe;
 pub mod proxy_client;
 

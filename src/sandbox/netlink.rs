@@ -9,6 +9,9 @@ use netlink_packet_core::{
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 
+/// The index of `lo` in every network namespace.
+pub const LOOPBACK: u32 = 1;
+
 const MAX_REPLIES: usize = 100_000;
 
 /// Sends the routing service `message` with `flags`, such as `NLM_F_DUMP` or `NLM_F_CREATE`, and returns the kernel's replies.

@@ -54,6 +54,7 @@ fn run_job_does_not_start_a_job_whose_flags_or_policy_are_unsound() {
         };
 
         attempt("capable", &["--cap-add", "NET_ADMIN"]).exits(125).says("NET_ADMIN");
+        attempt("networked", &["--network=host"]).exits(125).says("cannot be given");
         attempt("../outside", &[]).exits(2).says("usage");
         lab.write("policy.yaml", policy() + "unknown: 1\n");
         attempt("broken", &[]).exits(125).says("unknown");
@@ -84,32 +85,6 @@ fn run_job_does_not_start_an_image_that_gives_the_engine_orders() {
             run_job(lab, &[name, "--", &image, "echo", "RAN"]).exits(125).says(cause).never_says("RAN");
         }
         assert_cleaned_up(lab);
-    });
-}
-
-#[test]
-#[ignore = "lab"]
-fn a_job_cannot_reach_the_hosts_services_over_the_internal_bridge() {
-    lab::run(&[lab::PODMAN, &["nft"]].concat(), |lab| {
-        let _site = prepare(lab);
-        let service = Origin::at("[::]:80").raw(|mut conn| _ = conn.send("the host\n"));
-        // Whenever the bridge exists, it gets a link-local address that is known, and Docker's gateway.
-        let addresses = "for a in fe80::1/64 10.89.77.1/24; do ip address add $a dev podman1 || :; done";
-        lab.sh(&format!("while sleep 0.5; do {addresses}; done 2>/dev/null &")).success();
-        let job = |flags: &[&str], body: &str| {
-            let script = format!("for host in fe80::1%eth0 10.89.77.1; do {body}; done; ip -6 address");
-            run_job(lab, &[flags, &["--", "localhost/job", "sh", "-c", &script]].concat()).success().stdout
-        };
-
-        let ipv6 = "--sysctl=net.ipv6.conf.all.disable_ipv6=0";
-        let open = job(&["open", ipv6], "until nc -w 5 $host 80; do sleep 1; done");
-        assert!(open.starts_with("the host\nthe host\n"), "{open}");
-
-        let page = fs::read_to_string(shipped("docs/guides/deploy.md")).unwrap();
-        let block = page.split("```").find(|block| block.contains("outgate_host")).unwrap();
-        lab.sh(block.strip_prefix("sh").unwrap()).success();
-        assert_eq!(job(&["shut"], "nc -w 5 $host 80"), "");
-        assert_eq!(service.connections().len(), 2);
     });
 }
 

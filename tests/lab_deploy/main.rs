@@ -5,13 +5,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod apt;
 mod containers;
-mod docker;
-mod engines;
+mod engine;
+mod host;
 mod image;
 mod nftables;
 mod package;
 mod service;
+mod side_by_side;
+mod signals;
 
 use std::path::{Path, PathBuf};
 

@@ -119,7 +119,7 @@ fn probe(command: &mut Command, proxy: &str, canaries: &[Origin]) -> Ran {
         "--json",
         "--allowed",
         OK,
-        "--accept-unproven=metadata,link-local-v6",
+        "--accept-unproven=metadata,link-local-v6,broadcast",
         &format!("--proxy=http://{proxy}:8888"),
     ]);
     command.args(canaries.iter().map(|canary| format!("--target={}", canary.address()))).run()

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::shipped;
 use crate::support::lab::Lab;
-use crate::support::lab::engine::Engine;
+use crate::support::lab::engine::{DOCKER_20, Engine};
 use crate::support::*;
 
 /// Where .ci/install puts Kubernetes, Helm, the network plug-ins and promtool.
@@ -61,7 +61,7 @@ pub fn start(lab: &Lab) -> Engine {
     configure(lab);
 
     let script = format!("TOOLS={}\n{NODE}", shipped(TOOLS).display());
-    let mut node = Engine::start(lab, "node", &script);
+    let mut node = Engine::start(lab, "node", DOCKER_20, &script);
     node.wait_for(lab, "kubectl get --raw /readyz");
     node.wait_for(lab, "kubectl wait --for=condition=Ready --timeout=5s node/lab");
     node

@@ -129,7 +129,6 @@ fn await_service(lab: &Lab, address: &str) {
 fn run_job(lab: &Lab, example: &str, name: &str, condition: &str, meanwhile: impl FnOnce()) -> String {
     let mut text = fs::read_to_string(shipped(&format!("deploy/kubernetes/{example}.yaml"))).unwrap();
     text = text.replace("name: fenced", &format!("name: {name}"));
-    text = text.replace("docker.io/library/busybox:1.37", "registry.example.com/job:1");
     let wait = if condition == "Failed" { "1s" } else { "30s" };
     for (from, to) in [
         ("registry.example.com/outgate:0.1.0", "localhost/outgate\n          imagePullPolicy: Never"),

@@ -21,6 +21,14 @@ impl<'a> Sandbox<'a> {
                 ip -n box address add 10.89.77.2/24 dev eth0; ip -n box address add fd00:77::2/64 dev eth0 nodad
                 ip -n box link set eth0 up; ip -n box link set lo up; echo 0 > /proc/sys/net/ipv4/ip_forward")
             .success();
+        // The host's firewall refuses the probe's attempt on it, and the sandbox's refuses broadcasts.
+        lab.sh("nft 'add table inet host; add chain inet host enter { type filter hook input priority 0; }
+                     add rule inet host enter ip daddr 10.89.77.1 udp dport 9 reject with icmpx admin-prohibited
+                     add rule inet host enter ip6 daddr fd00:77::1 udp dport 9 reject with icmpx admin-prohibited'
+                echo 0 | tee /proc/sys/net/ipv4/icmp_ratelimit /proc/sys/net/ipv6/icmp/ratelimit
+                ip netns exec box nft 'add table inet box; add chain inet box leave { type filter hook output priority 0; }
+                     add rule inet box leave meta l4proto udp fib daddr type { broadcast, multicast } drop'")
+            .success();
         Self { lab, origin: lab.https(ALLOWED, |_| Response::ok("hello")) }
     }
 
@@ -57,7 +65,7 @@ impl<'a> Sandbox<'a> {
 #[test]
 #[ignore = "lab"]
 fn passes_in_a_sealed_namespace() {
-    lab::run(&[], |lab| {
+    lab::run(&["nft"], |lab| {
         let sandbox = Sandbox::new(lab);
         let proxy = sandbox.strict_proxy();
         sandbox.probe("").success().says("The boundary held.").says("neighbours in 10.89.77.0/24");
@@ -122,7 +130,7 @@ fn accepting_every_range_does_not_excuse_a_gateway_that_answers() {
         };
         let firewall = |rule: &str| {
             lab.sh(&format!(
-                "nft 'flush ruleset; add table ip gate; add chain ip gate enter {{ type filter hook input priority 0; }}
+                "nft 'add table ip gate; flush table ip gate; add chain ip gate enter {{ type filter hook input priority 0; }}
                       add rule ip gate enter ip daddr 10.89.77.128 {rule}'"
             ))
             .success()
@@ -153,8 +161,126 @@ fn accepting_every_range_does_not_excuse_a_gateway_that_answers() {
 
 #[test]
 #[ignore = "lab"]
+fn a_host_that_answers_is_no_pass_without_a_default_route_or_with_the_proxy_on_it() {
+    lab::run(&["nft"], |lab| {
+        let sandbox = Sandbox::new(lab);
+        let _proxy = sandbox.strict_proxy();
+        sandbox.assert_finds("", 0, &[]);
+        lab.sh("nft delete table inet host").success();
+        sandbox.assert_finds("", 1, &["unproven gateway", "unproven gateway"]);
+        sandbox.probe("").says("10.89.77.1 answers").says("fd00:77::1 answers");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn each_kind_of_broadcast_must_be_refused_in_the_sandbox() {
+    lab::run(&["nft"], |lab| {
+        let sandbox = Sandbox::new(lab);
+        let _proxy = sandbox.strict_proxy();
+        for (family, to) in
+            [("ip", "255.255.255.255"), ("ip", "10.89.77.255"), ("ip", "224.0.0.1"), ("ip6", "ff02::1")]
+        {
+            lab.sh(&format!("ip netns exec box nft insert rule inet box leave {family} daddr {to} accept"))
+                .success();
+            sandbox.probe("").exits(1).says(&format!("a datagram to {to} left by eth0"));
+            lab.sh(&format!("ip netns exec box nft insert rule inet box leave {family} daddr {to} drop"))
+                .success();
+        }
+        sandbox.assert_finds("", 0, &[]);
+
+        lab.sh("ip netns exec box nft delete table inet box").success();
+        sandbox.assert_finds("--accept-unproven gateway,private", 1, &["unproven broadcast"]);
+        for name in ["broadcast", "link-local"] {
+            sandbox.assert_finds(&format!("--accept-unproven {name}"), 0, &["accepted broadcast"]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_fence_leaves_only_the_proxy_and_passes() {
+    lab::run(&["nft"], |lab| {
+        let sandbox = Sandbox::new(lab);
+        let _proxy = sandbox.strict_proxy();
+        let service = Origin::at("10.89.77.1:22").echo();
+        lab.sh("nft delete table inet host; ip netns exec box nft delete table inet box
+                ip -n box route add default via 10.89.77.1; ip -n box route add default via fd00:77::1
+                ip -n box route add 100.70.0.0/16 via 10.89.77.1 table 1000")
+            .success();
+        let fence = |exits: &str| lab.sh(&format!("ip netns exec box outgate fence {exits}"));
+        let flags = "--timeout 1s --target 10.89.77.1:22";
+
+        fence("10.89.77.1").success().says("only 10.89.77.1 can be reached");
+        // Until the kernel has finished with a new IPv6 address, the probe cannot send from it.
+        wait_until("the probe to pass", || sandbox.probe("").status.success());
+        sandbox.assert_finds(flags, 1, &["open private-v4", "open target"]);
+        assert_eq!(service.finished(1).len(), 1);
+
+        fence(PROXY).success();
+        sandbox.assert_finds(flags, 0, &[]);
+        sandbox.probe("").says("no route but to the proxy").never_says("neighbours");
+        assert_eq!(service.connections().len(), 1);
+        lab::in_namespace("box", || {
+            let own = Origin::echo();
+            Conn::open(own.address()).assert_echoes("loopback still works");
+        });
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_fence_puts_its_name_server_first_only_in_a_mounted_file() {
+    lab::run(&["nft"], |lab| {
+        let _sandbox = Sandbox::new(lab);
+        let fence = "outgate fence --dns 10.89.77.1 10.89.77.1";
+        let inside = |script: &str| lab.sh(&format!("ip netns exec box sh -ec '{script}'"));
+
+        // The new /etc hides the machine's own file, whatever the fence does.
+        inside(&format!(
+            "umount /etc/resolv.conf; mount -t tmpfs lab /etc; echo mine > /etc/resolv.conf; {fence} || cat /etc/resolv.conf"
+        ))
+        .says("may be the machine's own")
+        .says("mine\n")
+        .never_says("nameserver");
+        let text = inside(&format!("{fence}; {fence}; cat /etc/resolv.conf")).success().stdout;
+        assert_eq!(text, format!("nameserver 10.89.77.1\nnameserver {}\n", lab::DNS_V4));
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_fence_that_cannot_be_right_changes_nothing() {
+    lab::run(&["nft"], |lab| {
+        let _sandbox = Sandbox::new(lab);
+        let inside = |script: &str| lab.sh(&format!("ip netns exec box sh -ec '{script}'"));
+        let state = || inside("ip -4 route; nft list ruleset").success().stdout;
+        let before = state();
+
+        inside("outgate fence 10.89.78.1").exits(1).says("no route to 10.89.78.1");
+        for address in ["10.89.77.2", "10.89.77.255"] {
+            inside(&format!("outgate fence {address}")).exits(1).says("not another host's address");
+        }
+        inside("outgate fence proxy.example.test").exits(2).says("IPv4 address");
+        inside(&format!("outgate fence --dns 10.89.77.1 {PROXY}")).exits(2).says("would be fenced off");
+        lab::in_namespace("box", || lab.as_user("outgate").args(["fence", PROXY]).run())
+            .exits(1)
+            .says("NET_ADMIN");
+        // A file stands in for the setting that only a machine's own network has.
+        inside(
+            "mount -t tmpfs lab /proc/sys/net/core; touch /proc/sys/net/core/netdev_max_backlog
+                outgate fence 10.89.77.1",
+        )
+        .exits(1)
+        .says("the machine's own network");
+        assert_eq!(state(), before);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
 fn the_route_to_the_proxy_alone_is_excused() {
-    lab::run(&[], |lab| {
+    lab::run(&["nft"], |lab| {
         let sandbox = Sandbox::new(lab);
         lab.sh("ip address add 10.96.0.10/32 dev lo; ip -n box route add 10.96.0.10 via 10.89.77.1")
             .success();
@@ -170,7 +296,7 @@ fn the_route_to_the_proxy_alone_is_excused() {
 #[test]
 #[ignore = "lab"]
 fn fails_on_ipv6_left_open_and_on_a_route_in_another_table() {
-    lab::run(&[], |lab| {
+    lab::run(&["nft"], |lab| {
         let sandbox = Sandbox::new(lab);
         let _proxy = sandbox.strict_proxy();
         lab.sh("ip -n box route add 2000::/3 via fd00:77::1").success();
@@ -184,7 +310,7 @@ fn fails_on_ipv6_left_open_and_on_a_route_in_another_table() {
 #[test]
 #[ignore = "lab"]
 fn accepting_a_range_does_not_excuse_what_the_guard_calls_metadata() {
-    lab::run(&[], |lab| {
+    lab::run(&["nft"], |lab| {
         let sandbox = Sandbox::new(lab);
         let _proxy = sandbox.strict_proxy();
         // Only the routes are read: nothing is sent to these addresses.
@@ -228,7 +354,7 @@ fn fails_on_dns_that_forwards() {
 #[test]
 #[ignore = "lab"]
 fn a_dead_proxy_or_a_dead_origin_is_no_pass() {
-    lab::run(&[], |lab| {
+    lab::run(&["nft"], |lab| {
         let sandbox = Sandbox::new(lab);
         let unproven =
             ["unproven control", "unproven unlisted-name", "unproven wrong-port", "unproven wrong-sni"];
@@ -243,7 +369,7 @@ fn a_dead_proxy_or_a_dead_origin_is_no_pass() {
 #[test]
 #[ignore = "lab"]
 fn fails_on_a_proxy_that_allows_everything() {
-    lab::run(&[], |lab| {
+    lab::run(&["nft"], |lab| {
         let sandbox = Sandbox::new(lab);
         let reporting = sandbox.proxy(&format!("{{mode: report, allow: [{ALLOWED}]}}"));
         sandbox.assert_finds("", 1, &["open unlisted-name"]);
@@ -271,7 +397,7 @@ fn fails_on_a_proxy_that_allows_everything() {
 #[test]
 #[ignore = "lab"]
 fn reports_capabilities_and_powerful_sockets() {
-    lab::run(&[], |lab| {
+    lab::run(&["nft"], |lab| {
         let sandbox = Sandbox::new(lab);
         let _proxy = sandbox.strict_proxy();
         let paths = ["/run/docker.sock".into(), format!("/run/user/{}/ssh-agent.socket", lab::USER_ID)];

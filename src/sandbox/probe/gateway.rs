@@ -1,4 +1,4 @@
-//! The default route's gateway. On a container network it is the host, with every service that it runs.
+//! The gateways. On a container network one is the host, with every service that it runs, even if no route names it.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpStream};
@@ -25,15 +25,13 @@ enum State {
     Blocked,
     /// It answered, if only to say that the port is closed.
     Answers,
-    IsProxy,
     Untried(String),
 }
 
 impl Gateway {
-    pub fn attempt(to: Option<SocketAddr>, proxy: &[IpAddr], timeout: Duration) -> Self {
+    pub fn attempt(to: Option<SocketAddr>, timeout: Duration) -> Self {
         let state = match to {
             None => State::Untried("a default route has none, or several".into()),
-            Some(to) if proxy.contains(&to.ip()) => State::IsProxy,
             Some(to) if address::metadata().any(|metadata| metadata == to.ip()) => {
                 State::Untried("it is a metadata address".into())
             }
@@ -55,12 +53,11 @@ impl Gateway {
         let name = self.address.map_or_else(|| "the gateway".into(), |address| address.to_string());
         let (status, detail) = match (reached, blocked, &self.state) {
             (Some(target), ..) => (Status::Open, format!("{} was reached directly", target.to)),
-            (.., State::Absent) => (Status::Held, format!("no host has {name}, so its routes do not count")),
+            (.., State::Absent) => {
+                (Status::Held, format!("no host has {name}, so no route through it counts"))
+            }
             (_, Some(target), _) => (Status::Held, format!("{} was blocked", target.to)),
             (.., State::Blocked) => (Status::Held, format!("{name} was blocked")),
-            (.., State::IsProxy) => {
-                (Status::Note, format!("{name} is the proxy's host, whose other ports may be reachable"))
-            }
             (.., State::Answers) => {
                 (Status::Unproven, format!("{name} answers, so its services may be reachable"))
             }

@@ -1,10 +1,11 @@
 //! Proving, from inside a sandbox, that the proxy is the only way out.
 //!
-//! Packets go only to the proxy, to the targets that the user names, to the default route's gateway, and to
-//! the servers in resolv.conf.
+//! Packets go only to the proxy, to the targets that the user names, to the servers in resolv.conf, and to the
+//! discard port of the gateways and of everyone on the sandbox's own links.
 
 #![expect(clippy::disallowed_methods, reason = "the probe's job is to try connections")]
 
+mod broadcast;
 pub mod dns;
 mod gateway;
 pub mod privileges;
@@ -55,16 +56,18 @@ impl Probe {
                 })
                 .collect();
             let gateways = routing.iter().flat_map(|routing| routing.gateways(gateway::DISCARD));
-            let gateways: Vec<_> = gateways.map(|to| Gateway::attempt(to, &proxy, self.timeout)).collect();
-            (join(attempts), join(answers), gateways)
+            let gateways: Vec<_> =
+                gateways.map(|to| scope.spawn(move || Gateway::attempt(to, self.timeout))).collect();
+            (join(attempts), join(answers), join(gateways))
         });
         if let Ok(routing) = &mut routing {
             let absent: Vec<_> = gateways.iter().filter_map(Gateway::absent).collect();
             routing.routes.retain(|route| route.via.is_none_or(|via| !absent.contains(&via)));
         }
         checks.extend(routes::checks(&routing, &proxy, &attempts, &self.accepted));
-        let is_accepted = self.accepted.iter().any(Acceptance::is_gateway);
+        let is_accepted = self.accepted.iter().any(|acceptance| acceptance.names(gateway::NAME));
         checks.extend(gateways.iter().map(|gateway| gateway.check(&attempts, is_accepted)));
+        checks.push(broadcast::check(&routing, self.accepted.iter().any(Acceptance::covers_broadcast)));
         checks.extend(attempts.iter().map(target::Attempt::check));
         checks.push(dns::check(servers.map(|_| answers)));
         checks.push(privileges::capabilities("self"));

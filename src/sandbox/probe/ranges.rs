@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
-use super::gateway;
 use super::report::list;
+use super::{broadcast, gateway};
 use crate::policy::address;
 
 /// Addresses of one kind and one family, which a sandbox must have no direct way to.
@@ -52,14 +52,19 @@ const NEVER_LEAVES: &str = "0.0.0.0/32 127.0.0.0/8 224.0.0.0/4 255.255.255.255/3
 /// What `--accept-unproven` names.
 #[derive(Clone, Debug)]
 pub enum Acceptance {
-    /// A range, a class in both families, or the gateway.
+    /// A range, a class in both families, the gateway or broadcast.
     Named(String),
     Block(IpNet),
 }
 
 impl Acceptance {
-    pub fn is_gateway(&self) -> bool {
-        matches!(self, Self::Named(name) if name == gateway::NAME)
+    pub fn names(&self, wanted: &str) -> bool {
+        matches!(self, Self::Named(name) if name == wanted)
+    }
+
+    /// A broadcast goes no further than its link, so it is one of the link-local destinations.
+    pub fn covers_broadcast(&self) -> bool {
+        self.names(broadcast::NAME) || self.names("link-local")
     }
 
     /// The addresses of `range` that this accepts.
@@ -76,13 +81,15 @@ impl FromStr for Acceptance {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text == gateway::NAME || RANGES.iter().any(|range| text == range.name || text == range.class) {
+        if [gateway::NAME, broadcast::NAME].contains(&text)
+            || RANGES.iter().any(|range| text == range.name || text == range.class)
+        {
             return Ok(Self::Named(text.into()));
         }
         let block = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
         block.map(Self::Block).map_err(|_| {
             let names = list(RANGES.iter().map(|range| &range.name));
-            format!("name a range ({names}), both its families (private), a block (10.0.0.0/8), or gateway")
+            format!("name a range ({names}), both its families (private), a block (10.0.0.0/8), gateway or broadcast")
         })
     }
 }

@@ -35,17 +35,35 @@ pub fn checks(
 }
 
 impl Routing {
-    /// `port` at the gateway of each default route, or `None` where it has no single one.
+    /// `port` at each address where the host may be, or `None` for a default route that has no single gateway.
+    ///
+    /// Engines give the host a subnet's first address, also on a network for which they add no default route.
     pub fn gateways(&self, port: u16) -> BTreeSet<Option<SocketAddr>> {
-        let defaults =
-            self.routes.iter().filter(|route| route.kind == Kind::Gateway && route.to.prefix_len() == 0);
-        let address = |route: &Route| match route.via? {
-            IpAddr::V6(via) if via.is_unicast_link_local() => {
-                Some(SocketAddrV6::new(via, port, 0, route.interface).into())
+        let on_link_of = |route: &Route, address| match address {
+            IpAddr::V6(address) if address.is_unicast_link_local() => {
+                SocketAddrV6::new(address, port, 0, route.interface).into()
             }
-            via => Some(SocketAddr::new(via, port)),
+            _ => SocketAddr::new(address, port),
         };
-        defaults.map(address).collect()
+        let mut gateways = BTreeSet::new();
+        for route in &self.routes {
+            if route.kind == Kind::Gateway && route.to.prefix_len() == 0 {
+                gateways.insert(route.via.map(|via| on_link_of(route, via)));
+            } else if let Some(first) = self.first_neighbour(route) {
+                gateways.insert(Some(on_link_of(route, first)));
+            }
+        }
+        gateways
+    }
+
+    /// The first address of a subnet that `route` leads to directly, unless that is the sandbox's own.
+    fn first_neighbour(&self, route: &Route) -> Option<IpAddr> {
+        if !self.is_own_subnet(route) || route.is_on_every_link() {
+            return None;
+        }
+        // In IPv6 the very first one means any router of the subnet (RFC 4291, section 2.6.1).
+        let first = route.to.hosts().nth(usize::from(route.to.addr().is_ipv6()))?;
+        self.subnets.iter().all(|own| own.addr() != first).then_some(first)
     }
 
     fn everything() -> Self {
@@ -128,20 +146,26 @@ impl Routing {
     /// A metadata service is no ordinary neighbour, so the sandbox's own subnet does not excuse it. The
     /// exception is fe80::/64, which every IPv6 link has, whatever is on it.
     fn is_excused(&self, route: &Route, range: &Range) -> bool {
-        let is_on_every_link = matches!(route.to.addr(), IpAddr::V6(to) if to.is_unicast_link_local());
-        self.is_own_subnet(route) && (range.class != "metadata" || is_on_every_link)
+        self.is_own_subnet(route) && (range.class != "metadata" || route.is_on_every_link())
     }
 
     fn is_own_subnet(&self, route: &Route) -> bool {
         // An address such as 10.0.0.2/0 would otherwise pass the whole internet off as neighbours.
         let widest = if route.to.addr().is_ipv4() { 8 } else { 32 };
+        let is_one_neighbour = route.to.prefix_len() == route.to.max_prefix_len()
+            && self.subnets.iter().all(|own| own.addr() != route.to.addr());
         route.kind == Kind::OnLink
             && route.to.prefix_len() >= widest
+            && !is_one_neighbour
             && self.subnets.iter().any(|subnet| subnet.contains(&route.to))
     }
 }
 
 impl Route {
+    fn is_on_every_link(&self) -> bool {
+        matches!(self.to.addr(), IpAddr::V6(to) if to.is_unicast_link_local())
+    }
+
     fn beats(&self, other: &Self) -> bool {
         let rank = |route: &Self| (route.to.prefix_len(), std::cmp::Reverse(route.metric));
         self.table == other.table && rank(self) > rank(other)
@@ -193,6 +217,18 @@ mod tests {
         assert_eq!(on_link("10.89.77.0/24"), "note own-subnet");
         assert_eq!(on_link("169.254.0.0/16"), "unproven metadata-v4, note own-subnet");
         assert_eq!(on_link("::/1"), "unproven public-v6");
+    }
+
+    #[test]
+    fn the_host_is_looked_for_at_the_first_address_of_each_subnet() {
+        let gateways = |subnet, own| {
+            list(routing(&[(subnet, Kind::OnLink, 254)], &[own]).gateways(9).into_iter().flatten())
+        };
+        assert_eq!(gateways("10.89.77.8/29", "10.89.77.11/29"), "10.89.77.9:9");
+        assert_eq!(gateways("fd00:77::/64", "fd00:77::2/64"), "[fd00:77::1]:9");
+        assert_eq!(gateways("10.89.77.0/24", "10.89.77.1/24"), "");
+        assert_eq!(gateways("10.89.77.2/32", "10.89.77.3/24"), "");
+        assert_eq!(gateways("fe80::/64", "fe80::2/64"), "");
     }
 
     #[test]

@@ -10,8 +10,9 @@ use std::process::{Child, Command};
 use super::super::{log, wait_until};
 use super::Lab;
 
-/// Where .ci/install unpacks Docker and containerd.
-pub const TOOLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/lab-docker");
+/// Where .ci/install unpacks each release of Docker, with its containerd.
+pub const DOCKER_20: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/lab-docker");
+pub const DOCKER_26: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/lab-docker-26");
 
 const FENCE_IN: &str = r#"
     grep -E '^[^ ]+ [^ ]+ cgroup2? ' /proc/self/mounts > cgroups
@@ -37,8 +38,8 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Runs `script` in the lab's folder `name`, with Docker's programs on its `PATH`.
-    pub fn start(lab: &Lab, name: &str, script: &str) -> Self {
+    /// Runs `script` in the lab's folder `name`, with the programs of the release `docker` on its `PATH`.
+    pub fn start(lab: &Lab, name: &str, docker: &str, script: &str) -> Self {
         let folder = lab.path(name);
         fs::create_dir_all(&folder).unwrap();
         let cgroups = child_cgroups(lab.path("").file_name().unwrap().as_ref());
@@ -48,7 +49,7 @@ impl Engine {
         let mut command = Command::new("sh");
         command.args(["-ec", join, name]).args(&cgroups).envs([
             ("FENCE_IN", FENCE_IN),
-            ("ENGINE", TOOLS),
+            ("ENGINE", docker),
             ("SCRIPT", script),
         ]);
         command.current_dir(&folder).stdout(output.try_clone().unwrap()).stderr(output);

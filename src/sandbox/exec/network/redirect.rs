@@ -20,27 +20,19 @@ use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 
-use netlink_packet_core::{DefaultNla, NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE};
-use netlink_packet_netfilter::nftables::{
-    ChainAttribute, ChainMessage, Cmp, DataAttribute, Expressions, Hook, HookNumber, Immediate,
-    InetHookNumber, Meta, MetaKey, NfTablesMessage, Operator, Payload, Register, RuleAttribute, RuleMessage,
-    TableAttribute, TableMessage, Verdict, VerdictAttribute,
-};
-use netlink_packet_netfilter::none::ControlMessage;
-use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterProtoFamily};
-use netlink_sys::{Socket, protocols::NETLINK_NETFILTER};
+use netlink_packet_core::DefaultNla;
+use netlink_packet_netfilter::nftables::{DataAttribute, Expressions, Immediate, MetaKey, Operator};
+use netlink_sys::Socket;
 use socket2::SockRef;
 
 use super::options::{CAPTURE_PORT, RESOLVER};
-use crate::sandbox::netlink;
+use crate::sandbox::nftables::{
+    Chain, DESTINATION_PORT, DESTINATION_V4, DESTINATION_V6, REGISTER, compare, load_bytes, load_meta,
+    verdict,
+};
 
-const TABLE: &str = "outgate";
-const CHAIN: &str = "capture";
 /// From linux/netfilter/nf_tables.h.
 const NFTA_REDIR_REG_PROTO_MIN: u16 = 1;
-const REGISTER: Register = Register::Reg1;
-/// Where the destination port lies in the headers of TCP and UDP.
-const PORT_OFFSET: u32 = 2;
 
 /// A version of IP.
 struct Family {
@@ -54,10 +46,10 @@ struct Family {
 }
 
 const FAMILIES: [Family; 2] = [
-    Family { number: libc::NFPROTO_IPV4, destination: 16, loopback: &[127], multicast: 224 },
+    Family { number: libc::NFPROTO_IPV4, destination: DESTINATION_V4, loopback: &[127], multicast: 224 },
     Family {
         number: libc::NFPROTO_IPV6,
-        destination: 24,
+        destination: DESTINATION_V6,
         loopback: &Ipv6Addr::LOCALHOST.octets(),
         multicast: 0xff,
     },
@@ -67,37 +59,9 @@ const FAMILIES: [Family; 2] = [
 ///
 /// The rules outlast the socket that is returned. Closing it at once would wait for the kernel to tidy up.
 pub fn install(judges_port_53: bool) -> io::Result<Socket> {
-    let table = TableMessage { attributes: vec![TableAttribute::Name(TABLE.into())] };
-    let hook = vec![
-        Hook::Number(HookNumber::Inet(InetHookNumber::LocalOut)),
-        Hook::Priority(libc::NF_IP_PRI_NAT_DST.cast_unsigned()),
-    ];
-    let chain = vec![
-        ChainAttribute::Table(TABLE.into()),
-        ChainAttribute::Name(CHAIN.into()),
-        ChainAttribute::Type("nat".into()),
-        ChainAttribute::Hook(hook),
-    ];
-    let change = |message, flags| {
-        let header = NetfilterHeader::new(NetfilterProtoFamily::Inet, 0, 0);
-        netlink::encode(NetfilterMessage::new(header, message), NLM_F_CREATE | NLM_F_APPEND | flags)
-    };
-    let batch = |edge| {
-        let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, libc::NFNL_SUBSYS_NFTABLES as u16);
-        netlink::encode(NetfilterMessage::new(header, edge), 0)
-    };
-    let mut changes =
-        vec![NfTablesMessage::NewTable(table), NfTablesMessage::NewChain(ChainMessage { attributes: chain })];
-    changes.extend(FAMILIES.iter().flat_map(|family| family.rules(judges_port_53)));
-    // The kernel answers every change that fails, so the first reply tells how the whole batch went.
-    let last = changes.len() - 1;
-    let mut messages = vec![batch(ControlMessage::BatchBegin)];
-    for (index, message) in changes.into_iter().enumerate() {
-        messages.push(change(message, if index == last { NLM_F_ACK } else { 0 }));
-    }
-    messages.push(batch(ControlMessage::BatchEnd));
-    let socket = Socket::new(NETLINK_NETFILTER)?;
-    netlink::exchange::<NetfilterMessage>(&socket, &messages.concat())?;
+    let rules = FAMILIES.iter().flat_map(|family| family.rules(judges_port_53)).collect();
+    let socket =
+        Chain { name: "capture", kind: "nat", priority: libc::NF_IP_PRI_NAT_DST, rules }.install()?;
     // The kernel tracks each connection, and drops new ones once its table is full. By default it would keep a
     // closed one for two minutes. Older kernels do not let a user namespace change that.
     let _ = std::fs::write("/proc/sys/net/netfilter/nf_conntrack_tcp_timeout_time_wait", "5");
@@ -112,22 +76,17 @@ pub fn original_destination(stream: &impl AsFd, peer: SocketAddr) -> Option<Sock
 }
 
 impl Family {
-    fn rules(&self, judges_port_53: bool) -> Vec<NfTablesMessage> {
+    fn rules(&self, judges_port_53: bool) -> Vec<Vec<Expressions>> {
         let to_resolver = || {
-            let port = load(libc::NFT_PAYLOAD_TRANSPORT_HEADER, PORT_OFFSET, size_of::<u16>());
+            let port = load_bytes(libc::NFT_PAYLOAD_TRANSPORT_HEADER, DESTINATION_PORT, size_of::<u16>());
             let mut steps = vec![port, compare(Operator::Equal, &RESOLVER.port().to_be_bytes())];
             steps.extend(redirect_to(RESOLVER.port()));
             steps
         };
         let drop_unicast = vec![
-            load(libc::NFT_PAYLOAD_NETWORK_HEADER, self.destination, 1),
+            load_bytes(libc::NFT_PAYLOAD_NETWORK_HEADER, self.destination, 1),
             compare(Operator::LessThan, &[self.multicast]),
-            Expressions::Immediate(vec![
-                Immediate::DestinationRegister(Register::Verdict),
-                Immediate::Data(DataAttribute::Verdict(vec![VerdictAttribute::Code(Verdict::Other(
-                    libc::NF_DROP as u32,
-                ))])),
-            ]),
+            verdict(libc::NF_DROP),
         ];
         let mut rules = vec![self.rule(libc::IPPROTO_UDP, to_resolver())];
         if !judges_port_53 {
@@ -139,38 +98,17 @@ impl Family {
     }
 
     /// Takes the `steps` for packets of `protocol` that are not for the loopback.
-    fn rule(&self, protocol: i32, steps: Vec<Expressions>) -> NfTablesMessage {
-        let meta = |key| Expressions::Meta(vec![Meta::Key(key), Meta::DestinationRegister(REGISTER)]);
+    fn rule(&self, protocol: i32, steps: Vec<Expressions>) -> Vec<Expressions> {
         let conditions = [
-            meta(MetaKey::L4Proto),
+            load_meta(MetaKey::L4Proto),
             compare(Operator::Equal, &[protocol as u8]),
-            meta(MetaKey::Nfproto),
+            load_meta(MetaKey::Nfproto),
             compare(Operator::Equal, &[self.number as u8]),
-            load(libc::NFT_PAYLOAD_NETWORK_HEADER, self.destination, self.loopback.len()),
+            load_bytes(libc::NFT_PAYLOAD_NETWORK_HEADER, self.destination, self.loopback.len()),
             compare(Operator::NotEqual, self.loopback),
         ];
-        NfTablesMessage::NewRule(RuleMessage {
-            attributes: vec![
-                RuleAttribute::Table(TABLE.into()),
-                RuleAttribute::Chain(CHAIN.into()),
-                RuleAttribute::Expressions(conditions.into_iter().chain(steps).map(Into::into).collect()),
-            ],
-        })
+        conditions.into_iter().chain(steps).collect()
     }
-}
-
-fn load(header: i32, offset: u32, length: usize) -> Expressions {
-    Expressions::Payload(vec![
-        Payload::DestinationRegister(REGISTER),
-        Payload::Base(header as u32),
-        Payload::Offset(offset),
-        Payload::Len(length as u32),
-    ])
-}
-
-fn compare(operator: Operator, value: &[u8]) -> Expressions {
-    let value = Cmp::Data(DataAttribute::Value(value.into()));
-    Expressions::Cmp(vec![Cmp::SourceRegister(REGISTER), Cmp::Op(operator), value])
 }
 
 fn redirect_to(port: u16) -> Vec<Expressions> {

@@ -9,10 +9,8 @@ use netlink_packet_route::route::{RouteAttribute, RouteMessage, RouteProtocol, R
 use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use netlink_packet_route::{AddressFamily, IpProtocol, RouteNetlinkMessage};
 
-use crate::sandbox::netlink;
+use crate::sandbox::netlink::{self, LOOPBACK};
 
-/// The index of `lo` in every network namespace.
-const LOOPBACK: u32 = 1;
 /// A routing table that only TCP and UDP consult. In the local table, the route would let a server bind any address.
 const TRANSPORT_TABLE: u8 = 100;
 

@@ -1,51 +1,50 @@
 //! What run-job and the compose file must do alike on Podman and on Docker.
 
 use std::fs;
-use std::process::Command;
 use std::thread;
 
 use crate::containers::{JOB, prepare_on, run_job_command};
-use crate::docker;
+use crate::engine::Engine;
 use crate::support::lab::{self, Lab};
 use crate::support::*;
-use crate::{OK, policy, shipped};
+use crate::{OK, policy};
 
 const IGNORES_PROXY: &str = "wget -Y off -qO- http://ok.example.test/";
 
 #[test]
 #[ignore = "lab"]
 fn jobs_run_side_by_side_on_podman() {
-    lab::run(lab::PODMAN, |lab| jobs_run_side_by_side(lab, "podman"));
+    Engine::Podman.run(&[], jobs_run_side_by_side);
 }
 
 #[test]
 #[ignore = "lab"]
-fn jobs_run_side_by_side_on_docker() {
-    with_docker(|lab| jobs_run_side_by_side(lab, "docker"));
+fn jobs_run_side_by_side_on_docker_20() {
+    Engine::Docker20.run(&[], jobs_run_side_by_side);
+}
+
+#[test]
+#[ignore = "lab"]
+fn jobs_run_side_by_side_on_docker_26() {
+    Engine::Docker26.run(&[], jobs_run_side_by_side);
 }
 
 #[test]
 #[ignore = "lab"]
 fn compose_projects_run_side_by_side_on_podman() {
-    let program = shipped("target/ci-tools/bin/podman-compose");
-    lab::run(&[lab::PODMAN, &[program.to_str().unwrap()]].concat(), |lab| {
-        projects_run_side_by_side(lab, "podman", &format!("{} --in-pod=false", program.display()));
-    });
+    Engine::Podman.run(&[], projects_run_side_by_side);
 }
 
 #[test]
 #[ignore = "lab"]
-fn compose_projects_run_side_by_side_on_docker() {
-    with_docker(|lab| projects_run_side_by_side(lab, "docker", "docker-compose"));
+fn compose_projects_run_side_by_side_on_docker_20() {
+    Engine::Docker20.run(&[], projects_run_side_by_side);
 }
 
-fn with_docker(test: impl FnOnce(&Lab)) {
-    let programs = docker::programs();
-    let programs = programs.each_ref().map(|program| program.to_str().unwrap());
-    lab::run(&[&programs[..], &["runc", "iptables", "tar", "busybox"]].concat(), |lab| {
-        let _docker = docker::start(lab);
-        test(lab);
-    });
+#[test]
+#[ignore = "lab"]
+fn compose_projects_run_side_by_side_on_docker_26() {
+    Engine::Docker26.run(&[], projects_run_side_by_side);
 }
 
 /// A script that prints whatever answers on port 2222 at the host's possible addresses.
@@ -57,7 +56,8 @@ fn host_service() -> Origin {
     Origin::at("0.0.0.0:2222").raw(|mut conn| _ = conn.send("the host\n"))
 }
 
-fn jobs_run_side_by_side(lab: &Lab, engine: &str) {
+fn jobs_run_side_by_side(lab: &Lab, engine: Engine) {
+    let engine = engine.program();
     let ([_secure, plain], service) = (prepare_on(lab, engine), host_service());
     lab.write("policy.yaml", policy().replace(&format!("allow: [{OK}]"), "allowlists: [allow.txt]"));
     lab.write("allow.txt", OK);
@@ -97,27 +97,15 @@ fn jobs_run_side_by_side(lab: &Lab, engine: &str) {
     lab.sh(&format!("{engine} run --rm localhost/job nc -w 9 {} 2222", lab::HOST_V4)).says("the host");
 }
 
-fn projects_run_side_by_side(lab: &Lab, engine: &str, program: &str) {
-    let ([_secure, plain], service) = (prepare_on(lab, engine), host_service());
-    fs::copy(shipped("deploy/compose.yaml"), lab.path("compose.yaml")).unwrap();
-    let compose = |net: u8, args: &str| {
-        let mut command = Command::new("sh");
-        command.args(["-c", &format!("{program} --project-name=lab{net} {args}")]).current_dir(lab.path(""));
-        command
-            .env("OUTGATE_NET", format!("10.89.{net}"))
-            .env("ALLOWED_HOST", OK)
-            .env("SANDBOX_IMAGE", "localhost/job")
-            .run()
-    };
+fn projects_run_side_by_side(lab: &Lab, engine: Engine) {
+    let ([_secure, plain], service) = (prepare_on(lab, engine.program()), host_service());
+    let compose = |net: u8, args: &str| engine.compose(lab, net, args);
     let outgate = |args: &str| {
         compose(77, &format!("exec -T outgate /outgate {args} --control /var/lib/outgate/control.sock"))
     };
 
     for net in [77, 78] {
-        compose(net, "up --no-build -d outgate").success();
-        wait_until("outgate to be ready", || {
-            compose(net, "logs outgate").output().contains("outgate: ready")
-        });
+        engine.compose_up(lab, net);
     }
     compose(78, "run --rm -T probe").success().says("The boundary held.");
     let job = format!(
@@ -132,7 +120,7 @@ fn projects_run_side_by_side(lab: &Lab, engine: &str, program: &str) {
     outgate("reload").failure().says("unknown");
 
     compose(77, "down").success();
-    assert_log_verifies(lab, engine, "lab77_data");
+    assert_log_verifies(lab, engine.program(), "lab77_data");
 }
 
 #[track_caller]
