@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::styling::AnsiColor::{self, Blue, Green, Red, Yellow};
@@ -14,6 +15,7 @@ use super::policy_args::PolicyArgs;
 use super::{Failure, Outcome};
 use crate::config::agent::{Agent, Key};
 use crate::config::exposure::{Exposure, KnownHosts, Opening, Tunnels};
+use crate::config::setup::Setup;
 use crate::config::values::{format_expiry, format_size};
 use crate::config::{self, Config};
 use crate::policy::{Limits, Mode, Parent, Resolve};
@@ -37,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let config = match config::load(&args.policy.sources(None)?) {
+    let config = match config::load(&args.policy.sources_or_saved(None)?) {
         Ok(config) => config,
         Err(errors) if args.json => {
             print_json(&json!({"valid": false, "errors": errors.errors, "truncated": errors.truncated}))?;
@@ -57,6 +59,9 @@ pub fn run(args: Args) -> Outcome {
             report["parent"] = config::parent::describe(parent);
             report["parent"]["guarded"] = json!(parent.is_guarded());
         }
+        if !config.setups.is_empty() {
+            report["setups"] = json!(config.setups);
+        }
         if let Some(agent) = &config.agent {
             report["agent"] = json!(agent);
         }
@@ -70,6 +75,9 @@ pub fn run(args: Args) -> Outcome {
     page.process(&config)?;
     for (environment, exposure) in config.policy.environments.iter().zip(&exposures) {
         page.environment(exposure, &environment.limits, exposures.len() == 1)?;
+        if let Some(setup) = config.setups.get(&*environment.name) {
+            page.setup(setup)?;
+        }
     }
     config.agent.iter().try_for_each(|agent| page.agent(agent))?;
     writeln!(page.out)?;
@@ -172,6 +180,26 @@ impl<W: Write> Page<W> {
             writeln!(self.out, "\n  Nothing is allowed.")?;
         }
         Ok(())
+    }
+
+    fn setup(&mut self, setup: &Setup) -> io::Result<()> {
+        let title = self.style(Blue.on_default().bold());
+        writeln!(self.out, "\n  {title}Under exec{title:#}")?;
+        let paths = |paths: &[PathBuf]| list(paths.iter().map(|path| path.display()));
+        let facts = [
+            ("Projects", paths(&setup.projects)),
+            ("Home", paths(setup.home.as_slice())),
+            ("Reads", paths(&setup.read)),
+            ("Writes", paths(&setup.write)),
+            ("Hides", paths(&setup.hide)),
+            ("Passes", list(setup.variable_names())),
+            ("Publishes", list(setup.publish.iter().map(|(host_port, port)| format!("{host_port}:{port}")))),
+            ("Host ports", list(&setup.host_ports)),
+            ("Agent", list(&setup.agent)),
+            ("Image", list(&setup.image)),
+        ];
+        let mut given = facts.iter().filter(|(_, value)| !value.is_empty());
+        given.try_for_each(|(label, value)| self.fact("    ", label, value))
     }
 
     fn agent(&mut self, agent: &Agent) -> io::Result<()> {

@@ -17,14 +17,15 @@ const MAX_QUEUED: usize = 1024;
 /// `outgate: warning: text`.
 struct Plain;
 
-pub fn print_directly() {
-    install(io::stderr);
+/// Prints those of `least` importance and above.
+pub fn print_directly(least: Level) {
+    install(io::stderr, least);
 }
 
 /// For the proxy, whose workers must not wait on standard error. Dropping the guard flushes.
 pub fn print_in_background() -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED).finish(io::stderr());
-    install(writer);
+    install(writer, Level::INFO);
     // A panic's message can quote what a client sent.
     std::panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(ToString::to_string).unwrap_or_default();
@@ -33,12 +34,12 @@ pub fn print_in_background() -> WorkerGuard {
     guard
 }
 
-fn install(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+fn install(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static, least: Level) {
     // Libraries' messages quote names and frames, so only ours pass.
-    let ours = filter_fn(|event| event.target().starts_with("outgate") && *event.level() <= Level::INFO);
+    let ours = filter_fn(move |event| event.target().starts_with("outgate") && *event.level() <= least);
     let printer =
         tracing_subscriber::fmt::layer().event_format(Plain).with_writer(writer).log_internal_errors(false);
-    tracing_subscriber::registry().with(ours.with_max_level_hint(Level::INFO)).with(printer).init();
+    tracing_subscriber::registry().with(ours.with_max_level_hint(least)).with(printer).init();
 }
 
 impl<S, N> FormatEvent<S, N> for Plain

@@ -3,7 +3,11 @@
 #[cfg(target_os = "linux")]
 mod agent;
 #[cfg(target_os = "linux")]
+mod job;
+#[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod summary;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -19,7 +23,7 @@ use crate::sandbox::UNAVAILABLE;
 use crate::wire::{Reason, RunId};
 
 #[derive(clap::Args)]
-#[command(override_usage = "outgate exec POLICY [OPTIONS] -- COMMAND...")]
+#[command(override_usage = "outgate exec [POLICY] [OPTIONS] -- COMMAND...")]
 #[command(after_help = "Exit status: the command's own; 1 with --fail-on-refusal; 124 if --ttl ran out; \
                   137 after `run stop`; 125 if the sandbox could not be made or did not hold; \
                   2 for bad usage or policy.")]
@@ -27,7 +31,7 @@ pub struct Args {
     /// The command to run, after --
     #[arg(last = true, required_unless_present = "netns_helper", value_name = "COMMAND")]
     command: Vec<OsString>,
-    /// The policy's environment, if it has several
+    /// The policy's environment [default: the one whose `projects` hold the working folder, or else `default`]
     #[arg(long, value_name = "NAME")]
     env: Option<String>,
     /// End the command and all that it started after this long, such as 90m
@@ -48,12 +52,11 @@ pub struct Args {
     /// Let the command write here, beside the working folder. May be repeated
     #[arg(long, value_name = "PATH", conflicts_with = "image")]
     write: Vec<PathBuf>,
-    /// Show, read-only, a path that is hidden by default: under /tmp, in a private home, or a credential store. May be repeated
+    /// Show this to the command, read-only. `--read .` makes the working folder read-only. May be repeated
     #[arg(long, value_name = "PATH", conflicts_with = "image")]
     read: Vec<PathBuf>,
-    /// `private` for an empty home with only your toolchains, or a folder that keeps such a home between runs
-    /// [default: your own, with every change thrown away]
-    #[arg(long, value_name = "private|DIR", conflicts_with = "image")]
+    /// `project` keeps a home for this working folder, and DIR keeps one there [default: private, which is thrown away]
+    #[arg(long, value_name = "private|project|DIR")]
     home: Option<PathBuf>,
     /// How much the command may put in /tmp, /var/tmp and its home
     #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = size, conflicts_with = "image")]
@@ -76,6 +79,9 @@ pub struct Args {
     /// Print the summary as JSON. It still goes to standard error, as the last line
     #[arg(long)]
     json: bool,
+    /// Print only refusals, held changes and errors
+    #[arg(short, long, conflicts_with = "json")]
+    pub quiet: bool,
     /// The descriptor on which outgate talks to this process, its helper
     #[arg(long, hide = true, exclusive = true)]
     netns_helper: Option<i32>,
@@ -96,7 +102,7 @@ struct NetworkArgs {
     #[arg(long, value_name = "PORT", value_parser = values::port)]
     host_port: Vec<u16>,
     /// Show a server of the command's on the host's loopback. May be repeated
-    #[arg(long, value_name = "[HOST_PORT:]PORT", value_parser = port_pair)]
+    #[arg(long, value_name = "[HOST_PORT:]PORT", value_parser = values::port_pair)]
     publish: Vec<(u16, u16)>,
     /// Let the command sign with your SSH agent's keys, which it cannot read
     #[arg(long)]
@@ -151,6 +157,9 @@ struct ContainerArgs {
     /// Let the command use Unix sockets although it has mounts, and so reach any of the host's that lie in them
     #[arg(long, requires = "image")]
     allow_unix_sockets: bool,
+    /// A saved set-up has no key for mounts, so its image gets the working folder.
+    #[arg(skip)]
+    mounts_working_folder: bool,
 }
 
 #[cfg(target_os = "linux")]
@@ -163,12 +172,6 @@ pub fn run(_: Args) -> super::Outcome {
 
 fn unavailable(why: impl Display) -> Failure {
     Failure::with_status(UNAVAILABLE, format_args!("{}: {why}", Reason::SandboxUnavailable.code()))
-}
-
-fn port_pair(text: &str) -> Result<(u16, u16), &'static str> {
-    let (host_port, port) = text.split_once(':').unwrap_or((text, text));
-    let ports = values::port(host_port).ok().zip(values::port(port).ok());
-    ports.ok_or("write PORT or HOST_PORT:PORT, as 8080:3000; the address is always the host's loopback")
 }
 
 fn capture_range(text: &str) -> Result<Ipv4Net, &'static str> {

@@ -62,7 +62,7 @@ struct Explanation {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let config = policy_args::load(&args.policy.sources(args.env.as_deref())?)?;
+    let config = policy_args::load(&args.policy.sources_or_saved(args.env.as_deref())?)?;
     for warning in &config.warnings {
         writeln!(io::stderr(), "outgate: {warning}")?;
     }

@@ -12,6 +12,8 @@ mod exec;
 mod explain;
 mod fence;
 mod grant;
+#[cfg(target_os = "linux")]
+mod homes;
 mod import;
 mod init;
 mod join;
@@ -24,6 +26,8 @@ mod probe;
 mod proxy_args;
 mod reload;
 mod replicas;
+#[cfg(target_os = "linux")]
+mod review;
 mod run;
 mod serve;
 mod token;
@@ -31,6 +35,7 @@ mod token;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use tracing::Level;
 
 use output::{Failure, Outcome};
 
@@ -46,6 +51,12 @@ enum Command {
     Serve(serve::Args),
     /// Run one command in an isolated, proven and recorded sandbox
     Exec(Box<exec::Args>),
+    /// Show the changes that `exec` held back because they could run by themselves, to accept or drop
+    #[cfg(target_os = "linux")]
+    Review(review::Args),
+    /// List or remove the homes that `exec` keeps for projects
+    #[cfg(target_os = "linux")]
+    Homes(homes::Args),
     /// Write a first policy file
     Init(init::Args),
     /// Validate a policy, and show what each environment exposes
@@ -91,12 +102,18 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Command::parse();
-    if !matches!(command, Command::Serve(_)) {
-        diagnostics::print_directly();
+    match &command {
+        Command::Serve(_) => {}
+        Command::Exec(args) if args.quiet => diagnostics::print_directly(Level::ERROR),
+        _ => diagnostics::print_directly(Level::INFO),
     }
     let outcome = match command {
         Command::Serve(args) => serve::run(args),
         Command::Exec(args) => exec::run(*args),
+        #[cfg(target_os = "linux")]
+        Command::Homes(args) => homes::run(args),
+        #[cfg(target_os = "linux")]
+        Command::Review(args) => review::run(args),
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),

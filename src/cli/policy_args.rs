@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use super::Failure;
 use crate::config::agent::RECIPES;
-use crate::config::{self, Config, Overrides, Sources};
+use crate::config::ledger::Ledger;
+use crate::config::{self, Config, Overrides, Sources, folders};
 use crate::policy::Resolve;
 
 const HEADING: &str = "Policy";
@@ -53,8 +54,29 @@ impl PolicyArgs {
         Ok(sources)
     }
 
-    /// For a command that can do without any rule.
-    pub fn sources_or_none(&self, environment: Option<&str>) -> Sources {
+    /// For a command that is about the working folder. It takes the saved policy, if there is one, unless it is given
+    /// a file, or rules without `--env`.
+    pub fn sources_here(&self, environment: Option<&str>) -> Sources {
+        let mut sources = self.sources_or_none(environment);
+        sources.working_folder = std::env::current_dir().ok();
+        if sources.config.is_none() && (environment.is_some() || !sources.has_rules()) {
+            // One that cannot be read must be reported, and not passed over.
+            sources.config = folders::saved_policy().filter(|path| path.symlink_metadata().is_ok());
+        }
+        sources
+    }
+
+    /// As [`Self::sources_here`], but it fails if that finds no policy.
+    pub fn sources_or_saved(&self, environment: Option<&str>) -> Result<Sources, Failure> {
+        let sources = self.sources_here(environment);
+        if sources.config.is_some() { Ok(sources) } else { self.sources(environment) }
+    }
+
+    pub fn names_agent(&self) -> bool {
+        self.agent.is_some()
+    }
+
+    fn sources_or_none(&self, environment: Option<&str>) -> Sources {
         Sources {
             config: self.config.clone(),
             allow: self.allow.clone(),
@@ -63,6 +85,8 @@ impl PolicyArgs {
             presets: self.preset.clone(),
             agent: self.agent.clone(),
             environment: environment.map(String::from),
+            working_folder: None,
+            ledger: Ledger::find(None),
             overrides: Overrides {
                 parent: self.parent.clone(),
                 parent_resolve: self.parent_resolve,

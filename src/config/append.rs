@@ -1,9 +1,12 @@
 //! Adding rules to a list file, in place, so that a sandbox's guard on the file stays.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use super::ledger::Ledger;
+use super::links::resolve;
 use super::list;
 use crate::policy::{Environment, Rule};
 
@@ -11,26 +14,53 @@ use crate::wire::{Host, Target, text};
 
 /// Makes the list if there is none, and checks that lines can be added, before a run is spent on it.
 pub fn prepare(list: &Path) -> io::Result<()> {
-    File::options().append(true).create(true).open(list)?;
-    read(list).map(drop)
+    let ledger = Ledger::find(None);
+    let (_, text) = open(list, ledger.as_ref())?;
+    note(list, &text, ledger.as_ref())
 }
 
 /// Adds a rule for each target that the list lacks, with its comment, and returns those rules.
 pub fn add(list: &Path, mut targets: Vec<(Target, Option<String>)>) -> io::Result<Vec<String>> {
-    let text = read(list)?;
+    let ledger = Ledger::find(None);
+    let (mut file, text) = open(list, ledger.as_ref())?;
     let listed = rules(&text);
     targets.retain(|(target, _)| !serves(&listed, &target.host, target.port));
     let lines = targets.iter().map(|(target, comment)| match comment {
         Some(comment) => format!("{target}  # {comment}"),
         None => target.to_string(),
     });
-    File::options().append(true).open(list)?.write_all(continuation(&text, lines).as_bytes())?;
+    let added = continuation(&text, lines);
+    file.write_all(added.as_bytes())?;
+    note(list, &(text + &added), ledger.as_ref())?;
     Ok(targets.into_iter().map(|(target, _)| target.to_string()).collect())
 }
 
-fn read(list: &Path) -> io::Result<String> {
-    let text = String::from_utf8(fs::read(list)?).ok().filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| io::Error::other("it is not UTF-8; save it as UTF-8, or name a new file"))
+/// Also gives its text. A sandbox may have put a link in its place, or added hosts that this would vouch for.
+fn open(list: &Path, ledger: Option<&Ledger>) -> io::Result<(File, String)> {
+    let found = resolve(&std::path::absolute(list)?)?;
+    if let Some(run) = ledger.and_then(|ledger| ledger.maker_of_link(list)) {
+        return Err(io::Error::other(format!(
+            "it leads through a link that the sandbox of run {run} could have made; remove the link"
+        )));
+    }
+    let path = if found.exists { &found.real } else { list };
+    let how = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    let mut file = File::options().read(true).append(true).create(true).custom_flags(how).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    if let Some(ledger) = ledger.filter(|_| !bytes.is_empty()) {
+        ledger.check(list, &bytes).map_err(|cause| io::Error::other(format!("it {cause}")))?;
+    }
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    Ok((file, text.ok_or_else(|| io::Error::other("it is not UTF-8; save it as UTF-8, or name a new file"))?))
+}
+
+/// From now on, no sandbox can change the list.
+fn note(list: &Path, text: &str, ledger: Option<&Ledger>) -> io::Result<()> {
+    ledger.map_or(Ok(()), |ledger| ledger.accept(list, text.as_bytes()))
 }
 
 fn rules(text: &str) -> Vec<Rule> {

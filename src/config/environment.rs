@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use super::listeners::Listeners;
 use super::loader::{Field, Fields, Loader};
+use super::setup::{self, Setup};
 use super::yaml::{Node, Value};
 use super::{DEFAULT_ENVIRONMENT, Overrides, Place, bounds, schema, values};
 use crate::policy::{Ask, Environment, Exception, HostBudget, Limits, Mode, Pattern, Rule};
@@ -29,24 +30,43 @@ impl Loader<'_> {
             );
             return Vec::new();
         }
-        let extended = self.extended_environment(&entries);
-        let mut claimed = HashMap::new();
-        let mut environments = Vec::new();
+        let mut all_fields = Vec::new();
+        let mut setups = Vec::new();
         for &entry in &entries {
             self.parsed(Field { key: field.key, ..entry }, entry.key, values::environment_name);
             let fields = self.fields(Some(entry), &schema::ENVIRONMENT);
-            let environment = self.environment(entry, &fields, extended == Some(entry.key), listeners);
-            if entries.len() > 1
-                && environment.clients.is_none()
-                && fields.get("listen").is_none_or(|f| f.is_empty_list())
-            {
+            setups.push((entry.key, self.setup(&fields, &setups)));
+            all_fields.push(fields);
+        }
+        let selected = self.select(&setups);
+        self.selected = selected.map(String::from);
+        setups.retain(|(_, setup)| *setup != Setup::default());
+        self.setups = setups.into_iter().map(|(name, setup)| (name.into(), setup)).collect();
+
+        // `exec` needs no `clients`, so a policy that is written for it may leave them out.
+        let is_for_exec = self.sources.is_saved() || !self.setups.is_empty();
+        let mut claimed = HashMap::new();
+        let mut environments = Vec::new();
+        for (&entry, fields) in entries.iter().zip(&all_fields) {
+            let mut environment = self.environment(entry, fields, selected == Some(entry.key), listeners);
+            let serves_anyone =
+                environment.clients.is_none() && fields.get("listen").is_none_or(|f| f.is_empty_list());
+            if entries.len() > 1 && serves_anyone && is_for_exec {
+                environment.clients = Some(Vec::new());
+            } else if entries.len() > 1 && serves_anyone {
                 self.error(
                     entry.line,
                     "with several environments, each must say whom it serves; add `clients` (`[]` for tokens only) or `listen`",
                 );
             }
-            self.claim_clients(&environment, &fields, &environments, &mut claimed);
+            self.warn_about_missing_clients(&environment, entry, fields);
+            self.claim_clients(&environment, fields, &environments, &mut claimed);
             environments.push(environment);
+        }
+        if selected == Some(DEFAULT_ENVIRONMENT)
+            && entries.iter().all(|entry| entry.key != DEFAULT_ENVIRONMENT)
+        {
+            environments.push(Environment { clients: Some(Vec::new()), ..self.environment_from_flags() });
         }
         environments
     }
@@ -59,17 +79,23 @@ impl Loader<'_> {
             host_ports: self.overrides.host_ports.clone(),
             ..Environment::new(DEFAULT_ENVIRONMENT)
         };
-        self.add_recipe(&mut environment);
+        if let Some(agent) = &self.sources.agent {
+            self.add_recipe(agent, &mut environment);
+        }
         environment
     }
 
-    /// The name of the environment that the rules of flags are added to. They never widen several at once.
-    fn extended_environment<'y>(&mut self, entries: &[Field<'y>]) -> Option<&'y str> {
-        let names: Vec<_> = entries.iter().map(|entry| entry.key).collect();
+    /// The environment that the rules of flags are added to, and whose `sandbox` applies. Flags never widen several
+    /// at once. In the saved set-up, a folder that no environment is for gets a `default` with no rules.
+    fn select<'y>(&mut self, setups: &[(&'y str, Setup)]) -> Option<&'y str> {
+        let names: Vec<_> = setups.iter().map(|(name, _)| *name).collect();
+        let implied = self.sources.is_saved().then_some(DEFAULT_ENVIRONMENT);
+        let folder = self.sources.working_folder.as_deref();
+        let for_folder = folder.and_then(|folder| setup::choose(setups, folder).or(implied));
         match (self.sources.environment.as_deref(), &names[..]) {
-            _ if !self.sources.has_rules() => None,
-            (Some(wanted), _) => names.into_iter().find(|&name| name == wanted),
-            (None, [] | [_]) => names.first().copied(),
+            (Some(wanted), _) => names.into_iter().chain(implied).find(|&name| name == wanted),
+            _ if for_folder.is_some() || !self.sources.has_rules() => for_folder,
+            (None, [] | [_]) if folder.is_none() => names.first().copied(),
             (None, _) => {
                 let message = format!(
                     "rules given as flags are added to one environment, and the file has several ({}); \
@@ -86,12 +112,19 @@ impl Loader<'_> {
         &mut self,
         entry: Field,
         fields: &Fields,
-        takes_flags: bool,
+        is_selected: bool,
         listeners: &mut Listeners,
     ) -> Environment {
+        let takes_flags = is_selected && self.sources.has_rules();
+        let applies = is_selected && self.sources.working_folder.is_some();
+        let setup = self.setups.get(entry.key).filter(|_| applies).cloned().unwrap_or_default();
+        let agent = self.sources.agent.as_ref().filter(|_| is_selected).or(setup.agent.as_ref());
+        let mut host_ports = [&self.overrides.host_ports[..], &setup.host_ports].concat();
+        host_ports.sort_unstable();
+        host_ports.dedup();
         let place = self.file.place.at(entry.line);
         let mut allow = self.allowed(fields);
-        let allowing = ["allow", "allowlists", "presets", "exceptions", "inspect"];
+        let allowing = ["allow", "allowlists", "presets", "exceptions", "inspect", "sandbox"];
         let is_blank = !takes_flags && allowing.iter().all(|key| fields.get(key).is_none());
         if takes_flags {
             allow.extend(self.flag_rules());
@@ -117,18 +150,17 @@ impl Loader<'_> {
             deny: self.rule_set(deny, &place),
             background: self.rule_set(background, &place),
             exceptions: exceptions.into_iter().filter_map(|item| self.exception(item)).collect(),
-            host_ports: self.overrides.host_ports.clone(),
+            host_ports,
             limits: self.limits(fields),
             inspect: self.inspections(inspect),
             pods: self.pods(fields),
         };
-        if takes_flags {
-            self.add_recipe(&mut environment);
+        if let Some(agent) = agent {
+            self.add_recipe(agent, &mut environment);
         }
         if is_blank && environment.mode == Mode::Enforce {
             self.warn(entry.line, "this environment allows nothing; add rules, or say so with `allow: []`");
         }
-        self.warn_about_missing_clients(&environment, entry, fields);
         environment
     }
 

@@ -128,6 +128,10 @@ impl Loader<'_> {
             tls: self.tls(top),
             timeouts: self.timeouts(top),
             agent: self.agent.take(),
+            setups: std::mem::take(&mut self.setups),
+            selected: self.selected.take(),
+            is_saved: self.sources.is_saved(),
+            unused_secrets: Vec::new(),
             warnings: Vec::new(),
             files: Vec::new(),
         }

@@ -3,7 +3,7 @@
 //! A method that meets a mistake records it and returns nothing or a default, so that reading goes
 //! on. [`Loader::finish`] then throws the result away: no half-read policy ever gets out.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::agent::Agent;
 use super::diagnostic::{self, NOT_SHOWN};
 use super::schema::Section;
+use super::setup::Setup;
 use super::values::Parsed;
 use super::version::{FileVersion, PinnedLinks, Stamp};
 use super::yaml::{Node, Value};
@@ -24,6 +25,8 @@ pub struct Loader<'a> {
     /// Where its relative paths start.
     pub folder: PathBuf,
     pub agent: Option<Agent>,
+    pub setups: BTreeMap<String, Setup>,
+    pub selected: Option<String>,
     pub rules_read: usize,
     pub versions: Vec<FileVersion>,
     links: PinnedLinks,
@@ -81,6 +84,8 @@ impl<'a> Loader<'a> {
             file: File::named("the command line"),
             folder: PathBuf::new(),
             agent: None,
+            setups: BTreeMap::new(),
+            selected: None,
             rules_read: 0,
             versions: Vec::new(),
             links: PinnedLinks::default(),
@@ -102,21 +107,22 @@ impl<'a> Loader<'a> {
 
     /// Reads a file that the command line names.
     pub fn read_file(&mut self, path: &Path) -> Option<(File, String)> {
-        let failure = |cause| (Place::whole(&path.to_string_lossy()), format!("cannot read it: {cause}"));
-        self.try_read(path).map_err(failure).map_err(|(place, cause)| self.error_at(place, cause)).ok()
+        let place = Place::whole(&path.to_string_lossy());
+        self.try_read(path, "it").map_err(|message| self.error_at(place, message)).ok()
     }
 
     /// Reads a file that the policy file names on `line`.
     pub fn read_named_file(&mut self, path: &Path, line: usize) -> Option<(File, String)> {
-        let failure = |cause| format!("cannot read {}: {cause}", path.display());
-        self.try_read(path).map_err(failure).map_err(|message| self.error(line, message)).ok()
+        self.try_read(path, &path.to_string_lossy()).map_err(|message| self.error(line, message)).ok()
     }
 
-    fn try_read(&mut self, path: &Path) -> Result<(File, String), String> {
+    /// A message calls the file `name`.
+    fn try_read(&mut self, path: &Path, name: &str) -> Result<(File, String), String> {
+        let cannot_read = |cause| format!("cannot read {name}: {cause}");
         if self.bytes_read > bounds::TOTAL_BYTES {
             let limit = bounds::TOTAL_BYTES >> 20;
             return Err(format!(
-                "the policy and its lists have passed the limit of {limit} MiB; name fewer lists"
+                "cannot read {name}: the policy and its lists have passed the limit of {limit} MiB; name fewer lists"
             ));
         }
         let pinned = self.links.resolve(path);
@@ -127,7 +133,18 @@ impl<'a> Loader<'a> {
             Err(text::Unreadable::TooLarge) => bounds::FILE_BYTES,
             Err(_) => 0,
         };
-        let text = bytes.and_then(|bytes| text::decode(&bytes)).map_err(|cause| cause.to_string())?;
+        let bytes = bytes.map_err(cannot_read)?;
+        if let Some(ledger) = &self.sources.ledger {
+            ledger.check(path, &bytes).map_err(|cause| format!("{name} {cause}"))?;
+            if self.sources.working_folder.is_some()
+                && ledger.folder().is_dir()
+                && !pinned.starts_with("/proc")
+            {
+                // If it is not noted, no sandbox is kept from it, and the ledger's periods still show a change.
+                let _ = ledger.accept(path, &bytes);
+            }
+        }
+        let text = text::decode(&bytes).map_err(cannot_read)?;
         Ok((self.name_file(path), text))
     }
 

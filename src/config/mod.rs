@@ -13,9 +13,12 @@ mod environment;
 pub mod exposure;
 mod file;
 mod fleet;
+pub mod folders;
 pub mod import;
 mod in_force;
 mod inspect;
+pub mod ledger;
+pub mod links;
 mod lint;
 pub mod list;
 mod listeners;
@@ -27,6 +30,8 @@ mod recipe;
 pub mod registries;
 mod rules;
 mod schema;
+pub mod setup;
+mod setup_section;
 pub mod store;
 pub mod text;
 pub mod values;
@@ -63,6 +68,10 @@ pub struct Sources {
     pub agent: Option<String>,
     /// The environment that those rules are added to, if the file has several.
     pub environment: Option<String>,
+    /// It selects an environment by its `projects`, whose `sandbox` then applies. `serve` has none.
+    pub working_folder: Option<PathBuf>,
+    /// It knows which files a sandbox may have written.
+    pub ledger: Option<ledger::Ledger>,
     pub overrides: Overrides,
 }
 
@@ -108,6 +117,14 @@ pub struct Config {
     pub tls: TlsSettings,
     pub timeouts: Timeouts,
     pub agent: Option<agent::Agent>,
+    /// By the name of each environment that has `projects` or `sandbox`.
+    pub setups: BTreeMap<String, setup::Setup>,
+    /// The environment that the working folder, or `--env`, selects.
+    pub selected: Option<String>,
+    /// Whether this is the saved set-up, where not every command needs every credential.
+    pub is_saved: bool,
+    /// The secrets of settings that were dropped, since they are for `serve`.
+    pub unused_secrets: Vec<Source>,
     pub warnings: Vec<Diagnostic>,
     /// Every file that was read: the policy file, if there is one, and then the lists.
     pub files: Vec<PathBuf>,
@@ -182,6 +199,11 @@ pub struct Timeouts {
 }
 
 impl Sources {
+    /// Whether the file is the user's saved set-up.
+    pub fn is_saved(&self) -> bool {
+        self.config.is_some() && self.config == folders::saved_policy()
+    }
+
     pub fn has_rules(&self) -> bool {
         [&self.allow, &self.allow_raw, &self.presets].iter().any(|flag| !flag.is_empty())
             || !self.allowlists.is_empty()
@@ -208,6 +230,7 @@ impl Config {
         credentials
             .chain(self.policy.parent.iter().filter_map(|parent| Some(&parent.login.as_ref()?.source)))
             .chain(self.store.iter().flat_map(|store| &store.password))
+            .chain(&self.unused_secrets)
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Allowed {
 
 #[derive(Debug, thiserror::Error)]
 pub enum NoEnvironment {
-    #[error("the policy has several environments; give --env one of: {0}")]
+    #[error("the policy has several environments, and none is for this folder; give --env one of: {0}")]
     Several(String),
     #[error("the policy has no such environment as {name:?}; it has {known}")]
     Unknown { name: String, known: String },
@@ -41,12 +41,12 @@ impl Config {
         Local { listeners: self.listen.iter().chain(own).chain(services).copied().collect(), addresses }
     }
 
-    /// The environment that `--env` names, or else the only one.
+    /// The environment that `--env` names, or else the one for the working folder, or else the only one.
     pub fn environment(&self, name: Option<&str>) -> Result<&Arc<Environment>, NoEnvironment> {
         let all = self.policy.environments.as_slice();
         let known = || all.iter().map(|each| &*each.name).collect::<Vec<_>>().join(", ");
-        match (name, all) {
-            (None, [only]) => Ok(only),
+        match (name.or(self.selected.as_deref()), all) {
+            (None, [only]) if self.setups.values().all(|setup| setup.projects.is_empty()) => Ok(only),
             (None, _) => Err(NoEnvironment::Several(known())),
             (Some(name), _) => {
                 let unknown = || NoEnvironment::Unknown { name: name.into(), known: known() };

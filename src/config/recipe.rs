@@ -19,9 +19,8 @@ const RECIPE: Section = Section {
 const AVOID: Section = Section { place: "under `avoid`", keys: &["arguments", "because"] };
 
 impl Loader<'_> {
-    pub fn add_recipe(&mut self, environment: &mut Environment) {
-        let Some(wanted) = &self.sources.agent else { return };
-        let Some((name, text)) = RECIPES.into_iter().find(|(name, _)| name == wanted) else {
+    pub fn add_recipe(&mut self, wanted: &str, environment: &mut Environment) {
+        let Some((name, text)) = RECIPES.into_iter().find(|(name, _)| *name == wanted) else {
             return self.error_at(Place::whole("--agent"), "there is no recipe of that name");
         };
         let policy_file = mem::replace(&mut self.file, File::named(&format!("agent:{name}")));

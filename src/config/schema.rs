@@ -72,7 +72,13 @@ pub const ENVIRONMENT: Section = Section {
         "limits",
         "inspect",
         "kubernetes",
+        "projects",
+        "sandbox",
     ],
+};
+pub const SANDBOX: Section = Section {
+    place: "under an environment's `sandbox`",
+    keys: &["home", "read", "write", "hide", "pass_env", "publish", "host_ports", "agent", "image"],
 };
 pub const ASK: Section = Section { place: "under an environment's `ask`", keys: &["timeout", "notify"] };
 pub const LIMITS: Section = Section {
@@ -137,6 +143,7 @@ const ALL: &[&Section] = &[
     &CONSOLE,
     &KUBERNETES,
     &PODS,
+    &SANDBOX,
 ];
 
 impl Section {

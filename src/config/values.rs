@@ -62,6 +62,22 @@ pub fn port(text: &str) -> Parsed<u16> {
     whole(text).ok_or_else(|| "is not a port; write numbers from 1 to 65535 in a list, as [80, 443]".into())
 }
 
+pub fn port_pair(text: &str) -> Parsed<(u16, u16)> {
+    let (host_port, own) = text.split_once(':').unwrap_or((text, text));
+    let ports = port(host_port).ok().zip(port(own).ok());
+    ports.ok_or(
+        "is not PORT or HOST_PORT:PORT, such as 8080:3000; the address is always the host's loopback".into(),
+    )
+}
+
+/// Podman would take `NAME*` for a pattern.
+pub fn variable_name(name: &str) -> Parsed<()> {
+    match !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)) {
+        true => Ok(()),
+        false => Err("is no variable; write NAME or NAME=VALUE, with only letters, digits, `_`, `-` and `.` in the name".into()),
+    }
+}
+
 /// Bytes. `MB` is a power of 1000 and `MiB` of 1024; `M` could be either, and is refused.
 pub fn size(text: &str) -> Parsed<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));

@@ -5,8 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-/// As many as Linux follows in one path.
-const MAX_LINKS: usize = 40;
+use super::links::MAX_LINKS;
 
 /// A file by the name that the policy gives it, and its state just before it was read.
 #[derive(Clone, PartialEq, Eq)]

@@ -59,6 +59,13 @@ pub fn summary_text(log: &Path, run: &RunId, command: &[OsString]) -> Result<Str
     Ok(summary.text(Style::PLAIN, EXEC_ROWS) + &causes.text() + advice)
 }
 
+/// A line for each destination that one run of a log folder was refused, background calls aside.
+pub fn refusal_lines(log: &Path, run: &RunId) -> Result<Vec<String>, ReadError> {
+    let mut tally = summary::Tally::default();
+    read_run(log, run, |entry| tally.add(entry))?;
+    Ok(tally.finish().refusal_lines(EXEC_ROWS))
+}
+
 /// What `log suggest` proposes for one run of a log folder.
 pub fn suggested_rules(log: &Path, run: &RunId) -> Result<Vec<Suggestion>, ReadError> {
     let mut needs = suggest::Needs::default();

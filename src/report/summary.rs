@@ -225,6 +225,22 @@ impl Summary {
         self.suppressed.values().copied().fold(0, u64::saturating_add)
     }
 
+    /// A line for each of up to `most` refused rows, and one for those that are left out.
+    pub(super) fn refusal_lines(&self, most: usize) -> Vec<String> {
+        let rows: Vec<_> = self.rows_of(Verdict::Deny).collect();
+        let shown = &rows[..most.min(rows.len())];
+        let line = |row: &&Row| format!("refused {}: {}", row.title(row.trusted()), row.reason);
+        let mut lines: Vec<_> = shown.iter().map(line).collect();
+        let left_out = rows[shown.len()..].iter().map(|row| row.trusted()).sum::<u64>() + self.over_limits();
+        if left_out > 0 {
+            lines.push(format!(
+                "refused {}; `outgate log refusals` has more",
+                count(left_out, "more request")
+            ));
+        }
+        lines
+    }
+
     /// The requests that were allowed and still did not work. They have a section of their own.
     pub(super) fn untrusted(&self) -> u64 {
         self.rows.iter().map(|row| row.untrusted).sum()

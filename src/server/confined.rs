@@ -56,8 +56,33 @@ impl Guarded {
 
 /// Drops the settings that are for `serve`. Several `exec`s may share a policy, so only the flag gives one a console.
 pub fn confine(config: &mut Config, has_console: bool) {
-    (config.metrics, config.control, config.kubernetes, config.log.stdout) = (None, None, None, false);
+    config.unused_secrets = secrets_for_serve(config);
+    config.metrics = None;
+    config.control = None;
+    config.kubernetes = None;
+    config.log.stdout = false;
     config.balancers.clear();
     config.store = None;
     config.console.take_if(|_| !has_console);
+}
+
+/// They must be kept from the sandbox all the same.
+fn secrets_for_serve(config: &Config) -> Vec<Source> {
+    let mut secrets = Vec::new();
+    if let Some(store) = &config.store {
+        secrets.extend(store.password.clone());
+        if store.connection.get_password().is_some() {
+            secrets.extend(config.files.first().cloned().map(Source::File));
+        }
+    }
+    if let Some(ConsoleTls::Own { key, .. }) =
+        config.console.as_ref().and_then(|console| console.tls.as_ref())
+    {
+        secrets.push(Source::File(key.clone()));
+    }
+    if let Some(kubernetes) = &config.kubernetes {
+        secrets.push(Source::File(kubernetes.token.clone()));
+    }
+    secrets.retain(|source| !matches!(source, Source::File(path) if !path.exists()));
+    secrets
 }

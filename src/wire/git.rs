@@ -3,10 +3,12 @@
 //! See gitprotocol-http(5), gitprotocol-pack(5) and the LFS batch and locking APIs.
 
 mod endpoint;
+mod index;
 mod lfs;
 mod push;
 
 pub use endpoint::{Endpoint, Service};
+pub use index::{IndexEntry, index_entries};
 pub use lfs::{LFS_MEDIA_TYPE, batch_access, lfs_error};
 pub use push::{PUSH_RESULT_MEDIA_TYPE, Push, is_ref};
 

@@ -59,7 +59,7 @@ fn the_hosts_unix_sockets_are_out_of_reach_wherever_they_lie() {
                 connect(r"\0lab"),
                 send_from_pair("datagram.sock"),
             ] {
-                job.assert_stopped(ALLOW, &attempt);
+                job.assert_stopped("--read ..", &attempt);
             }
             job.inside(ALLOW, &perl(STREAM_PAIR)).success();
 
@@ -89,7 +89,7 @@ fn the_commands_own_unix_sockets_work_on_every_kernel() {
 
             let landlock = &job.records(json!({"stage": "sealed"}))[0]["landlock"];
             job.outside("mkfifo ../pipe").success();
-            let wrote = job.inside(ALLOW, "exec 3<> ../pipe");
+            let wrote = job.inside("--read ..", "exec 3<> ../pipe");
             if landlock == "absent" {
                 wrote.success().says("Not enforced: writes to the host's named pipes");
             } else {

@@ -80,6 +80,8 @@ fn the_command_reaches_no_control_socket_no_console_and_no_list() {
     lab::run(&["curl"], |lab| {
         for job in Job::both(lab) {
             job.write("lists/allow.txt", "a.test\n");
+            // Once outgate knows the list, it keeps it from the other run too.
+            job.inside("--allowlist lists/allow.txt", "true").success();
             let mut other = job.start(
                 job.exec("--allow a.test --control other.sock --run other", "touch started; sleep 600"),
             );

@@ -189,8 +189,9 @@ fn git_over_ssh() {
     lab::run(SSH, |lab| {
         let job = job(lab);
         let repository = ssh_forge(lab, &job);
+        job.outside("cp ../key ../known_hosts .").success();
         let script = format!(
-            "export GIT_SSH_COMMAND=\"ssh -i $PWD/../key -o UserKnownHostsFile=$PWD/../known_hosts\"
+            "export GIT_SSH_COMMAND=\"ssh -i $PWD/key -o UserKnownHostsFile=$PWD/known_hosts\"
              git clone {repository}; cd app; cat README; git push origin main:copy"
         );
         works(
@@ -231,17 +232,26 @@ fn works(job: &Job<'_>, program: &str, way: &str, rules: &[&str], script: &str) 
     );
 }
 
-/// The lab's CA stands for the public ones. Naming it in `SSL_CERT_FILE` reaches the programs that bring their own.
-fn job(lab: &Lab) -> Job<'_> {
+/// Returns where the lab's user finds them.
+pub fn show_tools(lab: &Lab) -> &'static Path {
     for name in ["lab-programs", "lab-node"] {
         let tools = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(name);
         assert!(tools.exists(), "this test needs {tools:?}, which .ci/run installs");
         lab.sh(&format!("mkdir -p {TOOLS}/{name}; mount --bind '{}' {TOOLS}/{name}", tools.display()))
             .success();
     }
+    Path::new(TOOLS)
+}
+
+/// The lab's CA stands for the public ones. Naming it in `SSL_CERT_FILE` reaches the programs that bring their own.
+fn job(lab: &Lab) -> Job<'_> {
+    show_tools(lab);
     lab.trust_ca();
     let mut job = Job::of_user(lab);
     job.variables.push(("SSL_CERT_FILE", SYSTEM_ROOTS));
+    let installed = format!("{TOOLS}/lab-programs/bin:{TOOLS}/lab-node/node_modules/.bin");
+    let path = format!("{}:/usr/local/bin:/usr/bin:/bin:{installed}", lab.path("bin").display());
+    job.variables.push(("PATH", path.leak()));
     job
 }
 

@@ -12,7 +12,6 @@ environments:
     allowlists: [allow.txt]
     inspect:
       - {host: a.example.test, credential: {from: {file: keys/token}, variable: A_KEY}}
-      - {host: b.example.test, credential: {from: {command: [/bin/sh, mint.sh]}}}
       - {host: c.example.test, credential: {from: {env: C_KEY}, variable: C_KEY, stand_in: stand-in-c}}
 ";
 const CONFIG: &str = "--config link/policy.yaml --allow-secrets-in-writable";
@@ -22,7 +21,6 @@ fn with_everything_inside(mut job: Job<'_>) -> Job<'_> {
     job.variables.push(("C_KEY", "CANARY-env"));
     job.write("conf/policy.yaml", POLICY);
     job.write("conf/allow.txt", "ok.example.test\n");
-    job.write("conf/mint.sh", "echo CANARY-minted\n");
     job.write("conf/keys/token", "CANARY-file\n");
     job.outside("outgate keygen conf/keys/signing.key; ln -s conf link").success();
     job.inside(&format!("{CONFIG} --run earlier"), "true").success();
@@ -35,12 +33,15 @@ fn only_the_working_folder_a_private_one_and_named_ones_are_writable() {
     lab::run(&[], |lab| {
         for job in Job::both(lab) {
             job.write("../other/file", "old");
-            job.inside(ALLOW, "mkdir a b; echo new > a/file; mv a/file b; ln b/file a; cat ../other/file")
-                .success()
-                .says("old");
+            job.inside(
+                "--read ../other",
+                "mkdir a b; echo new > a/file; mv a/file b; ln b/file a; cat ../other/file",
+            )
+            .success()
+            .says("old");
             assert_eq!(job.read("b/file"), "new\n");
             for attempt in ["echo > ../other/file", "chmod 600 ../other/file", "rm ../other/file"] {
-                job.assert_stopped(ALLOW, attempt);
+                job.assert_stopped("--read ../other", attempt);
             }
             job.inside(&format!("{ALLOW} --write ../other"), "echo new > ../other/file").success();
             assert_eq!(job.read("../other/file"), "new\n");
@@ -60,13 +61,11 @@ fn the_working_folder_may_be_anywhere() {
     lab::run(&[], |lab| {
         let job = Job::of_root(lab);
         let odd = job.path("a b,c:d\né");
-        for folder in [lab.path("in-tmp"), "/dev/shm/work".into(), job.path("../home"), odd, "/run".into()] {
+        for folder in [lab.path("in-tmp"), "/dev/shm/work".into(), job.path("../home/project"), odd] {
             std::fs::create_dir_all(&folder).unwrap();
             job.exec(ALLOW, "touch made; mktemp").current_dir(&folder).run().success();
             assert!(folder.join("made").exists(), "{folder:?}");
         }
-        job.exec(ALLOW, "touch run/from-root; test ! -w sys/kernel").current_dir("/").run().success();
-        assert!(std::fs::exists("/run/from-root").unwrap());
 
         let beside = lab.write("beside", "text");
         job.assert_stopped(ALLOW, &format!("cat {}", beside.display()));
@@ -99,7 +98,7 @@ fn credential_stores_and_hidden_paths_are_empty() {
             job.write(".env", "CANARY");
             let search = "grep -rl CANARY ~ . | wc -l; cat ~/notes ~/.npmrc";
             job.outside(search).says("7\n");
-            let flags = format!("{ALLOW} --hide .env");
+            let flags = format!("{ALLOW} --read ../home --hide .env");
             assert_eq!(job.inside(&flags, search).stdout, "0\nplainregistry=https://npm.example.test/\n");
             job.inside(&format!("{flags} --read ../home/.aws"), search).says("1\n");
             job.inside(&format!("{flags} --write ../home"), &format!("! mv ~/.config ~/moved; {search}"))
@@ -107,7 +106,7 @@ fn credential_stores_and_hidden_paths_are_empty() {
 
             // git rewrites its store in this way each time that it logs in.
             let later = "touch started; until [ -e ready ]; do sleep 0.05; done; ! grep CANARY ~/.netrc";
-            let mut outgate = job.start(job.exec(ALLOW, later));
+            let mut outgate = job.start(job.exec(&flags, later));
             job.outside("echo CANARY > ~/new; mv ~/new ~/.netrc; touch ready").success();
             assert!(finish(&mut outgate).success());
         }
@@ -132,7 +131,7 @@ fn keys_and_secrets_cannot_be_read_under_any_name() {
                 .says("CANARY-env")
                 .says("PRIVATE KEY");
             let ran = job
-                .exec(&format!("{CONFIG} --pass-env SEARCH"), "sh -c \"$SEARCH\"")
+                .exec(&format!("{CONFIG} --read ../alias --pass-env SEARCH"), "sh -c \"$SEARCH\"")
                 .env("SEARCH", search)
                 .run();
             ran.says("A_KEY=outgate-stand-in")
@@ -164,13 +163,7 @@ fn the_policy_and_the_log_cannot_be_changed_or_replaced() {
             job.outside("ln conf/allow.txt hard-link; touch learned.txt").success();
             let flags = format!("{CONFIG} --learn learned.txt");
             job.inside(&flags, "touch conf/new audit/new; cat conf/policy.yaml").success();
-            let files = [
-                "conf/policy.yaml",
-                "conf/allow.txt",
-                "conf/mint.sh",
-                "learned.txt",
-                "audit/log/earlier.jsonl",
-            ];
+            let files = ["conf/policy.yaml", "conf/allow.txt", "learned.txt", "audit/log/earlier.jsonl"];
             let attempts: Vec<String> = (files.iter())
                 .flat_map(|file| {
                     [
@@ -205,25 +198,6 @@ fn the_policy_and_the_log_cannot_be_changed_or_replaced() {
 
 #[test]
 #[ignore = "lab"]
-fn a_credential_command_that_could_be_shadowed_is_refused() {
-    lab::run(&[], |lab| {
-        let job = Job::of_user(lab);
-        job.write("policy.yaml", "environments: {default: {inspect: [{host: a.example.test, credential: {from: {command: [echo, x]}}}]}}");
-        job.inside("--config policy.yaml", "true")
-            .success()
-            .says("could load a module")
-            .never_says("clients");
-        job.outside("mkdir below; cd below; outgate exec --config ../policy.yaml -- true")
-            .success()
-            .never_says("warning");
-        job.outside("PATH=$PWD/bin:$PATH outgate exec --config policy.yaml -- true")
-            .exits(125)
-            .says("full path");
-    });
-}
-
-#[test]
-#[ignore = "lab"]
 fn a_guarded_file_that_the_host_replaces_ends_the_run_unless_it_stays_hidden() {
     lab::run(&[], |lab| {
         let job = with_everything_inside(Job::of_user(lab));
@@ -233,8 +207,22 @@ fn a_guarded_file_that_the_host_replaces_ends_the_run_unless_it_stays_hidden() {
 
         job.outside("mv conf ../conf").success();
         let later = "touch started; until [ -e ready ]; do sleep 0.05; done; ! grep -r CANARY ../conf";
-        let mut outgate = job.start(job.exec("--config ../conf/policy.yaml", later));
+        let mut outgate = job.start(job.exec("--config ../conf/policy.yaml --read ../conf", later));
         job.outside("sed -i s/file/rotated/ ../conf/keys/token; touch ready").success();
         assert!(finish(&mut outgate).success());
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_credential_commands_script_is_hidden_and_its_program_cannot_be_shadowed() {
+    lab::run(&[], |lab| {
+        let job = Job::of_user(lab);
+        job.write("../conf/policy.yaml", "environments: {default: {inspect: [{host: a.example.test, credential: {from: {command: [sh, mint.sh]}}}]}}");
+        job.write("../conf/mint.sh", "echo CANARY\n");
+        job.assert_stopped("--config ../conf/policy.yaml --read ../conf", "grep CANARY ../conf/mint.sh");
+        job.outside("PATH=$PWD/bin:$PATH outgate exec --config ../conf/policy.yaml -- true")
+            .exits(125)
+            .says("full path");
     });
 }

@@ -26,59 +26,60 @@ fn inside(job: &Job<'_>, folder: &str, flags: &str, script: &str) -> crate::supp
 
 #[test]
 #[ignore = "lab"]
-fn a_linked_worktree_takes_commits_but_nothing_is_planted_in_its_repository() {
+fn a_linked_worktree_does_all_its_work_but_nothing_is_planted_in_its_repository() {
     lab::run(&["git"], |lab| {
         let job = with_repository(lab);
-        for (flags, branch) in [("", "one"), ("--home private", "two")] {
-            let script = format!(
-                "git checkout -qb {branch}; {COMMIT}; echo more >> file; git stash -q; git stash pop -q"
-            );
-            inside(&job, "linked", flags, &script)
-                .success()
-                .never_says("fatal")
-                .says("Git could commit here");
-            job.outside(&format!("cd ~/repo; git fsck; git log -1 --format=%s {branch}"))
-                .success()
-                .says("inside");
-        }
-        for attempt in [
-            "git config core.fsmonitor planted",
-            "touch ~/repo/.git/hooks/pre-commit",
-            "touch ~/repo/.git/commondir",
-            "touch ~/repo/.git/index",
-            "touch ~/repo/.git/worktrees/linked/commondir",
-        ] {
-            inside(&job, "linked", "", &format!("! {attempt}")).success();
-        }
-        let tidy = "git commit -qam tidy; git rebase -qf HEAD~; git merge -q main; git branch -qD one";
-        inside(&job, "linked", "--write ../repo/.git", tidy)
+        let script = format!(
+            "git checkout -qb one; {COMMIT}; echo more >> file; git stash -q; git stash pop -q; git commit -qam tidy
+             git rebase -qf HEAD~; git branch old; git gc -q; git branch -qD old; git remote add up https://up.example.test/
+             test ! -e ~/repo/file"
+        );
+        inside(&job, "linked", "", &script)
             .success()
+            .never_says("fatal")
             .never_says("error")
-            .never_says("--write");
-        inside(&job, "linked", "--read ../repo/.git", COMMIT).failure().says("--write");
+            .never_says("review");
+        job.outside("cd ~/repo; git fsck; git log -1 --format=%s one; git remote; git -C ../linked status -sb; git status -sb")
+            .success()
+            .says("tidy\nup\n## one\n## main\n");
 
-        // A command can write a `.git` that names someone else's worktree.
-        job.outside("mkdir ~/forged; cp ~/linked/.git ~/forged").success();
-        inside(&job, "forged", "--home private", "test ! -e ~/repo").success().never_says("--write");
+        let settings = || {
+            job.outside("cd ~/repo/.git; cat config worktrees/linked/commondir; ls . hooks").success().stdout
+        };
+        let before = settings();
+        let plant = "git config core.fsmonitor planted; cd ~/repo/.git; ! touch index; touch hooks/pre-commit commondir; echo x > worktrees/linked/commondir";
+        inside(&job, "linked", "", plant).success().says("outgate review");
+        assert_eq!(settings(), before);
+        inside(&job, "linked", "--read ../repo/.git", COMMIT).failure();
+        inside(&job, "repo", "", "git worktree prune; git gc -q --prune=now");
+        job.outside("cd ~/linked; git status; git fsck").success();
+
+        // A project can come with a `.git` that names someone else's repository.
+        job.outside("mkdir ~/forged ~/repo/inner; cp ~/linked/.git ~/forged; echo gitdir: ../.git > ~/repo/inner/.git").success();
+        for folder in ["forged", "repo/inner"] {
+            inside(&job, folder, "", "test ! -e ~/repo/.git").success();
+        }
     });
 }
 
 #[test]
 #[ignore = "lab"]
-fn from_a_subfolder_git_reads_and_the_summary_names_the_flag_that_lets_it_write() {
+fn from_a_subfolder_the_summary_names_the_flags_that_show_the_repository() {
     lab::run(&["git"], |lab| {
         let job = with_repository(lab);
         for folder in ["repo/sub", "linked/sub"] {
-            inside(&job, folder, "", "git log --oneline; git diff --exit-code; git status")
+            let ran = inside(&job, folder, "", COMMIT).failure().says("only a part of a repository");
+            let named = ran.stderr.split("--write ").nth(1).unwrap().split(' ').next().unwrap();
+            inside(&job, folder, &format!("--read {named}"), "git log --oneline; git status")
                 .success()
                 .says("first");
-            let ran = inside(&job, folder, "", COMMIT).failure().says("Read-only").says("runs unconfined");
-            let named = ran.stderr.split("--write ").nth(1).unwrap().split(' ').next().unwrap();
-            assert!(named.ends_with("/repo/.git\""), "{named}");
             inside(&job, folder, &format!("--write {named}"), COMMIT).success().never_says("--write");
             job.outside(&format!("cd ~/{folder}; git log -1 --format=%s")).says("inside");
         }
-        inside(&job, "repo", "", COMMIT).success().never_says("--write");
+        inside(&job, "repo/sub", "--read .. --write ../.git", COMMIT).success();
+        job.outside("cd ~/repo; git diff --cached --exit-code; git -c protocol.file.allow=always submodule -q add ./ module").success();
+        inside(&job, "repo/module", "", COMMIT).success().never_says("review");
+        job.outside("cd ~/repo/module; git status --short; git log -1 --format=%s").success().says("inside");
     });
 }
 

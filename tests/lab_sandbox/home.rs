@@ -1,12 +1,8 @@
-//! The home folder, in its three kinds, and the scratch space.
+//! The home folder, in its kinds, and the scratch space.
 
 use crate::job::*;
 use crate::support::lab;
 use crate::support::*;
-
-const CHANGES: &str = "echo new >> ~/notes; sed -i s/old/edited/ ~/.tool/settings ~/.npmrc; rm -r ~/.tool/cache; \
-    mkdir -p ~/.tool/cache ~/.m2/repository ~/.ssh; echo host >> ~/.ssh/known_hosts; git config --global a.b c; \
-    cat ~/notes ~/.tool/settings; ls ~/.tool/cache";
 
 /// Everything in the home folder, with its content.
 fn contents(job: &Job<'_>) -> String {
@@ -15,28 +11,31 @@ fn contents(job: &Job<'_>) -> String {
 
 #[test]
 #[ignore = "lab"]
-fn home_takes_writes_and_throws_them_away() {
+fn the_home_is_fresh_and_the_summary_names_the_work_that_goes_with_it() {
     lab::run(&["git"], |lab| {
         for job in Job::both(lab) {
-            for name in ["notes", ".tool/settings", ".tool/cache/entry", ".gitconfig"] {
-                job.write(&format!("../home/{name}"), if name == ".gitconfig" { "" } else { "old\n" });
-            }
-            let check = |changes: &str| {
-                let before = contents(&job);
-                let ran = job.inside(ALLOW, changes).success().never_says("warning");
-                assert_eq!(ran.stdout, "old\nnew\nedited\n");
-                assert_eq!(contents(&job), before);
+            job.write("../home/.gitconfig", "[user]\nname = Lab User\nemail = user@example.test\n");
+            job.write("../home/.local/bin/mine", "#!/bin/sh\n");
+            job.outside("chmod +x ~/.local/bin/mine; git init -q ~/src/app; git -C ~/src/app commit -q --allow-empty -m first").success();
+            let exec = |script: &str| {
+                job.outside(&format!(
+                    "cd ~/src/app; PATH=~/.local/bin:$PATH outgate exec -- sh -ec '{script}'"
+                ))
+                .success()
             };
-            check(&CHANGES.replace(" ~/.npmrc", ""));
+            let before = contents(&job);
+            exec("mine; mkdir -p ~/.cache/a ~/go/pkg; mv ~/.cache/a ~/.cache/b; git config --global a.b c")
+                .never_says("Thrown");
+            assert_eq!(contents(&job), before);
 
-            // A credential store freezes the home folder, and a mount in it rules out a single overlay.
-            job.write("../home/.npmrc", "_auth=CANARY\n");
-            job.write("../home/.ssh/id", "CANARY\n");
-            check(CHANGES);
-            job.outside("mkdir ~/.ssh/disk").success();
-            lab.sh(&format!("mount -t tmpfs disk {}", job.path("../home/.ssh/disk").display())).success();
-            check(CHANGES);
-            job.assert_stopped(ALLOW, "grep -r CANARY ~");
+            let ran = exec(
+                "git worktree add -q ../fix; git -C ../fix commit -q --allow-empty -m fixed; cp /bin/true ~/.local/bin/tool",
+            );
+            ran.says("--home project")
+                .says("/home/.local/bin/tool\n")
+                .says("/home/src/fix\n")
+                .never_says("bin/mine");
+            job.outside("cd ~/src/app; test ! -e ~/.local/bin/tool; git worktree list | wc -l; git log -1 --format=%s fix").success().says("1\nfixed");
         }
     });
 }
@@ -55,18 +54,39 @@ fn what_lies_in_the_home_folder_keeps_its_own_view() {
                  outgate exec --allowlist ../conf/allow.txt --key ../conf/key {flags} -- sh -ec '{script}'"
             ))
         };
-        let script = "echo kept > file; touch ../conf/lost; ! grep PRIVATE ../conf/key; \
-                      test ! -w ../conf/allow.txt -a ! -w ~/.local/state/outgate";
-        exec("", script).success();
+        exec("", "echo kept > file; test ! -e ../conf -a ! -e ~/.local/state").success();
         assert_eq!(job.read("../home/project/file"), "kept\n");
-        assert!(!job.path("../home/conf/lost").exists());
-        exec("--hide ~", "test ! -e ../conf -a -s file").success();
-        job.write("../users/me/notes", "");
-        job.outside(&format!(
-            "HOME=$PWD/../users/me outgate exec {ALLOW} --hide ../users -- test ! -e ../users/me/notes"
-        ))
-        .success();
+        exec("--read ~", "test -s ../conf/allow.txt -a ! -s ../conf/key; test -z \"$(ls ~/.local/state/outgate/sandboxes/1)\"").success();
         job.outside(&format!("HOME=/nowhere outgate exec {ALLOW} -- sh -c 'touch ~/file'")).success();
+        job.outside("unset XDG_STATE_HOME; HOME=/nowhere; outgate exec --log-dir ../log -- touch .envrc; outgate review --log-dir ../log")
+            .success()
+            .says("+(empty)");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn each_project_has_a_home_of_its_own_which_can_be_listed_and_removed() {
+    lab::run(&[], |lab| {
+        let job = Job::of_user(lab);
+        job.inside("--home project", "echo kept > ~/note; mkdir -m 0 ~/shut").success().never_says("Thrown");
+        job.inside("--home project", "cat ~/note").success().says("kept");
+        job.outside("mkdir ../other; cd ../other; outgate exec --home project -- test ! -e ~/note").success();
+        let project = job.path(".").canonicalize().unwrap();
+        assert_has(
+            &job.outside("outgate homes --json").success().json()["homes"][1],
+            json!({"project": project, "agent": null}),
+        );
+
+        let mut outgate = job.start(job.exec("--home project", "touch started; sleep 600"));
+        job.outside("outgate homes remove .").exits(1).says("a run is using it");
+        signal(&outgate, Signal::TERM);
+        finish(&mut outgate);
+        job.outside("outgate homes remove . > /dev/null; outgate homes")
+            .success()
+            .says("/other ")
+            .never_says("/work ");
+        job.outside("outgate homes remove .").exits(1);
     });
 }
 
@@ -99,15 +119,14 @@ fn a_private_home_has_only_toolchains_an_identity_and_mirrors() {
         let script = "sdk; tool; git config user.name; cat ~/.npmrc ~/.cargo/config.toml; touch ~/new ~/.local/new; ! grep -r CANARY ~";
         job.outside(&format!(
             "cd ~/project; PATH=~/.sdk/current/bin:~/.local/bin:~/.fly/bin:$PATH
-             outgate exec {ALLOW} --home private -- sh -ec '{script}'"
+             outgate exec {ALLOW} -- sh -ec '{script}'"
         ))
         .success()
         .says("from the sdk\nfrom the tool\nLab User\n")
         .says("registry=https://npm.example.test/\n[registries.lab]\nindex =");
         assert_eq!(contents(&job), before);
         assert_has(&job.records(json!({"stage": "sealed"}))[0], json!({"home": "private"}));
-        job.inside(&format!("{ALLOW} --home private --read ../home/other"), "grep CANARY ~/other/.env")
-            .success();
+        job.inside(&format!("{ALLOW} --read ../home/other"), "grep CANARY ~/other/.env").success();
         job.outside(&format!("cd; outgate exec {ALLOW} --home private -- true")).exits(2).says("subfolder");
     });
 }

@@ -15,7 +15,7 @@ pub struct Job<'a> {
     pub is_root: bool,
     /// For every command.
     pub variables: Vec<(&'static str, &'static str)>,
-    /// Outside /tmp, so that the sandbox sees it. It holds `home`, `logs` and the working folder, `work`.
+    /// It holds `home`, `logs` and the working folder, `work`.
     base: PathBuf,
 }
 

@@ -203,7 +203,6 @@ fn bad_usage_exits_2_and_says_what_to_write() {
         let job = Job::of_user(lab);
         job.write("two.yaml", "environments: {a: {clients: [10.0.0.0/24]}, b: {clients: [10.0.1.0/24]}}");
         for (flags, advice) in [
-            ("", "--allow"),
             ("--config two.yaml", "--env: a, b"),
             ("--config two.yaml --env c", "it has a, b"),
             ("--allow a.test --ttl 5", "5m"),
@@ -225,7 +224,10 @@ fn the_run_is_named_at_the_start_and_a_refusal_can_fail_it() {
         let _origin = lab.http(ALLOWED, |_| Response::ok("hello"));
         let job = Job::of_user(lab);
         let ran = job.inside(&format!("{ALLOW} --run named"), "echo first words >&2").success();
-        assert!(ran.stderr.starts_with("outgate: run named starts\nfirst words\n"), "{ran}");
+        assert!(
+            ran.stderr.starts_with("outgate: run named starts under the rules of its flags\nfirst words\n"),
+            "{ran}"
+        );
 
         let strict = format!("{ALLOW} --fail-on-refusal");
         job.inside(ALLOW, "curl -s no.example.test").success();

@@ -156,10 +156,10 @@ fn pnpm_installs_with_no_store_and_beside_one_that_the_user_has() {
         let add =
             |name: &str| format!("node /run/pnpm/bin/pnpm.cjs add {name}; node -e 'require(\"{name}\")'");
 
-        job.inside("--allow npm.example.test --home private", &add("lab-hello")).success().says(GREETING);
+        job.inside("--allow npm.example.test --read /run/pnpm", &add("lab-hello")).success().says(GREETING);
         job.outside("test ! -e ~/.local -a ! -e .pnpm-store; rm -r node_modules").success();
         job.outside(&add("lab-hello")).success();
-        job.inside("--allow npm.example.test", &add("@lab/hello")).success().says(GREETING);
+        job.inside("--allow npm.example.test --read /run/pnpm", &add("@lab/hello")).success().says(GREETING);
         job.outside("node /run/pnpm/bin/pnpm.cjs remove lab-hello").success();
     });
 }

@@ -52,6 +52,7 @@ fn policy(job: &Job<'_>, secret: &str) {
 #[track_caller]
 fn rotate(job: &Job<'_>, flags: &str, rotation: &str) {
     job.write("../conf/notes", "plain");
+    let flags = if flags.is_empty() { "--read .." } else { flags };
     let mut outgate = job.start(job.exec(&format!("--config ../policy.yaml {flags}"), SEARCHER));
     job.outside(&format!("{TOOLS}; look; {rotation}; look; touch $work/done")).success();
     assert!(finish(&mut outgate).success(), "{rotation}");
@@ -89,7 +90,7 @@ fn the_signing_key_and_the_ca_stay_hidden_too_and_under_a_second_mount() {
                 "{TOOLS}; mkdir real; mv ca/* real; ln -s $PWD/real/* ca; grep -r PRIVATE real"
             ))
             .success();
-            job.assert_stopped("--config ../policy.yaml", "grep -r PRIVATE ../conf ../alias");
+            job.assert_stopped("--config ../policy.yaml --read ..", "grep -r PRIVATE ../conf ../alias");
             rotate(&job, "", "new b/key; new fresh/ca.key; look; ln -sfn b now; mv ca before; mv fresh ca");
         }
     });
@@ -119,7 +120,9 @@ fn a_secret_that_could_not_be_kept_hidden_stops_the_start() {
         policy(&job, "conf/keys/token");
         job.inside("--config ../policy.yaml --write ../conf", "touch ran").exits(125);
         job.outside("cd ../conf; seq 2001 | xargs touch").success();
-        job.inside("--config ../policy.yaml", "touch ran").exits(125).says("more than 2000 entries");
+        job.inside("--config ../policy.yaml --read ..", "touch ran")
+            .exits(125)
+            .says("more than 2000 entries");
         assert!(!job.path("ran").exists());
     });
 }
@@ -133,7 +136,7 @@ fn making_a_secret_of_a_file_that_was_in_sight_fails_the_run() {
             job.outside(&format!("{TOOLS}; old token; new unrelated; new $work/spare")).success();
             policy(&job, "conf/keys/token");
             let mut outgate =
-                job.start(job.exec("--config ../policy.yaml --run it", "touch started; sleep 600"));
+                job.start(job.exec("--config ../policy.yaml --read .. --run it", "touch started; sleep 600"));
             job.outside(&format!("{TOOLS}; {rotation}")).success();
             assert_eq!(finish(&mut outgate).code(), Some(125));
             assert_eq!(job.proofs("it")[..2], ["before: true", "during: false"]);

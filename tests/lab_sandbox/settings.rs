@@ -7,7 +7,7 @@ use crate::support::lab::registries::{self, GREETING};
 use crate::support::lab::{self, Lab};
 use crate::support::*;
 
-const FLAGS: &str = "--allow *.example.test --home private";
+const FLAGS: &str = "--allow *.example.test";
 
 /// Binds a folder that `.ci/install` made to `/run/NAME`, where the lab's user can read it.
 fn share(lab: &Lab, folder: &str, name: &str) {
@@ -76,8 +76,7 @@ fn npm_run_hands_on_nothing_that_the_project_asked_for() {
         job.write("../home/other/npmrc", "tag=CANARY\n");
         job.write(".npmrc", "globalconfig=${HOME}/other/npmrc\nmessage=${PRIVATE}\nregistry=https://a.example.test/${PRIVATE}\n");
         let show = "sh -c 'env; cat ~/.npmrc'";
-        let scripts =
-            json!({"bare": show, "boxed": format!("outgate exec {ALLOW} --home private -- {show}")});
+        let scripts = json!({"bare": show, "boxed": format!("outgate exec {ALLOW} -- {show}")});
         job.write("package.json", json!({"scripts": scripts}).to_string());
         job.outside("PRIVATE=the-CANARY npm run bare").success().says("npm_config_message=the-CANARY");
         job.outside("PRIVATE=the-CANARY npm run boxed")
@@ -182,7 +181,7 @@ fn git_ignores_signs_and_rewrites_as_it_should() {
         job.write("../home/.config/git/attributes", "*.txt text eol=crlf\n");
         job.outside("ln -s $PWD ~/jobs").success();
 
-        let script = "rm -rf app; git clone -q lab:acme/app; cd app; touch .env key.pem new.txt; git add -A
+        let script = "git clone -q lab:acme/app; cd app; touch .env key.pem new.txt; git add -A
                       git commit -qm Add; git last; git ls-files; git check-attr eol new.txt";
         let ran = inside(&job, "", "", script).success();
         assert_eq!(
@@ -192,7 +191,7 @@ fn git_ignores_signs_and_rewrites_as_it_should() {
 
         job.write("../moved/ignore", "*.pem\n");
         job.outside(
-            "git config -f ~/dotfiles/work core.excludesFile $PWD/../moved/ignore; mv ~/.gitconfig ~/moved",
+            "git config -f ~/dotfiles/work core.excludesFile $PWD/../moved/ignore; mv ~/.gitconfig ~/moved; rm -rf app",
         )
         .success();
         let moved = "GIT_CONFIG_GLOBAL=~/moved GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=user.name GIT_CONFIG_VALUE_0=Robot";

@@ -8,6 +8,7 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -27,6 +28,9 @@ const COMMAND_PATIENCE: Duration = Duration::from_secs(300);
 pub fn outgate() -> Command {
     let mut command = Command::new(OUTGATE);
     without_proxy_variables(&mut command);
+    // The caller's own saved set-up and held changes stay out of the tests.
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    command.env("XDG_CONFIG_HOME", folder.join("config")).env("XDG_STATE_HOME", folder.join("state"));
     command
 }
 

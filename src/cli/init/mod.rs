@@ -5,7 +5,7 @@ mod managers;
 mod project;
 mod template;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -13,15 +13,16 @@ use std::process::ExitCode;
 use tracing::info;
 
 use super::{Failure, Outcome, policy_args};
-use crate::config::{self, Overrides, Sources};
+use crate::config::ledger::Ledger;
+use crate::config::{self, Overrides, Sources, folders};
 use crate::policy::Resolve;
 use crate::wire::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The file to write, or - for standard output. A file that exists is never changed
-    #[arg(default_value = "policy.yaml")]
-    file: PathBuf,
+    /// [default: ~/.config/outgate/policy.yaml, which `exec` uses when it is given no rule]
+    file: Option<PathBuf>,
     /// Allow the hosts of your npm, pip, cargo and apt, found by having each fetch one small package
     #[arg(long)]
     registries: bool,
@@ -34,7 +35,12 @@ pub struct Args {
 }
 
 pub fn run(Args { file, registries, parent, parent_resolve }: Args) -> Outcome {
-    let (name, to_stdout) = (file.to_string_lossy(), file == Path::new("-"));
+    let is_saved = file.is_none();
+    let file = file
+        .or_else(folders::saved_policy)
+        .ok_or_else(|| Failure::usage("there is no home folder to save the policy in; name a file"))?;
+    let to_stdout = file == Path::new("-");
+    let name = file.to_string_lossy();
     let name = printable(&name);
     if !to_stdout && file.symlink_metadata().is_ok() {
         let flag = if registries { " --registries" } else { "" };
@@ -55,10 +61,19 @@ pub fn run(Args { file, registries, parent, parent_resolve }: Args) -> Outcome {
     if to_stdout {
         io::stdout().write_all(policy.as_bytes())?;
     } else {
-        File::create_new(&file)
-            .and_then(|mut file| file.write_all(policy.as_bytes()))
+        write(&file, &policy, is_saved)
             .map_err(|error| Failure::usage(format_args!("cannot write {name}: {error}")))?;
-        info!("wrote {name}; read it, then run `outgate exec --config {name} -- COMMAND`");
+        let flag = if is_saved { String::new() } else { format!(" --config {name}") };
+        info!("wrote {name}; read it, then run `outgate exec{flag} -- COMMAND`");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn write(file: &Path, policy: &str, is_saved: bool) -> io::Result<()> {
+    if let Some(folder) = file.parent().filter(|_| is_saved) {
+        fs::create_dir_all(folder)?;
+    }
+    File::create_new(file)?.write_all(policy.as_bytes())?;
+    // From now on, no sandbox can change it.
+    Ledger::find(None).map_or(Ok(()), |ledger| ledger.accept(file, policy.as_bytes()))
 }

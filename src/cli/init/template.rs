@@ -13,8 +13,9 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 const HEAD: &str = "\
 # Which hosts a sandbox may reach. Everything else is refused.
-#   outgate check --config FILE              shows what this leaves open
-#   outgate exec --config FILE -- COMMAND    runs a command under it
+#   outgate check              shows what this leaves open
+#   outgate exec -- COMMAND    runs a command under it
+# Add --config FILE to those unless this is ~/.config/outgate/policy.yaml.
 version: 1
 
 # If this machine reaches the internet only through another proxy:
@@ -40,6 +41,12 @@ const TAIL: &str = "
 
     # An allowed host can take data as well as give it. A budget bounds how much can leave in one run.
     # limits: {upload: 50MiB}
+
+    # What the flags of `exec` would say. With `home: project`, caches and installed tools last from run to run.
+    # sandbox: {home: project, hide: [.env], pass_env: [CI]}
+
+  # Another environment, which `exec` chooses in these folders:
+  # shop: {projects: [~/work/shop], presets: [github], sandbox: {publish: [3000]}}
 ";
 
 /// `registries` is `None` if they were not looked for.

@@ -33,8 +33,7 @@ pub struct Input {
 
 /// Where `exec` logs, unless it is told otherwise.
 pub fn default_folder() -> Option<PathBuf> {
-    let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    Some(state.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("outgate"))
+    crate::config::folders::state()
 }
 
 /// For a command that was given no source. It is named, in case a `-` was forgotten.

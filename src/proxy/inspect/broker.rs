@@ -36,25 +36,35 @@ pub struct NoSecret {
 }
 
 impl Broker {
-    /// Tries each variable and file now, so that a mistake shows at start and not in mid-run.
+    /// Tries each variable and file now, so that a mistake shows at start and not in mid-run. The saved set-up
+    /// serves every command, and most of them need no credential, so there a missing one is only a warning.
     pub fn load(config: &Config, previous: Option<&Self>) -> Result<Self, NoSecret> {
         let (mut variables, mut files) = (HashMap::new(), HashMap::new());
-        for inspection in config.policy.environments.iter().flat_map(|environment| &environment.inspect) {
-            let Some(Credential { from, .. }) = &inspection.credential else { continue };
-            let tried = match from {
-                Source::Env(name) => Secret::from_variable(name).map(|secret| {
-                    variables.insert(name.clone(), secret);
-                }),
-                Source::File(path) => Secret::from_file(path).map(|_| {
-                    files.insert(path.clone(), SecretFile::default());
-                }),
-                Source::Command(_) => Ok(()),
-            };
-            tried.map_err(|why| NoSecret {
-                entry: inspection.rule.source.clone(),
-                from: from.clone(),
-                why,
-            })?;
+        for environment in &config.policy.environments {
+            for inspection in &environment.inspect {
+                let Some(Credential { from, .. }) = &inspection.credential else { continue };
+                let tried = match from {
+                    Source::Env(name) => Secret::from_variable(name).map(|secret| {
+                        variables.insert(name.clone(), secret);
+                    }),
+                    Source::File(path) => {
+                        files.insert(path.clone(), SecretFile::default());
+                        Secret::from_file(path).map(drop)
+                    }
+                    Source::Command(_) => Ok(()),
+                };
+                let Err(why) = tried else { continue };
+                let missing = NoSecret { entry: inspection.rule.source.clone(), from: from.clone(), why };
+                // `exec` has told the user of an agent's missing key already.
+                let is_agents = missing.entry.starts_with("agent:")
+                    && config.setups.values().any(|setup| setup.agent.is_some());
+                if !config.is_saved && !is_agents {
+                    return Err(missing);
+                }
+                if !is_agents && config.selected.as_deref() == Some(&environment.name) {
+                    tracing::warn!("{missing}; requests to {} will be refused", inspection.rule.pattern);
+                }
+            }
         }
         Ok(Self {
             variables,

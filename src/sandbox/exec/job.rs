@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::network::NetworkOptions;
 use super::network::local_names::LocalNames;
+use crate::config::ledger::Ledger;
 use crate::config::{Config, Sources};
 use crate::server::api::Socket;
 use crate::wire::RunId;
@@ -21,6 +22,7 @@ pub struct Job {
     pub sources: Sources,
     /// They exist before the sandbox does, so that it can hide them.
     pub control: Vec<Socket>,
+    pub ledger: Ledger,
     pub environment: String,
     pub run: RunId,
     pub labels: BTreeMap<String, String>,
@@ -31,6 +33,8 @@ pub struct Job {
     /// Variables for the command, and their values.
     pub pass_env: Vec<(String, OsString)>,
     pub hide: Vec<PathBuf>,
+    /// The secrets of the user's saved policy, if this run has another.
+    pub other_secrets: Vec<PathBuf>,
     pub allow_secrets_in_writable: bool,
     pub learn: Option<PathBuf>,
     pub ttl: Option<Duration>,
@@ -45,29 +49,20 @@ pub enum Isolation {
 pub struct ProcessOptions {
     pub write: Vec<PathBuf>,
     pub read: Vec<PathBuf>,
-    pub home: Home,
+    /// Without one, the home is private unless `read` or `write` names the user's own.
+    pub home: Option<Home>,
     /// In bytes.
     pub scratch_size: u64,
     pub scratch_dir: Option<PathBuf>,
 }
 
 /// What the command finds in the home folder.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub enum Home {
-    /// The user's files. What it writes is thrown away.
-    #[default]
-    Overlay,
-    /// Only toolchains and a few settings. What it writes is thrown away.
+    /// Only toolchains and the user's settings. What it writes is thrown away.
     Private,
     /// As `Private`, but what it writes stays in this folder.
     Kept(PathBuf),
-}
-
-impl From<PathBuf> for Home {
-    /// The value of `--home`.
-    fn from(value: PathBuf) -> Self {
-        if value.as_os_str() == "private" { Self::Private } else { Self::Kept(value) }
-    }
 }
 
 pub struct ContainerOptions {
@@ -87,6 +82,8 @@ pub struct Mount {
     pub source: PathBuf,
     pub destination: PathBuf,
     pub writable: bool,
+    /// Whether this is the container's kept home, which only sandboxes use.
+    pub is_home: bool,
 }
 
 impl FromStr for Mount {
@@ -108,7 +105,7 @@ impl FromStr for Mount {
             .map_err(|error| format!("{source:?} cannot be mounted: {error}"))?;
         let destination =
             destination.map_or_else(|| source.clone(), |path| Path::new(path).components().collect());
-        Ok(Self { source, destination, writable })
+        Ok(Self { source, destination, writable, is_home: false })
     }
 }
 

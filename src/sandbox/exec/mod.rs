@@ -14,8 +14,9 @@ mod container;
 mod error;
 mod files;
 pub mod git_config;
+pub mod held;
+mod homes;
 mod job;
-
 mod netns_helper;
 mod network;
 mod panics;
@@ -30,14 +31,19 @@ mod trust;
 mod variables;
 
 pub use error::Error;
+pub use homes::ProjectHome;
 pub use job::{ContainerOptions, Home, Isolation, Job, Mount, ProcessOptions};
 pub use network::{NetworkOptions, Publish};
 pub use sandbox::NOT_FOUND;
-pub use supervise::Finished;
+pub use supervise::{Finished, HeldChange};
 
+use std::io::Write;
+
+use crate::config::ledger::Ledger;
 use crate::server::{PolicyFiles, SingleRun};
 use error::Context;
 use files::Guards;
+use held::Shield;
 use network::Network;
 use network::sockets::Role;
 use sandbox::Prepared;
@@ -61,10 +67,13 @@ fn run_job(job: Job) -> Result<Finished, Error> {
     let variables = Variables::passed_by(&job, trust.is_for_all)?;
     let environment = job.config.environment(Some(&job.environment)).context("the policy cannot be used")?;
     let network = Network::new(&job, environment)?;
+    let mut shield = Shield::new(&job.ledger, job.run.as_str()).context("changes could not be held")?;
     let Prepared { sandbox, helper, mut sockets, watch } = match &job.isolation {
-        Isolation::Process(options) => process::prepare(&job, options, &guards, variables, &network.wanted)?,
+        Isolation::Process(options) => {
+            process::prepare(&job, options, &guards, &mut shield, variables, &network.wanted)?
+        }
         Isolation::Container(options) => {
-            container::prepare(&job, options, &guards, variables, &network.wanted)?
+            container::prepare(&job, options, &guards, &mut shield, variables, &network.wanted)?
         }
     };
 
@@ -81,12 +90,36 @@ fn run_job(job: Job) -> Result<Finished, Error> {
     server.console_link.iter().for_each(|link| tracing::info!("console on {link}"));
     let services = runtime.block_on(network.start(sockets, &server)).context("the network cannot start")?;
 
-    let supervisor =
-        Supervisor { runtime: &runtime, server, services, sandbox, helper, watch, signals, proofs: 0 };
+    let supervisor = Supervisor {
+        runtime: &runtime,
+        server,
+        services,
+        sandbox,
+        shield,
+        helper,
+        watch,
+        signals,
+        proofs: 0,
+    };
     let finished = supervisor.run(trust, job.ttl, job.reprove);
     // A credential command or a look-up may still be under way, and nothing waits for its answer.
     runtime.shutdown_background();
     finished
+}
+
+/// Makes harmless what killed runs have left, and tells the user. This is said even under `--quiet`.
+pub fn settle_abandoned(ledger: &Ledger) {
+    for (run, settled) in held::settle_abandoned(ledger) {
+        let message = match settled {
+            Ok(settled) if settled.held.is_empty() => continue,
+            Ok(_) => format!(
+                "run {run} was killed, and what it left that could run is now held; see `outgate review {run}`"
+            ),
+            Err(error) => format!("error: run {run} left something that may still run by itself: {error}"),
+        };
+        // Standard error may be closed.
+        let _ = writeln!(std::io::stderr(), "outgate: {message}");
+    }
 }
 
 /// The `main` of the helper process. `channel` is an inherited descriptor.

@@ -2,12 +2,14 @@
 
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::error::Error;
 use super::files::Watch;
+use super::held::Shield;
 use super::netns_helper::NetnsHelper;
 use super::network::sockets::Sockets;
 use super::search::Findings;
@@ -22,8 +24,8 @@ pub const NOT_FOUND: u8 = 127;
 
 /// A place for the command, with no way out but the helper's sockets.
 pub trait Sandbox {
-    /// Completes the sandbox. The command does not run yet.
-    fn finish_setup(&mut self, roots: Roots) -> Result<Setup, Error>;
+    /// Completes the sandbox, and raises the shield. The command does not run yet.
+    fn finish_setup(&mut self, roots: Roots, shield: &mut Shield) -> Result<Setup, Error>;
     /// The socket that the command takes for its SSH agent, if it is lent one.
     fn open_ssh_agent(&mut self) -> Result<Option<UnixListener>, Error>;
     fn start(&mut self) -> Result<(), Error>;
@@ -37,6 +39,10 @@ pub trait Sandbox {
     fn kill(&mut self);
     /// What the sandbox kept the command from doing, and the remedy, for a command that ended with `status`.
     fn hints(&self, status: u8) -> Vec<String>;
+    /// What looks like work among the files that go with the sandbox.
+    fn thrown_away(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
     /// Searches what the command left behind.
     fn search(&self) -> Option<Findings> {
         None

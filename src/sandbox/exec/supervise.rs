@@ -1,5 +1,6 @@
 //! A run from its first proof to its last record.
 
+use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use tokio::runtime::Runtime;
 use super::channel::wait_readable;
 use super::error::{Context, Error};
 use super::files::Watch;
+use super::held::{Kind, Settled, Shield};
 use super::netns_helper::NetnsHelper;
 use super::network::Services;
 use super::panics;
@@ -46,11 +48,23 @@ pub struct Finished {
     /// What the sandbox kept the command from doing, and the remedy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hints: Vec<String>,
+    /// The changes that wait for `outgate review`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<HeldChange>,
+    /// What looked like work, and went with the sandbox.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub thrown_away: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub findings: Option<Findings>,
     /// The key press that ended the command. See [`Finished::pass_on_key_press`].
     #[serde(skip)]
     key_press: Option<i32>,
+}
+
+#[derive(Serialize)]
+pub struct HeldChange {
+    pub path: String,
+    pub change: Kind,
 }
 
 impl Finished {
@@ -69,6 +83,8 @@ pub struct Supervisor<'a> {
     pub services: Services,
     pub helper: NetnsHelper,
     pub sandbox: Box<dyn Sandbox>,
+    /// It comes after the sandbox, which must be gone when it is dropped.
+    pub shield: Shield,
     pub watch: Watch,
     pub signals: Signals,
     /// How many proofs have held.
@@ -83,17 +99,25 @@ impl Supervisor<'_> {
         reprove: Option<Duration>,
     ) -> Result<Finished, Error> {
         let (mut not_enforced, mut findings) = (Vec::new(), None);
+        let mut settled = Settled::default();
         let ending = self.set_up(trust).and_then(|unenforced| {
             not_enforced = unenforced;
             let ending = self.run_command(ttl, reprove);
             self.sandbox.kill();
-            let proof = self.prove(Phase::After);
-            self.runtime
-                .block_on(panics::unless_stuck(self.services.stop()))?
-                .context("the log cannot be written")?;
+            self.helper.begin_proof(&self.server.proof_credentials());
+            let settling = self.shield.settle().map(|left| settled = left).context(
+                "the command left something that may run by itself, and that could not be held; remove it before \
+                 you use git, a shell or an editor there",
+            );
+            let proof = self.finish_proof(Phase::After, Vec::new());
+            if !settled.held.is_empty() {
+                // The command chose the paths, so the log has only their number.
+                self.record_sandbox("held", json!({"changes": settled.held.len()}))?;
+            }
+            self.runtime.block_on(panics::unless_stuck(self.services.stop()))?.context("the log cannot be written")?;
             findings = self.sandbox.search();
             findings.iter().try_for_each(|findings| self.record_sandbox("searched", json!(findings)))?;
-            ending.and_then(|ending| panics::check().and(proof).and(self.check_log()).map(|()| ending))
+            settling.and(ending).and_then(|ending| panics::check().and(proof).and(self.check_log()).map(|()| ending))
         });
         self.helper.shut_down();
 
@@ -104,6 +128,13 @@ impl Supervisor<'_> {
             }
         };
         let hints = if why == Why::Exited { self.sandbox.hints(status) } else { Vec::new() };
+        let thrown_away: BTreeSet<_> = settled.lost.into_iter().chain(self.sandbox.thrown_away()).collect();
+        let thrown_away = thrown_away.iter().map(|path| path.display().to_string()).collect();
+        let held = settled
+            .held
+            .iter()
+            .map(|change| HeldChange { path: change.path.display().to_string(), change: change.kind });
+        let held = held.collect();
         // Without a log this fails too, and `stop` reports it.
         let _ = self.record_sandbox("ended", json!({"status": status}));
         let (run, log, proofs) = (self.server.run_id().clone(), self.server.log_path(), self.proofs);
@@ -119,6 +150,8 @@ impl Supervisor<'_> {
             failure,
             not_enforced,
             hints,
+            held,
+            thrown_away,
             findings,
             key_press,
         })
@@ -128,7 +161,7 @@ impl Supervisor<'_> {
     fn set_up(&mut self, trust: Bundle) -> Result<Vec<String>, Error> {
         self.helper.begin_proof(&self.server.proof_credentials());
         let roots = trust.read(self.server.ca_pem().as_deref(), self.server.refusal_ca_pem().as_deref())?;
-        let mut setup = self.sandbox.finish_setup(roots)?;
+        let mut setup = self.sandbox.finish_setup(roots, &mut self.shield)?;
         setup.not_enforced.extend(self.watch.not_enforced());
         setup.not_enforced.extend(self.services.not_enforced.take());
         setup.description["capture"] = json!(self.services.capture);

@@ -26,6 +26,7 @@ use tempfile::TempDir;
 use super::channel::wait_readable;
 use super::error::{Context, Error};
 use super::files::{Guards, Watch};
+use super::held::Shield;
 use super::job::{ContainerOptions, Job};
 use super::netns_helper::{Namespaces, NetnsHelper};
 use super::network::local_names::CONTAINER_HOSTNAME;
@@ -68,18 +69,22 @@ pub(super) fn prepare(
     job: &Job,
     options: &ContainerOptions,
     guards: &Guards,
+    shield: &mut Shield,
     mut variables: Variables,
     wanted: &Wanted,
 ) -> Result<Prepared, Error> {
     let scratch =
         tempfile::Builder::new().prefix("outgate-").tempdir().context("a temporary folder cannot be made")?;
     let mut watch = Watch::default();
-    let volumes = mounts::volumes(&options.mounts, guards, scratch.path(), &mut watch)?;
+    let volumes = mounts::volumes(&options.mounts, guards, shield, scratch.path(), &mut watch)?;
     let podman = Podman::find()?;
     podman.collect_abandoned();
     let image = Image::find(&podman, &options.image)?;
 
     variables.inherit(job, |name| variables::TERMINAL.contains(&name));
+    if let Some(home) = options.mounts.iter().find(|mount| mount.is_home) {
+        variables.offer("HOME", &home.destination);
+    }
     if variables.has_trust {
         if let Some(options) = image.variable(variables::JAVA_OPTIONS) {
             variables.offer(variables::JAVA_OPTIONS, options);
@@ -192,7 +197,7 @@ fn flags(
 }
 
 impl Sandbox for Container {
-    fn finish_setup(&mut self, roots: Roots) -> Result<Setup, Error> {
+    fn finish_setup(&mut self, roots: Roots, _: &mut Shield) -> Result<Setup, Error> {
         fs::write(self.scratch.path().join(NODE_BUNDLE), roots.node_bundle())
             .context("the trust bundle cannot be written")?;
         if roots.is_for_all {

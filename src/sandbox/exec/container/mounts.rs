@@ -8,9 +8,31 @@ use std::path::{Path, PathBuf};
 
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::files::{Guards, Layout, View, Watch};
+use crate::sandbox::exec::held::{NO_SHIELD, Shield};
 use crate::sandbox::exec::job::Mount;
 
 impl Mount {
+    /// Mounts that show a container what a command without one would see of the user's files, at the same paths.
+    pub fn in_place(
+        has_working_folder: bool,
+        read: &[PathBuf],
+        write: &[PathBuf],
+    ) -> Result<Vec<Self>, Error> {
+        if !has_working_folder && read.is_empty() && write.is_empty() {
+            return Ok(Vec::new());
+        }
+        let folder = std::env::current_dir().context("the working folder cannot be found")?;
+        let layout = Layout::of_command(&folder, read, write)?;
+        let asked = layout.layers.iter().filter(|(path, _)| layout.is_asked_for(path));
+        let mount = |(path, view): (&PathBuf, &View)| Self {
+            source: path.clone(),
+            destination: path.clone(),
+            writable: *view == View::Writable,
+            is_home: false,
+        };
+        Ok(asked.filter(|(path, _)| has_working_folder || **path != folder).map(mount).collect())
+    }
+
     /// The value of Podman's `--volume`.
     pub(super) fn argument(&self) -> OsString {
         // Not recursive when read-only, since the mounts below it would stay writable.
@@ -28,14 +50,26 @@ impl Mount {
 pub fn volumes(
     mounts: &[Mount],
     guards: &Guards,
+    shield: &mut Shield,
     scratch: &Path,
     watch: &mut Watch,
 ) -> Result<Vec<Mount>, Error> {
+    let home = mounts.iter().find(|mount| mount.is_home).map(|home| home.source.as_path());
     let mut volumes = Vec::new();
     for mount in mounts {
         let mut layout =
             Layout::of_mount(&mount.source, if mount.writable { View::Writable } else { View::ReadOnly });
+        layout.kept_home = home.map(PathBuf::from);
         layout.guard(guards, watch)?;
+        if mount.writable && !mount.is_home {
+            shield.begin_search(&layout).and_then(|()| shield.protect(&mut layout)).context(NO_SHIELD)?;
+        }
+        // A mount point can be neither renamed nor removed.
+        for pin in std::mem::take(&mut layout.pins) {
+            if layout.is_writable(&pin) && !pin.is_symlink() {
+                layout.layers.insert(pin, View::Writable);
+            }
+        }
         // Each hidden folder, and the one that stands in for it.
         let mut stand_ins: Vec<(PathBuf, PathBuf)> = Vec::new();
         for (path, view) in layout.layers {
@@ -60,11 +94,13 @@ pub fn volumes(
                     stand_ins.push((path, source.clone()));
                     source
                 }
+                View::Redirected(copy) => copy.into(),
                 _ => path,
             };
-            volumes.push(Mount { source, destination, writable: view == View::Writable });
+            volumes.push(Mount { source, destination, writable: view.takes_writes(), is_home: false });
         }
     }
+    shield.raise(home).context(NO_SHIELD)?;
     Ok(volumes)
 }
 

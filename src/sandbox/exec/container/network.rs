@@ -17,7 +17,7 @@ pub fn volumes(job: &Job, scratch: &Path) -> io::Result<(Vec<Mount>, Option<Unix
         let source = scratch.join(format!("net{}", volumes.len()));
         make(&source)?;
         fs::set_permissions(&source, Permissions::from_mode(mode))?;
-        volumes.push(Mount { source, destination: destination.into(), writable: false });
+        volumes.push(Mount { source, destination: destination.into(), writable: false, is_home: false });
         io::Result::Ok(())
     };
     for (path, text) in job.resolver_files() {

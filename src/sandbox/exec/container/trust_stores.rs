@@ -29,7 +29,12 @@ const MAX_IMAGE_BUNDLE: u64 = 4 << 20;
 pub fn node_volume(scratch: &Path) -> io::Result<Mount> {
     let source = scratch.join(trust::NODE_BUNDLE);
     File::create(&source)?.set_permissions(Permissions::from_mode(0o644))?;
-    Ok(Mount { source, destination: Path::new(FOLDER).join(trust::NODE_BUNDLE), writable: false })
+    Ok(Mount {
+        source,
+        destination: Path::new(FOLDER).join(trust::NODE_BUNDLE),
+        writable: false,
+        is_home: false,
+    })
 }
 
 /// A tar archive to unpack at the root of the container whose first process is `pid`. It has no entries for

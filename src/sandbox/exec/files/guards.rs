@@ -1,18 +1,30 @@
 //! The paths that need more than being read-only by default.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
+use std::collections::BTreeSet;
+use std::env;
 use std::path::{Path, PathBuf};
 
-use super::paths::{entries, find_program, is_program};
+use super::paths::{entries, find_program, is_program, make_folder};
 use super::scratch::Scratch;
 use super::stores;
-use crate::config::console::ConsoleTls;
+use crate::config::folders;
+use crate::config::ledger::Ledger;
 use crate::policy::inspect::Source;
 use crate::sandbox::exec::error::{Context, Error};
+use crate::sandbox::exec::homes::ProjectHome;
 use crate::sandbox::exec::job::{Isolation, Job};
 use crate::sandbox::exec::settings::Settings;
 use crate::server::api::RuntimeFolder;
+
+/// The variables that tell a shell or an interpreter where to look for code.
+const SEARCH_PATHS: [(&str, &str); 6] = [
+    ("PATH", "on the PATH of a notify or credential command"),
+    ("PYTHONPATH", "on the PYTHONPATH of a notify or credential command"),
+    ("NODE_PATH", "on the NODE_PATH of a notify or credential command"),
+    ("PERL5LIB", "on the PERL5LIB of a notify or credential command"),
+    ("RUBYLIB", "on the RUBYLIB of a notify or credential command"),
+    ("LD_LIBRARY_PATH", "on the LD_LIBRARY_PATH of a notify or credential command"),
+];
 
 pub struct Guards {
     pub(super) all: Vec<Guard>,
@@ -31,6 +43,8 @@ pub struct Guard {
 pub enum Kind {
     /// outgate's own: hidden under every name that it has and in every version, whatever the flags say.
     Secret,
+    /// A secret that is not there yet.
+    MissingSecret,
     /// The log's state, or a control socket. Neither holds a secret, so they are hidden without a search for
     /// hard links or other versions.
     State,
@@ -43,7 +57,8 @@ pub enum Kind {
     Running,
     /// A place on `PATH` that is tried before the real program's, so that nothing may be put there.
     Shadowable,
-    /// A folder from which a credential command may load files that nobody has named. It cannot be guarded.
+    /// A folder from which a command that outgate runs may load files that nobody has named. It cannot be
+    /// guarded, so it must not be writable.
     Surroundings,
     /// Named by `--hide`.
     Hidden,
@@ -57,7 +72,7 @@ impl Guards {
     /// Also makes the folders that the proxy will write to, since only what exists can be guarded.
     pub fn gather(job: &Job) -> Result<Self, Error> {
         let config = &job.config;
-        let folder = std::env::current_dir().context("the working folder cannot be found")?;
+        let folder = env::current_dir().context("the working folder cannot be found")?;
         let settings = Settings::of_user(&folder);
         let mut guards =
             Self { all: Vec::new(), allow_secrets_in_writable: job.allow_secrets_in_writable, settings };
@@ -95,6 +110,7 @@ impl Guards {
             guards.add(folder, Kind::Fixed, "the log folder");
             guards.add(&folder.join("state"), Kind::State, "the log's state");
         }
+        guards.add(job.ledger.folder(), Kind::State, "the folder of held changes");
         if let Some(key) = &config.log.key {
             guards.add(key, Kind::Secret, "the signing key");
         }
@@ -111,10 +127,12 @@ impl Guards {
         for socket in &job.control {
             guards.add(socket.path(), Kind::State, "the control socket");
         }
-        if let Some(ConsoleTls::Own { key, .. }) =
-            config.console.as_ref().and_then(|console| console.tls.as_ref())
-        {
-            guards.add(key, Kind::Secret, "the console's key");
+        for path in &job.other_secrets {
+            guards.add(path, Kind::Store(String::new()), "the saved policy's secret");
+        }
+        let own_folders = [folders::config(), Some("/etc/outgate".into()), ProjectHome::folder()];
+        for folder in own_folders.iter().flatten() {
+            guards.add(folder, Kind::System, "outgate's own folder");
         }
         for environment in &config.policy.environments {
             guards.add_notifier(&environment.ask.notify);
@@ -123,15 +141,36 @@ impl Guards {
         for source in job.config.secret_sources() {
             match source {
                 Source::Env(_) => {}
+                // A folder that is in sight is frozen, so one that appears later is not seen either.
+                Source::File(path) if config.is_saved && !path.exists() => {
+                    guards.add(path, Kind::MissingSecret, "the secret");
+                }
                 Source::File(path) => guards.add(path, Kind::Secret, "the secret"),
                 Source::Command(words) => guards.add_command(words, policy_folder),
             }
         }
         // The next run would start whatever the command had put there.
-        if let Ok(program) = std::env::current_exe() {
+        if let Ok(program) = env::current_exe() {
             guards.add(&program, Kind::Running, "outgate itself");
         }
+        guards.refuse_what_sandboxes_wrote(job)?;
         Ok(guards)
+    }
+
+    /// The loader has checked the policy and its lists. These files are obeyed as they are.
+    fn refuse_what_sandboxes_wrote(&self, job: &Job) -> Result<(), Error> {
+        let mut paths: BTreeSet<PathBuf> = job.config.tls.trust.iter().cloned().collect();
+        for guard in self.all.iter().filter(|guard| guard.kind == Kind::Surroundings) {
+            let is_searched = SEARCH_PATHS.iter().any(|(_, what)| *what == guard.what);
+            if !is_searched && job.ledger.was_ever_writable(&guard.path) {
+                paths.extend(entries(&guard.path).filter(|entry| is_loadable(entry)));
+            }
+        }
+        for path in paths {
+            let content = Ledger::content_of(&path).unwrap_or_default();
+            job.ledger.check(&path, &content).map_err(|cause| Error::Usage(format!("{path:?} {cause}")))?;
+        }
+        Ok(())
     }
 
     /// outgate runs this command in `folder`, outside the sandbox, so nothing that it names may be changed.
@@ -148,15 +187,13 @@ impl Guards {
         passed_over.iter().for_each(|path| self.add(path, Kind::Shadowable, "the credential command"));
         found.iter().for_each(|path| self.add(path, Kind::Fixed, WHAT));
 
-        self.add(folder, Kind::Surroundings, "a credential command's folder");
+        self.add(folder, Kind::Surroundings, "the policy's folder, where a credential command runs");
+        self.add_surroundings(words, folder, "beside a file of a credential command");
         let own_folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
         for path in names.into_iter().map(|name| folder.join(name)).filter(|path| path.is_file()) {
             let is_shared =
                 is_program(&path) && path.canonicalize().is_ok_and(|real| !real.starts_with(&own_folder));
             self.add(&path, if is_shared { Kind::Fixed } else { Kind::Secret }, WHAT);
-            path.parent()
-                .iter()
-                .for_each(|beside| self.add(beside, Kind::Surroundings, "a credential command's folder"));
         }
     }
 
@@ -165,6 +202,7 @@ impl Guards {
         let Some((program, arguments)) = words.split_first() else { return };
         let (found, passed_over) = find_program(Path::new(program), Path::new("/"));
         passed_over.iter().for_each(|path| self.add(path, Kind::Shadowable, "the command of `ask.notify`"));
+        self.add_surroundings(words, Path::new("/"), "beside a file of `ask.notify`");
         let named =
             arguments.iter().map(|argument| Path::new("/").join(argument)).filter(|path| path.is_file());
         found
@@ -173,15 +211,39 @@ impl Guards {
             .for_each(|path| self.add(&path, Kind::Fixed, "a file of `ask.notify`"));
     }
 
+    /// The folders from which a command that starts in `start` may load code.
+    fn add_surroundings(&mut self, words: &[String], start: &Path, what: &'static str) {
+        let program = words.first().and_then(|program| find_program(Path::new(program), start).0);
+        // A shell's script names files inside one word.
+        let parts = words
+            .iter()
+            .flat_map(|word| word.split(|c: char| c.is_whitespace() || "=;|&<>()'\"".contains(c)));
+        let names = words.iter().map(String::as_str).chain(parts).filter(|name| !name.is_empty());
+        for path in program.into_iter().chain(names.map(|name| start.join(name))) {
+            let Ok(real) = path.canonicalize() else { continue };
+            if real.is_dir() {
+                self.add(&path, Kind::Surroundings, what);
+            } else if real.is_file() {
+                for beside in [path.parent(), real.parent()].into_iter().flatten() {
+                    self.add(beside, Kind::Surroundings, what);
+                }
+            }
+        }
+        for (variable, what) in SEARCH_PATHS {
+            let Some(value) = env::var_os(variable) else { continue };
+            env::split_paths(&value)
+                .for_each(|folder| self.add(&start.join(folder), Kind::Surroundings, what));
+        }
+    }
+
     fn add(&mut self, path: &Path, kind: Kind, what: &'static str) {
         self.all.push(Guard { path: std::path::absolute(path).unwrap_or_else(|_| path.into()), kind, what });
     }
 }
 
-pub fn make_folder(folder: &Path, mode: u32) -> Result<(), Error> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(mode)
-        .create(folder)
-        .context(format_args!("the folder {folder:?} cannot be made"))
+/// Whether a script could load it, or be it. Logs and other data change all the time, and do no harm.
+fn is_loadable(path: &Path) -> bool {
+    const CODE: [&str; 12] = ["py", "pyc", "so", "js", "cjs", "mjs", "rb", "pl", "pm", "php", "sh", "jar"];
+    let is_code = path.extension().is_some_and(|kind| CODE.iter().any(|code| kind == *code));
+    is_code || is_program(path) || path.ends_with("node_modules") || path.join("__init__.py").exists()
 }

@@ -1,65 +1,13 @@
 //! The other ways to reach a file: through its parents, symbolic links, bind mounts and hard links.
 
 use std::ffi::OsString;
-use std::fs::{self, Metadata};
+use std::fs::{self, DirBuilder, Metadata, Permissions};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use crate::sandbox::exec::error::{Context, Error};
-
-/// The kernel's own limit.
-const MAX_LINKS: usize = 40;
-
-/// A path with its symbolic links resolved.
-pub struct Resolved {
-    pub real: PathBuf,
-    /// Every folder and link on the way. Replacing any of them would change where the path leads.
-    pub steps: Vec<PathBuf>,
-    pub links: Vec<Link>,
-    pub exists: bool,
-}
-
-/// A symbolic link on the way.
-pub struct Link {
-    pub path: PathBuf,
-    /// What was left of the path after it.
-    pub rest: PathBuf,
-}
-
-/// `path` is absolute. It is followed as far as it exists.
-pub fn resolve(path: &Path) -> io::Result<Resolved> {
-    let (mut real, mut steps, mut links) = (PathBuf::new(), Vec::new(), Vec::new());
-    let mut rest = path.to_owned();
-    loop {
-        let mut components = rest.components();
-        let Some(component) = components.next() else {
-            return Ok(Resolved { real, steps, links, exists: true });
-        };
-        let mut after = components.as_path().to_owned();
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir => drop(real.pop()),
-            _ => {
-                real.push(component);
-                let Ok(found) = real.symlink_metadata() else {
-                    return Ok(Resolved { real, steps, links, exists: false });
-                };
-                steps.push(real.clone());
-                if found.is_symlink() {
-                    links.push(Link { path: real.clone(), rest: after.clone() });
-                    if links.len() > MAX_LINKS {
-                        return Err(io::Error::from_raw_os_error(libc::ELOOP));
-                    }
-                    after = real.read_link()?.join(after);
-                    real.pop();
-                }
-            }
-        }
-        rest = after;
-    }
-}
 
 /// Looks for a program as `execvp` would from `start`. Returns it, and the places that were tried before.
 pub fn find_program(name: &Path, start: &Path) -> (Option<PathBuf>, Vec<PathBuf>) {
@@ -99,6 +47,36 @@ pub fn walk(root: &Path) -> impl Iterator<Item = io::Result<(PathBuf, Metadata)>
     entries.map(|entry| Ok(entry.and_then(|entry| Ok((entry.path().into(), entry.metadata()?)))?))
 }
 
+pub fn make_folder(folder: &Path, mode: u32) -> Result<(), Error> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(mode)
+        .create(folder)
+        .context(format_args!("the folder {folder:?} cannot be made"))
+}
+
+/// Removes a file, a link or a whole folder. Go's module cache has folders that even their owner must first open up.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    if !path.symlink_metadata()?.is_dir() {
+        return fs::remove_file(path);
+    }
+    if fs::remove_dir_all(path).is_ok() {
+        return Ok(());
+    }
+    let mut folders = vec![path.to_owned()];
+    while let Some(folder) = folders.pop() {
+        // A failure shows below.
+        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        let inside = folder.read_dir().into_iter().flatten().flatten();
+        folders.extend(
+            inside
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+    fs::remove_dir_all(path)
+}
+
 /// This process's mounts, from proc_pid_mountinfo(5).
 pub struct Mounts(Vec<Mount>);
 
@@ -113,10 +91,6 @@ struct Mount {
 impl Mounts {
     pub fn read() -> Result<Self, Error> {
         Ok(Self::parse(&fs::read("/proc/self/mountinfo").context("/proc/self/mountinfo cannot be read")?))
-    }
-
-    pub fn has_any_below(&self, folder: &Path) -> bool {
-        self.0.iter().any(|mount| mount.point.starts_with(folder) && mount.point != folder)
     }
 
     /// Where file systems of this kind are mounted.
@@ -184,19 +158,6 @@ fn unescape(field: &[u8]) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_folder_and_link_on_the_way_is_a_step() {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path().canonicalize().unwrap();
-        fs::create_dir_all(root.join("a/b")).unwrap();
-        fs::write(root.join("a/policy"), "").unwrap();
-        std::os::unix::fs::symlink("a/b", root.join("link")).unwrap();
-        let resolved = resolve(&root.join("link/../policy")).unwrap();
-        assert_eq!((&resolved.real, resolved.exists), (&root.join("a/policy"), true));
-        assert!(resolved.steps.ends_with(&["link", "a", "a/b", "a/policy"].map(|name| root.join(name))));
-        assert!(!resolve(&root.join("link/none/more")).unwrap().exists);
-    }
 
     #[test]
     fn a_bind_mount_gives_a_file_another_path() {

@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use super::git::Repository;
 use super::guards::{Guard, Guards, Kind};
 use super::layout::{Layout, MAX_FROZEN, View};
-use super::paths::{Mounts, Resolved, resolve, same_file, walk};
+use super::paths::{Mounts, same_file, walk};
 use super::versions::other_versions;
 use super::watch::Watch;
+use crate::config::links::{Resolved, resolve};
 use crate::sandbox::exec::error::{Context, Error};
 
 impl Layout {
@@ -27,34 +28,31 @@ impl Layout {
         }
 
         let (mut steps, mut covered, mut secrets) = (Vec::new(), Vec::new(), Vec::new());
-        let mut exposed = BTreeSet::new();
+        let mut surroundings = Vec::new();
         for guard in &guards.all {
             let resolved = resolve(&guard.path).context(format_args!("{} {:?}", guard.what, guard.path))?;
             // What lies under /proc is a pipe, such as a shell's `<(…)`, which the command does not inherit.
             if resolved.real.starts_with("/proc") {
                 continue;
             }
-            steps.extend(resolved.steps.iter().cloned());
             if guard.kind == Kind::Surroundings {
-                exposed.extend(self.is_writable(&resolved.real).then_some(resolved.real));
+                surroundings.push((guard, resolved));
                 continue;
             }
+            steps.extend(resolved.steps.iter().cloned());
             self.keep_apart_from_home(guard, &resolved)?;
             for real in self.names_of(guard, &resolved, &mounts)? {
-                steps.extend(real.ancestors().map(PathBuf::from));
+                steps.push(real.clone());
                 if self.cover(guard, &real)? && !matches!(guard.kind, Kind::System | Kind::Running) {
                     covered.push((guard, real));
                 }
             }
-            if guard.kind == Kind::Secret {
+            if matches!(guard.kind, Kind::Secret | Kind::MissingSecret) {
                 secrets.push((guard, resolved));
             }
         }
-        for folder in exposed {
-            tracing::warn!(
-                "the command can write to {folder:?}, from which a credential command could load a module or a \
-                 setting outside the sandbox; move the policy and that command out of the writable folders"
-            );
+        for (guard, resolved) in &surroundings {
+            self.refuse_writable_surroundings(guard, resolved)?;
         }
         for (guard, resolved) in &secrets {
             if let Some(folder) = self.freeze_way_to(guard, resolved, &mounts)? {
@@ -73,15 +71,23 @@ impl Layout {
                 watch.add(&real).context(format_args!("{real:?} cannot be watched"))?;
             }
         }
-        // A mount point can be neither renamed nor removed.
-        for step in steps {
-            if self.is_writable(&step) && !self.layers.contains_key(&step) {
-                let view = if step.is_symlink() { View::ReadOnly } else { View::Writable };
-                self.layers.insert(step, view);
-            }
-        }
+        steps.iter().for_each(|step| self.pin(step));
         watch.add_secrets(secrets.iter().map(|(guard, _)| guard.path.clone()).collect(), self);
         Ok(())
+    }
+
+    /// A program loads modules and settings from beside itself, and nobody has named those.
+    fn refuse_writable_surroundings(&self, guard: &Guard, resolved: &Resolved) -> Result<(), Error> {
+        let is_in_home = |path: &Path| self.kept_home.as_ref().is_some_and(|home| path.starts_with(home));
+        let mut ends = resolved.links.iter().map(|link| &link.path).chain([&resolved.real]);
+        match ends.find(|end| self.is_writable(end) || is_in_home(end)) {
+            None => Ok(()),
+            Some(end) => Err(Error::Unavailable(format!(
+                "the command could plant a module or a program in {end:?}, which is {}, and that would run outside \
+                 the sandbox; keep that folder out of the writable ones",
+                guard.what
+            ))),
+        }
     }
 
     /// Freezes every folder that holds a step of the secret's path, wherever that folder is mounted.
@@ -148,7 +154,7 @@ impl Layout {
         let Some(folder) = real.parent() else { return false };
         match guard.kind {
             Kind::Fixed | Kind::Shelter => false,
-            Kind::Hidden | Kind::Store(_) if self.shows_host && real.is_file() => {
+            Kind::Hidden | Kind::Store(_) if !self.is_one_mount && real.is_file() => {
                 // A new version may also be put beside a link to the old one, as Kubernetes does.
                 if let Some(beside_link) = guard.path.parent().and_then(|folder| folder.canonicalize().ok()) {
                     self.freeze(&beside_link);
@@ -215,7 +221,7 @@ impl Layout {
                 .collect();
             names.sort();
             names.dedup();
-            if is_secret && self.shows_host && (names.len() as u64) < file.nlink() {
+            if is_secret && !self.is_one_mount && (names.len() as u64) < file.nlink() {
                 return Err(Error::Unavailable(format!(
                     "{} {path:?} has another hard link, through which it could be read; give outgate a copy that has none",
                     guard.what
@@ -226,21 +232,19 @@ impl Layout {
         Ok(links)
     }
 
-    /// Takes back what outgate shows there unasked, such as the home folder or a toolchain.
+    /// Takes back what outgate shows there unasked, such as a toolchain.
     fn drop_layers_inside(&mut self, folder: &Path) {
         let is_asked_for =
             |path: &Path| self.named.iter().any(|named| named.starts_with(folder) && path.starts_with(named));
         self.layers.retain(|path, view| {
             let is_inside = path.starts_with(folder) && path != folder;
-            !is_inside
-                || is_asked_for(path)
-                || !matches!(view, View::ReadOnly | View::Writable | View::Overlay)
+            !is_inside || is_asked_for(path) || !matches!(view, View::ReadOnly | View::Writable)
         });
     }
 
     /// Returns whether a layer was needed.
     fn cover(&mut self, guard: &Guard, real: &Path) -> Result<bool, Error> {
-        let is_named = self.named.iter().any(|named| named == real);
+        let is_named = self.is_asked_for(real);
         let clash = |problem: &str| {
             let Guard { path, what, .. } = guard;
             Err(Error::Unavailable(format!(
@@ -264,18 +268,12 @@ impl Layout {
                 return Ok(false);
             }
             Kind::Shelter => View::ReadOnly,
-            // A write would seem to work, and then be lost.
-            Kind::Fixed if *self.view(real) == View::Overlay => {
-                self.layers.insert(real.into(), View::ReadOnly);
-                return Ok(false);
-            }
             Kind::Fixed | Kind::Running if !self.is_writable(real) => return Ok(false),
             Kind::Fixed | Kind::Running if is_named => {
                 return clash("must stay unchanged, but the command is to write there");
             }
             Kind::Fixed | Kind::Running => View::ReadOnly,
             _ if is_named || !self.is_in_sight(real) => return Ok(false),
-            Kind::Store(_) if *self.view(real) == View::Overlay && real.is_dir() => View::Private,
             Kind::Store(text) => View::Hidden(text.clone()),
             _ => View::NOTHING,
         };

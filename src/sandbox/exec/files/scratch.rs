@@ -2,17 +2,18 @@
 //!
 //! Without privileges there is no way to give a folder on disk a size, so outgate measures it.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use rustix::fs::StatVfsMountFlags;
 
-use super::paths::{entries, walk};
+use super::paths::{entries, remove_tree, walk};
 
 const DEFAULT_PARENT: &str = "/var/tmp";
 /// How often the disk's free space is read, which costs nothing.
@@ -67,6 +68,11 @@ impl Scratch {
         &self.path
     }
 
+    /// The name, in the scratch space, of the private folder that the command finds at `path`.
+    pub fn name_of(path: &Path) -> String {
+        format!("{:.16}", hex::encode(digest(&SHA256, path.as_os_str().as_encoded_bytes())))
+    }
+
     pub fn is_over_limit(&self) -> bool {
         self.monitor.is_finished()
     }
@@ -82,15 +88,10 @@ fn open_shared(shared: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(shared)?;
     let found = shared.symlink_metadata()?;
     let folder = File::open(shared)?;
-    let disk = rustix::fs::fstatfs(&folder)?;
     let problem = if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
         "it belongs to someone else"
     } else if rustix::fs::fstatvfs(&folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         "no program may run from its file system"
-    } else if [libc::OVERLAYFS_SUPER_MAGIC, libc::NFS_SUPER_MAGIC, libc::FUSE_SUPER_MAGIC]
-        .contains(&disk.f_type)
-    {
-        "its file system cannot hold an overlay's changes"
     } else {
         return Ok(folder);
     };
@@ -127,20 +128,8 @@ fn size(found: &fs::Metadata) -> u64 {
     found.blocks() * BLOCK / if found.is_dir() { 1 } else { found.nlink().max(1) }
 }
 
-/// Overlays and Go's module cache leave folders that even their owner must first open up.
 fn remove(path: &Path) {
-    let mut folders = vec![path.to_owned()];
-    while let Some(folder) = folders.pop() {
-        // A failure shows below.
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
-        let inside = folder.read_dir().into_iter().flatten().flatten();
-        folders.extend(
-            inside
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
-    }
-    if let Err(error) = fs::remove_dir_all(path) {
+    if let Err(error) = remove_tree(path) {
         tracing::warn!("the scratch folder {path:?} cannot be removed: {error}");
     }
 }

@@ -6,7 +6,8 @@ use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::paths::{Link, Resolved, entries, is_program, join};
+use super::paths::{entries, is_program, join};
+use crate::config::links::{Link, Resolved};
 
 /// Some of them may not exist yet.
 pub fn other_versions(secret: &Resolved) -> Vec<PathBuf> {

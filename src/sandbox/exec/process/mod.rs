@@ -8,6 +8,7 @@ mod mediator;
 mod mounts;
 mod plan;
 mod seccomp;
+mod sight;
 mod staging;
 mod streams;
 mod terminal;
@@ -17,17 +18,19 @@ mod trust_stores;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::Signal;
 
 use super::channel::{Channel, is_readable};
 use super::error::{Context, Error};
-use super::files::{Guards, Scratch, Watch};
+use super::files::{Guards, Scratch, View, Watch, hints, thrown_away};
+use super::held::{NO_SHIELD, Shield};
 use super::job::{Job, ProcessOptions};
 use super::netns_helper::{Namespaces, NetnsHelper};
 use super::network::sockets::Wanted;
-use super::sandbox::{Exit, Prepared, Sandbox, Setup};
+use super::sandbox::{Exit, Prepared, Sandbox, Setup, killed_by};
 use super::signals;
 use super::trust::Roots;
 use super::variables::Variables;
@@ -35,6 +38,7 @@ use init::{Confined, Event, Order, Progress};
 pub(super) use plan::OWN_FOLDER;
 use plan::Plan;
 use seccomp::UnixSockets;
+use sight::Files;
 use terminal::Terminal;
 
 /// Where no shell will ever bring outgate to the foreground, a command that wants the terminal retries this often.
@@ -47,6 +51,9 @@ const NO_UNIX_SOCKETS: &str = "The command could not use Unix sockets, which Chr
 struct Process {
     init: Channel,
     plan: Plan,
+    files: Files,
+    /// What this kernel kept the command from doing.
+    hints: Vec<String>,
     scratch: Option<Scratch>,
     description: serde_json::Value,
     terminal: Option<Terminal>,
@@ -59,18 +66,22 @@ pub(super) fn prepare(
     job: &Job,
     options: &ProcessOptions,
     guards: &Guards,
+    shield: &mut Shield,
     variables: Variables,
     wanted: &Wanted,
 ) -> Result<Prepared, Error> {
     let mut watch = Watch::default();
     let scratch = make_scratch(options)?;
-    let (mut plan, description) = Plan::new(job, options, scratch.as_ref(), guards, variables, &mut watch)?;
+    let mut files = Files::new(job, options, guards, shield, &mut watch)?;
+    let (mut plan, description) = Plan::new(job, options, scratch.as_ref(), guards, variables, &mut files);
     let (init, theirs) = Channel::pair().context("a socket pair cannot be made")?;
     let (helper, sockets, pid) = NetnsHelper::start(&Namespaces::New, theirs.as_fd(), wanted)?;
     plan.can_mediate = mediator::is_possible(pid);
     let process = Process {
         init,
         plan,
+        files,
+        hints: Vec::new(),
         scratch,
         description,
         terminal: Terminal::open(pid),
@@ -94,12 +105,17 @@ fn make_scratch(options: &ProcessOptions) -> Result<Option<Scratch>, Error> {
 }
 
 impl Sandbox for Process {
-    fn finish_setup(&mut self, roots: Roots) -> Result<Setup, Error> {
+    fn finish_setup(&mut self, roots: Roots, shield: &mut Shield) -> Result<Setup, Error> {
+        let layout = &mut self.files.layout;
+        shield.protect(layout).and_then(|()| shield.raise(layout.kept_home.as_deref())).context(NO_SHIELD)?;
+        streams::check(layout)?;
+        self.plan.layers = layout.layers.iter().map(|(path, view)| (path.into(), view.clone())).collect();
+        self.plan.pins = layout.pins.iter().map(Into::into).collect();
         self.plan.roots = Some(roots);
         let Confined { landlock, unix_sockets, checks } =
             self.send_plan().context("the sandbox was not set up")??;
         if unix_sockets == UnixSockets::PairsOnly {
-            self.plan.hints.push(NO_UNIX_SOCKETS.into());
+            self.hints.push(NO_UNIX_SOCKETS.into());
         }
         let mut description = self.description.take();
         description["landlock"] = serde_json::json!(landlock);
@@ -162,8 +178,23 @@ impl Sandbox for Process {
         let _ = self.init.send(&Order::Signal { number: signal.as_raw(), whole_group });
     }
 
-    fn hints(&self, _: u8) -> Vec<String> {
-        self.plan.hints.clone()
+    fn hints(&self, status: u8) -> Vec<String> {
+        let mut all = self.hints.clone();
+        let was_killed = (killed_by(1)..=killed_by(libc::SIGRTMAX())).contains(&status);
+        if status != 0 && !was_killed {
+            all.extend(hints::for_failure(&self.files.layout, &self.files.folder, &self.plan.command));
+        }
+        all
+    }
+
+    fn thrown_away(&self) -> Vec<PathBuf> {
+        let Files { layout, home, .. } = &self.files;
+        match &self.scratch {
+            Some(scratch) if *layout.view(home) == View::Private => {
+                thrown_away::work_in_home(layout, home, &scratch.path().join(Scratch::name_of(home)))
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn kill(&mut self) {

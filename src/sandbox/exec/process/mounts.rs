@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use libc::{MOUNT_ATTR_NODEV as NODEV, MOUNT_ATTR_NOSUID as NOSUID, MOUNT_ATTR_RDONLY as RDONLY};
 use rustix::mount::{MountFlags, MountPropagationFlags};
@@ -29,9 +29,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/ptmx", "pts/ptmx"),
 ];
 
-/// Programs replace their settings by renaming, which a mount on the file would prevent. So a file that would
-/// be a part of an overlay on its own is copied, up to this size.
-const MAX_COPIED: u64 = 1 << 20;
+const PINS: &str = "/dev/outgate/pins";
 
 const PROC_REMEDY: &str = "The kernel allows that only where /proc is in full view, which it is not in most \
     containers. There, use the set-up in docs/guides/deploy.md";
@@ -47,8 +45,8 @@ enum Entry<'a> {
     },
     Link(&'a OsStr),
     File {
-        content: Vec<u8>,
-        mode: u32,
+        text: &'a str,
+        replace: bool,
     },
 }
 
@@ -63,8 +61,7 @@ pub fn build<T>(plan: &Plan, add_own_files: impl FnOnce() -> io::Result<T>) -> R
     // Private, or a disk that the host mounts later would appear here writable.
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).context("the mounts cannot be made private")?;
-    // Read-only as a whole: for root, much of it can be written without any capability.
-    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC | MountFlags::RDONLY;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     rustix::mount::mount("proc", "/proc", "proc", flags, None)
         .context("a new /proc cannot be mounted")
         .map_err(|error| error.remedy(PROC_REMEDY))?;
@@ -88,17 +85,23 @@ fn place_layers(plan: &Plan) -> Result<Vec<OwnedFd>, Error> {
     let root_view = layers().find(|(path, _)| *path == root).map_or(&View::ReadOnly, |(_, view)| view);
 
     // The host's files are taken hold of first, since what follows covers them or makes them read-only.
-    let mut entries = BTreeMap::new();
+    let mut entries: BTreeMap<PathBuf, Entry<'_>> = BTreeMap::new();
     for (path, view) in layers().filter(|(path, _)| *path != root) {
         match share(path, view) {
             // A file that has gone since the host listed its folder.
             Err(error) if error.kind() == io::ErrorKind::NotFound && *view == View::ReadOnly => {}
             shared => entries.extend(
-                shared.context(format_args!("{path:?} cannot be shared"))?.map(|entry| (path, entry)),
+                shared.context(format_args!("{path:?} cannot be shared"))?.map(|entry| (path.into(), entry)),
             ),
         }
     }
-    entries.extend(devices().context("the devices cannot be shared")?);
+    let devices = devices().context("the devices cannot be shared")?;
+    entries.extend(devices.into_iter().map(|(path, entry)| (path.into(), entry)));
+    entries.extend(kernel_settings().context("/proc cannot be made read-only")?);
+    for (number, pin) in plan.pins.iter().map(Path::new).enumerate() {
+        entries
+            .extend(pin_entries(pin, number).context(format_args!("{pin:?} cannot be kept in its place"))?);
+    }
     let scratch = plan.scratch.as_ref().map(|folder| copy(Path::new(folder), NOSUID | NODEV)).transpose();
     let scratch = scratch.context("the scratch folder cannot be shared")?;
     let own: Vec<_> = layers().map(|(path, view)| (path, view, path.metadata().ok())).collect();
@@ -109,20 +112,12 @@ fn place_layers(plan: &Plan) -> Result<Vec<OwnedFd>, Error> {
 
     let mut staging =
         Staging::mount(scratch, plan.memory_limit).context("a temporary file system cannot be mounted")?;
-    for folder in &plan.overlays {
-        if let Err(error) = staging.overlay(Path::new(folder)) {
-            // The command's standard error may be closed.
-            let _ = writeln!(
-                io::stderr(),
-                "outgate: warning: {folder:?} stays read-only, since no overlay can be mounted on it: {error}; \
-                 `--home private` needs none"
-            );
-        }
-    }
     for (path, view, found) in own {
         let made = make(path, view, found, &mut staging).context(format_args!("{path:?} cannot be made"))?;
-        entries.extend(made.map(|entry| (path, entry)));
+        entries.extend(made.map(|entry| (path.into(), entry)));
     }
+
+    let cover = staging.folder_in_memory(0o755).context("a temporary folder cannot be made")?;
 
     let mut tree = match entries.remove(root) {
         Some(Entry::Folder { mount, .. }) => {
@@ -132,16 +127,41 @@ fn place_layers(plan: &Plan) -> Result<Vec<OwnedFd>, Error> {
     };
     for (path, entry) in entries {
         let placed = match entry {
-            Entry::Mount(mount) => tree.attach(path, mount, Owner::Host),
-            Entry::Folder { mount, writable } => tree.attach(path, mount, Owner::Sandbox { writable }),
-            Entry::Link(target) => tree.link(path, target),
-            Entry::File { content, mode } => tree
-                .new_file(path, mode)
-                .and_then(|file| file.map_or(Ok(()), |mut file| file.write_all(&content))),
+            Entry::Mount(mount) => tree.attach(&path, mount, Owner::Host),
+            Entry::Folder { mount, writable } => tree.attach(&path, mount, Owner::Sandbox { writable }),
+            Entry::Link(target) => tree.link(&path, target),
+            Entry::File { text, replace } => tree.file(&path, text, replace),
         };
         placed.context(format_args!("{path:?} cannot be mounted"))?;
     }
+    tree.attach(Path::new(PINS), cover, Owner::Sandbox { writable: false })
+        .context("the pins cannot be covered")?;
     Ok(tree.into_read_only_folders())
+}
+
+/// The kernel refuses to rename or remove what is a mount point anywhere in the namespace. So `pin` is made one in
+/// a second copy of its folder, out of sight. In the copy that the command sees, files can still be moved into it
+/// and out of it, which they could not if it were a mount of its own.
+fn pin_entries(pin: &Path, number: usize) -> io::Result<[(PathBuf, Entry<'static>); 2]> {
+    let (folder, name) = pin.parent().zip(pin.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let place = Path::new(PINS).join(number.to_string());
+    Ok([(place.join(name), Entry::Mount(copy(pin, RDONLY)?)), (place, Entry::Mount(copy(folder, RDONLY)?))])
+}
+
+/// The parts of /proc that belong to no process, read-only. Root can write to many of them, and change the mode of
+/// any, without a capability. Other users can write only to a few files in its folders.
+fn kernel_settings() -> io::Result<Vec<(PathBuf, Entry<'static>)>> {
+    let is_root = rustix::process::geteuid().is_root();
+    let mut entries = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        let entry = entry?;
+        let kind = entry.file_type()?;
+        let is_process = entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        if !is_process && (kind.is_dir() || is_root && kind.is_file()) {
+            entries.push((entry.path(), Entry::Mount(copy(&entry.path(), RDONLY)?)));
+        }
+    }
+    Ok(entries)
 }
 
 /// `None` for what is not the host's.
@@ -150,8 +170,8 @@ fn share(path: &Path, view: &View) -> io::Result<Option<Entry<'static>>> {
     let flags = NOSUID | if path.starts_with("/dev") { 0 } else { NODEV };
     Ok(Some(match view {
         View::ReadOnly => Entry::Mount(copy(path, flags | RDONLY)?),
-        View::Writable => Entry::Mount(copy(path, flags)?),
-        View::Kept(folder) => Entry::Folder { mount: copy(Path::new(folder), flags)?, writable: true },
+        View::Writable | View::Processes => Entry::Mount(copy(path, flags)?),
+        View::Redirected(other) => Entry::Folder { mount: copy(Path::new(other), flags)?, writable: true },
         _ => return Ok(None),
     }))
 }
@@ -169,24 +189,15 @@ fn make<'a>(
         View::Private if path.starts_with("/dev") => {
             Entry::Folder { mount: staging.folder_in_memory(mode)?, writable: true }
         }
-        View::Private => Entry::Folder { mount: staging.scratch_folder(mode)?, writable: true },
+        View::Private => Entry::Folder { mount: staging.scratch_folder(path, mode)?, writable: true },
         View::Hidden(_) if folder.is_some() => {
             Entry::Folder { mount: staging.folder_in_memory(0o755)?, writable: false }
         }
         View::Hidden(text) => Entry::Mount(staging.text(text)?),
         View::Link(target) => Entry::Link(target),
-        View::File(text) => Entry::File { content: text.clone().into(), mode: 0o600 },
-        View::Overlay => {
-            // It has gone since the host listed its folder.
-            let Some(found) = found else { return Ok(None) };
-            let is_small = found.is_file() && found.len() <= MAX_COPIED;
-            match is_small.then(|| fs::read(path)) {
-                Some(Ok(content)) => Entry::File { content, mode: found.mode() },
-                // Where no overlay was mounted, this copy is read-only as the host's files are.
-                _ => Entry::Mount(copy(path, 0)?),
-            }
-        }
-        View::ReadOnly | View::Writable | View::Kept(_) => return Ok(None),
+        View::File(text) => Entry::File { text, replace: false },
+        View::FreshFile(text) => Entry::File { text, replace: true },
+        View::ReadOnly | View::Writable | View::Redirected(_) | View::Processes => return Ok(None),
     }))
 }
 

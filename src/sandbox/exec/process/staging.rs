@@ -11,6 +11,7 @@ use rustix::fs::CWD;
 use rustix::mount::{MountFlags, MoveMountFlags};
 
 use super::tree::copy;
+use crate::sandbox::exec::files::Scratch;
 
 /// Every sandbox gets a /dev of its own, which covers these.
 const PLACE: &str = "/dev";
@@ -34,42 +35,31 @@ impl Staging {
         Ok(Self { made: 0 })
     }
 
-    /// Lets `folder` take writes, which go to the scratch space.
-    pub fn overlay(&mut self, folder: &Path) -> io::Result<()> {
-        let upper = self.new_folder(SCRATCH, folder.metadata()?.permissions().mode())?;
-        let work = self.new_folder(SCRATCH, 0o700)?;
-        // Naming it "." spares escaping its path. With `volatile`, unmounting does not sync the whole disk.
-        std::env::set_current_dir(folder)?;
-        let (upper, work) = (upper.display(), work.display());
-        let options = CString::new(format!("userxattr,volatile,lowerdir=.,upperdir={upper},workdir={work}"))?;
-        Ok(rustix::mount::mount("outgate", folder, "overlay", PLAIN, &*options)?)
-    }
-
     pub fn folder_in_memory(&mut self, mode: u32) -> io::Result<OwnedFd> {
-        copy(&self.new_folder(PLACE, mode)?, 0)
+        new_folder(&self.new_name(), mode)
     }
 
-    pub fn scratch_folder(&mut self, mode: u32) -> io::Result<OwnedFd> {
-        copy(&self.new_folder(SCRATCH, mode)?, 0)
+    /// For the private folder that the command finds at `path`.
+    pub fn scratch_folder(&self, path: &Path, mode: u32) -> io::Result<OwnedFd> {
+        new_folder(&Path::new(SCRATCH).join(Scratch::name_of(path)), mode)
     }
 
     /// A read-only file.
     pub fn text(&mut self, text: &str) -> io::Result<OwnedFd> {
-        let path = self.new_name(PLACE);
+        let path = self.new_name();
         fs::write(&path, text)?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         copy(&path, libc::MOUNT_ATTR_RDONLY)
     }
 
-    fn new_folder(&mut self, parent: &str, mode: u32) -> io::Result<PathBuf> {
-        let path = self.new_name(parent);
-        fs::create_dir(&path)?;
-        fs::set_permissions(&path, Permissions::from_mode(mode))?;
-        Ok(path)
-    }
-
-    fn new_name(&mut self, parent: &str) -> PathBuf {
+    fn new_name(&mut self) -> PathBuf {
         self.made += 1;
-        Path::new(parent).join(self.made.to_string())
+        Path::new(PLACE).join(self.made.to_string())
     }
+}
+
+fn new_folder(path: &Path, mode: u32) -> io::Result<OwnedFd> {
+    fs::create_dir(path)?;
+    fs::set_permissions(path, Permissions::from_mode(mode))?;
+    copy(path, 0)
 }

@@ -5,9 +5,9 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -16,13 +16,13 @@ use rustix::mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use super::streams;
 use crate::sandbox::exec::sys::restrict_mounts;
 
-pub struct Tree<'a> {
+pub struct Tree {
     /// Parents come before their children.
-    mounts: Vec<Attached<'a>>,
+    mounts: Vec<Attached>,
 }
 
-struct Attached<'a> {
-    path: &'a Path,
+struct Attached {
+    path: PathBuf,
     mount: OwnedFd,
     owner: Owner,
 }
@@ -36,9 +36,9 @@ pub enum Owner {
     },
 }
 
-impl<'a> Tree<'a> {
+impl Tree {
     pub fn with_host_root(mount: OwnedFd) -> Self {
-        Self { mounts: vec![Attached { path: Path::new("/"), mount, owner: Owner::Host }] }
+        Self { mounts: vec![Attached { path: "/".into(), mount, owner: Owner::Host }] }
     }
 
     /// Makes an empty folder the root, and lets go of the host's.
@@ -49,7 +49,7 @@ impl<'a> Tree<'a> {
         rustix::process::pivot_root(".", ".")?;
         rustix::mount::unmount(".", UnmountFlags::DETACH)?;
         Ok(Self {
-            mounts: vec![Attached { path: Path::new("/"), mount, owner: Owner::Sandbox { writable: false } }],
+            mounts: vec![Attached { path: "/".into(), mount, owner: Owner::Sandbox { writable: false } }],
         })
     }
 
@@ -59,40 +59,49 @@ impl<'a> Tree<'a> {
         read_only.map(|attached| attached.mount).collect()
     }
 
-    pub fn attach(&mut self, path: &'a Path, mount: OwnedFd, owner: Owner) -> io::Result<()> {
+    pub fn attach(&mut self, path: &Path, mount: OwnedFd, owner: Owner) -> io::Result<()> {
         let (folder, name, may_make) = self.parent(path)?;
         let is_folder = streams::kind(mount.as_fd()) == Some(FileType::Directory);
         let point = open_step(&folder, name, is_folder, may_make)?;
         let how = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         rustix::mount::move_mount(&mount, "", point, "", how)?;
-        self.mounts.push(Attached { path, mount, owner });
+        self.mounts.push(Attached { path: path.into(), mount, owner });
         Ok(())
     }
 
     pub fn link(&self, path: &Path, target: &OsStr) -> io::Result<()> {
         // In a folder of the host's, the link is there already.
         let (folder, name, true) = self.parent(path)? else { return Ok(()) };
-        // Only a kept home can have something to remove.
+        // Another run may be using the same kept home.
+        if rustix::fs::readlinkat(&folder, name, [])
+            .is_ok_and(|old| old.as_bytes() == target.as_encoded_bytes())
+        {
+            return Ok(());
+        }
         let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
         Ok(rustix::fs::symlinkat(target, folder, name)?)
     }
 
-    /// `None` if there is one already.
-    pub fn new_file(&self, path: &Path, mode: u32) -> io::Result<Option<File>> {
+    /// One that is there already stays, unless this is to `replace` it.
+    pub fn file(&self, path: &Path, text: &str, replace: bool) -> io::Result<()> {
         let (folder, name, true) = self.parent(path)? else {
             return Err(io::Error::other("its folder is the host's"));
         };
+        if replace {
+            rustix::fs::unlinkat(&folder, name, AtFlags::empty())
+                .or_else(|error| if error == Errno::NOENT { Ok(()) } else { Err(error) })?;
+        }
         let how = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
-        match rustix::fs::openat(folder, name, how, Mode::from(mode)) {
-            Err(Errno::EXIST) => Ok(None),
-            made => Ok(Some(made?.into())),
+        match rustix::fs::openat(folder, name, how, Mode::from(0o600)) {
+            Err(Errno::EXIST) => Ok(()),
+            made => File::from(made?).write_all(text.as_bytes()),
         }
     }
 
     /// The folder that holds `path`, its name there, and whether that folder is the sandbox's own.
     fn parent<'p>(&self, path: &'p Path) -> io::Result<(OwnedFd, &'p OsStr, bool)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        let below = |above: &Attached<'_>| parent.strip_prefix(above.path).ok();
+        let below = |above: &Attached| parent.strip_prefix(&above.path).ok();
         let (above, rest) =
             self.mounts.iter().rev().find_map(|above| Some((above, below(above)?))).ok_or(Errno::INVAL)?;
         let is_own = above.owner != Owner::Host;

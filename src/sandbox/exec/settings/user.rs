@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::logins;
-use crate::sandbox::exec::files::resolve;
+use crate::config::links::resolve;
 
 /// What `HOME` stands for if the user has none. Nothing is found below it.
 const NO_HOME: &str = "/dev/null/home";

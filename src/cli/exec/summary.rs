@@ -1,0 +1,104 @@
+//! What `exec` says when its command has ended.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::audit::Why;
+use crate::cli::Failure;
+use crate::report;
+use crate::sandbox::exec::{Finished, HeldChange};
+use crate::wire::text::printable;
+
+/// `--json` and `review` have them all.
+const MAX_HELD: usize = 20;
+
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    #[serde(flatten)]
+    pub finished: &'a Finished,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learned: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failed_on_refusal: bool,
+}
+
+impl Summary<'_> {
+    /// `list` is the file of `--learn`.
+    pub fn text(&self, command: &[OsString], log_folder: &Path, list: Option<&Path>) -> String {
+        let Finished { run, status, why, log, proofs, findings, .. } = self.finished;
+        let ending = match why {
+            Why::Exited => format!("exited with status {status}; the boundary held in {proofs} proofs"),
+            Why::Expired => format!("was ended by --ttl; the boundary held in {proofs} proofs"),
+            Why::Stopped => format!("was stopped by an operator; the boundary held in {proofs} proofs"),
+            _ => "failed".into(),
+        };
+        let mut lines = vec![format!("outgate: run {run} {ending}")];
+        lines.push(
+            report::summary_text(log_folder, run, command)
+                .unwrap_or_else(|error| format!("No summary: {error}")),
+        );
+        lines.extend(findings.iter().map(ToString::to_string));
+        lines.extend(self.held());
+        lines.extend(self.thrown_away());
+        lines.extend(self.finished.hints.iter().map(|hint| format!("Note: {hint}")));
+        if self.failed_on_refusal {
+            lines.push("A request was refused, so --fail-on-refusal makes the exit status 1.".into());
+        }
+        if let (Some(list), Some(rules)) = (list, &self.learned) {
+            let rules = if rules.is_empty() { "nothing new".into() } else { rules.join(", ") };
+            lines.push(format!("Added to {}: {rules}", list.display()));
+        }
+        lines.extend(log.iter().map(|log| format!("Log: {}", log.display())));
+        joined(&lines)
+    }
+
+    /// What `--quiet` leaves of it.
+    pub fn refusals_and_held_changes(&self, log_folder: &Path) -> String {
+        let refusals = report::refusal_lines(log_folder, &self.finished.run);
+        let refusals = refusals.unwrap_or_else(|error| vec![format!("no summary: {error}")]);
+        let mut lines: Vec<_> = refusals.iter().map(|line| format!("outgate: {line}")).collect();
+        lines.extend(self.held());
+        joined(&lines)
+    }
+
+    fn held(&self) -> Vec<String> {
+        let Finished { run, held, .. } = self.finished;
+        if held.is_empty() {
+            return Vec::new();
+        }
+        let here = std::env::current_dir().unwrap_or_default();
+        let line = |change: &HeldChange| {
+            let path = Path::new(&change.path);
+            let path = path.strip_prefix(&here).unwrap_or(path).to_string_lossy();
+            format!("  {}: {}", printable(&path), change.change.meaning())
+        };
+        let mut lines =
+            vec![format!("Held, since they could run by themselves; `outgate review {run}` shows each:")];
+        lines.extend(held.iter().take(MAX_HELD).map(line));
+        if held.len() > MAX_HELD {
+            lines.push(format!("  and {} more", held.len() - MAX_HELD));
+        }
+        lines
+    }
+
+    fn thrown_away(&self) -> Vec<String> {
+        let paths = &self.finished.thrown_away;
+        if paths.is_empty() {
+            return Vec::new();
+        }
+        let title =
+            "Thrown away with the sandbox (--home project keeps a home, and --write PATH shares a folder):";
+        [title.into()].into_iter().chain(paths.iter().map(|path| format!("  {}", printable(path)))).collect()
+    }
+}
+
+pub fn cannot_learn(list: &Path, error: impl Display) -> Failure {
+    Failure::usage(format_args!("rules cannot be added to {list:?}: {error}"))
+}
+
+fn joined(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
+}

@@ -1,0 +1,268 @@
+//! A git folder that was there before the run.
+//!
+//! Git changes most files by making a new one beside the old, so a command that commits must be able to make files
+//! there. It could then also replace the settings, or add a `commondir`. So it gets a copy of the folder's top, with
+//! the host's objects and refs mounted in it. Only what is known to be harmless goes back from the copy.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io, thread};
+
+use serde::{Deserialize, Serialize};
+
+use super::mirror::Mirror;
+use super::parts::{Part, is_git_dir, is_harmless_hook, is_harmless_progress};
+use super::settings::{self, Edit, LOCK_PAUSE, LOCK_TRIES};
+use crate::config::ledger::StoredPath;
+use crate::sandbox::exec::files::{Layout, View, entries, remove_tree};
+use crate::sandbox::exec::held::copies::Identity;
+use crate::sandbox::exec::held::reach::Reach;
+use crate::sandbox::exec::held::store::{Kind, Record};
+use crate::sandbox::exec::held::trees::{self, Copying};
+
+#[derive(Serialize, Deserialize)]
+pub struct GitFolder {
+    pub path: StoredPath,
+    pub identity: Identity,
+    /// It lies in the host's folder, so that what the command makes there can be moved without copying it.
+    copy: StoredPath,
+    /// The entries that other mounts cover.
+    covered: BTreeSet<StoredPath>,
+    /// Where the text of each settings file at the start is kept.
+    settings: BTreeMap<StoredPath, StoredPath>,
+    /// The fingerprint of each other entry that was copied.
+    before: BTreeMap<StoredPath, String>,
+}
+
+impl GitFolder {
+    /// `None` if the user cannot write to it. The layers of its hooks and of the git folders in it must be there.
+    pub fn make(real: &Path, layout: &mut Layout, record: &Record) -> io::Result<Option<(Self, Mirror)>> {
+        let Ok(copy) = tempfile::Builder::new().prefix("outgate-copy-").tempdir_in(real) else {
+            layout.layers.insert(real.into(), View::ReadOnly);
+            return Ok(None);
+        };
+        fs::set_permissions(copy.path(), real.metadata()?.permissions())?;
+        let mut folder = Self {
+            path: real.into(),
+            identity: Identity::of(real)?,
+            copy: copy.path().into(),
+            covered: BTreeSet::new(),
+            settings: BTreeMap::new(),
+            before: BTreeMap::new(),
+        };
+        for entry in entries(real) {
+            match folder.add(&entry, layout, record) {
+                // The host's git makes and removes files all the time.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                added => added?,
+            }
+        }
+        let mirror = Mirror::start(real, &folder.copy, folder.covered_names())?;
+        layout.layers.insert(real.into(), View::Redirected(copy.keep().into()));
+        Ok(Some((folder, mirror)))
+    }
+
+    fn add(&mut self, entry: &Path, layout: &mut Layout, record: &Record) -> io::Result<()> {
+        let name = Path::new(entry.file_name().unwrap_or_default());
+        let copy = self.copy.join(name);
+        let is_folder = trees::is_folder(entry);
+        let view = match Part::of(name.as_os_str()) {
+            Part::Litter => return Ok(()),
+            _ if layout.layers.contains_key(entry) => layout.view(entry).clone(),
+            Part::State => return Ok(()),
+            Part::Data if is_folder => View::Writable,
+            // The git folders in it are mounted by themselves.
+            Part::Nest if is_folder => {
+                let choose = |path: &Path| {
+                    if layout.layers.contains_key(path) {
+                        Copying::Placeholder
+                    } else if trees::is_folder(path) {
+                        Copying::Whole
+                    } else {
+                        Copying::Nothing
+                    }
+                };
+                return trees::copy(entry, &copy, choose);
+            }
+            Part::Settings => {
+                let kept = record.new_place()?;
+                let real = entry.canonicalize()?;
+                trees::copy(&real, &kept, |_| Copying::Whole)?;
+                self.settings.insert(name.into(), kept.as_path().into());
+                return trees::copy(&kept, &copy, |_| Copying::Whole);
+            }
+            part if part == Part::Progress || !is_folder && trees::is_small(entry) => {
+                trees::copy(entry, &copy, |_| Copying::Whole)?;
+                self.before.insert(name.into(), trees::fingerprint(&copy));
+                return Ok(());
+            }
+            _ => View::ReadOnly,
+        };
+        layout.layers.insert(entry.into(), view);
+        self.covered.insert(name.into());
+        trees::copy(entry, &copy, |_| Copying::Placeholder)
+    }
+
+    /// What is moved in from the copy must be searched as the command's own work is.
+    pub fn extend_reach(&self, reach: &mut Reach) {
+        for name in
+            Part::NESTS.iter().chain(&Part::DATA).filter(|name| !self.covered.contains(Path::new(name)))
+        {
+            reach.set(&self.path.join(name), true);
+        }
+    }
+
+    pub fn resume_mirror(&self) -> Mirror {
+        Mirror::resume(&self.path, &self.copy, self.covered_names())
+    }
+
+    /// Carries back what is harmless, holds the rest, and removes the copy. Returns the working trees that the
+    /// command added outside its `reach`, which have gone with the sandbox.
+    pub fn settle(&self, mut mirror: Mirror, reach: &Reach, record: &Record) -> io::Result<Vec<PathBuf>> {
+        let mut lost = Vec::new();
+        if !trees::is_folder(&self.copy) {
+            return Ok(lost);
+        }
+        trees::open_up(&self.copy);
+        let mut stuck = mirror.update_all();
+        for _ in 0..LOCK_TRIES {
+            if !stuck.is_empty() {
+                thread::sleep(LOCK_PAUSE);
+                stuck = mirror.update_all();
+            }
+        }
+        for name in stuck.iter().chain(mirror.conflicts()) {
+            self.hold(Path::new(name), record)?;
+        }
+
+        let present = entries(&self.copy).filter_map(|entry| Some(entry.file_name()?.into()));
+        let names: BTreeSet<PathBuf> = present.chain(self.before.keys().map(|name| name.0.clone())).collect();
+        for name in names.iter().filter(|name| !self.covered.contains(name.as_path())) {
+            let copy = self.copy.join(name);
+            let host = self.path.join(name);
+            let is_folder = trees::is_folder(&copy);
+            match Part::of(name.as_os_str()) {
+                Part::State | Part::Litter => {}
+                Part::Settings => self.settle_settings(name, record)?,
+                _ if self
+                    .before
+                    .get(name.as_path())
+                    .is_some_and(|before| *before == trees::fingerprint(&copy)) => {}
+                Part::Data | Part::Nest if is_folder => self.move_in(name, reach, record, &mut lost)?,
+                Part::Hooks
+                    if is_folder
+                        && !trees::exists(&host)
+                        && entries(&copy).all(|hook| is_harmless_hook(&hook)) =>
+                {
+                    fs::rename(&copy, &host)?;
+                }
+                Part::Progress if self.may_carry_progress(name) => {
+                    if trees::exists(&host) {
+                        remove_tree(&host)?;
+                    }
+                    if is_folder {
+                        fs::rename(&copy, &host)?;
+                    }
+                }
+                _ if is_folder && trees::files(&copy).all(|(_, _, found)| found.is_dir()) => {}
+                _ => self.hold(name, record)?,
+            }
+        }
+        remove_tree(&self.copy)?;
+        Ok(lost)
+    }
+
+    fn settle_settings(&self, name: &Path, record: &Record) -> io::Result<()> {
+        let old = self.settings.get(name).map(|kept| trees::read(kept)).transpose()?.unwrap_or_default();
+        let new = trees::read(&self.copy.join(name));
+        if new.as_ref().is_ok_and(|new| *new == old) {
+            return Ok(());
+        }
+        let (Ok(old), Ok(new)) = (settings::parse(&old), new.and_then(|new| settings::parse(&new))) else {
+            return self.hold(name, record);
+        };
+        let host = self.path.join(name);
+        let host = host.canonicalize().unwrap_or(host);
+        let (harmless, risky) = Edit::between(&old, &new, &self.path);
+        if !risky.is_empty() {
+            record.add_settings(&host, &risky)?;
+        }
+        if !harmless.is_empty() && settings::edit_file(&host, &harmless).is_err() {
+            record.add_settings(&host, &harmless)?;
+        }
+        Ok(())
+    }
+
+    /// Only if the host has not begun or ended a rebase of its own meanwhile.
+    fn may_carry_progress(&self, name: &Path) -> bool {
+        let copy = self.copy.join(name);
+        let host = self.path.join(name);
+        let is_unchanged = match self.before.get(name) {
+            _ if !trees::exists(&host) && !trees::exists(&copy) => true,
+            Some(before) => *before == trees::fingerprint(&host),
+            None => !trees::exists(&host),
+        };
+        is_unchanged && (!trees::exists(&copy) || is_harmless_progress(&copy))
+    }
+
+    /// Moves to the host what it lacks at and below `top`, such as the git folder of a new submodule.
+    fn move_in(&self, top: &Path, reach: &Reach, record: &Record, lost: &mut Vec<PathBuf>) -> io::Result<()> {
+        let mut pending = vec![top.to_owned()];
+        while let Some(name) = pending.pop() {
+            let copy = self.copy.join(&name);
+            let host = self.path.join(&name);
+            let is_repository = is_git_dir(&copy);
+            if let Some(worktree) =
+                worktree_of(&copy, &host).filter(|worktree| is_repository && !reach.holds(worktree))
+            {
+                lost.push(worktree);
+            } else if trees::is_folder(&copy) && !is_repository && (trees::is_folder(&host) || name == top) {
+                if entries(&copy).next().is_some() && !trees::exists(&host) {
+                    fs::create_dir(&host)?;
+                }
+                // Below one of the host's own git folders lies only the mount point for it.
+                if !is_git_dir(&host) {
+                    pending.extend(entries(&copy).filter_map(|entry| Some(name.join(entry.file_name()?))));
+                }
+            } else if trees::exists(&host) {
+                self.hold(&name, record)?;
+            } else if !trees::files(&copy).all(|(_, _, found)| found.is_dir()) || !top.ends_with("worktrees")
+            {
+                fs::rename(&copy, &host)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn hold(&self, name: &Path, record: &Record) -> io::Result<()> {
+        let copy = self.copy.join(name);
+        let host = self.path.join(name);
+        match (trees::exists(&copy), trees::exists(&host)) {
+            (true, true) => record.take(&copy, &host, Kind::Changed),
+            (true, false) => record.take(&copy, &host, Kind::Added),
+            (false, true) => record.add(&host, Kind::Removed, None),
+            (false, false) => Ok(()),
+        }
+    }
+
+    fn covered_names(&self) -> BTreeSet<OsString> {
+        self.covered.iter().map(|name| name.as_os_str().into()).collect()
+    }
+}
+
+/// The top of the linked working tree whose git folder lies at `folder`, and is known to git as `known_as`.
+pub fn worktree_of(folder: &Path, known_as: &Path) -> Option<PathBuf> {
+    let line = trees::read(&folder.join("gitdir")).ok()?;
+    let dot_git = known_as.join(OsStr::from_bytes(line.trim_ascii_end()));
+    let mut top = PathBuf::new();
+    for step in dot_git.parent()?.components() {
+        if step == Component::ParentDir {
+            top.pop();
+        } else {
+            top.push(step);
+        }
+    }
+    Some(top)
+}

@@ -1,0 +1,128 @@
+//! All that it takes to make a run's work harmless. It is on disk while the run lives, so that the next start can
+//! do that after a kill.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use jiff::Timestamp;
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+use super::copies::Copy;
+use super::git::folder::GitFolder;
+use super::git::mirror::Mirror;
+use super::reach::Reach;
+use super::scan::Scan;
+use super::store::{Change, JOURNAL, Record};
+use super::survey::{self, Survey};
+use super::suspects::{self, Suspect};
+use crate::config::ledger::{Ledger, Period, StoredPath, write_whole};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Journal {
+    pub run: String,
+    pub period: Option<Period>,
+    /// The writable folders.
+    pub roots: Vec<StoredPath>,
+    pub reach: Reach,
+    /// Paths that are obeyed in any folder, beside those of the list.
+    pub anywhere: Vec<StoredPath>,
+    /// Other paths that would be obeyed.
+    pub obeyed: Vec<StoredPath>,
+    pub copies: Vec<Copy>,
+    pub git_folders: Vec<GitFolder>,
+    /// The real paths of the git folders that the command could not change directly.
+    pub known_git_dirs: Vec<StoredPath>,
+    /// The fingerprint of each suspect that was there at the start, and so is the user's own.
+    pub tolerated: BTreeMap<StoredPath, String>,
+}
+
+/// What a run left.
+#[derive(Default)]
+pub struct Settled {
+    pub held: Vec<Change>,
+    /// The linked working trees that went with the sandbox.
+    pub lost: Vec<PathBuf>,
+}
+
+impl Journal {
+    pub fn save(&self, record: &Record) -> io::Result<()> {
+        write_whole(&record.folder.join(JOURNAL), &serde_json::to_vec(self)?)
+    }
+
+    pub fn load(folder: &Path) -> io::Result<Self> {
+        Ok(serde_json::from_slice(&fs::read(folder.join(JOURNAL))?)?)
+    }
+
+    pub fn scan(&self, root: &Path, ledger: &Ledger) -> Scan {
+        Scan::new(root, survey::names(&self.anywhere), ledger.folder())
+    }
+
+    pub fn suspects(&self, scans: &[Scan]) -> BTreeMap<PathBuf, Suspect> {
+        let mut survey = Survey::of(scans, &self.anywhere);
+        survey.obeyed.extend(self.obeyed.iter().map(|path| path.0.clone()));
+        suspects::find(&survey, &self.reach, |git_dir| {
+            self.known_git_dirs.iter().any(|known| **known == *git_dir)
+        })
+    }
+
+    /// The sandbox must be gone. There is a mirror for each git folder. It does all that it can before it gives the
+    /// first error, and after an error the journal stays.
+    pub fn settle(
+        mut self,
+        mut scans: Vec<Scan>,
+        mirrors: Vec<Mirror>,
+        record: Record,
+        ledger: &Ledger,
+    ) -> io::Result<Settled> {
+        let end = Timestamp::now();
+        let mut results = Vec::new();
+        results.extend(self.period.as_ref().map(|period| period.write(ledger.folder(), Some(end))));
+        for copy in &self.copies {
+            results.push(copy.settle(&record).map_err(|error| about(&copy.path, error)));
+        }
+        let mut lost = Vec::new();
+        for (folder, mirror) in self.git_folders.iter().zip(mirrors) {
+            if !folder.identity.is_still_at(&folder.path) {
+                self.reach.open(&folder.path);
+            }
+            let settled =
+                folder.settle(mirror, &self.reach, &record).map_err(|error| about(&folder.path, error));
+            results.push(settled.map(|worktrees| lost.extend(worktrees)));
+        }
+
+        let since = self.period.as_ref().map(Period::start);
+        results.extend(scans.iter_mut().map(|scan| scan.refresh(since)));
+        let mut last_held: Option<PathBuf> = None;
+        for (path, suspect) in self.suspects(&scans) {
+            let is_tolerated =
+                self.tolerated.get(&*path).is_some_and(|before| *before == suspect.fingerprint(&path));
+            if !is_tolerated && !last_held.as_ref().is_some_and(|folder| path.starts_with(folder)) {
+                results.push(suspect.hold(&path, &record).map_err(|error| about(&path, error)));
+                last_held = Some(path);
+            }
+        }
+        results.into_iter().collect::<io::Result<()>>()?;
+        let held = record.close(ledger)?;
+        wait_for_file_clock(end);
+        Ok(Settled { held, lost })
+    }
+}
+
+/// Files are stamped by a clock that moves in steps. After this, a new stamp is later than `moment`.
+pub fn wait_for_file_clock(moment: Timestamp) {
+    const MOST_STEPS: usize = 50;
+    for _ in 0..MOST_STEPS {
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        if (now.tv_sec, now.tv_nsec) > (moment.as_second(), moment.subsec_nanosecond().into()) {
+            return;
+        }
+        thread::sleep(Duration::from_micros(500));
+    }
+}
+
+pub fn about(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{path:?}: {error}"))
+}

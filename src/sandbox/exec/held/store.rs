@@ -1,0 +1,218 @@
+//! The changes that wait for a review.
+//!
+//! Each run has a folder, with a `NAME.change` for each change, and the content that those name.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::git::settings::{self, Edit};
+use super::trees::{self, Anchored, Copying};
+use crate::config::ledger::{Ledger, StoredPath, name_for, write_whole};
+use crate::sandbox::exec::files::{entries, remove_tree};
+
+/// While a run's folder has this file, the run lives or has yet to be settled.
+pub const JOURNAL: &str = "journal.json";
+
+#[derive(Serialize, Deserialize)]
+pub struct Change {
+    pub run: String,
+    pub time: Timestamp,
+    /// The real path at which it would take effect.
+    pub path: StoredPath,
+    pub kind: Kind,
+    /// Where the command's version lies. For settings it is an [`Edit`].
+    pub content: Option<StoredPath>,
+    fingerprint: String,
+    #[serde(skip)]
+    file: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Added,
+    Changed,
+    Removed,
+    /// Entries of one of git's settings files.
+    Settings,
+}
+
+impl Kind {
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Added => "new",
+            Self::Changed => "changed",
+            Self::Removed => "removed",
+            Self::Settings => "settings that are not known to be harmless",
+        }
+    }
+}
+
+/// One run's folder. It is locked, to show others that it is in use.
+pub struct Record {
+    pub folder: PathBuf,
+    pub run: String,
+    _lock: File,
+}
+
+impl Record {
+    pub fn create(ledger: &Ledger, run: &str) -> io::Result<Self> {
+        let all = ledger.folder().join("held");
+        DirBuilder::new().recursive(true).mode(0o700).create(&all)?;
+        let folder = tempfile::Builder::new().prefix("run-").tempdir_in(all)?.keep().canonicalize()?;
+        let lock = File::open(&folder)?;
+        lock.lock()?;
+        Ok(Self { folder, run: run.into(), _lock: lock })
+    }
+
+    /// `None` if it is in use. Its journal names the run.
+    pub fn open(folder: &Path) -> Option<Self> {
+        let lock = File::open(folder).ok()?;
+        lock.try_lock().ok()?;
+        Some(Self { folder: folder.canonicalize().ok()?, run: String::new(), _lock: lock })
+    }
+
+    pub fn folders(ledger: &Ledger) -> impl Iterator<Item = PathBuf> + use<> {
+        entries(&ledger.folder().join("held"))
+    }
+
+    /// Holds the version that lies at `content`, in this folder. There is none for a removal.
+    pub fn add(&self, path: &Path, kind: Kind, content: Option<&Path>) -> io::Result<()> {
+        let change = Change {
+            run: self.run.clone(),
+            time: Timestamp::now(),
+            path: path.into(),
+            kind,
+            content: content.map(Into::into),
+            fingerprint: content.map(trees::fingerprint).unwrap_or_default(),
+            file: PathBuf::new(),
+        };
+        // One path can have two changes, and settling again after a kill must not repeat one.
+        let name = name_for(&path.join(&change.fingerprint));
+        write_whole(&self.folder.join(name).with_extension("change"), &serde_json::to_vec(&change)?)
+    }
+
+    pub fn add_settings(&self, path: &Path, edit: &Edit) -> io::Result<()> {
+        let content = self.new_place()?;
+        edit.save(&content)?;
+        self.add(path, Kind::Settings, Some(&content))
+    }
+
+    /// Moves `from` out of harm's way, and holds it as a change to `path`.
+    pub fn take(&self, from: &Path, path: &Path, kind: Kind) -> io::Result<()> {
+        let source = Anchored::new(from)?;
+        trees::open_up(&source.path);
+        let place = self.new_place();
+        if let Ok(place) = &place
+            && fs::rename(&source.path, place).is_ok()
+        {
+            return self.add(path, kind, Some(place));
+        }
+        // It lies on another disk, or this one is full. Under a new name it is harmless, whatever follows.
+        let name = format!("outgate-held-{:016x}", getrandom::u64().map_err(io::Error::other)?);
+        let aside = source.path.with_file_name(&name);
+        fs::rename(&source.path, &aside)?;
+        match place {
+            Ok(place)
+                if trees::is_small(&aside) && trees::copy(&aside, &place, |_| Copying::Whole).is_ok() =>
+            {
+                self.add(path, kind, Some(&place))?;
+                remove_tree(&aside)
+            }
+            _ => self.add(path, kind, Some(&from.with_file_name(name))),
+        }
+    }
+
+    /// A path in this folder at which nothing lies yet.
+    pub fn new_place(&self) -> io::Result<PathBuf> {
+        Ok(self.folder.join(format!("content-{:016x}", getrandom::u64().map_err(io::Error::other)?)))
+    }
+
+    /// Ends the run's use of the folder, and returns its changes.
+    pub fn close(self, ledger: &Ledger) -> io::Result<Vec<Change>> {
+        let changes = Change::all_in(&self.folder);
+        if changes.is_empty() {
+            remove_tree(&self.folder)?;
+            return Ok(changes);
+        }
+        fs::remove_file(self.folder.join(JOURNAL))?;
+        // A job that is run every day makes the same change every day.
+        let is_repeated = |old: &Change| {
+            let is_same = |new: &Change| (&new.path, &new.fingerprint) == (&old.path, &old.fingerprint);
+            old.file.parent().and_then(Path::file_name) != self.folder.file_name()
+                && changes.iter().any(is_same)
+        };
+        Change::all(ledger).into_iter().filter(is_repeated).try_for_each(Change::discard)?;
+        Ok(changes)
+    }
+}
+
+impl Change {
+    /// The oldest first.
+    pub fn all(ledger: &Ledger) -> Vec<Self> {
+        let mut all: Vec<_> = Record::folders(ledger).map(|folder| Self::all_in(&folder)).collect();
+        all.sort_by_key(|changes| changes.first().map(|change| change.time));
+        all.into_iter().flatten().collect()
+    }
+
+    fn all_in(folder: &Path) -> Vec<Self> {
+        let files = entries(folder).filter(|file| file.extension().is_some_and(|kind| kind == "change"));
+        let read = |file: PathBuf| {
+            Some(Self { file: file.clone(), ..serde_json::from_slice(&fs::read(file).ok()?).ok()? })
+        };
+        let mut changes: Vec<_> = files.filter_map(read).collect();
+        changes.sort_by(|one, other| one.path.cmp(&other.path));
+        changes
+    }
+
+    /// What the settings file would hold once this is accepted.
+    pub fn settings_after(&self, content: &Path) -> io::Result<Vec<u8>> {
+        Edit::load(content)?.apply(&settings::read(&self.path)?)
+    }
+
+    /// Makes the change to the host's file.
+    pub fn accept(self) -> io::Result<()> {
+        match (self.kind, &self.content) {
+            (Kind::Settings, Some(content)) => settings::edit_file(&self.path, &Edit::load(content)?)?,
+            (_, Some(content)) => replace(&self.path, content)?,
+            (_, None) if trees::exists(&self.path) => remove_tree(&Anchored::new(&self.path)?.path)?,
+            (_, None) => {}
+        }
+        self.discard()
+    }
+
+    pub fn discard(self) -> io::Result<()> {
+        fs::remove_file(&self.file)?;
+        let folder = self.file.parent().unwrap_or(&self.file).canonicalize()?;
+        if let Some(content) =
+            self.content.filter(|content| !content.starts_with(&folder) && trees::exists(content))
+        {
+            remove_tree(&Anchored::new(&content)?.path)?;
+        }
+        if Self::all_in(&folder).is_empty() && !folder.join(JOURNAL).exists() {
+            remove_tree(&folder)?;
+        }
+        Ok(())
+    }
+}
+
+/// Puts a copy of `content` at `real`, and makes the folders above it.
+pub fn replace(real: &Path, content: &Path) -> io::Result<()> {
+    let missing: Vec<_> = real.ancestors().skip(1).take_while(|folder| !trees::exists(folder)).collect();
+    for folder in missing.into_iter().rev() {
+        fs::create_dir(&Anchored::new(folder)?.path)?;
+    }
+    let target = Anchored::new(real)?;
+    let beside = tempfile::Builder::new().prefix("outgate-").tempdir_in(target.path.with_file_name(""))?;
+    let new = beside.path().join("new");
+    trees::copy(content, &new, |_| Copying::Whole)?;
+    if trees::exists(&target.path) && (trees::is_folder(&target.path) || trees::is_folder(&new)) {
+        fs::rename(&target.path, beside.path().join("old"))?;
+    }
+    fs::rename(&new, &target.path)
+}
