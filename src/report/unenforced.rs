@@ -1,7 +1,5 @@
 //! What a log shows that outgate did not enforce, or could not.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::format::{Style, Tone};
@@ -22,9 +20,16 @@ pub struct Unenforced {
     raw: u64,
     report_only: u64,
     tokenless: bool,
-    /// What a sandbox or its proofs left open, in the log's words.
-    gaps: BTreeSet<String>,
-    has_more_gaps: bool,
+    /// What a sandbox could not set up, in the log's words.
+    sandbox: Gaps,
+    /// The checks of its proofs that did not hold.
+    checks: Gaps,
+}
+
+#[derive(Default)]
+struct Gaps {
+    listed: Vec<String>,
+    has_more: bool,
 }
 
 /// What is needed of one check of a proof.
@@ -43,7 +48,7 @@ impl Unenforced {
             (EventKind::Decision, _) => self.add_decision(record),
             (EventKind::Control, ActionKind::Sandbox) => {
                 for gap in entry.fields().get::<Vec<Text<'_>>>("not_enforced").unwrap_or_default() {
-                    self.add_gap(gap.to_string());
+                    self.sandbox.add(gap.to_string());
                 }
             }
             (EventKind::Probe, _) => {
@@ -53,7 +58,7 @@ impl Unenforced {
                         "open" => "found a way out",
                         _ => "is unproven",
                     };
-                    self.add_gap(format!("The boundary check {} {outcome}.", check.name));
+                    self.checks.add(format!("The boundary check {} {outcome}.", check.name));
                 }
             }
             _ => {}
@@ -62,10 +67,12 @@ impl Unenforced {
 
     /// One for each thing that was not enforced.
     pub fn lines(&self) -> Vec<String> {
-        let mut lines = Vec::from_iter(self.gaps.iter().cloned());
-        if self.has_more_gaps {
-            lines.push("More than can be listed; read one run at a time.".into());
-        }
+        [self.sandbox.list(), self.sentences()].concat()
+    }
+
+    /// All but the sandbox's own gaps, which are only named.
+    fn sentences(&self) -> Vec<String> {
+        let mut lines = self.checks.list();
         if self.tokenless {
             lines.push("The sandbox could drop its token and be served outside its run.".into());
         }
@@ -90,8 +97,13 @@ impl Unenforced {
     }
 
     pub(super) fn text(&self, style: Style) -> String {
-        let lines: String = self.lines().iter().map(|line| format!("  {line}\n")).collect();
-        if lines.is_empty() { lines } else { format!("\n{}:\n{lines}", style.paint(Tone::Caution, TITLE)) }
+        let names = self.sandbox.list().join(", ");
+        let sentences: String = self.sentences().iter().map(|line| format!("  {line}\n")).collect();
+        if names.is_empty() && sentences.is_empty() {
+            return String::new();
+        }
+        let heading = format!("{}: {names}", style.paint(Tone::Caution, TITLE));
+        format!("\n{}\n{sentences}", heading.trim_end())
     }
 
     fn add_decision(&mut self, record: &Record<'_>) {
@@ -106,13 +118,26 @@ impl Unenforced {
         self.raw += u64::from(record.protocol.as_deref() == Some("raw") && !is(Reason::AllowedByOpening));
         self.report_only += u64::from(is(Reason::ReportOnly));
     }
+}
 
-    fn add_gap(&mut self, gap: String) {
-        if self.gaps.len() < MAX_GAPS {
-            self.gaps.insert(gap);
-        } else if !self.gaps.contains(&gap) {
-            self.has_more_gaps = true;
+impl Gaps {
+    fn add(&mut self, gap: String) {
+        if self.listed.contains(&gap) {
+            return;
         }
+        if self.listed.len() < MAX_GAPS {
+            self.listed.push(gap);
+        } else {
+            self.has_more = true;
+        }
+    }
+
+    fn list(&self) -> Vec<String> {
+        let mut gaps = self.listed.clone();
+        if self.has_more {
+            gaps.push("More than can be listed; read one run at a time.".into());
+        }
+        gaps
     }
 }
 

@@ -389,3 +389,15 @@ fn an_images_links_cannot_lead_the_trust_bundle_into_a_mount() {
         }
     });
 }
+
+#[test]
+#[ignore = "lab"]
+fn node_in_a_container_is_given_the_ca_of_refusals() {
+    lab::run(PODMAN, |lab| {
+        for (job, image) in jobs(lab, &lab.busybox_root("root")) {
+            let ran = job.inside(&format!("{ALLOW} {image}"), "cat $NODE_EXTRA_CA_CERTS").success();
+            let first = pem::parse(&ran.stdout).unwrap();
+            assert!(String::from_utf8_lossy(first.contents()).contains("outgate refusal CA"));
+        }
+    });
+}

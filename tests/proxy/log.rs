@@ -104,9 +104,9 @@ fn under_load_every_request_has_its_records_and_the_chain_holds() {
 
     in_parallel(16, |_| {
         let mut client = proxy.client();
-        for _ in 0..25 {
+        for round in 0..25 {
             client.get(&origin.url(OK, "/"), "").assert_status(200);
-            proxy.connect(&origin.authority(NO)).assert_status(403);
+            proxy.connect(&format!("n{round}.{NO}:443")).assert_status(403);
         }
     });
     proxy.stop();
@@ -146,8 +146,8 @@ fn a_long_log_rolls_into_segments_of_one_chain_across_a_crash() {
         .signed()
         .start();
     let refuse = |proxy: &Proxy| {
-        for _ in 0..400 {
-            proxy.connect(&origin.authority(NO)).assert_status(403);
+        for number in 0..400 {
+            proxy.connect(&format!("n{number}.{NO}:443")).assert_status(403);
         }
     };
 

@@ -16,9 +16,11 @@ use crate::wire::text;
 
 /// The names of the files that variables point to.
 pub const BUNDLE: &str = "ca-bundle.pem";
-pub const NODE_BUNDLE: &str = "node-bundle.pem";
 pub const NPM_BUNDLE: &str = "npm-bundle.pem";
 pub const JAVA_STORE: &str = "cacerts";
+
+/// In a container too it lies below /dev, where no link of the image's can lead its mount elsewhere.
+pub const NODE_BUNDLE: &str = "/dev/outgate/node-bundle.pem";
 
 /// Node adds these roots to its own.
 pub const NODE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";

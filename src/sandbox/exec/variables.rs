@@ -96,13 +96,15 @@ impl Variables {
     /// it wins over a passed variable. Where only Node needs a bundle, a passed variable wins.
     pub fn trust(&mut self, job: &Job, folder: &str) {
         if !self.has_trust {
-            return self.offer(NODE_ROOTS, format!("{folder}/{}", trust::NODE_BUNDLE));
+            return self.offer(NODE_ROOTS, trust::NODE_BUNDLE);
         }
         for name in client_variables::TRUST {
-            let file =
-                if matches!(name, NODE_ROOTS | NPM_ROOTS) { trust::NODE_BUNDLE } else { trust::BUNDLE };
+            let bundle = match name {
+                NODE_ROOTS | NPM_ROOTS => trust::NODE_BUNDLE.into(),
+                _ => format!("{folder}/{}", trust::BUNDLE),
+            };
             self.passed.remove(name);
-            self.set.insert(name.into(), format!("{folder}/{file}").into());
+            self.set.insert(name.into(), bundle.into());
         }
         if trust::replaces_stores(job) {
             // This reaches a Java with a store of its own, too. It may hold other options already.

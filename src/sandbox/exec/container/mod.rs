@@ -34,7 +34,7 @@ use super::network::sockets::Wanted;
 use super::sandbox::{Exit, Prepared, Sandbox, Setup, killed_by};
 use super::search::{self, Findings};
 use super::signals;
-use super::trust::{NODE_BUNDLE, NODE_ROOTS, Roots};
+use super::trust::{NODE_ROOTS, Roots};
 use super::variables::{self, Variables};
 use crate::sandbox::probe::privileges::{self, ProcessStatus};
 use facts::Inspected;
@@ -198,7 +198,7 @@ fn flags(
 
 impl Sandbox for Container {
     fn finish_setup(&mut self, roots: Roots, _: &mut Shield) -> Result<Setup, Error> {
-        fs::write(self.scratch.path().join(NODE_BUNDLE), roots.node_bundle())
+        fs::write(self.scratch.path().join(trust_stores::NODE_SOURCE), roots.node_bundle())
             .context("the trust bundle cannot be written")?;
         if roots.is_for_all {
             let archive =

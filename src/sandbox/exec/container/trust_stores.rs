@@ -14,6 +14,8 @@ use crate::sandbox::exec::trust::{self, Roots};
 
 pub const FOLDER: &str = "/etc/outgate";
 pub const APT_CONFIG: &str = "/etc/outgate/apt.conf";
+/// The name in the run's temporary folder of what is mounted as Node's bundle.
+pub const NODE_SOURCE: &str = "node-bundle.pem";
 
 /// What Debian's and Alpine's, Fedora's, SUSE's and Arch's tools rebuild the stores from.
 const ANCHORS: [&str; 4] = [
@@ -27,14 +29,9 @@ const MAX_IMAGE_BUNDLE: u64 = 4 << 20;
 /// An empty file in `scratch`, for Node's roots once they are known. Every run has it, and a copy would cost
 /// each one a further call of Podman.
 pub fn node_volume(scratch: &Path) -> io::Result<Mount> {
-    let source = scratch.join(trust::NODE_BUNDLE);
+    let source = scratch.join(NODE_SOURCE);
     File::create(&source)?.set_permissions(Permissions::from_mode(0o644))?;
-    Ok(Mount {
-        source,
-        destination: Path::new(FOLDER).join(trust::NODE_BUNDLE),
-        writable: false,
-        is_home: false,
-    })
+    Ok(Mount { source, destination: trust::NODE_BUNDLE.into(), writable: false, is_home: false })
 }
 
 /// A tar archive to unpack at the root of the container whose first process is `pid`. It has no entries for

@@ -14,7 +14,7 @@ const READ_ONLY: MountFlags = MountFlags::RDONLY.union(MountFlags::NOSUID).union
 pub fn install(plan: &Plan) -> io::Result<()> {
     let Some(roots) = &plan.roots else { return Ok(()) };
     let own = Path::new(OWN_FOLDER);
-    fs::write(own.join(trust::NODE_BUNDLE), roots.node_bundle())?;
+    fs::write(trust::NODE_BUNDLE, roots.node_bundle())?;
     fs::write(own.join(trust::NPM_BUNDLE), roots.npm_bundle())?;
     if roots.is_for_all {
         fs::write(own.join(trust::BUNDLE), roots.bundle())?;
