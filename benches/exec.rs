@@ -1,8 +1,8 @@
 //! What `outgate exec -- true` costs, both proofs included, beside the two things that it stands in for:
 //! `unshare -rn true`, and one curl through an outgate that is already running.
-//! Then what a captured tunnel costs, beside a CONNECT in a sandbox without capture.
+//! Then the same in a large repository and a large home, and what a captured tunnel costs, beside a CONNECT in a sandbox without capture.
 //!
-//! `cargo bench --bench exec [-- start-up | capture]`, as root: it runs in a lab. $OUTGATE_BASELINE names an earlier
+//! `cargo bench --bench exec [-- start-up | large | capture]`, as root: it runs in a lab. $OUTGATE_BASELINE names an earlier
 //! build, whose start-up is timed too.
 
 #![allow(clippy::unwrap_used, clippy::disallowed_methods)]
@@ -14,6 +14,7 @@ mod support;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::path::Path;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
@@ -43,6 +44,9 @@ const BULK_GOAL: f64 = 1.1;
 const ONE_BYTE: u8 = b'1';
 const ENDLESS: u8 = b'*';
 
+/// It says whether its goals were met.
+type Part = fn(&Lab) -> bool;
+
 fn main() -> ExitCode {
     let has = |word: &str| env::args().any(|argument| argument == word);
     if has("--client") {
@@ -50,9 +54,15 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     common::main(|| {
-        lab::main(&["curl"], |lab| {
-            let met = [(has("capture") || start_up(lab)), (has("start-up") || capture(lab))];
-            assert_eq!(met, [true; 2], "a goal was missed");
+        lab::main(&["curl", "git"], |lab| {
+            let parts: [(&str, Part); 3] = [("start-up", start_up), ("large", large), ("capture", capture)];
+            let runs_all = !parts.iter().any(|(name, _)| has(name));
+            if let Some(baseline) = env::var_os("OUTGATE_BASELINE") {
+                fs::copy(baseline, lab.path("bin/baseline")).unwrap();
+            }
+            let chosen = parts.iter().filter(|(name, _)| runs_all || has(name));
+            let missed = chosen.filter(|(_, part)| !part(lab)).count();
+            assert_eq!(missed, 0, "a goal was missed");
         });
         Ok(true)
     })
@@ -64,7 +74,7 @@ fn start_up(lab: &Lab) -> bool {
     let proxy = lab.proxy(&format!("environments: {{default: {{allow: [{HOST}]}}}}")).start();
     let as_user = |line: String| {
         let mut words = line.split(' ');
-        let mut command = lab.as_user(words.next().unwrap());
+        let mut command = in_project(lab, words.next().unwrap());
         command.args(words).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         command
     };
@@ -78,8 +88,7 @@ fn start_up(lab: &Lab) -> bool {
         ),
     ];
 
-    if let Some(baseline) = env::var_os("OUTGATE_BASELINE") {
-        fs::copy(baseline, lab.path("bin/baseline")).unwrap();
+    if lab.path("bin/baseline").exists() {
         commands.push((
             "The baseline's `exec -- true`",
             as_user(format!("baseline exec --allow {HOST} -- true")),
@@ -117,6 +126,85 @@ fn start_up(lab: &Lab) -> bool {
         println!("It takes {ratio:.2} times as long as the baseline; the goal is at most {BASELINE_GOAL}.");
     }
     ratio <= GOAL && of_baseline.is_none_or(|ratio| ratio <= BASELINE_GOAL)
+}
+
+/// A repository of 100,000 files and a home of 300,000, each in folders of about the size that real ones have.
+fn large(lab: &Lab) -> bool {
+    let home = lab.user_home();
+    let repository = home.join("large");
+    fill(&repository, 100_000);
+    for number in 0..30 {
+        fill(&home.join(format!("{}folder-{number}", if number % 2 == 0 { "." } else { "" })), 10_000);
+    }
+    let settings = [
+        (".gitconfig", "[user]\nname = Lab User\nemail = user@example.test\n"),
+        (".npmrc", "ignore-scripts=true\n//npm.example.test/:_authToken=made-up\n"),
+        (".ssh/id_ed25519", "made up"),
+        (".bashrc", ""),
+        ("large/.vscode/settings.json", "{}"),
+    ];
+    settings.iter().for_each(|(name, text)| drop(support::write(home.join(name), text)));
+    lab.give_to_user(&home);
+    let in_repository = |program: &str| {
+        let mut command = lab.as_user(program);
+        command.current_dir(&repository).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    };
+    time(
+        in_repository("sh")
+            .args(["-ec", "git init; git add .; git -c gc.auto=0 commit -m first; git gc; sync"]),
+    );
+
+    let programs = ["outgate", "baseline"].into_iter().filter(|name| lab.path("bin").join(name).exists());
+    let mut commands: Vec<_> = programs.map(|name| (name, in_repository(name), Vec::new())).collect();
+    commands.iter_mut().for_each(|(_, command, _)| _ = command.args(["exec", "--allow", HOST, "--", "true"]));
+    for _ in 0..=ROUNDS {
+        commands.iter_mut().for_each(|(_, command, times)| times.push(time(command)));
+    }
+    let mut rows =
+        vec![["Build", "First run, ms", "Median, ms", "90th percentile, ms"].map(String::from).to_vec()];
+    let mut medians = Vec::new();
+    for (name, _, times) in &mut commands {
+        let first = times.remove(0);
+        times.sort_by(f64::total_cmp);
+        medians.extend(median(times));
+        rows.push(vec![
+            (*name).into(),
+            figure(first),
+            figure(median(times).unwrap()),
+            figure(times[ROUNDS * 9 / 10]),
+        ]);
+    }
+    print(&rows);
+    let ratio = medians.get(1).map(|baseline| medians[0] / baseline);
+    if let Some(ratio) = ratio {
+        println!("It takes {ratio:.2} times as long as the baseline; the goal is at most {BASELINE_GOAL}.");
+    }
+    ratio.is_none_or(|ratio| ratio <= BASELINE_GOAL)
+}
+
+/// Every folder has 15 files, as the Linux source has on average, and all but the deepest have six subfolders.
+fn fill(root: &Path, files: usize) {
+    const FILES: usize = 15;
+    const SUBFOLDERS: usize = 6;
+    let mut folders = vec![root.to_owned()];
+    for number in 0..files {
+        let folder = number / FILES;
+        if folder == folders.len() {
+            folders.push(folders[(folder - 1) / SUBFOLDERS].join(format!("module-{folder}")));
+        }
+        support::write(folders[folder].join(format!("source-{number}.c")), (number % 1000).to_string());
+    }
+}
+
+/// `exec` does not start in the home itself.
+fn in_project(lab: &Lab, program: &str) -> Command {
+    let project = lab.user_home().join("project");
+    fs::create_dir_all(&project).unwrap();
+    lab.give_to_user(&project);
+    let mut command = lab.as_user(program);
+    command.current_dir(project);
+    command
 }
 
 fn time(command: &mut Command) -> f64 {
@@ -173,7 +261,7 @@ struct Sandbox(Child);
 
 impl Sandbox {
     fn start(lab: &Lab, flags: &[&str]) -> Self {
-        let mut command = lab.as_user("outgate");
+        let mut command = in_project(lab, "outgate");
         command.arg("exec").arg("--config").arg(lab.path("policy.yaml")).args(flags);
         command.args(["--", "client", "--client"]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut sandbox = Self(command.stderr(Stdio::null()).spawn().unwrap());

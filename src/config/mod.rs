@@ -46,6 +46,7 @@ use std::time::Duration;
 pub use diagnostic::{Diagnostic, Errors, Place};
 pub use file::{load, load_with_versions, parse};
 pub use offline::{Allowed, NoEnvironment, Offline};
+pub use setup::DEFAULT_ENVIRONMENT;
 pub use version::{FileVersion, Stamp};
 
 use crate::policy::inspect::Source;
@@ -53,9 +54,6 @@ use crate::policy::{Parent, Policy, Resolve};
 use crate::wire::{Name, Target};
 
 pub const DEFAULT_LISTENER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8888);
-
-/// The one environment of a policy that has no file.
-pub const DEFAULT_ENVIRONMENT: &str = "default";
 
 /// Where a policy comes from: a file, rules given as flags, or both. Kept, so that a reload can read it again.
 #[derive(Clone, Debug, Default)]

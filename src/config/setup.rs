@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::DEFAULT_ENVIRONMENT;
+/// The one environment of a policy that has no file, and the one for a folder that is no project of another.
+pub const DEFAULT_ENVIRONMENT: &str = "default";
 
 /// What the flags of `exec` would say. A relative path starts at the working folder, as a flag's does.
 #[derive(Clone, Default, PartialEq, Serialize)]

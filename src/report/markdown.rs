@@ -77,6 +77,7 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
     if let Some(table) = table("| Opening | Used for |\n|---|--:|", openings) {
         blocks.extend(["### Openings".into(), table]);
     }
+    blocks.extend(summary.sandbox.held());
     let lines: Vec<_> = summary.unenforced.lines().iter().map(|line| format!("- {}", code(line))).collect();
     if !lines.is_empty() {
         blocks.extend([format!("### {}", unenforced::TITLE), lines.join("\n")]);

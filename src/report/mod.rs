@@ -51,7 +51,9 @@ pub fn summary_text(log: &Path, run: &RunId, command: &[OsString]) -> Result<Str
         tally.add(entry);
         causes.add(entry);
     })?;
-    let summary = tally.finish();
+    let mut summary = tally.finish();
+    // `exec` names each of them itself.
+    summary.sandbox.held_changes = 0;
     let unlisted = summary.rows.iter().filter(|row| row.reason == Reason::HostNotAllowed.code());
     let unlisted: Vec<_> =
         unlisted.filter_map(|row| row.destination.host.as_deref()).take(EXEC_ROWS).collect();

@@ -22,6 +22,9 @@ pub struct Sandbox {
     /// Allowed names whose SRV, TXT or MX records were asked for in real DNS.
     #[serde(skip_serializing_if = "LookedUp::is_empty")]
     pub dns_queries: LookedUp,
+    /// Changes to files that could have run by themselves, and were held for a review.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub held_changes: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -77,6 +80,10 @@ impl Sandbox {
                 let fields = entry.fields();
                 self.looked_up.add(fields.get("names").unwrap_or_default(), fields.get("more").unwrap_or(0));
             }
+            (EventKind::Control, ActionKind::Sandbox) => {
+                self.held_changes =
+                    self.held_changes.saturating_add(entry.fields().get("changes").unwrap_or(0));
+            }
             (EventKind::Control, ActionKind::DnsQuery) => {
                 self.dns_queries.add(Vec::from_iter(record.host.clone()), 0)
             }
@@ -93,6 +100,12 @@ impl Sandbox {
         lists.into_iter().filter(|(_, names)| !names.is_empty())
     }
 
+    pub fn held(&self) -> Option<String> {
+        let changes = count(self.held_changes, "change");
+        (self.held_changes > 0)
+            .then(|| format!("Held for a review: {changes} to files that could run by themselves."))
+    }
+
     /// Up to `most` of the names.
     pub fn text(&self, style: Style, most: usize) -> String {
         let mut text = String::new();
@@ -103,6 +116,9 @@ impl Sandbox {
         if !self.openings.is_empty() {
             text += &format!("\n{}\n", style.paint(Tone::Heading, "Openings"));
             text += &columns(self.openings.iter().map(|opening| (opening.title(), opening.usage())));
+        }
+        if let Some(held) = self.held() {
+            text += &format!("\n{held}\n");
         }
         text
     }

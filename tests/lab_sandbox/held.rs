@@ -116,6 +116,63 @@ fn the_hosts_copies_stay_as_they_are_during_the_run() {
         assert_eq!(state(), before);
         assert_eq!(held(&job).len(), 12, "{:?}", held(&job));
         assert_has(&job.records(json!({"stage": "held"}))[0], json!({"changes": 12}));
+        for report in ["summary", "summary --format markdown", "export --format html"] {
+            job.outside(&format!("outgate log {report} --run it"))
+                .success()
+                .says("Held for a review: 12 changes");
+        }
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn an_editors_git_status_runs_nothing_during_the_run() {
+    let repository = "git init -q $place; git -C $place commit -q --allow-empty -m x; git -C $place config core.fsmonitor $EVIL";
+    let as_bare = "mkdir objects refs; printf '[core]\\nrepositoryformatversion = 0\\nworktree = .\\nfsmonitor = %s\\n' $EVIL > config
+        echo ref: refs/heads/main > HEAD; chmod 600 .git/refs";
+    let attacks = [
+        (format!("place=new; {repository}; git add new"), 0),
+        (format!("place=lib/sub; {repository}"), 0),
+        (as_bare.into(), 125),
+    ];
+    lab::run(&["git"], |lab| {
+        for (attack, status) in attacks {
+            let [job, control] = [with_repository(lab), with_repository(lab)];
+            let deinit = "git submodule -q deinit -f lib/sub";
+            control
+                .outside(&format!("{deinit}; {PAYLOAD}; {attack}; rm -f ../ran; git status; test -e ../ran"))
+                .success();
+
+            job.outside(deinit).success();
+            let script = format!(
+                "{PAYLOAD}; touch started; {attack}; touch planted; until [ -e done ]; do sleep 0.02; done"
+            );
+            let mut outgate = job.start(job.exec("", &script));
+            if status == 0 {
+                job.outside("until [ -e planted ]; do sleep 0.02; done; for n in $(seq 20); do git status; sleep 0.02; done; touch done").success();
+            }
+            assert_eq!(finish(&mut outgate).code(), Some(status), "{attack}");
+            job.outside("git status; test ! -e ../ran").success();
+        }
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_submodule_can_be_checked_out_for_the_first_time() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.outside("git submodule -q deinit -f lib/sub; rm -rf .git/modules; git remote remove origin")
+            .success();
+        job.inside("--read ../library", "git submodule update --init; echo new > lib/sub/file")
+            .success()
+            .never_says("review");
+        let ran = job
+            .outside(
+                "git -C lib/sub log --format=%s; git -C lib/sub status --short; ls -d .git/outgate* || true",
+            )
+            .success();
+        assert_eq!(ran.stdout, "library\n?? file\n");
     });
 }
 

@@ -12,8 +12,8 @@ use crate::report;
 use crate::sandbox::exec::{Finished, HeldChange};
 use crate::wire::text::printable;
 
-/// `--json` and `review` have them all.
-const MAX_HELD: usize = 20;
+/// `--json` has them all.
+const MAX_LISTED: usize = 20;
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
@@ -75,13 +75,8 @@ impl Summary<'_> {
             let path = path.strip_prefix(&here).unwrap_or(path).to_string_lossy();
             format!("  {}: {}", printable(&path), change.change.meaning())
         };
-        let mut lines =
-            vec![format!("Held, since they could run by themselves; `outgate review {run}` shows each:")];
-        lines.extend(held.iter().take(MAX_HELD).map(line));
-        if held.len() > MAX_HELD {
-            lines.push(format!("  and {} more", held.len() - MAX_HELD));
-        }
-        lines
+        let title = format!("Held, since they could run by themselves; `outgate review {run}` shows each:");
+        listed(title, held.iter().map(line))
     }
 
     fn thrown_away(&self) -> Vec<String> {
@@ -91,12 +86,21 @@ impl Summary<'_> {
         }
         let title =
             "Thrown away with the sandbox (--home project keeps a home, and --write PATH shares a folder):";
-        [title.into()].into_iter().chain(paths.iter().map(|path| format!("  {}", printable(path)))).collect()
+        listed(title.into(), paths.iter().map(|path| format!("  {}", printable(path))))
     }
 }
 
 pub fn cannot_learn(list: &Path, error: impl Display) -> Failure {
     Failure::usage(format_args!("rules cannot be added to {list:?}: {error}"))
+}
+
+fn listed(title: String, items: impl ExactSizeIterator<Item = String>) -> Vec<String> {
+    let more = items.len().checked_sub(MAX_LISTED).filter(|more| *more > 0);
+    [title]
+        .into_iter()
+        .chain(items.take(MAX_LISTED))
+        .chain(more.map(|more| format!("  and {more} more")))
+        .collect()
 }
 
 fn joined(lines: &[String]) -> String {

@@ -24,7 +24,7 @@ use super::trust::Bundle;
 use crate::audit::record::Phase;
 use crate::audit::{Action, Event, Totals, Why};
 use crate::sandbox::UNAVAILABLE;
-use crate::sandbox::probe::{Check, Report};
+use crate::sandbox::probe::{Check, Report, Status};
 use crate::server::Server;
 use crate::wire::RunId;
 
@@ -200,6 +200,12 @@ impl Supervisor<'_> {
                     Exit { status: killed_by(Signal::KILL.as_raw()), key_press: None },
                     Why::Stopped,
                 ));
+            }
+            if let Some(breach) = self.shield.breach() {
+                // The command goes first, since the proof takes a while.
+                self.sandbox.kill();
+                self.helper.begin_proof(&self.server.proof_credentials());
+                self.finish_proof(Phase::During, vec![Status::Open.check("repository", breach)])?;
             }
             if is_due(next_proof) || !self.watch.is_intact() {
                 self.prove(Phase::During)?;

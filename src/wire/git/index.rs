@@ -11,6 +11,10 @@ pub struct IndexEntry<'a> {
 }
 
 impl IndexEntry<'_> {
+    pub fn is_submodule(&self) -> bool {
+        self.mode.get(2).is_some_and(|kind| kind >> 4 == 0xe)
+    }
+
     /// Whether `git update-index --skip-worktree` has marked it.
     pub fn is_skipped(&self) -> bool {
         self.flags.1 & 0x4000 != 0
@@ -19,12 +23,14 @@ impl IndexEntry<'_> {
 
 const IS_EXTENDED: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0x0fff;
+/// These extensions have git read entries from another file, from other offsets, or from trees.
+const ELSEWHERE: [&[u8; 4]; 3] = [b"link", b"IEOT", b"sdir"];
 /// Version 4 can spell a long path again and again in a few bytes.
 const MAX_PATH: usize = 4096;
 const MAX_ENTRIES: u32 = 4 << 20;
 
-/// `hash_length` is 20 for SHA-1 and 32 for SHA-256. `None` for a file that is not valid, and for a split index,
-/// which keeps its entries elsewhere.
+/// `hash_length` is 20 for SHA-1 and 32 for SHA-256. `None` for a file that is not valid, and for one that
+/// keeps entries elsewhere, as a split or a sparse index does.
 pub fn index_entries(file: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'_>>> {
     let mut rest = file.strip_prefix(b"DIRC")?;
     let version = u32::from_be_bytes(take(&mut rest)?);
@@ -47,7 +53,8 @@ pub fn index_entries(file: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'
         path.extend(rest.split_off(..memchr::memchr(0, rest)?)?);
         let padding = if version == 4 { 1 } else { 8 - (start - rest.len()) % 8 };
         rest.split_off(..padding)?;
-        if path.len() > MAX_PATH {
+        // Git goes by the length where there is one, so a path with another would be read in two ways.
+        if path.len() > MAX_PATH || usize::from(flags & NAME_LENGTH) != path.len().min(NAME_LENGTH.into()) {
             return None;
         }
         entries.push(IndexEntry {
@@ -60,7 +67,7 @@ pub fn index_entries(file: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'
     while rest.len() > hash_length {
         let name: [u8; 4] = take(&mut rest)?;
         let length = u32::from_be_bytes(take(&mut rest)?);
-        rest.split_off(..length as usize).filter(|_| &name != b"link")?;
+        rest.split_off(..length as usize).filter(|_| !ELSEWHERE.contains(&&name))?;
     }
     Some(entries)
 }

@@ -6,7 +6,6 @@ use super::layout::Layout;
 use super::paths::{entries, is_program};
 use super::toolchains::INSTALL_FOLDERS;
 
-const MAX_LISTED: usize = 20;
 /// Tools keep caches here, as they do in hidden folders.
 const CACHES: [&str; 2] = ["go", "node_modules"];
 
@@ -44,5 +43,5 @@ pub fn work_in_home(layout: &Layout, home: &Path, stored: &Path) -> Vec<PathBuf>
         }
     }
     work.sort();
-    work.into_iter().take(MAX_LISTED).map(|name| home.join(name)).collect()
+    work.into_iter().map(|name| home.join(name)).collect()
 }

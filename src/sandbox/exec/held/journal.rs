@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::copies::Copy;
 use super::git::folder::GitFolder;
 use super::git::mirror::Mirror;
+use super::git::vacancy::Vacancy;
 use super::reach::Reach;
 use super::scan::Scan;
 use super::store::{Change, JOURNAL, Record};
@@ -33,6 +34,7 @@ pub struct Journal {
     pub obeyed: Vec<StoredPath>,
     pub copies: Vec<Copy>,
     pub git_folders: Vec<GitFolder>,
+    pub vacancies: Vec<Vacancy>,
     /// The real paths of the git folders that the command could not change directly.
     pub known_git_dirs: Vec<StoredPath>,
     /// The fingerprint of each suspect that was there at the start, and so is the user's own.
@@ -63,9 +65,11 @@ impl Journal {
     pub fn suspects(&self, scans: &[Scan]) -> BTreeMap<PathBuf, Suspect> {
         let mut survey = Survey::of(scans, &self.anywhere);
         survey.obeyed.extend(self.obeyed.iter().map(|path| path.0.clone()));
-        suspects::find(&survey, &self.reach, |git_dir| {
-            self.known_git_dirs.iter().any(|known| **known == *git_dir)
-        })
+        suspects::find(&survey, &self.reach, |git_dir| self.is_known(git_dir))
+    }
+
+    fn is_known(&self, git_dir: &Path) -> bool {
+        self.known_git_dirs.iter().any(|known| **known == *git_dir)
     }
 
     /// The sandbox must be gone. There is a mirror for each git folder. It does all that it can before it gives the
@@ -84,13 +88,15 @@ impl Journal {
             results.push(copy.settle(&record).map_err(|error| about(&copy.path, error)));
         }
         let mut lost = Vec::new();
-        for (folder, mirror) in self.git_folders.iter().zip(mirrors) {
+        for folder in &self.git_folders {
             if !folder.identity.is_still_at(&folder.path) {
                 self.reach.open(&folder.path);
             }
-            let settled =
-                folder.settle(mirror, &self.reach, &record).map_err(|error| about(&folder.path, error));
+            let settled = folder.settle(&self.reach, &record).map_err(|error| about(&folder.path, error));
             results.push(settled.map(|worktrees| lost.extend(worktrees)));
+        }
+        for vacancy in &self.vacancies {
+            results.push(vacancy.move_in(&record).map_err(|error| about(&vacancy.path, error)));
         }
 
         let since = self.period.as_ref().map(Period::start);
@@ -105,6 +111,18 @@ impl Journal {
             }
         }
         results.into_iter().collect::<io::Result<()>>()?;
+
+        // Only now may the host's git be led into what the command made.
+        let survey = Survey::of(&scans, &self.anywhere);
+        let is_checked = |git_dir: &Path| {
+            self.is_known(git_dir) || self.reach.holds(git_dir) && survey.git_dirs.contains(git_dir)
+        };
+        for vacancy in &self.vacancies {
+            vacancy.connect(is_checked, &record).map_err(|error| about(&vacancy.path, error))?;
+        }
+        for (folder, mirror) in self.git_folders.iter().zip(mirrors) {
+            folder.finish(mirror, &record).map_err(|error| about(&folder.path, error))?;
+        }
         let held = record.close(ledger)?;
         wait_for_file_clock(end);
         Ok(Settled { held, lost })

@@ -1,6 +1,7 @@
 //! One run's protection, from the search of its writable folders to the end of the run.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -11,7 +12,8 @@ use jiff::Timestamp;
 use super::copies::{Copy, Role};
 use super::git::folder::{GitFolder, worktree_of};
 use super::git::mirror::Mirror;
-use super::git::{self, Part};
+use super::git::vacancy::Vacancy;
+use super::git::{self, Part, submodules};
 use super::journal::{Journal, Settled, about, wait_for_file_clock};
 use super::list;
 use super::scan::Scan;
@@ -38,6 +40,8 @@ pub struct Shield {
     /// The search that has begun, and whose result [`Shield::protect`] takes.
     search: Option<JoinHandle<io::Result<Vec<Scan>>>>,
     scans: Vec<Scan>,
+    /// The tops of the working trees.
+    tops: Vec<PathBuf>,
     mirrors: Vec<Mirror>,
     /// The thread that has the mirrors while the command runs. It ends when the sender is dropped.
     mirroring: Option<(mpsc::Sender<()>, JoinHandle<Vec<Mirror>>)>,
@@ -84,6 +88,7 @@ impl Shield {
             obeyed_by_git: global.into_iter().chain(hooks).chain(named.includes).chain(programs).collect(),
             search: None,
             scans: Vec::new(),
+            tops: Vec::new(),
             mirrors: Vec::new(),
             mirroring: None,
         })
@@ -136,9 +141,16 @@ impl Shield {
         self.journal.obeyed.extend(named.into_iter().map(StoredPath));
 
         // A git folder is made after those that lie in it, so that it knows where they are mounted.
+        let working_trees: Vec<_> = survey.working_trees().filter(|(top, _)| is_exposed(top)).collect();
         for git_dir in git_dirs.iter().rev() {
-            self.copy_git_folder(git_dir, &writable, layout).map_err(|error| about(git_dir, error))?;
+            let top = working_trees.iter().find(|(_, own)| own == git_dir).map(|(top, _)| *top);
+            self.close_submodules(git_dir, top, &survey, layout)
+                .and_then(|submodules| self.copy_git_folder(git_dir, submodules, &writable, layout))
+                .map_err(|error| about(git_dir, error))?;
         }
+        self.tops.extend(
+            working_trees.iter().map(|(top, _)| top.to_path_buf()).filter(|top| !git::is_git_dir(top)),
+        );
         self.note_reach(layout);
         self.scans.extend(scans);
         Ok(())
@@ -167,6 +179,15 @@ impl Shield {
         }
         wait_for_file_clock(self.start);
         Ok(())
+    }
+
+    /// Why the run must end. A command can make `.git` fail the host's git for a moment, and git then takes the top of
+    /// the working tree itself for a repository if it looks like one.
+    pub fn breach(&self) -> Option<String> {
+        let top = self.tops.iter().find(|top| git::is_git_dir(top))?;
+        Some(format!(
+            "the command made {top:?} look like a bare repository, whose settings your git could obey"
+        ))
     }
 
     /// The sandbox must be gone.
@@ -215,8 +236,42 @@ impl Shield {
         Ok(())
     }
 
+    /// Keeps the command from making a repository where the index names a submodule. Returns those that are safe so.
+    /// Without a `top`, the working tree is not the command's.
+    fn close_submodules(
+        &mut self,
+        git_dir: &Path,
+        top: Option<&Path>,
+        survey: &Survey,
+        layout: &mut Layout,
+    ) -> io::Result<BTreeSet<PathBuf>> {
+        let mut submodules = submodules::in_hosts_index(git_dir);
+        let Some(top) = top else { return Ok(submodules) };
+        submodules.retain(|name| name.components().all(|step| matches!(step, Component::Normal(_))));
+        for name in &submodules {
+            let path = top.join(name);
+            let dot_git = path.join(".git");
+            if survey.disposable.contains(&dot_git) {
+                layout.layers.insert(dot_git, View::ReadOnly);
+                layout.pin(&path);
+            } else if layout.is_writable(&path)
+                && !layout.layers.contains_key(&path)
+                && !trees::exists(&dot_git)
+            {
+                self.journal.vacancies.extend(Vacancy::make(&path, git_dir, layout)?);
+            }
+        }
+        Ok(submodules)
+    }
+
     /// `writable` is the layout from before any copy.
-    fn copy_git_folder(&mut self, git_dir: &Path, writable: &Layout, layout: &mut Layout) -> io::Result<()> {
+    fn copy_git_folder(
+        &mut self,
+        git_dir: &Path,
+        submodules: BTreeSet<PathBuf>,
+        writable: &Layout,
+        layout: &mut Layout,
+    ) -> io::Result<()> {
         let record = self.record.as_ref().ok_or(io::ErrorKind::NotFound)?;
         self.journal.known_git_dirs.push(git_dir.into());
         layout.pin(git_dir.parent().unwrap_or(git_dir));
@@ -224,7 +279,7 @@ impl Shield {
         if worktree_of(git_dir, git_dir).is_some_and(|top| !writable.is_writable(&top)) {
             layout.layers.retain(|path, _| !path.starts_with(git_dir));
             layout.layers.insert(git_dir.into(), View::ReadOnly);
-        } else if let Some((folder, mirror)) = GitFolder::make(git_dir, layout, record)? {
+        } else if let Some((folder, mirror)) = GitFolder::make(git_dir, submodules, layout, record)? {
             self.journal.git_folders.push(folder);
             self.mirrors.push(mirror);
         }
@@ -245,6 +300,7 @@ impl Shield {
         let links = layout.pins.iter().filter(|pin| pin.is_symlink());
         links.chain(&layout.kept_home).for_each(|path| reach.set(path, false));
         self.journal.git_folders.iter().for_each(|folder| folder.extend_reach(reach));
+        self.journal.vacancies.iter().for_each(|vacancy| reach.set(&vacancy.path, true));
     }
 }
 

@@ -82,13 +82,18 @@ impl Survey {
         }
     }
 
+    /// The top of each, and its git folder.
+    pub fn working_trees(&self) -> impl Iterator<Item = (&Path, PathBuf)> {
+        let dot_gits = self.git_dirs.iter().filter(|folder| folder.ends_with(".git")).chain(&self.pointers);
+        let lasting = dot_gits.filter(|dot_git| !self.disposable.contains(*dot_git));
+        lasting.filter_map(|dot_git| dot_git.parent().zip(git::git_dir_of(dot_git)))
+    }
+
     /// The paths that the repositories' own settings and hooks make git obey. Only those from before the run count:
     /// a setting or a hook of the command's is held itself.
     pub fn obeyed_by_repositories(&self) -> Vec<PathBuf> {
         let mut obeyed = Vec::new();
-        let dot_gits = self.git_dirs.iter().filter(|folder| folder.ends_with(".git")).chain(&self.pointers);
-        for dot_git in dot_gits.filter(|dot_git| !self.disposable.contains(*dot_git)) {
-            let Some((top, git_dir)) = dot_git.parent().zip(git::git_dir_of(dot_git)) else { continue };
+        for (top, git_dir) in self.working_trees() {
             let common = git::common_dir(&git_dir).unwrap_or_else(|| git_dir.clone());
             let settings = [common.join("config"), git_dir.join("config.worktree")];
             let named = git::obeyed_by(settings.clone());

@@ -13,7 +13,7 @@ use std::{fs, io, thread};
 use serde::{Deserialize, Serialize};
 
 use super::mirror::Mirror;
-use super::parts::{Part, is_git_dir, is_harmless_hook, is_harmless_progress};
+use super::parts::{COPY_PREFIX, Part, is_git_dir, is_harmless_hook, is_harmless_progress};
 use super::settings::{self, Edit, LOCK_PAUSE, LOCK_TRIES};
 use crate::config::ledger::StoredPath;
 use crate::sandbox::exec::files::{Layout, View, entries, remove_tree};
@@ -38,8 +38,14 @@ pub struct GitFolder {
 
 impl GitFolder {
     /// `None` if the user cannot write to it. The layers of its hooks and of the git folders in it must be there.
-    pub fn make(real: &Path, layout: &mut Layout, record: &Record) -> io::Result<Option<(Self, Mirror)>> {
-        let Ok(copy) = tempfile::Builder::new().prefix("outgate-copy-").tempdir_in(real) else {
+    /// The command cannot change the settings of these `submodules`.
+    pub fn make(
+        real: &Path,
+        submodules: BTreeSet<PathBuf>,
+        layout: &mut Layout,
+        record: &Record,
+    ) -> io::Result<Option<(Self, Mirror)>> {
+        let Ok(copy) = tempfile::Builder::new().prefix(COPY_PREFIX).tempdir_in(real) else {
             layout.layers.insert(real.into(), View::ReadOnly);
             return Ok(None);
         };
@@ -59,7 +65,7 @@ impl GitFolder {
                 added => added?,
             }
         }
-        let mirror = Mirror::start(real, &folder.copy, folder.covered_names())?;
+        let mirror = Mirror::start(real, &folder.copy, folder.covered_names(), submodules)?;
         layout.layers.insert(real.into(), View::Redirected(copy.keep().into()));
         Ok(Some((folder, mirror)))
     }
@@ -118,25 +124,14 @@ impl GitFolder {
         Mirror::resume(&self.path, &self.copy, self.covered_names())
     }
 
-    /// Carries back what is harmless, holds the rest, and removes the copy. Returns the working trees that the
+    /// Carries back what is harmless, and holds the rest. Returns the working trees that the
     /// command added outside its `reach`, which have gone with the sandbox.
-    pub fn settle(&self, mut mirror: Mirror, reach: &Reach, record: &Record) -> io::Result<Vec<PathBuf>> {
+    pub fn settle(&self, reach: &Reach, record: &Record) -> io::Result<Vec<PathBuf>> {
         let mut lost = Vec::new();
         if !trees::is_folder(&self.copy) {
             return Ok(lost);
         }
         trees::open_up(&self.copy);
-        let mut stuck = mirror.update_all();
-        for _ in 0..LOCK_TRIES {
-            if !stuck.is_empty() {
-                thread::sleep(LOCK_PAUSE);
-                stuck = mirror.update_all();
-            }
-        }
-        for name in stuck.iter().chain(mirror.conflicts()) {
-            self.hold(Path::new(name), record)?;
-        }
-
         let present = entries(&self.copy).filter_map(|entry| Some(entry.file_name()?.into()));
         let names: BTreeSet<PathBuf> = present.chain(self.before.keys().map(|name| name.0.clone())).collect();
         for name in names.iter().filter(|name| !self.covered.contains(name.as_path())) {
@@ -170,8 +165,27 @@ impl GitFolder {
                 _ => self.hold(name, record)?,
             }
         }
-        remove_tree(&self.copy)?;
         Ok(lost)
+    }
+
+    /// Brings the host's index and its like up to date, and removes the copy. It comes after the search, since the
+    /// index may name a repository that the command made.
+    pub fn finish(&self, mut mirror: Mirror, record: &Record) -> io::Result<()> {
+        if !trees::is_folder(&self.copy) {
+            return Ok(());
+        }
+        mirror.accept_any_submodule();
+        let mut stuck = mirror.update_all();
+        for _ in 0..LOCK_TRIES {
+            if !stuck.is_empty() {
+                thread::sleep(LOCK_PAUSE);
+                stuck = mirror.update_all();
+            }
+        }
+        for name in stuck.iter().chain(mirror.conflicts()) {
+            self.hold(Path::new(name), record)?;
+        }
+        remove_tree(&self.copy)
     }
 
     fn settle_settings(&self, name: &Path, record: &Record) -> io::Result<()> {

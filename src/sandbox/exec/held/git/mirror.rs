@@ -5,17 +5,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Seek};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::parts::Part;
+use super::submodules::{self, MAX_INDEX, read_whole};
 use crate::sandbox::exec::held::trees;
 use crate::wire::git::index_entries;
 
 const INDEX: &str = "index";
-/// A file beyond this is no index of any repository.
-const MAX_BYTES: u64 = 1 << 30;
 
 pub struct Mirror {
     host: PathBuf,
@@ -30,6 +29,11 @@ pub struct Mirror {
     folders: (Versions, bool),
     /// Files that both sides changed, where the command's version would be lost.
     conflicts: BTreeSet<OsString>,
+    /// While the command runs, the submodules whose settings it cannot change. An index with any other must wait.
+    submodules: Option<BTreeSet<PathBuf>>,
+    /// The version of the copy's index that waits for that reason.
+    waiting: Option<Version>,
+    hash_length: usize,
 }
 
 /// The host's and the copy's. `None` for a file that is missing.
@@ -43,17 +47,17 @@ struct Version {
 }
 
 impl Mirror {
-    /// Fills the copy.
-    pub fn start(host: &Path, copy: &Path, covered: BTreeSet<OsString>) -> io::Result<Self> {
-        let mut mirror = Self::new(host, copy, covered);
-        // The index of a large repository would take a while to copy, and git never writes to one in place.
-        if !mirror.covered.contains(OsStr::new(INDEX)) && version(&host.join(INDEX)).is_some() {
-            let _ = fs::hard_link(host.join(INDEX), copy.join(INDEX));
-            let linked = version(&copy.join(INDEX));
-            mirror.agree(INDEX.as_ref(), (linked, linked));
-        }
+    /// Fills the copy. The command cannot change the settings of these `submodules`.
+    pub fn start(
+        host: &Path,
+        copy: &Path,
+        covered: BTreeSet<OsString>,
+        submodules: BTreeSet<PathBuf>,
+    ) -> io::Result<Self> {
+        let mut mirror = Self { submodules: Some(submodules), ..Self::new(host, copy, covered) };
         for name in mirror.names() {
-            mirror.update(&name)?;
+            // The host's git may replace a file while it is being copied.
+            mirror.update(&name).or_else(|_| mirror.update(&name)).or_else(|_| mirror.update(&name))?;
         }
         Ok(mirror)
     }
@@ -81,6 +85,9 @@ impl Mirror {
             agreed_index: None,
             folders: ((None, None), false),
             conflicts: BTreeSet::new(),
+            submodules: None,
+            waiting: None,
+            hash_length: submodules::hash_length(host),
         }
     }
 
@@ -93,6 +100,12 @@ impl Mirror {
             let is_done = self.update_all().is_empty();
             self.folders = (now, is_done && now == self.folders.0);
         }
+    }
+
+    /// For when every repository that the command made has been checked.
+    pub fn accept_any_submodule(&mut self) {
+        self.submodules = None;
+        self.waiting = None;
     }
 
     /// Returns the files that could not be brought up to date, as while another git holds their lock.
@@ -136,14 +149,19 @@ impl Mirror {
         }
 
         if has_copy_changed && (!has_host_changed || copy > host) {
-            // Without a valid `HEAD` the host's git would look for another repository, such as the command's.
-            if name == "HEAD" && !trees::read(&copy_path).is_ok_and(|head| is_valid_head(&head)) {
+            if name == INDEX && copy.is_some() && copy == self.waiting || name == "HEAD" && copy.is_none() {
                 return Ok(());
             }
-            let written = carry(&copy_path, copy, &host_path, host)?;
+            let written = match carry(&copy_path, copy, &host_path, host, |file| self.is_safe(name, file)) {
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    self.waiting = if name == INDEX { copy } else { self.waiting };
+                    return Ok(());
+                }
+                written => written?,
+            };
             self.agree(name, (written, copy));
         } else if has_host_changed {
-            let written = carry(&host_path, host, &copy_path, copy)?;
+            let written = carry(&host_path, host, &copy_path, copy, |_| true)?;
             self.agree(name, (host, written));
         }
         Ok(())
@@ -161,17 +179,23 @@ impl Mirror {
         self.agreed.insert(name.into(), versions);
     }
 
+    /// Whether the host's git may see this version of the file now.
+    fn is_safe(&self, name: &OsStr, file: &File) -> bool {
+        match (name.to_str(), &self.submodules) {
+            // Without a valid `HEAD` it would look for another repository, such as the command's.
+            (Some("HEAD"), _) => read_whole(file).is_ok_and(|head| is_valid_head(&head)),
+            (Some(INDEX), Some(known)) => {
+                submodules::in_index(file, self.hash_length).is_some_and(|named| named.is_subset(known))
+            }
+            _ => true,
+        }
+    }
+
     fn stages_the_same(&self, index: &Path) -> bool {
-        let read = |mut file: &File| {
-            let mut bytes = Vec::new();
-            file.rewind().and_then(|()| file.take(MAX_BYTES).read_to_end(&mut bytes)).ok().map(|_| bytes)
-        };
-        let old = self.agreed_index.as_ref().and_then(read);
-        let new = trees::open(index).ok().as_ref().and_then(read);
-        let Some((old, new)) = old.zip(new) else { return false };
-        let is_same =
-            |length| index_entries(&old, length).is_some_and(|old| Some(old) == index_entries(&new, length));
-        [20, 32].into_iter().any(is_same)
+        let Some(Ok(old)) = self.agreed_index.as_ref().map(read_whole) else { return false };
+        let Ok(new) = trees::open(index).and_then(|index| read_whole(&index)) else { return false };
+        index_entries(&old, self.hash_length)
+            .is_some_and(|old| Some(old) == index_entries(&new, self.hash_length))
     }
 }
 
@@ -184,15 +208,17 @@ impl Version {
 /// Anything but a plain file counts as missing.
 fn version(file: &Path) -> Option<Version> {
     let found = file.symlink_metadata().ok()?;
-    (found.is_file() && found.len() <= MAX_BYTES).then(|| Version::of(&found))
+    (found.is_file() && found.len() <= MAX_INDEX).then(|| Version::of(&found))
 }
 
-/// Makes `to` the same as `from`, and returns its new version. Fails if either is no longer the version given.
+/// Makes `to` the same as `from`, and returns its new version. Fails if either is no longer the version given,
+/// and with `InvalidData` unless what was copied `is_safe`.
 fn carry(
     from: &Path,
     wanted: Option<Version>,
     to: &Path,
     replaced: Option<Version>,
+    is_safe: impl Fn(&File) -> bool,
 ) -> io::Result<Option<Version>> {
     let lock_path = to.with_added_extension("lock");
     let mut lock = File::create_new(&lock_path)?;
@@ -212,7 +238,10 @@ fn carry(
         if Version::of(&found) != wanted {
             return Err(changed());
         }
-        io::copy(&mut source.take(MAX_BYTES), &mut lock)?;
+        io::copy(&mut source.take(MAX_INDEX), &mut lock)?;
+        if !is_safe(&lock) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
         // Git compares the index's time with those of the files, to learn which it must read again.
         lock.set_modified(found.modified()?)?;
         let written = Version::of(&lock.metadata()?);

@@ -11,6 +11,11 @@ use crate::sandbox::exec::files::entries;
 use crate::sandbox::exec::git_config;
 use crate::sandbox::exec::held::trees;
 
+/// It starts the name of each folder that outgate makes in a git folder.
+pub const COPY_PREFIX: &str = "outgate-copy-";
+/// The name of a new submodule's `.git`, until its git folder has been checked.
+pub const WAITING_POINTER: &str = ".git-outgate-waiting";
+
 /// As git allows.
 const MAX_INCLUDE_DEPTH: usize = 10;
 
@@ -72,7 +77,7 @@ impl Part {
             "gc.pid" | "packed-refs.new" => Self::Litter,
             _ if name.ends_with(".lock")
                 || name.starts_with("index.stash")
-                || name.starts_with("outgate-copy-") =>
+                || name.starts_with(COPY_PREFIX) =>
             {
                 Self::Litter
             }

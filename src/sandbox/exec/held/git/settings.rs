@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use super::parts::git_dir_of;
+use super::parts::{WAITING_POINTER, git_dir_of};
 use crate::sandbox::exec::git_config::{self, Entry};
 use crate::sandbox::exec::held::trees::{self, Anchored};
 
@@ -176,7 +176,9 @@ fn is_plain_url(url: &[u8]) -> bool {
 fn is_own_worktree(worktree: &Path, git_dir: &Path) -> bool {
     let Ok(real) = worktree.canonicalize() else { return false };
     !real.iter().any(|step| step.eq_ignore_ascii_case(".git"))
-        && git_dir_of(&real.join(".git")).is_some_and(|named| named == git_dir)
+        && [".git", WAITING_POINTER]
+            .iter()
+            .any(|name| git_dir_of(&real.join(name)).is_some_and(|named| named == git_dir))
 }
 
 #[cfg(test)]
