@@ -198,6 +198,14 @@ fn ordinary_work_with_git_needs_no_review() {
             "topic\nbackup/topic\nsubmodule\nother@example.test\nwithin\ninside\ninside\n1\n M lib/sub\n"
         );
 
+        job.outside("echo mine > .envrc; touch -d yesterday .envrc; git add .envrc; git commit -qm envrc")
+            .success();
+        job.inside("", "git reset -q --hard; git checkout -qf")
+            .success()
+            .never_says("review")
+            .never_says("error");
+        job.outside("! git config core.checkStat").success();
+
         // A rebase that stops for a conflict goes on outside, and the other way round.
         let conflict = "git checkout -q main; echo x > src/file; git commit -qm x src; git checkout -qb y HEAD~; echo y > src/file
             git commit -qm y src; ! git rebase main";

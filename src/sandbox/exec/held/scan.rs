@@ -10,6 +10,7 @@ use std::num::NonZero;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{io, thread};
 
 use jiff::Timestamp;
@@ -18,11 +19,13 @@ use rustix::fs::{AtFlags, FileType, Stat};
 use serde::{Deserialize, Serialize};
 
 use crate::config::ledger::{name_for, write_whole};
+use crate::sandbox::exec::files::entries;
 
 /// A longer path leaves no room below it for the names that matter, within the kernel's limit of 4,096 bytes.
 const MAX_PATH: usize = 3500;
 /// Fewer folders than this are not worth a thread, nor a new version of the index.
 const FEW: usize = 128;
+const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const MAX_THREADS: usize = 4;
 /// A stamp comes from a clock that moves in steps, so a folder can change again under a stamp that is this new.
 const CLOCK_STEP_NANOS: i128 = 20_000_000;
@@ -120,6 +123,7 @@ impl Scan {
         if is_worth_saving && let Ok(bytes) = postcard::to_stdvec(&self.index) {
             // Without the index, the next run is only slower.
             let _ = write_whole(&self.file, &bytes);
+            forget_old(&self.file.with_file_name(""));
         }
         Ok(())
     }
@@ -233,6 +237,19 @@ impl Reader<'_> {
     fn has_true_stamps(&self, path: &Path, found: &Stat) -> bool {
         let ask = || rustix::fs::statfs(path).is_ok_and(|disk| TRUE_STAMPS.contains(&(disk.f_type as u64)));
         *self.devices.lock().entry(found.st_dev).or_insert_with(ask)
+    }
+}
+
+/// Most old indexes are of folders that are gone.
+fn forget_old(indexes: &Path) {
+    let is_old = |file: &PathBuf| {
+        file.metadata()
+            .and_then(|found| found.modified())
+            .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > MAX_AGE))
+    };
+    for file in entries(indexes).filter(is_old) {
+        // What stays is tried again with the next index.
+        let _ = fs::remove_file(file);
     }
 }
 

@@ -148,6 +148,17 @@ impl Shield {
                 .and_then(|submodules| self.copy_git_folder(git_dir, submodules, &writable, layout))
                 .map_err(|error| about(git_dir, error))?;
         }
+        for (top, git_dir) in &working_trees {
+            let is_file_in_tree = |copy: &Copy| {
+                copy.path.starts_with(top) && copy.path.is_file() && !copy.path.ends_with(".git")
+            };
+            let common = git::common_dir(git_dir);
+            let folder =
+                self.journal.git_folders.iter().find(|folder| Some(&folder.path.0) == common.as_ref());
+            if let Some(folder) = folder.filter(|_| self.journal.copies.iter().any(is_file_in_tree)) {
+                folder.ignore_inodes()?;
+            }
+        }
         self.tops.extend(
             working_trees.iter().map(|(top, _)| top.to_path_buf()).filter(|top| !git::is_git_dir(top)),
         );

@@ -111,6 +111,19 @@ impl GitFolder {
         trees::copy(entry, &copy, |_| Copying::Placeholder)
     }
 
+    /// The copy of a tracked file has the time and the size of the host's, but another inode. Git would take it for
+    /// changed, and `git reset --hard` would fail to replace it. This has the command's git go by time and size.
+    pub fn ignore_inodes(&self) -> io::Result<()> {
+        let name = Path::new("config");
+        let Some(kept) = self.settings.get(name) else { return Ok(()) };
+        for file in [kept.to_path_buf(), self.copy.join(name)] {
+            let text = [&trees::read(&file)?[..], b"\n[core]\n\tcheckStat = minimal\n"].concat();
+            fs::remove_file(&file)?;
+            fs::write(file, text)?;
+        }
+        Ok(())
+    }
+
     /// What is moved in from the copy must be searched as the command's own work is.
     pub fn extend_reach(&self, reach: &mut Reach) {
         for name in
