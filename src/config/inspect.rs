@@ -64,15 +64,18 @@ impl Loader<'_> {
         };
         // A value that was just refused is missing from `spec`, which is not worth a second error.
         let complete = self.error_count() == errors_before;
-        let problems = match Inspection::new(rule?, spec) {
-            Ok(inspection) => return Some(inspection),
+        let rule = rule?;
+        let doubts = spec.doubts(&rule);
+        let line = |problem| line_of(problem, [&fields, &git, &graphql, &credential]).unwrap_or(item.line);
+        let problems = match Inspection::new(rule, spec) {
+            Ok(inspection) => {
+                doubts.iter().for_each(|doubt| self.warn(line(doubt), doubt));
+                return Some(inspection);
+            }
             Err(problems) => problems,
         };
         for problem in problems.iter().filter(|problem| complete || problem.key != "credential.from") {
-            self.error(
-                line_of(problem, [&fields, &git, &graphql, &credential]).unwrap_or(item.line),
-                problem,
-            );
+            self.error(line(problem), problem);
         }
         None
     }

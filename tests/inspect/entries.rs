@@ -4,11 +4,15 @@ use crate::fixture::SECRET;
 use crate::support::*;
 
 fn check(entries: &[&str]) -> Ran {
+    check_with(&[], entries)
+}
+
+fn check_with(flags: &[&str], entries: &[&str]) -> Ran {
     let folder = tempfile::tempdir().unwrap();
     let entries: String = entries.iter().map(|entry| format!("    - {{{entry}}}\n")).collect();
     let policy = format!("environments:\n  a:\n    allow: [tunnel.example.test]\n    inspect:\n{entries}");
     write(folder.path().join("policy.yaml"), policy);
-    outgate().current_dir(&folder).args(["check", "--config", "policy.yaml"]).run()
+    outgate().current_dir(&folder).args(["check", "--config", "policy.yaml"]).args(flags).run()
 }
 
 #[test]
@@ -58,38 +62,20 @@ fn a_pattern_that_can_match_nothing_is_refused_with_its_fix() {
     let cases = [
         ("git: {fetch: ['*/*', '!bench/*']}", "list only the owners or repositories to allow"),
         ("git: {push: ['acme/*', 'acme/!app']}", "'!' excludes nothing"),
-        ("git: {fetch: ['acme/app, acme/lib']}", "an item of its own"),
-        ("git: {fetch: ['acme/app-[0-9]']}", "use '*'"),
-        ("git: {fetch: ['acme/app$']}", "use '*'"),
-        ("git: {fetch: ['a.example.test/acme/app']}", "names the host"),
         ("git: {fetch: ['acme%2fapp']}", "can match no repository"),
         ("git: {fetch: ['acme;app']}", "can match no repository"),
         ("git: {fetch: ['acme/%41pp']}", "can match no repository"),
-        ("git: {fetch: ['acme/app.git/info/refs']}", "can match no repository"),
         ("git: {protect: ['*', '!dev']}", "list only the branches to protect"),
-        ("git: {protect: ['main,master']}", "an item of its own"),
-        ("git: {protect: ['{main}']}", "an item of its own"),
-        ("git: {protect: ['main|master']}", "an item of its own"),
-        ("git: {protect: ['main$']}", "an item of its own"),
         ("git: {protect: [main.]}", "can match no branch"),
         ("git: {protect: ['a..b']}", "can match no branch"),
         ("git: {protect: ['*.lock']}", "can match no branch"),
-        ("git: {protect: [HEAD]}", "can match no branch"),
         ("git: {protect: [refs/tags]}", "'refs/tags/*'"),
         ("requests: ['GET /**', '!GET /admin']", "is not a method"),
         ("requests: ['GET /**', 'GET !/admin']", "must start with '/'"),
-        ("requests: ['GET /v[0-9]/a']", "%5B"),
-        ("requests: ['GET /users/:id']", "use '*'"),
-        ("requests: ['GET /users/<id>']", "use '*'"),
-        (r"requests: ['GET /a\.json']", "use '*'"),
-        ("requests: ['GET /a,/b']", "an item of its own"),
         ("requests: ['GET /a%252f*']", "no path can match"),
-        ("requests: ['GET /a'], background: ['POST /events$']", "use '*'"),
         ("graphql: {mutations: ['!deleteRef']}", "a mutation's name alone"),
         ("graphql: {mutations: [2fa]}", "a mutation's name alone"),
-        ("graphql: {mutations: [__typename]}", "a mutation's name alone"),
         ("graphql: {path: '/my api'}", "as a client sends it"),
-        ("graphql: {path: '/{version}/graphql'}", "as a client sends it"),
     ];
     for (keys, message) in cases {
         check(&[&format!("host: a.example.test, {keys}")]).exits(2).says("policy.yaml:5").says(message);
@@ -97,8 +83,43 @@ fn a_pattern_that_can_match_nothing_is_refused_with_its_fix() {
 }
 
 #[test]
+fn a_pattern_that_only_looks_mistaken_loads_with_a_warning() {
+    let cases = [
+        ("git: {fetch: ['acme/app, acme/lib']}", "an item of its own"),
+        ("git: {fetch: ['acme/app-[0-9]']}", "use '*'"),
+        ("git: {fetch: ['acme/app$']}", "use '*'"),
+        ("git: {fetch: ['a.example.test/acme/app']}", "names the host"),
+        ("git: {fetch: ['acme/app.git/info/refs']}", "path alone"),
+        ("git: {protect: ['main,master']}", "an item of its own"),
+        ("git: {protect: ['{main}']}", "an item of its own"),
+        ("git: {protect: ['main|master']}", "an item of its own"),
+        ("git: {protect: ['main$']}", "an item of its own"),
+        ("git: {protect: [HEAD]}", "not the default branch"),
+        ("requests: ['GET /v[0-9]/a']", "%5B"),
+        ("requests: ['GET /users/:id']", "use '*'"),
+        ("requests: ['GET /users/<id>']", "use '*'"),
+        (r"requests: ['GET /a\.json']", "use '*'"),
+        ("requests: ['GET /a,/b']", "an item of its own"),
+        ("requests: ['GET /a'], background: ['POST /events$']", "use '*'"),
+        ("graphql: {path: '/{version}/graphql'}", "as a client sends it"),
+        ("requests: ['GET /_next/static/chunks/pages/[id]-*.js']", "%5B"),
+        ("requests: ['GET /:b:/s/team/*']", "%3A"),
+        ("requests: ['GET /v1/a/:batch']", "%3A"),
+        ("requests: ['GET /job/x/$']", "%24"),
+        ("git: {push: ['*/*'], protect: [main, HEAD]}", "refs/heads/HEAD"),
+    ];
+    for (keys, message) in cases {
+        let entry = format!("host: a.example.test, {keys}");
+        check(&[&entry]).success().says("policy.yaml:5").says(message);
+        check_with(&["--strict"], &[&entry]).exits(1);
+    }
+}
+
+#[test]
 fn the_odd_names_of_real_forges_and_apis_are_still_patterns() {
-    check(&[
+    check_with(&["--strict"], &[
+        "host: git, git: {fetch: ['git/*', 'a/b.git/**', 'a/b.git.git'], protect: [refs/heads/HEAD]}",
+        "host: e.example.test, requests: ['GET /%3Ab:/*', 'GET /x/%24'], graphql: {mutations: [a, __typename]}",
         "host: a.example.test, git: {fetch: ['org/My%20Project (old)/_git/*', '~user/*', '*/.github', 'a.b/**', '**']}",
         "host: b.example.test, git: {push: ['*'], protect: ['*', 'v1.*', 'c++/*', 'refs/*', 'refs/notes/*', 'fix#1']}",
         "host: c.example.test, requests: ['GET /github.com/!azure/**', 'POST /$batch', 'POST /v1/*:run', 'GET /@a%2f*']",

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::pattern::{PathPattern, example_of, glob};
 use super::spec::{GitSpec, Problems, Sourced};
-use crate::policy::Rule;
 use crate::wire::git::{self, Access, Endpoint, Service};
 use crate::wire::path::Path;
 
@@ -32,12 +31,11 @@ pub(super) struct BranchRule {
 }
 
 impl GitRules {
-    pub(super) fn new(spec: &GitSpec, host: &Rule, problems: &mut Problems) -> Self {
-        let repository = |line: &Sourced| RepositoryRule::parse(line, host);
+    pub(super) fn new(spec: &GitSpec, problems: &mut Problems) -> Self {
         Self {
             lfs: spec.lfs.unwrap_or(true),
-            fetch: problems.parse_each("git.fetch", &spec.fetch, repository),
-            push: problems.parse_each("git.push", &spec.push, repository),
+            fetch: problems.parse_each("git.fetch", &spec.fetch, RepositoryRule::parse),
+            push: problems.parse_each("git.push", &spec.push, RepositoryRule::parse),
             protect: problems.parse_each("git.protect", &spec.protect, BranchRule::parse),
         }
     }
@@ -83,7 +81,7 @@ impl GitRules {
 
 impl RepositoryRule {
     /// Beside a wider pattern, one that matches nothing would look like an exception and be none.
-    fn parse(line: &Sourced, host: &Rule) -> Result<Self, String> {
+    fn parse(line: &Sourced) -> Result<Self, String> {
         const PATH_ALONE: &str = "write the repository's path alone, such as acme/app or 'acme/*'";
         let text = line.text.trim().trim_matches('/').to_ascii_lowercase();
         let text = text.strip_suffix(".git").unwrap_or(&text);
@@ -93,15 +91,8 @@ impl RepositoryRule {
                  the owners or repositories to allow, such as 'acme/*'"
             ));
         }
-        if text.contains(',') {
-            return Err("write each repository as an item of its own, such as [acme/app, acme/lib]".into());
-        }
         if text.is_empty() || text.contains([':', '?']) || text.contains("//") {
             return Err(PATH_ALONE.into());
-        }
-        let owner = text.split_once('/').map(|(owner, _)| owner);
-        if owner.is_some_and(|owner| owner == host.pattern.to_string()) {
-            return Err(format!("the entry's `host` names the host, so {PATH_ALONE}"));
         }
         let pattern = PathPattern::parse(&format!("/{text}")).map_err(|error| error.to_string())?;
         if !matches_its_example(&pattern, text) {
@@ -121,15 +112,9 @@ impl BranchRule {
                  branches to protect, such as main or 'release/*'"
             ));
         }
-        // Git allows these in a name, but whoever writes them here means a list or a regex.
-        if let Some(mark) = text.chars().find(|&character| ",{}|$".contains(character)) {
-            return Err(format!(
-                "'{mark}' has no meaning here; write each branch as an item of its own, with '*' for any text"
-            ));
-        }
         let prefix = if text.starts_with("refs/") { "" } else { "refs/heads/" };
         let pattern = format!("{prefix}{}", text.to_lowercase());
-        if text == "HEAD" || !can_match_a_ref(&pattern) {
+        if !can_match_a_ref(&pattern) {
             return Err(format!(
                 "{text:?} can match no branch; write a name such as main, or a pattern such as 'release/*' \
                  or 'refs/tags/*'"
@@ -144,12 +129,16 @@ fn is_negated(pattern: &str) -> bool {
     pattern.split('/').any(|part| part.starts_with('!'))
 }
 
-/// Whether the pattern would allow a fetch of the plainest repository that it describes.
+/// Whether the pattern would allow a fetch of one of the plainest repositories that it describes.
 fn matches_its_example(pattern: &PathPattern, text: &str) -> bool {
-    let request = format!("/{}/git-upload-pack", example_of(text));
-    let Ok(request) = Path::parse(&request) else { return false };
-    let Ok(Some(endpoint)) = Endpoint::recognise("POST", &request, "") else { return false };
-    Path::parse(&format!("/{}", endpoint.repository)).is_ok_and(|path| pattern.matches(&path))
+    let allows = |repository: &str| {
+        let request = format!("/{repository}.git/git-upload-pack");
+        let Ok(request) = Path::parse(&request) else { return false };
+        let Ok(Some(endpoint)) = Endpoint::recognise("POST", &request, "") else { return false };
+        Path::parse(&format!("/{}", endpoint.repository)).is_ok_and(|path| pattern.matches(&path))
+    };
+    // `**` may also stand for no segment at all.
+    allows(&example_of(text)) || allows(&example_of(&text.replace("/**", "")))
 }
 
 /// outgate passes on a few names that git-check-ref-format(1) forbids, and no server has such a ref.

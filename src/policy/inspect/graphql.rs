@@ -87,16 +87,13 @@ impl GraphqlRules {
     }
 }
 
-/// A name starts with no digit, and two underscores are kept for introspection (GraphQL §2.1.9).
+/// A name starts with no digit (GraphQL §2.1.9).
 fn is_mutation_name(text: &str) -> bool {
     text.starts_with(|first: char| !first.is_ascii_digit())
-        && !text.starts_with("__")
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-/// A request's target is compared with it byte for byte. With a pattern here, the real endpoint would
-/// be left to the request rules.
+/// A request's target is compared with it byte for byte, and no target holds a space.
 fn is_plain_path(path: &str) -> bool {
-    let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"*?,{}[]<>^|\\".contains(&byte);
-    Path::parse(path).is_ok() && path.bytes().all(is_plain) && !path.ends_with('$') && !path.contains("/:")
+    Path::parse(path).is_ok() && !path.contains(['*', '?', ' '])
 }

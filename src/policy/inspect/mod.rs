@@ -2,6 +2,7 @@
 
 mod credential;
 mod describe;
+mod doubts;
 mod download;
 mod git;
 mod graphql;
@@ -99,7 +100,7 @@ impl Inspection {
         let base = spec.base.as_deref().unwrap_or_default().trim_end_matches('/').to_owned();
         let graphql = spec.graphql.map(|graphql| GraphqlRules::new(graphql, &mut problems));
         let background = problems.parse_each("background", &spec.background, RequestRule::parse);
-        let git = spec.git.map(|git| GitRules::new(&git, &rule, &mut problems));
+        let git = spec.git.map(|git| GitRules::new(&git, &mut problems));
 
         if !limited && !background.is_empty() {
             problems.add("background", "this entry allows every request, so add `requests` or `profile`");

@@ -29,10 +29,6 @@ pub(super) enum InvalidPattern {
     EncodedStar,
     #[error("'{0}' is not a wildcard here; use '*' for one segment and '**' for several")]
     Foreign(char),
-    #[error("'{0}' has no meaning here; use '*' for any part of a segment, or write %{code:02X} for the character itself", code = u32::from(*.0))]
-    Literal(char),
-    #[error("write each pattern as an item of its own")]
-    List,
     #[error(
         "no path can match this; write the path as a client sends it, and end it in '**' to cover what lies below"
     )]
@@ -43,12 +39,6 @@ impl PathPattern {
     pub fn parse(text: &str) -> Result<Self, InvalidPattern> {
         if let Some(foreign) = text.chars().find(|&character| "{}^|".contains(character)) {
             return Err(InvalidPattern::Foreign(foreign));
-        }
-        if let Some(literal) = other_syntax(text) {
-            return Err(InvalidPattern::Literal(literal));
-        }
-        if text.contains(",/") {
-            return Err(InvalidPattern::List);
         }
         if text.to_ascii_lowercase().contains("%2a") {
             return Err(InvalidPattern::EncodedStar);
@@ -85,17 +75,6 @@ pub(super) fn glob(pattern: &[u8], text: &[u8]) -> bool {
 /// What a pattern must match if it matches anything. No escape takes the letter for a digit.
 pub(super) fn example_of(pattern: &str) -> String {
     pattern.replace('*', "x")
-}
-
-/// A character that its writer took from a regex, a shell or a router, as in `/v[0-9]`, `/a$` and `/users/:id`.
-fn other_syntax(pattern: &str) -> Option<char> {
-    if pattern.ends_with('$') {
-        Some('$')
-    } else if pattern.contains("/:") {
-        Some(':')
-    } else {
-        pattern.chars().find(|&character| "[]<>\\".contains(character))
-    }
 }
 
 fn segment_matches(pattern: &[u8], segment: &Segment<'_>) -> bool {
