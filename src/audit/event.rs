@@ -13,7 +13,7 @@ use super::record::{
     SandboxOpening, Suppressed, Totals, Transfer, Why,
 };
 use crate::policy::RecordKind;
-use crate::wire::{Host, Name, RunId};
+use crate::wire::{Host, Name, Reason, RunId};
 
 /// Declares an enum for writers, and the enum of its tags for readers, who may meet those of a later version.
 macro_rules! tagged {
@@ -103,8 +103,13 @@ tagged! {
         LookedUp { names: &'a [Name], more: u64 },
         /// A sandbox's question about an allowed name, before it goes to DNS.
         DnsQuery {
+            env: &'a str,
             host: &'a Name,
             r#type: RecordKind,
+            /// A question has no port. This is one on which the rules allow its host.
+            port: u16,
+            reason: Reason,
+            #[serde(skip_serializing_if = "Option::is_none")] would_deny: Option<Reason>,
             #[serde(skip_serializing_if = "Option::is_none")] rule: Option<&'a str>,
         },
         Restart(Restart<'a>),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::Config;
-use crate::policy::{Denial, Environment, Hop, Local, Permit};
-use crate::wire::{Host, Reason, Target};
+use crate::policy::{Denial, Environment, Hop, Local, LookupPermit, Permit, RecordKind};
+use crate::wire::{Host, Name, Reason, Target};
 
 /// Takes the steps of a live request, up to the dial.
 pub struct Offline<'a> {
@@ -41,6 +41,11 @@ impl Config {
         Local { listeners: self.listen.iter().chain(own).chain(services).copied().collect(), addresses }
     }
 
+    /// A name under `dns.hosts` is kept from DNS.
+    pub fn pins(&self, lookup: &LookupPermit) -> bool {
+        lookup.host().target().host.name().is_some_and(|host| self.dns.hosts.contains_key(host))
+    }
+
     /// The environment that `--env` names, or else the one for the working folder, or else the only one.
     pub fn environment(&self, name: Option<&str>) -> Result<&Arc<Environment>, NoEnvironment> {
         let all = self.policy.environments.as_slice();
@@ -59,6 +64,18 @@ impl Config {
 impl<'a> Offline<'a> {
     pub fn new(config: &'a Config, addresses: Vec<IpAddr>) -> Self {
         Self { config, local: config.local(addresses) }
+    }
+
+    /// None if the question would not go to DNS.
+    pub fn permit_lookup(
+        &self,
+        environment: &Environment,
+        name: &Name,
+        kind: RecordKind,
+        now: Timestamp,
+    ) -> Option<LookupPermit> {
+        let permit = self.config.policy.judge(environment, &self.local, now).permit_lookup(name, kind)?;
+        (!self.config.pins(&permit)).then_some(permit)
     }
 
     /// `resolve` stands in for DNS. It is given an allowed name's entry in `dns.hosts`, if there is one.

@@ -3,7 +3,7 @@
 //! A name can carry data to whoever serves its domain. So a question may spell only what a request could have had
 //! resolved anyway, with at most a well-known service in front.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Judge, Permit, Rule};
 use crate::wire::{Host, Name, Target};
@@ -31,7 +31,7 @@ const SERVICES: [&str; 18] = [
 ];
 
 /// The records by which programs find their servers. None of them holds an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum RecordKind {
     Mx,
@@ -46,15 +46,32 @@ pub struct LookupPermit {
     host: Permit,
 }
 
+impl RecordKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Mx => "MX",
+            Self::Srv => "SRV",
+            Self::Txt => "TXT",
+        }
+    }
+
+    /// The host that a rule must allow for a question about `name`.
+    pub fn host_of(self, name: &Name) -> Option<Host> {
+        let host = SERVICES.iter().find_map(|service| name.as_str().strip_prefix(service));
+        match host {
+            Some(host) if self == Self::Srv => host.parse().ok().map(Host::Name),
+            _ => Some(Host::Name(name.clone())),
+        }
+    }
+}
+
 impl Judge<'_> {
     pub fn permit_lookup(&self, name: &Name, kind: RecordKind) -> Option<LookupPermit> {
         let whole = Host::Name(name.clone());
-        let service = SERVICES.iter().filter(|_| kind == RecordKind::Srv);
-        let host = match service.filter_map(|service| name.as_str().strip_prefix(service)).next() {
-            Some(_) if self.environment.deny.find(&whole).is_some() => return None,
-            Some(host) => Host::Name(host.parse().ok()?),
-            None => whole,
-        };
+        let host = kind.host_of(name)?;
+        if host != whole && self.environment.deny.find(&whole).is_some() {
+            return None;
+        }
         // Only the requests that its entry lists may go to an inspected host.
         let permit = self.permit_on_some_port(&host).filter(|permit| permit.inspection().is_none())?;
         // A name that is left to the parent proxy is kept from DNS.
@@ -62,11 +79,12 @@ impl Judge<'_> {
         Some(LookupPermit { name: name.clone(), kind, host })
     }
 
-    /// A question names no port.
+    /// A question names no port. `log suggest` proposes the one that is found here, so that of HTTPS comes first.
     fn permit_on_some_port(&self, host: &Host) -> Option<Permit> {
         let environment = self.environment;
         let on_any = |ports: &[u16]| {
-            ports.iter().find_map(|&port| self.permit(&Target { host: host.clone(), port }).ok())
+            let mut ports = ports.iter().filter(|&&port| port == 443).chain(ports);
+            ports.find_map(|&port| self.permit(&Target { host: host.clone(), port }).ok())
         };
         let by_rule = |rule: &Rule| on_any(environment.ports_of(rule));
         let listed = environment.allow.best(host, |rule| by_rule(rule).map(drop));

@@ -125,7 +125,7 @@ impl Known {
             }
             _ if entry.ends_its_run() => listing.ended = entry.fields().text("why"),
             EventKind::Suppressed => listing.refused = listing.refused.saturating_add(record.count),
-            EventKind::Decision => {
+            event if event == EventKind::Decision || record.is_lookup() => {
                 listing.allowed += u64::from(record.verdict == Some(Verdict::Allow));
                 listing.refused += u64::from(record.verdict == Some(Verdict::Deny));
                 self.has_report_only |= record.reason.as_deref() == Some(Reason::ReportOnly.code());

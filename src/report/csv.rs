@@ -1,4 +1,4 @@
-//! The CSV export: a row for each request, with its bytes and its end.
+//! The CSV export: a row for each request, with its bytes and its end, and for each DNS look-up.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
@@ -74,8 +74,9 @@ impl<W: Write> Export<W> {
             (EventKind::Progress | EventKind::Close, Some(&number)) => number,
             // A `progress` or `close` whose decision is not in the input still gets a row, for its bytes.
             (EventKind::Decision | EventKind::Suppressed | EventKind::Progress | EventKind::Close, _) => {
-                self.push(record, request)?
+                self.push(entry, request)?
             }
+            _ if record.is_lookup() => self.push(entry, request)?,
             _ => return Ok(()),
         };
         if let Some(row) = self.waiting.get_mut(&number).or_else(|| self.overtaken.get_mut(&number)) {
@@ -105,12 +106,12 @@ impl<W: Write> Export<W> {
         self.out.flush()
     }
 
-    fn push(&mut self, record: &Record<'_>, request: (usize, u64)) -> io::Result<u64> {
+    fn push(&mut self, entry: &Entry<'_>, request: (usize, u64)) -> io::Result<u64> {
         if self.rows == 0 {
             self.write_header()?;
         }
         self.rows += 1;
-        let row = Row::new(record);
+        let row = Row::new(entry);
         if !row.done {
             self.open.insert(request, self.rows);
         }
@@ -132,7 +133,9 @@ impl<W: Write> Export<W> {
 }
 
 impl Row {
-    fn new(record: &Record<'_>) -> Self {
+    fn new(entry: &Entry<'_>) -> Self {
+        let record = entry.record;
+        let is_lookup = record.is_lookup();
         let text = |text: &Option<Text<'_>>| inert(text.as_deref().unwrap_or("")).into_owned();
         // Hex such as 12e45678 would be read as a number.
         let hex = |hex: Option<&str>| hex.map(|hex| format!("#{}", inert(hex))).unwrap_or_default();
@@ -147,14 +150,14 @@ impl Row {
             inert(&record.run).into_owned(),
             text(&record.env),
             text(&record.client),
-            text(&record.method),
+            if is_lookup { text(&entry.fields().get("type")) } else { text(&record.method) },
             text(&record.host),
-            record.port.map(|port| port.to_string()).unwrap_or_default(),
+            record.port.filter(|_| !is_lookup).map(|port| port.to_string()).unwrap_or_default(),
             verdict.map_or("", Verdict::as_str).to_owned(),
             if record.event == EventKind::Close { String::new() } else { text(&record.reason) },
             text(&record.rule),
             if record.guarded == Some(false) { UNGUARDED.into() } else { text(&record.address) },
-            text(&record.protocol),
+            if is_lookup { "dns".into() } else { text(&record.protocol) },
             if record.inspected { "yes" } else { "" }.to_owned(),
             text(&record.would_deny),
             text(&record.offered),
@@ -163,7 +166,7 @@ impl Row {
             hex(Some(&record.chain)),
             requests.to_string(),
         ];
-        let done = verdict != Some(Verdict::Allow);
+        let done = is_lookup || verdict != Some(Verdict::Allow);
         let outcome = if done { [""; 4] } else { ["0", "0", "", NOT_CLOSED] };
         Self { cells: cells.iter().collect(), outcome: outcome.map(str::to_owned), done }
     }

@@ -35,7 +35,7 @@ impl Filter {
             && self.since.is_none_or(|since| since <= record.time)
             && self.until.is_none_or(|until| record.time < until)
             && any(&self.events, |&event| event == record.event)
-            && any(&self.verdicts, |&verdict| record.verdict == Some(verdict))
+            && any(&self.verdicts, |&verdict| record.implied_verdict() == Some(verdict))
             && any(&self.reasons, |reason| record.reason.as_deref() == Some(reason.code()))
             && any(&self.hosts, |rule| matches(rule, record))
     }

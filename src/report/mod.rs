@@ -16,6 +16,7 @@ mod hints;
 pub mod html;
 mod inside;
 mod lookalike;
+mod lookup;
 pub mod markdown;
 mod observe;
 mod ocsf;

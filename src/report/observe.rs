@@ -93,7 +93,7 @@ impl Kind {
 
 pub fn observe(summary: &Summary, listed: &Listed) -> Vec<Observation> {
     let mut hosts = BTreeMap::<&str, Vec<&Row>>::new();
-    for row in &summary.rows {
+    for row in summary.rows.iter().chain(&summary.lookups) {
         if let Some(host) = &row.destination.host {
             hosts.entry(host).or_default().push(row);
         }

@@ -10,6 +10,7 @@ use super::causes::met_fake_address;
 use super::format::{self, Style, Tone, columns};
 use super::groups::{Destination, Groups, Key, condensed_note, is_address};
 use super::inside::looks_inside;
+use super::lookup::Lookup;
 use super::observe::{Listed, Observation, observe};
 use super::sandbox::Sandbox;
 use super::summary::{self, Summary, Tally, Totals};
@@ -57,6 +58,9 @@ pub struct Group {
     pub addresses: Samples<String>,
     #[serde(skip_serializing_if = "Samples::is_empty")]
     pub offered: Samples<String>,
+    /// The types of record, in a group of DNS look-ups.
+    #[serde(skip_serializing_if = "Samples::is_empty")]
+    pub dns_query: Samples<String>,
     pub runs: Samples<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<String>,
@@ -95,8 +99,11 @@ impl Collector {
         let record = entry.record;
         let Some(class) = Class::of(record) else { return };
         let (reason, limit) = (record.reason.as_deref().unwrap_or(""), record.limit.as_deref());
-        let kind = [reason, limit.unwrap_or("")];
-        let key = Key { class: class as u8, kind, host: record.host.as_deref(), port: None };
+        let lookup = Lookup::of(entry);
+        let asked_about = lookup.as_ref().map(|lookup| lookup.target.host.to_string());
+        let kind = [reason, if lookup.is_some() { "dns_query" } else { limit.unwrap_or("") }];
+        let host = asked_about.as_deref().or(record.host.as_deref());
+        let key = Key { class: class as u8, kind, host, port: None };
         let group = self.groups.row(key, |destination| Group {
             class,
             destination,
@@ -109,6 +116,7 @@ impl Collector {
             ports: Samples::default(),
             addresses: Samples::default(),
             offered: Samples::default(),
+            dns_query: Samples::default(),
             runs: Samples::default(),
             limit: limit.map(str::to_owned),
             source: record.rule.as_deref().map(str::to_owned),
@@ -123,6 +131,7 @@ impl Collector {
             class == Class::Inside && record.host.as_deref().is_some_and(|host| !is_address(host));
         group.addresses.add(record.address.as_deref().filter(|_| is_resolved));
         group.offered.add(record.offered.as_deref());
+        group.dns_query.add(lookup.map(|lookup| lookup.kind.as_str()));
         group.runs.add(Some(&*record.run));
     }
 
@@ -221,14 +230,15 @@ impl Group {
     /// `host:443,8443`.
     pub fn target(&self) -> String {
         match self.ports.text(",") {
-            ports if ports.is_empty() => self.destination.to_string(),
+            ports if ports.is_empty() || !self.dns_query.is_empty() => self.destination.to_string(),
             ports => format!("{}:{ports}", self.destination),
         }
     }
 
     /// What the records add to the reason.
     pub fn facts(&self) -> Vec<String> {
-        let samples = [("address", &self.addresses), ("offered", &self.offered)];
+        let samples =
+            [("address", &self.addresses), ("offered", &self.offered), ("DNS look-up", &self.dns_query)];
         let samples = samples.into_iter().filter(|(_, samples)| !samples.is_empty());
         let facts = samples.map(|(name, samples)| format!("{name} {}", samples.text(", ")));
         facts.chain(self.limit.iter().map(|limit| format!("limit {limit}"))).collect()
@@ -329,6 +339,7 @@ impl Class {
             EventKind::Close => return summary::is_cut(record).then_some(Self::Cut),
             EventKind::Decision => {}
             EventKind::Suppressed if record.repeated => {}
+            _ if record.is_lookup() => {}
             _ => return None,
         }
         Some(match record.code() {

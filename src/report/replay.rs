@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::format::{Style, Tone, columns};
 use super::groups::{Destination, Groups, Key, condensed_note};
 use super::inside::parse_address;
+use super::lookup::Lookup;
 use super::summary::add_to;
 use crate::audit::read::{Entry, EventKind, Record, count, thousands};
 use crate::config::{Allowed, Config, Offline};
@@ -53,6 +54,9 @@ pub struct Change {
     pub count: u64,
     #[serde(flatten)]
     pub destination: Destination,
+    /// They were SRV, TXT or MX look-ups, and no requests.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dns_query: bool,
     pub was: Ruling,
     /// Where it is unsettled: as far as the log lets the policy be applied.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,6 +96,7 @@ impl<'a> Replayer<'a> {
             }
             EventKind::Suppressed => add_to(&mut self.totals.suppressed, record.count),
             EventKind::Decision => self.decide(entry),
+            _ if record.is_lookup() => self.decide(entry),
             _ => {}
         }
     }
@@ -118,9 +123,12 @@ impl<'a> Replayer<'a> {
         *total += 1;
         let outcome = why.or(now.as_ref().map(|now| now.reason.code())).unwrap_or("");
         let (class, kind) = (u8::from(why.is_some()), [was.code(), outcome]);
-        let key = Key { class, kind, host: record.host.as_deref(), port: record.port };
+        let dns_query = record.is_lookup();
+        let key = Key { class, kind, host: record.host.as_deref(), port: record.port.filter(|_| !dns_query) };
         let was = Ruling::new(was, record.rule.as_deref());
-        self.groups.row(key, |destination| Change { count: 0, destination, was, now, why }).count += 1;
+        self.groups
+            .row(key, |destination| Change { count: 0, destination, dns_query, was, now, why })
+            .count += 1;
     }
 
     fn judge(&self, entry: &Entry<'_>, was: Reason) -> Outcome {
@@ -162,6 +170,18 @@ impl<'a> Replayer<'a> {
                 );
             }
         };
+        if let Some(Lookup { name, kind, target }) = Lookup::of(entry) {
+            let Some(permit) = self.offline.permit_lookup(environment, &name, kind, record.time) else {
+                return match self.offline.judge(environment, &target, record.time, |_, _| None) {
+                    Ok(_) => {
+                        Outcome::Unsettled(None, "the policy allows the host, but keeps this name from DNS")
+                    }
+                    Err(denial) => refused(denial),
+                };
+            };
+            let now = Ruling::new(permit.host().reason(), permit.host().rule().map(|rule| &**rule));
+            return if now.reason == was { Outcome::Same } else { Outcome::Changed(now) };
+        }
         let logged = || record.address.as_deref().and_then(parse_address).map(|address| vec![address]);
         match self.offline.judge(environment, &target, record.time, |_, fixed| fixed.or_else(logged)) {
             Ok(allowed) => after_the_rules(record, was, &allowed),
@@ -261,6 +281,10 @@ impl Change {
             format!("{}{rule}{}", now.text(style), if self.why.is_some() { "?" } else { "" })
         });
         let why = self.why.map(|why| format!("  {why}")).unwrap_or_default();
-        (format!("{}x {}", self.count, self.destination), format!("{} -> {now}{why}", self.was.text(style)))
+        let what = if self.dns_query { "DNS look-up of " } else { "" };
+        (
+            format!("{}x {what}{}", self.count, self.destination),
+            format!("{} -> {now}{why}", self.was.text(style)),
+        )
     }
 }

@@ -8,6 +8,8 @@ use serde::Serialize;
 use super::grants::{Granted, Grants};
 use super::groups::{Destination, Groups, Key};
 use super::inside::{is_inside, looks_inside, parse_address};
+use super::lookup::Lookup;
+use super::summary::add_to;
 use crate::audit::read::{Entry, EventKind, count, list};
 use crate::config::exposure::KnownHosts;
 use crate::config::presets::{self, Preset};
@@ -63,6 +65,8 @@ pub struct LeftOut {
 struct Need {
     destination: Destination,
     requests: u64,
+    /// SRV, TXT and MX questions about the host.
+    lookups: u64,
     reasons: BTreeSet<Reason>,
     /// It led to an address that is not public.
     inside: bool,
@@ -80,9 +84,13 @@ impl Needs {
     pub fn add(&mut self, entry: &Entry<'_>) {
         self.grants.add(entry);
         let record = entry.record;
-        let (EventKind::Decision, Some(host), Some(reason)) = (record.event, &record.host, record.code())
-        else {
-            return;
+        let (Some(host), Some(reason)) = (&record.host, record.code()) else { return };
+        let lookup = Lookup::of(entry);
+        let requests = match record.event {
+            EventKind::Decision => 1,
+            EventKind::Suppressed if record.repeated => record.count,
+            _ if lookup.is_some() => 0,
+            _ => return,
         };
         // A flag opened it, and no rule could.
         if reason == Reason::AllowedByOpening {
@@ -91,9 +99,12 @@ impl Needs {
         let address = record.address.as_deref().and_then(parse_address);
         let inside =
             reason.is_address() || reason == Reason::AllowedByException || address.is_some_and(is_inside);
+        let asked_about = lookup.map(|lookup| lookup.target.host.to_string());
+        let host = asked_about.as_deref().unwrap_or(host);
         let key = Key { class: 0, kind: ["", ""], host: Some(host), port: record.port };
         let need = self.groups.row(key, |destination| Need { destination, ..Need::default() });
-        need.requests += 1;
+        add_to(&mut need.requests, requests);
+        need.lookups += u64::from(asked_about.is_some());
         need.reasons.insert(reason);
         need.inside |= inside;
         need.public |= address.is_some() && !inside;
@@ -132,7 +143,9 @@ impl Needs {
         let (mut rules, mut left_out) = (Vec::new(), Vec::new());
         for same_host in needs.chunk_by(|a, b| a.destination.host == b.destination.host) {
             let inside = same_host.iter().any(|need| need.inside);
-            for need in same_host {
+            // A rule for any port allows the look-ups too.
+            let has_rule = same_host.iter().any(|need| need.requests > 0 && need.suggestion(inside).is_ok());
+            for need in same_host.iter().filter(|need| !(has_rule && need.is_only_looked_up())) {
                 match need.suggestion(inside) {
                     Ok(suggestion) => rules.push(suggestion),
                     Err(why) => left_out.push(LeftOut { destination: need.destination.clone(), why }),
@@ -171,6 +184,10 @@ impl Suggestions {
 }
 
 impl Need {
+    fn is_only_looked_up(&self) -> bool {
+        self.requests == 0 && self.lookups > 0
+    }
+
     fn is_opened_by(&self, rule: &Rule) -> bool {
         let Destination { host, port } = &self.destination;
         host.as_ref().and_then(|host| host.parse().ok()).is_some_and(|host| rule.matches_host(&host))
@@ -207,7 +224,13 @@ impl Need {
         } else if !(refused || failed || served || self.raw) {
             format!("no rule would have helped: {}", list(&self.reasons, 3))
         } else {
-            let mut notes = vec![count(self.requests, "request")];
+            let mut notes = Vec::new();
+            if !self.is_only_looked_up() {
+                notes.push(count(self.requests, "request"));
+            }
+            if self.lookups > 0 {
+                notes.push(count(self.lookups, "DNS look-up"));
+            }
             let new = refused
                 || self.granted.is_some()
                 || has(&[ReportOnly, AllowedByGrant])

@@ -25,6 +25,7 @@ pub const BACKGROUND: &str = "Background calls, which the policy expects and did
 pub struct Tally {
     summary: Summary,
     groups: Groups<Row>,
+    lookups: Groups<Row>,
     /// Each request's row.
     requests: Requests<usize>,
     last_chain: Option<usize>,
@@ -41,6 +42,9 @@ pub struct Summary {
     /// The refusals that the policy expects. `rows` and the count of the denied leave them out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub background: Vec<Row>,
+    /// The SRV, TXT and MX questions that went to DNS. They are no requests, and `sandbox` names them.
+    #[serde(skip)]
+    pub lookups: Vec<Row>,
     /// Requests that were refused and only counted, by reason and limit. Repeats are in `rows` instead.
     pub suppressed: BTreeMap<String, u64>,
     #[serde(flatten)]
@@ -78,6 +82,9 @@ pub struct Row {
     /// How many outgate cut in mid-stream, by reason and limit.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cut: BTreeMap<String, u64>,
+    /// Those of `cut` that were refusals.
+    #[serde(skip)]
+    pub refused_midway: BTreeMap<String, u64>,
     /// How many ended with `CLIENT_TLS_FAILED`, as those of a client that does not trust the CA do.
     #[serde(skip_serializing_if = "is_zero")]
     pub untrusted: u64,
@@ -102,6 +109,10 @@ impl Tally {
                 if is_cut(record) {
                     *self.groups.rows[request.tag].cut.entry(reason_and_limit(record)).or_default() += 1;
                 }
+                if is_refused_midway(record) {
+                    let row = &mut self.groups.rows[request.tag];
+                    *row.refused_midway.entry(reason_and_limit(record)).or_default() += 1;
+                }
                 self.groups.rows[request.tag].untrusted +=
                     u64::from(record.code() == Some(Reason::ClientTlsFailed));
                 self.count_bytes(&request);
@@ -116,6 +127,11 @@ impl Tally {
             EventKind::Suppressed => {
                 add_to(&mut summary.totals.sums.suppressed, record.count);
                 add_to(summary.suppressed.entry(reason_and_limit(record)).or_default(), record.count);
+            }
+            _ if record.is_lookup() => {
+                let reason = record.reason.as_deref().unwrap_or("");
+                let row = position(&mut self.lookups, record, Verdict::Allow, reason);
+                self.lookups.rows[row].count += 1;
             }
             _ => {}
         }
@@ -134,7 +150,10 @@ impl Tally {
             self.summary.sandbox.looked_up.names.remove(host);
         }
         let background = rows.extract_if(.., |row| row.reason == Reason::BackgroundCall.code()).collect();
-        Summary { rows, background, condensed: self.groups.condensed, ..self.summary }
+        let mut lookups = self.lookups.rows;
+        // Nobody asked for the port that such a record names.
+        lookups.iter_mut().for_each(|row| row.destination.port = None);
+        Summary { rows, background, lookups, condensed: self.groups.condensed, ..self.summary }
     }
 
     fn decide(&mut self, entry: &Entry<'_>) {
@@ -227,11 +246,19 @@ impl Summary {
 
     /// A line for each of up to `most` refused rows, and one for those that are left out.
     pub(super) fn refusal_lines(&self, most: usize) -> Vec<String> {
-        let rows: Vec<_> = self.rows_of(Verdict::Deny).collect();
-        let shown = &rows[..most.min(rows.len())];
-        let line = |row: &&Row| format!("refused {}: {}", row.title(row.trusted()), row.reason);
-        let mut lines: Vec<_> = shown.iter().map(line).collect();
-        let left_out = rows[shown.len()..].iter().map(|row| row.trusted()).sum::<u64>() + self.over_limits();
+        let mut refusals = Vec::new();
+        for row in self.rows_of(Verdict::Deny) {
+            refusals.push((row.trusted(), format!("{}: {}", row.target(), row.reason)));
+        }
+        for row in &self.rows {
+            for (why, &number) in &row.refused_midway {
+                refusals.push((number, format!("{} in mid-stream: {why}", row.target())));
+            }
+        }
+        let (shown, rest) = refusals.split_at(most.min(refusals.len()));
+        let mut lines: Vec<_> =
+            shown.iter().map(|(number, what)| format!("refused {number}x {what}")).collect();
+        let left_out = rest.iter().map(|(number, _)| number).sum::<u64>() + self.over_limits();
         if left_out > 0 {
             lines.push(format!(
                 "refused {}; `outgate log refusals` has more",
@@ -322,6 +349,16 @@ pub(super) fn is_cut(close: &Record<'_>) -> bool {
     close.code().is_some_and(|reason| reason.verdict() == Verdict::Deny || reason == Reason::LogUnavailable)
 }
 
+/// Whether it is the `close` of something that was allowed at first and then refused. A connection that fell
+/// silent, or was still open when its run ended, was refused nothing.
+pub fn is_refused_midway(record: &Record<'_>) -> bool {
+    use Reason::*;
+    let is_refusal = |reason: Reason| {
+        reason.verdict() == Verdict::Deny && !matches!(reason, RunEnded | ClientTimeout | BackgroundCall)
+    };
+    record.event == EventKind::Close && record.code().is_some_and(is_refusal)
+}
+
 /// `RESOURCE_LIMIT_EXCEEDED (upload)`.
 pub(super) fn reason_and_limit(record: &Record<'_>) -> String {
     let reason = record.reason.as_deref().unwrap_or("");
@@ -352,6 +389,28 @@ fn position(groups: &mut Groups<Row>, record: &Record<'_>, verdict: Verdict, rea
         bytes_down: 0,
         unclosed: 0,
         cut: BTreeMap::new(),
+        refused_midway: BTreeMap::new(),
         untrusted: 0,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_end_of_a_run_and_silence_are_no_refusals() {
+        let is_refused = |reason: &str| {
+            let line = format!(
+                r#"{{"v":1,"time":"2026-12-25T00:00:00Z","run":"a","chain":"c","seq":2,"event":"close","reason":"{reason}","prev":""}}"#
+            );
+            is_refused_midway(&Record::parse(&line).unwrap())
+        };
+        for reason in ["SNI_MISMATCH", "HOST_NOT_ALLOWED", "RESOURCE_LIMIT_EXCEEDED"] {
+            assert!(is_refused(reason), "{reason}");
+        }
+        for reason in ["CLOSED", "RUN_ENDED", "SHUTDOWN", "IDLE_TIMEOUT", "CLIENT_TIMEOUT"] {
+            assert!(!is_refused(reason), "{reason}");
+        }
+    }
 }

@@ -19,6 +19,7 @@ pub struct Unenforced {
     pub ech: u64,
     raw: u64,
     report_only: u64,
+    report_only_lookups: u64,
     tokenless: bool,
     /// What a sandbox could not set up, in the log's words.
     sandbox: Gaps,
@@ -51,11 +52,14 @@ impl Unenforced {
                     self.sandbox.add(gap.to_string());
                 }
             }
+            (EventKind::Control, ActionKind::DnsQuery) => {
+                self.report_only_lookups += u64::from(record.code() == Some(Reason::ReportOnly));
+            }
             (EventKind::Probe, _) => {
                 for check in entry.fields().get::<Vec<Check<'_>>>("checks").unwrap_or_default() {
                     let outcome = match &*check.status {
                         "held" | "note" => continue,
-                        "open" => "found a way out",
+                        "open" => "did not hold",
                         _ => "is unproven",
                     };
                     self.checks.add(format!("The boundary check {} {outcome}.", check.name));
@@ -79,6 +83,10 @@ impl Unenforced {
         if self.report_only > 0 {
             let requests = count(self.report_only, "request");
             lines.push(format!("Report mode let through {requests} that the rules would refuse."));
+        }
+        if self.report_only_lookups > 0 {
+            let lookups = count(self.report_only_lookups, "DNS look-up");
+            lines.push(format!("Report mode let through {lookups} that the rules would refuse."));
         }
         if self.unguarded > 0 {
             let requests = count(self.unguarded, "request");

@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use crate::Desk;
 use crate::support::*;
 
 pub const HOST: &str = "ok.example.test";
@@ -328,4 +329,18 @@ fn empty_folders_that_were_deleted_are_made_again() {
         assert_eq!(proxy.get(&origin.url(HOST, "/")).assert_status(200).body.len(), 20_000);
     }
     proxy.start_run(json!({"env": "build"}));
+}
+
+#[test]
+fn the_ledger_of_sandboxes_is_no_stray_file() {
+    let desk = Desk::new();
+    desk.write("logs/job.jsonl", crate::writer::Log::new("job").end().text());
+    desk.write("logs/sandboxes/1/periods/a.json", "{}");
+    for command in ["summary --last", "verify", "export --last", "show", "prune --older-than 0s"] {
+        desk.run(&format!("log {command} logs")).success().never_says("sandboxes");
+    }
+    assert_eq!(desk.read("logs/sandboxes/1/periods/a.json"), "{}");
+
+    desk.write("logs/next.jsonl", crate::writer::Log::new("next").end().text()).write("logs/other/a", "");
+    desk.run("log summary logs").says("did not read logs/other");
 }

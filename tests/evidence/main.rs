@@ -5,6 +5,7 @@
 mod support;
 
 mod collected;
+mod counted;
 mod export;
 mod folder;
 mod keys;

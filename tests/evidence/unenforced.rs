@@ -32,7 +32,7 @@ fn each_format_lists_what_was_not_enforced() {
     let expected = [
         "disk",
         "memory",
-        "check dns found a way out",
+        "check dns did not hold",
         "check gateway is unproven",
         "could drop its token",
         "Report mode let through 1 request",

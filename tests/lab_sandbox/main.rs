@@ -22,6 +22,7 @@ mod home;
 mod job;
 mod lifecycle;
 mod log_file;
+mod midstream;
 mod names;
 mod next_policy;
 mod openings;

@@ -131,6 +131,27 @@ fn only_a_question_about_an_allowed_name_reaches_dns() {
 
 #[test]
 #[ignore = "lab"]
+fn a_learned_list_serves_the_look_ups_of_its_run() {
+    lab::run(&["node"], |lab| {
+        publish_records(lab, ORIGIN_V4.parse().unwrap());
+        let job = with_node(lab);
+        let work = "node ask.js SRV _mongodb._tcp.cluster.db.example.test";
+        job.inside("--learn list.txt", work)
+            .success()
+            .says("Report mode let through 1 DNS look-up")
+            .says("Added to list.txt: cluster.db.example.test:443");
+        let record =
+            json!({"action": "dns_query", "reason": "REPORT_ONLY", "would_deny": "HOST_NOT_ALLOWED"});
+        assert_eq!(job.records(record).len(), 1);
+        job.inside("--allowlist list.txt", work).success().says("27017").never_says("Report mode");
+        for command in ["summary --last", "verify", "export --last"] {
+            job.outside(&format!("outgate log {command}")).success().never_says("did not read");
+        }
+    });
+}
+
+#[test]
+#[ignore = "lab"]
 fn a_question_meets_the_budgets_and_a_suspension() {
     lab::run(&["node"], |lab| {
         publish_records(lab, ORIGIN_V4.parse().unwrap());

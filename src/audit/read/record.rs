@@ -97,6 +97,20 @@ impl<'a> Record<'a> {
         Reason::deserialize(StrDeserializer::<CodeError>::new(self.reason.as_ref()?)).ok()
     }
 
+    /// Whether it tells of an SRV, TXT or MX question that went to DNS.
+    pub fn is_lookup(&self) -> bool {
+        self.event == EventKind::Control && self.action == ActionKind::DnsQuery
+    }
+
+    /// `verdict`, or the one that goes without saying for this kind of record.
+    pub fn implied_verdict(&self) -> Option<Verdict> {
+        match self.event {
+            EventKind::Suppressed => Some(Verdict::Deny),
+            _ if self.is_lookup() => Some(Verdict::Allow),
+            _ => self.verdict,
+        }
+    }
+
     /// An event that is not traffic may use one of traffic's field names for something else.
     fn envelope(line: &'a str) -> Option<Self> {
         let fields = Fields::parse(line);

@@ -21,6 +21,9 @@ use crate::audit::folder::{FileName, identity, list_runs};
 use crate::wire::RunId;
 use crate::wire::text::printable;
 
+/// What outgate itself keeps in a log folder beside the logs: the state of runs, and the ledger of sandboxes.
+const OWN_FOLDERS: [&str; 2] = ["state", "sandboxes"];
+
 /// The most files that are open at once to merge them by time.
 const MAX_MERGED: usize = 128;
 
@@ -209,7 +212,7 @@ impl Sources {
     pub(super) fn add_from(&mut self, folder: &Path, names: impl IntoIterator<Item = OsString>) {
         for name in names {
             let (path, name) = (folder.join(&name), name.to_string_lossy());
-            if name == "state" || name.starts_with('.') {
+            if OWN_FOLDERS.contains(&&*name) || name.starts_with('.') {
                 continue;
             }
             match fs::metadata(&path) {

@@ -80,12 +80,15 @@ fn policy_in_force(job: &Job) -> String {
 /// Background calls do not count, unless the log cannot be read to tell them apart.
 fn was_refused(log_folder: &Path, finished: &Finished) -> bool {
     let mut background = 0;
+    let mut refused_midway = false;
     let count = |entry: &Entry<'_>| {
         let is_decision = entry.record.event == EventKind::Decision;
         background += u64::from(is_decision && entry.record.code() == Some(Reason::BackgroundCall));
+        refused_midway |= report::summary::is_refused_midway(entry.record);
     };
     let is_read = report::read_run(log_folder, &finished.run, count).is_ok();
-    finished.totals.denied + finished.totals.suppressed > if is_read { background } else { 0 }
+    refused_midway
+        || finished.totals.denied + finished.totals.suppressed > if is_read { background } else { 0 }
 }
 
 fn learn_rules(list: &Path, log_folder: &Path, finished: &Finished) -> Result<Vec<String>, Failure> {

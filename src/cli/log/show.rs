@@ -33,7 +33,7 @@ pub struct Args {
     /// Only this host, written as in a rule: a.example, *.example, a.example:443. May be repeated
     #[arg(long, value_name = "RULE", value_parser = parse_rule)]
     host: Vec<Rule>,
-    /// Only decisions with this verdict: allow, deny or error
+    /// Only what had this verdict: allow, deny or error
     #[arg(long, value_delimiter = ',', value_parser = parse_verdict)]
     verdict: Vec<Verdict>,
     /// Only records with this reason code

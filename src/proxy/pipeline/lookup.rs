@@ -30,7 +30,7 @@ pub async fn look_up_records(
     let steps = async {
         let admitted = limits::admit(&context)?;
         match admitted.judge(|judge| judge.permit_lookup(name, kind)) {
-            Some(permit) if !is_pinned(&context, &permit) => ask(&admitted, &permit).await.map(Some),
+            Some(permit) if !context.snapshot.config.pins(&permit) => ask(&admitted, &permit).await.map(Some),
             _ => Ok(None),
         }
     };
@@ -44,16 +44,6 @@ pub async fn look_up_records(
     outcome
 }
 
-/// A name under `dns.hosts` is kept from DNS.
-fn is_pinned(context: &RequestContext<'_>, permit: &LookupPermit) -> bool {
-    permit
-        .host()
-        .target()
-        .host
-        .name()
-        .is_some_and(|host| context.snapshot.config.dns.hosts.contains_key(host))
-}
-
 async fn ask(admitted: &Admitted<'_>, permit: &LookupPermit) -> Result<Vec<RData>, Reason> {
     let RequestContext { snapshot, account, .. } = admitted.context;
     let target = permit.host().target();
@@ -63,7 +53,15 @@ async fn ask(admitted: &Admitted<'_>, permit: &LookupPermit) -> Result<Vec<RData
 
     let chain = admitted.context.chain();
     let rule = permit.host().rule().map(|rule| &**rule);
-    let query = Action::DnsQuery { host: permit.name(), r#type: permit.kind(), rule };
+    let query = Action::DnsQuery {
+        env: &admitted.environment.name,
+        host: permit.name(),
+        r#type: permit.kind(),
+        port: target.port,
+        reason: permit.host().reason(),
+        would_deny: permit.host().would_deny(),
+        rule,
+    };
     let receipt = chain.append(Event::Control(&query)).map_err(|_| Reason::RunEnded)?;
     account.quota.add_log(receipt.len);
     chain.commit(receipt).await.map_err(|_| Reason::LogUnavailable)?;
