@@ -12,7 +12,8 @@ use outgate::sandbox::exec::settings::sieve::Sieve;
 use outgate::sandbox::exec::settings::user::{Author, User};
 
 /// No rule names a path, so no file is read.
-const RULES: Rules = Rules { texts: "t*", flags: "f*", commands: "c*", expands: true, ..Rules::NONE };
+const RULES: Rules =
+    Rules { texts: "t*", flags: "f*", commands: "c*", aliases: "a*", expands: true, ..Rules::NONE };
 
 fn check<F: Format>(text: &str, sieve: &mut Sieve<'_>) {
     if let Some(sifted) = F::sift(text, sieve) {
@@ -27,10 +28,12 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     check::<npmrc::Npmrc>(text, sieve);
     check::<properties::Properties>(text, sieve);
     check::<tree::Toml>(text, sieve);
+    check::<tree::UvToml>(text, sieve);
     check::<tree::Yaml>(text, sieve);
     check::<xml::Xml>(text, sieve);
     check::<yarnrc::Yarnrc>(text, sieve);
 
+    logins::without_secret(text, "secret");
     if !text.contains("CANARY") {
         let around = format!("{text} https://me:CANARY@a.test/{text}");
         assert!(!logins::cut_out(&around, &[]).contains(":CANARY@"));

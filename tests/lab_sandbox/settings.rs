@@ -246,3 +246,84 @@ fn cargo_go_and_maven_ask_their_mirrors() {
         assert!(mirror.requests().iter().all(|request| request.header("authorization").is_none()));
     });
 }
+
+#[test]
+#[ignore = "lab"]
+fn a_member_of_a_workspace_keeps_the_safety_of_its_root() {
+    lab::run(registries::NPM, |lab| {
+        share(lab, "lab-node/node_modules/pnpm", "pnpm");
+        share(lab, "lab-programs/bin", "uv");
+        let job = Job::of_user(lab);
+        job.write("package.json", r#"{"workspaces": ["sub"]}"#);
+        job.write("sub/package.json", r#"{"name": "sub", "scripts": {"postinstall": "touch ran"}}"#);
+        let in_member = |script: &str| {
+            let line = format!(
+                "cd sub; rm -rf ran node_modules; outgate exec {ALLOW} --read /run/pnpm --read /run/uv -- {script}"
+            );
+            job.outside(&line).success()
+        };
+        let runs_script = |install: &str| {
+            in_member(install);
+            job.path("sub/ran").exists()
+        };
+        let npm = "npm install --offline --no-audit";
+        let pnpm = "node /run/pnpm/bin/pnpm.cjs install --offline";
+        assert!(runs_script(npm) && runs_script(pnpm));
+        job.write("pnpm-workspace.yaml", "packages: [sub]\nignoreScripts: true\n");
+        assert!(!runs_script(pnpm));
+        job.outside("rm pnpm-workspace.yaml").success();
+        job.write(".npmrc", "ignore-scripts=true\n_auth=CANARY\n");
+        assert!(!runs_script(npm));
+        in_member("sh -c 'cat ~/.npmrc'").never_says("CANARY");
+
+        job.write(
+            "../home/.config/uv/uv.toml",
+            "index = [{url = 'https://own.example.test', default = true}]",
+        );
+        job.write(
+            "pyproject.toml",
+            "[tool.uv]\npackage = false\nindex = [{url = 'https://root.example.test', default = true}]",
+        );
+        in_member("/run/uv/uv pip install --show-settings a").says("root.example.test").never_says("warning");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_setting_shows_only_packages_and_the_log_lists_them() {
+    lab::run(&[], |lab| {
+        let job = Job::of_user(lab);
+        job.write("../home/.pip/pip.conf", "[global]\nfind-links = ~/Downloads\n");
+        job.write("../home/Downloads/passwords.csv", "CANARY");
+        job.write("../home/Downloads/a-1-py3-none-any.whl", "a wheel");
+        job.inside(ALLOW, "cat ~/Downloads/*")
+            .success()
+            .says("a wheel")
+            .says("add --read")
+            .never_says("CANARY");
+        let wheel = job.path("../home/Downloads/a-1-py3-none-any.whl").canonicalize().unwrap();
+        assert_eq!(job.records(json!({"readable": [wheel]})).len(), 1);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn git_commits_no_hidden_file_as_empty() {
+    lab::run(&["git"], |lab| {
+        let job = Job::of_user(lab);
+        for name in [".env", "sub/.env", "sub/k[1].pem", "a.log"] {
+            job.write(name, "text");
+        }
+        job.write("../home/ignore", "*.log");
+        job.outside("git init -q").success();
+        let flags = format!("{ALLOW} --hide .env --hide sub/k[1].pem");
+        for (setting, added) in [
+            ("user.name Me", "a.log\nsub/.env\n"),
+            ("core.excludesFile ~/missing", "a.log\nsub/.env\n"),
+            ("core.excludesFile ~/ignore", "sub/.env\n"),
+        ] {
+            job.outside(&format!("rm -f .git/index; git config --global {setting}")).success();
+            assert_eq!(job.inside(&flags, "git add -A; git ls-files").success().stdout, added);
+        }
+    });
+}

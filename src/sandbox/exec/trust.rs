@@ -105,7 +105,7 @@ impl Bundle {
     /// The user's own roots for Node and npm would shut out the CA of refusals, so their settings are pointed at
     /// bundles in `folder` that have both. A project's `.npmrc` still wins, as it does outside.
     pub fn take_over(&mut self, settings: &mut Settings, folder: &str) {
-        let Settings { files, variables, needed, .. } = settings;
+        let Settings { files, variables, needed, npm_bundle, .. } = settings;
         // Only a file that the sandbox is shown anyway is read.
         let read = |path: &Path| {
             let pem = needed.iter().find(|shown| *shown == path).and_then(|shown| fs::read(shown).ok());
@@ -120,13 +120,12 @@ impl Bundle {
                 self.chosen.for_npm = roots;
                 *path = bundle.into();
             }
-        } else if let Some(text) = files.get_mut(Path::new(".npmrc"))
+        } else if let Some(text) = files.get(Path::new(".npmrc"))
             && let Some((_, path)) = npmrc::entries(text).into_iter().rfind(|(key, _)| key == "cafile")
             && let Some(roots) = read(path.as_ref())
         {
             self.chosen.for_npm = roots;
-            // Of two lines with one key, the later counts.
-            text.push_str(&format!("cafile={bundle}\n"));
+            *npm_bundle = Some(bundle);
         }
     }
 

@@ -59,7 +59,7 @@ impl Plan {
         mut variables: Variables,
         files: &mut Files,
     ) -> (Self, Value) {
-        let Files { layout, folder, home, temporary } = files;
+        let Files { layout, folder, home, temporary, .. } = files;
         let own_temporary = temporary.join(".outgate");
         if home.starts_with(&own_temporary) {
             variables.offer("HOME", &*home);

@@ -20,6 +20,8 @@ pub struct Files {
     pub home: PathBuf,
     /// The first of the temporary folders that is private.
     pub temporary: &'static Path,
+    /// The files that are in sight only because a setting names them.
+    for_settings: Vec<PathBuf>,
 }
 
 impl Files {
@@ -44,14 +46,12 @@ impl Files {
 
         let program = job.command.first().and_then(|name| find_program(Path::new(name), Path::new(".")).0);
         layout.add_toolchains(&home, &folder, program.as_deref());
-        for path in guards.settings.needed.iter().filter(|path| !home.starts_with(path)) {
-            layout.show(path);
-        }
+        let mut settings = guards.settings.for_command(&folder, &|path| layout.is_in_sight(path));
+        let mut for_settings = settings.needed.clone();
+        for_settings.retain(|path| !layout.is_in_sight(path));
+        for_settings.iter().for_each(|path| layout.show(path));
         for (name, text) in job.config.agent.iter().flat_map(|agent| &agent.files) {
             layout.add_to_home(home.join(name), View::File(format!("{text}\n")));
-        }
-        for (name, text) in &guards.settings.files {
-            layout.add_to_home(home.join(name), View::FreshFile(text.clone()));
         }
         // `git config --global` then writes here, and not to the user's settings, which the next run replaces.
         layout.add_to_home(home.join(".gitconfig"), View::File(String::new()));
@@ -60,8 +60,17 @@ impl Files {
         }
 
         layout.guard(guards, watch)?;
+        for_settings.retain(|path| layout.layers.get(path).is_some_and(|view| *view != View::NOTHING));
+        let hidden = hidden_in_repositories(&layout, &folder);
+        // A kept home may still list what an earlier run hid.
+        if !hidden.is_empty() || layout.kept_home.is_some() {
+            settings.ignore_in_git(&hidden);
+        }
+        for (name, text) in settings.files {
+            layout.add_to_home(home.join(name), View::FreshFile(text));
+        }
         owners::copy_ssh_includes(&mut layout);
-        Ok(Self { layout, folder, home, temporary })
+        Ok(Self { layout, folder, home, temporary, for_settings })
     }
 
     /// What the log says of them.
@@ -79,8 +88,23 @@ impl Files {
             _ => "read_only".into(),
         };
         let writable: Vec<_> = self.layout.writable_roots().iter().map(text).collect();
-        json!({"writable": writable, "readable": named(View::ReadOnly), "home": home})
+        let mut readable = named(View::ReadOnly);
+        readable.extend(self.for_settings.iter().map(text));
+        json!({"writable": writable, "readable": readable, "home": home})
     }
+}
+
+/// What `git add -A` would commit as empty, each from the top of its repository. Where there is none yet, the command
+/// may make one in the working folder.
+fn hidden_in_repositories(layout: &Layout, folder: &Path) -> Vec<PathBuf> {
+    let hidden = layout.layers.iter().filter(|(_, view)| matches!(view, View::Hidden(_)));
+    let from_top = |path: &PathBuf| {
+        let holder = path.parent().filter(|holder| layout.is_writable(holder))?;
+        let top = Repository::around(holder).map(|repository| repository.top);
+        let top = top.filter(|top| layout.is_in_sight(top));
+        path.strip_prefix(top.as_deref().unwrap_or(folder)).ok().map(PathBuf::from)
+    };
+    hidden.filter_map(|(path, _)| from_top(path)).collect()
 }
 
 /// Where the file is missing, programs use defaults that serve as well.

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::archives::Archives;
 use super::formats::Format;
+use super::logins::REMOVED;
 use super::rules::Rules;
 use super::sieve::{self, Findings, Sieve};
-use super::user::{Author, Found, User};
+use super::user::{Author, Found, User, is_own};
 use crate::wire::text;
 
 /// Stands for a file that could not be read. No format allows it, so the tool stops, where it would otherwise
@@ -24,12 +26,15 @@ pub struct Settings {
     /// Real paths of the host's files that were read and hold a login or name a proxy, with their text without
     /// those, which stands in if the file is in sight. That goes for a file of `needed` too.
     pub stand_ins: BTreeMap<PathBuf, String>,
-    /// Real paths of the host that the settings name and need, to be shown read-only. Never a key or a login.
+    /// Real paths of the files that the settings need, to be shown read-only. Never a folder, a key or a login.
     pub needed: Vec<PathBuf>,
+    /// What takes the place of npm's `cafile`, once the run's certificates are known.
+    pub npm_bundle: Option<String>,
 }
 
 pub struct Carrier<'a> {
     pub user: &'a User,
+    is_in_sight: &'a dyn Fn(&Path) -> bool,
     pub settings: Settings,
     pub warnings: Vec<String>,
 }
@@ -40,6 +45,12 @@ pub struct File {
     pub author: Author,
     /// None if it is too large.
     pub bytes: Option<Vec<u8>>,
+}
+
+/// A settings file in a folder above the working folder, which the tool obeys outside and cannot find inside.
+pub struct Outer {
+    pub path: PathBuf,
+    pub text: String,
 }
 
 /// What becomes of a file's settings.
@@ -68,12 +79,23 @@ impl Role {
 }
 
 impl<'a> Carrier<'a> {
-    pub fn new(user: &'a User) -> Self {
-        Self { user, settings: Settings::default(), warnings: Vec::new() }
+    pub fn new(user: &'a User, is_in_sight: &'a dyn Fn(&Path) -> bool) -> Self {
+        Self { user, is_in_sight, settings: Settings::default(), warnings: Vec::new() }
     }
 
     /// Merges the files, of which later ones win, into the one at `place` below the sandbox's home.
     pub fn files<F: Format>(&mut self, rules: &Rules, files: &[(PathBuf, Role)], place: &str) {
+        self.files_and_outer::<F>(rules, files, &[], place);
+    }
+
+    /// As [`Self::files`]. The outer ones win over the user's, and are trusted no more than the project.
+    pub fn files_and_outer<F: Format>(
+        &mut self,
+        rules: &Rules,
+        files: &[(PathBuf, Role)],
+        outer: &[Outer],
+        place: &str,
+    ) {
         let mut merged: Option<F> = None;
         let mut carried = Vec::new();
         let mut is_unreadable = false;
@@ -101,11 +123,55 @@ impl<'a> Carrier<'a> {
                 carried.push(file.real);
             }
         }
+        for Outer { path, text } in outer.iter().filter(|outer| !carried.contains(&outer.path)) {
+            let mut sieve = Sieve::new(self.user, rules, Author::Project, Some(path));
+            let Some(sifted) = F::sift(text, &mut sieve) else {
+                self.warn_of_invalid(path);
+                is_unreadable = true;
+                continue;
+            };
+            let unknown = std::mem::take(&mut sieve.findings.unknown);
+            if !unknown.is_empty() {
+                self.warn_of_outer(path, &format!("sets `{}`", text::printable(&unknown.join("`, `"))));
+            }
+            self.take(sieve.findings, Role::Carried, &format!("{path:?}"));
+            merged.get_or_insert_default().merge(sifted);
+        }
         if is_unreadable {
             self.settings.files.insert(place.into(), UNREADABLE.into());
         } else if let Some(merged) = merged {
             self.settings.files.insert(place.into(), merged.text());
         }
+    }
+
+    /// Reads those of the files that the command cannot see. Their folders have no link in their paths.
+    pub fn outer(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<Outer> {
+        let user = self.user;
+        let mut found = Vec::new();
+        for path in paths {
+            let is_of_project =
+                user.is_in_project(&path) || is_own(&path) && path.parent() != Some(&user.home);
+            if !is_of_project || (self.is_in_sight)(&path) || !path.is_file() {
+                continue;
+            }
+            if !path.canonicalize().is_ok_and(|real| real == path) {
+                self.warn_of_outer(&path, "is reached through a link");
+            } else if let Some(bytes) = sieve::read(&path) {
+                found.push(Outer { text: text::decode(&bytes).into_owned(), path });
+            } else {
+                self.warn_of_outer(&path, "is too large or cannot be read");
+            }
+        }
+        found
+    }
+
+    pub fn warn_of_outer(&mut self, path: &Path, problem: &str) {
+        let folder = self.user.working_folder.ancestors().find(|folder| path.starts_with(folder));
+        self.warnings.push(format!(
+            "{path:?} {problem}, so not all of its settings hold in the sandbox; start the command in {:?}, or show \
+             it that folder with --read",
+            folder.unwrap_or(path)
+        ));
     }
 
     /// Carries the variables whose names begin with `prefix`. The rest of the name is the key.
@@ -158,12 +224,15 @@ impl<'a> Carrier<'a> {
     pub fn unreadable(&mut self, file: &File, role: Role) {
         self.settings.stand_ins.insert(file.real.clone(), UNREADABLE.into());
         if role != Role::Unused {
-            self.warnings.push(format!(
-                "{:?} is not valid or is larger than {} MiB, so its tool will refuse to run in the sandbox; correct it",
-                file.real,
-                sieve::MAX_FILE >> 20
-            ));
+            self.warn_of_invalid(&file.real);
         }
+    }
+
+    fn warn_of_invalid(&mut self, real: &Path) {
+        self.warnings.push(format!(
+            "{real:?} is not valid or is larger than {} MiB, so its tool will refuse to run in the sandbox; correct it",
+            sieve::MAX_FILE >> 20
+        ));
     }
 
     /// `origin` names the file or the variable in a warning.
@@ -173,6 +242,30 @@ impl<'a> Carrier<'a> {
             return;
         }
         self.settings.needed.extend(findings.needed);
+        for path in findings.unshown.iter().filter(|path| !(self.is_in_sight)(path)) {
+            let archives = if findings.find_links.contains(path) {
+                Archives::directly_in(path)
+            } else {
+                Archives::default()
+            };
+            if !archives.are_all {
+                let seen = if archives.paths.is_empty() {
+                    "does not see it"
+                } else {
+                    "sees only the packages in it"
+                };
+                self.warnings.push(format!(
+                    "{path:?} is named in {origin}, but the command {seen}; if it needs more, add --read {path:?}"
+                ));
+            }
+            self.settings.needed.extend(archives.paths);
+        }
+        for what in findings.replaced {
+            self.warnings.push(format!(
+                "{what} looks like a secret, so the sandbox has `{REMOVED}` in its place in {origin}; if the command \
+                 needs that setting, set it in the project or with --pass-env"
+            ));
+        }
         findings.unknown.dedup();
         if !findings.unknown.is_empty() {
             self.warnings.push(format!(

@@ -18,7 +18,12 @@ const LOGIN_PARTS: [&str; 11] = [
     "keyring",
 ];
 /// These mean one only as whole words, since `author` and `path` do not.
-const LOGIN_WORDS: [&str; 10] = ["auth", "key", "pass", "pwd", "pat", "pin", "otp", "login", "bearer", "jwt"];
+const LOGIN_WORDS: [&str; 11] =
+    ["auth", "key", "pass", "pw", "pwd", "pat", "pin", "otp", "login", "bearer", "jwt"];
+
+/// A variable whose name ends in one of these says something about a login, as `COOKIE_DOMAIN` does, and holds none.
+const DESCRIPTIONS: &str = "domain domains host hostname hosts server origin issuer audience realm region tenant org \
+    email name prefix type method mode scheme provider backend helper store algorithm scope scopes file dir path";
 
 /// How the tokens of the common forges and registries begin.
 const TOKEN_PREFIXES: [&str; 12] =
@@ -51,9 +56,19 @@ pub fn is_login_name(name: &str) -> bool {
         || spaced.split(' ').any(|word| LOGIN_WORDS.contains(&word))
 }
 
+pub fn is_login_variable(name: &str) -> bool {
+    let name_in_lower_case = name.to_lowercase();
+    let last_word = name_in_lower_case.rsplit('_').next().unwrap_or_default();
+    let describes = DESCRIPTIONS.split(' ').any(|word| word == last_word);
+    is_login_name(name) && (!describes || name_in_lower_case.ends_with("user_name"))
+}
+
 pub fn is_secret_variable(name: &str, value: &str) -> bool {
     let is_place = value.starts_with('/') || value.contains("://");
-    value.len() >= SECRET_LENGTH && !is_place && is_login_name(name) && !name.to_lowercase().contains("user")
+    value.len() >= SECRET_LENGTH
+        && !is_place
+        && is_login_variable(name)
+        && !name.to_lowercase().contains("user")
 }
 
 /// Whether it has a long run of letters and digits, as a generated token does.
@@ -71,9 +86,43 @@ pub fn cut_out(text: &str, secrets: &[String]) -> String {
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"_-".contains(letter));
     let tokens: Vec<String> = words.filter(|word| is_token(word)).map(String::from).collect();
     for secret in tokens.iter().chain(secrets) {
-        text = text.replace(secret, REMOVED);
+        text = without_secret(&text, secret);
     }
     text
+}
+
+/// A changed host would send the tool elsewhere, and a changed e-mail address would end up in commits.
+pub fn without_secret(text: &str, secret: &str) -> String {
+    let mut cleaned = String::new();
+    let mut done = 0;
+    for (start, _) in text.match_indices(secret) {
+        let end = start + secret.len();
+        if !is_in_host_or_mailbox(text, start, end) {
+            cleaned += &text[done..start];
+            cleaned += REMOVED;
+            done = end;
+        }
+    }
+    cleaned + &text[done..]
+}
+
+fn is_in_host_or_mailbox(text: &str, start: usize, end: usize) -> bool {
+    /// The longest e-mail address, by RFC 5321. It also bounds the search.
+    const LONGEST: usize = 254;
+    let is_part = |letter: &char| letter.is_alphanumeric() || ".-_+@".contains(*letter);
+    if !text[start..end].chars().all(|letter| is_part(&letter)) {
+        return false;
+    }
+    let back: usize = text[..start].chars().rev().take(LONGEST).take_while(is_part).map(char::len_utf8).sum();
+    let forth: usize = text[end..].chars().take(LONGEST).take_while(is_part).map(char::len_utf8).sum();
+    let before = &text[..start - back];
+    let after = &text[end + forth..];
+    // npm's keys begin with `//` and have no scheme.
+    let is_authority = before.ends_with("://") || before == "//";
+    let Some((_, domain)) = text[start - back..end + forth].rsplit_once('@') else { return is_authority };
+    let is_in_domain = start >= end + forth - domain.len();
+    let is_mailbox = domain.contains('.') && !before.ends_with([':', '/']) && !after.starts_with([':', '/']);
+    is_in_domain || is_mailbox
 }
 
 /// Whether a word of a command line gives a login, as `--token`, `-Dnexus.password=x` and `Authorization:` do.

@@ -16,6 +16,8 @@ pub struct Rules {
     pub roots: &'static str,
     /// Command lines, which would do something else if a part were cut out.
     pub commands: &'static str,
+    /// The tool's own arguments, or after a `!` a shell's script.
+    pub aliases: &'static str,
     /// Lists of flags, each of which stands alone.
     pub flags: &'static str,
     /// Logins that their names do not give away.
@@ -44,6 +46,7 @@ pub enum Kind {
     Source,
     Roots,
     Command,
+    Alias,
     Flags,
     Login,
     KeyFile,
@@ -66,6 +69,7 @@ impl Rules {
         sources: "",
         roots: "",
         commands: "",
+        aliases: "",
         flags: "",
         logins: "",
         key_files: "",
@@ -84,6 +88,7 @@ impl Rules {
             (self.roots, Kind::Roots),
             (self.sources, Kind::Source),
             (self.commands, Kind::Command),
+            (self.aliases, Kind::Alias),
             (self.flags, Kind::Flags),
             (self.texts, Kind::Text),
         ];

@@ -37,10 +37,17 @@ impl Desk {
 
     /// Nothing that the sandbox gets may hold the word CANARY.
     fn gather(&self, variables: &[(&str, &str)]) -> Got {
+        self.gather_in("project", "project", variables)
+    }
+
+    /// The command works in `folder`, and of the desk it sees only `seen`.
+    fn gather_in(&self, folder: &str, seen: &str, variables: &[(&str, &str)]) -> Got {
         let variables = variables.iter().chain(&[("GIT_CONFIG_NOSYSTEM", "1")]);
         let variables = variables.map(|(name, value)| (String::from(*name), self.fill(value))).collect();
-        let user = User::new(Some(self.root.join("home")), &self.root.join("project"), variables);
-        let carrier = gather(&user);
+        let user = User::new(Some(self.root.join("home")), &self.root.join(folder), variables);
+        let is_in_sight =
+            |path: &Path| path.starts_with(self.root.join(seen)) || !path.starts_with(&self.root);
+        let carrier = gather(&user, &is_in_sight);
         let mut settings = carrier.settings;
         // The machine's own files are read too.
         settings.needed.retain(|path| path.starts_with(&self.root));
@@ -166,7 +173,7 @@ fn every_tool_keeps_its_mirror_and_its_safety_and_loses_its_login() {
             let got = desk.gather(&[]);
             got.has(name, kept);
             assert!(got.settings.stand_ins.contains_key(&desk.root.join("home").join(name)), "{name}");
-            assert!(!got.warnings.contains(name), "{}", got.warnings);
+            assert_eq!(got.warnings.contains(name), name == ".condarc", "{}", got.warnings);
         }
     }
 }
@@ -214,7 +221,10 @@ fn variables_are_carried_in_either_case_and_fill_in_no_secret() {
     assert_eq!(got.variable("CARGO_REGISTRIES_M_INDEX"), Some("sparse+https://m.test/"));
     assert_eq!(got.variable("GOPROXY"), Some("m.test,direct"));
     assert_eq!(got.variable("MAVEN_ARGS"), Some("-C -B"));
-    assert!(!got.warnings.contains("variable"), "{}", got.warnings);
+    for name in ["A_TOKEN", "B", "DEPLOY_TOKEN"] {
+        assert!(got.warnings.contains(&format!("the value of {name} looks")), "{}", got.warnings);
+    }
+    assert_eq!(got.warnings.lines().count(), 3, "{}", got.warnings);
 }
 
 #[test]
@@ -260,7 +270,7 @@ fn what_a_setting_needs_is_shown_without_any_key() {
     symlink("corp/wheels", desk.root.join("link")).unwrap();
     let got = desk.gather(&[]);
     let in_corp = |name: &str| desk.root.join("corp").join(name);
-    assert_eq!(got.settings.needed, ["both.pem", "more.txt", "pins.txt", "wheels"].map(in_corp));
+    assert_eq!(got.settings.needed, ["both.pem", "more.txt", "pins.txt", "wheels/a.whl"].map(in_corp));
     got.has(".config/pip/pip.conf", &[&desk.fill("file://@/corp/wheels ")]);
     assert!(got.settings.stand_ins[&in_corp("both.pem")].contains("BEGIN CERTIFICATE"));
     assert!(got.settings.stand_ins[&in_corp("more.txt")].contains("https://m.test/a.whl"));
@@ -352,4 +362,156 @@ fn a_script_of_gradles_goes_whole_or_not_at_all() {
         .gather(&[]);
     got.has(".gradle/init.d/m.gradle", &[mirror]);
     assert!(got.warnings.contains("init.gradle\" is not carried"), "{}", got.warnings);
+}
+
+#[test]
+fn a_subfolder_gets_what_its_tools_obey_above_it() {
+    let desk = Desk::with(&[
+        ("project/.git/HEAD", ""),
+        ("project/package.json", r#"{"workspaces": ["{apps,libs}/*", "!apps/apart"]}"#),
+        ("project/apps/a/package.json", "{}"),
+        ("project/apps/apart/package.json", "{}"),
+        ("project/.npmrc", "ignore-scripts=true\n_auth=CANARY\ntag=${PRIVATE}\ncafile=@/other/roots.pem"),
+        ("project/.yarnrc", "ignore-scripts true"),
+        ("project/apps/.yarnrc.yml", "enableScripts: false\nnpmAuthToken: CANARY"),
+        ("project/bunfig.toml", "[install]\nminimumReleaseAge = 60"),
+        (
+            "project/.cargo/config.toml",
+            "[source.v]\ndirectory = 'vendor'\n[build]\nrustflags = ['-Dwarnings']",
+        ),
+        ("project/vendor/.keep", ""),
+        (
+            "project/pyproject.toml",
+            "[tool.uv]\nno-build = true\nfind-links = ['@/other']\nworkspace = {members = ['apps/a']}\n\
+             index = [{url = 'https://first.test'}]",
+        ),
+        ("project/apps/a/pyproject.toml", "[tool.uv]\npackage = true"),
+        ("home/.config/uv/uv.toml", "index = [{url = 'https://second.test'}]"),
+        ("home/.npmrc", "ignore-scripts=false\nfund=false"),
+        ("other/roots.pem", CERTIFICATE),
+        ("other/a.whl", ""),
+    ]);
+    let got = desk.gather_in("project/apps/a", "project/apps/a", &[("PRIVATE", "a-CANARY")]);
+    got.has(".npmrc", &["fund=false\nignore-scripts=true\n"]);
+    got.has(".yarnrc", &["\"ignore-scripts\" true"]);
+    got.has(".yarnrc.yml", &["enableScripts: false"]);
+    got.has(".bunfig.toml", &["minimumReleaseAge = 60"]);
+    got.has(".cargo/config.toml", &[&desk.fill("@/project/vendor"), "-Dwarnings"]);
+    got.has(".config/uv/uv.toml", &["no-build = true", "first.test\"\n\n[[index]]\nurl = \"https://second"]);
+    assert_eq!(got.settings.needed, [] as [PathBuf; 0]);
+    assert!(got.warnings.ends_with(&desk.fill("--read \"@/project/vendor\"")), "{}", got.warnings);
+    assert_eq!(got.warnings.lines().count(), 1, "{}", got.warnings);
+
+    desk.gather_in("project/apps/apart", "project/apps/apart", &[]).has(".npmrc", &["ignore-scripts=false"]);
+    // Cargo would join the lists of the copy and the file.
+    let got = desk.gather_in("project/apps/a", "project", &[]);
+    assert!(!got.settings.files.contains_key(Path::new(".cargo/config.toml")));
+    assert_eq!(got.warnings, "");
+}
+
+#[test]
+fn a_workspace_needs_no_repository_and_no_link_above_is_followed() {
+    let desk = Desk::with(&[
+        ("project/pnpm-workspace.yaml", "packages: [sub]\nminimumReleaseAge: 60\nonlyBuiltDependencies: [a]"),
+        ("project/uv.toml", "no-build = true"),
+        ("project/notes", "tag=CANARY"),
+        ("project/sub/package.json", "{}"),
+    ]);
+    symlink("notes", desk.root.join("project/.npmrc")).unwrap();
+    let got = desk.gather_in("project/sub", "project/sub", &[]);
+    got.has(".config/pnpm/rc", &["minimum-release-age=60\n", "only-built-dependencies[]=a\n"]);
+    got.has(".config/pnpm/config.yaml", &["minimumReleaseAge: 60"]);
+    got.has(".config/uv/uv.toml", &["no-build = true"]);
+    assert!(got.warnings.contains(".npmrc\" is reached through a link"), "{}", got.warnings);
+}
+
+#[test]
+fn no_folder_is_shown_because_a_setting_names_it() {
+    let desk = Desk::with(&[
+        ("home/.cargo/config.toml", "[patch.crates-io]\nlib = {path = 'lib'}"),
+        ("home/.pip/pip.conf", "[global]\nfind-links = ~/Downloads"),
+        ("home/lib/a.whl", ""),
+        ("home/Downloads/a-1.0.tar.gz", ""),
+        ("home/Downloads/backup-2026.tar.gz", ""),
+        ("home/Downloads/passwords.csv", ""),
+    ]);
+    symlink("passwords.csv", desk.root.join("home/Downloads/b.whl")).unwrap();
+    let got = desk.gather(&[]);
+    assert_eq!(got.settings.needed, [desk.root.join("home/Downloads/a-1.0.tar.gz")]);
+    for flag in ["--read \"@/home/lib\"", "--read \"@/home/Downloads\""] {
+        assert!(got.warnings.contains(&desk.fill(flag)), "{}", got.warnings);
+    }
+    assert_eq!(desk.gather_in("project", "", &[]).warnings, "");
+}
+
+#[test]
+fn a_command_line_passes_only_in_a_known_shape() {
+    let is_kept = |key: &str, line: &str| {
+        let variables = [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", key), ("GIT_CONFIG_VALUE_0", line)];
+        let got = Desk::with(&[]).gather(&variables);
+        let config = got.settings.files.get(Path::new(".config/git/config"));
+        config.is_some_and(|config| config.contains(&line.replace('"', "\\\"")))
+    };
+    for line in [
+        "!curl -u me:CANARY https://a.test",
+        "!mysql -pCANARY",
+        "!git fetch && sshpass -p CANARY ssh x",
+        "!git log \"$(mysql -pCANARY)\"",
+        "!git log `mysql -pCANARY`",
+        "!P=CANARY git push",
+        "!git push # CANARY",
+        "!f() { git push; }; f CANARY",
+        "-c core.sshCommand='sshpass -p CANARY ssh' push",
+        "rebase -x 'mysql -pCANARY'",
+        "submodule foreach mysql -pCANARY",
+        "config a.b CANARY",
+    ] {
+        assert!(!is_kept("alias.a", line), "{line}");
+    }
+    for line in [
+        "log --graph --format='%h (%an) | %s' @{u}..",
+        "switch -c",
+        "-c color.ui=always status",
+        "!git fetch && git push -u origin $(git branch --show-current)",
+        "!f() { git commit -m \"$1\"; }; f",
+    ] {
+        assert!(is_kept("alias.a", line), "{line}");
+    }
+    for line in ["git-lfs clean -- %f", "less -FRX", "/opt/edit --wait \"$LOCAL\""] {
+        assert!(is_kept("filter.a.clean", line), "{line}");
+    }
+    assert!(!is_kept("filter.a.clean", "openssl enc -k CANARY"));
+
+    let cargo = "[alias]\nb = ['build', '-r']\np = ['publish', '--token', 'CANARY']\nr = 'run -- -pCANARY'\n\
+                 [target.a]\nrunner = ['sshpass', '-p', 'CANARY']";
+    let got = Desk::with(&[("home/.cargo/config.toml", cargo)]).gather(&[(
+        "MAVEN_OPTS",
+        "-Xmx1g -Ddb.pw=1234 -Da=CANARY -Db=\"x CANARY\" --define c=CANARY --define=d=CANARY -javaagent:a.jar=CANARY \
+         -De=true -Dfile.encoding=UTF-8 --add-opens a/b=ALL-UNNAMED",
+    )]);
+    assert_eq!(got.settings.files[Path::new(".cargo/config.toml")], "[alias]\nb = [\"build\", \"-r\"]\n");
+    assert_eq!(
+        got.variable("MAVEN_OPTS"),
+        Some("-Xmx1g -De=true -Dfile.encoding=UTF-8 --add-opens a/b=ALL-UNNAMED")
+    );
+    assert!(got.warnings.contains("`a`, `b`, `c`"), "{}", got.warnings);
+}
+
+#[test]
+fn a_variable_changes_no_host_and_no_mailbox() {
+    let desk = Desk::with(&[
+        (
+            "home/.gitconfig",
+            "[user]\nemail = me@acme-corp.test\n[url \"git@acme-corp.test:\"]\ninsteadOf = a:",
+        ),
+        ("home/.npmrc", "registry=https://npm.acme-corp.test/\n_authToken=${A_SECRET}"),
+    ]);
+    for variable in [("A_SECRET", "acme-corp.test"), ("SMTP_LOGIN", "me@acme-corp.test")] {
+        let got = desk.gather(&[variable]);
+        got.has(".config/git/config", &["me@acme-corp.test", "git@acme-corp.test:"]);
+        got.has(".npmrc", &["https://npm.acme-corp.test/"]);
+        assert_eq!(got.warnings, "");
+    }
+    let got = desk.gather(&[("COOKIE_DOMAIN", "acme-corp.test"), ("GOPRIVATE", "acme-corp.test/*")]);
+    assert_eq!(got.variable("GOPRIVATE"), Some("acme-corp.test/*"));
 }

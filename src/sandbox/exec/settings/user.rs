@@ -95,11 +95,21 @@ impl User {
     pub fn above_project(&self, name: &str) -> Vec<PathBuf> {
         let folders = self.project.ancestors().skip(1).filter(|folder| *folder != self.home);
         let mut paths: Vec<_> = folders.map(|folder| folder.join(name)).collect();
-        let owners = [0, rustix::process::geteuid().as_raw()];
-        let is_own = |path: &Path| path.symlink_metadata().is_ok_and(|found| owners.contains(&found.uid()));
-        paths.retain(|path| is_own(path) && path.parent().is_some_and(is_own));
+        paths.retain(|path| is_own(path));
         paths.reverse();
         paths
+    }
+
+    /// A path below each folder from the project's top down to the one that holds the working folder.
+    pub fn above_in_project(&self, name: &str) -> Vec<PathBuf> {
+        let folders = self.working_folder.ancestors().skip(1).take_while(|folder| self.is_in_project(folder));
+        let mut paths: Vec<_> = folders.map(|folder| folder.join(name)).collect();
+        paths.reverse();
+        paths
+    }
+
+    pub fn is_in_project(&self, path: &Path) -> bool {
+        path.starts_with(&self.project)
     }
 
     /// The folder whose `bin` holds the program that `PATH` leads to. One in the project does not count.
@@ -132,4 +142,11 @@ impl User {
             Found::At(resolved.real, Author::User)
         }
     }
+}
+
+/// Whether the file and its folder belong to the user or to root.
+pub fn is_own(path: &Path) -> bool {
+    let owners = [0, rustix::process::geteuid().as_raw()];
+    let mut both = path.ancestors().take(2);
+    both.all(|path| path.symlink_metadata().is_ok_and(|found| owners.contains(&found.uid())))
 }

@@ -5,7 +5,7 @@ use crate::sandbox::exec::settings::sieve::Sieve;
 
 /// The key of a list's item ends in `[]`.
 #[derive(Default)]
-pub struct Npmrc(Vec<(String, String)>);
+pub struct Npmrc(pub Vec<(String, String)>);
 
 impl Format for Npmrc {
     fn sift(text: &str, sieve: &mut Sieve<'_>) -> Option<Self> {

@@ -10,7 +10,44 @@ use crate::sandbox::exec::settings::sieve::Sieve;
 pub struct Toml(Table);
 
 #[derive(Default)]
-pub struct Yaml(Table);
+pub struct Yaml(pub Table);
+
+/// uv's TOML, whose files are merged in another way than Cargo's.
+#[derive(Default)]
+pub struct UvToml(Table);
+
+impl Format for UvToml {
+    fn sift(text: &str, sieve: &mut Sieve<'_>) -> Option<Self> {
+        Some(Self(Toml::sift(text, sieve)?.0))
+    }
+
+    /// The winner's items come first. One file may not have two indexes of one name, or two default ones.
+    fn merge(&mut self, later: Self) {
+        if let (Some(Value::Array(indexes)), Some(Value::Array(winners))) =
+            (self.0.get_mut("index"), later.0.get("index"))
+        {
+            let is_default = |index: &Value| index.get("default") == Some(&Value::Boolean(true));
+            let clash = |one: &Value, other: &Value| {
+                is_default(one) && is_default(other)
+                    || one.get("name").is_some_and(|name| other.get("name") == Some(name))
+            };
+            indexes.retain(|index| !winners.iter().any(|winner| clash(index, winner)));
+        }
+        merge(&mut self.0, later.0, Lists::Prepended);
+    }
+
+    fn text(&self) -> String {
+        self.0.to_string()
+    }
+}
+
+/// What becomes of a later file's list where an earlier file has one too.
+#[derive(Clone, Copy, PartialEq)]
+enum Lists {
+    Appended,
+    Prepended,
+    Replaced,
+}
 
 impl Format for Toml {
     fn sift(text: &str, sieve: &mut Sieve<'_>) -> Option<Self> {
@@ -20,7 +57,7 @@ impl Format for Toml {
 
     /// Cargo joins the lists of its files.
     fn merge(&mut self, later: Self) {
-        merge(&mut self.0, later.0, true);
+        merge(&mut self.0, later.0, Lists::Appended);
     }
 
     fn text(&self) -> String {
@@ -31,15 +68,11 @@ impl Format for Toml {
 impl Format for Yaml {
     fn sift(text: &str, sieve: &mut Sieve<'_>) -> Option<Self> {
         sieve.check_unread(comments(text));
-        match from_yaml(&yaml::parse(text).ok()?) {
-            None => Some(Self::default()),
-            Some(Value::Table(table)) => Some(Self(sift_table(table, "", sieve))),
-            Some(_) => None,
-        }
+        Some(Self(sift_table(yaml_table(text)?, "", sieve)))
     }
 
     fn merge(&mut self, later: Self) {
-        merge(&mut self.0, later.0, false);
+        merge(&mut self.0, later.0, Lists::Replaced);
     }
 
     /// One key on each line, without quotes where it needs none, since Bundler reads no other YAML.
@@ -51,6 +84,15 @@ impl Format for Yaml {
             format!("{key}: {}\n", serde_json::to_string(value).unwrap_or_default())
         };
         self.0.iter().map(line).collect()
+    }
+}
+
+/// The top of a YAML file.
+pub fn yaml_table(text: &str) -> Option<Table> {
+    match from_yaml(&yaml::parse(text).ok()?) {
+        None => Some(Table::new()),
+        Some(Value::Table(table)) => Some(table),
+        Some(_) => None,
     }
 }
 
@@ -74,6 +116,11 @@ fn sift(value: Value, path: &str, sieve: &mut Sieve<'_>) -> Option<Value> {
     match value {
         Value::String(text) => sieve.value(path, &text).map(Value::String),
         Value::Array(items) if items.is_empty() => Some(Value::Array(items)),
+        Value::Array(words) if sieve.is_command(path) => {
+            let quoted = |word: &Value| Some(format!("'{}'", word.as_str()?.replace('\'', "'\\''")));
+            let line = words.iter().map(quoted).collect::<Option<Vec<_>>>()?.join(" ");
+            sieve.value(path, &line).map(|_| Value::Array(words))
+        }
         Value::Array(items) => {
             let kept: Vec<_> = items.into_iter().filter_map(|item| sift(item, path, sieve)).collect();
             (!kept.is_empty()).then_some(Value::Array(kept))
@@ -88,11 +135,14 @@ fn sift(value: Value, path: &str, sieve: &mut Sieve<'_>) -> Option<Value> {
     }
 }
 
-fn merge(table: &mut Table, later: Table, joins_lists: bool) {
+fn merge(table: &mut Table, later: Table, lists: Lists) {
     for (key, value) in later {
         match (table.get_mut(&key), value) {
-            (Some(Value::Table(inner)), Value::Table(later)) => merge(inner, later, joins_lists),
-            (Some(Value::Array(items)), Value::Array(later)) if joins_lists => items.extend(later),
+            (Some(Value::Table(inner)), Value::Table(later)) => merge(inner, later, lists),
+            (Some(Value::Array(items)), Value::Array(later)) if lists != Lists::Replaced => {
+                let at = if lists == Lists::Appended { items.len() } else { 0 };
+                items.splice(at..at, later);
+            }
             (_, value) => drop(table.insert(key, value)),
         }
     }

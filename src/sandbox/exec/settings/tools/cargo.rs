@@ -15,7 +15,9 @@ const RULES: Rules = Rules {
         source.*.tag source.*.rev patch.*.branch patch.*.tag patch.*.rev patch.*.version patch.*.package resolver.* \
         profile.* term.* unstable.* cache.* cargo-new.* future-incompat-report.* doc.* net.ssh.known-hosts \
         http.ssl-version* http.user-agent build.target build.jobs build.warnings target.*.linker target.*.ar \
-        alias.* *rustflags *rustdocflags target.*.runner",
+        *rustflags *rustdocflags",
+    commands: "target.*.runner",
+    aliases: "alias.*",
     sources: "registries.*.index source.*.registry source.*.local-registry source.*.directory source.*.git \
         patch.*.git patch.*.path paths rustup-dist-server rustup-update-root",
     roots: "http.cainfo",
@@ -56,10 +58,15 @@ pub fn carry(carrier: &mut Carrier<'_>) {
 
     let mut files = Role::Unused.of(["config", "config.toml"].map(|name| usual.join(name)));
     for folder in folders {
-        let name = if folder.join("config").exists() { "config" } else { "config.toml" };
-        add_with_includes(carrier, &folder.join(name), Author::User, &mut files, &mut 0);
+        add_with_includes(carrier, &file_in(&folder), Author::User, &mut files, &mut 0);
     }
-    carrier.files::<Toml>(&RULES, &files, ".cargo/config.toml");
+    let outer = carrier.outer(user.above_in_project(".cargo").iter().map(|folder| file_in(folder)));
+    for file in &outer {
+        if file.text.parse::<Table>().is_ok_and(|table| table.contains_key("include")) {
+            carrier.warn_of_outer(&file.path, "includes other files");
+        }
+    }
+    carrier.files_and_outer::<Toml>(&RULES, &files, &outer, ".cargo/config.toml");
 
     for name in user.variables.keys() {
         if let Some(key) =
@@ -69,6 +76,10 @@ pub fn carry(carrier: &mut Carrier<'_>) {
         }
     }
     carrier.named_variables(&RULES, "RUSTFLAGS RUSTDOCFLAGS RUSTUP_DIST_SERVER RUSTUP_UPDATE_ROOT");
+}
+
+fn file_in(folder: &Path) -> PathBuf {
+    folder.join(if folder.join("config").exists() { "config" } else { "config.toml" })
 }
 
 fn add_with_includes(

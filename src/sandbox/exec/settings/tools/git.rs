@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::sandbox::exec::git_config::{self, Entry};
-use crate::sandbox::exec::settings::carrier::{Carrier, Role, UNREADABLE};
+use crate::sandbox::exec::settings::carrier::{Carrier, Role, Settings, UNREADABLE};
 use crate::sandbox::exec::settings::rules::Rules;
 use crate::sandbox::exec::settings::sieve::Sieve;
 use crate::sandbox::exec::settings::user::{Author, User};
@@ -16,6 +16,10 @@ const MAX_DEPTH: usize = 10;
 /// Files that include each other several times would otherwise multiply.
 const MAX_FILES: usize = 200;
 
+/// Git would otherwise say only that it knows no such command.
+const ALIAS_LEFT_OUT: &str =
+    "!echo 'outgate left this alias out of the sandbox, since it may hold a login' >&2; exit 1; :";
+
 const RULES: Rules = Rules {
     texts: "user.name user.email author.* committer.* url.*.insteadOf url.*.pushInsteadOf init.default* safe.* \
         core.autocrlf core.eol core.safecrlf core.whitespace core.abbrev core.comment* core.checkStat core.fsync* \
@@ -26,8 +30,10 @@ const RULES: Rules = Rules {
         stash.* status.* submodule.* tag.sort transfer.* versionsort.* http.*version lfs.fetch*clude lfs.url \
         git-author-* git-committer-* email git-allow-protocol",
     roots: "http.*sslCAInfo",
-    commands: "alias.* core.editor core.pager pager.* sequence.editor interactive.diffFilter filter.* diff.external \
-        diff.*.command diff.*.textconv merge.*.driver difftool.* mergetool.* trailer.*",
+    commands: "core.editor core.pager pager.* sequence.editor interactive.diffFilter filter.*.clean filter.*.smudge \
+        filter.*.process diff.external diff.*.command diff.*.textconv merge.*.driver difftool.*.cmd difftool.*.path \
+        mergetool.*.cmd mergetool.*.path mergetool.*.layout trailer.*",
+    aliases: "alias.*",
     logins: "http.*extraHeader sendemail.* imap.* format.headers",
     key_files: "http.*sslKey http.*sslCert http.*cookieFile",
     // Signing needs a key, and the others name programs, sockets and folders of the host's.
@@ -77,6 +83,30 @@ pub fn carry(carrier: &mut Carrier<'_>) {
         copy(carrier, &user.in_config("git").join(name), Author::User, name);
     }
     carrier.named_variables(&RULES, VARIABLES);
+}
+
+/// Adds the names to each file that may be the global one, since a condition may choose among them.
+pub fn ignore(settings: &mut Settings, names: &[PathBuf]) {
+    let mut patterns = String::new();
+    for name in names {
+        patterns += "\n/";
+        for letter in name.to_string_lossy().chars() {
+            match letter {
+                '\n' | '\r' => patterns.push('?'),
+                char::REPLACEMENT_CHARACTER => patterns.push('*'),
+                '\\' | '*' | '?' | '[' | ' ' => patterns.extend(['\\', letter]),
+                _ => patterns.push(letter),
+            }
+        }
+        patterns.push('\n');
+    }
+    let usual = Path::new(FOLDER).join("ignore");
+    settings.files.entry(usual.clone()).or_default();
+    for (place, text) in &mut settings.files {
+        if *place == usual || place.to_string_lossy().starts_with(&format!("{FOLDER}/excludesfile-")) {
+            *text += &patterns;
+        }
+    }
 }
 
 struct Reader<'a, 'u> {
@@ -150,6 +180,8 @@ impl Reader<'_, '_> {
                 // Most helpers are a program's name, but one may be a script with the password in it.
                 sieve.check_unread([value.as_str()]);
                 None
+            } else if entry.section == "alias" {
+                sieve.value(&name, &value).or_else(|| Some(ALIAS_LEFT_OUT.into()))
             } else {
                 sieve.value(&name, &value)
             };
@@ -167,7 +199,11 @@ impl Reader<'_, '_> {
             .contains(&name.as_str());
             if names_file && path.is_absolute() && origin.role == Role::Carried {
                 let name = self.new_name(&entry.key);
-                if copy(self.carrier, &path, origin.author, &name) {
+                let is_copied = copy(self.carrier, &path, origin.author, &name);
+                // Even if the user's is missing, git must read the one that will list the hidden paths.
+                if is_copied || entry.key == "excludesfile" && origin.author == Author::User && !path.exists()
+                {
+                    self.carrier.settings.files.entry(Path::new(FOLDER).join(&name)).or_default();
                     entry.value = Some(format!("~/{FOLDER}/{name}").into());
                 }
             }

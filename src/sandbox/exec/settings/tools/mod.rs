@@ -3,7 +3,7 @@
 mod bun;
 mod cargo;
 mod conda;
-mod git;
+pub mod git;
 mod go;
 mod gradle;
 mod maven;

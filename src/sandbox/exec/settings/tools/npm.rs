@@ -2,12 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::sandbox::exec::settings::carrier::{Carrier, Role};
+use toml::{Table, Value};
+
+use crate::sandbox::exec::settings::carrier::{Carrier, Outer, Role};
+use crate::sandbox::exec::settings::formats::Format;
 use crate::sandbox::exec::settings::formats::npmrc::{self, Npmrc};
-use crate::sandbox::exec::settings::formats::tree::Yaml;
+use crate::sandbox::exec::settings::formats::tree::{self, Yaml};
 use crate::sandbox::exec::settings::rules::{Rules, is_listed, is_plain};
 use crate::sandbox::exec::settings::sieve::Sieve;
 use crate::sandbox::exec::settings::user::{Author, User};
+use crate::sandbox::exec::settings::workspaces;
 use crate::wire::text;
 
 pub const RULES: Rules = Rules {
@@ -17,8 +21,8 @@ pub const RULES: Rules = Rules {
         supported-architectures.* node-linker *hoist-pattern package-import-method resolution-mode catalog-mode \
         use-node-version node-version node-mirror* verify-deps-before-run git-shallow-hosts publish-branch \
         init-author-* init.* init-license init-type init-version version-* tag-version-prefix message preid sbom-* \
-        loglevel reporter color heading depth umask python msvs-version disturl runtime target arch target-arch \
-        script-shell shell editor viewer git",
+        loglevel reporter color heading depth umask python msvs-version disturl runtime target arch target-arch",
+    commands: "script-shell shell editor viewer git",
     roots: "cafile",
     flags: "node-options",
     logins: "//* cert email",
@@ -38,13 +42,10 @@ pub fn carry(carrier: &mut Carrier<'_>) {
     let global = global_file(carrier, &own_file.unwrap_or_else(|| user.home.join(".npmrc")));
     // People keep the file here and point a variable at it, which only some of their shells set.
     let unused = Role::Unused.of([user.in_config("npm/npmrc"), "/etc/npmrc".into()]);
-    carrier.files::<Npmrc>(&RULES, &[unused, Role::Carried.of(global), own_files].concat(), ".npmrc");
-
-    for name in ["pnpm/rc", "pnpm/auth.ini"] {
-        carrier.files::<Npmrc>(&RULES, &Role::Carried.of([user.in_config(name)]), &format!(".config/{name}"));
-    }
-    let files = Role::Carried.of([user.in_config("pnpm/config.yaml")]);
-    carrier.files::<Yaml>(&RULES, &files, ".config/pnpm/config.yaml");
+    let outer = carrier.outer(project_files(user));
+    let files = [unused, Role::Carried.of(global), own_files].concat();
+    carrier.files_and_outer::<Npmrc>(&RULES, &files, &outer, ".npmrc");
+    carry_pnpm(carrier);
 
     for (name, value) in &user.variables {
         let lower_case = name.to_lowercase();
@@ -63,6 +64,64 @@ pub fn carry(carrier: &mut Carrier<'_>) {
     }
     let corepack = Rules { texts: "npm-registry integrity-keys", dropped: "home root", ..Rules::NONE };
     carrier.variables(&corepack, "COREPACK_");
+}
+
+/// The `.npmrc` files of the project that npm, pnpm or Yarn 1 obeys here, of which later ones win.
+fn project_files(user: &User) -> Vec<PathBuf> {
+    let of_npm = workspaces::of_npm(user);
+    let mut files: Vec<_> =
+        [workspaces::of_pnpm(user), of_npm].iter().flatten().map(|root| root.join(".npmrc")).collect();
+    if of_npm.is_some_and(|root| root.join("yarn.lock").exists()) {
+        files.extend(user.above_in_project(".npmrc"));
+    }
+    files.sort_by_key(|path| path.components().count());
+    files.dedup();
+    files
+}
+
+/// pnpm 10 reads the user's settings from `rc`, and later ones from `config.yaml`, so a workspace's go into both.
+fn carry_pnpm(carrier: &mut Carrier<'_>) {
+    let user = carrier.user;
+    let mut for_rc = Vec::new();
+    let mut for_yaml = Vec::new();
+    for Outer { path, text } in
+        carrier.outer(workspaces::of_pnpm(user).map(|root| root.join("pnpm-workspace.yaml")))
+    {
+        let Some(mut table) = tree::yaml_table(&text) else {
+            carrier.warn_of_outer(&path, "is not YAML that outgate can read");
+            continue;
+        };
+        table.retain(|key, _| !is_listed("packages catalog catalogs", key));
+        for_rc.push(Outer { path: path.clone(), text: as_npmrc(&table).text() });
+        for_yaml.push(Outer { path, text: Yaml(table).text() });
+    }
+    let own = |name: &str| Role::Carried.of([user.in_config("pnpm").join(name)]);
+    carrier.files::<Npmrc>(&RULES, &own("auth.ini"), ".config/pnpm/auth.ini");
+    carrier.files_and_outer::<Npmrc>(&RULES, &own("rc"), &for_rc, ".config/pnpm/rc");
+    carrier.files_and_outer::<Yaml>(&RULES, &own("config.yaml"), &for_yaml, ".config/pnpm/config.yaml");
+}
+
+/// `minimumReleaseAge` becomes `minimum-release-age`. That syntax has no tables.
+fn as_npmrc(table: &Table) -> Npmrc {
+    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    let mut entries = Vec::new();
+    for (key, value) in table {
+        let mut name = String::new();
+        for letter in key.chars() {
+            if letter.is_ascii_uppercase() {
+                name.push('-');
+            }
+            name.push(letter.to_ascii_lowercase());
+        }
+        match value {
+            Value::Table(_) => {}
+            Value::Array(items) => {
+                entries.extend(items.iter().map(|item| (format!("{name}[]"), plain(item))))
+            }
+            _ => entries.push((name, plain(value))),
+        }
+    }
+    Npmrc(entries)
 }
 
 /// `npm run` and `npx` hand every setting to a script in lower case, among them the project's. Those may name

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use crate::sandbox::exec::settings::carrier::{Carrier, Role};
-use crate::sandbox::exec::settings::formats::tree::Toml;
+use crate::sandbox::exec::settings::carrier::{Carrier, Outer, Role};
+use crate::sandbox::exec::settings::formats::tree::UvToml;
 use crate::sandbox::exec::settings::rules::{Base, Rules};
+use crate::sandbox::exec::settings::workspaces;
 
 const PLACE: &str = ".config/uv/uv.toml";
 
@@ -24,6 +25,10 @@ const RULES: Rules = Rules {
     ..Rules::NONE
 };
 
+/// These describe one project, and uv refuses them in a `uv.toml`.
+const OF_A_PROJECT: &str = "workspace sources dev-dependencies default-groups dependency-groups managed package \
+    build-backend conflicts environments required-environments";
+
 pub fn carry(carrier: &mut Carrier<'_>) {
     let user = carrier.user;
     let moved = user.path_in("UV_CONFIG_FILE");
@@ -34,9 +39,12 @@ pub fn carry(carrier: &mut Carrier<'_>) {
         let is_carried = !path.starts_with("/etc/uv") && !path.starts_with("/etc/xdg/uv") && !own.exists();
         (path, if is_carried && moved.is_none() { Role::Carried } else { Role::InSight })
     });
-    carrier.files::<Toml>(
+    let mut outer = carrier.outer(workspaces::file_of_uv(user).filter(|_| moved.is_none()));
+    outer.iter_mut().for_each(as_uv_toml);
+    carrier.files_and_outer::<UvToml>(
         &RULES,
         &[Vec::from_iter(system), Role::moved(moved.clone(), [own])].concat(),
+        &outer,
         PLACE,
     );
     // A file that is named in this way also keeps uv from reading the project's.
@@ -44,4 +52,12 @@ pub fn carry(carrier: &mut Carrier<'_>) {
         carrier.settings.variables.insert("UV_CONFIG_FILE".into(), user.home.join(PLACE).into());
     }
     carrier.variables(&RULES, "UV_");
+}
+
+fn as_uv_toml(file: &mut Outer) {
+    if file.path.ends_with("pyproject.toml") {
+        let mut table = workspaces::uv_table(&file.text).unwrap_or_default();
+        table.retain(|key, _| !OF_A_PROJECT.split(' ').any(|known| known == key));
+        file.text = table.to_string();
+    }
 }

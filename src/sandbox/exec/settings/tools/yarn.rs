@@ -27,12 +27,14 @@ pub fn carry(carrier: &mut Carrier<'_>) {
     let own = [user.in_config("yarn/config"), user.home.join(".yarn/config"), user.home.join(".yarnrc")];
     let own = own.into_iter().chain(user.above_project(".yarnrc")).chain(user.path_in("YARN_CONFIG"));
     let files = [Role::InSight.of(system), Role::Carried.of(own)].concat();
-    carrier.files::<Yarnrc>(&npm::RULES, &files, ".yarnrc");
+    let outer = carrier.outer(user.above_in_project(".yarnrc"));
+    carrier.files_and_outer::<Yarnrc>(&npm::RULES, &files, &outer, ".yarnrc");
 
     let name = user.variable("YARN_RC_FILENAME").unwrap_or(".yarnrc.yml");
     let own = [user.home.join(name)].into_iter().chain(user.above_project(name));
     let files = [Role::Unused.of([user.home.join(".yarnrc.yml")]), Role::Carried.of(own)].concat();
-    carrier.files::<Yaml>(&RULES, &files, ".yarnrc.yml");
+    let outer = carrier.outer(user.above_in_project(name));
+    carrier.files_and_outer::<Yaml>(&RULES, &files, &outer, ".yarnrc.yml");
 
     for name in user.variables.keys() {
         if let Some(key) = name.to_uppercase().strip_prefix("YARN_") {
