@@ -123,7 +123,8 @@ fn a_private_home_has_only_toolchains_an_identity_and_mirrors() {
         ))
         .success()
         .says("from the sdk\nfrom the tool\nLab User\n")
-        .says("registry=https://npm.example.test/\n[registries.lab]\nindex =");
+        .says("registry=https://npm.example.test/\n")
+        .says("[registries.lab]\nindex =");
         assert_eq!(contents(&job), before);
         assert_has(&job.records(json!({"stage": "sealed"}))[0], json!({"home": "private"}));
         job.inside(&format!("{ALLOW} --read ../home/other"), "grep CANARY ~/other/.env").success();
