@@ -3,14 +3,18 @@
 use std::io::{self, BufRead, Read, Write};
 use std::net::Shutdown;
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use super::output::{Failure, Outcome};
 use super::proxy_args::ProxyArgs;
 use crate::sandbox::proxy_client::Reply;
 use crate::wire::http::ResponseHead;
-use crate::wire::{Target, text};
+use crate::wire::{SSH_REFUSAL_BANNER, Target, text};
 
 const MAX_EXPLANATION: u64 = 4096;
+/// How long a refused ssh may take to hang up.
+const MAX_HANG_UP: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,9 +34,11 @@ pub fn run(Args { host, port, proxy }: Args) -> Outcome {
         return Err(refusal(&target, &reply, tunnel));
     }
     let mut up = tunnel.get_ref().try_clone().map_err(broken)?;
+    let (tell_ended, input_ended) = mpsc::channel();
     std::thread::spawn(move || {
         // If this side fails, the other one learns of it and says so.
         let _ = pass_on(&mut io::stdin().lock(), &mut up).and_then(|()| up.shutdown(Shutdown::Write));
+        let _ = tell_ended.send(());
     });
     // Without a `raw` rule, the proxy refuses only after it has seen the first bytes.
     if let Ok(Some((head, len))) = ResponseHead::parse(tunnel.fill_buf().map_err(broken)?)
@@ -41,7 +47,12 @@ pub fn run(Args { host, port, proxy }: Args) -> Outcome {
         tunnel.consume(len);
         return Err(refusal(&target, &Reply::of(&head), tunnel));
     }
+    let is_refused = tunnel.buffer().starts_with(SSH_REFUSAL_BANNER);
     pass_on(&mut tunnel, &mut io::stdout().lock()).map_err(broken)?;
+    if is_refused {
+        // ssh sends its key exchange before it reads the reason. With nobody to take that, it says "Broken pipe".
+        let _ = input_ended.recv_timeout(MAX_HANG_UP);
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -39,3 +39,6 @@ macro_rules! serde_as_text {
     };
 }
 pub(crate) use serde_as_text;
+
+/// How outgate introduces itself to an SSH client, which it does only to refuse it.
+pub const SSH_REFUSAL_BANNER: &[u8] = b"SSH-2.0-outgate\r\n";

@@ -104,7 +104,7 @@ pub(super) fn ssh_disconnect(reason: Reason, target: &Target) -> Vec<u8> {
     // At least four bytes, and the packet with its two lengths must fill blocks of eight.
     let padding = (payload.len() + 9).next_multiple_of(8) - payload.len() - 5;
     let packet = [vec![padding as u8], payload, vec![0; padding]].concat();
-    [b"SSH-2.0-outgate\r\n".to_vec(), string(&packet)].concat()
+    [crate::wire::SSH_REFUSAL_BANNER.to_vec(), string(&packet)].concat()
 }
 
 /// RFC 9209 §2.3.
