@@ -1,7 +1,7 @@
 //! An index stages the same when what git remembers of a file on disk changes, and not when its object does.
 #![no_main]
 
-use outgate::wire::git::index_entries;
+use outgate::wire::git::{index_entries, write_index};
 
 /// The offsets, in the first entry, of the time of its last change and of its object.
 const TIME: usize = 12;
@@ -12,6 +12,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let Some(entries) = index_entries(bytes, hash_length).filter(|entries| !entries.is_empty()) else {
             continue;
         };
+        let written = [write_index(&entries), vec![0; hash_length]].concat();
+        assert_eq!(index_entries(&written, hash_length).as_ref(), Some(&entries));
         for (offset, is_same) in [(TIME, true), (OBJECT, false)] {
             let mut changed = bytes.to_vec();
             changed[offset] ^= 1;

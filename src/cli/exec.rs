@@ -79,7 +79,7 @@ pub struct Args {
     /// Print the summary as JSON. It still goes to standard error, as the last line
     #[arg(long)]
     json: bool,
-    /// Print only refusals, held changes and errors
+    /// Print only refusals, held changes, lost work and errors
     #[arg(short, long, conflicts_with = "json")]
     pub quiet: bool,
     /// The descriptor on which outgate talks to this process, its helper

@@ -77,6 +77,14 @@ pub fn run(args: Args) -> Outcome {
         let answer = if asks { ask()? } else { given };
         asks &= answer.is_some();
         let choice = answer.unwrap_or(Choice::Later);
+        if let (Some(Choice::Accept), Item::Held(change)) = (given, &item)
+            && let Some(newer) = change.overwrites()
+        {
+            return Err(Failure::no(format_args!(
+                "{newer:?} has changed since run {run}, and accepting would lose that; decide on a terminal with \
+                 `outgate review {run}`, or move the file away first"
+            )));
+        }
         item.decide(choice, &ledger)
             .map_err(|error| Failure::no(format_args!("{} stays as it is: {error}", printable(&path))))?;
         match choice {

@@ -19,6 +19,7 @@ use crate::config::setup::Setup;
 use crate::config::{self, Config, NoEnvironment, Sources, append, folders, values};
 use crate::policy::Mode;
 use crate::policy::inspect::Source;
+use crate::sandbox::exec::held::Change;
 use crate::sandbox::exec::{
     self, ContainerOptions, Home, Isolation, Job, Mount, NetworkOptions, ProcessOptions, ProjectHome, Publish,
 };
@@ -40,6 +41,19 @@ pub fn from(mut args: Args) -> Result<(Job, Option<File>), Failure> {
         add_setup(&mut args, setup);
     }
 
+    // A run that has rules of its own still gets nothing that the saved set-up keeps from every other.
+    let mut other_secrets = Vec::new();
+    if !sources.is_saved()
+        && let Some(saved) = saved_policy()
+    {
+        other_secrets = secrets_of(&saved);
+        let setup = saved.selected.and_then(|name| saved.setups.get(&name).cloned()).unwrap_or_default();
+        let is_named =
+            |path: &PathBuf| args.read.iter().chain(&args.write).any(|named| is_same_file(named, path));
+        let hidden: Vec<_> = setup.hide.into_iter().filter(|path| path.exists() && !is_named(path)).collect();
+        args.hide.extend(hidden);
+    }
+
     if let Some(agent) = &config.agent {
         agent::check(agent, &args.command, args.policy.names_agent())?;
     }
@@ -57,13 +71,16 @@ pub fn from(mut args: Args) -> Result<(Job, Option<File>), Failure> {
     let network = network_options(&args.network)?;
     let (home, lock) = home(args.home.as_deref(), &config)?;
     let isolation = isolation(&args, home, &config)?;
+    let mounted = args.container.mount.iter().filter_map(|mount| mount.split(':').next().map(PathBuf::from));
+    let shared_paths =
+        args.read.iter().chain(&args.write).chain(&args.home).cloned().chain(mounted).collect();
     let control = control_sockets(args.control.as_deref(), config.control.as_deref())?;
     let serve_ports = config.listening_ports();
     server::confine(&mut config, args.console.is_some());
     let job = Job {
         environment,
         ledger,
-        other_secrets: if sources.is_saved() { Vec::new() } else { secrets_of_saved_policy() },
+        other_secrets,
         config,
         serve_ports,
         sources,
@@ -74,6 +91,7 @@ pub fn from(mut args: Args) -> Result<(Job, Option<File>), Failure> {
         isolation,
         network,
         pass_env: passed_variables(&args.pass_env)?,
+        shared_paths,
         hide: args.hide,
         allow_secrets_in_writable: args.allow_secrets_in_writable,
         learn: args.learn,
@@ -87,7 +105,7 @@ fn load_policy(args: &Args) -> Result<(Config, Sources, Ledger), Failure> {
     let mut sources = args.policy.sources_here(args.env.as_deref());
     sources.ledger = Ledger::find(args.log.log_dir.as_deref());
     if let Some(ledger) = &sources.ledger {
-        open_ledger(ledger)?;
+        open_ledger(ledger, args.json)?;
     }
     if let Some(list) = &args.learn {
         append::prepare(list).map_err(|error| cannot_learn(list, error))?;
@@ -108,7 +126,7 @@ fn load_policy(args: &Args) -> Result<(Config, Sources, Ledger), Failure> {
         None => {
             let ledger = Ledger::find(config.log.dir.as_deref())
                 .ok_or_else(|| unavailable("the log folder has no path"))?;
-            open_ledger(&ledger)?;
+            open_ledger(&ledger, args.json)?;
             sources.ledger = Some(ledger.clone());
             policy_args::load(&sources)?;
             ledger
@@ -121,10 +139,20 @@ fn load_policy(args: &Args) -> Result<(Config, Sources, Ledger), Failure> {
 }
 
 /// What a killed run left must be harmless before anything else is read.
-fn open_ledger(ledger: &Ledger) -> Result<(), Failure> {
+fn open_ledger(ledger: &Ledger, is_json: bool) -> Result<(), Failure> {
     let cannot = |error| unavailable(format_args!("{:?} cannot be made: {error}", ledger.folder()));
     ledger.create().map_err(cannot)?;
     exec::settle_abandoned(ledger);
+    let here = env::current_dir().unwrap_or_default();
+    // Git takes a held file that it tracks for deleted or changed, and `git commit -a` would record that.
+    if let Some(change) =
+        Change::all(ledger).iter().rfind(|change| !is_json && change.path.starts_with(&here))
+    {
+        info!(
+            "changes to this folder are still held, so the command lacks them; see `outgate review {}`",
+            change.run
+        );
+    }
     Ok(())
 }
 
@@ -139,8 +167,7 @@ fn add_setup(args: &mut Args, setup: &Setup) {
         }
         present
     };
-    let is_read =
-        |path: &PathBuf| args.read.iter().any(|read| read.canonicalize().ok() == path.canonicalize().ok());
+    let is_read = |path: &PathBuf| args.read.iter().any(|read| is_same_file(read, path));
     args.write.extend(present(&setup.write).into_iter().filter(|path| !is_read(path)));
     args.read.extend(present(&setup.read));
     args.hide.extend(present(&setup.hide));
@@ -217,12 +244,21 @@ fn container_options(image: &str, args: &Args) -> Result<ContainerOptions, Failu
     })
 }
 
-/// A saved policy that does not load names no secret that outgate could use.
-fn secrets_of_saved_policy() -> Vec<PathBuf> {
-    let Some(path) = folders::saved_policy().filter(|path| path.is_file()) else { return Vec::new() };
-    let sources = Sources { config: Some(path), ..Sources::default() };
-    let Ok(mut config) = config::load(&sources) else { return Vec::new() };
+/// `None` also if it does not load, which is reported when it is used.
+fn saved_policy() -> Option<Config> {
+    let path = folders::saved_policy().filter(|path| path.is_file())?;
+    let sources =
+        Sources { config: Some(path), working_folder: env::current_dir().ok(), ..Sources::default() };
+    let mut config = config::load(&sources).ok()?;
     server::confine(&mut config, false);
+    Some(config)
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}
+
+fn secrets_of(config: &Config) -> Vec<PathBuf> {
     let files = config.secret_sources().filter_map(|source| match source {
         Source::File(path) => Some(path),
         Source::Env(_) | Source::Command(_) => None,

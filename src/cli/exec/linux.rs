@@ -44,7 +44,8 @@ pub fn run(args: Args) -> Outcome {
     let failed_on_refusal = fail_on_refusal && finished.status == 0 && was_refused(&log_folder, &finished);
     let summary = Summary { finished: &finished, failed_on_refusal, learned };
     let text = if json {
-        format!("{}\n", serde_json::json!(summary))
+        // The command may have left its last line unfinished.
+        format!("\n{}\n", serde_json::json!(summary))
     } else if quiet {
         summary.refusals_and_held_changes(&log_folder)
     } else {

@@ -61,6 +61,7 @@ impl Summary<'_> {
         let refusals = refusals.unwrap_or_else(|error| vec![format!("no summary: {error}")]);
         let mut lines: Vec<_> = refusals.iter().map(|line| format!("outgate: {line}")).collect();
         lines.extend(self.held());
+        lines.extend(self.thrown_away());
         joined(&lines)
     }
 

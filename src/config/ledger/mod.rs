@@ -29,6 +29,9 @@ use super::links::resolve;
 
 const IN_LOG_FOLDER: &str = "sandboxes/1";
 
+/// While a run's folder below `held` has this file, the run lives or has yet to be settled.
+pub const JOURNAL: &str = "journal.json";
+
 #[derive(Clone, Debug)]
 pub struct Ledger {
     folder: PathBuf,
@@ -64,7 +67,7 @@ impl Ledger {
         if !periods::has_any(&self.folder, &found) || is_accepted() {
             return Ok(());
         }
-        let Some(run) = periods::writer(&self.folder, &found, true) else { return Ok(()) };
+        let Some(Period { run, .. }) = periods::writer(&self.folder, &found, true) else { return Ok(()) };
         // Without the note, `review` does not list the file, and it is refused all the same.
         let _ = policies::doubt(&self.folder, &file, &run);
         Err(Unaccepted { run })
@@ -74,10 +77,18 @@ impl Ledger {
         resolve(absolute).is_ok_and(|found| periods::has_any(&self.folder, &found))
     }
 
+    /// Whether a sandbox that still runs may have written `real`.
+    pub fn may_be_of_live_run(&self, real: &Path) -> bool {
+        // Reading a folder's periods takes a while, and nearly always no other run lives.
+        let mut runs = self.folder.join("held").read_dir().into_iter().flatten().flatten();
+        runs.any(|run| run.path().join(JOURNAL).exists())
+            && periods::writers_of(&self.folder, real).iter().any(|period| period.end.is_none())
+    }
+
     /// The run that may have made a symbolic link on the way to `file`.
     pub fn maker_of_link(&self, file: &Path) -> Option<String> {
         let found = resolve(&std::path::absolute(file).ok()?).ok()?;
-        periods::writer(&self.folder, &found, false)
+        Some(periods::writer(&self.folder, &found, false)?.run)
     }
 
     /// Notes that `file` is a policy or a list, and that the user stands by this content.

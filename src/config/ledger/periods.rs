@@ -18,10 +18,10 @@ use crate::config::links::Resolved;
 /// One line of a folder's file. A period is written when it begins, and again when it has ended.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Period {
-    run: String,
+    pub(super) run: String,
     start: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
-    end: Option<Timestamp>,
+    pub(super) end: Option<Timestamp>,
     /// The identities of the writable folders.
     folders: Vec<String>,
     /// The identities of the files and folders in them that the sandbox could not change.
@@ -59,30 +59,31 @@ pub fn has_any(ledger: &Path, found: &Resolved) -> bool {
     found.steps.iter().filter_map(|step| identity_of(step)).any(|folder| file_of(ledger, &folder).exists())
 }
 
-/// The run that may have made a link on the way, or with `whole` also written or moved the file.
-pub fn writer(ledger: &Path, found: &Resolved, whole: bool) -> Option<String> {
+/// The period in which a link on the way may have been made, or with `whole` also the file written or moved.
+pub fn writer(ledger: &Path, found: &Resolved, whole: bool) -> Option<Period> {
     let links = found.links.iter().map(|link| link.path.as_path());
     let file = (whole && found.exists).then_some(found.real.as_path());
-    links.chain(file).find_map(|path| writer_of(ledger, path))
+    links.chain(file).find_map(|path| writers_of(ledger, path).into_iter().next())
 }
 
-fn writer_of(ledger: &Path, real: &Path) -> Option<String> {
-    let steps = real.ancestors().filter_map(|step| step.symlink_metadata().ok());
-    let steps: Vec<_> = steps.map(|found| (identity(&found), changed(&found))).collect();
-    let (_, own_change) = steps.first()?;
-    for (depth, (folder, _)) in steps.iter().enumerate() {
+pub fn writers_of(ledger: &Path, real: &Path) -> Vec<Period> {
+    let steps: Vec<_> = real.ancestors().filter_map(|step| step.symlink_metadata().ok()).collect();
+    let Some(own) = steps.first() else { return Vec::new() };
+    let born = own.created().ok().and_then(|time| Timestamp::try_from(time).ok());
+    let mut writers = Vec::new();
+    for (depth, folder) in steps.iter().enumerate() {
         let below = &steps[..depth];
-        for period in read(&file_of(ledger, folder)) {
-            let is_guarded = below.iter().any(|(step, _)| period.guarded.contains(step));
+        let may_have_written = |period: &Period| {
+            let is_guarded = below.iter().any(|step| period.guarded.contains(&identity(step)));
+            let is_stamped = period.holds(changed(own)) || born.is_some_and(|born| period.holds(born));
             // An older file may have been brought here by renaming a folder above it.
             let may_be_moved =
-                *own_change < period.start && below.iter().any(|(_, change)| period.holds(*change));
-            if !is_guarded && (period.holds(*own_change) || may_be_moved) {
-                return Some(period.run);
-            }
-        }
+                changed(own) < period.start && below.iter().any(|step| period.holds(changed(step)));
+            !is_guarded && (is_stamped || may_be_moved)
+        };
+        writers.extend(read(&file_of(ledger, &identity(folder))).into_iter().filter(may_have_written));
     }
-    None
+    writers
 }
 
 fn read(file: &Path) -> Vec<Period> {

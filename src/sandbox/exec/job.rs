@@ -32,6 +32,8 @@ pub struct Job {
     pub network: NetworkOptions,
     /// Variables for the command, and their values.
     pub pass_env: Vec<(String, OsString)>,
+    /// Each path that the command is given, as the user wrote it.
+    pub shared_paths: Vec<PathBuf>,
     pub hide: Vec<PathBuf>,
     /// The secrets of the user's saved policy, if this run has another.
     pub other_secrets: Vec<PathBuf>,

@@ -1,18 +1,31 @@
 //! The entries of git's index file, by gitformat-index(5).
 
-/// What is staged at one path. It leaves out what git only remembers of the file on disk.
-#[derive(Debug, PartialEq)]
+/// What is staged at one path.
+#[derive(Debug)]
 pub struct IndexEntry<'a> {
     pub path: Vec<u8>,
-    pub mode: &'a [u8],
-    pub object: &'a [u8],
+    /// Its times, inode, mode, owner and size on disk.
+    stat: &'a [u8],
+    object: &'a [u8],
     /// The stage of a merge, and the marks that a user can set.
-    pub flags: (u16, u16),
+    flags: (u16, u16),
+}
+
+/// It leaves out what git only remembers of the file on disk.
+impl PartialEq for IndexEntry<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.path, self.mode(), self.object, self.flags)
+            == (&other.path, other.mode(), other.object, other.flags)
+    }
 }
 
 impl IndexEntry<'_> {
+    fn mode(&self) -> &[u8] {
+        &self.stat[24..28]
+    }
+
     pub fn is_submodule(&self) -> bool {
-        self.mode.get(2).is_some_and(|kind| kind >> 4 == 0xe)
+        self.mode()[2] >> 4 == 0xe
     }
 
     /// Whether `git update-index --skip-worktree` has marked it.
@@ -41,7 +54,7 @@ pub fn index_entries(file: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'
     let mut entries: Vec<IndexEntry<'_>> = Vec::new();
     for _ in 0..count {
         let start = rest.len();
-        let mode = rest.split_off(..40)?.get(24..28)?;
+        let stat = rest.split_off(..40)?;
         let object = rest.split_off(..hash_length)?;
         let flags = u16::from_be_bytes(take(&mut rest)?);
         let extended = if flags & IS_EXTENDED == 0 { 0 } else { u16::from_be_bytes(take(&mut rest)?) };
@@ -59,7 +72,7 @@ pub fn index_entries(file: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'
         }
         entries.push(IndexEntry {
             path,
-            mode,
+            stat,
             object,
             flags: (flags & !(IS_EXTENDED | NAME_LENGTH), extended),
         });
@@ -70,6 +83,24 @@ pub fn index_entries(file: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'
         rest.split_off(..length as usize).filter(|_| !ELSEWHERE.contains(&&name))?;
     }
     Some(entries)
+}
+
+/// An index of version 3 with these entries, which must be in order, and without its closing hash. The times are left
+/// out, so git compares each file's content the next time.
+pub fn write_index(entries: &[IndexEntry<'_>]) -> Vec<u8> {
+    let mut file = [&b"DIRC"[..], &3u32.to_be_bytes(), &(entries.len() as u32).to_be_bytes()].concat();
+    for IndexEntry { path, stat, object, flags: (flags, extended) } in entries {
+        let start = file.len();
+        let length = path.len().min(NAME_LENGTH.into()) as u16;
+        let flags = flags | length | if *extended == 0 { 0 } else { IS_EXTENDED };
+        file.extend([&[0; 16], &stat[16..], object, &flags.to_be_bytes()].concat());
+        if *extended != 0 {
+            file.extend(extended.to_be_bytes());
+        }
+        file.extend(path);
+        file.resize(file.len() + 8 - (file.len() - start) % 8, 0);
+    }
+    file
 }
 
 fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {

@@ -62,6 +62,11 @@ pub fn volumes(
         layout.kept_home = home.map(PathBuf::from);
         layout.guard(guards, watch)?;
         if mount.writable && !mount.is_home {
+            if let Some(home) = home.filter(|home| layout.is_writable(home)) {
+                return Err(Error::Usage(format!(
+                    "the home {home:?} lies in a writable mount; keep it elsewhere"
+                )));
+            }
             shield.begin_search(&layout).and_then(|()| shield.protect(&mut layout)).context(NO_SHIELD)?;
         }
         // A mount point can be neither renamed nor removed.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use super::named::planted;
 use super::paths::{entries, find_program, is_program, make_folder};
 use super::scratch::Scratch;
 use super::stores;
@@ -154,6 +155,7 @@ impl Guards {
             guards.add(&program, Kind::Running, "outgate itself");
         }
         guards.refuse_what_sandboxes_wrote(job)?;
+        refuse_links_of_sandboxes(job)?;
         Ok(guards)
     }
 
@@ -238,6 +240,14 @@ impl Guards {
 
     fn add(&mut self, path: &Path, kind: Kind, what: &'static str) {
         self.all.push(Guard { path: std::path::absolute(path).unwrap_or_else(|_| path.into()), kind, what });
+    }
+}
+
+/// The folder that holds such a link need not be writable in this run.
+fn refuse_links_of_sandboxes(job: &Job) -> Result<(), Error> {
+    match job.shared_paths.iter().find(|path| job.ledger.maker_of_link(path).is_some()) {
+        Some(path) => Err(Error::Usage(planted(path, &path.canonicalize().unwrap_or_default()))),
+        None => Ok(()),
     }
 }
 

@@ -35,6 +35,8 @@ pub fn for_failure(layout: &Layout, folder: &Path, command: &[OsString]) -> Vec<
     hints.extend(around(layout, folder));
     let words = words_of(command);
     hints.extend(pinned(layout, folder, &words));
+    hints.extend(copied_files(layout, folder, &words));
+    hints.extend(host_port(&words));
     let mut paths: Vec<_> = words.iter().filter_map(|word| as_path(word, folder)).collect();
     paths.extend(entries(folder).filter(|entry| entry.is_symlink()));
     let mut named: Vec<_> = paths.iter().filter_map(|path| about_path(layout, folder, path)).collect();
@@ -84,6 +86,39 @@ fn pinned(layout: &Layout, folder: &Path, words: &[String]) -> Option<String> {
     Some(format!(
         "What git, shells, editors and agents obey stays in its place during a run, with the folders above it. To \
          replace, remove or rename {word:?}, do so outside the sandbox."
+    ))
+}
+
+/// Git replaces a file to change it.
+fn copied_files(layout: &Layout, folder: &Path, words: &[String]) -> Option<String> {
+    const REPLACING: [&str; 9] =
+        ["checkout", "switch", "merge", "pull", "rebase", "cherry-pick", "revert", "reset", "clean"];
+    let start = words.iter().position(|word| word == "git")?;
+    words[start..].iter().find(|word| REPLACING.contains(&word.as_str()))?;
+    let copies = layout.layers.iter().filter(|(path, view)| {
+        matches!(view, View::Redirected(_)) && path.is_file() && !path.ends_with(".git")
+    });
+    let flags: Vec<_> = copies
+        .filter_map(|(path, _)| Some(format!("--write {:?}", path.strip_prefix(folder).ok()?)))
+        .take(MAX_NAMED)
+        .collect();
+    (!flags.is_empty()).then(|| {
+        format!(
+            "If git was unable to unlink a file: one that shells, editors or agents obey cannot be replaced during a run. \
+             Do that step outside the sandbox, or let the command change the file for real with {}.",
+            flags.join(" ")
+        )
+    })
+}
+
+fn host_port(words: &[String]) -> Option<String> {
+    let port_in = |word: &String| {
+        let (_, rest) = word.split_once("localhost:").or_else(|| word.split_once("127.0.0.1:"))?;
+        rest.split('/').next()?.parse::<u16>().ok()
+    };
+    let port = words.iter().find_map(port_in)?;
+    Some(format!(
+        "localhost is the sandbox's own. --host-port {port} lets the command reach that port of the host's."
     ))
 }
 

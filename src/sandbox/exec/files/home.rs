@@ -65,6 +65,12 @@ impl Layout {
                 "leads through a link that an earlier command could have made; give its real path",
             );
         }
+        // Your git would enter a repository there, and the rest of the folder is searched for such things.
+        if self.is_writable(&path.real) {
+            return problem(
+                "lies in a folder that the command can write to; keep it elsewhere, as `--home project` does",
+            );
+        }
         make_folder(folder, 0o700)?;
         let real = fs::canonicalize(folder).context(cannot())?;
         if place.starts_with(&real) || ["/proc", "/sys", "/dev"].iter().any(|kernel| real.starts_with(kernel))

@@ -27,7 +27,7 @@ impl Layout {
                 layout.layers.insert(folder.into(), View::Private);
             }
         }
-        layout.name(folder, View::Writable);
+        layout.name(folder.clone(), View::Writable);
         for found in &read {
             layout.name(found.real.clone(), View::ReadOnly);
         }
@@ -36,23 +36,26 @@ impl Layout {
         }
         layout.add_system();
         for found in read.iter().chain(&write) {
-            layout.refuse_planted_link(found)?;
+            layout.refuse_planted_link(found, &folder)?;
             layout.show_links(found);
         }
         Ok(layout)
     }
 
-    /// A link in a writable folder is the project's or an earlier command's, and could lead anywhere.
-    fn refuse_planted_link(&self, found: &Resolved) -> Result<(), Error> {
-        let stays_inside = found.real.parent().is_some_and(|parent| self.is_writable(parent));
-        match found.links.iter().find(|link| self.is_writable(&link.path)) {
-            Some(link) if !stays_inside => Err(Error::Usage(format!(
-                "{:?} is a link that an earlier command could have made; if you mean to share {:?}, name that",
-                link.path, found.real
-            ))),
-            _ => Ok(()),
+    /// A link in the working folder or a writable one is the project's or an earlier command's, and could lead anywhere.
+    fn refuse_planted_link(&self, found: &Resolved, folder: &Path) -> Result<(), Error> {
+        match found.links.iter().find(|link| link.path.starts_with(folder) || self.is_writable(&link.path)) {
+            Some(link) => Err(Error::Usage(planted(&link.path, &found.real))),
+            None => Ok(()),
         }
     }
+}
+
+/// What to say of a `path` that leads to `real` through a link that cannot be trusted.
+pub fn planted(path: &Path, real: &Path) -> String {
+    format!(
+        "{path:?} leads through a link that an earlier command could have made; if you mean to share {real:?}, name that"
+    )
 }
 
 fn refuse_home(folder: &Path) -> Result<(), Error> {

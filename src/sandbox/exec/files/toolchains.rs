@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
 use super::paths::{entries, is_program};
+use crate::config::ledger::Ledger;
 use crate::config::links::resolve;
 
 /// What programs load from beside their `bin` or `shims`. The rest of that folder may be a project, or hold a login.
@@ -41,7 +42,7 @@ const VENVS: [&str; 3] = [".venv", "venv", "env"];
 
 impl Layout {
     /// Shows them read-only. `folder` is the working folder, and `program` is the command's.
-    pub fn add_toolchains(&mut self, home: &Path, folder: &Path, program: Option<&Path>) {
+    pub fn add_toolchains(&mut self, home: &Path, folder: &Path, program: Option<&Path>, ledger: &Ledger) {
         let variable = |name: &str| env::var_os(name).map(PathBuf::from);
         let data = variable("XDG_DATA_HOME").unwrap_or_else(|| home.join(".local/share"));
         let mut pending: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
@@ -61,6 +62,10 @@ impl Layout {
             // The project, or an earlier command, chose where such a link leads.
             let is_planted =
                 found.links.iter().any(|link| link.path.starts_with(folder) || self.is_writable(&link.path));
+            let is_planted = is_planted
+                || !found.links.is_empty()
+                    && !self.is_in_sight(real)
+                    && ledger.maker_of_link(&path).is_some();
             if is_planted && !is_python(real) || home.starts_with(real) || real.starts_with("/proc") {
                 continue;
             }
@@ -73,7 +78,7 @@ impl Layout {
             } else if is_planted {
                 pending.extend(real.parent().map(PathBuf::from));
             } else if INSTALL_FOLDERS.iter().any(|name| home.join(name) == *real) {
-                pending.extend(entries(real));
+                pending.extend(entries(real).filter(|entry| !entry.is_symlink() || is_program(entry)));
                 pending.extend(real.ends_with(".local/bin").then(|| real.with_file_name("lib")));
             } else {
                 pending.extend(needed_by(real, home));
@@ -111,7 +116,7 @@ fn needed_by(real: &Path, home: &Path) -> Vec<PathBuf> {
         needed.push(parent.into());
     }
     if holds_programs(real) {
-        needed.extend(entries(real).filter(|entry| entry.is_symlink()));
+        needed.extend(entries(real).filter(|entry| entry.is_symlink() && is_program(entry)));
         if MARKERS.iter().any(|marker| parent.join(marker).exists()) {
             needed.push(parent.into());
         } else if parent != home {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::git::is_harmless_hook;
 use super::store::{self, Kind, Record};
 use super::trees::{self, Copying, Digests, FOLDER};
-use crate::config::ledger::StoredPath;
+use crate::config::ledger::{Ledger, StoredPath};
 use crate::sandbox::exec::files::{Layout, View, join};
 
 #[derive(Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub struct Copy {
     /// What the copy held at the start.
     before: Digests,
     role: Role,
+    /// Whether another sandbox, which lived at the start, may have written the host's.
+    is_doubted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -34,7 +36,7 @@ pub enum Role {
 }
 
 /// An inode's number, and when it was made, since a number passes to the next file.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Identity(u64, Option<std::time::SystemTime>);
 
 impl Identity {
@@ -51,7 +53,13 @@ impl Identity {
 
 impl Copy {
     /// `None` if it cannot be copied, and is made read-only instead.
-    pub fn make(real: &Path, role: Role, layout: &mut Layout, record: &Record) -> io::Result<Option<Self>> {
+    pub fn make(
+        real: &Path,
+        role: Role,
+        layout: &mut Layout,
+        record: &Record,
+        ledger: &Ledger,
+    ) -> io::Result<Option<Self>> {
         let copy = record.new_place()?;
         let choose = |path: &Path| match path {
             _ if path != real && layout.layers.contains_key(path) => Copying::Placeholder,
@@ -76,6 +84,7 @@ impl Copy {
             copy: StoredPath(copy),
             before,
             role,
+            is_doubted: role == Role::Obeyed && ledger.may_be_of_live_run(real),
         }))
     }
 
@@ -92,24 +101,47 @@ impl Copy {
         for (name, kind) in differences(&self.before, &now) {
             let content = join(&self.copy, name);
             if self.role != Role::Hooks || kind != Kind::Added || !is_harmless_hook(&content) {
-                record.add(&join(&self.path, name), kind, (kind != Kind::Removed).then_some(&*content))?;
+                let content = (kind != Kind::Removed).then_some(&*content);
+                record.add(&join(&self.path, name), kind, content, self.base_of(name))?;
             }
         }
-        if self.role != Role::Obeyed || self.identity.is_still_at(&self.path) {
+        Ok(())
+    }
+
+    /// If the host has replaced its file, the command could write the new one, and nobody can tell whether it did.
+    pub fn settle_replacement(&self, record: &Record) -> io::Result<()> {
+        if self.role != Role::Obeyed || self.identity.is_still_at(&self.path) || !trees::exists(&self.path) {
             return Ok(());
         }
-        // From then on the command could write the host's new version, and nobody can tell whether it did.
+        if self.is_doubted {
+            return record.take(&self.path, &self.path, Kind::Added);
+        }
+        trees::open_up(&self.copy);
+        let now = trees::digests(&self.copy);
         let host = trees::digests(&self.path);
         for (name, kind) in
             differences(&self.before, &host).into_iter().filter(|(_, kind)| *kind != Kind::Removed)
         {
             let path = join(&self.path, name);
-            record.take(&path, &path, kind)?;
+            record.take_with_base(&path, &path, kind, self.base_of(name))?;
             if kind == Kind::Changed && now.get(name) == self.before.get(name) {
                 store::replace(&path, &join(&self.copy, name))?;
             }
         }
         Ok(())
+    }
+
+    /// Whether `other` has this one's name, and what it held at the start.
+    pub fn is_same_as(&self, other: &Path) -> bool {
+        let is_users = self.role == Role::Obeyed && !self.is_doubted && !self.path.ends_with(".git");
+        is_users && self.path.file_name() == other.file_name() && trees::digests(other) == self.before
+    }
+
+    fn base_of(&self, name: &Path) -> Digests {
+        let below = |(path, digest): (&StoredPath, &String)| {
+            Some((path.strip_prefix(name).ok()?.into(), digest.clone()))
+        };
+        self.before.iter().filter_map(below).collect()
     }
 }
 

@@ -27,7 +27,10 @@ pub fn diff_of_change(change: &Change) -> io::Result<String> {
             &change.settings_after(content)?,
         ));
     }
-    let sides = [Some(&*change.path), content].into_iter().flatten();
+    // A folder is added to the host's, and takes nothing from it.
+    let host = Some(&*change.path)
+        .filter(|_| !content.is_some_and(trees::is_folder) || !trees::is_folder(&change.path));
+    let sides = [host, content].into_iter().flatten();
     let files = sides.flat_map(trees::files).filter(|(_, _, found)| !found.is_dir());
     let names: BTreeSet<_> = files.map(|(name, _, _)| name).collect();
     let diff = |name: &Path| {

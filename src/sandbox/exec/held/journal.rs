@@ -11,15 +11,16 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::copies::Copy;
+use super::git;
 use super::git::folder::GitFolder;
 use super::git::mirror::Mirror;
 use super::git::vacancy::Vacancy;
 use super::reach::Reach;
 use super::scan::Scan;
-use super::store::{Change, JOURNAL, Record};
-use super::survey::{self, Survey};
+use super::store::{Change, Record};
+use super::survey::{self, Survey, WorkingTree};
 use super::suspects::{self, Suspect};
-use crate::config::ledger::{Ledger, Period, StoredPath, write_whole};
+use crate::config::ledger::{JOURNAL, Ledger, Period, StoredPath, write_whole};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Journal {
@@ -32,6 +33,8 @@ pub struct Journal {
     pub anywhere: Vec<StoredPath>,
     /// Other paths that would be obeyed.
     pub obeyed: Vec<StoredPath>,
+    /// The obeyed paths that the user has let the command write.
+    pub free: Vec<StoredPath>,
     pub copies: Vec<Copy>,
     pub git_folders: Vec<GitFolder>,
     pub vacancies: Vec<Vacancy>,
@@ -65,7 +68,36 @@ impl Journal {
     pub fn suspects(&self, scans: &[Scan]) -> BTreeMap<PathBuf, Suspect> {
         let mut survey = Survey::of(scans, &self.anywhere);
         survey.obeyed.extend(self.obeyed.iter().map(|path| path.0.clone()));
-        suspects::find(&survey, &self.reach, |git_dir| self.is_known(git_dir))
+        // A new working tree has the settings of its repository, whose paths start at its own top.
+        let is_of_known =
+            |tree: &WorkingTree| git::common_dir(&tree.git_dir).is_some_and(|common| self.is_known(&common));
+        let named: Vec<_> =
+            survey.working_trees().filter(is_of_known).flat_map(|tree| tree.obeyed(Path::to_owned)).collect();
+        survey.obeyed.extend(named);
+        let mut suspects = suspects::find(&survey, &self.reach, |git_dir| self.is_known(git_dir));
+        suspects.retain(|path, _| !self.free.iter().any(|free| path.starts_with(&**free)));
+        suspects
+    }
+
+    /// Whether the suspect is no more the command's work than the files of any repository that the user clones.
+    fn is_excused(&self, path: &Path, suspect: &Suspect, scans: &[Scan]) -> bool {
+        if self.tolerated.get(path).is_some_and(|before| *before == suspect.fingerprint(path)) {
+            return true;
+        }
+        let is_new = |top: &Path| {
+            scans.iter().any(|scan| scan.is_new(top))
+                || self.vacancies.iter().any(|vacancy| *vacancy.path == *top)
+        };
+        let tree = path.ancestors().skip(1).find_map(WorkingTree::at).filter(|tree| is_new(&tree.top));
+        let Some(tree) = tree.filter(|_| matches!(suspect, Suspect::Obeyed)) else { return false };
+        // Git would run the hooks of a new working tree unasked, and tools ask before they obey a new project.
+        let is_of_git = self
+            .anywhere
+            .iter()
+            .map(|name| tree.top.join(&**name))
+            .chain(tree.obeyed(Path::to_owned))
+            .any(|named| named == path);
+        self.copies.iter().any(|copy| copy.is_same_as(path)) || !is_of_git && tree.tracks(path)
     }
 
     fn is_known(&self, git_dir: &Path) -> bool {
@@ -81,11 +113,9 @@ impl Journal {
         record: Record,
         ledger: &Ledger,
     ) -> io::Result<Settled> {
-        let end = Timestamp::now();
         let mut results = Vec::new();
-        results.extend(self.period.as_ref().map(|period| period.write(ledger.folder(), Some(end))));
         for copy in &self.copies {
-            results.push(copy.settle(&record).map_err(|error| about(&copy.path, error)));
+            results.push(copy.settle_replacement(&record).map_err(|error| about(&copy.path, error)));
         }
         let mut lost = Vec::new();
         for folder in &self.git_folders {
@@ -103,13 +133,18 @@ impl Journal {
         results.extend(scans.iter_mut().map(|scan| scan.refresh(since)));
         let mut last_held: Option<PathBuf> = None;
         for (path, suspect) in self.suspects(&scans) {
-            let is_tolerated =
-                self.tolerated.get(&*path).is_some_and(|before| *before == suspect.fingerprint(&path));
-            if !is_tolerated && !last_held.as_ref().is_some_and(|folder| path.starts_with(folder)) {
+            let is_gone = last_held.as_ref().is_some_and(|folder| path.starts_with(folder));
+            if !is_gone && !self.is_excused(&path, &suspect, &scans) {
                 results.push(suspect.hold(&path, &record).map_err(|error| about(&path, error)));
                 last_held = Some(path);
             }
         }
+        for copy in &self.copies {
+            results.push(copy.settle(&record).map_err(|error| about(&copy.path, error)));
+        }
+        // Moving a file stamps it, so the period ends only now.
+        let end = Timestamp::now();
+        results.extend(self.period.as_ref().map(|period| period.write(ledger.folder(), Some(end))));
         results.into_iter().collect::<io::Result<()>>()?;
 
         // Only now may the host's git be led into what the command made.

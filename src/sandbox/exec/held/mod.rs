@@ -9,6 +9,7 @@ mod diff;
 mod git;
 mod journal;
 mod list;
+mod protection;
 mod reach;
 mod scan;
 mod shield;

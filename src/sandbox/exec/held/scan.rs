@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use rustix::fs::{AtFlags, FileType, Stat};
 use serde::{Deserialize, Serialize};
 
+use super::list;
 use crate::config::ledger::{name_for, write_whole};
 use crate::sandbox::exec::files::entries;
 
@@ -38,6 +39,8 @@ pub struct Scan {
     root: PathBuf,
     index: Index,
     file: PathBuf,
+    /// The folders that have appeared since the first refresh. `None` before that.
+    new_folders: Option<HashSet<PathBuf>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -64,6 +67,8 @@ pub enum Kind {
     LinkInGit,
     /// A folder that lies too deep to be looked into.
     TooDeep,
+    /// A link that makes a folder among the dependencies look like one of the project's.
+    LinkToDependencies,
 }
 
 impl Scan {
@@ -73,11 +78,15 @@ impl Scan {
         let stored = fs::read(&file).ok().and_then(|bytes| postcard::from_bytes::<Index>(&bytes).ok());
         let index =
             stored.filter(|index| index.names == names).unwrap_or(Index { names, folders: Vec::new() });
-        Self { root: root.into(), index, file }
+        Self { root: root.into(), index, file, new_folders: None }
     }
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    pub fn is_new(&self, folder: &Path) -> bool {
+        self.new_folders.as_ref().is_some_and(|new| new.contains(folder))
     }
 
     pub fn found(&self) -> impl Iterator<Item = (PathBuf, Kind)> {
@@ -114,10 +123,16 @@ impl Scan {
                     level.into_iter().filter_map(Result::transpose).collect::<io::Result<Vec<_>>>()?
                 {
                     pending.extend(children.into_iter().filter(|child| !known.contains(child.as_slice())));
+                    if let Some(new) = &mut self.new_folders
+                        && !known.contains(folder.path.as_slice())
+                    {
+                        new.insert(self.root.join(as_path(&folder.path)));
+                    }
                     read.push(folder);
                 }
             }
         }
+        self.new_folders.get_or_insert_default();
         let is_worth_saving = read.iter().filter(|folder| folder.stamp.is_some()).count() >= FEW;
         self.index.folders.extend(read);
         if is_worth_saving && let Ok(bytes) = postcard::to_stdvec(&self.index) {
@@ -207,7 +222,7 @@ impl Reader<'_> {
                 && self.has_true_stamps(&path, &found)
         });
 
-        let is_in_git = path.iter().any(|step| step.as_bytes().ends_with(b".git"));
+        let is_in_git = is_in_git(&path);
         let mut folder = Folder { path: relative.into(), stamp, found: Vec::new() };
         let mut children = Vec::new();
         for entry in entries {
@@ -219,6 +234,8 @@ impl Reader<'_> {
             }
             if kind.is_symlink() && is_in_git {
                 folder.found.push((name, Kind::LinkInGit));
+            } else if kind.is_symlink() && leads_to_dependencies(relative, &entry.path()) {
+                folder.found.push((name, Kind::LinkToDependencies));
             } else if kind.is_dir() && path.as_os_str().len() + name.len() > MAX_PATH {
                 folder.found.push((name, Kind::TooDeep));
             } else if kind.is_dir() {
@@ -238,6 +255,16 @@ impl Reader<'_> {
         let ask = || rustix::fs::statfs(path).is_ok_and(|disk| TRUE_STAMPS.contains(&(disk.f_type as u64)));
         *self.devices.lock().entry(found.st_dev).or_insert_with(ask)
     }
+}
+
+pub fn is_in_git(path: &Path) -> bool {
+    path.iter().any(|step| step.as_bytes().ends_with(b".git"))
+}
+
+/// `folder` is the link's, from the root.
+fn leads_to_dependencies(folder: &[u8], link: &Path) -> bool {
+    !list::is_in_dependencies(as_path(folder))
+        && link.read_link().is_ok_and(|target| list::is_in_dependencies(&target))
 }
 
 /// Most old indexes are of folders that are gone.

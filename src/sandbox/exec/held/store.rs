@@ -11,12 +11,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::git::settings::{self, Edit};
-use super::trees::{self, Anchored, Copying};
-use crate::config::ledger::{Ledger, StoredPath, name_for, write_whole};
-use crate::sandbox::exec::files::{entries, remove_tree};
-
-/// While a run's folder has this file, the run lives or has yet to be settled.
-pub const JOURNAL: &str = "journal.json";
+use super::trees::{self, Anchored, Copying, Digests, FOLDER};
+use crate::config::ledger::{JOURNAL, Ledger, StoredPath, name_for, write_whole};
+use crate::sandbox::exec::files::{entries, join, remove_tree};
 
 #[derive(Serialize, Deserialize)]
 pub struct Change {
@@ -28,6 +25,8 @@ pub struct Change {
     /// Where the command's version lies. For settings it is an [`Edit`].
     pub content: Option<StoredPath>,
     fingerprint: String,
+    /// What the host had there when the command made the change.
+    base: Digests,
     #[serde(skip)]
     file: PathBuf,
 }
@@ -82,7 +81,7 @@ impl Record {
     }
 
     /// Holds the version that lies at `content`, in this folder. There is none for a removal.
-    pub fn add(&self, path: &Path, kind: Kind, content: Option<&Path>) -> io::Result<()> {
+    pub fn add(&self, path: &Path, kind: Kind, content: Option<&Path>, base: Digests) -> io::Result<()> {
         let change = Change {
             run: self.run.clone(),
             time: Timestamp::now(),
@@ -90,6 +89,7 @@ impl Record {
             kind,
             content: content.map(Into::into),
             fingerprint: content.map(trees::fingerprint).unwrap_or_default(),
+            base,
             file: PathBuf::new(),
         };
         // One path can have two changes, and settling again after a kill must not repeat one.
@@ -100,31 +100,32 @@ impl Record {
     pub fn add_settings(&self, path: &Path, edit: &Edit) -> io::Result<()> {
         let content = self.new_place()?;
         edit.save(&content)?;
-        self.add(path, Kind::Settings, Some(&content))
+        self.add(path, Kind::Settings, Some(&content), Digests::new())
     }
 
     /// Moves `from` out of harm's way, and holds it as a change to `path`.
     pub fn take(&self, from: &Path, path: &Path, kind: Kind) -> io::Result<()> {
+        let base = if from == path { Digests::new() } else { trees::digests(path) };
+        self.take_with_base(from, path, kind, base)
+    }
+
+    pub fn take_with_base(&self, from: &Path, path: &Path, kind: Kind, base: Digests) -> io::Result<()> {
         let source = Anchored::new(from)?;
         trees::open_up(&source.path);
-        let place = self.new_place();
-        if let Ok(place) = &place
-            && fs::rename(&source.path, place).is_ok()
-        {
-            return self.add(path, kind, Some(place));
-        }
-        // It lies on another disk, or this one is full. Under a new name it is harmless, whatever follows.
+        // Under a new name it is harmless, whatever follows.
         let name = format!("outgate-held-{:016x}", getrandom::u64().map_err(io::Error::other)?);
         let aside = source.path.with_file_name(&name);
         fs::rename(&source.path, &aside)?;
-        match place {
-            Ok(place)
-                if trees::is_small(&aside) && trees::copy(&aside, &place, |_| Copying::Whole).is_ok() =>
-            {
-                self.add(path, kind, Some(&place))?;
-                remove_tree(&aside)
-            }
-            _ => self.add(path, kind, Some(&from.with_file_name(name))),
+        // If this fails, the disk is full, and the next step says so.
+        let _ = trees::unshare(&aside);
+        let place = self.new_place()?;
+        if fs::rename(&aside, &place).is_ok() {
+            self.add(path, kind, Some(&place), base)
+        } else if trees::is_small(&aside) && trees::copy(&aside, &place, |_| Copying::Whole).is_ok() {
+            self.add(path, kind, Some(&place), base)?;
+            remove_tree(&aside)
+        } else {
+            self.add(path, kind, Some(&from.with_file_name(name)), base)
         }
     }
 
@@ -175,6 +176,24 @@ impl Change {
         Edit::load(content)?.apply(&settings::read(&self.path)?)
     }
 
+    /// A file of the host's that has changed since, and whose new text this change would replace or remove.
+    pub fn overwrites(&self) -> Option<PathBuf> {
+        if self.kind == Kind::Settings {
+            return None;
+        }
+        let new = self.content.as_deref().map(trees::digests).unwrap_or_default();
+        let is_kept = |name: &Path| {
+            let is_merged = |folder: &Path| new.get(folder).is_none_or(|digest| digest == FOLDER);
+            self.content.is_some() && name.ancestors().all(is_merged)
+        };
+        let is_lost = |(name, digest): &(StoredPath, String)| {
+            digest != FOLDER
+                && !is_kept(name)
+                && ![&self.base, &new].iter().any(|known| known.get(name) == Some(digest))
+        };
+        trees::digests(&self.path).into_iter().find(is_lost).map(|(name, _)| join(&self.path, &name))
+    }
+
     /// Makes the change to the host's file.
     pub fn accept(self) -> io::Result<()> {
         match (self.kind, &self.content) {
@@ -201,13 +220,13 @@ impl Change {
     }
 }
 
-/// Puts a copy of `content` at `real`, and makes the folders above it.
+/// Puts a copy of `content` at `real`, and makes the folders above it. A folder that is there keeps its other files.
 pub fn replace(real: &Path, content: &Path) -> io::Result<()> {
-    let missing: Vec<_> = real.ancestors().skip(1).take_while(|folder| !trees::exists(folder)).collect();
-    for folder in missing.into_iter().rev() {
-        fs::create_dir(&Anchored::new(folder)?.path)?;
+    if trees::is_folder(real) && trees::is_folder(content) {
+        return entries(content)
+            .try_for_each(|entry| replace(&real.join(entry.file_name().unwrap_or_default()), &entry));
     }
-    let target = Anchored::new(real)?;
+    let target = Anchored::with_folders(real)?;
     let beside = tempfile::Builder::new().prefix("outgate-").tempdir_in(target.path.with_file_name(""))?;
     let new = beside.path().join("new");
     trees::copy(content, &new, |_| Copying::Whole)?;

@@ -1,14 +1,18 @@
 //! What programs would obey in the writable folders.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::git::{self, is_git_dir};
+use super::git::{self, is_git_dir, submodules};
 use super::list;
-use super::scan::{Kind, Scan};
+use super::scan::{Kind, Scan, is_in_git};
 use super::trees;
 use crate::config::ledger::StoredPath;
+use crate::sandbox::exec::files::{entries, walk};
+use crate::wire::git::index_entries;
 
 #[derive(Default)]
 pub struct Survey {
@@ -21,6 +25,12 @@ pub struct Survey {
     pub strays: BTreeSet<PathBuf>,
     /// Those of `git_dirs` and `pointers` that lie among dependencies.
     pub disposable: BTreeSet<PathBuf>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkingTree {
+    pub top: PathBuf,
+    pub git_dir: PathBuf,
 }
 
 /// The user's own settings for git, which hold for every repository.
@@ -51,10 +61,20 @@ impl Survey {
                 let is_disposable = list::is_in_dependencies(path.strip_prefix(scan.root()).unwrap_or(&path));
                 match kind {
                     Kind::Named => survey.add(path, is_disposable, &paths),
+                    Kind::LinkToDependencies => {
+                        survey.obeyed.extend(paths.iter().map(|name| path.join(name)))
+                    }
                     Kind::LinkInGit | Kind::TooDeep => drop(survey.strays.insert(path)),
                 }
             }
         }
+        // The search knows a git folder only by its name.
+        let unnamed = survey
+            .git_dirs
+            .iter()
+            .filter(|folder| !is_in_git(folder) && !trees::exists(&folder.join(".git")));
+        let files = unnamed.flat_map(|folder| walk(folder)).flatten();
+        survey.strays.extend(files.filter(|(_, found)| found.is_symlink()).map(|(link, _)| link));
         survey
     }
 
@@ -82,32 +102,58 @@ impl Survey {
         }
     }
 
-    /// The top of each, and its git folder.
-    pub fn working_trees(&self) -> impl Iterator<Item = (&Path, PathBuf)> {
+    pub fn working_trees(&self) -> impl Iterator<Item = WorkingTree> {
         let dot_gits = self.git_dirs.iter().filter(|folder| folder.ends_with(".git")).chain(&self.pointers);
-        let lasting = dot_gits.filter(|dot_git| !self.disposable.contains(*dot_git));
-        lasting.filter_map(|dot_git| dot_git.parent().zip(git::git_dir_of(dot_git)))
+        dot_gits
+            .filter(|dot_git| !self.disposable.contains(*dot_git))
+            .filter_map(|dot_git| WorkingTree::at(dot_git.parent()?))
+    }
+}
+
+impl WorkingTree {
+    /// The ones that hold `folder`, and whose git would obey what lies in it.
+    pub fn around(folder: &Path) -> Vec<Self> {
+        folder.ancestors().skip(1).filter_map(Self::at).collect()
     }
 
-    /// The paths that the repositories' own settings and hooks make git obey. Only those from before the run count:
-    /// a setting or a hook of the command's is held itself.
-    pub fn obeyed_by_repositories(&self) -> Vec<PathBuf> {
-        let mut obeyed = Vec::new();
-        for (top, git_dir) in self.working_trees() {
-            let common = git::common_dir(&git_dir).unwrap_or_else(|| git_dir.clone());
-            let settings = [common.join("config"), git_dir.join("config.worktree")];
-            let named = git::obeyed_by(settings.clone());
-            let hooks: Vec<_> = named.hooks.iter().map(|hooks| top.join(with_husky(hooks))).collect();
-            if !hooks.is_empty() || git::has_hooks(&common.join("hooks")) {
-                obeyed.extend(list::with_hooks().map(|name| top.join(name)));
-            }
-            // These may be links to files in the working tree.
-            obeyed
-                .extend(settings.into_iter().chain([common.join("hooks")]).filter(|path| path.is_symlink()));
-            obeyed.extend(hooks.into_iter().chain(named.includes));
-            obeyed.extend(named.programs.iter().map(|word| top.join(word)).filter(|path| path.is_file()));
+    pub fn at(top: &Path) -> Option<Self> {
+        let git_dir =
+            [".git", git::WAITING_POINTER].iter().find_map(|name| git::git_dir_of(&top.join(name)))?;
+        Some(Self { top: top.into(), git_dir })
+    }
+
+    /// The paths that its repository's settings and hooks make git obey. `widen` gives the folder that counts for a
+    /// folder of hooks.
+    pub fn obeyed(&self, widen: fn(&Path) -> PathBuf) -> Vec<PathBuf> {
+        let Self { top, git_dir } = self;
+        let common = git::common_dir(git_dir).unwrap_or_else(|| git_dir.clone());
+        let settings = [common.join("config"), git_dir.join("config.worktree")];
+        let named = git::obeyed_by(settings.clone());
+        let mut obeyed: Vec<_> = named.hooks.iter().map(|hooks| top.join(widen(hooks))).collect();
+        if !obeyed.is_empty() || git::has_hooks(&common.join("hooks")) {
+            obeyed.extend(list::with_hooks().map(|name| top.join(name)));
         }
+        // These may be links to files in the working tree.
+        let folders = named.hooks.iter().map(|hooks| top.join(hooks)).chain([common.join("hooks")]);
+        let hooks = folders.flat_map(|folder| entries(&folder).chain([folder]));
+        obeyed.extend(hooks.chain(settings).filter(|path| path.is_symlink()));
+        obeyed.extend(named.includes);
+        obeyed.extend(named.programs.iter().map(|word| top.join(word)).filter(|path| path.is_file()));
         obeyed
+    }
+
+    /// The links at its top that shells, editors and agents follow.
+    pub fn obeyed_at_top(&self) -> Vec<PathBuf> {
+        list::anywhere().map(|name| self.top.join(name)).filter(|path| path.is_symlink()).collect()
+    }
+
+    /// Whether its index names `path` and every file below it.
+    pub fn tracks(&self, path: &Path) -> bool {
+        let Ok(index) = trees::read(&self.git_dir.join("index")) else { return false };
+        let staged = index_entries(&index, submodules::hash_length(&self.git_dir)).unwrap_or_default();
+        let staged: HashSet<_> =
+            staged.iter().map(|entry| self.top.join(OsStr::from_bytes(&entry.path))).collect();
+        walk(path).all(|entry| entry.is_ok_and(|(file, found)| found.is_dir() || staged.contains(&file)))
     }
 }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{SHA256, digest};
 
+use super::copies::Identity;
 use super::git::settings::{self, Edit};
 use super::git::{self, Part};
 use super::reach::Reach;
@@ -18,6 +19,9 @@ use crate::sandbox::exec::files::{entries, walk};
 use crate::sandbox::exec::git_config;
 
 pub enum Suspect {
+    /// What a shell, an editor or an agent obeys, or what git's settings name.
+    Obeyed,
+    /// A part of a git folder, or what leads git to one.
     Whole,
     /// A settings file of git's, and the entries in it that are not known to be harmless.
     Settings(Edit),
@@ -33,7 +37,7 @@ pub fn find(survey: &Survey, reach: &Reach, is_known: impl Fn(&Path) -> bool) ->
         match links.find(|link| reach.holds(&link.path)) {
             Some(link) => whole.push(link.path.clone()),
             None if found.exists && reach.holds(&found.real) && has_files(&found.real) => {
-                whole.push(found.real)
+                suspects.insert(found.real, Suspect::Obeyed);
             }
             None => {}
         }
@@ -81,10 +85,12 @@ pub fn find(survey: &Survey, reach: &Reach, is_known: impl Fn(&Path) -> bool) ->
 impl Suspect {
     /// It changes when the suspect does.
     pub fn fingerprint(&self, path: &Path) -> String {
-        match self {
-            Self::Whole => trees::fingerprint(path),
+        let content = match self {
+            Self::Obeyed | Self::Whole => trees::fingerprint(path),
             Self::Settings(risky) => hex::encode(digest(&SHA256, &git_config::write(&risky.added))),
-        }
+        };
+        // One that another run has held, and that the command has made again, is not the user's.
+        format!("{content} {:?}", Identity::of(path).ok())
     }
 
     pub fn hold(self, path: &Path, record: &Record) -> io::Result<()> {

@@ -14,10 +14,13 @@ use aws_lc_rs::digest::{SHA256, digest};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use crate::config::ledger::StoredPath;
+use crate::config::links::resolve;
 use crate::sandbox::exec::files::walk;
 
 /// The most that is read of one file, and copied of one folder.
 pub const MAX_BYTES: u64 = 16 << 20;
+/// A larger file counts as changed whenever the kernel has stamped it, since reading thousands would take minutes.
+const MAX_HASHED: u64 = 1 << 20;
 const MAX_FILES: usize = 2000;
 
 pub const FOLDER: &str = "folder";
@@ -32,6 +35,15 @@ pub struct Anchored {
 }
 
 impl Anchored {
+    /// Also makes the folders above it.
+    pub fn with_folders(real: &Path) -> io::Result<Self> {
+        let missing: Vec<_> = real.ancestors().skip(1).take_while(|folder| !exists(folder)).collect();
+        for folder in missing.into_iter().rev() {
+            fs::create_dir(&Self::new(folder)?.path)?;
+        }
+        Self::new(real)
+    }
+
     /// `real` has no link above it. Its folder is made writable, since a command may have shut it.
     pub fn new(real: &Path) -> io::Result<Self> {
         let (parent, name) = real.parent().zip(real.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
@@ -55,6 +67,12 @@ pub fn read(file: &Path) -> io::Result<Vec<u8>> {
     if bytes.len() as u64 > MAX_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
 }
 
+/// `None` if it is missing, or leads through `/proc`, where it would lead git to another place than outgate.
+pub fn real_path(path: &Path) -> Option<PathBuf> {
+    let found = resolve(path).ok()?;
+    (found.exists && !found.steps.iter().any(|step| step.starts_with("/proc"))).then_some(found.real)
+}
+
 pub fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
@@ -74,7 +92,7 @@ pub fn digests(root: &Path) -> Digests {
         let content = match found.file_type() {
             kind if kind.is_dir() => return FOLDER.into(),
             kind if kind.is_symlink() => path.read_link().map(|target| target.as_os_str().as_bytes().into()),
-            _ if found.len() > MAX_BYTES => Err(io::ErrorKind::FileTooLarge.into()),
+            _ if found.len() > MAX_HASHED => Err(io::ErrorKind::FileTooLarge.into()),
             _ => read(path),
         };
         let content = content.unwrap_or_else(|_| format!("{}.{}", found.ctime(), found.ctime_nsec()).into());
@@ -131,6 +149,20 @@ pub fn copy(from: &Path, to: &Path, choose: impl Fn(&Path) -> Copying) -> io::Re
             }
             Copying::Whole | Copying::Nothing => {}
         }
+    }
+    Ok(())
+}
+
+/// Gives each file at and below `root` that has another name an inode of its own. Removing it later would otherwise
+/// put a new stamp on that other file, which would then pass for the user's work.
+pub fn unshare(root: &Path) -> io::Result<()> {
+    for (_, path, found) in
+        files(root).filter(|(_, _, found)| found.is_file() && found.nlink() > 1 && found.len() <= MAX_BYTES)
+    {
+        let mut new = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+        io::copy(&mut open(&path)?, &mut new)?;
+        new.as_file().set_permissions(found.permissions())?;
+        new.persist(path)?;
     }
     Ok(())
 }

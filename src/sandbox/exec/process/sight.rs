@@ -45,7 +45,7 @@ impl Files {
         shield.begin_search(&layout).context(NO_SHIELD)?;
 
         let program = job.command.first().and_then(|name| find_program(Path::new(name), Path::new(".")).0);
-        layout.add_toolchains(&home, &folder, program.as_deref());
+        layout.add_toolchains(&home, &folder, program.as_deref(), &job.ledger);
         let mut settings = guards.settings.for_command(&folder, &|path| layout.is_in_sight(path));
         let mut for_settings = settings.needed.clone();
         for_settings.retain(|path| !layout.is_in_sight(path));

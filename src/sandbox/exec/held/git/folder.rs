@@ -6,15 +6,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use serde::{Deserialize, Serialize};
 
+use super::lock;
 use super::mirror::Mirror;
-use super::parts::{COPY_PREFIX, Part, is_git_dir, is_harmless_hook, is_harmless_progress};
-use super::settings::{self, Edit, LOCK_PAUSE, LOCK_TRIES};
+use super::parts::{COPY_PREFIX, Part, harmful_progress, is_git_dir, is_harmless_hook};
+use super::records::Records;
+use super::settings::{self, Edit};
 use crate::config::ledger::StoredPath;
 use crate::sandbox::exec::files::{Layout, View, entries, remove_tree};
 use crate::sandbox::exec::held::copies::Identity;
@@ -34,6 +37,7 @@ pub struct GitFolder {
     settings: BTreeMap<StoredPath, StoredPath>,
     /// The fingerprint of each other entry that was copied.
     before: BTreeMap<StoredPath, String>,
+    records: Records,
 }
 
 impl GitFolder {
@@ -57,6 +61,7 @@ impl GitFolder {
             covered: BTreeSet::new(),
             settings: BTreeMap::new(),
             before: BTreeMap::new(),
+            records: Records::default(),
         };
         for entry in entries(real) {
             match folder.add(&entry, layout, record) {
@@ -92,10 +97,11 @@ impl GitFolder {
                 };
                 return trees::copy(entry, &copy, choose);
             }
-            Part::Settings => {
+            Part::Records if is_folder => return self.records.copy(&self.path, &self.copy, name),
+            // A link stays one. It may have come with a clone, and lead to any file of the user's.
+            Part::Settings if entry.symlink_metadata()?.is_file() => {
                 let kept = record.new_place()?;
-                let real = entry.canonicalize()?;
-                trees::copy(&real, &kept, |_| Copying::Whole)?;
+                trees::copy(entry, &kept, |_| Copying::Whole)?;
                 self.settings.insert(name.into(), kept.as_path().into());
                 return trees::copy(&kept, &copy, |_| Copying::Whole);
             }
@@ -145,6 +151,14 @@ impl GitFolder {
             return Ok(lost);
         }
         trees::open_up(&self.copy);
+        // `rm -r` cannot remove the mounts, and what it leaves is no repository.
+        if !trees::exists(&self.copy.join("HEAD"))
+            && trees::exists(&self.path.join("HEAD"))
+            && !self.covered.contains(Path::new("HEAD"))
+        {
+            remove_tree(&self.copy)?;
+            return record.add(&self.path, Kind::Removed, None, trees::digests(&self.path)).map(|()| lost);
+        }
         let present = entries(&self.copy).filter_map(|entry| Some(entry.file_name()?.into()));
         let names: BTreeSet<PathBuf> = present.chain(self.before.keys().map(|name| name.0.clone())).collect();
         for name in names.iter().filter(|name| !self.covered.contains(name.as_path())) {
@@ -153,11 +167,14 @@ impl GitFolder {
             let is_folder = trees::is_folder(&copy);
             match Part::of(name.as_os_str()) {
                 Part::State | Part::Litter => {}
-                Part::Settings => self.settle_settings(name, record)?,
+                Part::Settings if !self.before.contains_key(name.as_path()) => {
+                    self.settle_settings(name, record)?
+                }
                 _ if self
                     .before
                     .get(name.as_path())
                     .is_some_and(|before| *before == trees::fingerprint(&copy)) => {}
+                Part::Records if is_folder => self.records.carry_back(&self.path, &self.copy, name)?,
                 Part::Data | Part::Nest if is_folder => self.move_in(name, reach, record, &mut lost)?,
                 Part::Hooks
                     if is_folder
@@ -171,6 +188,17 @@ impl GitFolder {
                         remove_tree(&host)?;
                     }
                     if is_folder {
+                        for (file, harmless) in harmful_progress(&copy) {
+                            let place = record.new_place()?;
+                            fs::rename(copy.join(&file), &place)?;
+                            fs::write(copy.join(&file), harmless)?;
+                            record.add(
+                                &host.join(&file),
+                                Kind::Changed,
+                                Some(&place),
+                                trees::digests(&copy.join(file)),
+                            )?;
+                        }
                         fs::rename(&copy, &host)?;
                     }
                 }
@@ -187,17 +215,18 @@ impl GitFolder {
         if !trees::is_folder(&self.copy) {
             return Ok(());
         }
-        mirror.accept_any_submodule();
+        mirror.end_run();
         let mut stuck = mirror.update_all();
-        for _ in 0..LOCK_TRIES {
+        for _ in 0..lock::TRIES {
             if !stuck.is_empty() {
-                thread::sleep(LOCK_PAUSE);
+                thread::sleep(lock::PAUSE);
                 stuck = mirror.update_all();
             }
         }
-        for name in stuck.iter().chain(mirror.conflicts()) {
+        for name in &stuck {
             self.hold(Path::new(name), record)?;
         }
+        drop(mirror);
         remove_tree(&self.copy)
     }
 
@@ -211,7 +240,6 @@ impl GitFolder {
             return self.hold(name, record);
         };
         let host = self.path.join(name);
-        let host = host.canonicalize().unwrap_or(host);
         let (harmless, risky) = Edit::between(&old, &new, &self.path);
         if !risky.is_empty() {
             record.add_settings(&host, &risky)?;
@@ -231,7 +259,7 @@ impl GitFolder {
             Some(before) => *before == trees::fingerprint(&host),
             None => !trees::exists(&host),
         };
-        is_unchanged && (!trees::exists(&copy) || is_harmless_progress(&copy))
+        is_unchanged && (!trees::exists(&copy) || trees::is_folder(&copy))
     }
 
     /// Moves to the host what it lacks at and below `top`, such as the git folder of a new submodule.
@@ -269,7 +297,7 @@ impl GitFolder {
         match (trees::exists(&copy), trees::exists(&host)) {
             (true, true) => record.take(&copy, &host, Kind::Changed),
             (true, false) => record.take(&copy, &host, Kind::Added),
-            (false, true) => record.add(&host, Kind::Removed, None),
+            (false, true) => record.add(&host, Kind::Removed, None, trees::digests(&host)),
             (false, false) => Ok(()),
         }
     }
@@ -277,6 +305,35 @@ impl GitFolder {
     fn covered_names(&self) -> BTreeSet<OsString> {
         self.covered.iter().map(|name| name.as_os_str().into()).collect()
     }
+}
+
+/// Git must know the repository's other working trees, or `git gc` would remove their commits. It also locks files of
+/// theirs, and would prune one that it cannot see. So the command gets a copy that is marked as locked, and thrown away.
+pub fn stand_in_for_other_worktree(git_dir: &Path, layout: &mut Layout, record: &Record) -> io::Result<()> {
+    layout.layers.retain(|path, _| !path.starts_with(git_dir));
+    let index = git_dir.join("index");
+    let choose =
+        |path: &Path| match path.strip_prefix(git_dir).ok().and_then(|rest| rest.iter().next()).map(Part::of)
+        {
+            _ if path == index => Copying::Placeholder,
+            Some(Part::Litter | Part::Nest | Part::Hooks) => Copying::Nothing,
+            _ => Copying::Whole,
+        };
+    let copy = record.new_place()?;
+    if trees::copy(git_dir, &copy, choose)
+        .and_then(|()| File::create_new(copy.join("locked")).map(drop).or_else(is_there))
+        .is_err()
+    {
+        layout.layers.insert(git_dir.into(), View::ReadOnly);
+        return Ok(());
+    }
+    layout.layers.insert(git_dir.into(), View::Redirected(copy.into()));
+    layout.layers.extend(index.is_file().then_some((index, View::ReadOnly)));
+    Ok(())
+}
+
+fn is_there(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
 }
 
 /// The top of the linked working tree whose git folder lies at `folder`, and is known to git as `known_as`.

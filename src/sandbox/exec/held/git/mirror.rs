@@ -1,43 +1,52 @@
 //! Keeping the index, `HEAD` and their like the same in the host's git folder and in the command's copy of it.
 //!
-//! Each is written as git would write it, under its lock. So git can be used on both sides during a run.
+//! So that git can be used on both sides, each file is written under git's own lock. When a git takes the lock on the
+//! index or the packed refs, outgate takes it on the other side, and keeps it until the result is there too. Two gits
+//! can still take theirs in the same instant, and then their changes are merged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::parts::Part;
+use super::lock::Lock;
+use super::merge;
+use super::parts::{COPY_PREFIX, Part};
 use super::submodules::{self, MAX_INDEX, read_whole};
 use crate::sandbox::exec::held::trees;
-use crate::wire::git::index_entries;
 
 const INDEX: &str = "index";
+const PACKED_REFS: &str = "packed-refs";
+/// Git reads these, changes a part, and writes them whole.
+const MERGED: [&str; 2] = [INDEX, PACKED_REFS];
+
+/// Indexes the pairs in this file.
+const HOST: usize = 0;
+const COPY: usize = 1;
 
 pub struct Mirror {
-    host: PathBuf,
-    copy: PathBuf,
+    folders: [PathBuf; 2],
     /// Files that other mounts cover.
     covered: BTreeSet<OsString>,
-    /// Each file's versions when the two sides were last the same.
-    agreed: BTreeMap<OsString, Versions>,
-    /// The index at that time, held open.
-    agreed_index: Option<File>,
-    /// The two folders' own versions at the last look, and whether they were the same at the look before.
-    folders: (Versions, bool),
-    /// Files that both sides changed, where the command's version would be lost.
-    conflicts: BTreeSet<OsString>,
+    files: BTreeMap<OsString, Mirrored>,
     /// While the command runs, the submodules whose settings it cannot change. An index with any other must wait.
     submodules: Option<BTreeSet<PathBuf>>,
-    /// The version of the copy's index that waits for that reason.
-    waiting: Option<Version>,
     hash_length: usize,
 }
 
-/// The host's and the copy's. `None` for a file that is missing.
-type Versions = (Option<Version>, Option<Version>);
+#[derive(Default)]
+struct Mirrored {
+    /// Each side's version when the two were last the same. `None` for a file that is missing.
+    agreed: [Option<Version>; 2],
+    /// The file at that time, held open, if it is one that is merged.
+    base: Option<File>,
+    /// The locks that outgate holds.
+    locks: [Option<Lock>; 2],
+    /// The copy's version, if the host's git must not see it yet.
+    unsafe_version: Option<Version>,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Version {
@@ -66,117 +75,227 @@ impl Mirror {
     pub fn resume(host: &Path, copy: &Path, covered: BTreeSet<OsString>) -> Self {
         let mut mirror = Self::new(host, copy, covered);
         for name in mirror.names() {
-            let (host, copy) = mirror.versions(&name);
-            let is_ahead = match (host, copy) {
-                (Some(host), Some(copy)) => copy.modified > host.modified,
-                _ => name == "packed-refs" && host.is_none(),
+            let [on_host, in_copy] = mirror.versions(&name);
+            let is_ahead = match (on_host, in_copy) {
+                (Some(on_host), Some(in_copy)) => in_copy.modified > on_host.modified,
+                _ => name == PACKED_REFS && on_host.is_none(),
             };
-            mirror.agreed.insert(name, (host, if is_ahead { None } else { copy }));
+            let agreed = [on_host, if is_ahead { None } else { in_copy }];
+            let locks = [Lock::left_by(&host.join(&name), copy), None];
+            mirror.files.insert(name, Mirrored { agreed, locks, ..Mirrored::default() });
         }
         mirror
     }
 
     fn new(host: &Path, copy: &Path, covered: BTreeSet<OsString>) -> Self {
         Self {
-            host: host.into(),
-            copy: copy.into(),
+            folders: [host.into(), copy.into()],
             covered,
-            agreed: BTreeMap::new(),
-            agreed_index: None,
-            folders: ((None, None), false),
-            conflicts: BTreeSet::new(),
+            files: BTreeMap::new(),
             submodules: None,
-            waiting: None,
             hash_length: submodules::hash_length(host),
         }
     }
 
-    /// Costs two calls while neither folder has changed.
-    pub fn follow(&mut self) {
-        let of_folder = |folder: &Path| folder.metadata().ok().map(|found| Version::of(&found));
-        let now = (of_folder(&self.host), of_folder(&self.copy));
-        // A folder's time moves in steps, so the same time twice does not yet show that it was left alone.
-        if self.folders != (now, true) {
-            let is_done = self.update_all().is_empty();
-            self.folders = (now, is_done && now == self.folders.0);
-        }
+    pub fn folders(&self) -> &[PathBuf; 2] {
+        &self.folders
     }
 
-    /// For when every repository that the command made has been checked.
-    pub fn accept_any_submodule(&mut self) {
+    /// For when the command has gone, and every repository that it made has been checked.
+    pub fn end_run(&mut self) {
         self.submodules = None;
-        self.waiting = None;
+        self.files.values_mut().for_each(|file| file.unsafe_version = None);
+        for name in self.names() {
+            // A git that was killed with the command has left its lock.
+            let _ = fs::remove_file(self.folders[COPY].join(name).with_added_extension("lock"));
+        }
     }
 
     /// Returns the files that could not be brought up to date, as while another git holds their lock.
     pub fn update_all(&mut self) -> Vec<OsString> {
+        // The locks are urgent, and listing the folders takes a while.
+        for name in MERGED.map(OsStr::new) {
+            if let Some(mut file) = self.files.remove(name) {
+                self.follow_locks(name, &mut file);
+                self.files.insert(name.into(), file);
+            }
+        }
         self.names().into_iter().filter(|name| self.update(name).is_err()).collect()
     }
 
-    /// The names whose version in the copy the host lacks for good.
-    pub fn conflicts(&self) -> &BTreeSet<OsString> {
-        &self.conflicts
+    /// The merged ones come first.
+    fn names(&self) -> Vec<OsString> {
+        let listed = self.folders.iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
+        let mut others: BTreeSet<_> =
+            listed.map(|entry| entry.file_name()).chain(self.files.keys().cloned()).collect();
+        others.retain(|name| Part::of(name) == Part::State && !is_merged(name));
+        MERGED
+            .map(OsString::from)
+            .into_iter()
+            .chain(others)
+            .filter(|name| !self.covered.contains(name))
+            .collect()
     }
 
-    fn names(&self) -> BTreeSet<OsString> {
-        let listed =
-            [&self.host, &self.copy].into_iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
-        let names = listed.map(|entry| entry.file_name()).chain(self.agreed.keys().cloned());
-        names.filter(|name| Part::of(name) == Part::State && !self.covered.contains(name)).collect()
-    }
-
-    fn versions(&self, name: &OsStr) -> Versions {
-        (version(&self.host.join(name)), version(&self.copy.join(name)))
+    fn versions(&self, name: &OsStr) -> [Option<Version>; 2] {
+        self.folders.each_ref().map(|folder| version(&folder.join(name)))
     }
 
     fn update(&mut self, name: &OsStr) -> io::Result<()> {
-        let (agreed_host, agreed_copy) = self.agreed.get(name).copied().unwrap_or_default();
-        let (host, copy) = self.versions(name);
-        let (host_path, copy_path) = (self.host.join(name), self.copy.join(name));
-        let mut has_host_changed = host != agreed_host;
-        let mut has_copy_changed = copy != agreed_copy;
-        // An editor's `git status` rewrites the index without staging anything, and must not undo a `git add`.
-        if name == INDEX && has_host_changed && self.stages_the_same(&host_path) {
-            has_host_changed = false;
-            self.agreed.insert(name.into(), (host, agreed_copy));
+        let mut file = self.files.remove(name).unwrap_or_default();
+        let updated = self.bring_together(name, &mut file);
+        // A git that read a stale index would undo the other side's work with its next commit.
+        let is_stale = is_merged(name) && self.versions(name) != file.agreed;
+        if !is_stale && !self.follow_locks(name, &mut file) {
+            file.locks = Default::default();
         }
-        if name == INDEX && has_host_changed && has_copy_changed && self.stages_the_same(&copy_path) {
-            has_copy_changed = false;
-        }
-        if name == "packed-refs" && has_host_changed && has_copy_changed || self.conflicts.contains(name) {
-            self.conflicts.insert(name.into());
-            return Ok(());
-        }
+        self.files.insert(name.into(), file);
+        updated
+    }
 
-        if has_copy_changed && (!has_host_changed || copy > host) {
-            if name == INDEX && copy.is_some() && copy == self.waiting || name == "HEAD" && copy.is_none() {
-                return Ok(());
-            }
-            let written = match carry(&copy_path, copy, &host_path, host, |file| self.is_safe(name, file)) {
-                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                    self.waiting = if name == INDEX { copy } else { self.waiting };
-                    return Ok(());
-                }
-                written => written?,
-            };
-            self.agree(name, (written, copy));
-        } else if has_host_changed {
-            let written = carry(&host_path, host, &copy_path, copy, |_| true)?;
-            self.agree(name, (host, written));
+    /// If a git holds the lock on one side, takes it on the other. Returns whether one does.
+    fn follow_locks(&self, name: &OsStr, file: &mut Mirrored) -> bool {
+        let is_busy =
+            |side: &usize| file.locks[*side].is_none() && Lock::is_taken(&self.folders[*side].join(name));
+        let Some(busy) = [COPY, HOST].into_iter().find(|side| is_merged(name) && is_busy(side)) else {
+            return false;
+        };
+        // If a git holds that one too, the two changes are merged later.
+        let _ = self.lock(name, file, 1 - busy);
+        true
+    }
+
+    fn lock(&self, name: &OsStr, file: &mut Mirrored, side: usize) -> io::Result<()> {
+        if file.locks[side].is_none() {
+            file.locks[side] = Some(Lock::take(&self.folders[side].join(name), &self.folders[COPY])?);
         }
         Ok(())
     }
 
-    fn agree(&mut self, name: &OsStr, versions: Versions) {
-        if name == INDEX {
-            let is_agreed = |file: &File| {
-                file.metadata()
-                    .is_ok_and(|found| [versions.0, versions.1].contains(&Some(Version::of(&found))))
-            };
-            let sides = [&self.host, &self.copy].into_iter();
-            self.agreed_index = sides.filter_map(|side| trees::open(&side.join(INDEX)).ok()).find(is_agreed);
+    fn bring_together(&self, name: &OsStr, file: &mut Mirrored) -> io::Result<()> {
+        let now = self.versions(name);
+        // An editor's `git status` rewrites the index without staging anything.
+        if name == INDEX && now[HOST] != file.agreed[HOST] && self.stages_the_same(file, now[HOST]) {
+            file.agreed[HOST] = now[HOST];
         }
-        self.agreed.insert(name.into(), versions);
+        let has_changed = [HOST, COPY].map(|side| now[side] != file.agreed[side]);
+        let from = match has_changed {
+            [false, false] => return Ok(()),
+            [true, true] if now[HOST] > now[COPY] => HOST,
+            [_, true] => COPY,
+            [true, false] => HOST,
+        };
+        let to = 1 - from;
+        if has_changed[COPY] && now[COPY].is_some() && now[COPY] == file.unsafe_version {
+            return Ok(());
+        }
+
+        let merged = if has_changed == [true; 2] && is_merged(name) {
+            self.merge(name, file, now, from)?
+        } else {
+            None
+        };
+        self.lock(name, file, to)?;
+        if let Some(merged) = merged {
+            self.lock(name, file, from)?;
+            // The merged file goes to the copy, and from there to the host as any change of the command's does.
+            self.replace(name, COPY, now[COPY], |new| new.write_all(&merged))?;
+            file.agreed[HOST] = now[HOST];
+            file.base = trees::open(&self.folders[HOST].join(name)).ok();
+            return self.bring_together(name, file);
+        }
+        match self.carry(name, now, from) {
+            Ok(written) => {
+                file.agreed = now;
+                file.agreed[to] = written;
+                let open = |side: usize| self.open(name, side, file.agreed[side]).ok();
+                file.base = is_merged(name).then(|| open(to).or_else(|| open(from))).flatten();
+                Ok(())
+            }
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                file.unsafe_version = now[COPY];
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `None` if the versions cannot be read, and the newer one must do.
+    fn merge(
+        &self,
+        name: &OsStr,
+        file: &Mirrored,
+        now: [Option<Version>; 2],
+        newer: usize,
+    ) -> io::Result<Option<Vec<u8>>> {
+        if now.contains(&None) {
+            return Ok(None);
+        }
+        let base = file.base.as_ref().map(read_whole).transpose()?.unwrap_or_default();
+        let preferred = read_whole(&self.open(name, newer, now[newer])?)?;
+        let other = read_whole(&self.open(name, 1 - newer, now[1 - newer])?)?;
+        Ok(match name == INDEX {
+            true => merge::indexes(&base, &preferred, &other, self.hash_length),
+            false => Some(merge::packed_refs(&base, &preferred, &other)),
+        })
+    }
+
+    /// Makes the other side's file the same as this one's, and returns its new version. Fails with `InvalidData` if the
+    /// host's git must not see it.
+    fn carry(&self, name: &OsStr, now: [Option<Version>; 2], from: usize) -> io::Result<Option<Version>> {
+        let to = 1 - from;
+        if now[from].is_none() {
+            if name == "HEAD" && from == COPY {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            if now[to].is_some() {
+                fs::remove_file(self.folders[to].join(name))?;
+            }
+            return Ok(None);
+        }
+        let source = self.open(name, from, now[from])?;
+        let written = self.replace(name, to, now[to], |new| {
+            io::copy(&mut (&source).take(MAX_INDEX), new)?;
+            if to == HOST && !self.is_safe(name, new) {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            // Git compares the index's time with those of the files, to learn which it must read again.
+            new.set_modified(source.metadata()?.modified()?)
+        });
+        written.map(Some)
+    }
+
+    /// outgate must hold that side's lock. Fails unless the file is still the `replaced` version.
+    fn replace(
+        &self,
+        name: &OsStr,
+        side: usize,
+        replaced: Option<Version>,
+        write: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<Version> {
+        let path = self.folders[side].join(name);
+        // It is made in the host's folder, where the command cannot change it once it has been checked.
+        let mut builder = tempfile::Builder::new();
+        let mut new = builder
+            .prefix(COPY_PREFIX)
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(&self.folders[HOST])?;
+        write(new.as_file_mut())?;
+        if version(&path) != replaced {
+            return Err(io::Error::other("it has changed again"));
+        }
+        let written = Version::of(&new.as_file().metadata()?);
+        new.persist(path)?;
+        Ok(written)
+    }
+
+    fn open(&self, name: &OsStr, side: usize, wanted: Option<Version>) -> io::Result<File> {
+        let file = trees::open(&self.folders[side].join(name))?;
+        if Some(Version::of(&file.metadata()?)) == wanted {
+            Ok(file)
+        } else {
+            Err(io::Error::other("it has changed again"))
+        }
     }
 
     /// Whether the host's git may see this version of the file now.
@@ -191,11 +310,10 @@ impl Mirror {
         }
     }
 
-    fn stages_the_same(&self, index: &Path) -> bool {
-        let Some(Ok(old)) = self.agreed_index.as_ref().map(read_whole) else { return false };
-        let Ok(new) = trees::open(index).and_then(|index| read_whole(&index)) else { return false };
-        index_entries(&old, self.hash_length)
-            .is_some_and(|old| Some(old) == index_entries(&new, self.hash_length))
+    fn stages_the_same(&self, file: &Mirrored, on_host: Option<Version>) -> bool {
+        let Some(Ok(old)) = file.base.as_ref().map(read_whole) else { return false };
+        let new = self.open(INDEX.as_ref(), HOST, on_host).and_then(|index| read_whole(&index));
+        new.is_ok_and(|new| merge::stage_the_same(&old, &new, self.hash_length))
     }
 }
 
@@ -211,47 +329,11 @@ fn version(file: &Path) -> Option<Version> {
     (found.is_file() && found.len() <= MAX_INDEX).then(|| Version::of(&found))
 }
 
-/// Makes `to` the same as `from`, and returns its new version. Fails if either is no longer the version given,
-/// and with `InvalidData` unless what was copied `is_safe`.
-fn carry(
-    from: &Path,
-    wanted: Option<Version>,
-    to: &Path,
-    replaced: Option<Version>,
-    is_safe: impl Fn(&File) -> bool,
-) -> io::Result<Option<Version>> {
-    let lock_path = to.with_added_extension("lock");
-    let mut lock = File::create_new(&lock_path)?;
-    let mut write = || {
-        let changed = || io::Error::other("it has changed again");
-        if version(to) != replaced {
-            return Err(changed());
-        }
-        let Some(wanted) = wanted else {
-            if replaced.is_some() {
-                fs::remove_file(to)?;
-            }
-            return fs::remove_file(&lock_path).map(|()| None);
-        };
-        let source = trees::open(from)?;
-        let found = source.metadata()?;
-        if Version::of(&found) != wanted {
-            return Err(changed());
-        }
-        io::copy(&mut source.take(MAX_INDEX), &mut lock)?;
-        if !is_safe(&lock) {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        // Git compares the index's time with those of the files, to learn which it must read again.
-        lock.set_modified(found.modified()?)?;
-        let written = Version::of(&lock.metadata()?);
-        fs::rename(&lock_path, to).map(|()| Some(written))
-    };
-    write().or_else(|error| fs::remove_file(&lock_path).and(Err(error)))
+fn is_merged(name: &OsStr) -> bool {
+    MERGED.iter().any(|merged| name == *merged)
 }
 
 fn is_valid_head(head: &[u8]) -> bool {
-    head.starts_with(b"ref: refs/")
-        || matches!(head.trim_ascii_end().len(), 40 | 64)
-            && head.trim_ascii_end().iter().all(u8::is_ascii_hexdigit)
+    let id = head.trim_ascii_end();
+    head.starts_with(b"ref: refs/") || matches!(id.len(), 40 | 64) && id.iter().all(u8::is_ascii_hexdigit)
 }

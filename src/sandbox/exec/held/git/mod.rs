@@ -1,12 +1,17 @@
 //! What git obeys in a repository: its settings, its hooks, and the files that lead it to those.
 
 pub mod folder;
+pub mod follower;
+mod lock;
+mod merge;
 pub mod mirror;
 mod parts;
+mod records;
 pub mod settings;
 pub mod submodules;
 pub mod vacancy;
 
 pub use parts::{
-    Part, common_dir, git_dir_of, has_hooks, is_git_dir, is_harmless_hook, is_harmless_progress, obeyed_by,
+    Part, WAITING_POINTER, common_dir, git_dir_of, has_hooks, is_git_dir, is_harmless_hook,
+    is_harmless_progress, obeyed_by,
 };

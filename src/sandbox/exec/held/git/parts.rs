@@ -41,6 +41,8 @@ const COMMANDS: [&str; 13] = [
 pub enum Part {
     /// A folder of objects, refs or the like. Nothing in it names a program.
     Data,
+    /// The reflogs, or what `git rerere` remembers.
+    Records,
     /// A file such as the index or `HEAD`. It names no program either.
     State,
     Settings,
@@ -56,7 +58,7 @@ pub enum Part {
 }
 
 impl Part {
-    pub const DATA: [&str; 7] = ["objects", "refs", "logs", "reftable", "info", "lfs", "rr-cache"];
+    pub const DATA: [&str; 5] = ["objects", "refs", "reftable", "info", "lfs"];
     pub const SETTINGS: [&str; 2] = ["config", "config.worktree"];
     pub const NESTS: [&str; 2] = ["modules", "worktrees"];
     pub const PROGRESS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
@@ -69,6 +71,7 @@ impl Part {
         match name {
             "index" | "packed-refs" | "shallow" | "description" | "gc.log" | "locked" => Self::State,
             _ if is_pseudo_ref || name.starts_with("sharedindex.") && !name.ends_with(".lock") => Self::State,
+            "logs" | "rr-cache" => Self::Records,
             "hooks" => Self::Hooks,
             _ if Self::DATA.contains(&name) => Self::Data,
             _ if Self::SETTINGS.contains(&name) => Self::Settings,
@@ -94,7 +97,7 @@ pub fn is_git_dir(folder: &Path) -> bool {
 
 /// The real path of the git folder that a `.git` is, links to, or names.
 pub fn git_dir_of(dot_git: &Path) -> Option<PathBuf> {
-    let real = dot_git.canonicalize().ok()?;
+    let real = trees::real_path(dot_git)?;
     if real.is_dir() {
         return Some(real);
     }
@@ -109,7 +112,7 @@ pub fn common_dir(git_dir: &Path) -> Option<PathBuf> {
 
 fn named_in(line: &[u8], start: &Path) -> Option<PathBuf> {
     let end = line.iter().rposition(|byte| !b"\r\n".contains(byte))?;
-    start.join(OsStr::from_bytes(&line[..=end])).canonicalize().ok()
+    trees::real_path(&start.join(OsStr::from_bytes(&line[..=end])))
 }
 
 pub fn has_hooks(folder: &Path) -> bool {
@@ -132,23 +135,29 @@ pub fn is_harmless_hook(hook: &Path) -> bool {
 
 /// Whether `git rebase --continue` and its like would run nothing of what lies in `folder`, and write only there.
 pub fn is_harmless_progress(folder: &Path) -> bool {
-    let is_harmless = |file: &Path| {
-        let name = file.file_name().unwrap_or_default().to_ascii_lowercase();
-        let is_command = |line: &[u8]| matches!(line.trim_ascii_start(), [b'x', ..] | [b'e', b'x', ..]);
-        match name.to_str().unwrap_or_default() {
-            "git-rebase-todo" | "todo" => {
-                trees::read(file).is_ok_and(|text| !text.split(|&byte| byte == b'\n').any(is_command))
+    trees::is_folder(folder) && harmful_progress(folder).is_empty()
+}
+
+/// Each file in the folder of a rebase that is not harmless, and the part of its text that is.
+pub fn harmful_progress(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let harmless_part = |file: &Path| {
+        let is_harmless: fn(&&[u8]) -> bool = match file.file_name()?.to_ascii_lowercase().to_str() {
+            _ if !file.symlink_metadata().ok()?.is_file() => return Some(Vec::new()),
+            Some("git-rebase-todo" | "todo") => {
+                |line| !matches!(line.trim_ascii_start(), [b'x', ..] | [b'e', b'x', ..])
             }
             // A strategy is a program, which git finds by its path if it has a slash.
-            "strategy" | "opts" => trees::read(file).is_ok_and(|text| !text.contains(&b'/')),
+            Some("strategy" | "opts") => |line| !line.contains(&b'/'),
             // `git am` hands these to `git apply`, which can be told to write outside the repository.
-            "apply-opt" => trees::read(file).is_ok_and(|text| text.trim_ascii().is_empty()),
-            _ => true,
-        }
+            Some("apply-opt") => |line| line.trim_ascii().is_empty(),
+            _ => return None,
+        };
+        let Ok(text) = trees::read(file) else { return Some(Vec::new()) };
+        let harmless: Vec<_> = text.split_inclusive(|&byte| byte == b'\n').filter(is_harmless).collect();
+        Some(harmless.concat()).filter(|harmless| *harmless != text)
     };
-    trees::is_folder(folder)
-        && trees::files(folder)
-            .all(|(_, path, found)| found.is_dir() || found.is_file() && is_harmless(&path))
+    let files = trees::files(folder).filter(|(_, _, found)| !found.is_dir());
+    files.filter_map(|(name, path, _)| Some((name, harmless_part(&path)?))).collect()
 }
 
 /// What a settings file makes git obey.

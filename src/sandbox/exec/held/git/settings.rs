@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::Duration;
 
+use super::lock::Lock;
 use super::parts::{WAITING_POINTER, git_dir_of};
 use crate::sandbox::exec::git_config::{self, Entry};
 use crate::sandbox::exec::held::trees::{self, Anchored};
@@ -16,10 +16,6 @@ const HARMLESS: &str = include_str!("harmless.txt");
 const SCHEMES: [&str; 6] = ["https", "http", "ssh", "git", "git+ssh", "file"];
 /// What `git lfs install` sets.
 const LFS_FILTER: [&str; 3] = ["git-lfs clean -- %f", "git-lfs smudge -- %f", "git-lfs filter-process"];
-
-/// Another git holds a lock only for a moment.
-pub const LOCK_TRIES: usize = 100;
-pub const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Edit {
@@ -38,12 +34,20 @@ impl Edit {
         let has_remote = |all: &[Entry], entry: &Entry| {
             all.iter().any(|other| other.section == "remote" && other.subsection == entry.subsection)
         };
-        // The user's next push to a remote that was there before must go where it did.
-        let redirects = |entry: &Entry| {
-            entry.section == "remote"
-                && ["url", "pushurl", "push", "mirror"].contains(&entry.key.as_str())
-                && has_remote(old, entry)
-                && has_remote(new, entry)
+        let names_remote = |entry: &Entry| {
+            let is_named = |other: &Entry| other.section == "remote" && other.subsection == entry.value;
+            entry.value.as_deref() == Some(b".") || old.iter().chain(new).any(is_named)
+        };
+        // In a repository that was there before, a push must go where the user thinks, and `git status` fetch nothing.
+        let redirects = |entry: &Entry| match (entry.section.as_str(), entry.key.as_str()) {
+            _ if old.is_empty() => false,
+            ("remote", "url" | "pushurl" | "push" | "mirror") => {
+                has_remote(old, entry) && has_remote(new, entry)
+            }
+            ("remote", "pushdefault" | "promisor" | "partialclonefilter") => true,
+            ("branch", "pushremote") | ("extensions", "partialclone") => true,
+            ("branch", "remote") => !names_remote(entry),
+            _ => false,
         };
         let entries = edit.removed.iter().chain(&edit.added);
         let risky: HashSet<_> = entries
@@ -115,24 +119,15 @@ pub fn read(file: &Path) -> io::Result<Vec<u8>> {
 /// Edits the file under git's own lock. `real` has no link in it.
 pub fn edit_file(real: &Path, edit: &Edit) -> io::Result<()> {
     let file = Anchored::new(real)?;
-    let lock_path = file.path.with_added_extension("lock");
-    let mut lock = File::create_new(&lock_path);
-    for _ in 0..LOCK_TRIES {
-        if lock.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
-            std::thread::sleep(LOCK_PAUSE);
-            lock = File::create_new(&lock_path);
-        }
+    let _lock = Lock::wait_for(&file.path, real)
+        .map_err(|error| io::Error::new(error.kind(), format!("it cannot be locked: {error}")))?;
+    let mut new = tempfile::NamedTempFile::new_in(file.path.with_file_name(""))?;
+    new.write_all(&edit.apply(&read(&file.path)?)?)?;
+    if let Ok(found) = file.path.metadata() {
+        new.as_file().set_permissions(found.permissions())?;
     }
-    let mut lock =
-        lock.map_err(|error| io::Error::new(error.kind(), format!("{real:?} cannot be locked: {error}")))?;
-    let mut write = || {
-        if let Ok(found) = file.path.metadata() {
-            lock.set_permissions(found.permissions())?;
-        }
-        lock.write_all(&edit.apply(&read(&file.path)?)?)?;
-        fs::rename(&lock_path, &file.path)
-    };
-    write().or_else(|error| fs::remove_file(&lock_path).and(Err(error)))
+    new.persist(&file.path)?;
+    Ok(())
 }
 
 fn meaning(entry: &Entry) -> (&str, Option<&[u8]>, &str, Option<&[u8]>) {
@@ -174,7 +169,7 @@ fn is_plain_url(url: &[u8]) -> bool {
 /// A submodule's git folder names its working tree, which names it in turn. Any other place could be one that a
 /// checkout must not write to.
 fn is_own_worktree(worktree: &Path, git_dir: &Path) -> bool {
-    let Ok(real) = worktree.canonicalize() else { return false };
+    let Some(real) = trees::real_path(worktree) else { return false };
     !real.iter().any(|step| step.eq_ignore_ascii_case(".git"))
         && [".git", WAITING_POINTER]
             .iter()
@@ -218,6 +213,9 @@ mod tests {
             "[filter \"lfs\"]\nclean = x",
             "[core]\nworktree = /",
             "[core \"x\"]\nbare = true",
+            "[remote]\npushDefault = https://other.example.test/",
+            "[branch \"main\"]\nremote = https://other.example.test/",
+            "[remote \"b\"]\npromisor = true",
             "[include]\npath = x",
             "[alias]\nst = !x",
         ] {
