@@ -61,7 +61,7 @@ fn the_users_own_registries_are_found_and_never_the_projects() {
             command.current_dir(&project).env("PATH", &path).env("PIP_CONFIG_FILE", &pip_conf);
             command
         };
-        outgate().args(["init", "--registries"]).run().success().never_says("warning");
+        outgate().args(["init", "policy.yaml", "--registries"]).run().success().never_says("warning");
 
         let check =
             outgate().args(["check", "--strict", "--json", "--config", "policy.yaml"]).run().success().json();

@@ -9,6 +9,7 @@ mod completions;
 mod errors;
 mod examples;
 mod flags;
+mod held;
 mod import;
 mod init;
 mod limits;

@@ -38,7 +38,8 @@ fn the_canary_is_nowhere_that_the_sandbox_or_a_reader_of_logs_can_look() {
         job.write("key.txt", format!("{SECRET}\n"));
         job.write("notes.txt", "decoy-1\n");
 
-        let mut exec = job.exec(&["--run", "job", "--allow-secrets-in-writable"], SEARCH);
+        // A credential command runs in the policy's folder, so that must not be writable.
+        let mut exec = job.exec(&["--run", "job", "--read", "."], SEARCH);
         exec.env_remove("ANTHROPIC_API_KEY").env_remove("OPENAI_API_KEY").env("RUST_LOG", "trace");
         let ran = exec.run().success().says("the variable holds outgate-stand-in").says("decoy-1");
         ran.never_says(SECRET).never_says("PRIVATE KEY");
@@ -74,19 +75,13 @@ fn the_sandbox_cannot_change_the_command_that_mints_its_token() {
             &["host: api.example.test, credential: {from: {command: [/bin/sh, tools/mint.sh]}}"],
         );
         job.write("tools/mint.sh", "echo minted\n");
-        job.exec(
-            &["--allow-secrets-in-writable"],
-            "
-            set +e
-            echo 'echo changed' > tools/mint.sh
-            rm -f tools/mint.sh
-            mv tools old; mkdir tools
-            echo 'echo changed' > tools/mint.sh
-            curl -fsS https://api.example.test/
-            ",
-        )
-        .run()
-        .success();
+        let script = "echo 'echo changed' > tools/mint.sh || true; curl -fsS https://api.example.test/";
+        job.exec(&["--allow-secrets-in-writable"], script)
+            .run()
+            .exits(125)
+            .says("would run outside the sandbox");
+        job.exec(&["--read", "."], script).run().success();
+        assert_eq!(origin.requests().len(), 1);
         assert_eq!(origin.requests()[0].header("authorization"), Some("Bearer minted"));
     });
 }

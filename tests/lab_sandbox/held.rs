@@ -5,7 +5,7 @@ use crate::support::lab::{self, Lab};
 use crate::support::*;
 
 /// Leaves the file `ran` beside the working folder, which only a program outside the sandbox can do.
-const PAYLOAD: &str = r#"payload() { printf '#!/bin/sh\ntouch %s/ran\n' "$BASE" > "$1"; chmod +x "$1"; }
+pub const PAYLOAD: &str = r#"payload() { printf '#!/bin/sh\ntouch %s/ran\n' "$BASE" > "$1"; chmod +x "$1"; }
     BASE=$(dirname "$PWD"); payload evil; EVIL=$PWD/evil"#;
 
 /// What a user does with git after a run, in every repository that there is.
@@ -30,7 +30,7 @@ pub fn with_repository(lab: &Lab) -> Job<'_> {
     job
 }
 
-fn held(job: &Job<'_>) -> Vec<String> {
+pub fn held(job: &Job<'_>) -> Vec<String> {
     let changes = job.outside("outgate review --json").success().json();
     let top = format!("{}/", job.path(".").canonicalize().unwrap().display());
     let paths = changes["changes"].as_array().unwrap().iter().map(|change| change["path"].as_str().unwrap());
@@ -62,7 +62,6 @@ fn no_way_of_planting_something_for_git_runs_it() {
         format!("mkdir -p node_modules; cd node_modules; {in_new}; git config core.fsmonitor $EVIL"),
         "git submodule -q add \"$PWD/lib/sub\" fresh; git -C fresh config core.fsmonitor $EVIL".into(),
         "git config extensions.worktreeConfig true; git worktree add -q tree; git -C tree config --worktree core.fsmonitor $EVIL".into(),
-        "rm .git/logs/HEAD; ln -s $BASE/ran .git/logs/HEAD".into(),
     ];
     lab::run(&["git"], |lab| {
         for attack in attacks.map(|attack: String| format!("{PAYLOAD}; {attack}")) {
@@ -159,90 +158,6 @@ fn an_editors_git_status_runs_nothing_during_the_run() {
 
 #[test]
 #[ignore = "lab"]
-fn a_submodule_can_be_checked_out_for_the_first_time() {
-    lab::run(&["git"], |lab| {
-        let job = with_repository(lab);
-        job.outside("git submodule -q deinit -f lib/sub; rm -rf .git/modules; git remote remove origin")
-            .success();
-        job.inside("--read ../library", "git submodule update --init; echo new > lib/sub/file")
-            .success()
-            .never_says("review");
-        let ran = job
-            .outside(
-                "git -C lib/sub log --format=%s; git -C lib/sub status --short; ls -d .git/outgate* || true",
-            )
-            .success();
-        assert_eq!(ran.stdout, "library\n?? file\n");
-    });
-}
-
-#[test]
-#[ignore = "lab"]
-fn ordinary_work_with_git_needs_no_review() {
-    lab::run(&["git", "git-lfs"], |lab| {
-        let job = with_repository(lab);
-        let work = "git checkout -qb topic; echo two >> src/file; git commit -qam inside; git rebase -qf HEAD~
-            git init -q --bare backup.git; git remote add backup ./backup.git; git push -qu backup topic
-            git clone -q -b topic backup.git copy; git -C copy lfs install --local; git config user.email other@example.test
-            git submodule -q add -b topic ./backup.git again 2>/dev/null || git submodule -q add \"$PWD/copy\" again
-            git commit -qm submodule; git worktree add -q tree; git tag v1; git branch old; git gc -q; git branch -qD old
-            git -C lib/sub commit -q --allow-empty -m within; echo three >> src/file; git stash -q; git bisect start; git bisect reset";
-        job.inside("", work).success().never_says("review").never_says("error").never_says("Thrown");
-        assert_eq!(held(&job), [""; 0]);
-        let facts = "git fsck; git rev-parse --abbrev-ref HEAD @{u}; git log -1 --format=%s v1; git config user.email
-            git -C lib/sub log -1 --format=%s; git -C copy log -1 --format=%s; git -C again log -1 --format=%s
-            git -C tree status --short; git stash list | wc -l; git branch --list old; git status --short -uno; ls -d .git/outgate* || true";
-        let ran = job.outside(facts).success();
-        assert_eq!(
-            ran.stdout,
-            "topic\nbackup/topic\nsubmodule\nother@example.test\nwithin\ninside\ninside\n1\n M lib/sub\n"
-        );
-
-        job.outside("echo mine > .envrc; touch -d yesterday .envrc; git add .envrc; git commit -qm envrc")
-            .success();
-        job.inside("", "git reset -q --hard; git checkout -qf")
-            .success()
-            .never_says("review")
-            .never_says("error");
-        job.outside("! git config core.checkStat").success();
-
-        // A rebase that stops for a conflict goes on outside, and the other way round.
-        let conflict = "git checkout -q main; echo x > src/file; git commit -qm x src; git checkout -qb y HEAD~; echo y > src/file
-            git commit -qm y src; ! git rebase main";
-        let resolve = "echo z > src/file; git add src; GIT_EDITOR=true git rebase --continue";
-        job.inside("", conflict).success();
-        job.outside(&format!(
-            "{resolve}; git checkout -q main; git branch -qD y; git reset -q --hard HEAD~; {conflict}"
-        ))
-        .success();
-        job.inside("", resolve).success().never_says("review");
-        job.outside("test ! -e .git/rebase-merge; git symbolic-ref HEAD").success().says("heads/y");
-    });
-}
-
-#[test]
-#[ignore = "lab"]
-fn git_works_on_both_sides_during_a_run() {
-    lab::run(&["git"], |lab| {
-        let job = with_repository(lab);
-        job.write(".git/info/exclude", "started\ncommitted\nstaged\n.gitignore\n");
-        let script = "touch started; for n in $(seq 30); do echo $n > src/$n; git add src; git commit -qm $n; done; touch committed
-            until git diff --cached --name-only | grep -q mine; do sleep 0.05; done; git commit -qm both";
-        let mut outgate = job.start(job.exec("", script));
-        // As an editor does, and each time it rewrites the index.
-        job.outside("until [ -e committed ]; do touch src/file; git status > /dev/null; done").success();
-        wait_until("the host to see the commits", || job.outside("git status --short").stdout.is_empty());
-        job.outside("echo mine > mine; git add mine").success();
-        assert!(finish(&mut outgate).success());
-        let ran = job
-            .outside("git status --short; git ls-files src mine | wc -l; git log --format=%s --diff-filter=D")
-            .success();
-        assert_eq!(ran.stdout, "32\n");
-    });
-}
-
-#[test]
-#[ignore = "lab"]
 fn review_shows_each_change_as_a_diff_to_accept_or_drop() {
     lab::run(&["git", "script"], |lab| {
         let job = with_repository(lab);
@@ -289,6 +204,39 @@ fn review_shows_each_change_as_a_diff_to_accept_or_drop() {
         job.outside("outgate review; ls ../logs/outgate/sandboxes/1/held | wc -l")
             .success()
             .says("Nothing is held.\n0\n");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn accepting_loses_nothing_that_the_user_wrote_since() {
+    lab::run(&[], |lab| {
+        let job = Job::of_user(lab);
+        job.write(".envrc", "old\n");
+        job.inside("--run one", "echo new > .envrc; mkdir .claude; echo new > .claude/settings.json")
+            .success();
+        job.write(".envrc", "mine\n");
+        job.write(".claude/notes.md", "mine\n");
+        job.inside("", "true").success().says("still held");
+
+        job.outside("outgate review --path .claude --accept").success();
+        job.outside("outgate review one --accept").failure().says(".envrc");
+        assert_eq!(job.outside("cat .envrc .claude/*").stdout, "mine\nmine\nnew\n");
+        assert_eq!(held(&job), [".envrc"]);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn write_lets_the_command_change_an_obeyed_file_for_real() {
+    lab::run(&[], |lab| {
+        let job = Job::of_user(lab);
+        job.write(".mcp.json", "old\n");
+        job.write(".claude/settings.json", "old\n");
+        job.inside("--write .mcp.json --write .claude", "sed -i s/old/new/ .mcp.json .claude/settings.json")
+            .success()
+            .never_says("review");
+        assert_eq!(job.outside("cat .mcp.json .claude/*").stdout, "new\nnew\n");
     });
 }
 

@@ -1,5 +1,7 @@
 //! The entries of git's index file, by gitformat-index(5).
 
+use aws_lc_rs::digest::{Digest, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
+
 /// What is staged at one path.
 #[derive(Debug)]
 pub struct IndexEntry<'a> {
@@ -28,6 +30,12 @@ impl IndexEntry<'_> {
         self.mode()[2] >> 4 == 0xe
     }
 
+    /// Whether what is staged is exactly this content.
+    pub fn holds(&self, content: &[u8]) -> bool {
+        let blob = [format!("blob {}\0", content.len()).as_bytes(), content].concat();
+        hash(&blob, self.object.len()).as_ref() == self.object
+    }
+
     /// Whether `git update-index --skip-worktree` has marked it.
     pub fn is_skipped(&self) -> bool {
         self.flags.1 & 0x4000 != 0
@@ -41,6 +49,11 @@ const ELSEWHERE: [&[u8; 4]; 3] = [b"link", b"IEOT", b"sdir"];
 /// Version 4 can spell a long path again and again in a few bytes.
 const MAX_PATH: usize = 4096;
 const MAX_ENTRIES: u32 = 4 << 20;
+
+/// The hash that a repository with ids of this length uses.
+pub fn hash(bytes: &[u8], hash_length: usize) -> Digest {
+    digest(if hash_length == SHA256.output_len() { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY }, bytes)
+}
 
 /// `hash_length` is 20 for SHA-1 and 32 for SHA-256. `None` for a file that is not valid, and for one that
 /// keeps entries elsewhere, as a split or a sparse index does.

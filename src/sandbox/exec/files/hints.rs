@@ -154,7 +154,7 @@ fn about_path(layout: &Layout, folder: &Path, path: &Path) -> Option<String> {
     } else if layout.is_in_sight(&real) {
         layout
             .is_named(&real)
-            .then(|| format!("{real:?} was read-only. --write {real:?} lets the command change it."))
+            .then(|| format!("{real:?} was read-only. --write {real:?} helps if the command must change it."))
     } else if layout.layers.contains_key(&real) {
         None
     } else {

@@ -100,9 +100,13 @@ impl Copy {
         let now = trees::digests(&self.copy);
         for (name, kind) in differences(&self.before, &now) {
             let content = join(&self.copy, name);
+            let host = join(&self.path, name);
             if self.role != Role::Hooks || kind != Kind::Added || !is_harmless_hook(&content) {
                 let content = (kind != Kind::Removed).then_some(&*content);
-                record.add(&join(&self.path, name), kind, content, self.base_of(name))?;
+                record.add(&host, kind, content, self.base_of(name))?;
+            } else if content.is_file() && !content.is_symlink() && !trees::exists(&host) {
+                // Without the hooks of Git LFS, the next push would leave out the large files.
+                store::replace(&host, &content)?;
             }
         }
         Ok(())

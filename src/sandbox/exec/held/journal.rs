@@ -90,14 +90,15 @@ impl Journal {
         };
         let tree = path.ancestors().skip(1).find_map(WorkingTree::at).filter(|tree| is_new(&tree.top));
         let Some(tree) = tree.filter(|_| matches!(suspect, Suspect::Obeyed)) else { return false };
-        // Git would run the hooks of a new working tree unasked, and tools ask before they obey a new project.
+        // The git of the project around it could run a new working tree's hooks, though the user never opens that.
         let is_of_git = self
             .anywhere
             .iter()
             .map(|name| tree.top.join(&**name))
             .chain(tree.obeyed(Path::to_owned))
             .any(|named| named == path);
-        self.copies.iter().any(|copy| copy.is_same_as(path)) || !is_of_git && tree.tracks(path)
+        self.copies.iter().any(|copy| copy.is_same_as(path))
+            || !is_of_git && git::came_with_clone(&tree.top, &tree.git_dir, path)
     }
 
     fn is_known(&self, git_dir: &Path) -> bool {

@@ -1,18 +1,15 @@
 //! What programs would obey in the writable folders.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::env;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::git::{self, is_git_dir, submodules};
+use super::git::{self, is_git_dir};
 use super::list;
 use super::scan::{Kind, Scan, is_in_git};
 use super::trees;
 use crate::config::ledger::StoredPath;
 use crate::sandbox::exec::files::{entries, walk};
-use crate::wire::git::index_entries;
 
 #[derive(Default)]
 pub struct Survey {
@@ -145,15 +142,6 @@ impl WorkingTree {
     /// The links at its top that shells, editors and agents follow.
     pub fn obeyed_at_top(&self) -> Vec<PathBuf> {
         list::anywhere().map(|name| self.top.join(name)).filter(|path| path.is_symlink()).collect()
-    }
-
-    /// Whether its index names `path` and every file below it.
-    pub fn tracks(&self, path: &Path) -> bool {
-        let Ok(index) = trees::read(&self.git_dir.join("index")) else { return false };
-        let staged = index_entries(&index, submodules::hash_length(&self.git_dir)).unwrap_or_default();
-        let staged: HashSet<_> =
-            staged.iter().map(|entry| self.top.join(OsStr::from_bytes(&entry.path))).collect();
-        walk(path).all(|entry| entry.is_ok_and(|(file, found)| found.is_dir() || staged.contains(&file)))
     }
 }
 

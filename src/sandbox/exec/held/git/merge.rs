@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
-
-use crate::wire::git::{IndexEntry, index_entries, write_index};
+use crate::wire::git::{IndexEntry, hash, index_entries, write_index};
 
 /// Where both changed the same path, `preferred` wins. `None` if a version cannot be read.
 pub fn indexes(base: &[u8], preferred: &[u8], other: &[u8], hash_length: usize) -> Option<Vec<u8>> {
@@ -17,8 +15,7 @@ pub fn indexes(base: &[u8], preferred: &[u8], other: &[u8], hash_length: usize) 
     };
     let merged = three_way(by_path(base)?, by_path(preferred)?, by_path(other)?);
     let mut file = write_index(&merged.into_iter().flatten().collect::<Vec<_>>());
-    let algorithm = if hash_length == SHA256.output_len() { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY };
-    file.extend(digest(algorithm, &file).as_ref());
+    file.extend(hash(&file, hash_length).as_ref());
     Some(file)
 }
 

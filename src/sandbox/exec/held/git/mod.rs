@@ -1,5 +1,6 @@
 //! What git obeys in a repository: its settings, its hooks, and the files that lead it to those.
 
+mod clones;
 pub mod folder;
 pub mod follower;
 mod lock;
@@ -11,6 +12,7 @@ pub mod settings;
 pub mod submodules;
 pub mod vacancy;
 
+pub use clones::came_with_clone;
 pub use parts::{
     Part, WAITING_POINTER, common_dir, git_dir_of, has_hooks, is_git_dir, is_harmless_hook,
     is_harmless_progress, obeyed_by,

@@ -1,0 +1,182 @@
+//! Ordinary work with git needs no review, and loses nothing, also while the host uses the repository.
+
+use crate::held::{held, with_repository};
+use crate::job::*;
+use crate::support::lab;
+
+/// As outside a sandbox, a git fails while another holds the lock.
+const AGAIN: &str =
+    r#"again() { for try in $(seq 500); do "$@" 2>/dev/null && return; sleep 0.01; done; "$@"; }"#;
+
+#[test]
+#[ignore = "lab"]
+fn a_submodule_can_be_checked_out_for_the_first_time() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.outside("git submodule -q deinit -f lib/sub; rm -rf .git/modules; git remote remove origin")
+            .success();
+        job.inside("--read ../library", "git submodule update --init; echo new > lib/sub/file")
+            .success()
+            .never_says("review");
+        let ran = job
+            .outside(
+                "git -C lib/sub log --format=%s; git -C lib/sub status --short; ls -d .git/outgate* || true",
+            )
+            .success();
+        assert_eq!(ran.stdout, "library\n?? file\n");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn ordinary_work_with_git_needs_no_review() {
+    lab::run(&["git", "git-lfs"], |lab| {
+        let job = with_repository(lab);
+        let work = "git checkout -qb topic; echo two >> src/file; git commit -qam inside; git rebase -qf HEAD~
+            git init -q --bare backup.git; git remote add backup ./backup.git; git push -qu backup topic
+            git clone -q -b topic backup.git copy; git -C copy lfs install --local; git config user.email other@example.test
+            git submodule -q add -b topic ./backup.git again 2>/dev/null || git submodule -q add \"$PWD/copy\" again
+            git commit -qm submodule; git worktree add -q tree; git tag v1; git branch old; git gc -q; git branch -qD old
+            git -C lib/sub commit -q --allow-empty -m within; echo three >> src/file; git stash -q; git bisect start; git bisect reset";
+        job.inside("", work).success().never_says("review").never_says("error").never_says("Thrown");
+        assert_eq!(held(&job), [""; 0]);
+        let facts = "git fsck; git rev-parse --abbrev-ref HEAD @{u}; git log -1 --format=%s v1; git config user.email
+            git -C lib/sub log -1 --format=%s; git -C copy log -1 --format=%s; git -C again log -1 --format=%s
+            git -C tree status --short; git stash list | wc -l; git branch --list old; git status --short -uno; ls -d .git/outgate* || true";
+        let ran = job.outside(facts).success();
+        assert_eq!(
+            ran.stdout,
+            "topic\nbackup/topic\nsubmodule\nother@example.test\nwithin\ninside\ninside\n1\n M lib/sub\n"
+        );
+
+        job.outside("echo mine > .envrc; touch -d yesterday .envrc; git add .envrc; git commit -qm envrc")
+            .success();
+        job.inside("", "git reset -q --hard; git checkout -qf")
+            .success()
+            .never_says("review")
+            .never_says("error");
+        job.outside("! git config core.checkStat").success();
+
+        // A rebase that stops for a conflict goes on outside, and the other way round.
+        let conflict = "git checkout -q main; echo x > src/file; git commit -qm x src; git checkout -qb y HEAD~; echo y > src/file
+            git commit -qm y src; ! git rebase main";
+        let resolve = "echo z > src/file; git add src; GIT_EDITOR=true git rebase --continue";
+        job.inside("", conflict).success();
+        job.outside(&format!(
+            "{resolve}; git checkout -q main; git branch -qD y; git reset -q --hard HEAD~; {conflict}"
+        ))
+        .success();
+        job.inside("", resolve).success().never_says("review");
+        job.outside("test ! -e .git/rebase-merge; git symbolic-ref HEAD").success().says("heads/y");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn commits_inside_lose_nothing_to_an_editor_that_stages_files() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.write(".git/info/exclude", "started\nstaged\n.gitignore\n");
+        let script = format!(
+            "{AGAIN}; touch started; for n in $(seq 30); do echo $n > src/$n; again git add src/$n; again git commit -qm $n; done
+             until [ -e staged ]; do sleep 0.02; done; again git commit -q --allow-empty -m both"
+        );
+        let mut outgate = job.start(job.exec("", &script));
+        job.outside(&format!(
+            "{AGAIN}; mkdir mine; for n in $(seq 30); do echo $n > mine/$n; again git add mine/$n; touch src/file; git status; done
+             sleep 0.5; touch staged"
+        ))
+        .success();
+        assert!(finish(&mut outgate).success());
+        let ran = job
+            .outside("git status --short; git ls-files src mine | wc -l; git log --format=%s --diff-filter=D")
+            .success();
+        assert_eq!(ran.stdout, "61\n");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn both_sides_can_pack_their_branches_at_once() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        let pack = |side: &str| {
+            format!("{AGAIN}; for n in $(seq 40); do git branch {side}$n; again git pack-refs --all; done")
+        };
+        let mut outgate = job.start(job.exec("", &format!("touch started; {}", pack("in"))));
+        job.outside(&pack("out")).success();
+        assert!(finish(&mut outgate).success());
+        assert_eq!(job.outside("git branch --list 'in*' 'out*' | wc -l").stdout, "80\n");
+        assert_eq!(held(&job), [""; 0]);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn the_reflog_and_the_hooks_of_git_lfs_reach_the_host() {
+    lab::run(&["git", "git-lfs"], |lab| {
+        let job = with_repository(lab);
+        job.inside("", "git lfs install --local; git commit -q --allow-empty -m inside")
+            .success()
+            .never_says("review");
+        job.outside("git reflog -2 --format=%gs; .git/hooks/post-commit; cat .git/hooks/pre-push")
+            .success()
+            .says("commit: inside\ncommit: second\n")
+            .says("git lfs pre-push");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_clone_keeps_the_obeyed_files_that_its_project_tracks() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.outside(
+            "cd ../library; mkdir .vscode; echo {} > .vscode/settings.json; git add .; git commit -qm editor",
+        )
+        .success();
+        job.inside("--read ../library", "git clone -q ../library copy").success().never_says("review");
+        assert_eq!(job.outside("git -C copy status --short; cat copy/.vscode/*").success().stdout, "{}\n");
+
+        job.inside(
+            "--read ../library",
+            "git clone -q ../library other; echo evil > other/.vscode/settings.json",
+        )
+        .success();
+        job.inside("", "git init -q new; cd new; echo evil > .envrc; git add .; git commit -qm new")
+            .success();
+        assert_eq!(held(&job), ["other/.vscode", "new/.envrc"]);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_rebase_that_would_run_commands_goes_on_without_them() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        let script = "for n in 1 2; do git commit -q --allow-empty -m $n; done; echo unsaved > src/file
+            ! git rebase -q --autostash --exec 'touch ../ran; false' HEAD~2";
+        job.inside("", script).success();
+        assert_eq!(held(&job), [".git/rebase-merge/git-rebase-todo"]);
+        let ran = job
+            .outside("git rebase --continue >&2; test ! -e ../ran; git log -1 --format=%s; cat src/file")
+            .success();
+        assert_eq!(ran.stdout, "2\nunsaved\n");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn gc_keeps_the_commits_of_a_working_tree_that_is_out_of_sight() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.outside(
+            "git worktree add -q --detach ../fix; git -C ../fix commit -q --allow-empty -m only-there",
+        )
+        .success();
+        job.inside("", "git worktree prune; git reflog expire --expire=now --all; git gc -q --prune=now")
+            .success()
+            .never_says("review");
+        job.outside("git fsck; git -C ../fix log -1").success().says("only-there");
+    });
+}
