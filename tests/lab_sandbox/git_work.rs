@@ -73,18 +73,19 @@ fn ordinary_work_with_git_needs_no_review() {
 
 #[test]
 #[ignore = "lab"]
-fn commits_inside_lose_nothing_to_an_editor_that_stages_files() {
+fn both_sides_can_stage_files_at_once() {
     lab::run(&["git"], |lab| {
         let job = with_repository(lab);
-        job.write(".git/info/exclude", "started\nstaged\n.gitignore\n");
+        job.write(".git/info/exclude", "started\ncommitted\n.gitignore\n");
         let script = format!(
-            "{AGAIN}; touch started; for n in $(seq 30); do echo $n > src/$n; again git add src/$n; again git commit -qm $n; done
-             until [ -e staged ]; do sleep 0.02; done; again git commit -q --allow-empty -m both"
+            "{AGAIN}; touch started; for n in $(seq 30); do echo $n > src/$n; again git add src/$n; done
+             until git ls-files mine | grep -q 30; do sleep 0.02; done
+             for n in $(seq 10); do echo >> src/$n; again git commit -qam $n; done; touch committed"
         );
         let mut outgate = job.start(job.exec("", &script));
         job.outside(&format!(
             "{AGAIN}; mkdir mine; for n in $(seq 30); do echo $n > mine/$n; again git add mine/$n; touch src/file; git status; done
-             sleep 0.5; touch staged"
+             until [ -e committed -o $((tries += 1)) -gt 2000 ]; do touch src/file; git status; done"
         ))
         .success();
         assert!(finish(&mut outgate).success());

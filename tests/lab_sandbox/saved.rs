@@ -118,3 +118,18 @@ fn a_saved_image_gets_the_working_folder() {
         assert_eq!(job.inside("", "cat copy ~/note").success().stdout, "sharedkept\n");
     });
 }
+
+#[test]
+#[ignore = "lab"]
+fn a_rule_flag_does_not_show_what_the_set_up_hides() {
+    lab::run(&[], |lab| {
+        let job = Job::of_user(lab);
+        job.write(".env", "MARKER");
+        job.inside(ALLOW, "cat .env").success().says("MARKER");
+        job.write(
+            "../home/.config/outgate/policy.yaml",
+            "environments: {default: {sandbox: {hide: [.env]}}}",
+        );
+        job.inside(ALLOW, "cat .env").success().never_says("MARKER");
+    });
+}

@@ -189,7 +189,7 @@ const END: &str = "-----END CERTIFICATE-----";
 fn certificates(pem: &[u8]) -> Vec<String> {
     let pem = text::decode(pem);
     let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
-    bodies.filter(|body| !body.contains('-')).map(|body| body.split_whitespace().collect()).collect()
+    bodies.filter(|body| !body.contains('-')).map(|body| body.split_ascii_whitespace().collect()).collect()
 }
 
 fn pem<'a>(certificates: impl IntoIterator<Item = &'a String>) -> Vec<u8> {
@@ -197,7 +197,7 @@ fn pem<'a>(certificates: impl IntoIterator<Item = &'a String>) -> Vec<u8> {
         let lines = body.as_bytes().chunks(64).collect::<Vec<_>>().join(&b'\n');
         [BEGIN.as_bytes(), &lines, END.as_bytes(), b""].join(&b'\n')
     };
-    certificates.into_iter().flat_map(block).collect()
+    certificates.into_iter().map(block).collect::<Vec<_>>().concat()
 }
 
 /// A JKS key store, which every version of Java reads with its usual password or with none.

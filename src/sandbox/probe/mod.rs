@@ -8,6 +8,7 @@
 mod broadcast;
 pub mod dns;
 mod gateway;
+mod hello;
 pub mod privileges;
 pub mod proxy;
 pub mod ranges;

@@ -1,11 +1,9 @@
 //! The control, and the three requests that the proxy must refuse.
 
 use std::io::{self, Read, Write};
-use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::pki_types::ServerName;
-
+use super::hello::client_hello;
 use super::report::{Check, Status};
 pub use crate::sandbox::proxy_client::ProxyUrl;
 use crate::wire::{Reason, Target};
@@ -101,23 +99,6 @@ fn send_hello(proxy: &ProxyUrl, target: &Target, server_name: &str) -> io::Resul
         [TLS_ALERT, 3, .., description] => TlsReply::Alert(description),
         _ => TlsReply::NotTls,
     })
-}
-
-/// The first flight of a real TLS client. The handshake goes no further, so no certificate is verified.
-fn client_hello(server_name: &str) -> io::Result<Vec<u8>> {
-    let name =
-        ServerName::try_from(server_name.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)?;
-    let mut provider = Arc::unwrap_or_clone(crate::net::crypto_provider());
-    // A key is made for the first group alone, and this one is the cheapest.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
-    let config = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?
-        .with_root_certificates(rustls::RootCertStore::empty())
-        .with_no_client_auth();
-    let mut hello = Vec::new();
-    rustls::ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)?.write_tls(&mut hello)?;
-    Ok(hello)
 }
 
 /// Rewords the two errors whose standard text would puzzle a reader of the report.

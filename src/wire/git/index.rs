@@ -3,7 +3,7 @@
 use aws_lc_rs::digest::{Digest, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 
 /// What is staged at one path.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct IndexEntry<'a> {
     pub path: Vec<u8>,
     /// Its times, inode, mode, owner and size on disk.
@@ -58,24 +58,30 @@ pub fn hash(bytes: &[u8], hash_length: usize) -> Digest {
 /// `hash_length` is 20 for SHA-1 and 32 for SHA-256. `None` for a file that is not valid, and for one that
 /// keeps entries elsewhere, as a split or a sparse index does.
 pub fn index_entries(file: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'_>>> {
+    index_entries_where(file, hash_length, |_| true)
+}
+
+/// As [`index_entries`], and far quicker where few are `wanted`.
+pub fn index_entries_where(
+    file: &[u8],
+    hash_length: usize,
+    wanted: impl Fn(&IndexEntry<'_>) -> bool,
+) -> Option<Vec<IndexEntry<'_>>> {
     let mut rest = file.strip_prefix(b"DIRC")?;
     let version = u32::from_be_bytes(take(&mut rest)?);
     let count = u32::from_be_bytes(take(&mut rest)?);
     if !(2..=4).contains(&version) || count > MAX_ENTRIES {
         return None;
     }
-    let mut entries: Vec<IndexEntry<'_>> = Vec::new();
+    let mut entries = Vec::new();
+    let mut path = Vec::new();
     for _ in 0..count {
         let start = rest.len();
         let stat = rest.split_off(..40)?;
         let object = rest.split_off(..hash_length)?;
         let flags = u16::from_be_bytes(take(&mut rest)?);
         let extended = if flags & IS_EXTENDED == 0 { 0 } else { u16::from_be_bytes(take(&mut rest)?) };
-        let mut path = Vec::new();
-        if version == 4 {
-            let previous = entries.last().map_or(&[][..], |entry| &entry.path);
-            path.extend(previous.get(..previous.len().checked_sub(offset(&mut rest)?)?)?);
-        }
+        path.truncate(if version == 4 { path.len().checked_sub(offset(&mut rest)?)? } else { 0 });
         path.extend(rest.split_off(..memchr::memchr(0, rest)?)?);
         let padding = if version == 4 { 1 } else { 8 - (start - rest.len()) % 8 };
         rest.split_off(..padding)?;
@@ -83,12 +89,10 @@ pub fn index_entries(file: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'
         if path.len() > MAX_PATH || usize::from(flags & NAME_LENGTH) != path.len().min(NAME_LENGTH.into()) {
             return None;
         }
-        entries.push(IndexEntry {
-            path,
-            stat,
-            object,
-            flags: (flags & !(IS_EXTENDED | NAME_LENGTH), extended),
-        });
+        let entry =
+            IndexEntry { path, stat, object, flags: (flags & !(IS_EXTENDED | NAME_LENGTH), extended) };
+        entries.extend(wanted(&entry).then(|| entry.clone()));
+        path = entry.path;
     }
     while rest.len() > hash_length {
         let name: [u8; 4] = take(&mut rest)?;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::layout::{Layout, View};
 use crate::sandbox::exec::git_config;
-use crate::wire::git::index_entries;
+use crate::wire::git::{IndexEntry, index_entries_where};
 
 const MAX_PATH: u64 = 4096;
 const MAX_INDEX: u64 = 256 << 20;
@@ -91,10 +91,12 @@ fn is_submodule(git_dir: &Path, top: &Path) -> bool {
 
 /// An index that cannot be read may track anything.
 fn may_track(index: &[u8], name: &Path) -> bool {
-    let Some(entries) = index_entries(index, 20).or_else(|| index_entries(index, 32)) else { return true };
-    entries
-        .iter()
-        .any(|entry| !entry.is_skipped() && Path::new(OsStr::from_bytes(&entry.path)).starts_with(name))
+    let is_below = |entry: &IndexEntry<'_>| {
+        !entry.is_skipped() && Path::new(OsStr::from_bytes(&entry.path)).starts_with(name)
+    };
+    let below =
+        [20, 32].into_iter().find_map(|hash_length| index_entries_where(index, hash_length, is_below));
+    below.is_none_or(|entries| !entries.is_empty())
 }
 
 /// `None` for anything but a plain file, since a pipe would never end.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::parts::common_dir;
 use super::settings;
 use crate::sandbox::exec::held::trees;
-use crate::wire::git::index_entries;
+use crate::wire::git::index_entries_where;
 
 /// A file beyond this is no index of any repository.
 pub const MAX_INDEX: u64 = 1 << 30;
@@ -36,7 +36,7 @@ pub fn read_whole(mut index: &File) -> io::Result<Vec<u8>> {
 /// Their paths from the top of the working tree. `None` if the index cannot be read.
 pub fn in_index(index: &File, hash_length: usize) -> Option<BTreeSet<PathBuf>> {
     let bytes = read_whole(index).ok()?;
-    let submodules = index_entries(&bytes, hash_length)?.into_iter().filter(|entry| entry.is_submodule());
+    let submodules = index_entries_where(&bytes, hash_length, |entry| entry.is_submodule())?.into_iter();
     Some(submodules.map(|entry| OsString::from_vec(entry.path).into()).collect())
 }
 
