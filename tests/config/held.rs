@@ -1,6 +1,7 @@
 //! The held changes and the ledger of version 1 open in every later release.
 //!
 //! `samples/sandboxes-v1` is from a run that made one change of each kind, and added to a list.
+//! `samples/sandboxes-v1-killed` is from one that was killed after it had changed `.envrc` and made `.mcp.json`.
 
 #![cfg(target_os = "linux")]
 
@@ -48,6 +49,19 @@ fn the_samples_changes_can_be_read_and_accepted() {
     assert_eq!(read(".envrc") + &read("café/.claude/settings.json"), "mine\nmore\nhook\n");
     assert_eq!(read(".git/config"), "[core]\n\tbare = false\n[core]\n\tpager = \"less\"\n");
     assert!(!home.join("app/.vscode/launch.json").exists());
+}
+
+#[test]
+fn the_work_of_a_killed_run_is_held() {
+    let folder = Folder::new().file("app/.envrc", "mine\n").file("app/.mcp.json", "{}\n");
+    let home = folder.path("").canonicalize().unwrap();
+    let adapt = |text: &str| text.replace("/home/me", home.to_str().unwrap());
+    copy(Path::new(&format!("{SAMPLE}-killed")), &home.join("state/outgate/sandboxes/1"), &adapt);
+
+    let shown =
+        folder.command("review --json").env("XDG_STATE_HOME", home.join("state")).run().success().json();
+    assert_eq!(column(&shown["changes"], "change"), ["changed", "added"]);
+    assert!(!home.join("app/.mcp.json").exists());
 }
 
 fn copy(from: &Path, to: &Path, adapt: &impl Fn(&str) -> String) {
