@@ -181,3 +181,89 @@ fn gc_keeps_the_commits_of_a_working_tree_that_is_out_of_sight() {
         job.outside("git fsck; git -C ../fix log -1").success().says("only-there");
     });
 }
+
+#[test]
+#[ignore = "lab"]
+fn both_sides_share_one_list_of_stashes() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.outside("echo old > src/file; git stash push -qm old").success();
+        let script =
+            "if mv .git/logs .git/moved || mv .git/logs/refs .git/logs/moved; then exit 9; fi; touch started
+            until git stash list | grep -q host; do sleep 0.02; done
+            echo brief > src/file; git stash -q; git stash pop -q; git stash push -qm command; touch stashed
+            until git stash list | grep -q last; do sleep 0.02; done";
+        let mut outgate = job.start(job.exec("--ttl 30s", script));
+        job.outside(
+            "echo host > src/file; git stash push -qm host; until [ -e stashed ]; do sleep 0.02; done; sleep 0.2
+             echo last > src/file; git stash push -qm last",
+        )
+        .success();
+        assert!(finish(&mut outgate).success());
+        let ran = job.outside("git stash list --format=%s; git log -1 --format=%s stash").success();
+        assert_eq!(ran.stdout.replace("On main: ", ""), "last\ncommand\nhost\nold\nlast\n");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_killed_runs_rebase_does_not_come_back_over_later_work() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.outside("git branch topic; echo x > src/file; git commit -qm x src; git checkout -q topic; echo y > src/file; git commit -qm y src")
+            .success();
+        let mut outgate = job.start(job.exec("", "! git rebase main; sleep 0.2; touch started; sleep 600"));
+        outgate.kill().unwrap();
+        finish(&mut outgate);
+        job.outside("git checkout -qf topic; git commit -q --allow-empty -m later").success();
+        assert_eq!(held(&job), [".git/rebase-merge"]);
+        job.outside("! git rebase --abort; git log -1 --format=%s").success().says("later");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn changes_that_a_rebase_put_aside_can_be_had_back_when_it_cannot_begin() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.outside(
+            "echo a > .envrc; git add .envrc; git commit -qm envrc; echo edited | tee .envrc > src/file",
+        )
+        .success();
+        job.inside("", "git rebase --autostash -f HEAD~")
+            .failure()
+            .says("`git rebase --quit`")
+            .says("--write \".envrc\"");
+        job.outside("git rebase --quit; git checkout -q .envrc; git stash pop").success();
+        assert_eq!(job.read(".envrc") + &job.read("src/file"), "edited\nedited\n");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn rarer_work_needs_no_review_either() {
+    let conflict = "echo x > src/file; git commit -qm x src; git format-patch -1 --stdout > ../patch; git reset -q --hard HEAD~
+        echo y > src/file; git commit -qm y src";
+    let cases = [
+        ("git submodule -q deinit lib/sub", "git submodule -q update --init", "git -C lib/sub log -1"),
+        ("git branch a/b", "git branch -m a/b a", "git reflog a | grep renamed"),
+        (
+            "git notes add -m ours; git notes --ref other add -m theirs",
+            "! git notes merge other",
+            "echo both > $(ls -d .git/NOTES_MERGE_WORKTREE/*); git notes merge --commit; git notes show | grep both",
+        ),
+        (
+            conflict,
+            "! git am -3 --whitespace=fix ../patch",
+            "grep whitespace .git/rebase-apply/apply-opt; git am --abort",
+        ),
+    ];
+    lab::run(&["git"], |lab| {
+        for (before, work, after) in cases {
+            let job = with_repository(lab);
+            job.outside(&format!("touch ../patch; {before}")).success();
+            job.inside("--read ../patch", work).success().never_says("review").never_says("lost");
+            job.outside(after).success();
+        }
+    });
+}

@@ -89,24 +89,32 @@ fn pinned(layout: &Layout, folder: &Path, words: &[String]) -> Option<String> {
     ))
 }
 
-/// Git replaces a file to change it.
+/// Git replaces a file to change it, and some of its commands remove folders.
 fn copied_files(layout: &Layout, folder: &Path, words: &[String]) -> Option<String> {
     const REPLACING: [&str; 9] =
-        ["checkout", "switch", "merge", "pull", "rebase", "cherry-pick", "revert", "reset", "clean"];
+        ["checkout", "switch", "restore", "merge", "pull", "rebase", "cherry-pick", "revert", "reset"];
+    const REMOVING: [&str; 4] = ["clean", "stash", "worktree", "submodule"];
     let start = words.iter().position(|word| word == "git")?;
-    words[start..].iter().find(|word| REPLACING.contains(&word.as_str()))?;
-    let copies = layout.layers.iter().filter(|(path, view)| {
-        matches!(view, View::Redirected(_)) && path.is_file() && !path.ends_with(".git")
-    });
-    let flags: Vec<_> = copies
-        .filter_map(|(path, _)| Some(format!("--write {:?}", path.strip_prefix(folder).ok()?)))
+    let has_any = |commands: &[&str]| words[start..].iter().any(|word| commands.contains(&word.as_str()));
+    let is_in_the_way = |path: &Path| has_any(&REMOVING) || has_any(&REPLACING) && path.is_file();
+    let copies = layout.layers.iter().filter(|(_, view)| matches!(view, View::Redirected(_)));
+    let names: Vec<_> = copies
+        .filter(|(path, _)| is_in_the_way(path))
+        .filter_map(|(path, _)| path.strip_prefix(folder).ok())
+        .filter(|name| !name.iter().any(|step| step == ".git"))
         .take(MAX_NAMED)
         .collect();
-    (!flags.is_empty()).then(|| {
+    let files = names.iter().filter(|name| folder.join(name).is_file());
+    let flags: String = files.map(|name| format!(" --write {name:?}")).collect();
+    let or_flags = if flags.is_empty() {
+        flags
+    } else {
+        format!(", or let the command change the file for real with{flags}")
+    };
+    (!names.is_empty() || has_any(&REMOVING[2..])).then(|| {
         format!(
-            "If git was unable to unlink a file: one that shells, editors or agents obey cannot be replaced during a run. \
-             Do that step outside the sandbox, or let the command change the file for real with {}.",
-            flags.join(" ")
+            "If git found a file or folder busy: what git, shells, editors and agents obey stays in its place during a \
+             run. Do that step outside the sandbox{or_flags}."
         )
     })
 }

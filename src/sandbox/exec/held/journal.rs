@@ -118,6 +118,10 @@ impl Journal {
         for copy in &self.copies {
             results.push(copy.settle_replacement(&record).map_err(|error| about(&copy.path, error)));
         }
+        // A submodule's settings name its working tree, so that must be there first.
+        for vacancy in &self.vacancies {
+            results.push(vacancy.move_in(&record).map_err(|error| about(&vacancy.path, error)));
+        }
         let mut lost = Vec::new();
         for folder in &self.git_folders {
             if !folder.identity.is_still_at(&folder.path) {
@@ -125,9 +129,6 @@ impl Journal {
             }
             let settled = folder.settle(&self.reach, &record).map_err(|error| about(&folder.path, error));
             results.push(settled.map(|worktrees| lost.extend(worktrees)));
-        }
-        for vacancy in &self.vacancies {
-            results.push(vacancy.move_in(&record).map_err(|error| about(&vacancy.path, error)));
         }
 
         let since = self.period.as_ref().map(Period::start);

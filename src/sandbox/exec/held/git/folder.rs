@@ -9,15 +9,16 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 use std::{io, thread};
 
 use serde::{Deserialize, Serialize};
 
-use super::lock;
 use super::mirror::Mirror;
-use super::parts::{COPY_PREFIX, Part, harmful_progress, is_git_dir, is_harmless_hook};
+use super::parts::{COPY_PREFIX, Part, STASHES, is_git_dir, is_harmless_hook};
 use super::records::Records;
 use super::settings::{self, Edit};
+use super::{lock, progress};
 use crate::config::ledger::StoredPath;
 use crate::sandbox::exec::files::{Layout, View, entries, remove_tree};
 use crate::sandbox::exec::held::copies::Identity;
@@ -38,6 +39,8 @@ pub struct GitFolder {
     /// The fingerprint of each other entry that was copied.
     before: BTreeMap<StoredPath, String>,
     records: Records,
+    /// If not, the list of stashes goes back with the other reflogs.
+    shares_stashes: bool,
 }
 
 impl GitFolder {
@@ -62,6 +65,7 @@ impl GitFolder {
             settings: BTreeMap::new(),
             before: BTreeMap::new(),
             records: Records::default(),
+            shares_stashes: false,
         };
         for entry in entries(real) {
             match folder.add(&entry, layout, record) {
@@ -70,6 +74,7 @@ impl GitFolder {
                 added => added?,
             }
         }
+        folder.share_stashes(layout)?;
         let mirror = Mirror::start(real, &folder.copy, folder.covered_names(), submodules)?;
         layout.layers.insert(real.into(), View::Redirected(copy.keep().into()));
         Ok(Some((folder, mirror)))
@@ -117,6 +122,21 @@ impl GitFolder {
         trees::copy(entry, &copy, |_| Copying::Placeholder)
     }
 
+    /// The folders above the list become mounts, so that the command cannot put a link in their place.
+    fn share_stashes(&mut self, layout: &mut Layout) -> io::Result<()> {
+        let above = || Path::new(STASHES).ancestors().skip(1).filter(|name| !name.as_os_str().is_empty());
+        let is_plain = |name: &Path| {
+            trees::is_folder(&self.copy.join(name)) && !layout.layers.contains_key(&self.path.join(name))
+        };
+        self.shares_stashes = above().all(is_plain);
+        if self.shares_stashes {
+            self.records.forget(&self.copy, Path::new(STASHES))?;
+            let mount = |name| (self.path.join(name), View::Redirected(self.copy.join(name).into()));
+            layout.layers.extend(above().map(mount));
+        }
+        Ok(())
+    }
+
     /// The copy of a tracked file has the time and the size of the host's, but another inode. Git would take it for
     /// changed, and `git reset --hard` would fail to replace it. This has the command's git go by time and size.
     pub fn ignore_inodes(&self) -> io::Result<()> {
@@ -159,6 +179,8 @@ impl GitFolder {
             remove_tree(&self.copy)?;
             return record.add(&self.path, Kind::Removed, None, trees::digests(&self.path)).map(|()| lost);
         }
+        // Only the host's git writes this reflog, until the command's entries are added below.
+        let head_moved = modified(&self.path.join("logs/HEAD"));
         let present = entries(&self.copy).filter_map(|entry| Some(entry.file_name()?.into()));
         let names: BTreeSet<PathBuf> = present.chain(self.before.keys().map(|name| name.0.clone())).collect();
         for name in names.iter().filter(|name| !self.covered.contains(name.as_path())) {
@@ -174,7 +196,10 @@ impl GitFolder {
                     .before
                     .get(name.as_path())
                     .is_some_and(|before| *before == trees::fingerprint(&copy)) => {}
-                Part::Records if is_folder => self.records.carry_back(&self.path, &self.copy, name)?,
+                Part::Records if is_folder => {
+                    let mirrored = self.shares_stashes.then_some(Path::new(STASHES));
+                    self.records.carry_back(&self.path, &self.copy, name, mirrored)?;
+                }
                 Part::Data | Part::Nest if is_folder => self.move_in(name, reach, record, &mut lost)?,
                 Part::Hooks
                     if is_folder
@@ -183,24 +208,8 @@ impl GitFolder {
                 {
                     fs::rename(&copy, &host)?;
                 }
-                Part::Progress if self.may_carry_progress(name) => {
-                    if trees::exists(&host) {
-                        remove_tree(&host)?;
-                    }
-                    if is_folder {
-                        for (file, harmless) in harmful_progress(&copy) {
-                            let place = record.new_place()?;
-                            fs::rename(copy.join(&file), &place)?;
-                            fs::write(copy.join(&file), harmless)?;
-                            record.add(
-                                &host.join(&file),
-                                Kind::Changed,
-                                Some(&place),
-                                trees::digests(&copy.join(file)),
-                            )?;
-                        }
-                        fs::rename(&copy, &host)?;
-                    }
+                Part::Progress if self.may_carry_progress(name, head_moved) => {
+                    progress::carry(&copy, &host, record)?
                 }
                 _ if is_folder && trees::files(&copy).all(|(_, _, found)| found.is_dir()) => {}
                 _ => self.hold(name, record)?,
@@ -250,8 +259,9 @@ impl GitFolder {
         Ok(())
     }
 
-    /// Only if the host has not begun or ended a rebase of its own meanwhile.
-    fn may_carry_progress(&self, name: &Path) -> bool {
+    /// Only if the host has not begun or ended a rebase of its own meanwhile. Nor may it have moved `HEAD` since, as
+    /// after a kill, because aborting the rebase would then undo that work.
+    fn may_carry_progress(&self, name: &Path, head_moved: Option<SystemTime>) -> bool {
         let copy = self.copy.join(name);
         let host = self.path.join(name);
         let is_unchanged = match self.before.get(name) {
@@ -259,7 +269,7 @@ impl GitFolder {
             Some(before) => *before == trees::fingerprint(&host),
             None => !trees::exists(&host),
         };
-        is_unchanged && (!trees::exists(&copy) || trees::is_folder(&copy))
+        is_unchanged && (!trees::exists(&copy) || trees::is_folder(&copy) && head_moved <= modified(&copy))
     }
 
     /// Moves to the host what it lacks at and below `top`, such as the git folder of a new submodule.
@@ -303,7 +313,8 @@ impl GitFolder {
     }
 
     fn covered_names(&self) -> BTreeSet<OsString> {
-        self.covered.iter().map(|name| name.as_os_str().into()).collect()
+        let stashes = (!self.shares_stashes).then(|| STASHES.into());
+        self.covered.iter().map(|name| name.as_os_str().into()).chain(stashes).collect()
     }
 }
 
@@ -349,4 +360,8 @@ pub fn worktree_of(folder: &Path, known_as: &Path) -> Option<PathBuf> {
         }
     }
     Some(top)
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.symlink_metadata().and_then(|found| found.modified()).ok()
 }

@@ -74,7 +74,7 @@ impl Watches {
         let mut watches = HashMap::new();
         for (number, mirror) in mirrors.iter().enumerate() {
             for folder in mirror.folders() {
-                watches.insert(inotify::add_watch(&events, folder, kinds)?, number);
+                watches.insert(inotify::add_watch(&events, &folder, kinds)?, number);
             }
         }
         Ok(Self { events, mirrors: watches })

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use super::lock::Lock;
 use super::merge;
-use super::parts::{COPY_PREFIX, Part};
+use super::parts::{COPY_PREFIX, Part, STASHES};
 use super::submodules::{self, MAX_INDEX, read_whole};
 use crate::sandbox::exec::held::trees;
 
@@ -28,7 +28,7 @@ const COPY: usize = 1;
 
 pub struct Mirror {
     folders: [PathBuf; 2],
-    /// Files that other mounts cover.
+    /// Files that are left alone, since other mounts cover them or the command could redirect their folder.
     covered: BTreeSet<OsString>,
     files: BTreeMap<OsString, Mirrored>,
     /// While the command runs, the submodules whose settings it cannot change. An index with any other must wait.
@@ -97,8 +97,12 @@ impl Mirror {
         }
     }
 
-    pub fn folders(&self) -> &[PathBuf; 2] {
-        &self.folders
+    /// Each folder that has a mirrored file, on either side.
+    pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
+        let has_stashes = !self.covered.contains(OsStr::new(STASHES));
+        let of_stashes =
+            self.folders.iter().filter(move |_| has_stashes).map(|top| top.join(STASHES).with_file_name(""));
+        self.folders.iter().cloned().chain(of_stashes)
     }
 
     /// For when the command has gone, and every repository that it made has been checked.
@@ -132,6 +136,7 @@ impl Mirror {
         MERGED
             .map(OsString::from)
             .into_iter()
+            .chain([STASHES.into()])
             .chain(others)
             .filter(|name| !self.covered.contains(name))
             .collect()

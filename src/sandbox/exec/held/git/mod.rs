@@ -7,6 +7,7 @@ mod lock;
 mod merge;
 pub mod mirror;
 mod parts;
+mod progress;
 mod records;
 pub mod settings;
 pub mod submodules;
@@ -14,6 +15,6 @@ pub mod vacancy;
 
 pub use clones::came_with_clone;
 pub use parts::{
-    Part, WAITING_POINTER, common_dir, git_dir_of, has_hooks, is_git_dir, is_harmless_hook,
-    is_harmless_progress, obeyed_by,
+    Part, WAITING_POINTER, common_dir, git_dir_of, has_hooks, is_git_dir, is_harmless_hook, obeyed_by,
 };
+pub use progress::is_harmless_progress;

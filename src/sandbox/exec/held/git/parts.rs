@@ -16,6 +16,9 @@ pub const COPY_PREFIX: &str = "outgate-copy-";
 /// The name of a new submodule's `.git`, until its git folder has been checked.
 pub const WAITING_POINTER: &str = ".git-outgate-waiting";
 
+/// This reflog is the list of stashes, so it is shared as the index is.
+pub const STASHES: &str = "logs/refs/stash";
+
 /// As git allows.
 const MAX_INCLUDE_DEPTH: usize = 10;
 
@@ -61,7 +64,7 @@ impl Part {
     pub const DATA: [&str; 5] = ["objects", "refs", "reftable", "info", "lfs"];
     pub const SETTINGS: [&str; 2] = ["config", "config.worktree"];
     pub const NESTS: [&str; 2] = ["modules", "worktrees"];
-    pub const PROGRESS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
+    pub const PROGRESS: [&str; 4] = ["rebase-merge", "rebase-apply", "sequencer", "NOTES_MERGE_WORKTREE"];
 
     pub fn of(name: &OsStr) -> Self {
         let name = name.to_str().unwrap_or_default();
@@ -70,13 +73,13 @@ impl Part {
             && ["HEAD", "MERGE", "MSG", "BISECT_", "DESCRIPTION"].iter().any(|part| name.contains(part));
         match name {
             "index" | "packed-refs" | "shallow" | "description" | "gc.log" | "locked" => Self::State,
+            _ if Self::PROGRESS.contains(&name) => Self::Progress,
             _ if is_pseudo_ref || name.starts_with("sharedindex.") && !name.ends_with(".lock") => Self::State,
             "logs" | "rr-cache" => Self::Records,
             "hooks" => Self::Hooks,
             _ if Self::DATA.contains(&name) => Self::Data,
             _ if Self::SETTINGS.contains(&name) => Self::Settings,
             _ if Self::NESTS.contains(&name) => Self::Nest,
-            _ if Self::PROGRESS.contains(&name) => Self::Progress,
             "gc.pid" | "packed-refs.new" => Self::Litter,
             _ if name.ends_with(".lock")
                 || name.starts_with("index.stash")
@@ -131,33 +134,6 @@ pub fn is_harmless_hook(hook: &Path) -> bool {
     let is_of_lfs =
         |text: Vec<u8>| text.starts_with(b"#!/bin/sh\ncommand -v git-lfs ") && OF_LFS.is_match(&text);
     hook.extension().is_some_and(|kind| kind == "sample") || trees::read(hook).is_ok_and(is_of_lfs)
-}
-
-/// Whether `git rebase --continue` and its like would run nothing of what lies in `folder`, and write only there.
-pub fn is_harmless_progress(folder: &Path) -> bool {
-    trees::is_folder(folder) && harmful_progress(folder).is_empty()
-}
-
-/// Each file in the folder of a rebase that is not harmless, and the part of its text that is.
-pub fn harmful_progress(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    let harmless_part = |file: &Path| {
-        let is_harmless: fn(&&[u8]) -> bool = match file.file_name()?.to_ascii_lowercase().to_str() {
-            _ if !file.symlink_metadata().ok()?.is_file() => return Some(Vec::new()),
-            Some("git-rebase-todo" | "todo") => {
-                |line| !matches!(line.trim_ascii_start(), [b'x', ..] | [b'e', b'x', ..])
-            }
-            // A strategy is a program, which git finds by its path if it has a slash.
-            Some("strategy" | "opts") => |line| !line.contains(&b'/'),
-            // `git am` hands these to `git apply`, which can be told to write outside the repository.
-            Some("apply-opt") => |line| line.trim_ascii().is_empty(),
-            _ => return None,
-        };
-        let Ok(text) = trees::read(file) else { return Some(Vec::new()) };
-        let harmless: Vec<_> = text.split_inclusive(|&byte| byte == b'\n').filter(is_harmless).collect();
-        Some(harmless.concat()).filter(|harmless| *harmless != text)
-    };
-    let files = trees::files(folder).filter(|(_, _, found)| !found.is_dir());
-    files.filter_map(|(name, path, _)| Some((name, harmless_part(&path)?))).collect()
 }
 
 /// What a settings file makes git obey.

@@ -44,23 +44,41 @@ impl Records {
         Ok(())
     }
 
-    /// What the command added to a file is added to the host's. Any other change is made only if the host has made none.
-    pub fn carry_back(&self, host: &Path, copy: &Path, name: &Path) -> io::Result<()> {
+    /// Takes a file out of the copy again.
+    pub fn forget(&mut self, copy: &Path, file: &Path) -> io::Result<()> {
+        self.0.remove(file).map_or(Ok(()), |_| fs::remove_file(copy.join(file)))
+    }
+
+    /// What the command added to a reflog is added to the host's. Any other change is made only if the host has made
+    /// none. A `mirrored` file is left out.
+    pub fn carry_back(
+        &self,
+        host: &Path,
+        copy: &Path,
+        name: &Path,
+        mirrored: Option<&Path>,
+    ) -> io::Result<()> {
         let folder = copy.join(name);
         let present =
             trees::files(&folder).filter(|(_, _, found)| found.is_file() && found.len() <= MAX_BYTES);
-        let present: BTreeSet<_> = present.map(|(inner, _, _)| name.join(inner)).collect();
+        let present = present.map(|(inner, _, _)| name.join(inner));
+        let present: BTreeSet<_> = present.filter(|file| Some(file.as_path()) != mirrored).collect();
         let is_unchanged = |file: &Path| {
             read(&host.join(file)).is_ok_and(|text| self.0.get(file) == Some(&Copied::of(&text)))
         };
         for file in self.0.keys().filter(|file| file.starts_with(name) && !present.contains(&file.0)) {
             if is_unchanged(file) {
                 fs::remove_file(&Anchored::new(&host.join(&**file))?.path)?;
+                // A branch may now have the name of the folder. One that is not empty stays.
+                for folder in file.ancestors().skip(1).take_while(|folder| folder.iter().count() > 3) {
+                    let _ = fs::remove_dir(host.join(folder));
+                }
             }
         }
         for file in &present {
             let text = read(&copy.join(file))?;
             let added = match self.0.get(file.as_path()) {
+                _ if name != Path::new("logs") && trees::exists(&host.join(file)) => None,
                 None => Some(&text[..]),
                 Some(before) => text
                     .split_at_checked(before.length)
@@ -72,6 +90,7 @@ impl Records {
                 // A run that is settled again after a kill must not add the same twice.
                 Some(added) if read(&host.join(file)).is_ok_and(|text| text.ends_with(added)) => Ok(()),
                 Some(added) => write(&host.join(file), added, File::options().append(true)),
+                None if self.0.get(file.as_path()) == Some(&Copied::of(&text)) => Ok(()),
                 None if is_unchanged(file) => {
                     write(&host.join(file), &text, File::options().write(true).truncate(true))
                 }
