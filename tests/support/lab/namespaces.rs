@@ -114,6 +114,8 @@ fn furnish(dir: &Path) {
         mkdir -p home/root
         install -d -m 700 -o {USER_ID} -g {USER_ID} home/{USER} /run/user/{USER_ID} podman-user
 
+        # The link's own address would become valid a second later, and Chromium gives up when the network changes.
+        echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad
         ip netns add world
         ip -batch - <<END
             link set lo up
