@@ -80,7 +80,7 @@ fn the_users_own_registries_are_found_and_never_the_projects() {
         let mut left: Vec<_> =
             fs::read_dir(lab.user_home()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
         left.sort();
-        assert_eq!(left, [".cargo", ".config", ".npmrc", "project"]);
+        assert_eq!(left, [".cargo", ".config", ".local", ".npmrc", "project"]);
 
         // The policy is enough for a real install.
         let mut install = lab.as_user(lab.outgate());

@@ -29,7 +29,11 @@ fn the_first_runs_example_runs_and_prints_what_it_shows() {
         run_example(lab, FIRST_RUN);
         assert_eq!(origins.each_ref().map(|origin| origin.connections().len()), [2, 0]);
         assert!(lab.dns.names().iter().all(|name| name == "example.com"));
-        assert!(fs::read_to_string(lab.path("service.html")).unwrap().contains("<strong>Verified</strong>"));
+        assert!(
+            fs::read_to_string(lab.path("example/service.html"))
+                .unwrap()
+                .contains("<strong>Verified</strong>")
+        );
     });
 }
 
@@ -41,8 +45,12 @@ fn the_auditors_example_runs_and_prints_what_it_shows() {
             .map(|host| lab.https(host, |_| Response::ok("hi")));
         run_example(lab, AUDITORS).says("exit status 1");
         assert_eq!(origins.each_ref().map(|origin| origin.requests().len()), [2, 1, 0]);
-        assert!(fs::read_to_string(lab.path("audit-7.html")).unwrap().contains("<strong>Verified</strong>"));
-        assert_eq!(fs::read_to_string(lab.path("audit-7.csv")).unwrap().lines().count(), 5);
+        assert!(
+            fs::read_to_string(lab.path("example/audit-7.html"))
+                .unwrap()
+                .contains("<strong>Verified</strong>")
+        );
+        assert_eq!(fs::read_to_string(lab.path("example/audit-7.csv")).unwrap().lines().count(), 5);
     });
 }
 
@@ -233,7 +241,7 @@ fn the_page_of_a_sealed_run_has_its_proofs_exceptions_and_policy() {
     });
 }
 
-/// Runs a page's `sh` blocks as one script. Each line of its `text` blocks must be among what that
+/// Runs a page's `sh` blocks as one script, in the folder `example`. Each line of its `text` blocks must be among what that
 /// prints, apart from spacing and from the figures that vary from run to run.
 fn run_example(lab: &Lab, page: &str) -> Ran {
     let blocks = |language: &str| -> String {
@@ -243,7 +251,7 @@ fn run_example(lab: &Lab, page: &str) -> Ran {
             .collect()
     };
     lab.trust_ca();
-    let ran = lab.sh(&blocks("sh")).success();
+    let ran = lab.sh(&format!("mkdir example; cd example\n{}", blocks("sh"))).success();
 
     let varying = Regex::new(r"[\d.]+ (Ki)?B|\d+ (records|lines)|(line|seq|chain) \w+|\d{4}-\S+Z").unwrap();
     let shape = |line: &str| varying.replace_all(line, "#").split_whitespace().collect::<Vec<_>>().join(" ");

@@ -86,13 +86,14 @@ fn the_sandbox_never_sees_the_parents_password() {
             run(&parent, &["--pass-env", "npm_config_proxy"]).exits(2).says("would hand over a secret");
         }
         write(&file, PASSWORD);
-        run(&with_password(&format!("{{file: {file:?}}}")), &[])
+        let show = ["--read", file.parent().unwrap().to_str().unwrap()];
+        run(&with_password(&format!("{{file: {file:?}}}")), &show)
             .success()
             .says(GREETING)
             .never_says(PASSWORD);
         assert!(!log::text(&lab.user_home().join("log")).contains(PASSWORD));
-        // The control: a file that the policy does not name is in sight.
-        run("env", &[]).success().says(PASSWORD);
+        // The control: a file that the policy does not name is in sight, where a flag shows it.
+        run("env", &show).success().says(PASSWORD);
 
         let ignoring = format!("environments: {{job: {{{allow}}}}}");
         exec(lab, &ignoring, &[], "true")

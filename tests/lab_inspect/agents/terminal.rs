@@ -56,6 +56,8 @@ impl<'a> Terminal<'a> {
     }
 
     fn tmux(&self, words: &[&str]) -> String {
-        self.desk.command("tmux").arg("-u").args(words).run().success().stdout
+        // Labs share /tmp, where tmux would find another test's server.
+        let socket = self.desk.project().with_file_name("tmux");
+        self.desk.command("tmux").arg("-S").arg(socket).arg("-u").args(words).run().success().stdout
     }
 }
