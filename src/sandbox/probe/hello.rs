@@ -20,8 +20,8 @@ pub fn client_hello(server_name: &str) -> io::Result<Vec<u8>> {
         ServerName::try_from(server_name.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)?;
     let mut provider = Arc::unwrap_or_clone(crate::net::crypto_provider());
     provider.secure_random = &Kernel;
-    // A key is made for the first group alone.
-    provider.kx_groups.retain(|group| group.name() != NamedGroup::X25519);
+    // rustls makes a key for the first classical group, and for the first post-quantum one if there is any.
+    provider.kx_groups.retain(|group| matches!(group.name(), NamedGroup::secp256r1 | NamedGroup::secp384r1));
     provider.kx_groups.insert(0, &Kernel);
     let config = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
