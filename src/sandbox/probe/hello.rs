@@ -7,8 +7,8 @@ use rustls::crypto::{ActiveKeyExchange, GetRandomFailed, SecureRandom, SharedSec
 use rustls::pki_types::ServerName;
 use rustls::{Error, NamedGroup};
 
-/// Takes its random bytes from the kernel. AWS-LC's own generator takes about 10 ms to seed itself, which would be a
-/// quarter of a short run of `exec`.
+/// Takes its random bytes from the kernel. AWS-LC's own generator takes about 20 ms to seed itself, which would nearly
+/// double a short run of `exec`.
 #[derive(Debug)]
 struct Kernel;
 
