@@ -98,6 +98,11 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [Str
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
+/// For the counts that JSON leaves out.
+pub(super) fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

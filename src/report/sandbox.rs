@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::format::{Style, Tone, bytes, columns};
+use super::format::{Style, Tone, bytes, columns, is_zero};
 use crate::audit::read::{ActionKind, Entry, EventKind, Text, count, list};
 use crate::wire::Reason;
 
@@ -176,8 +176,4 @@ impl LookedUp {
             }
         }
     }
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
 }

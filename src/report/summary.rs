@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::format::{self, Style, Tone, bytes_at_least, columns};
+use super::format::{self, Style, Tone, bytes_at_least, columns, is_zero};
 use super::grants::Grants;
 use super::groups::{Destination, Groups, Key, condensed_note};
 use super::requests::{Request, Requests};
 use super::sandbox::Sandbox;
-use super::unenforced::{Unenforced, is_zero};
+use super::unenforced::Unenforced;
 use crate::audit;
 use crate::audit::read::{Entry, EventKind, Record, count, list, thousands};
 use crate::wire::{Reason, Verdict};

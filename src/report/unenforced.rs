@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::format::{Style, Tone};
+use super::format::{Style, Tone, is_zero};
 use crate::audit::read::{ActionKind, Entry, EventKind, Record, Text, count};
 use crate::wire::{Reason, Verdict};
 
@@ -161,8 +161,4 @@ impl Serialize for Unenforced {
         }
         Json { not_enforced: self.lines(), unguarded: self.unguarded, ech: self.ech }.serialize(serializer)
     }
-}
-
-pub(super) fn is_zero(count: &u64) -> bool {
-    *count == 0
 }

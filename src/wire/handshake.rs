@@ -4,11 +4,10 @@
 //! choose its site by that one. A client need not wait to be asked, so the rule does not depend on the request:
 //! until the ServerHello, every handshake message of the client must be a hello for the tunnel's host.
 
-use super::hello::{Assembler, HANDSHAKE, Hello, RECORD_HEADER};
+use super::hello::{ALERT, Assembler, HANDSHAKE, Hello, RECORD_HEADER};
 use super::{Host, Reason};
 
 const CHANGE_CIPHER_SPEC: u8 = 20;
-const ALERT: u8 = 21;
 const APPLICATION_DATA: u8 = 23;
 const SERVER_HELLO: u8 = 2;
 

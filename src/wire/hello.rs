@@ -10,6 +10,7 @@ use super::{Host, Reason};
 pub const MAX_HELLO: usize = 64 * 1024;
 /// The first byte of a handshake record.
 pub const HANDSHAKE: u8 = 22;
+pub const ALERT: u8 = 21;
 
 pub(super) const RECORD_HEADER: usize = 5;
 const MAX_RECORD: usize = 1 << 14;

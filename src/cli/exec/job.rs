@@ -299,7 +299,7 @@ fn control_sockets(flag: Option<&Path>, in_policy: Option<&Path>) -> Result<Vec<
 }
 
 fn default_log_folder() -> Result<PathBuf, Failure> {
-    let folder = crate::cli::log::default_folder()
+    let folder = folders::state()
         .ok_or_else(|| unavailable("there is no home folder for the log; give --log-dir DIR"))?;
     match std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder) {
         Ok(()) => Ok(folder),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use crate::audit::keys::PublicKey;
 use crate::audit::read::{Order, Progress, ReadError, Reader, Reading, Signatures, Sources, Visitor};
 use crate::cli::Failure;
+use crate::config::folders;
 use crate::database::Places;
 use crate::report::format::{Style, bytes};
 use crate::wire::RunId;
@@ -31,14 +32,9 @@ pub struct Input {
     last: bool,
 }
 
-/// Where `exec` logs, unless it is told otherwise.
-pub fn default_folder() -> Option<PathBuf> {
-    crate::config::folders::state()
-}
-
 /// For a command that was given no source. It is named, in case a `-` was forgotten.
 pub fn announce_default_folder() -> Result<PathBuf, Failure> {
-    let folder = default_folder().filter(|folder| folder.is_dir()).ok_or_else(|| {
+    let folder = folders::state().filter(|folder| folder.is_dir()).ok_or_else(|| {
         Failure::usage("`outgate exec` has logged no run for this user; name a log file or folder, or - for standard input")
     })?;
     tell([format!("using {}", printable(&folder.to_string_lossy()))]);

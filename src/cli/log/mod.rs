@@ -8,8 +8,6 @@ mod ship;
 mod show;
 mod verify;
 
-#[cfg(target_os = "linux")]
-pub use input::default_folder;
 pub use input::{announce_default_folder, signatures};
 
 use super::Outcome;

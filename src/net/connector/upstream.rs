@@ -11,10 +11,9 @@ use crate::net::link::Side;
 use crate::net::stream::Stream;
 use crate::net::{Link, Meter, Reader, Writer};
 use crate::policy::Way;
-use crate::wire::Host;
+use crate::wire::{Host, hello};
 
 const HTTP_REPLY: &[u8] = b"HTTP/";
-const TLS_ALERT: u8 = 21;
 
 /// A connection along one hop of a route.
 pub struct Upstream {
@@ -95,7 +94,7 @@ impl Carrier {
             let mut buffer = [0; HTTP_REPLY.len()];
             let first = upstream.link.peek(&mut buffer).await;
             // A web server that tires of waiting closes, or sends a 408 or an alert.
-            if !HTTP_REPLY.starts_with(first) && !first.starts_with(&[TLS_ALERT]) {
+            if !HTTP_REPLY.starts_with(first) && !first.starts_with(&[hello::ALERT]) {
                 return;
             }
         }

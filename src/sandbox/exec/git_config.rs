@@ -5,6 +5,9 @@
 
 use std::ops::Range;
 
+/// Git's own limit.
+pub const MAX_INCLUDE_DEPTH: usize = 10;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     /// In lower case. It is empty for a key that stands before any heading.

@@ -5,14 +5,11 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use aws_lc_rs::digest::{SHA256, digest};
-
 use super::files::{entries, remove_tree, walk};
-use crate::config::folders;
+use crate::config::{folders, ledger};
 
 /// The kind of home that `--home project` gives without an agent.
 const PLAIN: &str = "project";
@@ -84,8 +81,7 @@ impl ProjectHome {
 }
 
 fn name_for(project: &Path) -> String {
-    let hash = hex::encode(digest(&SHA256, project.as_os_str().as_bytes()));
     let name = project.file_name().unwrap_or_default().to_string_lossy();
     let name: String = name.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c)).take(40).collect();
-    format!("{name}-{hash:.32}")
+    format!("{name}-{}", ledger::name_for(project))
 }

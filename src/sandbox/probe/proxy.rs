@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::hello::client_hello;
 use super::report::{Check, Status};
 pub use crate::sandbox::proxy_client::ProxyUrl;
+use crate::wire::hello::{ALERT, HANDSHAKE};
 use crate::wire::{Reason, Target};
 
 /// `.invalid` never resolves (RFC 6761), so even a proxy that allows everything dials nobody.
@@ -15,8 +16,6 @@ const WRONG_PORTS: [u16; 2] = [9, 7];
 /// Longer than the proxy's own waits for DNS and a connection, so that its reason arrives.
 const REPLY_WAIT: Duration = Duration::from_secs(20);
 
-const TLS_ALERT: u8 = 0x15;
-const TLS_HANDSHAKE: u8 = 0x16;
 const UNRECOGNIZED_NAME: u8 = 112;
 /// The alerts that outgate itself refuses with. They do not show that the origin was reached.
 const OUTGATE_ALERTS: [u8; 4] = [49, 50, 109, UNRECOGNIZED_NAME];
@@ -95,8 +94,8 @@ fn send_hello(proxy: &ProxyUrl, target: &Target, server_name: &str) -> io::Resul
     let mut record = [0; 7];
     tunnel.read_exact(&mut record).map_err(reword)?;
     Ok(match record {
-        [TLS_HANDSHAKE, 3, ..] => TlsReply::Handshake,
-        [TLS_ALERT, 3, .., description] => TlsReply::Alert(description),
+        [HANDSHAKE, 3, ..] => TlsReply::Handshake,
+        [ALERT, 3, .., description] => TlsReply::Alert(description),
         _ => TlsReply::NotTls,
     })
 }

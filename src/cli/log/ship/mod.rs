@@ -12,11 +12,12 @@ use serde_json::Value;
 
 use self::collector::Collector;
 use self::position::{PositionFile, Shipped};
-use super::input::{announce_default_folder, default_folder, tell};
+use super::input::{announce_default_folder, tell};
 use crate::audit::read::{Entry, Order, ReadError, Reader, Signatures, count};
 use crate::audit::sha256_hex;
 use crate::cli::output::answer;
 use crate::cli::{Failure, Outcome};
+use crate::config::folders;
 use crate::database::{Archive, Places};
 use crate::net::Trust;
 use crate::report::otlp;
@@ -76,7 +77,7 @@ pub fn run(Args { source, otlp, position, ca, follow }: Args) -> Outcome {
     let usual = || {
         let source = store.clone().or_else(|| Some(source.canonicalize().ok()?.display().to_string()))?;
         let name = sha256_hex(format!("{source} {}", collector.name()).as_bytes());
-        Some(default_folder()?.with_file_name("outgate-ship").join(format!("{name:.16}.json")))
+        Some(folders::state()?.with_file_name("outgate-ship").join(format!("{name:.16}.json")))
     };
     let (file, position) =
         PositionFile::open(position.or_else(usual).ok_or_else(|| Failure::usage("add --position FILE"))?)?;

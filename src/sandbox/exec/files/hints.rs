@@ -93,10 +93,12 @@ fn pinned(layout: &Layout, folder: &Path, words: &[String]) -> Option<String> {
 fn copied_files(layout: &Layout, folder: &Path, words: &[String]) -> Option<String> {
     const REPLACING: [&str; 9] =
         ["checkout", "switch", "restore", "merge", "pull", "rebase", "cherry-pick", "revert", "reset"];
-    const REMOVING: [&str; 4] = ["clean", "stash", "worktree", "submodule"];
+    const REMOVING_FILES: [&str; 2] = ["clean", "stash"];
+    const REMOVING_TREES: [&str; 2] = ["worktree", "submodule"];
     let start = words.iter().position(|word| word == "git")?;
     let has_any = |commands: &[&str]| words[start..].iter().any(|word| commands.contains(&word.as_str()));
-    let is_in_the_way = |path: &Path| has_any(&REMOVING) || has_any(&REPLACING) && path.is_file();
+    let removes = has_any(&REMOVING_FILES) || has_any(&REMOVING_TREES);
+    let is_in_the_way = |path: &Path| removes || has_any(&REPLACING) && path.is_file();
     let copies = layout.layers.iter().filter(|(_, view)| matches!(view, View::Redirected(_)));
     let names: Vec<_> = copies
         .filter(|(path, _)| is_in_the_way(path))
@@ -111,7 +113,7 @@ fn copied_files(layout: &Layout, folder: &Path, words: &[String]) -> Option<Stri
     } else {
         format!(", or let the command change the file for real with{flags}")
     };
-    (!names.is_empty() || has_any(&REMOVING[2..])).then(|| {
+    (!names.is_empty() || has_any(&REMOVING_TREES)).then(|| {
         format!(
             "If git found a file or folder busy: what git, shells, editors and agents obey stays in its place during a \
              run. Do that step outside the sandbox{or_flags}."

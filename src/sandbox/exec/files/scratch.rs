@@ -10,10 +10,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use rustix::fs::StatVfsMountFlags;
 
 use super::paths::{entries, remove_tree, walk};
+use crate::config::ledger::name_for;
 
 const DEFAULT_PARENT: &str = "/var/tmp";
 /// How often the disk's free space is read, which costs nothing.
@@ -70,7 +70,7 @@ impl Scratch {
 
     /// The name, in the scratch space, of the private folder that the command finds at `path`.
     pub fn name_of(path: &Path) -> String {
-        format!("{:.16}", hex::encode(digest(&SHA256, path.as_os_str().as_encoded_bytes())))
+        format!("{:.16}", name_for(path))
     }
 
     pub fn is_over_limit(&self) -> bool {

@@ -151,9 +151,7 @@ impl Journal {
 
         // Only now may the host's git be led into what the command made.
         let survey = Survey::of(&scans, &self.anywhere);
-        let is_checked = |git_dir: &Path| {
-            self.is_known(git_dir) || self.reach.holds(git_dir) && survey.git_dirs.contains(git_dir)
-        };
+        let is_checked = |git_dir: &Path| self.is_known(git_dir) || survey.has_searched(git_dir, &self.reach);
         for vacancy in &self.vacancies {
             vacancy.connect(is_checked, &record).map_err(|error| about(&vacancy.path, error))?;
         }

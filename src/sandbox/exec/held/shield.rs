@@ -147,7 +147,7 @@ impl Shield {
     /// The sandbox must be gone.
     pub fn settle(&mut self) -> io::Result<Settled> {
         let Some(record) = self.record.take() else { return Ok(Settled::default()) };
-        let journal = mem::take(&mut self.journal);
+        let mut journal = mem::take(&mut self.journal);
         let mut mirrors = mem::take(&mut self.mirrors);
         if let Some(follower) = self.follower.take() {
             mirrors = follower.stop().unwrap_or_default();
@@ -155,10 +155,12 @@ impl Shield {
         if mirrors.len() != journal.git_folders.len() {
             mirrors = journal.git_folders.iter().map(GitFolder::resume_mirror).collect();
         }
+        let mut scans = mem::take(&mut self.scans);
         // Without a period no command has run, and all that lies in the folders is the user's.
-        let scans = if journal.period.is_some() { mem::take(&mut self.scans) } else { Vec::new() };
-        let journal =
-            if journal.period.is_some() { journal } else { Journal { obeyed: Vec::new(), ..journal } };
+        if journal.period.is_none() {
+            scans.clear();
+            journal.obeyed.clear();
+        }
         journal.settle(scans, mirrors, record, &self.ledger)
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::git::{self, is_git_dir};
 use super::list;
+use super::reach::Reach;
 use super::scan::{Kind, Scan, is_in_git};
 use super::trees;
 use crate::config::ledger::StoredPath;
@@ -97,6 +98,11 @@ impl Survey {
                 }
             }
         }
+    }
+
+    /// Whether the search has looked into this git folder, and so has found whatever the command put there.
+    pub fn has_searched(&self, git_dir: &Path, reach: &Reach) -> bool {
+        reach.holds(git_dir) && self.git_dirs.contains(git_dir)
     }
 
     pub fn working_trees(&self) -> impl Iterator<Item = WorkingTree> {

@@ -42,8 +42,7 @@ pub fn find(survey: &Survey, reach: &Reach, is_known: impl Fn(&Path) -> bool) ->
             None => {}
         }
     }
-    let is_checked =
-        |git_dir: &Path| is_known(git_dir) || reach.holds(git_dir) && survey.git_dirs.contains(git_dir);
+    let is_checked = |git_dir: &Path| is_known(git_dir) || survey.has_searched(git_dir, reach);
     let leads_elsewhere =
         |pointer: &&PathBuf| !git::git_dir_of(pointer).is_some_and(|git_dir| is_checked(&git_dir));
     whole.extend(survey.pointers.iter().filter(leads_elsewhere).cloned());

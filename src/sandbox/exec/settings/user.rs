@@ -133,10 +133,11 @@ impl User {
         let Some(resolved) = resolve(&path).ok().filter(|resolved| resolved.exists) else {
             return Found::Nothing;
         };
-        let is_in_project = |path: &Path| path.starts_with(&self.project);
-        if is_in_project(&resolved.real) {
+        if self.is_in_project(&resolved.real) {
             Found::At(resolved.real, Author::Project)
-        } else if named_by == Author::Project || resolved.links.iter().any(|link| is_in_project(&link.path)) {
+        } else if named_by == Author::Project
+            || resolved.links.iter().any(|link| self.is_in_project(&link.path))
+        {
             Found::OutOfBounds
         } else {
             Found::At(resolved.real, Author::User)

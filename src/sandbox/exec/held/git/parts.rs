@@ -19,9 +19,6 @@ pub const WAITING_POINTER: &str = ".git-outgate-waiting";
 /// This reflog is the list of stashes, so it is shared as the index is.
 pub const STASHES: &str = "logs/refs/stash";
 
-/// As git allows.
-const MAX_INCLUDE_DEPTH: usize = 10;
-
 /// The keys whose value is a command that git runs in the course of other work.
 const COMMANDS: [&str; 13] = [
     "fsmonitor",
@@ -158,7 +155,7 @@ pub fn obeyed_by(settings: impl IntoIterator<Item = PathBuf>) -> Obeyed {
                 _ if value.is_empty() => {}
                 ("include" | "includeif", "path") => {
                     let included = file.with_file_name("").join(expanded(value));
-                    if depth < MAX_INCLUDE_DEPTH && !obeyed.includes.contains(&included) {
+                    if depth < git_config::MAX_INCLUDE_DEPTH && !obeyed.includes.contains(&included) {
                         obeyed.includes.push(included.clone());
                         pending.push((included, depth + 1));
                     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Format;
+use super::{Format, is_comment};
 use crate::sandbox::exec::settings::sieve::Sieve;
 
 /// The values, by section and key.
@@ -65,8 +65,4 @@ fn entries(text: &str) -> Option<Vec<Entry<'_>>> {
         }
     }
     Some(entries)
-}
-
-fn is_comment(line: &str) -> bool {
-    line.trim_start().starts_with([';', '#'])
 }

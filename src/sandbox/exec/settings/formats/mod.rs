@@ -16,3 +16,8 @@ pub trait Format: Default {
     fn merge(&mut self, later: Self);
     fn text(&self) -> String;
 }
+
+/// In the INI files of pip and npm.
+fn is_comment(line: &str) -> bool {
+    line.trim_start().starts_with([';', '#'])
+}

@@ -1,6 +1,6 @@
 //! `.npmrc`, as npm's `ini` package reads it.
 
-use super::Format;
+use super::{Format, is_comment};
 use crate::sandbox::exec::settings::sieve::Sieve;
 
 /// The key of a list's item ends in `[]`.
@@ -43,10 +43,6 @@ pub fn entries(text: &str) -> Vec<(String, String)> {
 
 fn is_heading(line: &str) -> bool {
     line.starts_with('[') && line.trim_end().ends_with(']')
-}
-
-fn is_comment(line: &str) -> bool {
-    line.trim_start().starts_with([';', '#'])
 }
 
 fn decode(text: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::sandbox::exec::git_config::{self, Entry};
+use crate::sandbox::exec::git_config::{self, Entry, MAX_INCLUDE_DEPTH};
 use crate::sandbox::exec::settings::carrier::{Carrier, Role, Settings, UNREADABLE};
 use crate::sandbox::exec::settings::rules::Rules;
 use crate::sandbox::exec::settings::sieve::Sieve;
@@ -11,8 +11,6 @@ use crate::wire::text;
 
 const FOLDER: &str = ".config/git";
 
-/// Git's own limit on the depth of includes.
-const MAX_DEPTH: usize = 10;
 /// Files that include each other several times would otherwise multiply.
 const MAX_FILES: usize = 200;
 
@@ -136,7 +134,7 @@ impl Reader<'_, '_> {
     fn file(&mut self, path: &Path, named_by: Author, role: Role, depth: usize) -> Vec<Entry> {
         let Some(file) = self.carrier.open(path, named_by, role) else { return Vec::new() };
         self.files += 1;
-        let bytes = file.bytes.as_ref().filter(|_| depth <= MAX_DEPTH && self.files <= MAX_FILES);
+        let bytes = file.bytes.as_ref().filter(|_| depth <= MAX_INCLUDE_DEPTH && self.files <= MAX_FILES);
         let Some((bytes, entries)) = bytes.and_then(|bytes| Some((bytes, git_config::parse(bytes).ok()?)))
         else {
             self.carrier.unreadable(&file, role);
