@@ -18,7 +18,7 @@ use crate::common::seal::Sealed;
 use crate::common::{control, ensure, tls, wire};
 use crate::load::{Operation, Script, Tally, Until};
 use crate::proxies::{self, LOG_FILE, Proxy};
-use crate::support::Postgres;
+use crate::support::{Port, Postgres};
 use crate::workloads::{Beside, Log, Metric, Workload};
 use crate::{beside, traffic};
 
@@ -56,8 +56,8 @@ struct Clocks {
 
 impl Bench {
     pub async fn sample(&self, proxy: Proxy, workload: &Workload) -> io::Result<Sample> {
-        let store =
-            (workload.log == Log::Store).then(|| Postgres::start_with(proxies::STORE, |_| Vec::new()));
+        let store = (workload.log == Log::Store)
+            .then(|| Postgres::start_with(Port::at(proxies::STORE), |_| Vec::new()));
         let mut running = self.start(proxy, workload)?;
         let script = self.prepare(proxy, workload, &mut running).await?;
         let start_up = running.started.elapsed();

@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use crate::fixtures::*;
+use crate::support::Port;
 use crate::support::lab::{self, Lab};
 use crate::{cluster, shipped};
 
@@ -26,7 +27,7 @@ fn the_chart_serves_jobs_through_a_rollout_and_keeps_their_record() {
             Origin::at((secure.address().ip().to_string()) + ":80").http(|_| Response::ok("hello"))
         });
         let slow = lab.in_world(|| Origin::at(lab.name(OK2).to_string() + ":443").echo());
-        let store = Postgres::start_with("11.0.0.1:5432".parse().unwrap(), |data| {
+        let store = Postgres::start_with(Port::at("11.0.0.1:5432".parse().unwrap()), |data| {
             write(
                 data.join("pg_hba.conf"),
                 "local all all trust\nhost all postgres 11.0.0.1/32 trust\nhost all proxy all scram-sha-256\n",

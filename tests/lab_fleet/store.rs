@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use crate::fixtures::*;
 use crate::fleet::*;
 use crate::shipped;
+use crate::support::Port;
 
 const PASSWORD: &str = "made-up p@ss/word";
 
@@ -14,7 +15,7 @@ const PASSWORD: &str = "made-up p@ss/word";
 #[ignore = "lab"]
 fn tls_is_verified_and_the_password_is_never_shown() {
     let ca = Ca::generate();
-    let store = Postgres::start_with(postgres::free_address(), |data| {
+    let store = Postgres::start_with(Port::any(), |data| {
         let (certificate, key) = ca.issue(&["localhost"]);
         write(data.join("server.crt"), certificate);
         fs::set_permissions(write(data.join("server.key"), key), fs::Permissions::from_mode(0o600)).unwrap();

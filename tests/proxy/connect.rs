@@ -184,10 +184,8 @@ fn a_refusal_tells_the_user_what_to_ask_for_and_nothing_of_the_rules() {
 
 #[test]
 fn an_origin_that_does_not_listen_is_an_error_not_a_refusal() {
-    // Bound but not listening, so that no other test can take the port.
-    let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-    closed.bind(&"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap().into()).unwrap();
-    let port = closed.local_addr().unwrap().as_socket().unwrap().port();
+    let closed = crate::support::Port::any();
+    let port = closed.address.port();
     let origin = website();
     let ports = format!("[{}, {port}]", origin.port());
     let proxy = setup(&policy(&origin, "").replace(&format!("[{}]", origin.port()), &ports)).start();

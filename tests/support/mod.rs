@@ -21,6 +21,7 @@
 //! | [`command`] | [`outgate`], and [`Run`] to run any command under a deadline |
 //! | [`proxy`] | `outgate serve` from a YAML string: its log, reloads, signals, restarts, control API |
 //! | [`postgres`] | a PostgreSQL server, for the tests that `cargo test` alone leaves out |
+//! | [`port`] | a reserved port, for a server that cannot choose its own |
 //! | [`log`] | reading records, and matching them against JSON patterns |
 //! | [`dns`] | a scriptable DNS server that records its queries |
 //! | [`origin`] | recording servers: raw TCP, HTTP, and either inside TLS |
@@ -39,6 +40,7 @@ pub mod http;
 pub mod lab;
 pub mod log;
 pub mod origin;
+pub mod port;
 pub mod postgres;
 pub mod proxy;
 pub mod tls;
@@ -55,6 +57,7 @@ pub use hello::Hello;
 pub use http::{Request, Response, basic};
 pub use log::{assert_has, has};
 pub use origin::Origin;
+pub use port::Port;
 pub use postgres::Postgres;
 pub use proxy::{Proxy, StartedRun, exception};
 pub use rustix::process::Signal;

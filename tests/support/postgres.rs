@@ -3,7 +3,7 @@
 //! With `OUTGATE_TEST_STORE` set, every [`Proxy`](super::Proxy) that names no log gets one as its store.
 
 use std::fs::{self, File};
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -12,13 +12,15 @@ use std::sync::Mutex;
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
 
-use super::{Run, log, wait_until};
+use super::{Port, Run, log, wait_until};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
 
 pub struct Postgres {
     pub address: SocketAddr,
+    /// It stays reserved while the server starts and while it is down, so that no other test takes it.
+    _port: Port,
     folder: TempDir,
     options: Vec<String>,
     server: Mutex<Option<Child>>,
@@ -38,11 +40,11 @@ pub fn program(name: &str) -> PathBuf {
 
 impl Postgres {
     pub fn start() -> Self {
-        Self::start_with(free_address(), |_| Vec::new())
+        Self::start_with(Port::any(), |_| Vec::new())
     }
 
     /// `configure` may change the data folder, and gives settings as `NAME=VALUE`.
-    pub fn start_with(address: SocketAddr, configure: impl FnOnce(&Path) -> Vec<String>) -> Self {
+    pub fn start_with(port: Port, configure: impl FnOnce(&Path) -> Vec<String>) -> Self {
         let folder = tempfile::Builder::new().prefix("outgate-postgres-").tempdir().unwrap();
         let own = || {
             geteuid().is_root().then(|| {
@@ -58,7 +60,7 @@ impl Postgres {
             .success();
         let options = configure(folder.path());
         own();
-        let server = Self { address, folder, options, server: Mutex::default() };
+        let server = Self { address: port.address, _port: port, folder, options, server: Mutex::default() };
         server.resume();
         server.psql("postgres", "create database outgate").success();
         server
@@ -135,8 +137,4 @@ fn unprivileged(name: &str) -> Command {
     }
     command.current_dir("/");
     command
-}
-
-pub fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }
