@@ -26,6 +26,10 @@ use crate::sandbox::exec::held::reach::Reach;
 use crate::sandbox::exec::held::store::{Kind, Record};
 use crate::sandbox::exec::held::trees::{self, Copying};
 
+/// Packing removes a loose ref on both sides at once, a moment before the host has the new `packed-refs`. So the
+/// command's `git gc`, which git also starts by itself, leaves the refs as they are.
+const NO_PACKING: &str = "[gc]\n\tpackRefs = false\n[maintenance \"pack-refs\"]\n\tenabled = false\n";
+
 #[derive(Serialize, Deserialize)]
 pub struct GitFolder {
     pub path: StoredPath,
@@ -75,6 +79,7 @@ impl GitFolder {
             }
         }
         folder.share_stashes(layout)?;
+        folder.add_settings(NO_PACKING)?;
         let mirror = Mirror::start(real, &folder.copy, folder.covered_names(), submodules)?;
         layout.layers.insert(real.into(), View::Redirected(copy.keep().into()));
         Ok(Some((folder, mirror)))
@@ -140,10 +145,15 @@ impl GitFolder {
     /// The copy of a tracked file has the time and the size of the host's, but another inode. Git would take it for
     /// changed, and `git reset --hard` would fail to replace it. This has the command's git go by time and size.
     pub fn ignore_inodes(&self) -> io::Result<()> {
+        self.add_settings("[core]\n\tcheckStat = minimal\n")
+    }
+
+    /// Only the command's git gets these. They count as there from the start, so they do not go back to the host.
+    fn add_settings(&self, settings: &str) -> io::Result<()> {
         let name = Path::new("config");
         let Some(kept) = self.settings.get(name) else { return Ok(()) };
         for file in [kept.to_path_buf(), self.copy.join(name)] {
-            let text = [&trees::read(&file)?[..], b"\n[core]\n\tcheckStat = minimal\n"].concat();
+            let text = [&trees::read(&file)?[..], b"\n", settings.as_bytes()].concat();
             fs::remove_file(&file)?;
             fs::write(file, text)?;
         }

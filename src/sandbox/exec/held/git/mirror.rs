@@ -203,10 +203,13 @@ impl Mirror {
         self.lock(name, file, to)?;
         if let Some(merged) = merged {
             self.lock(name, file, from)?;
+            // The host's git may have written since the merge. Against that later file, the merged one would seem to
+            // remove what it added.
+            let base = self.open(name, HOST, now[HOST])?;
             // The merged file goes to the copy, and from there to the host as any change of the command's does.
             self.replace(name, COPY, now[COPY], |new| new.write_all(&merged))?;
             file.agreed[HOST] = now[HOST];
-            file.base = trees::open(&self.folders[HOST].join(name)).ok();
+            file.base = Some(base);
             return self.bring_together(name, file);
         }
         match self.carry(name, now, from) {
