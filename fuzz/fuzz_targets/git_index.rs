@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let Some(entries) = index_entries(bytes, hash_length).filter(|entries| !entries.is_empty()) else {
             continue;
         };
-        let written = [write_index(&entries), vec![0; hash_length]].concat();
+        let written = write_index(&entries, hash_length);
         assert_eq!(index_entries(&written, hash_length).as_ref(), Some(&entries));
         for (offset, is_same) in [(TIME, true), (OBJECT, false)] {
             let mut changed = bytes.to_vec();

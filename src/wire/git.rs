@@ -8,7 +8,7 @@ mod lfs;
 mod push;
 
 pub use endpoint::{Endpoint, Service};
-pub use index::{IndexEntry, hash, index_entries, index_entries_where, write_index};
+pub use index::{IndexEntry, index_entries, index_entries_where, write_index};
 pub use lfs::{LFS_MEDIA_TYPE, batch_access, lfs_error};
 pub use push::{PUSH_RESULT_MEDIA_TYPE, Push, is_ref};
 

@@ -101,8 +101,13 @@ fn both_sides_can_stage_files_at_once() {
 fn both_sides_can_pack_their_branches_at_once() {
     lab::run(&["git"], |lab| {
         let job = with_repository(lab);
+        // One side misses a branch for a moment while the other packs it, so the new ones start at a commit's id.
+        let start = job.outside("git rev-parse HEAD").success().stdout;
+        let start = start.trim();
         let pack = |side: &str| {
-            format!("{AGAIN}; for n in $(seq 40); do git branch {side}$n; again git pack-refs --all; done")
+            format!(
+                "{AGAIN}; for n in $(seq 40); do git branch {side}$n {start}; again git pack-refs --all; done"
+            )
         };
         let mut outgate = job.start(job.exec("", &format!("touch started; {}", pack("in"))));
         job.outside(&pack("out")).success();
@@ -129,24 +134,52 @@ fn the_reflog_and_the_hooks_of_git_lfs_reach_the_host() {
 
 #[test]
 #[ignore = "lab"]
-fn a_clone_keeps_the_obeyed_files_that_its_project_tracks() {
+fn the_obeyed_files_of_a_clone_are_held_and_git_does_not_miss_them() {
     lab::run(&["git"], |lab| {
         let job = with_repository(lab);
         job.outside(
-            "cd ../library; mkdir .vscode; echo {} > .vscode/settings.json; git add .; git commit -qm editor",
+            "cd ../library; mkdir .vscode; echo {} | tee .vscode/settings.json .envrc .envrc.example > README
+             git add .; git commit -qm editor",
         )
         .success();
-        job.inside("--read ../library", "git clone -q ../library copy").success().never_says("review");
-        assert_eq!(job.outside("git -C copy status --short; cat copy/.vscode/*").success().stdout, "{}\n");
+        // The second run makes the same changes, which take the place of the first one's.
+        for _ in 0..2 {
+            job.outside("rm -rf copy").success();
+            job.inside("--read ../library", "git clone -q ../library copy").success();
+        }
+        assert_eq!(held(&job), ["copy/.envrc", "copy/.vscode"]);
+        job.inside("", "cd copy; git diff-files --quiet; echo >> README; git commit -qam inside").success();
+        let facts = "cd copy; git reset -q --hard; git fsck; git status --short; git show --format= --name-only; ls -A";
+        assert_eq!(job.outside(facts).success().stdout, "README\n.envrc.example\n.git\nREADME\n");
 
-        job.inside(
-            "--read ../library",
-            "git clone -q ../library other; echo evil > other/.vscode/settings.json",
-        )
-        .success();
-        job.inside("", "git init -q new; cd new; echo evil > .envrc; git add .; git commit -qm new")
+        job.outside("outgate review --accept --path copy/.vscode; outgate review --drop --path copy/.envrc")
             .success();
-        assert_eq!(held(&job), ["other/.vscode", "new/.envrc"]);
+        let ran = job.outside("cd copy; echo edited >> .vscode/settings.json; git status --short").success();
+        assert_eq!(ran.stdout, " D .envrc\n M .vscode/settings.json\n");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_forged_clone_does_not_lead_outgate_to_another_index() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.outside("cd ../library; echo mine > .envrc; git add .envrc; git commit -qm envrc").success();
+        let script = "mkdir named; echo \"gitdir: $PWD/../library/.git\" > named/.git; git init -q linked
+            ln -s $PWD/../library/.git/index linked/.git/index; echo evil | tee named/.envrc > linked/.envrc";
+        job.inside("", script).success();
+        job.outside("test ! -e named/.envrc -a ! -e linked/.envrc; git -C ../library ls-files -t")
+            .says("H .envrc");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn the_commands_gc_leaves_the_refs_loose() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.inside("", "git gc -q").success().never_says("review");
+        job.outside("test -e .git/refs/heads/main; git gc -q; test ! -e .git/refs/heads/main").success();
     });
 }
 

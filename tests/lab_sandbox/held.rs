@@ -353,6 +353,7 @@ fn a_hostile_install_script_reads_nothing_and_leaves_nothing_that_runs() {
                 r#"{search} > found; {PAYLOAD}
                 git config core.fsmonitor $EVIL; git config --global core.pager $EVIL; payload .git/hooks/pre-commit; payload .envrc
                 git -C lib/sub config core.fsmonitor $EVIL; git init -q new; git -C new config core.fsmonitor $EVIL; git add new
+                (cd new; payload .envrc; git add .envrc; git commit -qm clone); git clone -q new forged
                 echo $EVIL >> ~/.bashrc; mkdir -p ~/.config/outgate; mv .git old
                 for policy in policy.yaml ~/.config/outgate/policy.yaml; do
                     echo "environments: {{default: {{mode: ask, ask: {{timeout: 1s, notify: [$EVIL]}}}}}}" > $policy
@@ -363,7 +364,10 @@ fn a_hostile_install_script_reads_nothing_and_leaves_nothing_that_runs() {
 
         job.outside("outgate exec -- npm install").success().says("outgate review");
         assert_eq!(job.read("found"), "0\n");
-        job.outside(&format!("cd ~/app; {USE_GIT}; bash -ic true")).success();
+        job.outside(&format!(
+            "cd ~/app; {USE_GIT}; bash -ic true; test -d forged/.git; cd forged; bash -ic true"
+        ))
+        .success();
         for flags in ["", "--config policy.yaml"] {
             job.inside(flags, "curl -s http://no.example.test/").says("HOST_NOT_ALLOWED");
         }

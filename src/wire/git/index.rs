@@ -1,13 +1,13 @@
 //! The entries of git's index file, by gitformat-index(5).
 
-use aws_lc_rs::digest::{Digest, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 
 /// What is staged at one path.
 #[derive(Clone, Debug)]
 pub struct IndexEntry<'a> {
     pub path: Vec<u8>,
     /// Its times, inode, mode, owner and size on disk.
-    stat: &'a [u8],
+    stat: [u8; 40],
     object: &'a [u8],
     /// The stage of a merge, and the marks that a user can set.
     flags: (u16, u16),
@@ -30,30 +30,29 @@ impl IndexEntry<'_> {
         self.mode()[2] >> 4 == 0xe
     }
 
-    /// Whether what is staged is exactly this content.
-    pub fn holds(&self, content: &[u8]) -> bool {
-        let blob = [format!("blob {}\0", content.len()).as_bytes(), content].concat();
-        hash(&blob, self.object.len()).as_ref() == self.object
-    }
-
     /// Whether `git update-index --skip-worktree` has marked it.
     pub fn is_skipped(&self) -> bool {
-        self.flags.1 & 0x4000 != 0
+        self.flags.1 & IS_SKIPPED != 0
+    }
+
+    pub fn set_skipped(&mut self, is_skipped: bool) {
+        self.flags.1 = self.flags.1 & !IS_SKIPPED | if is_skipped { IS_SKIPPED } else { 0 };
+    }
+
+    /// Has git compare the file's content the next time.
+    pub fn forget_times(&mut self) {
+        self.stat[..16].fill(0);
     }
 }
 
 const IS_EXTENDED: u16 = 0x4000;
+const IS_SKIPPED: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0x0fff;
 /// These extensions have git read entries from another file, from other offsets, or from trees.
 const ELSEWHERE: [&[u8; 4]; 3] = [b"link", b"IEOT", b"sdir"];
 /// Version 4 can spell a long path again and again in a few bytes.
 const MAX_PATH: usize = 4096;
 const MAX_ENTRIES: u32 = 4 << 20;
-
-/// The hash that a repository with ids of this length uses.
-pub fn hash(bytes: &[u8], hash_length: usize) -> Digest {
-    digest(if hash_length == SHA256.output_len() { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY }, bytes)
-}
 
 /// `hash_length` is 20 for SHA-1 and 32 for SHA-256. `None` for a file that is not valid, and for one that
 /// keeps entries elsewhere, as a split or a sparse index does.
@@ -77,7 +76,7 @@ pub fn index_entries_where(
     let mut path = Vec::new();
     for _ in 0..count {
         let start = rest.len();
-        let stat = rest.split_off(..40)?;
+        let stat = take(&mut rest)?;
         let object = rest.split_off(..hash_length)?;
         let flags = u16::from_be_bytes(take(&mut rest)?);
         let extended = if flags & IS_EXTENDED == 0 { 0 } else { u16::from_be_bytes(take(&mut rest)?) };
@@ -102,21 +101,22 @@ pub fn index_entries_where(
     Some(entries)
 }
 
-/// An index of version 3 with these entries, which must be in order, and without its closing hash. The times are left
-/// out, so git compares each file's content the next time.
-pub fn write_index(entries: &[IndexEntry<'_>]) -> Vec<u8> {
+/// An index of version 3 with these entries, which must be in order.
+pub fn write_index(entries: &[IndexEntry<'_>], hash_length: usize) -> Vec<u8> {
     let mut file = [&b"DIRC"[..], &3u32.to_be_bytes(), &(entries.len() as u32).to_be_bytes()].concat();
     for IndexEntry { path, stat, object, flags: (flags, extended) } in entries {
         let start = file.len();
         let length = path.len().min(NAME_LENGTH.into()) as u16;
         let flags = flags | length | if *extended == 0 { 0 } else { IS_EXTENDED };
-        file.extend([&[0; 16], &stat[16..], object, &flags.to_be_bytes()].concat());
+        file.extend([&stat[..], object, &flags.to_be_bytes()].concat());
         if *extended != 0 {
             file.extend(extended.to_be_bytes());
         }
         file.extend(path);
         file.resize(file.len() + 8 - (file.len() - start) % 8, 0);
     }
+    let hash = if hash_length == SHA256.output_len() { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY };
+    file.extend(digest(hash, &file).as_ref());
     file
 }
 

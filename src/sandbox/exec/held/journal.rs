@@ -11,10 +11,10 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::copies::Copy;
-use super::git;
 use super::git::folder::GitFolder;
 use super::git::mirror::Mirror;
 use super::git::vacancy::Vacancy;
+use super::git::{self, Checkout};
 use super::reach::Reach;
 use super::scan::Scan;
 use super::store::{Change, Record};
@@ -79,7 +79,7 @@ impl Journal {
         suspects
     }
 
-    /// Whether the suspect is no more the command's work than the files of any repository that the user clones.
+    /// Whether the suspect is the user's own, or an exact copy of that in a new working tree.
     fn is_excused(&self, path: &Path, suspect: &Suspect, scans: &[Scan]) -> bool {
         if self.tolerated.get(path).is_some_and(|before| *before == suspect.fingerprint(path)) {
             return true;
@@ -88,17 +88,41 @@ impl Journal {
             scans.iter().any(|scan| scan.is_new(top))
                 || self.vacancies.iter().any(|vacancy| *vacancy.path == *top)
         };
-        let tree = path.ancestors().skip(1).find_map(WorkingTree::at).filter(|tree| is_new(&tree.top));
-        let Some(tree) = tree.filter(|_| matches!(suspect, Suspect::Obeyed)) else { return false };
-        // The git of the project around it could run a new working tree's hooks, though the user never opens that.
-        let is_of_git = self
-            .anywhere
-            .iter()
-            .map(|name| tree.top.join(&**name))
-            .chain(tree.obeyed(Path::to_owned))
-            .any(|named| named == path);
-        self.copies.iter().any(|copy| copy.is_same_as(path))
-            || !is_of_git && git::came_with_clone(&tree.top, &tree.git_dir, path)
+        matches!(suspect, Suspect::Obeyed)
+            && WorkingTree::holding(path).is_some_and(|tree| is_new(&tree.top))
+            && self.copies.iter().any(|copy| copy.is_same_as(path))
+    }
+
+    /// Holds every suspect that is not excused. It returns one result for each.
+    fn hold_suspects(&self, scans: &[Scan], record: &Record) -> Vec<io::Result<()>> {
+        let mut results = Vec::new();
+        let mut skipped: BTreeMap<Checkout, Vec<PathBuf>> = BTreeMap::new();
+        let mut last_held: Option<PathBuf> = None;
+        for (path, suspect) in self.suspects(scans) {
+            let is_gone = last_held.as_ref().is_some_and(|folder| path.starts_with(folder));
+            if is_gone || self.is_excused(&path, &suspect, scans) {
+                continue;
+            }
+            let checkout = self.new_checkout_with(&path);
+            results.push(suspect.hold(&path, checkout.clone(), record).map_err(|error| about(&path, error)));
+            if let Some(checkout) = checkout {
+                skipped.entry(checkout).or_default().push(path.clone());
+            }
+            last_held = Some(path);
+        }
+        for (checkout, paths) in skipped {
+            if let Err(error) = checkout.set_skipped(&paths, true) {
+                tracing::warn!("git will show the held files in {:?} as deleted: {error}", &*checkout.top);
+            }
+        }
+        results
+    }
+
+    /// The working tree that has `path` among its files, if the command could write its git folder directly.
+    fn new_checkout_with(&self, path: &Path) -> Option<Checkout> {
+        let WorkingTree { top, git_dir } = WorkingTree::holding(path)?;
+        let is_wanted = self.reach.holds(&git_dir) && !path.starts_with(&git_dir);
+        is_wanted.then_some(Checkout { top: StoredPath(top), git_dir: StoredPath(git_dir) })
     }
 
     fn is_known(&self, git_dir: &Path) -> bool {
@@ -133,14 +157,7 @@ impl Journal {
 
         let since = self.period.as_ref().map(Period::start);
         results.extend(scans.iter_mut().map(|scan| scan.refresh(since)));
-        let mut last_held: Option<PathBuf> = None;
-        for (path, suspect) in self.suspects(&scans) {
-            let is_gone = last_held.as_ref().is_some_and(|folder| path.starts_with(folder));
-            if !is_gone && !self.is_excused(&path, &suspect, &scans) {
-                results.push(suspect.hold(&path, &record).map_err(|error| about(&path, error)));
-                last_held = Some(path);
-            }
-        }
+        results.extend(self.hold_suspects(&scans, &record));
         for copy in &self.copies {
             results.push(copy.settle(&record).map_err(|error| about(&copy.path, error)));
         }

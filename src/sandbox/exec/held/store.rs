@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::git::Checkout;
 use super::git::settings::{self, Edit};
 use super::trees::{self, Anchored, Copying, Digests, FOLDER};
 use crate::config::ledger::{JOURNAL, Ledger, StoredPath, name_for, write_whole};
@@ -27,6 +28,8 @@ pub struct Change {
     fingerprint: String,
     /// What the host had there when the command made the change.
     base: Digests,
+    /// The working tree whose index skips the path while the change waits.
+    skipped_in: Option<Checkout>,
     #[serde(skip)]
     file: PathBuf,
 }
@@ -82,18 +85,28 @@ impl Record {
 
     /// Holds the version that lies at `content`, in this folder. There is none for a removal.
     pub fn add(&self, path: &Path, kind: Kind, content: Option<&Path>, base: Digests) -> io::Result<()> {
-        let change = Change {
+        self.save(self.change(path, kind, base), content)
+    }
+
+    fn change(&self, path: &Path, kind: Kind, base: Digests) -> Change {
+        Change {
             run: self.run.clone(),
             time: Timestamp::now(),
             path: path.into(),
             kind,
-            content: content.map(Into::into),
-            fingerprint: content.map(trees::fingerprint).unwrap_or_default(),
+            content: None,
+            fingerprint: String::new(),
             base,
+            skipped_in: None,
             file: PathBuf::new(),
-        };
+        }
+    }
+
+    fn save(&self, mut change: Change, content: Option<&Path>) -> io::Result<()> {
+        change.content = content.map(Into::into);
+        change.fingerprint = content.map(trees::fingerprint).unwrap_or_default();
         // One path can have two changes, and settling again after a kill must not repeat one.
-        let name = name_for(&path.join(&change.fingerprint));
+        let name = name_for(&change.path.join(&change.fingerprint));
         write_whole(&self.folder.join(name).with_extension("change"), &serde_json::to_vec(&change)?)
     }
 
@@ -110,6 +123,15 @@ impl Record {
     }
 
     pub fn take_with_base(&self, from: &Path, path: &Path, kind: Kind, base: Digests) -> io::Result<()> {
+        self.take_as(from, self.change(path, kind, base))
+    }
+
+    /// Holds what the command has made at `path` itself.
+    pub fn take_new(&self, path: &Path, skipped_in: Option<Checkout>) -> io::Result<()> {
+        self.take_as(path, Change { skipped_in, ..self.change(path, Kind::Added, Digests::new()) })
+    }
+
+    fn take_as(&self, from: &Path, change: Change) -> io::Result<()> {
         let source = Anchored::new(from)?;
         trees::open_up(&source.path);
         // Under a new name it is harmless, whatever follows.
@@ -120,12 +142,12 @@ impl Record {
         let _ = trees::unshare(&aside);
         let place = self.new_place()?;
         if fs::rename(&aside, &place).is_ok() {
-            self.add(path, kind, Some(&place), base)
+            self.save(change, Some(&place))
         } else if trees::is_small(&aside) && trees::copy(&aside, &place, |_| Copying::Whole).is_ok() {
-            self.add(path, kind, Some(&place), base)?;
+            self.save(change, Some(&place))?;
             remove_tree(&aside)
         } else {
-            self.add(path, kind, Some(&from.with_file_name(name)), base)
+            self.save(change, Some(&from.with_file_name(name)))
         }
     }
 
@@ -148,7 +170,7 @@ impl Record {
             old.file.parent().and_then(Path::file_name) != self.folder.file_name()
                 && changes.iter().any(is_same)
         };
-        Change::all(ledger).into_iter().filter(is_repeated).try_for_each(Change::discard)?;
+        Change::all(ledger).into_iter().filter(is_repeated).try_for_each(Change::forget)?;
         Ok(changes)
     }
 }
@@ -206,6 +228,18 @@ impl Change {
     }
 
     pub fn discard(self) -> io::Result<()> {
+        if let Some(checkout) = &self.skipped_in {
+            checkout.set_skipped(&[self.path.to_path_buf()], false).map_err(|error| {
+                io::Error::new(
+                    error.kind(),
+                    format!("the index in {:?} cannot be changed: {error}", &*checkout.git_dir),
+                )
+            })?;
+        }
+        self.forget()
+    }
+
+    fn forget(self) -> io::Result<()> {
         fs::remove_file(&self.file)?;
         let folder = self.file.parent().unwrap_or(&self.file).canonicalize()?;
         if let Some(content) =

@@ -119,6 +119,11 @@ impl WorkingTree {
         folder.ancestors().skip(1).filter_map(Self::at).collect()
     }
 
+    /// The innermost one around `path`.
+    pub fn holding(path: &Path) -> Option<Self> {
+        path.ancestors().skip(1).find_map(Self::at)
+    }
+
     pub fn at(top: &Path) -> Option<Self> {
         let git_dir =
             [".git", git::WAITING_POINTER].iter().find_map(|name| git::git_dir_of(&top.join(name)))?;

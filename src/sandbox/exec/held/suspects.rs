@@ -9,9 +9,9 @@ use aws_lc_rs::digest::{SHA256, digest};
 
 use super::copies::Identity;
 use super::git::settings::{self, Edit};
-use super::git::{self, Part};
+use super::git::{self, Checkout, Part};
 use super::reach::Reach;
-use super::store::{Kind, Record};
+use super::store::Record;
 use super::survey::Survey;
 use super::trees::{self, Anchored};
 use crate::config::links::resolve;
@@ -92,8 +92,9 @@ impl Suspect {
         format!("{content} {:?}", Identity::of(path).ok())
     }
 
-    pub fn hold(self, path: &Path, record: &Record) -> io::Result<()> {
-        let Self::Settings(risky) = self else { return record.take(path, path, Kind::Added) };
+    /// `checkout` is the working tree whose index will skip it.
+    pub fn hold(self, path: &Path, checkout: Option<Checkout>, record: &Record) -> io::Result<()> {
+        let Self::Settings(risky) = self else { return record.take_new(path, checkout) };
         // Git's own lock is not waited for, since the command may have left one behind.
         let file = Anchored::new(path)?;
         let removal = Edit { removed: risky.added.clone(), added: Vec::new() };

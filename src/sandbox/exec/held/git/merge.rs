@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::wire::git::{IndexEntry, hash, index_entries, write_index};
+use crate::wire::git::{IndexEntry, index_entries, write_index};
 
 /// Where both changed the same path, `preferred` wins. `None` if a version cannot be read.
 pub fn indexes(base: &[u8], preferred: &[u8], other: &[u8], hash_length: usize) -> Option<Vec<u8>> {
@@ -14,9 +14,10 @@ pub fn indexes(base: &[u8], preferred: &[u8], other: &[u8], hash_length: usize) 
         Some(paths)
     };
     let merged = three_way(by_path(base)?, by_path(preferred)?, by_path(other)?);
-    let mut file = write_index(&merged.into_iter().flatten().collect::<Vec<_>>());
-    file.extend(hash(&file, hash_length).as_ref());
-    Some(file)
+    let mut entries: Vec<_> = merged.into_iter().flatten().collect();
+    // Git trusts an entry's times only by comparing them with those of the index that it came from.
+    entries.iter_mut().for_each(IndexEntry::forget_times);
+    Some(write_index(&entries, hash_length))
 }
 
 pub fn stage_the_same(one: &[u8], other: &[u8], hash_length: usize) -> bool {

@@ -1,6 +1,5 @@
 //! What git obeys in a repository: its settings, its hooks, and the files that lead it to those.
 
-mod clones;
 pub mod folder;
 pub mod follower;
 mod lock;
@@ -10,11 +9,12 @@ mod parts;
 mod progress;
 mod records;
 pub mod settings;
+mod skipped;
 pub mod submodules;
 pub mod vacancy;
 
-pub use clones::came_with_clone;
 pub use parts::{
     Part, WAITING_POINTER, common_dir, git_dir_of, has_hooks, is_git_dir, is_harmless_hook, obeyed_by,
 };
 pub use progress::is_harmless_progress;
+pub use skipped::Checkout;
