@@ -67,6 +67,7 @@ pub fn run(args: Args) -> Outcome {
     let mut asks = given.is_none() && !args.json && io::stdin().is_terminal() && out.is_terminal();
     let mut rows = Vec::new();
     let mut left = Vec::new();
+    let mut failures = Vec::new();
     for item in items {
         let diff = item.diff(&ledger).unwrap_or_else(|error| format!("(no diff: {error})\n"));
         let (run, path, kind) =
@@ -76,17 +77,23 @@ pub fn run(args: Args) -> Outcome {
         }
         let answer = if asks { ask()? } else { given };
         asks &= answer.is_some();
-        let choice = answer.unwrap_or(Choice::Later);
-        if let (Some(Choice::Accept), Item::Held(change)) = (given, &item)
-            && let Some(newer) = change.overwrites()
-        {
-            return Err(Failure::no(format_args!(
-                "{newer:?} has changed since run {run}, and accepting would lose that; decide on a terminal with \
+        let mut choice = answer.unwrap_or(Choice::Later);
+        let decided = match (given, &item) {
+            (Some(Choice::Accept), Item::Held(change)) if let Some(newer) = change.overwrites() => {
+                Err(format!(
+                    "{newer:?} has changed since run {run}, and accepting would lose that; decide on a terminal with \
                  `outgate review {run}`, or move the file away first"
-            )));
+                ))
+            }
+            _ => item
+                .decide(choice, &ledger)
+                .map_err(|error| format!("{} stays as it is: {error}", printable(&path))),
+        };
+        // One change that cannot be made does not keep the others waiting.
+        if let Err(failure) = decided {
+            failures.push(failure);
+            choice = Choice::Later;
         }
-        item.decide(choice, &ledger)
-            .map_err(|error| Failure::no(format_args!("{} stays as it is: {error}", printable(&path))))?;
         match choice {
             Choice::Later => left.push(run.clone()),
             _ if args.json => {}
@@ -96,6 +103,7 @@ pub fn run(args: Args) -> Outcome {
     }
     match left.last() {
         _ if args.json => print_json(&json!({"changes": rows}))?,
+        _ if !failures.is_empty() => {}
         Some(run) => writeln!(
             out,
             "{} held. On a terminal, `outgate review` asks about each. `outgate review {run} --accept` or `--drop` decides \
@@ -105,7 +113,7 @@ pub fn run(args: Args) -> Outcome {
         None if rows.is_empty() => writeln!(out, "Nothing is held.")?,
         None => {}
     }
-    Ok(ExitCode::SUCCESS)
+    if failures.is_empty() { Ok(ExitCode::SUCCESS) } else { Err(Failure::no(failures.join("\n"))) }
 }
 
 fn chosen_items(args: &Args, ledger: &Ledger) -> Result<Vec<Item>, Failure> {

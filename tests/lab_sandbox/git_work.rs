@@ -152,10 +152,45 @@ fn the_obeyed_files_of_a_clone_are_held_and_git_does_not_miss_them() {
         let facts = "cd copy; git reset -q --hard; git fsck; git status --short; git show --format= --name-only; ls -A";
         assert_eq!(job.outside(facts).success().stdout, "README\n.envrc.example\n.git\nREADME\n");
 
-        job.outside("outgate review --accept --path copy/.vscode; outgate review --drop --path copy/.envrc")
-            .success();
-        let ran = job.outside("cd copy; echo edited >> .vscode/settings.json; git status --short").success();
-        assert_eq!(ran.stdout, " D .envrc\n M .vscode/settings.json\n");
+        // A pull brings nothing back, and an edit of the user's own is not hidden.
+        job.outside("cd ../library; echo new > .envrc; git commit -qam later").success();
+        job.inside("--read ../library", "git -C copy pull -q --rebase").success();
+        assert_eq!(held(&job), ["copy/.envrc", "copy/.vscode"]);
+        let ran = job.outside("cd copy; test ! -e .envrc; echo mine > .envrc; git status --short").success();
+        assert_eq!(ran.stdout, " M .envrc\n");
+
+        // The change that would lose that edit does not keep the other one waiting.
+        job.outside("outgate review --accept --path copy")
+            .exits(1)
+            .says("accepting would lose")
+            .says("accepted");
+        let edit = "cd copy; git checkout -qb other; echo edited >> .vscode/settings.json; git status --short -- .vscode";
+        assert_eq!(job.outside(edit).success().stdout, " M .vscode/settings.json\n");
+
+        job.outside("rm copy/.envrc; mv copy moved; outgate review --accept --path copy")
+            .exits(1)
+            .says("move it back");
+        job.outside(
+            "mv moved copy; outgate review --accept --path copy; ! git -C copy config core.sparseCheckout",
+        )
+        .success();
+        job.outside("git -C copy ls-files -t").success().never_says("S ");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_clone_whose_held_files_cannot_be_left_out_is_named_and_can_be_reviewed() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.outside("cd ../library; echo a > .envrc; git add .envrc; git commit -qm envrc").success();
+        let script = "git clone -q ../library locked; touch locked/.git/index.lock; git clone -q --sparse ../library sparse";
+        job.inside("--read ../library", script)
+            .success()
+            .says("its index is locked")
+            .says("sparse checkout already");
+        job.outside("outgate review --accept --path locked; outgate review --drop --path sparse").success();
+        assert_eq!(held(&job), [""; 0]);
     });
 }
 

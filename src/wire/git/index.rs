@@ -52,6 +52,7 @@ const NAME_LENGTH: u16 = 0x0fff;
 const ELSEWHERE: [&[u8; 4]; 3] = [b"link", b"IEOT", b"sdir"];
 /// Version 4 can spell a long path again and again in a few bytes.
 const MAX_PATH: usize = 4096;
+const MAX_PATH_BYTES: usize = 256 << 20;
 const MAX_ENTRIES: u32 = 4 << 20;
 
 /// `hash_length` is 20 for SHA-1 and 32 for SHA-256. `None` for a file that is not valid, and for one that
@@ -74,6 +75,7 @@ pub fn index_entries_where(
     }
     let mut entries = Vec::new();
     let mut path = Vec::new();
+    let mut path_bytes = 0;
     for _ in 0..count {
         let start = rest.len();
         let stat = take(&mut rest)?;
@@ -86,6 +88,10 @@ pub fn index_entries_where(
         rest.split_off(..padding)?;
         // Git goes by the length where there is one, so a path with another would be read in two ways.
         if path.len() > MAX_PATH || usize::from(flags & NAME_LENGTH) != path.len().min(NAME_LENGTH.into()) {
+            return None;
+        }
+        path_bytes += path.len();
+        if path_bytes > MAX_PATH_BYTES {
             return None;
         }
         let entry =

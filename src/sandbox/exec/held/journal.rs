@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use jiff::Timestamp;
@@ -96,7 +96,7 @@ impl Journal {
     /// Holds every suspect that is not excused. It returns one result for each.
     fn hold_suspects(&self, scans: &[Scan], record: &Record) -> Vec<io::Result<()>> {
         let mut results = Vec::new();
-        let mut skipped: BTreeMap<Checkout, Vec<PathBuf>> = BTreeMap::new();
+        let mut by_checkout: BTreeMap<Checkout, Vec<PathBuf>> = BTreeMap::new();
         let mut last_held: Option<PathBuf> = None;
         for (path, suspect) in self.suspects(scans) {
             let is_gone = last_held.as_ref().is_some_and(|folder| path.starts_with(folder));
@@ -106,15 +106,11 @@ impl Journal {
             let checkout = self.new_checkout_with(&path);
             results.push(suspect.hold(&path, checkout.clone(), record).map_err(|error| about(&path, error)));
             if let Some(checkout) = checkout {
-                skipped.entry(checkout).or_default().push(path.clone());
+                by_checkout.entry(checkout).or_default().push(path.clone());
             }
             last_held = Some(path);
         }
-        for (checkout, paths) in skipped {
-            if let Err(error) = checkout.set_skipped(&paths, true) {
-                tracing::warn!("git will show the held files in {:?} as deleted: {error}", &*checkout.top);
-            }
-        }
+        leave_out(by_checkout);
         results
     }
 
@@ -178,6 +174,25 @@ impl Journal {
         let held = record.close(ledger)?;
         wait_for_file_clock(end);
         Ok(Settled { held, lost })
+    }
+}
+
+/// Keeps git from showing these held paths as deleted.
+fn leave_out(by_checkout: BTreeMap<Checkout, Vec<PathBuf>>) {
+    // A command can make any number of repositories with large indexes.
+    const MOST_TIME: Duration = Duration::from_secs(2);
+    let started = Instant::now();
+    for (checkout, paths) in by_checkout {
+        let outcome = match started.elapsed() < MOST_TIME {
+            true => checkout.leave_out(&paths),
+            false => Err(io::Error::other("the command made too many repositories")),
+        };
+        if let Err(error) = outcome {
+            tracing::warn!(
+                "git shows the held files that {:?} tracks as deleted, since {error}; review them before you commit there",
+                &*checkout.top
+            );
+        }
     }
 }
 

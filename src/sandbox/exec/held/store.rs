@@ -28,8 +28,8 @@ pub struct Change {
     fingerprint: String,
     /// What the host had there when the command made the change.
     base: Digests,
-    /// The working tree whose index skips the path while the change waits.
-    skipped_in: Option<Checkout>,
+    /// The working tree whose sparse checkout leaves the path out.
+    left_out_of: Option<Checkout>,
     #[serde(skip)]
     file: PathBuf,
 }
@@ -97,7 +97,7 @@ impl Record {
             content: None,
             fingerprint: String::new(),
             base,
-            skipped_in: None,
+            left_out_of: None,
             file: PathBuf::new(),
         }
     }
@@ -127,8 +127,8 @@ impl Record {
     }
 
     /// Holds what the command has made at `path` itself.
-    pub fn take_new(&self, path: &Path, skipped_in: Option<Checkout>) -> io::Result<()> {
-        self.take_as(path, Change { skipped_in, ..self.change(path, Kind::Added, Digests::new()) })
+    pub fn take_new(&self, path: &Path, left_out_of: Option<Checkout>) -> io::Result<()> {
+        self.take_as(path, Change { left_out_of, ..self.change(path, Kind::Added, Digests::new()) })
     }
 
     fn take_as(&self, from: &Path, change: Change) -> io::Result<()> {
@@ -170,7 +170,7 @@ impl Record {
             old.file.parent().and_then(Path::file_name) != self.folder.file_name()
                 && changes.iter().any(is_same)
         };
-        Change::all(ledger).into_iter().filter(is_repeated).try_for_each(Change::forget)?;
+        Change::all(ledger).into_iter().filter(is_repeated).try_for_each(Change::discard)?;
         Ok(changes)
     }
 }
@@ -218,28 +218,31 @@ impl Change {
 
     /// Makes the change to the host's file.
     pub fn accept(self) -> io::Result<()> {
+        if let Some(checkout) = self.left_out_of.as_ref().filter(|checkout| !trees::is_folder(&checkout.top))
+        {
+            return Err(io::Error::other(format!(
+                "its repository is no longer at {:?}; move it back, or drop the change",
+                &*checkout.top
+            )));
+        }
         match (self.kind, &self.content) {
             (Kind::Settings, Some(content)) => settings::edit_file(&self.path, &Edit::load(content)?)?,
             (_, Some(content)) => replace(&self.path, content)?,
             (_, None) if trees::exists(&self.path) => remove_tree(&Anchored::new(&self.path)?.path)?,
             (_, None) => {}
         }
+        if let Some(checkout) = &self.left_out_of
+            && let Err(error) = checkout.take_in(&self.path)
+        {
+            tracing::warn!(
+                "git still leaves {:?} out of its sparse checkout, since {error}; `git sparse-checkout disable` ends that",
+                &*self.path
+            );
+        }
         self.discard()
     }
 
     pub fn discard(self) -> io::Result<()> {
-        if let Some(checkout) = &self.skipped_in {
-            checkout.set_skipped(&[self.path.to_path_buf()], false).map_err(|error| {
-                io::Error::new(
-                    error.kind(),
-                    format!("the index in {:?} cannot be changed: {error}", &*checkout.git_dir),
-                )
-            })?;
-        }
-        self.forget()
-    }
-
-    fn forget(self) -> io::Result<()> {
         fs::remove_file(&self.file)?;
         let folder = self.file.parent().unwrap_or(&self.file).canonicalize()?;
         if let Some(content) =

@@ -92,7 +92,7 @@ impl Suspect {
         format!("{content} {:?}", Identity::of(path).ok())
     }
 
-    /// `checkout` is the working tree whose index will skip it.
+    /// `checkout` is the working tree that is to leave it out.
     pub fn hold(self, path: &Path, checkout: Option<Checkout>, record: &Record) -> io::Result<()> {
         let Self::Settings(risky) = self else { return record.take_new(path, checkout) };
         // Git's own lock is not waited for, since the command may have left one behind.

@@ -9,7 +9,7 @@ mod parts;
 mod progress;
 mod records;
 pub mod settings;
-mod skipped;
+mod sparse;
 pub mod submodules;
 pub mod vacancy;
 
@@ -17,4 +17,4 @@ pub use parts::{
     Part, WAITING_POINTER, common_dir, git_dir_of, has_hooks, is_git_dir, is_harmless_hook, obeyed_by,
 };
 pub use progress::is_harmless_progress;
-pub use skipped::Checkout;
+pub use sparse::Checkout;
