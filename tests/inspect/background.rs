@@ -7,7 +7,7 @@ const KEYS: &str = "requests: ['GET /ok']\nbackground: ['POST /telemetry', 'GET 
 
 fn start() -> Inspected {
     let ca = Ca::generate();
-    let origin = answering(Origin::at("127.0.0.1:0").tls(&ca, &[HOST]));
+    let origin = answering(crate::versions::origin(crate::versions::under_test().1, &ca, &[HOST]));
     let hosts = "    background: [news.test, denied.test]\n    deny: [denied.test]\n";
     let policy = format!("log: {{dir: log}}\n{}{hosts}", policy(KEYS, &origin));
     Inspected { proxy: setup(&policy, &origin, &ca).start(), origin }

@@ -91,7 +91,7 @@ fn cookies_are_dropped_only_where_a_credential_is_brokered() {
         let host = Inspected::with(keys, |at| at.http(serve), |setup| setup);
         let reply = host.ask("GET /", "Cookie: session=mine\r\ncookie: other=mine\r\n");
         assert_eq!(reply.assert_status(200).header("set-cookie").is_some(), kept);
-        assert_eq!(host.received("cookie").len(), if kept { 2 } else { 0 });
+        assert_eq!(host.received("cookie").join("; "), if kept { "session=mine; other=mine" } else { "" });
     }
 }
 

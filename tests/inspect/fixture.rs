@@ -5,6 +5,7 @@ use std::fs;
 use crate::support::origin::Binding;
 use crate::support::proxy::Setup;
 use crate::support::*;
+use crate::versions;
 
 pub const HOST: &str = "api.example.test";
 pub const SECRET: &str = "canary-7f3a9c51e2";
@@ -29,7 +30,7 @@ impl Inspected {
         adjust: impl FnOnce(Setup) -> Setup,
     ) -> Self {
         let ca = Ca::generate();
-        let origin = serve(Origin::at("127.0.0.1:0").tls(&ca, &[HOST]));
+        let origin = serve(versions::origin(versions::under_test().1, &ca, &[HOST]));
         Self { proxy: adjust(setup(&policy(keys, &origin), &origin, &ca)).start(), origin }
     }
 
@@ -46,7 +47,12 @@ impl Inspected {
     pub fn open_with(&self, fields: &str) -> Conn {
         let mut client = self.proxy.client();
         client.connect(&self.origin.authority(HOST), fields).assert_status(200);
-        client.tls(&self.ca_pem(), HOST)
+        versions::client(client, &self.ca_pem(), HOST)
+    }
+
+    /// For what only HTTP/1 can say, such as an upgrade.
+    pub fn open_http1(&self) -> Conn {
+        self.proxy.tunnel(&self.origin.authority(HOST)).tls(&self.ca_pem(), HOST)
     }
 
     /// `line` is a method and a target, and each of `fields` ends in CRLF.
@@ -56,7 +62,8 @@ impl Inspected {
 
     /// One request without a body, in a new tunnel.
     pub fn ask(&self, line: &str, fields: &str) -> Response {
-        self.open().exchange(self.head(line, fields))
+        let mut client = if fields.contains("Upgrade:") { self.open_http1() } else { self.open() };
+        client.exchange(self.head(line, fields))
     }
 
     /// One request with a body, in a new tunnel.

@@ -21,3 +21,4 @@ mod requests;
 mod scrubbing;
 mod streams;
 mod transport;
+mod versions;

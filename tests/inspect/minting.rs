@@ -83,7 +83,7 @@ fn a_run_that_ends_while_its_token_is_minted_does_not_use_it() {
     wait_until("the command to start", || !calls(&host).is_empty());
     host.proxy.control(&["run", "stop", &run.id]).success();
     write(host.proxy.path("go"), "");
-    client.rest();
+    client.reply().assert_refused(403, "RUN_ENDED");
 
     host.ask("GET /control", "").assert_status(200);
     assert_eq!(host.seen(), ["GET /control"]);

@@ -143,7 +143,7 @@ fn a_websocket_is_searched_across_its_frames_and_may_not_be_compressed() {
         conn.send([0xc1, 1, 0]).rest();
     };
     let host = Inspected::with(KEYED, |binding| binding.raw(serve), |setup| setup);
-    let mut client = host.open();
+    let mut client = host.open_http1();
     let upgrade =
         "Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Extensions: permessage-deflate\r\n";
     client.send(host.head("GET /", upgrade)).reply_head().assert_status(101);

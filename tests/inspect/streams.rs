@@ -67,7 +67,7 @@ fn a_websocket_opens_with_the_secret_where_a_rule_allows_its_path() {
     let smuggled = format!("{WEBSOCKET}Sec-WebSocket-Protocol: realtime, openai-insecure-api-key.mine\r\n");
     host.ask("GET /ws", &smuggled).assert_refused(403, "FOREIGN_CREDENTIAL");
 
-    let mut client = host.open();
+    let mut client = host.open_http1();
     client.exchange(host.head("GET /ws", WEBSOCKET)).assert_status(101);
     client.assert_echoes(b"\x81\x02hi");
     assert!(String::from_utf8_lossy(&host.origin.received()).contains(SECRET));
@@ -106,7 +106,7 @@ fn a_reload_that_takes_its_rule_away_cuts_a_websocket() {
             .rest();
     };
     let host = Inspected::with("requests: ['GET /ws']", |at| at.raw(holding), |setup| setup);
-    let mut client = host.open();
+    let mut client = host.open_http1();
     client.exchange(host.head("GET /ws", WEBSOCKET)).assert_status(101);
     host.proxy.reload(&policy("requests: ['GET /other']", &host.origin));
     client.assert_closed();

@@ -156,7 +156,9 @@ fn a_body_without_a_length_ends_cleanly_only_after_close_notify() {
                 conn.socket().shutdown(std::net::Shutdown::Write).unwrap();
             }
         };
-        let host = Inspected::with("", |at| at.raw(serve), |setup| setup);
+        let ca = Ca::generate();
+        let origin = Origin::at("127.0.0.1:0").tls(&ca, &[HOST]).raw(serve);
+        let host = Inspected { proxy: setup(&policy("", &origin), &origin, &ca).start(), origin };
         let mut client = host.open();
         let mut reply = client.send(host.head("GET /", "")).reply_head();
         drop(seen);
@@ -174,7 +176,7 @@ fn an_http_1_0_client_is_served() {
     let mut client = host.proxy.tunnel(&host.origin.authority(HOST)).try_tls(config, HOST).unwrap();
     client.exchange("GET /old HTTP/1.0\r\n\r\n").assert_status(200);
     assert_eq!(host.received("host"), [host.origin.authority(HOST)]);
-    host.open().exchange("GET /new HTTP/1.1\r\n\r\n").assert_refused(403, "HOST_MISMATCH");
+    host.open_http1().exchange("GET /new HTTP/1.1\r\n\r\n").assert_refused(403, "HOST_MISMATCH");
 }
 
 #[test]
@@ -194,6 +196,6 @@ fn a_request_under_way_outlives_a_reload_that_still_allows_it() {
 #[test]
 fn a_client_that_leaves_after_the_handshake_may_have_distrusted_the_certificate() {
     let host = Inspected::start("");
-    host.open().close_write().rest();
+    host.open_http1().close_write().rest();
     host.proxy.record(json!({"event": "close", "reason": "CLIENT_TLS_FAILED"}));
 }

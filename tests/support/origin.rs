@@ -29,6 +29,7 @@ pub struct Origin {
     connections: Arc<Mutex<Vec<Arc<Mutex<Seen>>>>>,
     requests: Arc<Mutex<Vec<Request>>>,
     secure: bool,
+    address: SocketAddr,
 }
 
 /// What one connection carried. Under TLS, that is the plain text.
@@ -45,6 +46,8 @@ pub struct Seen {
 pub struct Binding {
     listener: TcpListener,
     tls: Option<Arc<ServerConfig>>,
+    /// The address of a server that ends TLS for it.
+    front: Option<SocketAddr>,
 }
 
 impl Origin {
@@ -68,11 +71,11 @@ impl Origin {
         let address: SocketAddr = address.to_string().parse().unwrap();
         let listener = TcpListener::bind(address).unwrap();
         SockRef::from(&listener).listen(1024).unwrap();
-        Binding { listener, tls: None }
+        Binding { listener, tls: None, front: None }
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.listener.local_addr().unwrap()
+        self.address
     }
 
     pub fn port(&self) -> u16 {
@@ -123,6 +126,15 @@ impl Drop for Origin {
 }
 
 impl Binding {
+    pub fn address(&self) -> SocketAddr {
+        self.listener.local_addr().unwrap()
+    }
+
+    /// Clients are to reach it through the server at `front`, which ends their TLS.
+    pub fn behind_tls_at(self, front: SocketAddr) -> Self {
+        Self { front: Some(front), ..self }
+    }
+
     pub fn tls(self, ca: &Ca, names: &[&str]) -> Self {
         self.tls_with(ca.server_config(names))
     }
@@ -168,11 +180,12 @@ impl Binding {
 
     pub fn raw(self, serve: impl Fn(Conn) + Send + Sync + 'static) -> Origin {
         let origin = Origin {
+            address: self.front.unwrap_or_else(|| self.address()),
             listener: Arc::new(self.listener),
             stopped: Arc::default(),
             connections: Arc::default(),
             requests: Arc::default(),
-            secure: self.tls.is_some(),
+            secure: self.tls.is_some() || self.front.is_some(),
         };
         let (listener, stopped) = (Arc::clone(&origin.listener), Arc::clone(&origin.stopped));
         let (connections, serve) = (Arc::clone(&origin.connections), Arc::new(serve));
