@@ -1,29 +1,40 @@
 //! However a reply is split, the client gets the same, and a plain one never has the secret.
 #![no_main]
 
-use outgate::proxy::inspect::Reply;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use outgate::net::http::{Body, Response};
+use outgate::proxy::inspect::Needles;
+use outgate::proxy::inspect::filters::{Filter, Scrub};
 use outgate::wire::http::{Framing, Headers, ResponseHead};
 
 const SECRET: &str = "abaab/ba";
-const KINDS: [(u16, &str, &str); 4] = [
-    (200, "a", ""),
-    (200, "content-encoding", "gzip"),
-    (200, "content-type", "application/grpc"),
-    (101, "a", ""),
+const KINDS: [(u16, &[(&str, &str)]); 5] = [
+    (200, &[]),
+    (200, &[("content-encoding", "gzip")]),
+    (200, &[("content-type", "application/grpc")]),
+    (200, &[("content-type", "application/grpc"), ("grpc-encoding", "gzip")]),
+    (101, &[]),
 ];
 
 /// `None` if the reply is cut.
-fn scrubbed((status, name, value): (u16, &str, &str), body: &[u8], size: usize) -> Option<Vec<u8>> {
-    let (mut reply, mut fields, mut out) = (Reply::default(), Headers::default(), Vec::new());
-    reply.hide(SECRET, "#");
-    fields.push(name, value.as_bytes());
-    reply.head(&mut ResponseHead::new(status, "", fields), Framing::Chunked).ok()?;
-    for mut piece in body.chunks(size) {
-        while !piece.is_empty() {
-            reply.piece(&mut piece, &mut |bytes| out.extend_from_slice(bytes)).ok()?;
-        }
-    }
-    reply.end(&mut |bytes| out.extend_from_slice(bytes)).ok().map(|()| out)
+fn scrubbed((status, fields): (u16, &[(&str, &str)]), body: &[u8], size: usize) -> Option<Vec<u8>> {
+    let mut headers = Headers::default();
+    fields.iter().for_each(|(name, value)| headers.push(name, value.as_bytes()));
+    let mut response = Response { head: ResponseHead::new(status, "", headers), body: Body::buffered("".into()) };
+    response.body.framing = Framing::Chunked;
+    body.chunks(size).rev().for_each(|piece| response.body.put_back(piece.to_vec().into()));
+
+    let scrub = Box::new(Scrub::new(Needles::default().with(SECRET).into(), "#", Default::default()));
+    let reading = pin!(async {
+        scrub.apply(&mut response).await?;
+        response.body.whole(usize::MAX).await
+    });
+    let Poll::Ready(read) = reading.poll(&mut Context::from_waker(Waker::noop())) else {
+        panic!("a buffered body waits for nothing")
+    };
+    read.ok()?
 }
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {

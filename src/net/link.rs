@@ -106,7 +106,7 @@ impl Link {
         self.stream.is_http2()
     }
 
-    /// A client's link, for hyper to read from its first unread byte. An origin's would not be counted.
+    /// A client's link, for `h2` to read from its first unread byte. An origin's would not be counted.
     pub fn into_client_io(self) -> Option<impl AsyncRead + AsyncWrite + Unpin + Send> {
         let (read, write) = tokio::io::split(self.stream);
         (self.side == Side::Client)

@@ -15,6 +15,8 @@ pub struct PolicySnapshot {
     pub config: Config,
     pub inspector: Inspector,
     pub in_force: InForce,
+    /// It counts the reloads before this one.
+    pub(super) serial: u64,
     pub(super) connector: Connector,
     pub(super) resolver: Arc<Resolver>,
     /// For a client that is in no environment, or not yet: the most that any environment would give.
@@ -68,6 +70,7 @@ impl PolicySnapshot {
         Ok(Self {
             inspector: Inspector::load(&config, previous.map(|previous| &previous.inspector), ca)?,
             in_force: InForce::of(&config, None),
+            serial: previous.map_or(0, |previous| previous.serial + 1),
             stranger_limits: most_generous(environments),
             by_environment: environments.iter().map(|each| (each.name.clone(), OnceLock::new())).collect(),
             globals_only: OnceLock::new(),

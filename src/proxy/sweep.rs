@@ -25,7 +25,8 @@ pub enum DrainState {
 
 pub fn sweep(proxy: &Proxy, drain: DrainState) {
     let epoch = proxy.epoch();
-    let (snapshot, local) = (proxy.snapshot(), proxy.local());
+    let snapshot = proxy.snapshot();
+    let local = proxy.local();
     let sweep =
         Sweep { proxy, drain, epoch, snapshot, local, now: crate::audit::now(), instant: Instant::now() };
     proxy.connections.for_each(|connection| {
@@ -50,9 +51,9 @@ impl Sweep<'_> {
         let state = &mut *connection.state.lock();
         match self.drain {
             DrainState::CutAll(reason) => return Err(reason),
-            DrainState::Draining if state.is_multiplexed || self.is_between_requests(state) => {
-                return Err(Reason::Shutdown);
-            }
+            // The client is told to open no more streams, and those that it has may finish.
+            DrainState::Draining if state.is_multiplexed => connection.switch.cut(Reason::Shutdown),
+            DrainState::Draining if self.is_between_requests(state) => return Err(Reason::Shutdown),
             _ => {}
         }
         let expired = state.expires.is_some_and(|expires| expires <= self.now);
@@ -69,7 +70,8 @@ impl Sweep<'_> {
     }
 
     fn revalidate(&self, connection: &ConnectionHandle, state: &mut State) -> Result<(), Reason> {
-        (state.epoch, state.expires) = (self.epoch, None);
+        state.epoch = self.epoch;
+        state.expires = None;
         let Some(identity) = &state.identity else { return Ok(()) };
         let environment = self.proxy.environment_of(&self.snapshot, connection, identity, self.now)?;
         self.proxy.check_not_suspended(environment)?;
@@ -94,23 +96,29 @@ impl Sweep<'_> {
     }
 
     fn check_idle(&self, state: &mut State) -> Result<(), Reason> {
-        let mut busy = state.judging && state.flows.is_empty();
         for flow in &state.flows {
-            busy |= flow.count(&self.proxy.counters);
+            let silence = flow.silence(&self.proxy.counters, self.instant);
             if !self.proxy.journal.is_failing() {
                 flow.report_progress(self.instant);
             }
+            if self.holds_up_the_drain(silence) && flow.is_relayed() {
+                flow.switch.cut(Reason::Shutdown);
+            } else if silence >= state.idle_limit {
+                flow.switch.cut(Reason::IdleTimeout);
+            }
         }
-        if busy {
+        if state.is_busy() {
             state.unchanged_since = None;
+            return Ok(());
         }
         let silence = self.instant - *state.unchanged_since.get_or_insert(self.instant);
-        let holds_up_the_drain = self.drain == DrainState::Draining
-            && silence >= self.snapshot.config.timeouts.drain_idle
-            && state.flows.iter().all(|flow| flow.is_relayed());
-        if holds_up_the_drain {
+        if self.holds_up_the_drain(silence) {
             return Err(Reason::Shutdown);
         }
         if silence >= state.idle_limit { Err(Reason::IdleTimeout) } else { Ok(()) }
+    }
+
+    fn holds_up_the_drain(&self, silence: Duration) -> bool {
+        self.drain == DrainState::Draining && silence >= self.snapshot.config.timeouts.drain_idle
     }
 }

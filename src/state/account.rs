@@ -26,8 +26,8 @@ const RECORDED_PER_SECOND: u32 = 10;
 const MAX_LOOKUPS: usize = 256;
 /// Its share of the credential commands that run at once.
 const MAX_MINTS: usize = 4;
-/// The bytes of all the request bodies that are held to be checked.
-const MAX_BODY_BYTES: usize = 128 << 20;
+/// Its share of the memory for request bodies that are held to be checked.
+const MAX_BODY_BYTES: usize = 64 << 20;
 
 pub struct Account {
     pub quota: Arc<Quota>,
@@ -39,7 +39,9 @@ pub struct Account {
     pub repeats: Mutex<Repeats>,
     lookups: Semaphore,
     pub mints: Semaphore,
-    pub bodies: Arc<Semaphore>,
+    pub(super) bodies: Arc<Semaphore>,
+    /// It parses one large body at a time, so that it takes no more than one core from the others.
+    pub parser: Arc<Semaphore>,
     pub issued: Issued,
 }
 
@@ -79,6 +81,7 @@ impl Account {
             lookups: Semaphore::new(MAX_LOOKUPS),
             mints: Semaphore::new(MAX_MINTS),
             bodies: Arc::new(Semaphore::new(MAX_BODY_BYTES)),
+            parser: Arc::new(Semaphore::new(1)),
             issued: Issued::default(),
         })
     }

@@ -3,6 +3,7 @@
 mod account;
 mod answers;
 mod balance;
+mod body_memory;
 mod clients;
 mod follow;
 mod in_force;
@@ -24,6 +25,7 @@ mod usage;
 
 pub use account::{Account, ConnectionSlot, Repeated};
 pub use answers::{Answers, Approval, MAX_GRANTS};
+pub use body_memory::{BodyMemory, BodyRoom};
 pub use clients::Clients;
 pub use in_force::InForce;
 pub use issued::Issued;

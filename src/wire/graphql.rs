@@ -8,6 +8,7 @@ use apollo_parser::cst::{Definition, Selection, SelectionSet};
 use super::json::Json;
 
 const MAX_DEPTH: usize = 100;
+/// This is for all the documents of a request together.
 const MAX_TOKENS: usize = 50_000;
 
 /// Each completes "The GraphQL request …".
@@ -30,7 +31,11 @@ pub fn mutations(body: &[u8]) -> Result<BTreeSet<String>, Unjudgeable> {
         single => vec![single],
     };
     let mut names = BTreeSet::new();
-    batch.iter().try_for_each(|request| add_mutations(document_of(request)?, &mut names)).map(|()| names)
+    let mut tokens_left = MAX_TOKENS;
+    for request in &batch {
+        add_mutations(document_of(request)?, &mut tokens_left, &mut names)?;
+    }
+    Ok(names)
 }
 
 /// Any other key could name a stored document, which a server might run in place of this one.
@@ -43,7 +48,11 @@ fn document_of<'a>(request: &'a Json<'_>) -> Result<&'a str, Unjudgeable> {
     }
 }
 
-fn add_mutations(document: &str, names: &mut BTreeSet<String>) -> Result<(), Unjudgeable> {
+fn add_mutations(
+    document: &str,
+    tokens_left: &mut usize,
+    names: &mut BTreeSet<String>,
+) -> Result<(), Unjudgeable> {
     // Parsers differ on which of these end a comment.
     let is_disputed = |character: char| {
         (character.is_control() && !"\t\n".contains(character)) || "\u{2028}\u{2029}".contains(character)
@@ -51,7 +60,8 @@ fn add_mutations(document: &str, names: &mut BTreeSet<String>) -> Result<(), Unj
     if document.split("\r\n").any(|line| line.contains(is_disputed)) {
         return Err(Unjudgeable::Document);
     }
-    let tree = Parser::new(document).recursion_limit(MAX_DEPTH).token_limit(MAX_TOKENS).parse();
+    let tree = Parser::new(document).recursion_limit(MAX_DEPTH).token_limit(*tokens_left).parse();
+    *tokens_left = tokens_left.saturating_sub(tree.token_limit().high);
     if tree.errors().len() > 0 {
         return Err(Unjudgeable::Document);
     }

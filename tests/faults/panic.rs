@@ -4,7 +4,7 @@
 use outgate::audit::Why;
 use outgate::config::{self, Sources};
 use outgate::net::Link;
-use outgate::proxy::pipeline::{Claim, Client, Request, Tunnel};
+use outgate::proxy::pipeline::{Caller, Claim, Client, Tunnel};
 use outgate::server::{PolicyFiles, Service};
 use outgate::wire::Target;
 
@@ -45,7 +45,7 @@ fn a_panic_ends_only_its_connection_with_a_close_record() {
         let target = Target::parse(&authority, None).unwrap();
         let task = runtime.spawn(async move {
             let (request, mut link) =
-                (Request { client: &client, claim: Claim::Nothing, method: None }, Link::accepted(stream));
+                (Caller { client: &client, claim: Claim::Nothing, method: None }, Link::accepted(stream));
             let _opened = Tunnel::new(&mut link, b"").open(request, target).await.unwrap();
             panic!("a fault in a protocol");
         });

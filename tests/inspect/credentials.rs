@@ -100,13 +100,9 @@ fn a_file_is_read_again_when_it_changes() {
     let keys = "credential: {header: x-api-key, from: {file: key.txt}}";
     let host = Inspected::with(keys, answering, |setup| setup.file("key.txt", "first\n"));
     let file = host.proxy.path("key.txt");
-    let utf_16: Vec<u8> = "\u{feff}wide\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for (content, secret) in [
-        (&b"first\n"[..], "first"),
-        (b"other\n", "other"),
-        (b"\xef\xbb\xbfmarked\r\n", "marked"),
-        (&utf_16, "wide"),
-    ] {
+    for (content, secret) in
+        [(&b"first\n"[..], "first"), (b"other\n", "other"), (b"\xef\xbb\xbfmarked\r\n", "marked")]
+    {
         write(&file, content);
         host.ask("GET /", "").assert_status(200);
         assert_eq!(host.received("x-api-key"), [secret]);
@@ -118,7 +114,7 @@ fn a_file_is_read_again_when_it_changes() {
     }
     fs::remove_file(&file).unwrap();
     host.ask("GET /", "").assert_refused(503, "CREDENTIAL_UNAVAILABLE");
-    assert_eq!(host.seen().len(), 4);
+    assert_eq!(host.seen().len(), 3);
     wait_until("a warning", || host.proxy.stderr().contains("key.txt: it gave no text"));
 }
 

@@ -6,7 +6,10 @@ use std::sync::{Arc, Barrier};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
-use outgate::proxy::inspect::Reply;
+use futures_util::FutureExt;
+use outgate::net::http::{self, Body};
+use outgate::proxy::inspect::Needles;
+use outgate::proxy::inspect::filters::{Filter, Scrub};
 use outgate::wire::http::{Framing, Headers, ResponseHead};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -92,15 +95,88 @@ fn a_compressed_reply_is_unpacked_or_else_cut() {
 }
 
 #[test]
-fn a_reply_whose_messages_are_compressed_in_an_unread_framing_is_cut() {
-    let host = answering_with(KEYED, |request| {
-        let (field, coding) = request.path()[1..].split_once('/').unwrap();
-        Response::ok("a message").with("Content-Type", "application/grpc-web+proto").with(field, coding)
+fn compressed_messages_are_unpacked_and_searched_or_else_cut() {
+    let envelope =
+        |flags: u8, payload: &[u8]| [&[flags][..], &(payload.len() as u32).to_be_bytes(), payload].concat();
+    let host = answering_with(KEYED, move |request| {
+        let [field, coding, media_type] = request.path()[1..].split('/').collect::<Vec<_>>()[..] else {
+            unreachable!()
+        };
+        let body = [
+            envelope(1, &gzip(SECRET.as_bytes())),
+            envelope(0, SECRET.as_bytes()),
+            envelope(0x81, &gzip(b"end")),
+        ];
+        Response::ok(body.concat())
+            .with("Content-Type", &format!("application/{media_type}"))
+            .with(field, coding)
     });
-    for field in ["grpc-encoding", "connect-content-encoding"] {
-        host.ask(&format!("GET /{field}/identity"), "").assert_status(200);
-        host.ask(&format!("GET /{field}/gzip"), "").assert_refused(502, "UPSTREAM_FAILED");
+    let plain = [envelope(0, MASK.as_bytes()), envelope(0, MASK.as_bytes()), envelope(0x80, b"end")].concat();
+    for path in [
+        "grpc-encoding/gzip/grpc",
+        "grpc-encoding/gzip/grpc-web+proto",
+        "connect-content-encoding/gzip/connect+json",
+    ] {
+        let reply = host.ask(&format!("GET /{path}"), "");
+        assert_eq!((&reply.body, reply.header("grpc-encoding")), (&plain, None), "{path}");
     }
+    let reply = host.ask("GET /grpc-encoding/gzip/grpc-web-text", "");
+    assert!(reply.assert_refused(502, "UPSTREAM_FAILED").text().contains("cannot search"));
+
+    let mut client = host.open();
+    client.send(host.head("GET /grpc-encoding/snappy/grpc", "Connection: close\r\n"));
+    host.proxy.await_records(2, json!({"event": "close", "reason": "UPSTREAM_FAILED"}));
+}
+
+/// Serves ranges of a text that has the secret, as a file server does.
+fn serving_ranges(request: &Request) -> Response {
+    let text = format!("{0}{SECRET}{0}", "0123456789".repeat(4));
+    let asked = request.header("range").or(request.header("request-range"));
+    let Some((first, last)) = asked.and_then(|range| range.strip_prefix("bytes=")?.split_once('-')) else {
+        return Response::ok(text);
+    };
+    let end = text.len() - 1;
+    let (first, last) = match (first.parse::<usize>(), last.parse::<usize>()) {
+        (Ok(first), last) => (first, last.map_or(end, |last| last.min(end))),
+        (Err(_), length) => (text.len().saturating_sub(length.unwrap()), end),
+    };
+    if first > end {
+        return Response::new(416, "").with("Content-Range", &format!("bytes */{}", text.len()));
+    }
+    let last = if request.path() == "/stingy" { last.min(first + 40) } else { last };
+    Response::new(206, &text[first..=last])
+        .with("Content-Range", &format!("bytes {first}-{last}/{}", text.len()))
+}
+
+#[test]
+fn no_range_gives_a_part_of_the_secret_and_each_gives_the_right_bytes() {
+    let host = answering_with(KEYED, serving_ranges);
+    let whole = host.ask("GET /", "").text();
+    let total = whole.len();
+    let mut client = host.open();
+    let mut ask = |path: &str, range: &str| {
+        client.exchange(host.head(&format!("GET {path}"), &format!("Range: bytes={range}\r\n")))
+    };
+    for first in (0..total).step_by(3) {
+        let last = (first + 4).min(total - 1);
+        for (range, last) in [
+            (format!("{first}-{}", first + 4), last),
+            (format!("{first}-"), total - 1),
+            (format!("-{}", total - first), total - 1),
+        ] {
+            let reply = ask("/", &range);
+            assert_eq!(reply.assert_status(206).text(), whole[first..=last], "{range}");
+            assert_eq!(reply.header("content-range").unwrap(), format!("bytes {first}-{last}/{total}"));
+        }
+    }
+    for first in [total, total + 100] {
+        let reply = ask("/", &format!("{first}-"));
+        assert_eq!(reply.assert_status(416).header("content-range").unwrap(), format!("bytes */{total}"));
+    }
+    assert_eq!(ask("/", "0-45,46-90").assert_status(200).text(), whole);
+    // This origin ends its part within the secret.
+    assert_eq!(ask("/stingy", "25-").assert_status(206).text(), whole[25..32]);
+    host.ask("GET /", "Request-Range: bytes=0-45\r\n").assert_refused(502, "UPSTREAM_FAILED");
 }
 
 #[test]
@@ -155,18 +231,19 @@ fn a_websocket_is_searched_across_its_frames_and_may_not_be_compressed() {
 
 /// What a client gets of `body`, if it comes in pieces of these lengths.
 fn scrubbed(secrets: &[String], field: (&str, &str), mut body: &[u8], lengths: &[usize]) -> Vec<u8> {
-    let (mut reply, mut fields, mut out) = (Reply::default(), Headers::default(), Vec::new());
-    secrets.iter().for_each(|secret| reply.hide(secret, "#"));
+    let mut fields = Headers::default();
     fields.push(field.0, field.1.as_bytes());
-    reply.head(&mut ResponseHead::new(200, "OK", fields), Framing::Chunked).unwrap();
-    for length in lengths.iter().copied().chain([usize::MAX]) {
-        let mut piece = body.split_off(..length.min(body.len())).unwrap();
-        while !piece.is_empty() {
-            reply.piece(&mut piece, &mut |bytes| out.extend_from_slice(bytes)).unwrap();
-        }
-    }
-    reply.end(&mut |bytes| out.extend_from_slice(bytes)).unwrap();
-    out
+    let mut response =
+        http::Response { head: ResponseHead::new(200, "OK", fields), body: Body::buffered("".into()) };
+    response.body.framing = Framing::Chunked;
+    let lengths = lengths.iter().copied().chain([usize::MAX]);
+    let pieces: Vec<_> = lengths.map(|length| body.split_off(..length.min(body.len())).unwrap()).collect();
+    pieces.iter().rev().for_each(|piece| response.body.put_back(piece.to_vec().into()));
+
+    let needles = secrets.iter().fold(Needles::default(), |needles, secret| needles.with(secret));
+    let scrub = Box::new(Scrub::new(needles.into(), "#", Arc::default()));
+    scrub.apply(&mut response).now_or_never().unwrap().unwrap();
+    response.body.whole(usize::MAX).now_or_never().unwrap().unwrap().unwrap()
 }
 
 proptest! {

@@ -57,7 +57,7 @@ fn other_protocols_need_a_raw_rule() {
     for first in [
         &b"SSH-2.0-client\r\n"[..],
         b"\x05\x01\x00",
-        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+        b"PRI * HTTP/3.0\r\n\r\nSM\r\n\r\n",
         b"\x17\x03\x03\0\x01x",
     ] {
         let (refusal, _) = refuse(first);

@@ -18,7 +18,7 @@ pub fn body(framing: Framing, bytes: &[u8]) -> Option<(Vec<u8>, usize)> {
 pub fn reframe(framing: Framing, payload: &[u8], out: &mut Vec<u8>) {
     let encoder = Encoder::new(framing);
     payload.chunks(7).for_each(|piece| encoder.piece(piece, out));
-    encoder.end(out);
+    encoder.end(&Default::default(), out);
 }
 
 fn decode(framing: Framing, bytes: &[u8], step: usize) -> Option<(Vec<u8>, usize)> {

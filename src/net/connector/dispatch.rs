@@ -36,6 +36,8 @@ pub enum Traffic {
     Requests,
     /// Requests inside TLS, in the version of HTTP that the origin prefers.
     Https,
+    /// HTTP/2 without TLS, which the client has begun, and so knows that the origin speaks.
+    PlainHttp2,
 }
 
 impl Connector {
@@ -115,10 +117,8 @@ impl Connector {
                     let forwarding = Forwarding::new(parent.clone(), target.clone(), address);
                     Upstream::to_parent(parent.open().await?, way(address), forwarding)
                 }
-                Traffic::Stream | Traffic::Https if addresses.is_empty() => {
-                    Upstream::to_origin(parent.tunnel(target).await?, way(None))
-                }
-                Traffic::Stream | Traffic::Https => {
+                _ if addresses.is_empty() => Upstream::to_origin(parent.tunnel(target).await?, way(None)),
+                _ => {
                     let (stream, address) = parent.tunnel_to_any(addresses).await?;
                     Upstream::to_origin(stream, way(Some(address)))
                 }

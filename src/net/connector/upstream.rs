@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustls::ClientConfig;
 
 use super::forward::Forwarding;
-use crate::net::http2::Multiplexed;
+use crate::net::http::Multiplexed;
 use crate::net::link::Side;
 use crate::net::stream::Stream;
 use crate::net::{Link, Meter, Reader, Writer};
@@ -66,9 +66,13 @@ impl Upstream {
     pub(super) async fn connect_tls(self, config: Arc<ClientConfig>, host: &Host) -> io::Result<Carrier> {
         let link = self.link.connect_tls(config, host).await?;
         Ok(match link.is_http2() {
-            true => Carrier::Http2(Multiplexed::handshake(link.into_stream()).await?, self.way),
+            true => Self { link, ..self }.start_http2().await?,
             false => Carrier::Bytes(Self { link, way: self.way, peer: Peer::OriginOverTls }),
         })
+    }
+
+    pub async fn start_http2(self) -> io::Result<Carrier> {
+        Ok(Carrier::Http2(Multiplexed::handshake(self.link.into_stream()).await?, self.way))
     }
 }
 
@@ -84,7 +88,7 @@ impl Carrier {
     pub fn is_ready(&mut self) -> bool {
         match self {
             Self::Bytes(upstream) => upstream.link.is_quiet(),
-            Self::Http2(connection, _) => connection.is_open(),
+            Self::Http2(connection, _) => connection.takes_requests(),
         }
     }
 

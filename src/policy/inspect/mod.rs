@@ -73,7 +73,7 @@ pub enum Ruling<'a> {
 
 /// What `strict` adds for one request.
 pub enum Strictly<'a> {
-    Model(ModelBody<'a>),
+    Model(ModelBody),
     Download(Download<'a>),
 }
 

@@ -35,6 +35,8 @@ struct Tally {
     counted: Bytes,
     /// What the last `progress` record said, and when.
     reported: (Bytes, Instant),
+    /// When the sweep first saw its bytes as they are.
+    still_since: Instant,
     /// Its bytes are relayed unread, so nobody knows whether an answer is due.
     relayed: bool,
 }
@@ -47,9 +49,15 @@ struct Bytes {
 
 impl Flow {
     pub fn new(id: u64, passage: Passage, chain: Arc<Chain>, account: Arc<Account>, limits: &Limits) -> Self {
-        let (started, none, budgets) =
-            (Instant::now(), Bytes::default(), Budgets::of(limits, &passage.target).into());
-        let tally = Tally { budgets, bytes: none, counted: none, reported: (none, started), relayed: false };
+        let started = Instant::now();
+        let tally = Tally {
+            budgets: Budgets::of(limits, &passage.target).into(),
+            bytes: Bytes::default(),
+            counted: Bytes::default(),
+            reported: (Bytes::default(), started),
+            still_since: started,
+            relayed: false,
+        };
         Self { passage, switch: CutSwitch::default(), id, chain, account, started, tally: Mutex::new(tally) }
     }
 
@@ -108,6 +116,16 @@ impl Flow {
             counters.bytes_down.inc_by(tally.bytes.down - before.down);
         }
         moved
+    }
+
+    /// Counts its bytes, and gives for how long none has moved.
+    pub fn silence(&self, counters: &Counters, now: Instant) -> Duration {
+        let has_moved = self.count(counters);
+        let mut tally = self.tally.lock();
+        if has_moved {
+            tally.still_since = now;
+        }
+        now - tally.still_since
     }
 
     /// Writes a `progress` record if one is due.

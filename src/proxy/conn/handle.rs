@@ -36,8 +36,10 @@ pub struct State {
     pub denied_by: Option<(Arc<PolicySnapshot>, Arc<Environment>)>,
     /// A request is being read or judged, under deadlines of its own.
     pub judging: bool,
-    /// It speaks HTTP/2, and each of its streams has a handle of its own.
+    /// It speaks HTTP/2.
     pub is_multiplexed: bool,
+    /// Each open stream has a switch, which stops it while it is judged.
+    pub streams: Vec<Arc<CutSwitch>>,
     pub idle_limit: Duration,
     /// When the sweep first saw things as they are. `None` after any change.
     pub unchanged_since: Option<Instant>,
@@ -49,15 +51,18 @@ impl ConnectionHandle {
         Self { peer, listener, state: Mutex::new(state), switch: CutSwitch::default() }
     }
 
-    /// Cuts the connection and all its flows.
+    /// Cuts the connection and all its streams and flows.
     pub fn cut(&self, reason: Reason) {
         self.switch.cut(reason);
-        self.state.lock().flows.iter().for_each(|flow| flow.switch.cut(reason));
+        let state = self.state.lock();
+        state.streams.iter().for_each(|stream| stream.cut(reason));
+        state.flows.iter().for_each(|flow| flow.switch.cut(reason));
     }
 
     pub fn set_judging(&self, judging: bool) {
         let mut state = self.state.lock();
-        (state.judging, state.unchanged_since) = (judging, None);
+        state.judging = judging;
+        state.unchanged_since = None;
     }
 
     /// Puts a tunnel that was judged in `epoch` under the sweep's watch.
@@ -67,12 +72,13 @@ impl ConnectionHandle {
         state.tunnel = Some(Box::new(passage));
     }
 
-    pub fn add_flow(&self, flow: &Arc<Flow>, epoch: u64) {
+    /// `judged_under` is the switch that could have stopped the request until now.
+    pub fn add_flow(&self, flow: &Arc<Flow>, epoch: u64, judged_under: &CutSwitch) {
         let mut state = self.state.lock();
         state.watch(epoch, flow.passage.expires);
         state.flows.push(flow.clone());
-        (state.judging, state.unchanged_since) = (false, None);
-        if let Some(reason) = self.switch.reason() {
+        state.judging = false;
+        if let Some(reason) = judged_under.reason() {
             flow.switch.cut(reason);
         }
     }
@@ -80,11 +86,17 @@ impl ConnectionHandle {
     pub fn remove_flow(&self, flow: &Arc<Flow>) {
         let mut state = self.state.lock();
         state.flows.retain(|other| !Arc::ptr_eq(other, flow));
-        (state.judging, state.unchanged_since) = (true, None);
+        state.judging = true;
+        state.unchanged_since = None;
     }
 }
 
 impl State {
+    /// Whether a request is under way, which has time limits of its own.
+    pub fn is_busy(&self) -> bool {
+        if self.is_multiplexed { !self.streams.is_empty() } else { self.judging || !self.flows.is_empty() }
+    }
+
     /// Has the sweep judge the connection again after `epoch`, or at `expires`.
     pub fn watch(&mut self, epoch: u64, expires: Option<Timestamp>) {
         self.epoch = self.epoch.min(epoch);

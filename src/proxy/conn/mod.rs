@@ -7,10 +7,11 @@ mod flow;
 mod handle;
 mod listener;
 mod passage;
-mod registry;
+mod table;
 
+pub use cut::CutSwitch;
 pub(super) use flow::Flow;
 pub(super) use handle::{ConnectionHandle, State};
 pub use listener::{FindTarget, Listener, Owner};
 pub(super) use passage::{InspectedRequest, Passage, Scrutiny};
-pub(super) use registry::Registry;
+pub(super) use table::ConnectionTable;

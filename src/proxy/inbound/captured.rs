@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::tunnel::{self, Next};
 use crate::net::Link;
-use crate::proxy::pipeline::{Claim, Client, Request};
+use crate::proxy::pipeline::{Caller, Claim, Client};
 use crate::wire::Target;
 use crate::wire::http::Method;
 
@@ -15,14 +15,14 @@ use crate::wire::http::Method;
 const OPENING_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) async fn serve(client: &Client, link: &mut Link, target: &Target) -> Next {
-    let request = Request { client, claim: Claim::Nothing, method: Some(Method::CONNECT) };
-    let denial = match tunnel::open(request, target, link, &[]).await {
+    let caller = Caller { client, claim: Claim::Nothing, method: Some(Method::CONNECT) };
+    let denial = match tunnel::open(caller, target, link, &[]).await {
         Ok(next) => return next,
         Err(denial) => denial,
     };
     if link.unread().is_empty() {
         let mut from = link.split().0;
-        let spoke = timeout(OPENING_WAIT, client.connection.switch.unless_cut(pin!(from.fill()))).await;
+        let spoke = timeout(OPENING_WAIT, client.switch().unless_cut(pin!(from.fill()))).await;
         if spoke != Ok(Ok(true)) {
             return Next::Reset;
         }

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout};
 use super::reply::{self, Manner};
 use crate::net::{Link, read_until};
 use crate::policy::Denial;
-use crate::proxy::pipeline::{Client, Opening, check_hello, read_opening};
+use crate::proxy::pipeline::{Client, FirstBytes, check_hello, read_first_bytes};
 use crate::wire::http::RequestHead;
 use crate::wire::{Reason, Target};
 
@@ -37,12 +37,12 @@ pub(super) fn is_prone(connect: &RequestHead) -> bool {
 /// Tells a denial that is on record already. Gives the link back if the client may still be reading.
 pub(super) async fn refuse(client: &Client, link: Link, denial: &Denial, target: &Target) -> Option<Link> {
     let telling = async { tell(client, link, denial, target).await.ok_or(Reason::ClientReset) };
-    timeout(MAX_TIME, client.connection.switch.unless_cut(pin!(telling))).await.ok()?.ok()
+    timeout(MAX_TIME, client.switch().unless_cut(pin!(telling))).await.ok()?.ok()
 }
 
 async fn tell(client: &Client, mut link: Link, denial: &Denial, target: &Target) -> Option<Link> {
     link.split().1.send(reply::ESTABLISHED).await.ok()?;
-    if let Opening::Tls(hello) = read_opening(&mut link.split().0).await.ok()? {
+    if let FirstBytes::Tls(hello) = read_first_bytes(&mut link.split().0).await.ok()? {
         let authority = client.connection.listener.refusal_ca.as_ref();
         let Some(authority) = authority.filter(|_| check_hello(hello, &target.host).is_ok()) else {
             link.split().1.send(&reply::alert(denial.reason)).await.ok()?;
@@ -60,7 +60,7 @@ async fn tell(client: &Client, mut link: Link, denial: &Denial, target: &Target)
             && replies < MAX_REPLIES
             && started.elapsed() < REUSE_TIME;
         let manner = Manner { keep_alive, head_only: head.method == "HEAD", ends_at_close: false };
-        to.send(&reply::refusal(denial, Some(target), manner)).await.ok()?;
+        to.send(&reply::http1_refusal(denial, Some(target), manner)).await.ok()?;
         if !keep_alive {
             break;
         }

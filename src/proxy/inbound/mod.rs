@@ -2,13 +2,14 @@
 //! pipeline, and tells the client the outcome in its own terms.
 
 mod balanced;
-mod bridge;
 mod captured;
+mod head;
 mod http1;
 mod http2;
 mod looping;
 mod proof;
 mod reply;
+mod session;
 mod socks5;
 mod transparent;
 mod tunnel;
@@ -22,11 +23,11 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
 use self::balanced::Sender;
-use self::http1::Http1Connection;
-use super::pipeline::{Client, OpenFlow};
+use self::session::{Relayed, Start};
+use super::pipeline::Client;
 use super::{Listener, Proxy};
 use crate::audit::record::Via;
-use crate::net::{Link, Upstream};
+use crate::net::Link;
 use crate::policy::Denial;
 use crate::wire::{Limit, Reason, Target};
 
@@ -64,9 +65,7 @@ async fn serve_balanced(proxy: Arc<Proxy>, stream: TcpStream, balancer: SocketAd
                 Reason::RequestInvalid,
                 "A listed balancer must name the client, in the PROXY protocol.",
             );
-            let mut connection = Box::new(Http1Connection::new(&client, link));
-            let next = Box::pin(connection.reject_unreadable(fault)).await;
-            Box::pin(connection.run(next)).await;
+            Box::pin(session::run(&client, link, Start::Unreadable(Box::new(fault)))).await;
         }
         _ => {}
     }
@@ -76,54 +75,45 @@ async fn serve(mut client: Client, link: impl FnOnce() -> Link, captured: Option
     // This is boxed, so that an open tunnel keeps none of the room that setting it up took.
     let setting_up = Box::pin(set_up(&mut client, link(), captured));
     let Some(mut relayed) = setting_up.await else { return };
-    let (link, upstream, flow) = &mut *relayed;
+    let Relayed { link, upstream, flow } = &mut *relayed;
     let outcome = flow.relay(link, upstream).await;
     let refusal = flow.refused_handshake();
     // The slot is free before the client can see the close, and so before it can come again.
-    relayed.2.close(&outcome);
+    relayed.flow.close(&outcome);
     if let Some(reason) = refusal {
         // The connection closes whether or not the client hears why.
-        let _ = Box::pin(async { tunnel::say(&client, &mut relayed.0, &reply::alert(reason)).await }).await;
+        let _ =
+            Box::pin(async { tunnel::say(&client, &mut relayed.link, &reply::alert(reason)).await }).await;
     }
     drop(client);
 }
 
-/// The listener or the first byte tells the protocols apart. Whichever opens a tunnel, HTTP/1 serves the
-/// requests that outgate reads inside it.
-async fn set_up(
-    client: &mut Client,
-    mut link: Link,
-    captured: Option<Box<Target>>,
-) -> Option<Box<(Link, Upstream, OpenFlow)>> {
+/// The listener or the first byte tells the protocols apart.
+async fn set_up(client: &mut Client, mut link: Link, captured: Option<Box<Target>>) -> Option<Box<Relayed>> {
     let time = if client.is_waiting() { client.head_time().min(WAITING_TIME) } else { client.head_time() };
     let deadline = Instant::now() + time;
     // A captured client may be waiting for its server to speak first.
     let first = if captured.is_some() { None } else { first_byte(client, &mut link, deadline).await };
-    let next = if let Some(target) = captured {
+    let start = if let Some(target) = captured {
         client.via = Some(Via::Capture);
-        Box::pin(captured::serve(client, &mut link, &target)).await
+        Start::After(Box::pin(captured::serve(client, &mut link, &target)).await)
     } else if client.connection.listener.transparent {
         client.via = Some(Via::Transparent);
-        Box::pin(transparent::serve(client, &mut link, deadline)).await
+        Start::After(Box::pin(transparent::serve(client, &mut link, deadline)).await)
     } else if first == Some(crate::wire::socks5::VERSION) {
         client.via = Some(Via::Socks5);
-        Box::pin(socks5::serve(client, &mut link, deadline)).await
+        Start::After(Box::pin(socks5::serve(client, &mut link, deadline)).await)
     } else {
-        let mut connection = Http1Connection::new(client, link);
-        let next = connection.serve_one(Some(deadline)).await;
-        return connection.run(next).await;
+        Start::Http1(deadline)
     };
-    Box::pin(Http1Connection::new(client, link).run(next)).await
+    session::run(client, link, start).await
 }
 
 /// `None` if none comes. The next read then finds out why.
 async fn first_byte(client: &Client, link: &mut Link, deadline: Instant) -> Option<u8> {
     if link.unread().is_empty() {
         client.connection.set_judging(false);
-        timeout_at(deadline, client.connection.switch.unless_cut(pin!(link.split().0.fill())))
-            .await
-            .ok()?
-            .ok()?;
+        timeout_at(deadline, client.switch().unless_cut(pin!(link.split().0.fill()))).await.ok()?.ok()?;
         client.connection.set_judging(true);
     }
     link.unread().first().copied()

@@ -7,7 +7,7 @@ use super::tunnel::{Next, refuse_inside, say};
 use crate::net::Link;
 use crate::policy::Denial;
 use crate::proxy::Proof;
-use crate::proxy::pipeline::{Client, Opening, check_hello, read_opening};
+use crate::proxy::pipeline::{Client, FirstBytes, check_hello, read_first_bytes};
 use crate::wire::http::RequestHead;
 use crate::wire::{Reason, Target};
 
@@ -20,7 +20,7 @@ pub(super) fn asked_for<'a>(client: &'a Client, head: &RequestHead) -> Option<&'
 
 pub(super) async fn answer(proof: &Proof, client: &Client, link: &mut Link, head: RequestHead) -> Next {
     let reply = match proof.judge(&head) {
-        Err(denial) => reply::refusal(&denial, None, Manner::CLOSING),
+        Err(denial) => reply::http1_refusal(&denial, None, Manner::CLOSING),
         Ok(target) => match check_first_bytes(client, link, &target).await {
             Ok(()) => HANDSHAKE_REPLY.to_vec(),
             Err(denial) => return refuse_inside(client, link, &denial, Some(&target)).await,
@@ -31,9 +31,9 @@ pub(super) async fn answer(proof: &Proof, client: &Client, link: &mut Link, head
 
 async fn check_first_bytes(client: &Client, link: &mut Link, target: &Target) -> Result<(), Denial> {
     say(client, link, reply::ESTABLISHED).await?;
-    let opening = timeout(client.head_time(), read_opening(&mut link.split().0)).await;
+    let opening = timeout(client.head_time(), read_first_bytes(&mut link.split().0)).await;
     match opening.map_err(|_| Reason::ClientTimeout)?? {
-        Opening::Tls(hello) => check_hello(hello, &target.host),
-        Opening::Http => Err(Reason::ProtocolNotAllowed.into()),
+        FirstBytes::Tls(hello) => check_hello(hello, &target.host),
+        FirstBytes::Http1 | FirstBytes::Http2 => Err(Reason::ProtocolNotAllowed.into()),
     }
 }

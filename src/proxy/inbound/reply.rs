@@ -3,11 +3,11 @@
 use std::fmt::Write;
 
 use crate::policy::Denial;
+use crate::wire::http::{Framing, Headers, ResponseHead};
 use crate::wire::{Limit, Reason, Target, Verdict};
 
 /// In one write and with no other field: some clients fail on anything else.
 pub(super) const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
-pub(super) const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
 #[derive(Clone, Copy)]
 pub(super) struct Manner {
@@ -22,48 +22,45 @@ impl Manner {
     pub const CLOSING: Self = Self { keep_alive: false, head_only: false, ends_at_close: false };
 }
 
-/// A whole response, with the code in the status line, since most clients show nothing else.
-pub(super) fn refusal(denial: &Denial, target: Option<&Target>, manner: Manner) -> Vec<u8> {
-    let (reason, limit) = (denial.reason, denial.reason.limit());
-    let explanation;
+/// The response that tells of a denial, in any version of HTTP. Its code is in the phrase too, since most clients of
+/// HTTP/1 show nothing else.
+pub(super) fn refusal(denial: &Denial, target: Option<&Target>) -> (ResponseHead, Vec<u8>) {
+    let reason = denial.reason;
     let (status, content_type, body) = match &denial.reply {
-        Some(canned) => (canned.status, canned.content_type, &canned.body[..]),
-        None => {
-            explanation = explain(denial, target);
-            (reason.status(), "text/plain; charset=utf-8", explanation.as_bytes())
-        }
+        Some(canned) => (canned.status, canned.content_type, canned.body.clone()),
+        None => (reason.status(), "text/plain; charset=utf-8", explain(denial, target).into()),
     };
-    let mut head = String::with_capacity(320 + body.len());
-    let phrase = if status == 200 { "OK" } else { reason.code() };
-    // Writing to a `String` cannot fail.
-    let _ = write!(
-        head,
-        "HTTP/1.1 {status} {phrase}\r\nProxy-Status: outgate; error={}; details=\"{reason}\"",
-        error_type(reason)
-    );
-    if let Some(limit) = limit {
-        head.extend(["; limit=", limit.as_str()]);
+    let mut proxy_status = format!("outgate; error={}; details=\"{reason}\"", error_type(reason));
+    if let Some(limit) = reason.limit() {
+        proxy_status.extend(["; limit=", limit.as_str()]);
     }
+    let mut fields = Headers::with_capacity(6, 256);
+    fields.push("Proxy-Status", proxy_status.as_bytes());
     if status == 407 {
-        head.push_str("\r\nProxy-Authenticate: Basic realm=\"outgate\"");
+        fields.push("Proxy-Authenticate", b"Basic realm=\"outgate\"");
     }
-    if matches!(limit, Some(Limit::Connections | Limit::RequestsPerSecond | Limit::Descriptors)) {
-        head.push_str("\r\nRetry-After: 1");
+    if matches!(reason.limit(), Some(Limit::Connections | Limit::RequestsPerSecond | Limit::Descriptors)) {
+        fields.push("Retry-After", b"1");
     }
-    head.extend(["\r\nContent-Type: ", content_type]);
-    if manner.keep_alive || !manner.ends_at_close {
-        head.extend(["\r\nContent-Length: ", itoa::Buffer::new().format(body.len())]);
-    }
-    head.extend([
-        "\r\nCache-Control: no-store\r\nConnection: ",
-        if manner.keep_alive { "keep-alive" } else { "close" },
-        "\r\n\r\n",
-    ]);
-    let mut reply = head.into_bytes();
+    fields.push("Content-Type", content_type.as_bytes());
+    fields.push("Cache-Control", b"no-store");
+    (ResponseHead::new(status, if status == 200 { "OK" } else { reason.code() }, fields), body)
+}
+
+/// The same response, written whole in HTTP/1.
+pub(super) fn http1_refusal(denial: &Denial, target: Option<&Target>, manner: Manner) -> Vec<u8> {
+    let (mut head, body) = refusal(denial, target);
+    head.headers.push("Connection", if manner.keep_alive { b"keep-alive" } else { b"close" });
+    let has_length = manner.keep_alive || !manner.ends_at_close;
+    let mut whole = Vec::with_capacity(320 + body.len());
+    head.encode(
+        if has_length { Framing::Length(body.len() as u64) } else { Framing::UntilClose },
+        &mut whole,
+    );
     if !manner.head_only {
-        reply.extend_from_slice(body);
+        whole.extend_from_slice(&body);
     }
-    reply
+    whole
 }
 
 /// A fatal TLS alert (RFC 8446 §6), for a client whose tunnel is already open.
@@ -99,7 +96,8 @@ pub(super) fn ssh_disconnect(reason: Reason, target: &Target) -> Vec<u8> {
         text += &format!("; the operator can add --allow-raw {target}");
     }
     let string = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
-    let (code, language) = (HOST_NOT_ALLOWED_TO_CONNECT.to_be_bytes(), string(b""));
+    let code = HOST_NOT_ALLOWED_TO_CONNECT.to_be_bytes();
+    let language = string(b"");
     let payload = [&[DISCONNECT][..], &code, &string(text.as_bytes()), &language].concat();
     // At least four bytes, and the packet with its two lengths must fill blocks of eight.
     let padding = (payload.len() + 9).next_multiple_of(8) - payload.len() - 5;
@@ -133,7 +131,7 @@ fn error_type(reason: Reason) -> &'static str {
 
 /// For a person or an agent. It names no resolved address and no rule.
 fn explain(denial: &Denial, target: Option<&Target>) -> String {
-    let (reason, limit) = (denial.reason, denial.reason.limit());
+    let reason = denial.reason;
     let (what, kind) = match reason.status() {
         400 | 408 | 431 => ("refused", "The fault is in the request, so sending it again will not help."),
         ..500 => ("refused", "This is the sandbox's network policy, not an outage."),
@@ -149,7 +147,7 @@ fn explain(denial: &Denial, target: Option<&Target>) -> String {
         Some(target) => writeln!(text, "outgate {what} the request for {target}: {reason}"),
         None => writeln!(text, "outgate {what} the request: {reason}"),
     };
-    let (why, remedy) = limit.map_or_else(|| advice(reason), limit_advice);
+    let (why, remedy) = reason.limit().map_or_else(|| advice(reason), limit_advice);
     for sentence in [why, &denial.detail, kind, remedy] {
         if !sentence.is_empty() {
             text.extend([sentence, "\n"]);
@@ -216,7 +214,7 @@ fn advice(reason: Reason) -> (&'static str, &'static str) {
             "Open a tunnel for each host; the operator must allow each one.",
         ),
         Reason::ProtocolNotAllowed => (
-            "A tunnel may carry only TLS or HTTP/1.",
+            "A tunnel may carry only TLS or HTTP.",
             "For another protocol, ask the operator for a rule with `raw: true`.",
         ),
         Reason::RequestNotAllowed => (

@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::tunnel::{self, Next};
 use crate::net::Link;
-use crate::proxy::pipeline::{self, Claim, Client, Request};
+use crate::proxy::pipeline::{self, Caller, Claim, Client};
 use crate::state::Credentials;
 use crate::wire::Reason;
 use crate::wire::http::Method;
@@ -39,8 +39,8 @@ impl Negotiation<'_> {
         let method = match command {
             Command::Connect(Ok(target)) => {
                 let target = self.client.proxy.behind_stand_in(target);
-                let request = Request { client: self.client, claim, method: Some(Method::CONNECT) };
-                let opened = tunnel::open(request, &target, self.link, &socks5::SUCCEEDED).await;
+                let caller = Caller { client: self.client, claim, method: Some(Method::CONNECT) };
+                let opened = tunnel::open(caller, &target, self.link, &socks5::SUCCEEDED).await;
                 return opened.map_err(|denial| socks5::failure(denial.reason).into());
             }
             Command::Connect(Err(_)) => {
@@ -104,7 +104,7 @@ impl Negotiation<'_> {
                 }
             }
         };
-        self.client.connection.switch.unless_cut(pin!(message)).await
+        self.client.switch().unless_cut(pin!(message)).await
     }
 
     /// A client that cannot be reached is told nothing more.
@@ -113,7 +113,7 @@ impl Negotiation<'_> {
     }
 
     async fn reject(&self, claim: Claim, method: Option<Method>, reason: Reason) -> Reason {
-        Box::pin(pipeline::reject(Request { client: self.client, claim, method }, None, reason.into()))
+        Box::pin(pipeline::reject(Caller { client: self.client, claim, method }, None, reason.into()))
             .await
             .reason
     }

@@ -5,9 +5,7 @@ use tokio::time::timeout;
 use super::reply::{self, Manner};
 use crate::net::{Link, Upstream};
 use crate::policy::Denial;
-use crate::proxy::pipeline::{
-    Client, IdleUpstream, InterceptedTunnel, OpenFlow, Opened, Request, TlsHandshake, Tunnel, is_tls,
-};
+use crate::proxy::pipeline::{Caller, Client, Intercepted, OpenFlow, Opened, Tunnel, is_tls};
 use crate::wire::{Reason, Target};
 
 /// What becomes of a client's connection after a request.
@@ -22,23 +20,22 @@ pub(super) enum Next {
     Relay(Upstream, OpenFlow),
     /// The client is in a loop that only a refusal inside its tunnel ends.
     RefuseInside(Box<(Denial, Target)>),
-    Intercept(Box<(InterceptedTunnel, IdleUpstream, Option<TlsHandshake>)>),
+    Intercept(Box<Intercepted>),
 }
 
 /// `go_ahead` is the protocol's way to say that the client may send. A denial that comes before it is
 /// returned, for the protocol to tell in its own way.
 pub(super) async fn open(
-    request: Request<'_>,
+    caller: Caller<'_>,
     target: &Target,
     link: &mut Link,
     go_ahead: &[u8],
 ) -> Result<Next, Denial> {
-    let (client, mut tunnel) = (request.client, Tunnel::new(link, go_ahead));
-    match tunnel.open(request, target.clone()).await {
+    let client = caller.client;
+    let mut tunnel = Tunnel::new(link, go_ahead);
+    match tunnel.open(caller, target.clone()).await {
         Ok(Opened::Relay(upstream, flow)) => Ok(Next::Relay(upstream, flow)),
-        Ok(Opened::Intercepted(tunnel, idle, handshake)) => {
-            Ok(Next::Intercept(Box::new((tunnel, idle, handshake))))
-        }
+        Ok(Opened::Intercepted(intercepted)) => Ok(Next::Intercept(intercepted)),
         Ok(Opened::Closed) => Ok(Next::Close),
         Err(denial) if tunnel.is_established() => {
             Ok(refuse_inside(client, link, &denial, Some(target)).await)
@@ -61,7 +58,7 @@ pub(super) async fn refuse_inside(
         ([], _) => return Next::Close,
         (first, _) if is_tls(first) => reply::alert(denial.reason),
         (first, Some(target)) if first.starts_with(b"SSH-") => reply::ssh_disconnect(denial.reason, target),
-        _ => reply::refusal(denial, target, Manner::CLOSING),
+        _ => reply::http1_refusal(denial, target, Manner::CLOSING),
     };
     say(client, link, &reply).await.map_or(Next::Close, |()| Next::Linger)
 }

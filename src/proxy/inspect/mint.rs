@@ -19,7 +19,6 @@ use tokio::time::timeout;
 use zeroize::Zeroizing;
 
 use super::secret::{MAX_SECRET, Secret, Unavailable};
-use crate::wire::text;
 use crate::wire::{Host, Reason, RunId};
 
 const MAX_COMMANDS: usize = 8;
@@ -73,7 +72,7 @@ enum Outcome {
 
 /// The reply of GitHub's installation tokens, or of an OAuth token endpoint.
 #[derive(Deserialize)]
-struct Reply {
+struct MintedToken {
     token: Option<String>,
     access_token: Option<String>,
     expires_at: Option<Timestamp>,
@@ -173,9 +172,9 @@ impl Drop for Running {
 
 /// The token in a command's output, and until when it may be used again.
 fn parse(output: &[u8], now: Timestamp) -> Result<(Secret, Timestamp), Unavailable> {
-    let text = Zeroizing::new(text::decode(output).into_owned());
+    let text = str::from_utf8(output).or(Err(Unavailable::Unprintable))?;
     let (secret, lifetime) = if text.trim_start().starts_with('{') {
-        let reply: Reply = serde_json::from_str(&text).or(Err(Unavailable::Json))?;
+        let reply: MintedToken = serde_json::from_str(text).or(Err(Unavailable::Json))?;
         let token = Zeroizing::new(reply.token.or(reply.access_token).ok_or(Unavailable::Json)?);
         let until_then = reply.expires_at.map(|end| end.duration_since(now));
         let lifetime =

@@ -2,33 +2,30 @@
 //!
 //! The rules themselves are in [`crate::policy::inspect`]. See `docs/reference/inspection.md`.
 
-mod body;
 mod broker;
-mod download;
-mod git;
-mod messages;
+pub mod filters;
+mod judges;
 mod mint;
-mod reply;
+mod needles;
+mod outgoing;
 mod screen;
-mod scrub;
 mod secret;
 mod tokens;
 
 use std::sync::Arc;
 
-pub use body::Preview;
 use broker::{Broker, NoSecret};
-pub use screen::{Asker, Screened, screen};
-
+pub use judges::Asker;
 pub use mint::{Order, Scope};
-pub use reply::Reply;
+pub use needles::Needles;
+pub use outgoing::Outgoing;
+pub use screen::{Screened, screen};
 pub use secret::Secret;
 pub(super) use secret::{Unavailable, basic};
 
 use crate::config::Config;
 use crate::net::ca::{Authority, CaError};
-use crate::policy::inspect::{Credential, Form, Source};
-use crate::wire::http::Headers;
+use crate::policy::inspect::Credential;
 use crate::wire::{Host, Reason, RunId};
 
 /// The CA and the secrets of one policy.
@@ -73,27 +70,8 @@ impl Inspector {
         Ok(self.authority.as_ref().ok_or(Error::NothingInspected)?.server_config(host)?)
     }
 
-    /// Adds the credential to `headers`, if there are any to take it. Either way, `reply` is told what to look for.
-    pub async fn add_credential(
-        &self,
-        credential: &Credential,
-        order: Order<'_>,
-        headers: Option<&mut Headers>,
-        reply: &mut Reply,
-    ) -> Result<(), Reason> {
-        // No token is minted for a request that will not carry it.
-        if let (None, Source::Command(_)) = (&headers, &credential.from) {
-            return Ok(());
-        }
-        let secret = self.broker.secret(credential, order).await?;
-        let value = secret.field_value(credential);
-        let encoded = value.strip_prefix("Basic ").filter(|_| matches!(credential.form, Form::Basic { .. }));
-        [secret.reveal()]
-            .into_iter()
-            .chain(encoded.map(|pair| pair.trim_end_matches('=')))
-            .for_each(|secret| reply.hide(secret, &credential.stand_in));
-        headers.into_iter().for_each(|headers| headers.push(&credential.header, value.as_bytes()));
-        Ok(())
+    async fn secret(&self, credential: &Credential, order: Order<'_>) -> Result<Secret, Reason> {
+        self.broker.secret(credential, order).await
     }
 
     /// Drops the tokens that were minted for a run that has ended.

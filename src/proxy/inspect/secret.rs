@@ -3,22 +3,27 @@
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
+use super::needles::Needles;
 use crate::policy::inspect::{Credential, Form};
-
-use crate::wire::text;
 
 /// For a file, and for all that a command prints. The longest real tokens have a few KiB.
 pub const MAX_SECRET: usize = 16 << 10;
 
 /// It has no `Debug`, `Display` or `Serialize`, so that it cannot be printed by accident.
 #[derive(Clone)]
-pub struct Secret(Arc<Zeroizing<String>>);
+pub struct Secret(Arc<Known>);
+
+struct Known {
+    text: Zeroizing<String>,
+    /// They are made once, since every reply is searched for them.
+    needles: OnceLock<Arc<Needles>>,
+}
 
 /// Why a source gave no secret. No variant quotes what it gave.
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +38,7 @@ pub enum Unavailable {
     Empty,
     #[error("it gave more than {} KiB", MAX_SECRET >> 10)]
     TooLong,
-    #[error("it must give one line of printable ASCII, with nothing but the secret")]
+    #[error("it must give one line of printable ASCII, not UTF-16, with nothing but the secret")]
     Unprintable,
     #[error("its JSON must have a `token`, and may have `expires_at` (RFC 3339) or `expires_in` (seconds)")]
     Json,
@@ -58,12 +63,15 @@ impl Secret {
         if bytes.len() > MAX_SECRET {
             return Err(Unavailable::TooLong);
         }
-        let decoded = Zeroizing::new(text::decode(bytes).into_owned());
-        match decoded.trim() {
+        let text = str::from_utf8(bytes).or(Err(Unavailable::Unprintable))?;
+        // Some editors begin a file with a byte order mark.
+        match text.trim_start_matches('\u{feff}').trim() {
             "" => Err(Unavailable::Empty),
             // A line break would let the source write other fields.
             text if !text.bytes().all(|byte| matches!(byte, b' '..=b'~')) => Err(Unavailable::Unprintable),
-            text => Ok(Self(Arc::new(Zeroizing::new(text.to_owned())))),
+            text => {
+                Ok(Self(Arc::new(Known { text: Zeroizing::new(text.to_owned()), needles: OnceLock::new() })))
+            }
         }
     }
 
@@ -83,18 +91,22 @@ impl Secret {
     }
 
     pub fn reveal(&self) -> &str {
-        &self.0
+        &self.0.text
+    }
+
+    pub(super) fn needles(&self) -> &Arc<Needles> {
+        self.0.needles.get_or_init(|| Arc::new(Needles::default().with(self.reveal())))
     }
 
     pub fn field_value(&self, credential: &Credential) -> Zeroizing<String> {
         match &credential.form {
-            Form::Template { before, after } => Zeroizing::new([before, self.0.as_str(), after].concat()),
+            Form::Template { before, after } => Zeroizing::new([before, self.reveal(), after].concat()),
             Form::Basic { user } => self.as_password_of(user),
         }
     }
 
     pub fn as_password_of(&self, user: &str) -> Zeroizing<String> {
-        basic(user, self.0.as_bytes())
+        basic(user, self.reveal().as_bytes())
     }
 }
 

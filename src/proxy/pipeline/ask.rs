@@ -4,9 +4,7 @@ use std::pin::pin;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::Client;
 use super::identify::RequestContext;
-
 use crate::state::Question;
 use crate::wire::{Reason, Target};
 
@@ -17,8 +15,9 @@ pub(super) async fn wait(
     target: &Target,
     client_left: impl Future<Output = ()>,
 ) -> Result<(), Reason> {
-    let (Client { proxy, connection, .. }, environment) =
-        (context.client, context.open_environment()?.clone());
+    let client = context.client;
+    let proxy = &client.proxy;
+    let environment = context.open_environment()?.clone();
     let run = proxy.run_of(&context.identity).clone();
     let id = Question::id_of(&run, &environment.name, target);
     if run.was_denied(&id) {
@@ -44,7 +43,7 @@ pub(super) async fn wait(
     let answer = pin!(answer);
     let outcome = tokio::select! {
         biased;
-        outcome = connection.switch.unless_cut(answer) => outcome,
+        outcome = client.switch().unless_cut(answer) => outcome,
         () = sleep_until(deadline) => Err(Reason::ApprovalTimeout),
         () = client_left => return Err(Reason::ApprovalTimeout),
     };

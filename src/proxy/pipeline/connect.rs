@@ -4,67 +4,77 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::limits::Admitted;
+use super::pool::{Pool, PoolKey, Turn};
 use crate::net::{Carrier, Forwarding, Traffic, Upstream};
 use crate::policy::{Permit, Route, Way};
 use crate::proxy::PolicySnapshot;
-use crate::state::Account;
 use crate::wire::Reason;
 use crate::wire::http::Destination;
 
 /// A connection to an origin, with all that it takes to keep it or to make it again.
 pub struct Origin {
     carrier: Carrier,
-    reused: bool,
-    /// Narrowed to the address that answered.
+    is_reused: bool,
+    /// It is narrowed to the address that answered.
     route: Route,
+    traffic: Traffic,
     key: PoolKey,
     snapshot: Arc<PolicySnapshot>,
 }
 
-/// A connection that the same client connection may use again. Only the pipeline can take it up.
-pub struct IdleUpstream {
-    carrier: Carrier,
+/// What the pool has for a request.
+pub(super) struct Pooled<'p> {
+    pool: &'p Pool,
     key: PoolKey,
+    carrier: Option<Carrier>,
+    _turn: Option<Turn<'p>>,
 }
 
-/// A connection serves another request only if all of this is the same.
-#[derive(Clone)]
-struct PoolKey {
-    destination: Destination,
-    account: Arc<Account>,
-    epoch: u64,
+impl<'p> Pooled<'p> {
+    pub async fn take(pool: &'p Pool, admitted: &Admitted<'_>, destination: &Destination) -> Self {
+        let key = PoolKey {
+            destination: destination.clone(),
+            account: admitted.context.account.clone(),
+            policy: admitted.context.snapshot.serial,
+        };
+        let (carrier, turn) = pool.take(&key).await;
+        Self { pool, key, carrier, _turn: turn }
+    }
+
+    /// The connection's address meets the guard again, as each request's does. `None` if there is none to use.
+    pub fn route(&mut self, admitted: &Admitted<'_>, permit: &Permit) -> Option<Route> {
+        let way = self.carrier.as_ref()?.way();
+        let route = admitted.judge(|judge| judge.route_again(permit.clone(), way)).ok();
+        self.carrier.take_if(|_| route.is_none());
+        route
+    }
 }
 
 pub(super) async fn connect(
     admitted: &Admitted<'_>,
     mut route: Route,
-    mut idle: Option<IdleUpstream>,
-    destination: &Destination,
+    mut pooled: Pooled<'_>,
     traffic: Traffic,
 ) -> Result<Origin, Reason> {
     let context = admitted.context;
     context.client.proxy.check_log()?;
     context.left_to_parent.store(route.first().way() == Way::ParentByName, Ordering::Relaxed);
     // Fetching a credential takes time, in which the origin may have left.
-    let idle = idle.take_if(|idle| idle.carrier.is_ready() && can_carry(&idle.carrier, traffic));
-    let reused = idle.is_some();
-    let carrier =
-        reach(&context.snapshot, &route, idle.map(|idle| idle.carrier), destination, traffic).await?;
+    let open = pooled.carrier.take_if(|carrier| carrier.is_ready() && can_carry(carrier, traffic));
+    let is_reused = open.is_some();
+    let was_shared = matches!(open, Some(Carrier::Http2(..)));
+    let carrier = reach(&context.snapshot, &route, open, &pooled.key.destination, traffic).await?;
     route.narrow_to(carrier.way());
-    let key =
-        PoolKey { destination: destination.clone(), account: context.account.clone(), epoch: context.epoch };
-    Ok(Origin { carrier, reused, route, key, snapshot: context.snapshot.clone() })
+    if !was_shared {
+        pooled.pool.share(&carrier, &pooled.key);
+    }
+    Ok(Origin { carrier, is_reused, route, traffic, key: pooled.key, snapshot: context.snapshot.clone() })
 }
 
 impl Origin {
-    /// It can be read and written only through a flow's meter.
-    pub fn carrier(&mut self) -> &mut Carrier {
-        &mut self.carrier
-    }
-
-    /// A handle for other requests to use meanwhile, if the origin speaks HTTP/2.
-    pub fn share(&self) -> Option<IdleUpstream> {
-        share(&self.carrier, &self.key)
+    /// The connection can be read and written only through a flow's meter.
+    pub fn carrier_and_destination(&mut self) -> (&mut Carrier, &Destination) {
+        (&mut self.carrier, &self.key.destination)
     }
 
     pub fn route(&self) -> &Route {
@@ -75,18 +85,18 @@ impl Origin {
         (&self.route, &mut self.carrier)
     }
 
-    pub fn destination(&self) -> &Destination {
-        &self.key.destination
-    }
-
-    /// Set if requests go to the parent proxy, which forwards them.
+    /// This is set if requests go to the parent proxy, which forwards them.
     pub fn forwarding(&self) -> Option<&Arc<Forwarding>> {
         self.carrier.forwarding()
     }
 
-    /// Whether the connection has served an earlier request.
+    /// Whether the connection was open before this request came.
     pub fn is_reused(&self) -> bool {
-        self.reused
+        self.is_reused
+    }
+
+    pub fn is_multiplexed(&self) -> bool {
+        matches!(self.carrier, Carrier::Http2(..))
     }
 
     /// `None` for HTTP/2, which is never agreed on for a tunnel or an upgrade.
@@ -94,18 +104,31 @@ impl Origin {
         if let Carrier::Bytes(upstream) = self.carrier { Some(upstream) } else { None }
     }
 
-    /// Connects again in the same way, which is the one that the decision names.
-    pub async fn reconnect(&mut self) -> Result<(), Reason> {
-        let traffic = match &self.carrier {
-            Carrier::Http2(..) => Traffic::Https,
-            carrier if carrier.forwarding().is_some() => Traffic::Requests,
-            Carrier::Bytes(_) => Traffic::Stream,
-        };
-        self.connect_for(traffic).await
+    /// Gets another connection by the way that the decision names. Streams that lost theirs together share the new one.
+    pub async fn reconnect(&mut self, pool: &Pool) -> Result<(), Reason> {
+        let (open, _turn) = pool.take(&self.key).await;
+        self.is_reused = false;
+        match open {
+            Some(shared @ Carrier::Http2(..)) if shared.way() == self.carrier.way() => self.carrier = shared,
+            _ => {
+                self.connect_for(self.traffic).await?;
+                pool.share(&self.carrier, &self.key);
+            }
+        }
+        Ok(())
     }
 
-    pub fn into_idle(self) -> IdleUpstream {
-        IdleUpstream { carrier: self.carrier, key: self.key }
+    /// The pool keeps no more than `most` connections.
+    pub fn give_back(self, pool: &Pool, most: usize) {
+        pool.give_back(self.carrier, self.key, most);
+    }
+
+    /// Leaves a tunnel's connection to the requests in it, which go on over TLS if the tunnel `is_secure`.
+    pub(super) fn into_pool(mut self, is_secure: bool) -> Pool {
+        let pool = Pool::default();
+        self.key.destination.secure = is_secure;
+        self.give_back(&pool, 1);
+        pool
     }
 
     /// For a tunnel whose first bytes are not the requests that its port promised.
@@ -119,36 +142,7 @@ impl Origin {
     }
 }
 
-impl IdleUpstream {
-    /// Another handle, if it can serve many requests at once.
-    pub fn share(&self) -> Option<Self> {
-        share(&self.carrier, &self.key)
-    }
-
-    /// For a tunnel's connection, if the requests in that tunnel go on over TLS.
-    pub(super) fn expect_tls(&mut self, secure: bool) {
-        self.key.destination.secure = secure;
-    }
-
-    /// Its address meets the guard again, as each request's does. `None` if it cannot serve this one.
-    pub(super) fn route(
-        mut self,
-        admitted: &Admitted<'_>,
-        permit: &Permit,
-        destination: &Destination,
-    ) -> Option<(Route, Self)> {
-        let (key, context) = (&self.key, admitted.context);
-        let same = key.destination == *destination
-            && Arc::ptr_eq(&key.account, &context.account)
-            && key.epoch == context.epoch;
-        if !same || !self.carrier.is_ready() {
-            return None;
-        }
-        Some((admitted.judge(|judge| judge.route_again(permit.clone(), self.carrier.way())).ok()?, self))
-    }
-}
-
-/// Dials unless there is a connection already, and opens TLS where the destination asks for it.
+/// Dials unless there is a connection already, and opens TLS or HTTP/2 where the request needs it.
 async fn reach(
     snapshot: &PolicySnapshot,
     route: &Route,
@@ -161,20 +155,18 @@ async fn reach(
         Some(multiplexed) => return Ok(multiplexed),
         None => snapshot.connector.connect(route, traffic).await?,
     };
-    if !secure || upstream.is_tls() {
-        return Ok(Carrier::Bytes(upstream));
+    if traffic == Traffic::PlainHttp2 {
+        Box::pin(upstream.start_http2()).await.or(Err(Reason::UpstreamFailed))
+    } else if *secure && !upstream.is_tls() {
+        Box::pin(snapshot.connector.secure(upstream, target, traffic)).await
+    } else {
+        Ok(Carrier::Bytes(upstream))
     }
-    Box::pin(snapshot.connector.secure(upstream, target, traffic)).await
 }
 
 fn can_carry(carrier: &Carrier, traffic: Traffic) -> bool {
     match carrier {
         Carrier::Bytes(upstream) => traffic == Traffic::Requests || upstream.forwarding().is_none(),
-        Carrier::Http2(..) => traffic == Traffic::Https,
+        Carrier::Http2(..) => matches!(traffic, Traffic::Https | Traffic::PlainHttp2),
     }
-}
-
-fn share(carrier: &Carrier, key: &PoolKey) -> Option<IdleUpstream> {
-    let Carrier::Http2(connection, way) = carrier else { return None };
-    Some(IdleUpstream { carrier: Carrier::Http2(connection.clone(), *way), key: key.clone() })
 }

@@ -15,11 +15,15 @@ use crate::wire::{Host, Reason};
 /// shows its protocol can be refused in it.
 const AFTER_GREETING: Duration = Duration::from_secs(1);
 
+/// A client that knows its origin to speak HTTP/2 begins with this line (RFC 9113 §3.4).
+const HTTP2_LINE: &[u8] = b"PRI * HTTP/2.0\r\n";
+
 /// What a tunnel turns out to carry.
-pub enum Opening {
+pub enum FirstBytes {
     Tls(Hello),
-    /// Each request is checked in its turn.
-    Http,
+    /// In either version, each request is checked in its turn.
+    Http1,
+    Http2,
 }
 
 pub fn check_hello(hello: Hello, host: &Host) -> Result<(), Denial> {
@@ -44,13 +48,14 @@ pub async fn await_client(from: &mut Reader<'_>, origin: &mut Carrier) -> Result
 }
 
 /// Reads until it is clear what the tunnel carries. The bytes stay unread.
-pub async fn read_opening(from: &mut Reader<'_>) -> Result<Opening, Denial> {
+pub async fn read_first_bytes(from: &mut Reader<'_>) -> Result<FirstBytes, Denial> {
     if from.unread().is_empty() && !from.fill().await? {
         return Err(from.broken().into());
     }
     if !is_tls(from.unread()) {
-        return match read_until(from, has_request_line).await {
-            Ok(()) | Err(HeadError::Invalid(Invalid::TooLarge)) => Ok(Opening::Http),
+        return match read_until(from, version_of).await {
+            Ok(version) => Ok(version),
+            Err(HeadError::Invalid(Invalid::TooLarge)) => Ok(FirstBytes::Http1),
             Err(HeadError::Invalid(_) | HeadError::Ended) => Err(Reason::ProtocolNotAllowed.into()),
             Err(HeadError::Failed(cause)) => Err(cause.into()),
         };
@@ -58,7 +63,7 @@ pub async fn read_opening(from: &mut Reader<'_>) -> Result<Opening, Denial> {
     let mut assembler = Assembler::default();
     loop {
         if let Some(hello) = assembler.advance(from.unread()).map_err(|_| Reason::ProtocolNotAllowed)? {
-            return Ok(Opening::Tls(hello));
+            return Ok(FirstBytes::Tls(hello));
         }
         if !from.fill().await? {
             return Err(Reason::ProtocolNotAllowed.into());
@@ -71,12 +76,17 @@ pub fn is_tls(first_bytes: &[u8]) -> bool {
 }
 
 /// Methods are upper case in practice. Asking for that refuses most other protocols at their first byte.
-fn has_request_line(bytes: &[u8]) -> Result<Option<()>, Invalid> {
+fn version_of(bytes: &[u8]) -> Result<Option<FirstBytes>, Invalid> {
+    if bytes.starts_with(HTTP2_LINE) {
+        return Ok(Some(FirstBytes::Http2));
+    } else if HTTP2_LINE.starts_with(bytes) {
+        return Ok(None);
+    }
     let mut method = bytes.iter().take_while(|&&byte| byte != b' ');
     if !method.all(|byte| byte.is_ascii_uppercase() || matches!(byte, b'-' | b'_')) {
         return Err(Invalid::Syntax);
     }
     let line = memchr::memchr(b'\n', bytes).map(|end| &bytes[..=end]);
     RequestHead::parse(line.unwrap_or(bytes))?;
-    Ok(line.map(drop))
+    Ok(line.map(|_| FirstBytes::Http1))
 }

@@ -43,7 +43,8 @@ pub(super) struct RequestContext<'a> {
 impl<'a> RequestContext<'a> {
     pub fn identify(client: &'a Client, claim: Claim) -> Self {
         let Client { proxy, connection, .. } = client;
-        let (epoch, snapshot) = (proxy.epoch(), proxy.snapshot());
+        let epoch = proxy.epoch();
+        let snapshot = proxy.snapshot();
         let mut approval = None;
         let identity = match claim {
             Claim::Nothing | Claim::Unread => match connection.listener.run() {
@@ -61,12 +62,16 @@ impl<'a> RequestContext<'a> {
             proxy.environment_of(&snapshot, connection, identity, audit::now()).cloned()
         });
         let identity = identity.unwrap_or(Identity::Address);
-        let (mut account, mut hold) = (&client.home, None);
+        let mut account = &client.home;
+        let mut hold = None;
         if let Identity::Run(run) = &identity
             && !matches!(environment, Err(Reason::RunEnded))
         {
             match run.chain.keep_open() {
-                Ok(held) => (account, hold) = (&run.account, Some(held)),
+                Ok(held) => {
+                    account = &run.account;
+                    hold = Some(held);
+                }
                 Err(ChainEnded) => environment = Err(Reason::RunEnded),
             }
         }
@@ -86,14 +91,16 @@ impl<'a> RequestContext<'a> {
     /// Takes up the policy of the moment.
     pub fn refresh(&mut self) -> Result<(), Reason> {
         let Client { proxy, connection, .. } = self.client;
-        (self.epoch, self.snapshot) = (proxy.epoch(), proxy.snapshot());
+        self.epoch = proxy.epoch();
+        self.snapshot = proxy.snapshot();
         let environment = proxy.environment_of(&self.snapshot, connection, &self.identity, audit::now())?;
         self.environment = Ok(environment.clone());
         Ok(())
     }
 
     pub fn judge<T>(&self, environment: &Environment, ask: impl FnOnce(Judge<'_>) -> T) -> T {
-        let (proxy, policy) = (&self.client.proxy, &self.snapshot.config.policy);
+        let proxy = &self.client.proxy;
+        let policy = &self.snapshot.config.policy;
         let local = proxy.local.load();
         let judge = policy.judge(environment, &local, audit::now()).with_approval(self.approval.as_ref());
         proxy.run_of(&self.identity).with_grants(|grants| ask(judge.with_grants(grants)))

@@ -34,7 +34,7 @@ pub async fn look_up_records(
             _ => Ok(None),
         }
     };
-    let outcome = client.connection.switch.unless_cut(pin!(steps)).await;
+    let outcome = client.switch().unless_cut(pin!(steps)).await;
     // A question that DNS failed to answer was not refused, and has its record.
     if let Err(reason) = outcome
         && reason != Reason::DnsFailed

@@ -9,29 +9,37 @@ use crate::net::Traffic;
 use crate::policy::{Denial, Permit, Route};
 use crate::proxy::conn::Passage;
 
+/// Each step takes what the one before it gave, and the pipeline can make none of these types itself.
 pub(super) trait Payload {
-    /// What the check of the first bytes found.
+    type Incoming;
+    type Screened;
+    type Outgoing;
     type Checked;
 
     /// Ends when the client has left. What it sends meanwhile is kept.
     async fn client_left(&mut self);
 
     /// Applies the request rules, before any name is resolved.
-    async fn screen(&mut self, _: &Admitted<'_>, _: &Permit) -> Result<(), Denial> {
-        Ok(())
-    }
+    async fn screen(
+        &mut self,
+        incoming: Self::Incoming,
+        admitted: &Admitted<'_>,
+        permit: &Permit,
+    ) -> Result<Self::Screened, Denial>;
 
-    /// It takes a [`Route`], so no secret is fetched for an address that the guard refuses.
-    async fn add_credential(&mut self, _: &Admitted<'_>, _: &Route) -> Result<(), Denial> {
-        Ok(())
-    }
-
-    /// What the connection must carry, as far as is known by now.
-    fn traffic(&self, permit: &Permit) -> Traffic;
+    /// It takes a [`Route`], so no secret is fetched for an address that the guard refuses. It also gives what the
+    /// connection must carry, as far as is known by now.
+    async fn add_credential(
+        &mut self,
+        screened: Self::Screened,
+        admitted: &Admitted<'_>,
+        route: &Route,
+    ) -> Result<(Self::Outgoing, Traffic), Denial>;
 
     /// Makes sure that what goes to the origin names the host that was judged.
     async fn check_first_bytes(
         &mut self,
+        outgoing: Self::Outgoing,
         admitted: &Admitted<'_>,
         origin: &mut Origin,
     ) -> Result<(Passage, Self::Checked), Denial>;

@@ -17,7 +17,6 @@ use crate::net::{self, Direction, Link, Meter, Moved, Upstream};
 use crate::policy::{Denial, Hop};
 use crate::proxy::Proxy;
 use crate::proxy::conn::{ConnectionHandle, Flow, Passage};
-use crate::proxy::inspect::Reply;
 use crate::state::{Identity, Repeated};
 use crate::wire::handshake::Watch;
 use crate::wire::http::Method;
@@ -27,8 +26,6 @@ use crate::wire::{Limit, Reason, Target, Verdict};
 pub struct Allowed {
     pub flow: OpenFlow,
     pub origin: Origin,
-    /// What the origin answers must pass through this.
-    pub reply: Reply,
     pub(super) identity: Identity,
 }
 
@@ -87,12 +84,13 @@ pub(super) async fn allow(
         flow.close(&Err::<(), _>(Reason::LogUnavailable));
         return Err(Reason::LogUnavailable.into());
     }
-    Ok(Allowed { flow, origin, reply: Reply::default(), identity: context.identity })
+    Ok(Allowed { flow, origin, identity: context.identity })
 }
 
 pub(super) async fn deny(mut context: RequestContext<'_>, subject: Subject<'_>, denial: Denial) -> Denial {
     if let Some((snapshot, environment)) = context.client.connection.state.lock().denied_by.take() {
-        (context.snapshot, context.environment) = (snapshot, Ok(environment));
+        context.snapshot = snapshot;
+        context.environment = Ok(environment);
     }
     let repeat = repeats::note(&context, subject.method, subject.target, &denial);
     // A failure had the policy's leave, and a name that went to the parent has left unguarded.
@@ -220,8 +218,9 @@ impl OpenFlow {
     }
 
     fn new(context: &RequestContext<'_>, flow: Flow) -> Self {
-        let (client, flow) = (context.client, Arc::new(flow));
-        client.connection.add_flow(&flow, context.epoch);
+        let client = context.client;
+        let flow = Arc::new(flow);
+        client.connection.add_flow(&flow, context.epoch, client.switch());
         Self {
             proxy: client.proxy.clone(),
             connection: client.connection.clone(),

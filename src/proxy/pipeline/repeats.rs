@@ -55,7 +55,7 @@ pub(super) async fn slow_down(
     // Connections that are kept waiting must leave room for the client's allowed ones.
     let limits = context.snapshot.limits_of(context.environment.as_ref().ok());
     let has_room = context.account.connections() <= limits.connections / 2;
-    let connection = &context.client.connection;
+    let client = context.client;
     // The run can end meanwhile.
     drop(context);
     if has_room {
@@ -64,7 +64,7 @@ pub(super) async fn slow_down(
             Ok::<_, Reason>(())
         };
         // A cut only ends the wait early.
-        let _ = connection.switch.unless_cut(pin!(delay)).await;
+        let _ = client.switch().unless_cut(pin!(delay)).await;
     }
     Denial { is_repeated: true, ..denial }
 }

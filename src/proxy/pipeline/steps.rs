@@ -2,10 +2,11 @@
 
 use std::pin::pin;
 
-use super::connect::{self, IdleUpstream};
+use super::connect::{self, Pooled};
 use super::identify::{Claim, RequestContext};
 use super::limits::{self, Admitted};
 use super::payload::{Observed, Payload};
+use super::pool::Pool;
 use super::record::{self, Allowed, Passed, Subject};
 use super::{Client, ask, resolve};
 use crate::policy::Denial;
@@ -13,7 +14,7 @@ use crate::wire::Target;
 use crate::wire::http::{Destination, Method};
 
 /// Who asks, as an inbound protocol has read it.
-pub struct Request<'a> {
+pub struct Caller<'a> {
     pub client: &'a Client,
     pub claim: Claim,
     pub method: Option<Method>,
@@ -21,14 +22,16 @@ pub struct Request<'a> {
 
 /// Takes a request to its decision. Whichever way that goes, it is on record when this returns.
 pub(super) async fn run<P: Payload>(
-    Request { client, claim, method }: Request<'_>,
+    Caller { client, claim, method }: Caller<'_>,
     destination: &Destination,
-    idle: Option<IdleUpstream>,
+    pool: &Pool,
     payload: &mut P,
+    incoming: P::Incoming,
 ) -> Result<(Allowed, P::Checked), Denial> {
     let subject =
         |payload: &P| Subject { method, target: Some(&destination.target), observed: payload.observed() };
-    let (mut context, target) = (RequestContext::identify(client, claim), &destination.target);
+    let target = &destination.target;
+    let mut context = RequestContext::identify(client, claim);
     let mut admitted = limits::admit(&context);
     if admitted.as_ref().is_ok_and(|admitted| admitted.lacks_answer(target)) {
         let answer = Box::pin(ask::wait(&mut context, target, payload.client_left())).await;
@@ -39,7 +42,7 @@ pub(super) async fn run<P: Payload>(
         Err(reason) => return Err(record::turn_away(context, subject(payload), reason).await),
     };
     let outcome =
-        client.connection.switch.unless_cut(pin!(check(&admitted, destination, idle, payload))).await;
+        client.switch().unless_cut(pin!(check(&admitted, destination, pool, payload, incoming))).await;
     match outcome {
         Ok((passed, checked)) => Ok((record::allow(context, subject(payload), passed).await?, checked)),
         Err(denial) => Err(record::deny(context, subject(payload), denial).await),
@@ -49,36 +52,37 @@ pub(super) async fn run<P: Payload>(
 async fn check<P: Payload>(
     admitted: &Admitted<'_>,
     destination: &Destination,
-    idle: Option<IdleUpstream>,
+    pool: &Pool,
     payload: &mut P,
+    incoming: P::Incoming,
 ) -> Result<(Passed, P::Checked), Denial> {
     let permit = admitted.permit(&destination.target).await?;
-    payload.screen(admitted, &permit).await?;
-    let (route, idle) = match idle.and_then(|idle| idle.route(admitted, &permit, destination)) {
-        Some((route, idle)) => (route, Some(idle)),
-        None => (resolve::route(admitted, permit).await?, None),
+    let screened = payload.screen(incoming, admitted, &permit).await?;
+    let mut pooled = Pooled::take(pool, admitted, destination).await;
+    let route = match pooled.route(admitted, &permit) {
+        Some(route) => route,
+        None => resolve::route(admitted, permit).await?,
     };
-    payload.add_credential(admitted, &route).await?;
-    let traffic = payload.traffic(route.permit());
-    let mut origin = connect::connect(admitted, route, idle, destination, traffic).await?;
-    let (passage, checked) = payload.check_first_bytes(admitted, &mut origin).await?;
-    origin.adapt_to(payload.traffic(origin.route().permit())).await?;
+    let (outgoing, traffic) = payload.add_credential(screened, admitted, &route).await?;
+    let mut origin = connect::connect(admitted, route, pooled, traffic).await?;
+    let (passage, checked) = payload.check_first_bytes(outgoing, admitted, &mut origin).await?;
     Ok((Passed { origin, passage }, checked))
 }
 
 /// Records a request that is too malformed to be judged. It still meets the limits, so that bad
 /// requests are no way to flood the log. Gives the denial that the client is to be told of.
-pub async fn reject(request: Request<'_>, target: Option<&Target>, fault: Denial) -> Denial {
-    reject_observed(request, target, Observed::default(), fault).await
+pub async fn reject(caller: Caller<'_>, target: Option<&Target>, fault: Denial) -> Denial {
+    reject_observed(caller, target, Observed::default(), fault).await
 }
 
 pub(super) async fn reject_observed(
-    Request { client, claim, method }: Request<'_>,
+    Caller { client, claim, method }: Caller<'_>,
     target: Option<&Target>,
     observed: Observed,
     fault: Denial,
 ) -> Denial {
-    let (subject, unread) = (Subject { method, target, observed }, matches!(claim, Claim::Unread));
+    let subject = Subject { method, target, observed };
+    let unread = matches!(claim, Claim::Unread);
     let context = RequestContext::identify(client, claim);
     match limits::admit(&context).err() {
         // A token may have been in what could not be read, so only a limit says more than the fault does.

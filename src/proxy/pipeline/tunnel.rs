@@ -7,16 +7,17 @@ use std::time::Duration;
 use rustls::ServerConfig;
 use tokio::time::timeout;
 
-use super::connect::{IdleUpstream, Origin};
-use super::first_bytes::{Opening, await_client, check_hello, read_opening};
+use super::connect::Origin;
+use super::first_bytes::{FirstBytes, await_client, check_hello, read_first_bytes};
 use super::identify::Claim;
 use super::limits::Admitted;
 use super::payload::{HTTP_PORT, Observed, Payload};
+use super::pool::Pool;
 use super::record::{Allowed, OpenFlow};
-use super::steps::{self, Request};
+use super::steps::{self, Caller};
 use crate::audit::record::Protocol;
 use crate::net::{Link, Traffic, Upstream};
-use crate::policy::{Denial, Grant, Permit};
+use crate::policy::{Denial, Grant, Permit, Route};
 use crate::proxy::conn::{Passage, Scrutiny};
 use crate::state::Identity;
 use crate::wire::http::Destination;
@@ -32,10 +33,19 @@ pub struct Tunnel<'a> {
 pub enum Opened {
     /// The first bytes named the target, or its rule says `raw`.
     Relay(Upstream, OpenFlow),
-    /// It carries HTTP, plain or behind a handshake. Its upstream serves only requests that are judged.
-    Intercepted(InterceptedTunnel, IdleUpstream, Option<TlsHandshake>),
+    Intercepted(Box<Intercepted>),
     /// The client left before it heard the go-ahead.
     Closed,
+}
+
+/// A tunnel that carries HTTP, plain or behind a handshake.
+pub struct Intercepted {
+    pub tunnel: InterceptedTunnel,
+    /// It has the tunnel's connection, which serves only requests that are judged.
+    pub pool: Pool,
+    pub handshake: Option<TlsHandshake>,
+    /// The client has begun HTTP/2 without TLS.
+    pub is_plain_http2: bool,
 }
 
 /// A tunnel whose requests outgate reads.
@@ -53,7 +63,8 @@ pub struct TlsHandshake {
 
 pub(super) enum Carries {
     Opaque,
-    Http,
+    Http1,
+    Http2,
     InspectedTls(Arc<ServerConfig>),
 }
 
@@ -62,10 +73,12 @@ impl<'a> Tunnel<'a> {
         Self { link, go_ahead: Some(go_ahead), observed: Observed::default() }
     }
 
-    pub async fn open(&mut self, request: Request<'_>, target: Target) -> Result<Opened, Denial> {
-        let (client, mut destination) = (request.client, Destination { target, secure: false });
-        let (Allowed { mut flow, origin, identity, .. }, carries) =
-            steps::run(request, &destination, None, self).await?;
+    pub async fn open(&mut self, caller: Caller<'_>, target: Target) -> Result<Opened, Denial> {
+        let client = caller.client;
+        let mut destination = Destination { target, secure: false };
+        let (Allowed { mut flow, origin, identity }, carries) =
+            steps::run(caller, &destination, &Pool::default(), self, ()).await?;
+        let is_plain_http2 = matches!(carries, Carries::Http2);
         let handshake = match carries {
             Carries::Opaque => {
                 client.connection.state.lock().tunnel = None;
@@ -74,7 +87,7 @@ impl<'a> Tunnel<'a> {
                 }
                 return Ok(self.relay(origin.into_upstream().ok_or(Reason::InternalError)?, flow).await);
             }
-            Carries::Http => {
+            Carries::Http1 | Carries::Http2 => {
                 flow.close(&Ok(()));
                 None
             }
@@ -82,9 +95,9 @@ impl<'a> Tunnel<'a> {
         };
         destination.secure = handshake.is_some();
         let approval = origin.route().permit().approval().cloned();
-        let mut idle = origin.into_idle();
-        idle.expect_tls(destination.secure);
-        Ok(Opened::Intercepted(InterceptedTunnel { destination, identity, approval }, idle, handshake))
+        let pool = origin.into_pool(destination.secure);
+        let tunnel = InterceptedTunnel { destination, identity, approval };
+        Ok(Opened::Intercepted(Box::new(Intercepted { tunnel, pool, handshake, is_plain_http2 })))
     }
 
     /// Whether the client has had the go-ahead, so that a denial must be told inside the tunnel.
@@ -107,31 +120,15 @@ impl<'a> Tunnel<'a> {
         }
         Opened::Relay(upstream, flow)
     }
-}
 
-impl Payload for Tunnel<'_> {
-    type Checked = Carries;
-
-    async fn client_left(&mut self) {
-        self.link.split().0.ended().await
-    }
-
-    fn traffic(&self, permit: &Permit) -> Traffic {
-        match self.observed.protocol {
-            None | Some(Protocol::Http) if permit.target().port == HTTP_PORT && !permit.raw() => {
-                Traffic::Requests
-            }
-            _ => Traffic::Stream,
-        }
-    }
-
-    async fn check_first_bytes(
+    async fn read_protocol(
         &mut self,
         admitted: &Admitted<'_>,
         origin: &mut Origin,
     ) -> Result<(Passage, Carries), Denial> {
         let (route, carrier) = origin.route_and_carrier();
-        let (context, permit) = (admitted.context, route.permit());
+        let context = admitted.context;
+        let permit = route.permit();
         if permit.raw() {
             self.observed.protocol = Some(Protocol::Raw);
             return Ok((Passage::new(route, Scrutiny::Raw), Carries::Opaque));
@@ -144,14 +141,21 @@ impl Payload for Tunnel<'_> {
         let opening = async {
             self.establish().await?;
             await_client(&mut self.link.split().0, carrier).await?;
-            read_opening(&mut self.link.split().0).await
+            read_first_bytes(&mut self.link.split().0).await
         };
         let opening = timeout(context.snapshot.config.timeouts.head, opening).await;
-        let Opening::Tls(hello) = opening.map_err(|_| Reason::ClientTimeout)?? else {
-            self.observed.protocol = Some(Protocol::Http);
-            return Ok((passage(), Carries::Http));
+        let hello = match opening.map_err(|_| Reason::ClientTimeout)?? {
+            FirstBytes::Tls(hello) => hello,
+            plain => {
+                self.observed.protocol = Some(Protocol::Http);
+                return Ok((
+                    passage(),
+                    if matches!(plain, FirstBytes::Http2) { Carries::Http2 } else { Carries::Http1 },
+                ));
+            }
         };
-        (self.observed.protocol, self.observed.ech) = (Some(Protocol::Tls), hello.ech);
+        self.observed.protocol = Some(Protocol::Tls);
+        self.observed.ech = hello.ech;
         let host = &permit.target().host;
         check_hello(hello, host)?;
         if !inspected {
@@ -163,6 +167,45 @@ impl Payload for Tunnel<'_> {
             Reason::InternalError
         })?;
         Ok((passage(), Carries::InspectedTls(config)))
+    }
+}
+
+/// A stream of bytes has no request rules, and takes no credential.
+impl Payload for Tunnel<'_> {
+    type Incoming = ();
+    type Screened = ();
+    type Outgoing = ();
+    type Checked = Carries;
+
+    async fn client_left(&mut self) {
+        self.link.split().0.ended().await
+    }
+
+    async fn screen(&mut self, (): (), _: &Admitted<'_>, _: &Permit) -> Result<(), Denial> {
+        Ok(())
+    }
+
+    async fn add_credential(
+        &mut self,
+        (): (),
+        _: &Admitted<'_>,
+        route: &Route,
+    ) -> Result<((), Traffic), Denial> {
+        let expects_requests = route.permit().target().port == HTTP_PORT && !route.permit().raw();
+        Ok(((), if expects_requests { Traffic::Requests } else { Traffic::Stream }))
+    }
+
+    async fn check_first_bytes(
+        &mut self,
+        (): (),
+        admitted: &Admitted<'_>,
+        origin: &mut Origin,
+    ) -> Result<(Passage, Carries), Denial> {
+        let (passage, carries) = self.read_protocol(admitted, origin).await?;
+        if !matches!(carries, Carries::Http1) {
+            origin.adapt_to(Traffic::Stream).await?;
+        }
+        Ok((passage, carries))
     }
 
     fn observed(&self) -> Observed {

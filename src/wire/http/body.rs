@@ -92,8 +92,11 @@ impl Decoder {
         self.state == State::Done
     }
 
-    /// Once it is done. Malformed ones are dropped.
+    /// Call it once the body is done. Malformed trailers are dropped.
     pub fn trailers(&self) -> Headers {
+        if self.trailer_lines.len() <= "\r\n".len() {
+            return Headers::default();
+        }
         match httparse::parse_headers(&self.trailer_lines, &mut [httparse::EMPTY_HEADER; MAX_FIELDS]) {
             Ok(httparse::Status::Complete((len, fields))) => Headers::from_parsed(fields, len),
             _ => Headers::default(),
@@ -107,6 +110,19 @@ impl Decoder {
             State::UntilClose => Some(Framing::UntilClose),
             _ => None,
         }
+    }
+
+    /// Passes over the next `len` bytes if they are all payload, and says whether they were.
+    pub fn skip_payload(&mut self, len: usize) -> bool {
+        let len = len as u64;
+        self.state = match self.state {
+            State::UntilClose => State::UntilClose,
+            State::Length(left) if left == len => State::Done,
+            State::Length(left) if left > len => State::Length(left - len),
+            State::Chunk(left) if left > len => State::Chunk(left - len),
+            _ => return false,
+        };
+        true
     }
 
     /// Gives `payload` each piece that `input` holds, and returns how many bytes were used up.
@@ -164,15 +180,15 @@ impl Encoder {
         }
     }
 
-    pub fn end(self, out: &mut Vec<u8>) {
-        self.end_with(&Headers::default(), out);
+    pub fn is_chunked(self) -> bool {
+        self.chunked
     }
 
     /// Only a chunked body has room for trailers.
-    pub fn end_with(self, trailers: &Headers, out: &mut Vec<u8>) {
+    pub fn end(self, trailers: &Headers, out: &mut Vec<u8>) {
         if self.chunked {
             out.extend_from_slice(b"0\r\n");
-            trailers.encode(out);
+            trailers.encode(&[], out);
             out.extend_from_slice(b"\r\n");
         }
     }
@@ -257,7 +273,7 @@ mod tests {
         let (encoder, mut out) = (Encoder::new(Framing::Chunked), Vec::new());
         encoder.piece(b"", &mut out);
         encoder.piece(b"0123456789", &mut out);
-        encoder.end(&mut out);
+        encoder.end(&Headers::default(), &mut out);
         assert_eq!(out, b"a\r\n0123456789\r\n0\r\n\r\n");
     }
 }

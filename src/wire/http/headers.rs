@@ -32,13 +32,24 @@ struct Field {
 }
 
 impl Headers {
+    pub fn with_capacity(fields: usize, text: usize) -> Self {
+        Self { text: Vec::with_capacity(text), fields: Vec::with_capacity(fields) }
+    }
+
     pub(super) fn from_parsed(parsed: &[httparse::Header<'_>], head_len: usize) -> Self {
-        let mut headers =
-            Self { text: Vec::with_capacity(head_len), fields: Vec::with_capacity(parsed.len()) };
+        let mut headers = Self::with_capacity(parsed.len(), head_len);
         for header in parsed {
             headers.push(header.name, header.value);
         }
         headers
+    }
+
+    pub fn len(&self) -> usize {
+        self.fields.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fields.is_empty()
     }
 
     /// Each name and value.
@@ -80,8 +91,12 @@ impl Headers {
     }
 
     pub fn remove(&mut self, name: &str) {
-        let text = &self.text;
-        self.fields.retain(|field| !text[field.name..field.value].eq_ignore_ascii_case(name.as_bytes()));
+        self.retain(|other| !other.eq_ignore_ascii_case(name.as_bytes()));
+    }
+
+    /// Keeps the fields whose name `stays`.
+    pub fn retain(&mut self, stays: impl Fn(&[u8]) -> bool) {
+        self.fields.retain(|field| stays(&self.text[field.name..field.value]));
     }
 
     /// In place of any fields of that name.
@@ -131,10 +146,22 @@ impl Headers {
         }
     }
 
-    /// Writes each field on a line of its own.
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+    /// Removes what a trailer may not say (RFC 9110 §6.5.1), and a client might still obey.
+    pub fn remove_unfit_for_trailers(&mut self) {
+        if !self.is_empty() {
+            self.remove_hop_by_hop(false);
+            self.remove("content-length");
+            self.remove("set-cookie");
+        }
+    }
+
+    /// Writes each field on a line of its own, but for those called one of `left_out`.
+    pub(super) fn encode(&self, left_out: &[&str], out: &mut Vec<u8>) {
         out.reserve(self.text.len() + 4 * self.fields.len());
         for (name, value) in self.iter() {
+            if left_out.iter().any(|other| name.eq_ignore_ascii_case(other.as_bytes())) {
+                continue;
+            }
             out.extend_from_slice(name);
             out.extend_from_slice(b": ");
             out.extend_from_slice(value);

@@ -1,10 +1,11 @@
-//! HTTP/1.1 heads and body framing, on top of `httparse`.
+//! The heads of every version of HTTP, and HTTP/1's syntax and framing, on top of `httparse`.
 //!
 //! Nothing that decides where a message ends is ever passed on: framing is read strictly, and written
 //! afresh. So the proxy and the origin cannot disagree about it.
 
 mod body;
 mod headers;
+pub mod range;
 mod request;
 mod response;
 
@@ -22,6 +23,7 @@ pub const MAX_FIELDS: usize = 256;
 pub enum Version {
     Http10,
     Http11,
+    Http2,
 }
 
 /// What is wrong with a message. It never quotes the message.
@@ -61,7 +63,7 @@ impl Version {
     /// RFC 9112 §9.3. Clients of proxies often say it in `Proxy-Connection`.
     fn persists(self, headers: &Headers) -> bool {
         let says = |option| headers.lists("connection", option) || headers.lists("proxy-connection", option);
-        !says("close") && (self == Self::Http11 || says("keep-alive"))
+        !says("close") && (self != Self::Http10 || says("keep-alive"))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The head of a request, and where it asks to go.
 
+use std::fmt;
 use std::io::Write;
 use std::mem::MaybeUninit;
 
@@ -13,6 +14,10 @@ pub struct RequestHead {
     pub target: String,
     pub version: Version,
     pub headers: Headers,
+    /// HTTP/2 names it apart from the target.
+    authority: Option<String>,
+    /// This is what the fields said when they came.
+    framing: Result<Framing, Invalid>,
 }
 
 /// Where a request is to be sent, and whether the proxy must open TLS to get it there.
@@ -34,13 +39,36 @@ impl RequestHead {
         let mut parsed = httparse::Request::new(&mut []);
         let status = parsed.parse_with_uninit_headers(bytes, &mut fields);
         let Some(len) = super::head_len(status, bytes.len())? else { return Ok(None) };
-        let head = Self {
-            method: parsed.method.ok_or(Invalid::Syntax)?.to_owned(),
-            target: parsed.path.ok_or(Invalid::Syntax)?.to_owned(),
-            version: Version::from_minor(parsed.version),
-            headers: Headers::from_parsed(parsed.headers, len),
+        let method = parsed.method.ok_or(Invalid::Syntax)?.to_owned();
+        let target = parsed.path.ok_or(Invalid::Syntax)?.to_owned();
+        let version = Version::from_minor(parsed.version);
+        let headers = Headers::from_parsed(parsed.headers, len);
+        let framing = match Framing::declared(&headers, version) {
+            // What follows the head of a CONNECT belongs to the tunnel.
+            Ok(Some(framing)) if method == "CONNECT" && framing.has_body() => Err(Invalid::Framing),
+            declared => declared.map(|declared| declared.unwrap_or(Framing::None)),
         };
-        Ok(Some((head, len)))
+        Ok(Some((Self { method, target, version, headers, authority: None, framing }, len)))
+    }
+
+    /// `has_body` says that the stream did not end with its head.
+    pub fn of_http2(
+        method: &str,
+        authority: Option<&str>,
+        path: &str,
+        headers: Headers,
+        has_body: bool,
+    ) -> Self {
+        let undeclared = if has_body { Framing::Chunked } else { Framing::None };
+        Self {
+            method: method.to_owned(),
+            target: path.to_owned(),
+            version: Version::Http2,
+            authority: authority.map(str::to_owned),
+            framing: Framing::declared(&headers, Version::Http2)
+                .map(|declared| declared.unwrap_or(undeclared)),
+            headers,
+        }
     }
 
     pub fn is_connect(&self) -> bool {
@@ -57,15 +85,11 @@ impl RequestHead {
     }
 
     pub fn expects_continue(&self) -> bool {
-        self.version == Version::Http11 && self.headers.lists("expect", "100-continue")
+        self.version != Version::Http10 && self.headers.lists("expect", "100-continue")
     }
 
     pub fn framing(&self) -> Result<Framing, Invalid> {
-        match Framing::declared(&self.headers, self.version)? {
-            // What follows the head of a CONNECT belongs to the tunnel.
-            Some(framing) if self.is_connect() && framing.has_body() => Err(Invalid::Framing),
-            declared => Ok(declared.unwrap_or(Framing::None)),
-        }
+        self.framing
     }
 
     /// The target of a CONNECT. Its Host field is ignored, since some clients put the proxy there.
@@ -84,7 +108,8 @@ impl RequestHead {
         if self.target.starts_with('/') || (self.target == "*" && self.method == "OPTIONS") {
             return Ok(None);
         }
-        let (scheme, rest) = self.target.split_once("://").ok_or(Invalid::Form)?;
+        let absolute = self.target.split_once("://").filter(|_| self.version != Version::Http2);
+        let (scheme, rest) = absolute.ok_or(Invalid::Form)?;
         let is = |names: [&str; 2]| names.iter().any(|name| scheme.eq_ignore_ascii_case(name));
         let secure = is(["https", "wss"]);
         if !secure && !is(["http", "ws"]) {
@@ -114,27 +139,26 @@ impl RequestHead {
         true
     }
 
-    /// The host that the Host field names, if there is a valid one.
+    /// The host that `:authority` or the Host field names, if it is valid. If both are there, they must agree.
     pub fn named_host(&self) -> Option<Host> {
-        let text = str::from_utf8(self.host_field().ok()??).ok()?;
-        Target::parse(text, Some(80)).ok().map(|target| target.host)
+        let host_of = |text: &[u8]| Some(Target::parse(str::from_utf8(text).ok()?, Some(80)).ok()?.host);
+        let authority = self.authority.as_deref().map(str::as_bytes);
+        match (authority, self.host_field().ok()?) {
+            (Some(authority), Some(field)) => {
+                host_of(authority).filter(|host| host_of(field).as_ref() == Some(host))
+            }
+            (authority, field) => host_of(authority.or(field)?),
+        }
     }
 
     /// Writes the head for the origin, with Host and framing from what was judged, not from the client.
-    pub fn encode(mut self, destination: &Destination, framing: Framing, out: &mut Vec<u8>) {
+    pub fn encode(&self, destination: &Destination, framing: Framing, out: &mut Vec<u8>) {
         for part in [&self.method, " ", &self.target, " HTTP/1.1\r\nHost: "] {
             out.extend_from_slice(part.as_bytes());
         }
-        let Destination { target, secure } = destination;
         // Writing to a `Vec` cannot fail.
-        let _ = match target.port == default_port(*secure) {
-            true => write!(out, "{}\r\n", target.host),
-            false => write!(out, "{target}\r\n"),
-        };
-        for name in ["host", "content-length", "transfer-encoding"] {
-            self.headers.remove(name);
-        }
-        self.headers.encode(out);
+        let _ = write!(out, "{}\r\n", destination.authority());
+        self.headers.encode(&["host", "content-length", "transfer-encoding"], out);
         framing.encode(out);
         out.extend_from_slice(b"\r\n");
     }
@@ -145,6 +169,16 @@ impl RequestHead {
             (host, None) => Ok(host),
             _ => Err(Invalid::RepeatedHost),
         }
+    }
+}
+
+impl Destination {
+    /// Its host, with the port unless that is the scheme's own.
+    pub fn authority(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| match self.target.port == default_port(self.secure) {
+            true => fmt::Display::fmt(&self.target.host, f),
+            false => fmt::Display::fmt(&self.target, f),
+        })
     }
 }
 

@@ -47,14 +47,11 @@ impl ResponseHead {
     }
 
     /// Writes the head for the client. Without a body, Content-Length only describes, and so it stays.
-    pub fn encode(mut self, framing: Framing, out: &mut Vec<u8>) {
+    pub fn encode(&self, framing: Framing, out: &mut Vec<u8>) {
         for part in ["HTTP/1.1 ", itoa::Buffer::new().format(self.status), " ", &self.phrase, "\r\n"] {
             out.extend_from_slice(part.as_bytes());
         }
-        if framing != Framing::None {
-            self.headers.remove("content-length");
-        }
-        self.headers.encode(out);
+        self.headers.encode(if framing == Framing::None { &[] } else { &["content-length"] }, out);
         framing.encode(out);
         out.extend_from_slice(b"\r\n");
     }

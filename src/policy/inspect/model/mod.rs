@@ -32,26 +32,27 @@ pub enum Provider {
 }
 
 /// The body that one route takes.
-pub struct ModelBody<'a> {
+#[derive(Clone)]
+pub struct ModelBody {
     provider: Provider,
     shape: &'static Shape,
-    allowed: &'a [String],
+    allowed: Vec<String>,
 }
 
 impl Provider {
     /// `path` is one of the profile's own, without its `base`.
-    pub fn body_at<'a>(self, path: &str, allowed: &'a [String]) -> ModelBody<'a> {
+    pub fn body_at(self, path: &str, allowed: &[String]) -> ModelBody {
         let shape = match self {
             Self::Anthropic => &anthropic::MESSAGES,
             Self::OpenAi if path.starts_with("/v1/responses") => &openai::RESPONSES,
             Self::OpenAi if path.starts_with("/v1/chat") => &openai::CHAT,
             Self::OpenAi => &openai::SMALL,
         };
-        ModelBody { provider: self, shape, allowed }
+        ModelBody { provider: self, shape, allowed: allowed.to_vec() }
     }
 }
 
-impl ModelBody<'_> {
+impl ModelBody {
     /// Some frameworks merge a query into the body's fields, so only these parameters stay.
     pub const PARAMETERS: &'static [&'static str] = &["beta", "api-version"];
 
@@ -61,7 +62,7 @@ impl ModelBody<'_> {
                 "The body must be one JSON object, in UTF-8, with at most a million values.",
             ));
         };
-        self.shape.check(&json, &Allowed(self.allowed)).map_err(|misfit| Denial::request(explain(misfit)))
+        self.shape.check(&json, &Allowed(&self.allowed)).map_err(|misfit| Denial::request(explain(misfit)))
     }
 
     /// As the provider's SDKs read an error, so that an agent can show it and does not try again.

@@ -1,0 +1,69 @@
+//! Connections that speak HTTP/2, and their settings.
+
+use std::io;
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use h2::client::SendRequest;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::net::Link;
+use crate::net::stream::Stream;
+use crate::wire::http::MAX_HEAD;
+
+const MAX_STREAMS: u32 = 100;
+/// A stream may have received this much that it has not passed on. A client is near, and an origin may be far.
+const CLIENT_WINDOW: u32 = 256 << 10;
+const ORIGIN_WINDOW: u32 = 1 << 20;
+/// This bounds the streams that are reset before they are taken up, and those that outgate resets for a fault.
+const MAX_RESETS: usize = 32;
+const MAX_SEND_BUFFER: usize = 128 << 10;
+
+/// A connection to an origin that carries many requests. It closes once the last clone and stream are gone.
+#[derive(Clone)]
+pub struct Multiplexed(SendRequest<Bytes>);
+
+/// Answers a client's preface.
+///
+/// On either side the connection's window holds those of all its streams, so that no stream which waits can stall
+/// another.
+pub async fn accept_http2(
+    link: Link,
+) -> Option<h2::server::Connection<impl AsyncRead + AsyncWrite + Unpin + Send, Bytes>> {
+    let handshake = h2::server::Builder::new()
+        .max_concurrent_streams(MAX_STREAMS)
+        .initial_window_size(CLIENT_WINDOW)
+        .initial_connection_window_size(CLIENT_WINDOW * MAX_STREAMS)
+        .max_header_list_size(MAX_HEAD as u32)
+        .max_pending_accept_reset_streams(MAX_RESETS)
+        .max_local_error_reset_streams(Some(MAX_RESETS))
+        .max_send_buffer_size(MAX_SEND_BUFFER)
+        .handshake(link.into_client_io()?);
+    handshake.await.ok()
+}
+
+impl Multiplexed {
+    pub(in crate::net) async fn handshake(stream: Stream) -> io::Result<Self> {
+        let handshake = h2::client::Builder::new()
+            // An origin refuses the streams over its limit, which is not known until its settings have come.
+            .initial_max_send_streams(1)
+            .initial_window_size(ORIGIN_WINDOW)
+            .initial_connection_window_size(ORIGIN_WINDOW * MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD as u32)
+            .max_send_buffer_size(MAX_SEND_BUFFER)
+            .enable_push(false)
+            .handshake(stream);
+        let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+        tokio::spawn(connection);
+        Ok(Self(sender))
+    }
+
+    /// It is false once the origin has sent GOAWAY, though earlier streams may still finish.
+    pub fn takes_requests(&mut self) -> bool {
+        matches!(self.0.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(())))
+    }
+
+    pub(super) fn sender(&self) -> SendRequest<Bytes> {
+        self.0.clone()
+    }
+}

@@ -1,0 +1,18 @@
+//! What a reply passes through on its way to the client.
+//!
+//! A judge or the credential adds a [`Filter`] to a request's [`Filters`], and the reply passes them in that order.
+
+mod chain;
+mod cookies;
+mod messages;
+mod ranges;
+mod scrub;
+mod scrubber;
+mod seal;
+mod unpack;
+
+pub use chain::{Filter, Filters};
+pub(super) use cookies::DropCookies;
+pub(super) use ranges::Ranges;
+pub use scrub::Scrub;
+pub(super) use unpack::ask_for_a_readable_reply;

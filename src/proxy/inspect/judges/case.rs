@@ -1,0 +1,57 @@
+//! What a judge is given, and what it may do.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::net::http::Requester;
+use crate::policy::inspect::{Inspection, Request, Ruling, Strictly};
+use crate::policy::{Denial, Limits};
+use crate::proxy::inspect::filters::Filters;
+use crate::proxy::inspect::tokens::IssuedToken;
+use crate::state::{Account, BodyMemory};
+use crate::wire::http::RequestHead;
+use crate::wire::{Host, RunId};
+
+#[async_trait]
+pub trait RequestJudge: Sync {
+    fn concerns(&self, case: &Case<'_, '_>) -> bool;
+
+    /// It can refuse the request, read its body, change its head, and add filters for its reply.
+    async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial>;
+}
+
+pub struct Case<'c, 'a> {
+    pub inspection: &'c Inspection,
+    /// This is the request as the client sent it.
+    pub sent: &'c Request<'c>,
+    pub ruling: &'c Ruling<'c>,
+    pub strictly: Option<Strictly<'c>>,
+    pub asker: Asker<'c>,
+    /// This becomes what the origin gets, without a credential.
+    pub head: &'c mut RequestHead,
+    pub requester: &'c mut Requester<'a>,
+    pub finding: Option<Finding>,
+    /// A token that the origin issued, and that the request brings back sealed.
+    pub token: Option<IssuedToken>,
+    pub filters: Filters,
+}
+
+/// Who asks which host.
+#[derive(Clone, Copy)]
+pub struct Asker<'a> {
+    pub run: &'a RunId,
+    pub account: &'a Arc<Account>,
+    pub limits: &'a Limits,
+    pub host: &'a Host,
+    pub memory: &'a Arc<BodyMemory>,
+    /// The client may be silent for this long while its body is read.
+    pub patience: std::time::Duration,
+}
+
+/// The rule that allows a request, and what a token for it must be good for.
+pub struct Finding {
+    pub rule: Arc<str>,
+    pub repository: Option<String>,
+    pub writes: bool,
+}

@@ -1,0 +1,40 @@
+//! The stages that a request on an inspected host passes, once its head has a ruling.
+//!
+//! A new judge is a file in this folder, and a line in [`JUDGES`].
+
+mod case;
+mod credentials;
+mod download;
+mod git;
+mod graphql;
+mod head;
+mod model;
+mod preview;
+mod tokens;
+
+pub use case::Asker;
+use case::RequestJudge;
+pub(super) use case::{Case, Finding};
+
+use crate::policy::Denial;
+use crate::wire::Reason;
+
+const JUDGES: &[&dyn RequestJudge] = &[
+    &head::Head,
+    &model::Model,
+    &download::Download,
+    &git::Git,
+    &graphql::Graphql,
+    &credentials::OwnCredentials,
+    &tokens::Tokens,
+];
+
+/// A request is allowed only if a judge has found a rule for it, and none has refused it.
+pub(super) async fn judge(case: &mut Case<'_, '_>) -> Result<Finding, Denial> {
+    for judge in JUDGES {
+        if judge.concerns(case) {
+            judge.judge(case).await?;
+        }
+    }
+    Ok(case.finding.take().ok_or(Reason::InternalError)?)
+}
