@@ -1,9 +1,9 @@
 //! Run tokens, and the `Proxy-Authorization` field that carries them.
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
-use subtle::ConstantTimeEq;
 
 use crate::audit::{random, sha256_hex};
 
@@ -45,7 +45,7 @@ impl TokenHash {
 
     /// In constant time.
     pub fn is(&self, hex: &str) -> bool {
-        self.0.as_bytes().ct_eq(hex.as_bytes()).into()
+        verify_slices_are_equal(self.0.as_bytes(), hex.as_bytes()).is_ok()
     }
 }
 

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::OnceLock;
 use std::task::Poll;
 
-use atomic_waker::AtomicWaker;
+use futures_util::task::AtomicWaker;
 
 use crate::wire::Reason;
 
