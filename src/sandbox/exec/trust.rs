@@ -6,6 +6,7 @@ use std::{env, fs};
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use pem::{EncodeConfig, LineEnding, Pem};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Context, Error};
@@ -155,21 +156,21 @@ impl Bundle {
 
 impl Roots {
     pub fn bundle(&self) -> Vec<u8> {
-        pem(self.added.iter().chain(&self.machine))
+        to_pem(self.added.iter().chain(&self.machine))
     }
 
     pub fn node_bundle(&self) -> Vec<u8> {
-        pem(self.refusals.iter().chain(&self.chosen.for_node).chain(&self.added).chain(&self.machine))
+        to_pem(self.refusals.iter().chain(&self.chosen.for_node).chain(&self.added).chain(&self.machine))
     }
 
     /// It adds no other root to the user's choice.
     pub fn npm_bundle(&self) -> Vec<u8> {
-        pem(self.refusals.iter().chain(&self.chosen.for_npm))
+        to_pem(self.refusals.iter().chain(&self.chosen.for_npm))
     }
 
     /// The added roots alone.
     pub fn added(&self) -> Vec<u8> {
-        pem(&self.added)
+        to_pem(&self.added)
     }
 
     /// `replaced` is the system bundle that the sandbox would have had, whose roots are kept.
@@ -178,26 +179,25 @@ impl Roots {
         all.sort_unstable();
         all.dedup();
         let browser = serde_json::json!({"CACertificates": self.added}).to_string().into();
-        Stores { system: pem(&all), java: java_store(&all), browser }
+        Stores { system: to_pem(&all), java: java_store(&all), browser }
     }
 }
 
-const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-const END: &str = "-----END CERTIFICATE-----";
-
-/// The certificates alone, since a PEM file may hold a key as well.
-fn certificates(pem: &[u8]) -> Vec<String> {
-    let pem = text::decode(pem);
-    let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
-    bodies.filter(|body| !body.contains('-')).map(|body| body.split_ascii_whitespace().collect()).collect()
+/// Takes only the certificates, since a PEM file may hold a key as well.
+fn certificates(file: &[u8]) -> Vec<String> {
+    // The parser would take whatever precedes a blank line in a block for headers.
+    let text = text::decode(file).replace('\n', " ");
+    // Each block is parsed alone, so that a damaged one does not cost the machine its other roots.
+    text.match_indices("-----BEGIN CERTIFICATE-----")
+        .filter_map(|(start, _)| pem::parse(&text[start..]).ok())
+        .map(|block| STANDARD.encode(block.contents()))
+        .collect()
 }
 
-fn pem<'a>(certificates: impl IntoIterator<Item = &'a String>) -> Vec<u8> {
-    let block = |body: &String| {
-        let lines = body.as_bytes().chunks(64).collect::<Vec<_>>().join(&b'\n');
-        [BEGIN.as_bytes(), &lines, END.as_bytes(), b""].join(&b'\n')
-    };
-    certificates.into_iter().map(block).collect::<Vec<_>>().concat()
+fn to_pem<'a>(certificates: impl IntoIterator<Item = &'a String>) -> Vec<u8> {
+    let unix = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    let decoded = certificates.into_iter().filter_map(|body| STANDARD.decode(body).ok());
+    decoded.map(|der| pem::encode_config(&Pem::new("CERTIFICATE", der), unix)).collect::<String>().into()
 }
 
 /// A JKS key store, which every version of Java reads with its usual password or with none.
@@ -232,6 +232,17 @@ mod tests {
             [block("PRIVATE KEY", "S0VZ"), block("CERTIFICATE", "Q0VSVA=="), block("PRIVATE KEY", "S0VZ")]
                 .concat();
         let found = certificates(mixed.replace('\n', "\r\n").as_bytes());
-        assert_eq!(pem(&found), block("CERTIFICATE", "Q0VSVA==").as_bytes());
+        assert_eq!(to_pem(&found), block("CERTIFICATE", "Q0VSVA==").as_bytes());
+    }
+
+    #[test]
+    fn a_damaged_block_costs_no_other_certificate() {
+        let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
+        let cut_short = format!("{begin}\nQ1VU\n");
+        let not_base64 = format!("{begin}\n!\n{end}\n");
+        let spaced = format!("  {begin}\n  T05F\n\n  {end}");
+        let joined = format!("{begin}\nVFdP\n{end}\n");
+        let file = [cut_short, not_base64, spaced, joined].concat();
+        assert_eq!(certificates(file.as_bytes()), ["T05F", "VFdP"]);
     }
 }
