@@ -2,6 +2,7 @@
 //!
 //! The files are those of RFC 8410, so OpenSSL reads outgate's keys and outgate reads OpenSSL's.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,6 +12,8 @@ use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use zeroize::Zeroizing;
+
+use crate::wire::text;
 
 /// A key file is about 120 bytes. This leaves room for notes around it.
 const MAX_FILE: usize = 64 << 10;
@@ -64,7 +67,7 @@ enum Problem {
 
 impl SigningKey {
     pub fn load(path: &Path) -> Result<Self, KeyError> {
-        load(path, |label, der| match label {
+        load(path, as_utf8, |label, der| match label {
             PRIVATE_LABEL => Self::from_der(der).ok_or(Problem::Algorithm),
             PUBLIC_LABEL => Err(Problem::Public),
             "ENCRYPTED PRIVATE KEY" => Err(Problem::Encrypted),
@@ -113,14 +116,19 @@ impl fmt::Debug for SigningKey {
 
 impl PublicKey {
     pub fn load(path: &Path) -> Result<Self, KeyError> {
-        load(path, |label, der| match label {
-            PUBLIC_LABEL => {
-                let bytes = der.strip_prefix(PUBLIC_PREFIX).and_then(|bytes| bytes.try_into().ok());
-                bytes.map(Self).ok_or(Problem::Algorithm)
-            }
-            _ if label.ends_with(PRIVATE_LABEL) => Err(Problem::Private),
-            _ => Err(Problem::Algorithm),
-        })
+        // A public key reaches its auditor by mail or through an editor, which may save it as UTF-16.
+        load(
+            path,
+            |bytes| Ok(text::decode(bytes)),
+            |label, der| match label {
+                PUBLIC_LABEL => {
+                    let bytes = der.strip_prefix(PUBLIC_PREFIX).and_then(|bytes| bytes.try_into().ok());
+                    bytes.map(Self).ok_or(Problem::Algorithm)
+                }
+                _ if label.ends_with(PRIVATE_LABEL) => Err(Problem::Private),
+                _ => Err(Problem::Algorithm),
+            },
+        )
     }
 
     /// Reads the form that `Display` writes and that the log holds.
@@ -144,8 +152,12 @@ impl fmt::Display for PublicKey {
 }
 
 /// Hands the label and the DER of the file's one PEM block to `parse`.
-fn load<K>(path: &Path, parse: impl FnOnce(&str, &[u8]) -> Result<K, Problem>) -> Result<K, KeyError> {
-    let key = read_text(path).and_then(|text| match pem::parse_many(text.as_str()).as_deref() {
+fn load<K>(
+    path: &Path,
+    decode: fn(&[u8]) -> Result<Cow<'_, str>, Problem>,
+    parse: impl FnOnce(&str, &[u8]) -> Result<K, Problem>,
+) -> Result<K, KeyError> {
+    let key = read(path).and_then(|bytes| match pem::parse_many(decode(&bytes)?.as_bytes()).as_deref() {
         Ok([block]) => parse(block.tag(), block.contents()),
         Ok([_, _, ..]) => Err(Problem::Several),
         Ok([]) | Err(_) => Err(Problem::NotPem),
@@ -153,13 +165,17 @@ fn load<K>(path: &Path, parse: impl FnOnce(&str, &[u8]) -> Result<K, Problem>) -
     key.map_err(|problem| KeyError { path: path.to_owned(), problem })
 }
 
-fn read_text(path: &Path) -> Result<Zeroizing<String>, Problem> {
+fn read(path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_FILE + 1));
     File::open(path)?.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_FILE {
         return Err(Problem::TooLarge);
     }
-    Ok(crate::wire::text::decode(&bytes).into_owned().into())
+    Ok(bytes)
+}
+
+fn as_utf8(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
+    str::from_utf8(bytes).map(Cow::Borrowed).or(Err(Problem::NotPem))
 }
 
 fn to_pem(label: &str, der: &[u8]) -> String {
@@ -187,5 +203,8 @@ mod tests {
 
         assert!(matches!(SigningKey::load(&public).unwrap_err().problem, Problem::Public));
         assert!(matches!(PublicKey::load(&private).unwrap_err().problem, Problem::Private));
+
+        std::fs::write(&private, pem.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+        assert!(matches!(SigningKey::load(&private).unwrap_err().problem, Problem::NotPem));
     }
 }

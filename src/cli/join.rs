@@ -48,7 +48,7 @@ pub fn run(Args { url, out, wait, checks }: Args, control: &ControlArgs) -> Outc
     let service = Service::new(&url, Trust::load(&control.ca).map_err(Failure::usage)?)
         .map_err(|problem| Failure::usage(format_args!("--url {problem}")))?;
     let path = control.token_file.as_deref().unwrap_or(Path::new(TOKEN_FILE));
-    let identity = text::read(path).map_err(|error| {
+    let identity = text::read_utf8(path).map_err(|error| {
         Failure::usage(format_args!(
             "cannot read {}: {error}; mount a projected service-account token there",
             path.display()

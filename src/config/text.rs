@@ -20,11 +20,23 @@ pub enum Unreadable {
     TooLarge,
     #[error("line {line} holds a NUL byte, so the file is not text or mixes encodings; save it as UTF-8")]
     Binary { line: usize },
+    #[error("it is not UTF-8; save it as UTF-8")]
+    NotUtf8,
 }
 
 /// Reads and decodes a file of at most [`bounds::FILE_BYTES`].
 pub fn read(path: &Path) -> Result<String, Unreadable> {
     decode(&read_bytes(path)?)
+}
+
+/// Reads a token or a key of at most [`bounds::FILE_BYTES`]. A program wrote it, so it must be UTF-8.
+pub fn read_utf8(path: &Path) -> Result<String, Unreadable> {
+    let mut text = String::from_utf8(read_bytes(path)?).or(Err(Unreadable::NotUtf8))?;
+    // A Windows shell puts a byte order mark before the output that it saves.
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(text)
 }
 
 /// Reads a file of at most [`bounds::FILE_BYTES`]. It may be a pipe, so its size is not asked for.

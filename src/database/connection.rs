@@ -15,9 +15,10 @@ use tokio_postgres::{Client, Row, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::config::store::StoreSettings;
+use crate::config::text;
 use crate::net::{Trust, TrustError};
 use crate::policy::inspect::Source;
-use crate::wire::text::{self, printable};
+use crate::wire::text::printable;
 
 /// How long a replica waits for the store before it stops traffic.
 pub const PATIENCE: Duration = Duration::from_secs(2);
@@ -149,7 +150,7 @@ impl Database {
     /// Read for each connection, since it may be rotated.
     fn password(&self) -> Result<Option<zeroize::Zeroizing<String>>, DatabaseError> {
         let read = |source: &Source| match source {
-            Source::File(path) => std::fs::read(path).map(|bytes| text::decode(&bytes).into_owned()),
+            Source::File(path) => text::read_utf8(path).map_err(std::io::Error::other),
             Source::Env(name) => std::env::var(name).map_err(std::io::Error::other),
             Source::Command(_) => Err(std::io::ErrorKind::Unsupported.into()),
         };

@@ -6,7 +6,8 @@ use std::io::Read;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// UTF-8 or UTF-16, without its byte order mark. Bytes that are neither become U+FFFD.
+/// Decodes a file that a person may have saved, as UTF-8 or UTF-16, and drops its byte order mark. Bytes that are
+/// neither become U+FFFD. Text that a program wrote goes through `from_utf8` instead.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding(bytes).decode(bytes).0
 }
@@ -41,7 +42,7 @@ pub fn is_unprintable(c: char) -> bool {
         || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
 }
 
-/// Stored policies, logs and keys may be UTF-16 without a mark. Each of them starts with ASCII.
+/// Policies, collected logs and public keys may be UTF-16 without a mark. Each starts with ASCII, which shows it.
 fn encoding(head: &[u8]) -> &'static Encoding {
     match head {
         [1..=0x7f, 0, 1..=0xff, ..] => UTF_16LE,

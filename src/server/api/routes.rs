@@ -139,7 +139,7 @@ fn is_route(path: &[&str]) -> bool {
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
-    serde_json::from_str(&crate::wire::text::decode(body)).map_err(|error| {
+    serde_json::from_slice(body).map_err(|error| {
         ErrorKind::Invalid.because("the body is not the JSON that this route takes").quoting(error)
     })
 }

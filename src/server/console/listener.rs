@@ -147,10 +147,11 @@ impl Links {
 
 fn acceptor(settings: &ConsoleSettings) -> Option<Result<TlsAcceptor, String>> {
     let Some(ConsoleTls::Own { cert, key }) = &settings.tls else { return None };
-    let read =
-        |path: &Path| text::read(path).map_err(|error| format!("console.tls: {}: {error}", path.display()));
+    let unreadable = |path: &Path, error| format!("console.tls: {}: {error}", path.display());
     let build = || {
-        let (chain, key) = (read(cert)?, zeroize::Zeroizing::new(read(key)?));
+        // People join a chain's certificates in an editor, whereas a key is a program's output.
+        let chain = text::read(cert).map_err(|error| unreadable(cert, error))?;
+        let key = zeroize::Zeroizing::new(text::read_utf8(key).map_err(|error| unreadable(key, error))?);
         let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).flatten().collect();
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
             .or(Err("console.tls: `key` holds no unencrypted PEM key"))?;

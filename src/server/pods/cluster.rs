@@ -84,7 +84,7 @@ impl Cluster {
         if !api.is_private() {
             return Err("`kubernetes.api` must be https://, since tokens are sent there".into());
         }
-        text::read(token).map_err(|error| format!("kubernetes.token: {}: {error}", token.display()))?;
+        text::read_utf8(token).map_err(|error| format!("kubernetes.token: {}: {error}", token.display()))?;
         Ok(Self { api, token: token.clone(), audience: audience.clone() })
     }
 
@@ -143,7 +143,7 @@ impl Cluster {
         accept: &str,
         body: String,
     ) -> Result<Incoming, ServiceError> {
-        let bearer = format!("Bearer {}", text::read(&self.token)?.trim());
+        let bearer = format!("Bearer {}", text::read_utf8(&self.token)?.trim());
         let request = self.api.request(method, path).header(AUTHORIZATION, bearer).header(ACCEPT, accept);
         let (head, body) =
             self.api.send(request.header(CONTENT_TYPE, "application/json"), body).await?.into_parts();

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::cli::Failure;
 use crate::database::Position;
-use crate::wire::text;
 
 const VERSION: u32 = 1;
 
@@ -41,7 +40,7 @@ impl PositionFile {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
                     Shipped { version: VERSION, ..Shipped::default() }
                 }
-                bytes => serde_json::from_str(&text::decode(&bytes?)).map_err(|error| {
+                bytes => serde_json::from_slice(&bytes?).map_err(|error| {
                     io::Error::other(format!("it is damaged ({error}); delete it to send everything again"))
                 })?,
             };
