@@ -48,7 +48,7 @@ pub struct Journal {
 struct Periodic(Mutex<Option<(Instant, JoinHandle<()>)>>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Opening {
+pub enum StartMode {
     /// The run's id must not have been used in the log folder.
     Fresh,
     /// An open chain is continued, and an ended one is followed by a new one.
@@ -128,7 +128,7 @@ impl Journal {
     pub fn begin(
         &self,
         run: &RunId,
-        opening: Opening,
+        start_mode: StartMode,
         start: &RunStart<'_>,
     ) -> Result<(Arc<Chain>, Receipt), FolderError> {
         if self.common.outbox.is_some() {
@@ -137,10 +137,10 @@ impl Journal {
             let chain =
                 self.chains.lock().push_mut(Arc::new(Chain::new(state, None, self.common.clone()))).clone();
             let receipt =
-                if opening == Opening::OnFirstRecord { Receipt::default() } else { chain.begin_now() };
+                if start_mode == StartMode::OnFirstRecord { Receipt::default() } else { chain.begin_now() };
             return Ok((chain, receipt));
         }
-        let (file, history) = self.open_file(run, opening, start.kind)?;
+        let (file, history) = self.open_file(run, start_mode, start.kind)?;
         let (opened, is_continued) = (self.opened(&history), matches!(history.last, Last::Open { .. }));
         let restart = Restart {
             opened: &Opened { previous: None, ..self.opened(&history) },
@@ -167,7 +167,7 @@ impl Journal {
         if !self.place_of(run).is_some_and(|place| place.has_files()) {
             return Ok(());
         }
-        let (file, history) = self.open_file(run, Opening::Resume, RunKind::Process)?;
+        let (file, history) = self.open_file(run, StartMode::Resume, RunKind::Process)?;
         if let Last::Open { totals, .. } = history.last {
             let opened = &self.opened(&history);
             let restart = Restart { opened, torn: history.torn(), listen: None, totals, terms: None };
@@ -222,14 +222,14 @@ impl Journal {
     fn open_file(
         &self,
         run: &RunId,
-        opening: Opening,
+        start_mode: StartMode,
         kind: RunKind,
     ) -> Result<(Option<File>, History), FolderError> {
         let Some(place) = self.place_of(run) else { return Ok((None, History::none())) };
-        let file = place.open(opening == Opening::Fresh)?;
-        let history = match opening {
-            Opening::Fresh => History::none(),
-            Opening::Resume | Opening::OnFirstRecord => {
+        let file = place.open(start_mode == StartMode::Fresh)?;
+        let history = match start_mode {
+            StartMode::Fresh => History::none(),
+            StartMode::Resume | StartMode::OnFirstRecord => {
                 History::recover(&file, &place, run, kind, self.public_key())?
             }
         };

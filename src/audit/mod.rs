@@ -30,7 +30,7 @@ pub use chain::{Chain, ChainEnded, ChainGuard, Receipt};
 pub use clock::now;
 pub use event::{Action, Event, PolicyChange};
 pub use folder::{FolderError, RunLog, list_runs};
-pub use journal::{Journal, JournalError, Opening};
+pub use journal::{Journal, JournalError, StartMode};
 pub use line::LineWriter;
 pub use record::{Totals, Why};
 

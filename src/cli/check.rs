@@ -14,7 +14,7 @@ use super::output::{answer, print_json};
 use super::policy_args::PolicyArgs;
 use super::{Failure, Outcome};
 use crate::config::agent::{Agent, Key};
-use crate::config::exposure::{Exposure, KnownHosts, Opening, Tunnels};
+use crate::config::exposure::{Exposure, KnownHosts, ListedHost, Tunnels};
 use crate::config::setup::Setup;
 use crate::config::values::{format_expiry, format_size};
 use crate::config::{self, Config};
@@ -226,14 +226,14 @@ impl<W: Write> Page<W> {
         colour: AnsiColor,
         title: &str,
         meaning: &str,
-        openings: &[Opening],
+        openings: &[ListedHost],
     ) -> io::Result<()> {
         self.heading(colour, title, openings.len(), meaning)?;
         let rows: Vec<_> = openings.iter().take(MAX_ROWS).map(|each| (host_and_ports(each), each)).collect();
         let hosts = column(rows.iter().map(|(host, _)| host.as_str()));
         let sources = column(rows.iter().map(|(_, each)| each.source));
         let dim = self.style(Style::new().dimmed());
-        for (host, Opening { source, note, .. }) in &rows {
+        for (host, ListedHost { source, note, .. }) in &rows {
             let rest = format!("{source:sources$}  {note}");
             writeln!(self.out, "    {host:hosts$}  {dim}{}{dim:#}", rest.trim_end())?;
         }
@@ -345,7 +345,7 @@ fn other_limits(limits: &Limits) -> String {
     format!("{connections}, {requests} a second, idle {idle}, log {log}")
 }
 
-fn host_and_ports(opening: &Opening) -> String {
+fn host_and_ports(opening: &ListedHost) -> String {
     let host = printable(&opening.host);
     match opening.ports {
         None => host.into(),

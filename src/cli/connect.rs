@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::output::{Failure, Outcome};
 use super::proxy_args::ProxyArgs;
-use crate::sandbox::proxy_client::Reply;
+use crate::sandbox::proxy_client::ConnectReply;
 use crate::wire::http::ResponseHead;
 use crate::wire::{SSH_REFUSAL_BANNER, Target, text};
 
@@ -45,7 +45,7 @@ pub fn run(Args { host, port, proxy }: Args) -> Outcome {
         && head.headers.all("proxy-status").any(|value| value.starts_with(b"outgate;"))
     {
         tunnel.consume(len);
-        return Err(refusal(&target, &Reply::of(&head), tunnel));
+        return Err(refusal(&target, &ConnectReply::of(&head), tunnel));
     }
     let is_refused = tunnel.buffer().starts_with(SSH_REFUSAL_BANNER);
     pass_on(&mut tunnel, &mut io::stdout().lock()).map_err(broken)?;
@@ -70,7 +70,7 @@ fn pass_on(from: &mut impl BufRead, to: &mut impl Write) -> io::Result<()> {
 }
 
 /// outgate sends its explanation in one piece with the head, so nothing more is waited for.
-fn refusal(target: &Target, reply: &Reply, rest: io::BufReader<impl Read>) -> Failure {
+fn refusal(target: &Target, reply: &ConnectReply, rest: io::BufReader<impl Read>) -> Failure {
     let explanation = rest.buffer().take(MAX_EXPLANATION).lines().map_while(Result::ok);
     // Its first line only repeats the target and the code.
     let advice = explanation

@@ -37,9 +37,9 @@ pub struct Exposure<'a> {
     pub tunnels: Tunnels<'a>,
     pub inspected: Vec<Inspected>,
     pub exceptions: Vec<Excepted<'a>>,
-    pub denied: Vec<Opening<'a>>,
+    pub denied: Vec<ListedHost<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub background: Vec<Opening<'a>>,
+    pub background: Vec<ListedHost<'a>>,
     pub limits: serde_json::Value,
 }
 
@@ -47,21 +47,21 @@ pub struct Exposure<'a> {
 #[derive(Default, Serialize)]
 pub struct Tunnels<'a> {
     /// To hosts that are known to store what they are sent.
-    pub uploads: Vec<Opening<'a>>,
+    pub uploads: Vec<ListedHost<'a>>,
     /// To hosts that are known to fetch from others for their client.
-    pub relays: Vec<Opening<'a>>,
-    pub wildcards: Vec<Opening<'a>>,
-    pub raw: Vec<Opening<'a>>,
+    pub relays: Vec<ListedHost<'a>>,
+    pub wildcards: Vec<ListedHost<'a>>,
+    pub raw: Vec<ListedHost<'a>>,
     /// The rules behind none of those four.
     #[serde(skip)]
-    pub others: Vec<Opening<'a>>,
+    pub others: Vec<ListedHost<'a>>,
     #[serde(rename = "tunnels")]
-    pub all: Vec<Opening<'a>>,
+    pub all: Vec<ListedHost<'a>>,
 }
 
 /// A rule, or one host that it reaches.
 #[derive(Clone, Serialize)]
-pub struct Opening<'a> {
+pub struct ListedHost<'a> {
     pub host: String,
     /// Absent for the environment's ports, or under `denied` for every port.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,7 +81,7 @@ pub struct Inspected {
 #[derive(Serialize)]
 pub struct Excepted<'a> {
     #[serde(flatten)]
-    pub opening: Opening<'a>,
+    pub opening: ListedHost<'a>,
     pub addresses: &'a [IpNet],
     pub owner: &'a str,
     pub reason: &'a str,
@@ -100,7 +100,7 @@ pub struct KnownHosts {
 
 impl<'a> Exposure<'a> {
     pub fn of(environment: &'a Environment, known_hosts: &KnownHosts, now: Timestamp) -> Self {
-        let open = |rule: &'a Rule| Opening::new(rule, &rule.pattern, known_hosts);
+        let open = |rule: &'a Rule| ListedHost::new(rule, &rule.pattern, known_hosts);
         let inspected = |entry: &Arc<Inspection>| {
             let exposure = entry.exposure();
             Inspected { kind: exposure.kind(), exposure }
@@ -146,7 +146,7 @@ impl<'a> Tunnels<'a> {
             if !is_tunnel(&rule.pattern) {
                 continue;
             }
-            let open = |host: &Pattern| Opening::new(rule, host, known_hosts);
+            let open = |host: &Pattern| ListedHost::new(rule, host, known_hosts);
             let [uploads, relays] = [Mark::Upload, Mark::Relay].map(|mark| {
                 known_hosts
                     .marked(rule, mark)
@@ -157,10 +157,10 @@ impl<'a> Tunnels<'a> {
             });
             let whole = open(&rule.pattern);
             if rule.raw {
-                tunnels.raw.push(Opening { ports: Some(ports), ..whole.clone() });
+                tunnels.raw.push(ListedHost { ports: Some(ports), ..whole.clone() });
             }
             if is_open_to_all(&rule.pattern) {
-                tunnels.wildcards.push(Opening { note: "anyone can get a name here", ..whole.clone() });
+                tunnels.wildcards.push(ListedHost { note: "anyone can get a name here", ..whole.clone() });
             } else if rule.pattern.is_wildcard() {
                 tunnels.wildcards.push(whole.clone());
             } else if !rule.raw && uploads.is_empty() && relays.is_empty() {
@@ -184,7 +184,7 @@ impl<'a> Tunnels<'a> {
     }
 }
 
-impl<'a> Opening<'a> {
+impl<'a> ListedHost<'a> {
     fn new(rule: &'a Rule, host: &Pattern, known_hosts: &KnownHosts) -> Self {
         let note = known_hosts.notes.get(&rule.source).copied().unwrap_or_default();
         Self { host: host.to_string(), ports: rule.ports.as_deref(), source: &rule.source, note }

@@ -21,13 +21,13 @@ pub struct Denial {
     /// A sentence for the client. It names no rule, and repeats no more of the request than a name in its body.
     pub detail: Cow<'static, str>,
     /// Takes the place of the usual reply, for a client that would not show that one.
-    pub reply: Option<Box<Reply>>,
+    pub reply: Option<Box<CustomReply>>,
     /// The client has had this very denial too often in a row.
     pub is_repeated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reply {
+pub struct CustomReply {
     pub status: u16,
     pub content_type: &'static str,
     pub body: Vec<u8>,
@@ -63,7 +63,7 @@ impl Denial {
     }
 
     pub fn with_reply(self, status: u16, content_type: &'static str, body: Vec<u8>) -> Self {
-        Self { reply: Some(Box::new(Reply { status, content_type, body })), ..self }
+        Self { reply: Some(Box::new(CustomReply { status, content_type, body })), ..self }
     }
 }
 

@@ -15,7 +15,7 @@ const MAX_NAMES: usize = 1000;
 #[derive(Default, Serialize)]
 pub struct Sandbox {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub openings: Vec<Opening>,
+    pub openings: Vec<OpeningUse>,
     /// Names that went no further, and that no request named.
     #[serde(skip_serializing_if = "LookedUp::is_empty")]
     pub looked_up: LookedUp,
@@ -28,7 +28,7 @@ pub struct Sandbox {
 }
 
 #[derive(Default, Serialize)]
-pub struct Opening {
+pub struct OpeningUse {
     kind: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     port: Option<u16>,
@@ -55,11 +55,11 @@ impl Sandbox {
         let record = entry.record;
         match (record.event, record.action) {
             (EventKind::Decision, _) if record.reason.as_deref() == Some(Reason::AllowedByOpening.code()) => {
-                self.add_opening(Opening {
+                self.add_opening(OpeningUse {
                     kind: "host_port".into(),
                     port: record.port,
                     uses: 1,
-                    ..Opening::default()
+                    ..OpeningUse::default()
                 });
             }
             (
@@ -67,7 +67,7 @@ impl Sandbox {
                 action @ (ActionKind::Opening | ActionKind::OpeningUsed | ActionKind::OpeningTraffic),
             ) => {
                 let fields = entry.fields();
-                self.add_opening(Opening {
+                self.add_opening(OpeningUse {
                     kind: fields.text("kind").unwrap_or_default(),
                     port: record.port,
                     host_port: fields.get("host_port"),
@@ -123,9 +123,10 @@ impl Sandbox {
         text
     }
 
-    fn add_opening(&mut self, new: Opening) {
-        let is_same =
-            |old: &&mut Opening| (&old.kind, old.port, old.host_port) == (&new.kind, new.port, new.host_port);
+    fn add_opening(&mut self, new: OpeningUse) {
+        let is_same = |old: &&mut OpeningUse| {
+            (&old.kind, old.port, old.host_port) == (&new.kind, new.port, new.host_port)
+        };
         if let Some(old) = self.openings.iter_mut().find(is_same) {
             old.uses += new.uses;
             old.bytes_up = old.bytes_up.saturating_add(new.bytes_up);
@@ -136,7 +137,7 @@ impl Sandbox {
     }
 }
 
-impl Opening {
+impl OpeningUse {
     pub fn title(&self) -> String {
         match (self.kind.as_str(), self.port, self.host_port) {
             ("host_port", Some(port), _) => format!("localhost:{port} of the host"),

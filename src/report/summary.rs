@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::format::{self, Style, Tone, bytes_at_least, columns, is_zero};
 use super::grants::Grants;
 use super::groups::{Destination, Groups, Key, condensed_note};
-use super::requests::{Request, Requests};
+use super::requests::{LoggedRequest, Requests};
 use super::sandbox::Sandbox;
 use super::unenforced::Unenforced;
 use crate::audit;
@@ -171,7 +171,7 @@ impl Tally {
         }
     }
 
-    fn count_bytes(&mut self, request: &Request<usize>) {
+    fn count_bytes(&mut self, request: &LoggedRequest<usize>) {
         let (row, totals) = (&mut self.groups.rows[request.tag], &mut self.summary.totals);
         add_to(&mut row.bytes_up, request.bytes_up);
         add_to(&mut row.bytes_down, request.bytes_down);

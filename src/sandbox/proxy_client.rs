@@ -25,7 +25,7 @@ pub struct ProxyUrl {
 }
 
 /// The proxy's answer to a CONNECT. Nothing else of it is kept, so its text never reaches a terminal.
-pub struct Reply {
+pub struct ConnectReply {
     pub status: u16,
     pub reason: Option<Reason>,
 }
@@ -49,7 +49,7 @@ impl ProxyUrl {
         &self,
         authority: &str,
         wait: Option<Duration>,
-    ) -> io::Result<(BufReader<TcpStream>, Reply)> {
+    ) -> io::Result<(BufReader<TcpStream>, ConnectReply)> {
         let mut stream = dial(&self.address, self.source)?;
         stream.set_read_timeout(wait)?;
         stream.set_write_timeout(wait)?;
@@ -66,14 +66,14 @@ impl ProxyUrl {
             let parsed =
                 ResponseHead::parse(&head).map_err(|_| io::Error::other("the proxy's reply was not HTTP"))?;
             if let Some((head, _)) = parsed {
-                return Ok((reader, Reply::of(&head)));
+                return Ok((reader, ConnectReply::of(&head)));
             }
         }
         Err(io::ErrorKind::UnexpectedEof.into())
     }
 }
 
-impl Reply {
+impl ConnectReply {
     pub fn of(head: &ResponseHead) -> Self {
         Self { status: head.status, reason: head.phrase.parse().ok() }
     }
@@ -91,7 +91,7 @@ impl FromStr for ProxyUrl {
     }
 }
 
-impl std::fmt::Display for Reply {
+impl std::fmt::Display for ConnectReply {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.reason {
             Some(reason) => write!(f, "{} {}", self.status, reason.code()),

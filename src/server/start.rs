@@ -17,7 +17,7 @@ use super::policy_files::PolicyFiles;
 use super::reload::Reloader;
 use super::{api, housekeeping, metrics, notify, replica};
 use crate::audit::record::RunKind;
-use crate::audit::{self, Journal, Opening, Receipt};
+use crate::audit::{self, Journal, Receipt, StartMode};
 use crate::config::Config;
 use crate::control::{Controller, Host, Services, descriptors};
 use crate::net::ca::Authority;
@@ -95,7 +95,7 @@ impl Service {
             None => open_folder(config)?,
         };
         let clients = Clients::restore(storage.clone())?;
-        let (id, opening) = choose_run(self.run, &storage, &journal).await?;
+        let (id, start_mode) = choose_run(self.run, &storage, &journal).await?;
         let runs = Runs::restore(journal.clone(), storage, |env| snapshot.run_policy(env)).await?;
 
         let bound: Vec<_> = plan.owners().into_iter().map(|(listener, _)| listener).collect();
@@ -103,7 +103,7 @@ impl Service {
         let (spec, policy) = (RunSpec::new(id), snapshot.in_force.record());
         let process =
             NewRun { spec, kind: RunKind::Process, environment: None, policy, listen: Some(&listen) };
-        let (process, receipt) = process.begin(&journal, opening, Account::unstored())?;
+        let (process, receipt) = process.begin(&journal, start_mode, Account::unstored())?;
         runs.remember_process(&process)?;
 
         let proxy = Proxy::new(snapshot.clone(), journal, process, runs, clients);
@@ -175,7 +175,7 @@ impl SingleRun {
         let (spec, policy) = (RunSpec { labels, expires, ..RunSpec::new(run) }, snapshot.in_force.record());
         let environment = Some(environment.into());
         let run = NewRun { spec, kind: RunKind::Exec, environment, policy, listen: Some(&[address]) };
-        let (run, receipt) = run.begin(&journal, Opening::Resume, Account::unstored())?;
+        let (run, receipt) = run.begin(&journal, StartMode::Resume, Account::unstored())?;
 
         let refusal_ca = Authority::for_refusals()?;
         let listener = Listener {
@@ -281,22 +281,24 @@ async fn choose_run(
     given: Option<RunId>,
     storage: &Storage,
     journal: &Journal,
-) -> Result<(RunId, Opening), StartError> {
+) -> Result<(RunId, StartMode), StartError> {
     if let Some((fleet, given)) = storage.fleet().zip(given.as_ref())
         && fleet.has_run(given).await?
     {
         return Err(RunError::Used(given.clone()).into());
     }
     let Some(store) = storage.folder() else {
-        return Ok(given.map_or_else(|| (audit::new_run_id(), Opening::Fresh), |id| (id, Opening::Resume)));
+        return Ok(
+            given.map_or_else(|| (audit::new_run_id(), StartMode::Fresh), |id| (id, StartMode::Resume))
+        );
     };
     match (given, store.process_run()?) {
         (Some(given), _) if store.has_run(&given) => Err(RunError::Used(given).into()),
         (Some(given), Some(crashed)) if given != crashed => {
             journal.end_abandoned(&crashed).await?;
-            Ok((given, Opening::Resume))
+            Ok((given, StartMode::Resume))
         }
-        (Some(id), _) | (None, Some(id)) => Ok((id, Opening::Resume)),
-        (None, None) => Ok((audit::new_run_id(), Opening::Fresh)),
+        (Some(id), _) | (None, Some(id)) => Ok((id, StartMode::Resume)),
+        (None, None) => Ok((audit::new_run_id(), StartMode::Fresh)),
     }
 }

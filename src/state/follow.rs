@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::shared::RunRow;
 use super::store::StoredRun;
 use super::{Run, RunError, RunPolicy, Runs, SharedStore, Usage};
-use crate::audit::{Action, Actor, Chain, Event, Opening, Why};
+use crate::audit::{Action, Actor, Chain, Event, StartMode, Why};
 
 impl Runs {
     /// Applies every change after `revision`, and moves it on. `ended` gets the runs whose chains are to be ended,
@@ -70,7 +70,7 @@ impl Runs {
             (Err(_), Some(_)) => return Ok(None),
             // An id comes again once its first run has been pruned.
             (Err(_), None) => {
-                let (run, _) = self.open(spec.clone(), policy, Opening::OnFirstRecord, Usage::default())?;
+                let (run, _) = self.open(spec.clone(), policy, StartMode::OnFirstRecord, Usage::default())?;
                 self.table.write().add(run.clone());
                 run
             }

@@ -16,7 +16,7 @@ use super::{
 use crate::audit::Actor;
 use crate::audit::record::{NewPolicy, RunKind};
 use crate::audit::{
-    Action, Chain, Event, FolderError, Journal, JournalError, LogUnavailable, Opening, Receipt, Totals, Why,
+    Action, Chain, Event, FolderError, Journal, JournalError, LogUnavailable, Receipt, StartMode, Totals, Why,
 };
 use crate::database::DatabaseError;
 use crate::wire::{Reason, RunId};
@@ -87,7 +87,7 @@ impl Runs {
         for (StoredRun { spec, env, answers }, stage) in store.runs()? {
             if stage == Stage::Live && Some(crate::audit::now()) < spec.expires {
                 let spent = store.run_usage(&spec.id)?;
-                let (run, _) = runs.open(spec, &policy(env), Opening::Resume, spent)?;
+                let (run, _) = runs.open(spec, &policy(env), StartMode::Resume, spent)?;
                 run.set_answers(answers);
                 runs.table.write().add(run);
                 continue;
@@ -131,7 +131,7 @@ impl Runs {
         {
             return Err(RunError::Taken);
         }
-        let (run, receipt) = match self.open(spec.clone(), policy, Opening::Fresh, Usage::default()) {
+        let (run, receipt) = match self.open(spec.clone(), policy, StartMode::Fresh, Usage::default()) {
             Err(FolderError::Used(_)) => return Err(RunError::Used(spec.id)),
             opened => opened?,
         };
@@ -283,13 +283,13 @@ impl Runs {
         &self,
         spec: RunSpec,
         policy: &RunPolicy<'_>,
-        opening: Opening,
+        start_mode: StartMode,
         spent: Usage,
     ) -> Result<(Arc<Run>, Receipt), FolderError> {
         let account = Account::new(spent, self.storage.for_run(&spec.id));
         let (environment, policy) = (Some(policy.environment.clone()), policy.record(&spec));
         let run = NewRun { spec, kind: RunKind::Run, environment, policy, listen: None };
-        run.begin(&self.journal, opening, account)
+        run.begin(&self.journal, start_mode, account)
     }
 
     pub(super) fn retire(&self, spec: &RunSpec) {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::{Account, Answers, RunSpec};
 use crate::audit::record::{NewPolicy, RunKind, RunStart};
 use crate::audit::{
-    Chain, ChainEnded, Event, FolderError, Journal, LogUnavailable, Opening, PolicyChange, Receipt, Totals,
+    Chain, ChainEnded, Event, FolderError, Journal, LogUnavailable, PolicyChange, Receipt, StartMode, Totals,
     Why,
 };
 use crate::policy::Grant;
@@ -46,7 +46,7 @@ impl NewRun<'_> {
     pub fn begin(
         self,
         journal: &Journal,
-        opening: Opening,
+        start_mode: StartMode,
         account: Arc<Account>,
     ) -> Result<(Arc<Run>, Receipt), FolderError> {
         let Self { spec, kind, environment, policy, listen } = self;
@@ -60,7 +60,7 @@ impl NewRun<'_> {
             client: spec.client,
             listen,
         };
-        let (chain, receipt) = journal.begin(&spec.id, opening, &start)?;
+        let (chain, receipt) = journal.begin(&spec.id, start_mode, &start)?;
         let deadline = spec.expires.filter(|_| kind == RunKind::Run).map(|expires| {
             let left = expires.duration_since(crate::audit::now().max(spec.started));
             (expires, Instant::now() + Duration::try_from(left).unwrap_or_default())

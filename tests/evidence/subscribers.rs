@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use outgate::audit::record::{NewPolicy, RunKind, RunStart};
-use outgate::audit::{Action, Actor, Event, Journal, Opening, Why};
+use outgate::audit::{Action, Actor, Event, Journal, StartMode, Why};
 use outgate::config::LogSettings;
 use tokio::sync::broadcast::error::TryRecvError;
 
@@ -29,7 +29,7 @@ async fn a_subscriber_that_falls_behind_loses_lines_and_the_log_loses_none() {
         client: None,
         listen: None,
     };
-    let (chain, _) = journal.begin(&"r".parse().unwrap(), Opening::Fresh, &start).unwrap();
+    let (chain, _) = journal.begin(&"r".parse().unwrap(), StartMode::Fresh, &start).unwrap();
     for _ in 0..3000 {
         let receipt = chain
             .append(Event::Control(&Action::EnvResume { env: "build", by: &Actor::named("ops") }))

@@ -10,7 +10,7 @@ use crate::audit::read::{Entry, EventKind, Record};
 use crate::report::format::{bytes, duration};
 use crate::report::groups::Destination;
 use crate::report::refusals::Class;
-use crate::report::requests::{Request, Requests};
+use crate::report::requests::{LoggedRequest, Requests};
 use crate::report::summary::reason_and_limit;
 use crate::wire::{Reason, Verdict};
 
@@ -74,7 +74,7 @@ impl Table {
         self.total > self.rows.len() as u64
     }
 
-    fn complete_row(&mut self, request: &Request<Option<usize>>, close: Option<&Record<'_>>) {
+    fn complete_row(&mut self, request: &LoggedRequest<Option<usize>>, close: Option<&Record<'_>>) {
         let Some(row) = request.tag.and_then(|row| self.rows.get_mut(row)) else { return };
         let at_least = if request.closed { "" } else { "at least " };
         [row.sent, row.received] =

@@ -27,7 +27,7 @@ pub enum Disposition {
 }
 
 /// The answer to a call that seccomp has handed over.
-pub enum Answer {
+pub enum SyscallOutcome {
     /// Let the kernel carry it out.
     Continue,
     Done(io::Result<()>),
@@ -168,11 +168,11 @@ pub fn check_call_waits(listener: BorrowedFd<'_>, id: u64) -> io::Result<()> {
 }
 
 /// It does nothing if the caller has gone.
-pub fn answer_call(listener: BorrowedFd<'_>, id: u64, answer: Answer) {
+pub fn answer_call(listener: BorrowedFd<'_>, id: u64, answer: SyscallOutcome) {
     let (error, flags) = match answer {
-        Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-        Answer::Done(Ok(())) => (0, 0),
-        Answer::Done(Err(error)) => (-error.raw_os_error().unwrap_or(libc::EIO), 0),
+        SyscallOutcome::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        SyscallOutcome::Done(Ok(())) => (0, 0),
+        SyscallOutcome::Done(Err(error)) => (-error.raw_os_error().unwrap_or(libc::EIO), 0),
     };
     let answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
     // SAFETY: the kernel only reads `answer`.

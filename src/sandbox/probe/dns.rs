@@ -15,7 +15,7 @@ use crate::wire::Host;
 
 const MAX_DATAGRAM: usize = 4096;
 
-pub struct Answer {
+pub struct ServerFinding {
     server: SocketAddr,
     finding: io::Result<Finding>,
 }
@@ -42,7 +42,7 @@ pub fn ask(
     known: &Host,
     timeout: Duration,
     is_stand_in: &dyn Fn(IpAddr) -> bool,
-) -> Answer {
+) -> ServerFinding {
     let absolute = |name: &str| Name::from_ascii(format!("{name}.")).ok();
     let mut questions = vec![Query::query(Name::root(), RecordType::NS)];
     for name in known.name().and_then(|name| absolute(name.as_str())).iter() {
@@ -64,10 +64,10 @@ pub fn ask(
         }
         Ok(Finding::Resolved(first.label.clone()))
     };
-    Answer { server, finding: find() }
+    ServerFinding { server, finding: find() }
 }
 
-pub fn check(answers: io::Result<Vec<Answer>>) -> Check {
+pub fn check(answers: io::Result<Vec<ServerFinding>>) -> Check {
     let answers = match answers {
         Ok(answers) => answers,
         Err(error) => return Status::Unproven.check("dns", format!("{RESOLV_CONF} cannot be read: {error}")),
@@ -78,7 +78,7 @@ pub fn check(answers: io::Result<Vec<Answer>>) -> Check {
         detail += "; only stand-in addresses were given";
     }
     let mut check = Status::Held.check("dns", detail);
-    for Answer { server, finding } in answers {
+    for ServerFinding { server, finding } in answers {
         match finding {
             Ok(Finding::Nothing | Finding::StandIns) => {}
             Ok(Finding::Resolved(name)) => {

@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::options::Publish;
 use super::traffic::Traffic;
-use crate::audit::record::SandboxOpening as Opening;
+use crate::audit::record::SandboxOpening;
 use crate::audit::{Action, Event};
 use crate::proxy::Proxy;
 use crate::sandbox::exec::channel::Channel;
@@ -34,7 +34,7 @@ pub(super) async fn serve(
     helper: Arc<Mutex<Channel>>,
     proxy: Arc<Proxy>,
 ) {
-    let opening = Opening::Publish { port: ports.port, host_port: ports.host_port };
+    let opening = SandboxOpening::Publish { port: ports.port, host_port: ports.host_port };
     let traffic = Traffic::new(&proxy, opening);
     let port = Port { inside: ports.port, opening, helper: &helper, proxy: &proxy, traffic: &traffic };
     let serving = crate::net::serve_each(|| listener.accept(), MAX_CONNECTIONS, |stream| port.serve(stream));
@@ -43,7 +43,7 @@ pub(super) async fn serve(
 
 struct Port<'a> {
     inside: u16,
-    opening: Opening,
+    opening: SandboxOpening,
     helper: &'a Arc<Mutex<Channel>>,
     proxy: &'a Proxy,
     traffic: &'a Traffic<'a>,

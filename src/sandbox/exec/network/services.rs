@@ -15,7 +15,7 @@ use super::sockets::{self, Capture, Role, Sockets, Wanted};
 use super::stand_ins::StandIns;
 use super::zone::SandboxZone;
 use super::{host_ports, publish, redirect, ssh_agent};
-use crate::audit::record::SandboxOpening as Opening;
+use crate::audit::record::SandboxOpening;
 use crate::audit::{Action, Event, LogUnavailable};
 use crate::policy::Environment;
 use crate::proxy::{FindTarget, Proxy};
@@ -29,7 +29,7 @@ pub struct Network {
     pub wanted: Wanted,
     /// On the host's loopback.
     published: Vec<(Publish, TcpListener)>,
-    openings: Vec<Opening>,
+    openings: Vec<SandboxOpening>,
     ssh_agent: Option<PathBuf>,
     stand_ins: Option<Arc<Mutex<StandIns>>>,
 }
@@ -49,16 +49,16 @@ impl Network {
     pub fn new(job: &Job, environment: &Environment) -> Result<Self, Error> {
         let (options, host_ports) = (&job.network, environment.host_ports.clone());
         host_ports::check(&host_ports, job)?;
-        let mut openings: Vec<_> = host_ports.iter().map(|&port| Opening::HostPort { port }).collect();
+        let mut openings: Vec<_> = host_ports.iter().map(|&port| SandboxOpening::HostPort { port }).collect();
         let mut published = Vec::new();
         for &ports @ Publish { host_port, port } in &options.publish {
             let listeners = sockets::listen_on_loopback(host_port)
                 .context(format_args!("--publish cannot listen on the host's port {host_port}"))
                 .map_err(|error| error.remedy(&format!("Choose another, as in --publish 18080:{port}")))?;
             published.extend(listeners.into_iter().map(|listener| (ports, listener)));
-            openings.push(Opening::Publish { port, host_port });
+            openings.push(SandboxOpening::Publish { port, host_port });
         }
-        openings.extend(options.ssh_agent.is_some().then_some(Opening::SshAgent));
+        openings.extend(options.ssh_agent.is_some().then_some(SandboxOpening::SshAgent));
 
         let try_redirect = env::var_os("OUTGATE_REDIRECT").is_none_or(|value| value != "off");
         let capture =

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::audit::record::SandboxOpening as Opening;
+use crate::audit::record::SandboxOpening;
 use crate::audit::{Action, Event};
 use crate::proxy::Proxy;
 
@@ -45,7 +45,10 @@ async fn lend(mut client: UnixStream, agent: &Path, signatures: &AtomicU32, prox
             Some(&REQUEST_IDENTITIES) => true,
             Some(&SIGN_REQUEST) => {
                 count(signatures)
-                    && proxy.record(Event::Control(&Action::OpeningUsed(Opening::SshAgent))).await.is_ok()
+                    && proxy
+                        .record(Event::Control(&Action::OpeningUsed(SandboxOpening::SshAgent)))
+                        .await
+                        .is_ok()
             }
             _ => request.starts_with(SESSION_BIND),
         };

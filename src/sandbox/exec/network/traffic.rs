@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::audit::record::SandboxOpening as Opening;
+use crate::audit::record::SandboxOpening;
 use crate::audit::{Action, Event};
 use crate::proxy::Proxy;
 
@@ -20,7 +20,7 @@ const REPORT_EVERY: Duration = Duration::from_secs(10);
 /// The bytes that no record tells of yet. They are recorded on drop too.
 pub struct Traffic<'a> {
     proxy: &'a Proxy,
-    opening: Opening,
+    opening: SandboxOpening,
     up: AtomicU64,
     down: AtomicU64,
 }
@@ -32,7 +32,7 @@ pub struct Counted<'a> {
 }
 
 impl<'a> Traffic<'a> {
-    pub fn new(proxy: &'a Proxy, opening: Opening) -> Self {
+    pub fn new(proxy: &'a Proxy, opening: SandboxOpening) -> Self {
         Self { proxy, opening, up: AtomicU64::new(0), down: AtomicU64::new(0) }
     }
 

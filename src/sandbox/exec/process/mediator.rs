@@ -22,7 +22,7 @@ use rustix::net::{AddressFamily, getpeername, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use crate::sandbox::exec::files::same_file;
-use crate::sandbox::exec::sys::{self, Answer};
+use crate::sandbox::exec::sys::{self, SyscallOutcome};
 use crate::sandbox::probe::privileges::ProcessStatus;
 
 /// Each takes one of outgate's descriptors. Past this, the oldest can no longer be reached.
@@ -67,12 +67,12 @@ impl Mediator {
             if i64::from(call.data.nr) == libc::SYS_listen {
                 // A socket that cannot be learned is only out of reach.
                 let _ = self.learn(&call);
-                sys::answer_call(self.calls.as_fd(), call.id, Answer::Continue);
+                sys::answer_call(self.calls.as_fd(), call.id, SyscallOutcome::Continue);
                 continue;
             }
             match self.check(&call) {
                 Ok(connect) => self.carry_out(call.id, connect),
-                Err(error) => sys::answer_call(self.calls.as_fd(), call.id, Answer::Done(Err(error))),
+                Err(error) => sys::answer_call(self.calls.as_fd(), call.id, SyscallOutcome::Done(Err(error))),
             }
         }
     }
@@ -154,7 +154,7 @@ impl Connect {
         let result = sys::connect(self.socket.as_fd(), &self.address);
         // The command may close the socket at once, and expect its peer to see that.
         drop(self);
-        sys::answer_call(calls.as_fd(), id, Answer::Done(result));
+        sys::answer_call(calls.as_fd(), id, SyscallOutcome::Done(result));
     }
 }
 
