@@ -2,7 +2,7 @@
 //! forwards as that one request, for the host that was judged.
 #![no_main]
 
-#[path = "shared/http.rs"]
+#[path = "common/http.rs"]
 mod http;
 
 use std::cell::RefCell;

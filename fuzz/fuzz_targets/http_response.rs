@@ -1,7 +1,7 @@
 //! outgate and hyper find the same body in a response, before and after outgate frames it afresh.
 #![no_main]
 
-#[path = "shared/http.rs"]
+#[path = "common/http.rs"]
 mod http;
 
 use http_body_util::BodyExt;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::shared::RunRow;
+use super::shared_store::RunRow;
 use super::store::StoredRun;
 use super::{Run, RunError, RunPolicy, Runs, SharedStore, Usage};
 use crate::audit::{Action, Actor, Chain, Event, StartMode, Why};
