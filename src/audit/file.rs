@@ -84,7 +84,8 @@ impl LogFile {
         match self.place.roll(number) {
             Ok((file, number)) => {
                 open.replace(file, 0);
-                (open.head.segment, open.head_is_saved) = (number + 1, false);
+                open.head.segment = number + 1;
+                open.head_is_saved = false;
             }
             Err(error) => tracing::warn!("cannot start a new segment of the log: {error}"),
         }
@@ -143,7 +144,8 @@ impl LogFile {
                  outgate restarts; keep logrotate away from the log folder, and set `log.retain`"
             );
             open.unrecorded.push(Action::LogAltered { written: open.len, found });
-            (open.len, open.altered) = (found, true);
+            open.len = found;
+            open.altered = true;
         }
         open.unnamed = match if is_named { Ok(()) } else { self.restore(open) } {
             Ok(()) => false,
@@ -179,6 +181,7 @@ impl Open {
     fn replace(&mut self, file: File, len: u64) {
         // If this fails, the next check takes the file for a stranger's and restores it.
         self.identity = file.metadata().map_or(self.identity, |metadata| identity(&metadata));
-        (self.file, self.len) = (file, len);
+        self.file = file;
+        self.len = len;
     }
 }

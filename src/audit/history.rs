@@ -119,7 +119,8 @@ impl History {
 
 impl Scan {
     fn of(file: &File) -> io::Result<Self> {
-        let (mut scan, mut reader) = (Self::default(), BufReader::new(file));
+        let mut scan = Self::default();
+        let mut reader = BufReader::new(file);
         while reader.read_until(b'\n', &mut scan.torn)? > 0 && scan.torn.ends_with(b"\n") {
             scan.len += scan.torn.len() as u64;
             scan.last = std::mem::take(&mut scan.torn);
@@ -162,7 +163,8 @@ impl Scan {
 
 impl Notes {
     fn add(&mut self, entry: &Entry<'_>) {
-        let (record, totals) = (entry.record, &mut self.totals);
+        let record = entry.record;
+        let totals = &mut self.totals;
         match (record.event, record.action) {
             (EventKind::RunStart, _) => *totals = Totals::default(),
             (_, ActionKind::Segment | ActionKind::Restart) => {

@@ -141,7 +141,8 @@ impl Journal {
             return Ok((chain, receipt));
         }
         let (file, history) = self.open_file(run, start_mode, start.kind)?;
-        let (opened, is_continued) = (self.opened(&history), matches!(history.last, Last::Open { .. }));
+        let opened = self.opened(&history);
+        let is_continued = matches!(history.last, Last::Open { .. });
         let restart = Restart {
             opened: &Opened { previous: None, ..self.opened(&history) },
             torn: history.torn(),
@@ -252,7 +253,9 @@ impl Journal {
             file.map(|file| (file.clone(), Sink::new(Output::File(file), self.health.clone())))
         });
         let mut state = State::new(lines);
-        (state.totals, state.segment, state.segment_len) = (totals, history.segment, history.segment_len);
+        state.totals = totals;
+        state.segment = history.segment;
+        state.segment_len = history.segment_len;
         let chain = Arc::new(Chain::new(state, file.transpose()?, self.common.clone()));
         self.chains.lock().push(chain.clone());
         Ok(chain)

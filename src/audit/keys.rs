@@ -190,7 +190,8 @@ mod tests {
     #[test]
     fn a_generated_key_comes_back_from_its_files() {
         let dir = tempfile::tempdir().unwrap();
-        let (private, public) = (dir.path().join("k"), dir.path().join("k.pub"));
+        let private = dir.path().join("k");
+        let public = dir.path().join("k.pub");
         let (key, pem) = SigningKey::generate().unwrap();
         std::fs::write(&private, pem.as_bytes()).unwrap();
         std::fs::write(&public, key.public().to_pem()).unwrap();

@@ -107,7 +107,8 @@ mod tests {
 
     #[test]
     fn each_line_names_the_hash_of_the_one_before() {
-        let (run, time) = ("audit-7".parse().unwrap(), "2026-12-25T04:47:10.12Z".parse().unwrap());
+        let run = "audit-7".parse().unwrap();
+        let time = "2026-12-25T04:47:10.12Z".parse().unwrap();
         let mut writer = LineWriter::new(&run, "5f0c9a1e");
         let first = String::from_utf8(
             writer.write(time, Event::Probe { phase: Phase::After, held: true, checks: &[] }, None).into(),

@@ -124,8 +124,10 @@ impl Outbox {
     /// next record begins a new chain.
     pub fn start_afresh(&self) {
         let queue = &mut *self.queue.lock();
-        (queue.replica, queue.abandoned) = (new_name(), queue.round);
-        (queue.round, queue.batches) = (queue.round + 1, Vec::new());
+        queue.replica = new_name();
+        queue.abandoned = queue.round;
+        queue.round += 1;
+        queue.batches = Vec::new();
         self.changed.notify_waiters();
     }
 

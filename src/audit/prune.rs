@@ -144,8 +144,8 @@ impl PrunePlan {
         let mut contents = Contents::read(run, old)?;
         if contents.last_time < self.cutoff {
             self.note_key(&contents);
-            (contents.pruned.through, contents.pruned.last) =
-                (through, sha256_hex(contents.last_line.as_bytes()));
+            contents.pruned.through = through;
+            contents.pruned.last = sha256_hex(contents.last_line.as_bytes());
             self.segments.push(Removal::of(run, old, Some(contents.pruned.into())));
         }
         Ok(())
@@ -175,7 +175,8 @@ impl Contents {
     }
 
     fn of(run: &RunId, sources: Sources) -> Result<Self, read::ReadError> {
-        let (mut contents, reader) = (Self::default(), Reader::new(Some(run.clone()), Signatures::AsNamed));
+        let mut contents = Self::default();
+        let reader = Reader::new(Some(run.clone()), Signatures::AsNamed);
         let reading = sources.read_all(reader, |entry| contents.add(entry))?;
         let faults = reading.verify(true).faults;
         // A chain may have no signature yet where its segment ends.
@@ -198,7 +199,8 @@ impl Contents {
     }
 
     fn carry(&mut self, entry: &Entry<'_>) {
-        let (fields, pruned) = (entry.fields(), &mut self.pruned);
+        let fields = entry.fields();
+        let pruned = &mut self.pruned;
         pruned.unverified |= fields.get("unverified").unwrap_or(false);
         if entry.is_prune() {
             self.is_signed |= fields.text("key").is_some();

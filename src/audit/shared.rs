@@ -35,14 +35,18 @@ pub(super) struct Start {
 impl Shared {
     pub fn new(run: &RunId, start: &RunStart<'_>) -> Self {
         let &RunStart { kind, labels, terms, env, expires, client, listen, .. } = start;
-        let (labels, env, listen) = (labels.clone(), env.map(String::from), listen.map(Vec::from));
+        let labels = labels.clone();
+        let env = env.map(String::from);
+        let listen = listen.map(Vec::from);
         let start = Start { kind, labels, env, expires, client, listen, terms: owned(terms) };
         Self { run: run.clone(), replica: None, slot: Slot::default(), start: Arc::new(start) }
     }
 
     /// Queues the line that `lines` has just written for `event`, and gives its round.
     pub fn queue(&mut self, outbox: &Outbox, lines: &LineWriter, totals: Totals, event: Event<'_>) -> u64 {
-        let (run, chain, seq) = (&self.run, lines.chain(), lines.seq());
+        let run = &self.run;
+        let chain = lines.chain();
+        let seq = lines.seq();
         let new = || Batch {
             run: run.clone(),
             chain: chain.into(),
@@ -55,7 +59,8 @@ impl Shared {
         };
         outbox.queue(self.replica.as_deref().unwrap_or_default(), &mut self.slot, new, |batch| {
             batch.lines.extend_from_slice(lines.last());
-            (batch.last_seq, batch.totals) = (seq, totals);
+            batch.last_seq = seq;
+            batch.totals = totals;
             match event {
                 Event::RunStart { .. } | Event::Policy(PolicyChange::Move { .. }) => {
                     batch.about = Some(self.start.about())
@@ -71,7 +76,8 @@ impl Shared {
         match *change {
             PolicyChange::Reload { terms, .. } => start.terms = owned(terms),
             PolicyChange::Move { env, terms, .. } => {
-                (start.env, start.terms) = (Some(env.into()), owned(terms))
+                start.env = Some(env.into());
+                start.terms = owned(terms);
             }
             PolicyChange::ReloadFailed { .. } => {}
         }

@@ -47,7 +47,8 @@ pub fn run(args: Args) -> Outcome {
         }
         Err(errors) => return Err(Failure::usage(errors)),
     };
-    let (now, known_hosts) = (Timestamp::now(), KnownHosts::built_in());
+    let now = Timestamp::now();
+    let known_hosts = KnownHosts::built_in();
     let warnings = config.lint(now);
     let exposures: Vec<_> =
         config.policy.environments.iter().map(|each| Exposure::of(each, &known_hosts, now)).collect();
@@ -252,7 +253,8 @@ impl<W: Write> Page<W> {
         )?;
         let dim = self.style(Style::new().dimmed());
         for entry in &exposure.inspected {
-            let (kind, entry) = (entry.kind, &entry.exposure);
+            let kind = entry.kind;
+            let entry = &entry.exposure;
             let strict = if entry.strict { ", strict" } else { "" };
             let would_close = Vec::from_iter(
                 entry.strict_would_close.iter().map(|what| format!("`strict: true` would close {what}")),
@@ -341,7 +343,8 @@ fn budgets(limits: &Limits) -> String {
 fn other_limits(limits: &Limits) -> String {
     let connections = count(limits.connections as usize, "connection");
     let requests = count(limits.requests_per_second as usize, "request");
-    let (idle, log) = (humantime::format_duration(limits.idle), format_size(limits.log));
+    let idle = humantime::format_duration(limits.idle);
+    let log = format_size(limits.log);
     format!("{connections}, {requests} a second, idle {idle}, log {log}")
 }
 

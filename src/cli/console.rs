@@ -51,7 +51,8 @@ pub fn run(Args { mut sources, listen, config, key, link, control }: Args) -> Ou
         tls: None,
         tokens: Vec::new(),
     });
-    let (logs, signatures) = (Logs::of(Places::parse(&sources)?)?, signatures(&key)?);
+    let logs = Logs::of(Places::parse(&sources)?)?;
+    let signatures = signatures(&key)?;
     let runtime =
         tokio::runtime::Runtime::new().map_err(|error| Failure::no(format_args!("cannot start: {error}")))?;
     runtime.block_on(async {

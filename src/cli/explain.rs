@@ -179,7 +179,8 @@ impl Explanation {
     }
 
     fn allowed(environment: &Environment, allowed: &Allowed) -> Self {
-        let (permit, hop) = (&allowed.permit, allowed.hop.as_ref());
+        let permit = &allowed.permit;
+        let hop = allowed.hop.as_ref();
         let way = hop.map(Hop::way);
         let note = match way {
             None => {

@@ -52,7 +52,8 @@ enum Action {
 pub fn run(Args { action, control }: Args) -> Outcome {
     match action {
         Action::Add { rule, run, reason, ttl, raw } => {
-            let (proxy, request) = (control.of_run(&run)?, AddGrant { run, rule, reason, ttl, raw });
+            let proxy = control.of_run(&run)?;
+            let request = AddGrant { run, rule, reason, ttl, raw };
             control.print(&proxy.call(Method::POST, "/v1/grants", Some(&request))?, |grant: &GrantState| {
                 format!(
                     "grant {}: {} may reach {} until {}",

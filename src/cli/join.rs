@@ -54,8 +54,8 @@ pub fn run(Args { url, out, wait, checks }: Args, control: &ControlArgs) -> Outc
             path.display()
         ))
     })?;
-    let (host, outgate) =
-        (service.host().clone(), Client::Remote(service, identity.trim().to_owned().into()));
+    let host = service.host().clone();
+    let outgate = Client::Remote(service, identity.trim().to_owned().into());
     let unwritable = |error| {
         Failure::usage(format_args!("cannot write to {}: {error}; mount an emptyDir there", out.display()))
     };
@@ -66,8 +66,8 @@ pub fn run(Args { url, out, wait, checks }: Args, control: &ControlArgs) -> Outc
         joined.advertise.clone().unwrap_or_else(|| format!("{host}:{}", joined.port.unwrap_or(DEFAULT_PORT)));
     let proxy_url = format!("http://{}:{token}@{address}", joined.run);
 
-    let (probe, deadline) =
-        (checks.through(proxy_url.parse().map_err(Failure::usage)?), Instant::now() + wait);
+    let probe = checks.through(proxy_url.parse().map_err(Failure::usage)?);
+    let deadline = Instant::now() + wait;
     let mut report = probe.run();
     while !report.held && Instant::now() < deadline {
         sleep(PAUSE);
@@ -118,10 +118,8 @@ fn call<T: DeserializeOwned>(
 fn hand_over(folder: &Path, joined: &Joined, proxy_url: &str) -> io::Result<()> {
     let mut variables = client_variables::for_proxy(proxy_url, "localhost,127.0.0.1,::1", &joined.run);
     if let Some(ca) = &joined.ca {
-        let (bundle, roots) = (
-            std::path::absolute(folder.join("ca-bundle.pem"))?,
-            rustls_native_certs::load_native_certs().certs,
-        );
+        let bundle = std::path::absolute(folder.join("ca-bundle.pem"))?;
+        let roots = rustls_native_certs::load_native_certs().certs;
         let roots: Vec<_> = roots.iter().map(|root| pem::Pem::new("CERTIFICATE", root.to_vec())).collect();
         fs::write(&bundle, [ca.as_str(), &pem::encode_many(&roots)].concat())?;
         variables.extend(client_variables::TRUST.map(|name| (name.to_owned(), bundle.display().to_string())));

@@ -31,7 +31,8 @@ pub fn run(args: Args) -> Outcome {
         return Err(failure);
     }
 
-    let (private, public) = (private.to_string_lossy(), public.to_string_lossy());
+    let private = private.to_string_lossy();
+    let public = public.to_string_lossy();
     if args.json {
         print_json(&serde_json::json!({"private": private, "public": public, "key": key.public_base64()}))?;
     } else {

@@ -70,8 +70,9 @@ pub fn run(args: Args) -> Outcome {
     let mut failures = Vec::new();
     for item in items {
         let diff = item.diff(&ledger).unwrap_or_else(|error| format!("(no diff: {error})\n"));
-        let (run, path, kind) =
-            (item.run().to_owned(), item.path().to_string_lossy().into_owned(), item.kind());
+        let run = item.run().to_owned();
+        let path = item.path().to_string_lossy().into_owned();
+        let kind = item.kind();
         if !args.json && given.is_none() {
             writeln!(out, "{}: {}, in run {run}\n{diff}", printable(&path), item.meaning())?;
         }

@@ -100,7 +100,8 @@ async fn serve(service: Service, hangup: Signal) -> Outcome {
     server::warnings(config).iter().for_each(|warning| warn!("{warning}"));
     warn_of_ignored_proxy(config);
     refuse_own_parent(config)?;
-    let (control, example) = (config.control.clone(), example_host(config));
+    let control = config.control.clone();
+    let example = example_host(config);
     let (server, reloader) = service.start().await.map_err(Failure::usage)?;
 
     server.controller.listeners().iter().for_each(|listener| info!("{listener}"));

@@ -25,7 +25,8 @@ pub struct Args {
 
 pub fn run(Args { name, role, json }: Args) -> Outcome {
     let token = Token::generate();
-    let (token, sha256) = (token.reveal(), token.hash());
+    let sha256 = token.hash();
+    let token = token.reveal();
     if json {
         print_json(&json!({"name": name, "role": role, "token": token, "sha256": sha256}))?;
     } else {

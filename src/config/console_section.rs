@@ -11,8 +11,8 @@ impl Loader<'_> {
         let short = top.get("console").filter(|field| matches!(field.node.value, Value::Text(_)));
         let fields = self.fields(top.get("console").filter(|_| short.is_none()), &schema::CONSOLE);
         let address = short.or(fields.get("listen"));
-        let (tls, tokens) =
-            (fields.get("tls").and_then(|field| self.console_tls(field)), self.tokens(&fields));
+        let tls = fields.get("tls").and_then(|field| self.console_tls(field));
+        let tokens = self.tokens(&fields);
         let (listen, place) = match self.overrides.console {
             Some(flag) => (flag, Place::whole("--console")),
             None => (self.listener(address?, listeners)?, self.file.place.at(address?.line)),

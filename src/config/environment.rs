@@ -133,7 +133,8 @@ impl Loader<'_> {
         let deny = self.inline_rules(deny);
         let background = self.optional(fields, "background");
         let background = self.inline_rules(background);
-        let (exceptions, inspect) = (self.optional(fields, "exceptions"), self.optional(fields, "inspect"));
+        let exceptions = self.optional(fields, "exceptions");
+        let inspect = self.optional(fields, "inspect");
         let exceptions = self.items(exceptions, bounds::ITEMS);
         let takes_grants = self.value(fields.get("grants"), values::boolean).unwrap_or(true);
         let mut environment = Environment {
@@ -214,7 +215,8 @@ impl Loader<'_> {
         let [owner, reason, expires] =
             [("owner", "platform-team"), ("reason", "internal mirror"), ("expires", "2027-01-31")]
                 .map(|(key, example)| self.required(item, &fields, key, example));
-        let (owner, reason) = (self.value(owner, values::text), self.value(reason, values::text));
+        let owner = self.value(owner, values::text);
+        let reason = self.value(reason, values::text);
         let expires = self.value(expires, values::expiry);
         Some(Exception { rule: rule?, addresses, owner: owner?, reason: reason?, expires: expires? })
     }

@@ -74,7 +74,8 @@ impl Loader<'_> {
     }
 
     fn policy_from_flags(&mut self) -> Config {
-        let (top, mut listeners) = (Fields::default(), Listeners::default());
+        let top = Fields::default();
+        let mut listeners = Listeners::default();
         let shared = self.shared_listeners(&top, &mut listeners);
         let environment = self.environment_from_flags();
         self.config(&top, shared, vec![environment], &mut listeners)

@@ -76,7 +76,8 @@ impl Loader<'_> {
 
     /// A service account picks one environment, and needs a place to join.
     pub fn check_service_accounts(&mut self, top: &Fields, environments: &[Environment]) {
-        let (line, mut seen) = (top.get("environments").map_or(0, |field| field.line), HashSet::new());
+        let line = top.get("environments").map_or(0, |field| field.line);
+        let mut seen = HashSet::new();
         for account in environments.iter().flat_map(|each| &each.pods).flat_map(|pods| &pods.service_accounts)
         {
             if !seen.insert(account) {

@@ -24,7 +24,9 @@ pub struct Link {
 
 /// `path` is absolute. It is followed as far as it exists.
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
-    let (mut real, mut steps, mut links) = (PathBuf::new(), Vec::new(), Vec::new());
+    let mut real = PathBuf::new();
+    let mut steps = Vec::new();
+    let mut links = Vec::new();
     let mut rest = path.to_owned();
     loop {
         let mut components = rest.components();

@@ -124,7 +124,8 @@ impl Lints<'_> {
                 && outcomes.all(|outcome| outcome.is_err())
                 && !has_exception()
             {
-                let (reason, fix) = (refusal.reason, remedy(refusal.reason));
+                let reason = refusal.reason;
+                let fix = remedy(refusal.reason);
                 self.warn(
                     &rule.source,
                     format!("the address of {name} in `dns.hosts` is refused with {reason}; {fix}"),

@@ -40,8 +40,8 @@ impl Loader<'_> {
 
     /// `--transparent` gives the address, and the file may still give the ports.
     pub fn transparent(&mut self, top: &Fields, listeners: &mut Listeners) -> Option<Transparent> {
-        let (field, section) =
-            (top.get("transparent"), self.section(top, "transparent", &schema::TRANSPARENT));
+        let field = top.get("transparent");
+        let section = self.section(top, "transparent", &schema::TRANSPARENT);
         let written = match field {
             Some(field) if self.overrides.transparent.is_none() => {
                 self.required(field, &section, "address", "10.89.77.2")

@@ -235,7 +235,9 @@ impl Loader<'_> {
             self.wrong_shape(field, "names with their values, as `name: value` on indented lines");
             return Vec::new();
         };
-        let (mut entries, mut merged, mut lines) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut lines = HashMap::new();
         for (key, node) in pairs.iter() {
             let line = key.line;
             let Value::Text(key) = &key.value else {

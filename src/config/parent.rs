@@ -71,7 +71,8 @@ impl Loader<'_> {
             let field = self.optional(&fields, key);
             self.inline_rules(field)
         });
-        let (location, place) = (location?, self.file.place.clone());
+        let location = location?;
+        let place = self.file.place.clone();
         Some(Parent {
             url: location.url,
             login: login.or(location.login),
@@ -149,7 +150,9 @@ impl Loader<'_> {
     /// An entry that no rule can express is left out, so its hosts go through the parent.
     fn no_proxy(&mut self) -> Vec<Rule> {
         let Some((name, list)) = first_set(&NO_PROXY_VARIABLES) else { return Vec::new() };
-        let (file, mut rules, mut left_out) = (File::named(name), Vec::new(), Vec::new());
+        let file = File::named(name);
+        let mut rules = Vec::new();
+        let mut left_out = Vec::new();
         for (entry, number) in list.split([',', ' ']).filter(|entry| !entry.is_empty()).zip(1..) {
             match no_proxy_rule(entry).and_then(|rule| Rule::parse(&rule, file.source(number)).ok()) {
                 Some((rule, _)) => rules.push(rule),

@@ -26,7 +26,10 @@ impl StoreSettings {
     pub fn parse(url: &str) -> Result<Self, &'static str> {
         const FORM: &str = "is not PostgreSQL's; write it as postgres://USER@HOST:5432/DATABASE";
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut mode, mut password, mut roots, mut others) = (None, None, Vec::new(), Vec::new());
+        let mut mode = None;
+        let mut password = None;
+        let mut roots = Vec::new();
+        let mut others = Vec::new();
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             let path = |text| PathBuf::from(&*percent_decode_str(text).decode_utf8_lossy());
             match parameter.split_once('=') {

@@ -150,7 +150,8 @@ impl<'a> Tree<'a> {
         if self.size.nodes <= bounds::NODES && self.size.bytes <= bounds::FILE_BYTES {
             return Ok(());
         }
-        let (nodes, mebibytes) = (bounds::NODES, bounds::FILE_BYTES >> 20);
+        let nodes = bounds::NODES;
+        let mebibytes = bounds::FILE_BYTES >> 20;
         Err(error(
             line,
             format!(

@@ -38,7 +38,8 @@ pub struct Fleet {
 
 impl Fleet {
     pub(super) fn of(proxy: &Proxy) -> Option<Self> {
-        let (store, outbox) = (proxy.runs.storage.fleet()?.clone(), proxy.journal.outbox()?.clone());
+        let store = proxy.runs.storage.fleet()?.clone();
+        let outbox = proxy.journal.outbox()?.clone();
         let (followed, applied, peers, differing) = Default::default();
         Some(Self { store, outbox, followed, applied, peers, differing })
     }
@@ -58,7 +59,8 @@ impl Fleet {
         proxy: &Proxy,
         ended: &mut Vec<(Arc<Run>, Why)>,
     ) -> Result<Option<i64>, RunError> {
-        let (snapshot, before) = (proxy.snapshot(), self.followed.load(Ordering::Relaxed));
+        let snapshot = proxy.snapshot();
+        let before = self.followed.load(Ordering::Relaxed);
         let mut revision = before;
         proxy.runs.follow(&self.store, &mut revision, |env| snapshot.run_policy(env), ended).await?;
         Ok((revision != before).then_some(revision))
@@ -76,7 +78,8 @@ impl Fleet {
             self.applied.fetch_max(followed, Ordering::Relaxed);
         }
         let own = self.describe(proxy, local);
-        let (applied, about) = (self.applied.load(Ordering::Relaxed), json!(own).to_string());
+        let applied = self.applied.load(Ordering::Relaxed);
+        let about = json!(own).to_string();
         let peers = self.store.database.beat(&own.replica, applied, &about).await?;
         // A replica that has only just registered says nothing yet.
         let peers: Vec<ReplicaState> =
@@ -105,7 +108,8 @@ impl Fleet {
 
     /// A replica that does not answer in time has stopped its own traffic, or soon will.
     pub(super) async fn await_peers(&self) -> Result<(), DatabaseError> {
-        let (revision, replica) = (self.followed.load(Ordering::Relaxed), self.outbox.replica());
+        let revision = self.followed.load(Ordering::Relaxed);
+        let replica = self.outbox.replica();
         let mut patience = Patience::of(PEER_TIME);
         while !self.store.database.is_applied(&replica, revision).await? && patience.pause().await {}
         Ok(())
@@ -113,7 +117,8 @@ impl Fleet {
 
     /// A stopped run's totals, once all its chains have ended and their list is written.
     pub(super) async fn await_closing(&self, proxy: &Proxy, run: &RunId) -> Result<Totals, DatabaseError> {
-        let (database, mut patience) = (&self.store.database, Patience::of(CLOSING_TIME));
+        let database = &self.store.database;
+        let mut patience = Patience::of(CLOSING_TIME);
         loop {
             database::close_runs(database, proxy.journal.key().map(Arc::as_ref)).await?;
             match database::totals_if_closed(database, run).await? {

@@ -45,7 +45,8 @@ pub(super) fn check(
     AddGrant { rule, reason, ttl, raw, .. }: &AddGrant,
     by: &Actor,
 ) -> Result<GrantRecord, Error> {
-    let (invalid, given) = (|message: &str| ErrorKind::Invalid.because(message), audit::now());
+    let invalid = |message: &str| ErrorKind::Invalid.because(message);
+    let given = audit::now();
     if !environment.grants {
         let name = &environment.name;
         return Err(ErrorKind::Conflict.because(format_args!("the environment {name} has `grants: false`")));
@@ -104,7 +105,8 @@ pub(super) async fn give(
 
 /// Every grant that holds, with its run, oldest first.
 pub(super) fn list(proxy: &Proxy) -> Vec<(Arc<Run>, GrantState)> {
-    let (mut grants, now) = (Vec::new(), audit::now());
+    let mut grants = Vec::new();
+    let now = audit::now();
     for run in proxy.runs.live().into_iter().chain([proxy.process.clone()]).filter(|run| run.is_live(now)) {
         grants.extend(
             run.answers().live_grants(now).map(|grant| (run.clone(), GrantState::of(run.id(), grant))),

@@ -91,7 +91,8 @@ pub(super) async fn record_proof(
 }
 
 async fn start(proxy: &Proxy, pod: &Pod, token: TokenHash) -> Result<Arc<Run>, Error> {
-    let (snapshot, account) = (proxy.snapshot(), pod.account());
+    let snapshot = proxy.snapshot();
+    let account = pod.account();
     let listed = snapshot.config.policy.environments.iter().find_map(|environment| {
         environment
             .pods

@@ -20,7 +20,9 @@ pub struct Reload {
 /// Tells every chain whose policy changes. This comes before the change itself, so that no decision
 /// names a policy that its chain has not shown.
 pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>, by: &Actor) {
-    let (before, mut queued, mut queued_bytes) = (proxy.snapshot(), Vec::new(), 0);
+    let before = proxy.snapshot();
+    let mut queued = Vec::new();
+    let mut queued_bytes = 0;
     for run in proxy.runs.live() {
         let [old, new] =
             [&before, snapshot].map(|snapshot| snapshot.run_policy(run.environment()).record(&run.spec));

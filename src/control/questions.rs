@@ -49,7 +49,8 @@ pub(super) async fn allow(
     if once && ttl.is_some() {
         return Err(ErrorKind::Invalid.because("give `once` or `ttl`, not both"));
     }
-    let (run, environment) = (runs::find(proxy, &run)?, grants::environment_of(proxy, &env)?);
+    let run = runs::find(proxy, &run)?;
+    let environment = grants::environment_of(proxy, &env)?;
     let rule = Grant::of(&Target { host: host.clone(), port }).rule.to_string();
     let reason = reason.unwrap_or_else(|| "allowed when asked".into());
     let request = AddGrant { run: run.id().clone(), rule, reason, ttl, raw };

@@ -24,7 +24,9 @@ pub(super) async fn start(
     request: StartRun,
     listener: Option<Arc<Listener>>,
 ) -> Result<Started, Error> {
-    let (token, snapshot, mut warnings) = (Token::generate(), proxy.snapshot(), Vec::new());
+    let token = Token::generate();
+    let snapshot = proxy.snapshot();
+    let mut warnings = Vec::new();
     let run = begin(proxy, request, token.hash()).await?;
     if snapshot.run_policy(run.environment()).record(&run.spec).tokenless {
         warnings.push(
@@ -107,7 +109,8 @@ pub(super) fn sandboxes(proxy: &Proxy) -> Vec<Arc<Run>> {
 /// `elsewhere` is what the run has spent through other replicas.
 pub(super) fn describe(proxy: &Proxy, run: &Run, elsewhere: &Usage) -> RunState {
     let RunSpec { id, started, expires, client, labels, .. } = run.spec.clone();
-    let (env, here) = (run.environment(), run.account.quota.usage());
+    let env = run.environment();
+    let here = run.account.quota.usage();
     let spent = |counter: &Counter| here.of(counter) + elsewhere.of(counter);
     let snapshot = proxy.snapshot();
     let limits = snapshot.config.policy.environment(&env).map(|environment| &environment.limits);

@@ -53,8 +53,8 @@ impl Status<'_> {
         for question in own.chain(self.questions_elsewhere()) {
             let merge = |known: &mut QuestionState| {
                 known.waiting += question.waiting;
-                (known.asked, known.expires) =
-                    (known.asked.min(question.asked), known.expires.max(question.expires));
+                known.asked = known.asked.min(question.asked);
+                known.expires = known.expires.max(question.expires);
             };
             by_id.entry(question.id.clone()).and_modify(merge).or_insert(question);
         }

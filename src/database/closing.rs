@@ -45,8 +45,11 @@ pub async fn close_crashed_chains(
     key: Option<&SigningKey>,
 ) -> Result<(), DatabaseError> {
     for row in database.query(ABANDONED, &[]).await? {
-        let (run, chain, seq): (RunId, &str, i64) = (run_id(row.get(0))?, row.get(1), row.get(2));
-        let (totals, last): (Totals, &str) = (serde_json::from_str(row.get(3))?, row.get(4));
+        let run: RunId = run_id(row.get(0))?;
+        let chain: &str = row.get(1);
+        let seq: i64 = row.get(2);
+        let totals: Totals = serde_json::from_str(row.get(3))?;
+        let last: &str = row.get(4);
         let opened = &Opened { key: key.map(SigningKey::public_base64), ..Opened::default() };
         let restart = Action::Restart(Restart { opened, torn: None, listen: None, totals, terms: None });
         let mut writer = LineWriter::after(&run, chain, seq as u64, last.as_bytes());
@@ -59,7 +62,8 @@ pub async fn close_crashed_chains(
 
 pub async fn close_runs(database: &Database, key: Option<&SigningKey>) -> Result<(), DatabaseError> {
     for row in database.query(ENDING, &[]).await? {
-        let (run, why) = (run_id(row.get(0))?, Why::named(row.get(1)));
+        let run = run_id(row.get(0))?;
+        let why = Why::named(row.get(1));
         let (chains, totals) = chains_of(database, &run).await?;
         let list = ChainList { why, totals, chains: &chains, key: key.map(SigningKey::public_base64) };
         let mut writer = LineWriter::new(&run, &audit::new_chain_id());

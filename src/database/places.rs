@@ -22,7 +22,8 @@ pub struct Following {
 
 impl Places {
     pub fn parse(arguments: &[PathBuf]) -> Result<Self, ReadError> {
-        let (mut paths, mut archives) = (Vec::new(), Vec::new());
+        let mut paths = Vec::new();
+        let mut archives = Vec::new();
         let unusable = |problem| ReadError::Input {
             name: "the store".into(),
             error: io::Error::other(format!("its URL {problem}")),
@@ -66,7 +67,8 @@ impl Following {
             let mut next = *position;
             pages.push((archive.next_page(self.run.as_ref(), &mut next)?, next));
         }
-        let (mut sources, has_more) = (self.files.poll()?, pages.iter().any(|(page, _)| !page.is_empty()));
+        let mut sources = self.files.poll()?;
+        let has_more = pages.iter().any(|(page, _)| !page.is_empty());
         for ((archive, position), (page, next)) in
             self.archives.iter_mut().zip(pages).filter(|(_, (page, _))| !page.is_empty())
         {

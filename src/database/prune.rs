@@ -83,7 +83,8 @@ async fn remove(
     let runs = client.query(OLD_RUNS, &[&seconds]).await?;
     let runs = runs.iter().map(|row| run_id(row.get(0))).collect::<Result<Vec<_>, _>>()?;
     for runs in runs.chunks(AT_ONCE).filter(|_| !dry_run) {
-        let (id, names) = (prune::record_id(), Vec::from_iter(runs.iter().map(RunId::as_str)));
+        let id = prune::record_id();
+        let names = Vec::from_iter(runs.iter().map(RunId::as_str));
         let record = prune::record(&id, cutoff, key, runs.iter().collect(), None);
         client.execute(REMOVE_RUNS, &[&names, &id.as_str(), &record.chain(), &text(record.last())]).await?;
     }

@@ -57,8 +57,8 @@ impl Denial {
 
     /// For a client that shows only its own API's errors. `form` wraps the message.
     pub fn in_json(self, form: impl FnOnce(String) -> serde_json::Value) -> Self {
-        let (status, body) =
-            (self.reason.status(), form(format!("outgate: {}. {}", self.reason, self.detail)));
+        let status = self.reason.status();
+        let body = form(format!("outgate: {}. {}", self.reason, self.detail));
         self.with_reply(status, "application/json", body.to_string().into())
     }
 

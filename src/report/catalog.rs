@@ -110,7 +110,8 @@ impl Search {
 
 impl Known {
     fn add(&mut self, entry: &Entry<'_>) {
-        let (record, listing) = (entry.record, &mut self.listing);
+        let record = entry.record;
+        let listing = &mut self.listing;
         match self.chains.iter_mut().rfind(|(chain, _)| *chain == *record.chain) {
             Some((_, last)) if *last >= record.seq => return,
             Some((_, last)) => *last = record.seq,
@@ -120,7 +121,8 @@ impl Known {
         match record.event {
             EventKind::RunStart => {
                 let fields = entry.fields();
-                (listing.kind, listing.ended) = (fields.text("kind").unwrap_or_default(), None);
+                listing.kind = fields.text("kind").unwrap_or_default();
+                listing.ended = None;
                 listing.labels = fields.get("labels").unwrap_or_default();
             }
             _ if entry.ends_its_run() => listing.ended = entry.fields().text("why"),

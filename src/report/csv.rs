@@ -174,7 +174,8 @@ impl Row {
     fn update(&mut self, record: &Record<'_>) {
         let [up, down, duration, ended] = &mut self.outcome;
         if matches!(record.event, EventKind::Progress | EventKind::Close) {
-            (*up, *down) = (record.bytes_up.to_string(), record.bytes_down.to_string());
+            *up = record.bytes_up.to_string();
+            *down = record.bytes_down.to_string();
         }
         if record.event == EventKind::Close {
             *duration = record.duration_ms.map(|ms| ms.to_string()).unwrap_or_default();

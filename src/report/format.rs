@@ -48,7 +48,8 @@ pub fn bytes(bytes: u64) -> String {
         if size < 1023.95 {
             break;
         }
-        (size, unit) = (size / 1024.0, larger);
+        size /= 1024.0;
+        unit = larger;
     }
     if unit == "B" { format!("{bytes} B") } else { format!("{size:.1} {unit}") }
 }

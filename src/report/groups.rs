@@ -84,7 +84,8 @@ impl<Row> Groups<Row> {
 
 impl<Row> Default for Groups<Row> {
     fn default() -> Self {
-        let (index, filled) = (HashMap::new(), HashMap::new());
+        let index = HashMap::new();
+        let filled = HashMap::new();
         Self { rows: Vec::new(), condensed: false, index, filled, spelled: Vec::new() }
     }
 }

@@ -33,7 +33,8 @@ pub struct Export {
 impl Export {
     /// One line. A seal is no event, and signs nothing that is written here.
     pub fn write(&mut self, entry: &Entry<'_>, out: &mut impl Write) -> io::Result<()> {
-        let (record, product) = (entry.record, json!({"name": "outgate", "vendor_name": "outgate"}));
+        let record = entry.record;
+        let product = json!({"name": "outgate", "vendor_name": "outgate"});
         let (class, activity, mut event) = match record.event {
             EventKind::Seal => return Ok(()),
             EventKind::Decision => self.decision(entry),
@@ -112,7 +113,8 @@ impl Export {
     }
 
     fn transfer(&mut self, entry: &Entry<'_>) -> Value {
-        let (record, key) = (entry.record, (entry.chain, entry.record.id.unwrap_or_default()));
+        let record = entry.record;
+        let key = (entry.chain, entry.record.id.unwrap_or_default());
         let client = if record.event == EventKind::Close {
             self.clients.remove(&key)
         } else {

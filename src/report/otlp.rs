@@ -17,8 +17,8 @@ const LEFT_OUT: [&str; 6] = ["v", "time", "event", "prev", "sig", "client"];
 
 /// The body is the record's own line, so that what a collector has kept can be verified.
 pub fn log_record(entry: &Entry<'_>) -> Value {
-    let (record, fields): (_, Map<_, _>) =
-        (entry.record, serde_json::from_str(entry.line).unwrap_or_default());
+    let record = entry.record;
+    let fields: Map<_, _> = serde_json::from_str(entry.line).unwrap_or_default();
     let mut attributes = vec![attribute(
         "log.record.uid",
         &json!(format!("{}/{}/{}", &*record.run, &*record.chain, record.seq)),

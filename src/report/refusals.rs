@@ -98,7 +98,8 @@ impl Collector {
         self.listed.add(entry);
         let record = entry.record;
         let Some(class) = Class::of(record) else { return };
-        let (reason, limit) = (record.reason.as_deref().unwrap_or(""), record.limit.as_deref());
+        let reason = record.reason.as_deref().unwrap_or("");
+        let limit = record.limit.as_deref();
         let lookup = Lookup::of(entry);
         let asked_about = lookup.as_ref().map(|lookup| lookup.target.host.to_string());
         let kind = [reason, if lookup.is_some() { "dns_query" } else { limit.unwrap_or("") }];
@@ -184,8 +185,8 @@ impl Refusals {
             text += &more(kind.len());
         }
         let Totals { sums, unclosed } = summary.totals;
-        let (requests, traffic) =
-            (count(sums.allowed, "request"), summary::traffic(sums.bytes_up, sums.bytes_down, unclosed));
+        let requests = count(sums.allowed, "request");
+        let traffic = summary::traffic(sums.bytes_up, sums.bytes_down, unclosed);
         text +=
             &format!("\nAllowed meanwhile: {requests}, {traffic}. `outgate log summary` says where to.\n");
         if self.groups.iter().any(Group::is_like_a_registry) {
@@ -213,8 +214,10 @@ impl Refusals {
             #[serde(flatten)]
             sandbox: &'a Sandbox,
         }
-        let (totals, condensed) = (&self.summary.totals, self.condensed);
-        let (background, sandbox) = (&self.summary.background, &self.summary.sandbox);
+        let totals = &self.summary.totals;
+        let condensed = self.condensed;
+        let background = &self.summary.background;
+        let sandbox = &self.summary.sandbox;
         Json {
             refusals: &self.groups,
             background,

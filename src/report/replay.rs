@@ -122,7 +122,8 @@ impl<'a> Replayer<'a> {
         };
         *total += 1;
         let outcome = why.or(now.as_ref().map(|now| now.reason.code())).unwrap_or("");
-        let (class, kind) = (u8::from(why.is_some()), [was.code(), outcome]);
+        let class = u8::from(why.is_some());
+        let kind = [was.code(), outcome];
         let dns_query = record.is_lookup();
         let key = Key { class, kind, host: record.host.as_deref(), port: record.port.filter(|_| !dns_query) };
         let was = Ruling::new(was, record.rule.as_deref());
@@ -211,7 +212,8 @@ impl<'a> Replayer<'a> {
 /// For a request that the new rules allow, and that the guard passes if its address is known.
 fn after_the_rules(record: &Record<'_>, was: Reason, allowed: &Allowed) -> Outcome {
     use Reason::*;
-    let (permit, now) = (&allowed.permit, Ruling::new(allowed.reason(), allowed.rule().map(|rule| &**rule)));
+    let permit = &allowed.permit;
+    let now = Ruling::new(allowed.reason(), allowed.rule().map(|rule| &**rule));
     let unsettled = |why| Outcome::Unsettled(Some(now.clone()), why);
     let first_bytes =
         matches!(was, SniMismatch | SniMissing | HostMismatch | ProtocolNotAllowed | ClientTimeout);

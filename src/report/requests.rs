@@ -26,7 +26,8 @@ impl<Tag> Requests<Tag> {
         match self.open.get_mut(&key) {
             // The input is out of order. The request stays, to absorb any `progress` that is yet to come.
             Some(early) if !early.decided => {
-                (early.tag, early.decided) = (tag, true);
+                early.tag = tag;
+                early.decided = true;
                 None
             }
             _ => self.open.insert(key, LoggedRequest { decided: true, ..LoggedRequest::new(tag) }),
@@ -43,7 +44,8 @@ impl<Tag> Requests<Tag> {
             return None;
         }
         request.closed = record.event == EventKind::Close;
-        (request.bytes_up, request.bytes_down) = (record.bytes_up, record.bytes_down);
+        request.bytes_up = record.bytes_up;
+        request.bytes_down = record.bytes_down;
         if request.closed && request.decided { self.open.remove(&key) } else { None }
     }
 

@@ -22,7 +22,8 @@ pub struct Check<'a> {
 }
 
 pub fn line(entry: &Entry<'_>, style: Style) -> String {
-    let (record, fields) = (entry.record, entry.fields());
+    let record = entry.record;
+    let fields = entry.fields();
     let event = fields.text("event").unwrap_or_default();
     let word = match record.verdict {
         Some(verdict) => style.paint(verdict.into(), format_args!("{:<5}", verdict.as_str())),

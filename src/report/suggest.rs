@@ -131,7 +131,8 @@ impl Needs {
             for &port in rule.ports.as_deref().unwrap_or(&Environment::DEFAULT_PORTS) {
                 let key = Key { class: 0, kind: ["", ""], host: Some(name.as_str()), port: Some(port) };
                 let need = self.groups.row(key, |destination| Need { destination, ..Need::default() });
-                (need.granted, need.raw) = (Some(note.clone()), grant.raw);
+                need.granted = Some(note.clone());
+                need.raw = grant.raw;
             }
         }
     }
@@ -140,7 +141,8 @@ impl Needs {
         self.add_grants();
         let mut needs = self.groups.rows;
         needs.sort_by(|a, b| a.destination.cmp(&b.destination));
-        let (mut rules, mut left_out) = (Vec::new(), Vec::new());
+        let mut rules = Vec::new();
+        let mut left_out = Vec::new();
         for same_host in needs.chunk_by(|a, b| a.destination.host == b.destination.host) {
             let inside = same_host.iter().any(|need| need.inside);
             // A rule for any port allows the look-ups too.
@@ -152,7 +154,8 @@ impl Needs {
                 }
             }
         }
-        let (presets, known_hosts) = (fit_presets(&mut rules), KnownHosts::built_in());
+        let presets = fit_presets(&mut rules);
+        let known_hosts = KnownHosts::built_in();
         rules.iter_mut().for_each(|suggestion| suggestion.annotate(&known_hosts));
         Suggestions { rules, presets, left_out }
     }
@@ -172,7 +175,8 @@ impl Suggestions {
                         these names.\n"
                 .to_owned();
         for PresetFit { name, covers, unused_rules } in &self.presets {
-            let (hosts, more) = (list(covers, 4), count(*unused_rules as u64, "more rule"));
+            let hosts = list(covers, 4);
+            let more = count(*unused_rules as u64, "more rule");
             text += &format!("# The preset {name} (--preset {name}) covers {hosts}, and has {more}.\n");
         }
         let width = self.rules.iter().map(|suggestion| suggestion.rule.len()).max().unwrap_or(0).min(48);
@@ -241,7 +245,8 @@ impl Need {
             notes.extend(self.raw.then(|| {
                 "neither TLS nor HTTP, so it needs --allow-raw, or `raw: true` in a policy file".into()
             }));
-            let (rule, comment) = (format!("{host}:{port}"), Some(notes.join("; ")));
+            let rule = format!("{host}:{port}");
+            let comment = Some(notes.join("; "));
             let requests = self.requests;
             return Ok(Suggestion {
                 rule,

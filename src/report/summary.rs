@@ -92,7 +92,8 @@ pub struct Row {
 
 impl Tally {
     pub fn add(&mut self, entry: &Entry<'_>) {
-        let (record, summary) = (entry.record, &mut self.summary);
+        let record = entry.record;
+        let summary = &mut self.summary;
         summary.first = Some(summary.first.map_or(record.time, |first| first.min(record.time)));
         summary.last = summary.last.max(Some(record.time));
         if self.last_chain.replace(entry.chain) != Some(entry.chain) && !summary.runs.contains(&*record.run) {
@@ -172,7 +173,8 @@ impl Tally {
     }
 
     fn count_bytes(&mut self, request: &LoggedRequest<usize>) {
-        let (row, totals) = (&mut self.groups.rows[request.tag], &mut self.summary.totals);
+        let row = &mut self.groups.rows[request.tag];
+        let totals = &mut self.summary.totals;
         add_to(&mut row.bytes_up, request.bytes_up);
         add_to(&mut row.bytes_down, request.bytes_down);
         add_to(&mut totals.sums.bytes_up, request.bytes_up);

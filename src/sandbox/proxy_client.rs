@@ -61,7 +61,8 @@ impl ProxyUrl {
         )?;
 
         // Line by line, so that what the origin says first stays in the reader.
-        let (mut reader, mut head) = (BufReader::new(stream), Vec::new());
+        let mut reader = BufReader::new(stream);
+        let mut head = Vec::new();
         while reader.by_ref().take(MAX_HEAD as u64).read_until(b'\n', &mut head)? > 0 {
             let parsed =
                 ResponseHead::parse(&head).map_err(|_| io::Error::other("the proxy's reply was not HTTP"))?;

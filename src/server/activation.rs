@@ -58,7 +58,8 @@ impl ActivatedSockets {
         match config.listen[..] {
             _ if own.count() > 0 => Err(ActivationError::Unnamed(first)),
             [only] if only.port() == 0 || (only == DEFAULT_LISTENER && self.on(only).is_none()) => {
-                (config.listen, overrides.listen) = (unnamed.clone(), unnamed);
+                config.listen = unnamed.clone();
+                overrides.listen = unnamed;
                 Ok(())
             }
             _ => Err(ActivationError::Unnamed(first)),

@@ -19,7 +19,8 @@ pub(super) struct Guarded {
 
 impl Guarded {
     pub fn of(config: &Config, environment: &str) -> Self {
-        let (environments, console) = (&config.policy.environments, config.console.as_ref());
+        let environments = &config.policy.environments;
+        let console = config.console.as_ref();
         Self {
             files: config
                 .files

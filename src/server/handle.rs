@@ -69,7 +69,8 @@ impl Server {
         socket: std::net::TcpListener,
         find_target: FindTarget,
     ) -> std::io::Result<()> {
-        let ((socket, address), proxy) = (listeners::prepare(socket)?, &self.controller.proxy);
+        let (socket, address) = listeners::prepare(socket)?;
+        let proxy = &self.controller.proxy;
         let listener = Listener::new(address, Owner::Run(proxy.process.clone()));
         self.listeners.add(socket, Listener { find_target: Some(find_target), ..listener }, proxy);
         Ok(())

@@ -19,7 +19,8 @@ const STORE_GRACE: Duration = Duration::from_secs(2);
 /// Writes and signs the log, and sweeps the connections.
 pub(super) async fn sweep(controller: Arc<Controller>) {
     let proxy = &controller.proxy;
-    let (grace, mut failing_since) = (if controller.fleet.is_some() { STORE_GRACE } else { LOG_GRACE }, None);
+    let grace = if controller.fleet.is_some() { STORE_GRACE } else { LOG_GRACE };
+    let mut failing_since = None;
     for tick in 1_u64.. {
         tokio::time::sleep(TICK).await;
         // If this task died, nothing would ever be cut again. The panic hook reports a panic.

@@ -37,7 +37,8 @@ pub(super) async fn accept<F>(listener: &TcpListener, most: usize, serve: impl F
 where
     F: Future<Output: Send> + Send + 'static,
 {
-    let (mut tasks, mut oldest_first) = (JoinSet::new(), VecDeque::new());
+    let mut tasks = JoinSet::new();
+    let mut oldest_first = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(BACK_OFF).await;

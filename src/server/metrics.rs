@@ -34,7 +34,9 @@ pub(super) async fn serve(
 ) {
     let registry = registry(&controller, reloads).expect("the names are valid and distinct");
     http::accept(&listener, MAX_CONNECTIONS, |stream| {
-        let (controller, listeners, registry) = (controller.clone(), listeners.clone(), registry.clone());
+        let controller = controller.clone();
+        let listeners = listeners.clone();
+        let registry = registry.clone();
         tokio::time::timeout(MAX_LIFETIME, async move {
             let answer = |request| future::ready(answer(&controller, &listeners, &registry, &request));
             http::serve_connection(stream, answer).await;
@@ -44,7 +46,8 @@ pub(super) async fn serve(
 }
 
 fn registry(controller: &Arc<Controller>, reloads: IntCounterVec) -> prometheus::Result<Registry> {
-    let (registry, proxy) = (Registry::new(), &controller.proxy);
+    let registry = Registry::new();
+    let proxy = &controller.proxy;
     let gauge = |name, help, read: fn(&Proxy) -> usize| {
         let proxy = proxy.clone();
         registry.register(Box::new(PullingGauge::new(name, help, Box::new(move || read(&proxy) as f64))?))

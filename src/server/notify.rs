@@ -24,8 +24,10 @@ const MAX_QUEUED: usize = 256;
 const COMMAND_TIME: Duration = Duration::from_secs(30);
 
 pub(super) async fn tend_questions(controller: Arc<Controller>) {
-    let (proxy, turns) = (&controller.proxy, Arc::new(Semaphore::new(MAX_COMMANDS)));
-    let (mut announced, mut commands) = (HashSet::new(), JoinSet::new());
+    let proxy = &controller.proxy;
+    let turns = Arc::new(Semaphore::new(MAX_COMMANDS));
+    let mut announced = HashSet::new();
+    let mut commands = JoinSet::new();
     loop {
         // Questions also close by the clock.
         let _ = timeout(LOOK_EVERY, proxy.runs.questions.changed.notified()).await;

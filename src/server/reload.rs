@@ -103,7 +103,8 @@ impl Reloader {
     async fn try_reload(&self, files: &mut PolicyFiles, by: &Actor) -> Result<Reloaded, ReloadError> {
         let loaded = block_in_place(|| catch_unwind(AssertUnwindSafe(|| self.load(files))));
         let (snapshot, warnings) = loaded.unwrap_or(Err(ReloadError::Crashed))?;
-        let (policy, before) = (snapshot.in_force.name.clone(), self.listening());
+        let policy = snapshot.in_force.name.clone();
+        let before = self.listening();
         // The listeners of `exec` are its sandbox's, and no policy names them.
         let plan = self.guarded.is_none().then(|| self.listeners.plan(&snapshot.config)).transpose()?;
         let reload =
@@ -118,7 +119,8 @@ impl Reloader {
 
     /// Gives the new snapshot, and its warnings.
     fn load(&self, files: &mut PolicyFiles) -> Result<(PolicySnapshot, Vec<String>), ReloadError> {
-        let (mut config, current) = (files.load()?, self.controller.proxy.snapshot());
+        let mut config = files.load()?;
+        let current = self.controller.proxy.snapshot();
         if let Some(guarded) = &self.guarded {
             confine(&mut config, current.config.console.is_some());
             if let Some(what) =
@@ -160,7 +162,8 @@ impl Reloader {
     }
 
     fn record_failure(&self, error: &ReloadError, by: &Actor) {
-        let (proxy, message) = (&self.controller.proxy, error.to_string());
+        let proxy = &self.controller.proxy;
+        let message = error.to_string();
         let error = &message[..message.floor_char_boundary(MAX_RECORDED_ERROR)];
         let change = PolicyChange::ReloadFailed { by, policy: &proxy.snapshot().in_force.name, error };
         // After a shutdown has ended the chain, standard error alone tells of it.

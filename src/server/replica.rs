@@ -83,11 +83,8 @@ pub(super) async fn keep_in_step(controller: Arc<Controller>) {
 
 /// Every replica does this, and each step is safe to do twice.
 pub(super) async fn tidy(controller: Arc<Controller>) {
-    let (proxy, Some(Fleet { store: SharedStore { database, leases }, .. })) =
-        (&controller.proxy, &controller.fleet)
-    else {
-        return;
-    };
+    let Some(Fleet { store: SharedStore { database, leases }, .. }) = &controller.fleet else { return };
+    let proxy = &controller.proxy;
     let key = proxy.journal.key().map(Arc::as_ref);
     for round in 0_u64.. {
         sleep(TIDY_EVERY).await;
@@ -113,7 +110,8 @@ pub(super) async fn tidy(controller: Arc<Controller>) {
 /// `log.retain`, on a connection of its own.
 pub(super) async fn prune(controller: Arc<Controller>, settings: StoreSettings, retain: Duration) {
     loop {
-        let (settings, key) = (settings.clone(), controller.proxy.journal.key().cloned());
+        let settings = settings.clone();
+        let key = controller.proxy.journal.key().cloned();
         let prune = move || database::prune(&Archive::open(settings)?, retain, key.as_deref(), false);
         if let Ok(Err(error)) = spawn_blocking(prune).await {
             tracing::warn!("old logs were not pruned: {error}");

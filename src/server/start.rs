@@ -61,8 +61,8 @@ impl Service {
             Some(settings) => Some(replica::connect(settings).await?).unzip(),
             None => (None, None),
         };
-        let (snapshot, listeners) =
-            (Arc::new(PolicySnapshot::with_shared_ca(self.config, ca)?), Listeners::new(self.activated));
+        let snapshot = Arc::new(PolicySnapshot::with_shared_ca(self.config, ca)?);
+        let listeners = Listeners::new(self.activated);
         let config = &snapshot.config;
         let plan = listeners.plan(config)?;
         let metrics = config.metrics.map(|address| listeners::bind(address, false, &listeners.activated));
@@ -100,7 +100,8 @@ impl Service {
 
         let bound: Vec<_> = plan.owners().into_iter().map(|(listener, _)| listener).collect();
         let listen: Vec<_> = bound.iter().map(|listener| listener.address).collect();
-        let (spec, policy) = (RunSpec::new(id), snapshot.in_force.record());
+        let spec = RunSpec::new(id);
+        let policy = snapshot.in_force.record();
         let process =
             NewRun { spec, kind: RunKind::Process, environment: None, policy, listen: Some(&listen) };
         let (process, receipt) = process.begin(&journal, start_mode, Account::unstored())?;
@@ -124,7 +125,8 @@ impl Service {
         }
         let mut server = launch(controller, receipt, listeners.clone(), plan, tasks).await?;
 
-        let (controller, files) = (server.controller.clone(), self.files.into());
+        let controller = server.controller.clone();
+        let files = self.files.into();
         let reloader = Arc::new(Reloader {
             controller,
             listeners,
@@ -134,7 +136,8 @@ impl Service {
         });
         open_controls(&mut server, reloader.clone(), socket.into_iter().collect(), console)?;
         if let Some(listener) = metrics_listener {
-            let (controller, listeners) = (server.controller.clone(), server.listeners.clone());
+            let controller = server.controller.clone();
+            let listeners = server.listeners.clone();
             server.tasks.spawn(metrics::serve(listener, controller, listeners, reloader.counter.clone()));
         }
         if let Some((udp, tcp, address)) = dns {
@@ -157,8 +160,8 @@ impl SingleRun {
         let Self { config, files, control, run, labels, environment, expires, listener } = self;
         // The sandbox exists by now, and so keeps the user's own limit.
         descriptors::raise_limit();
-        let (guarded, listeners) =
-            (Guarded::of(&config, &environment), Listeners::new(ActivatedSockets::default()));
+        let guarded = Guarded::of(&config, &environment);
+        let listeners = Listeners::new(ActivatedSockets::default());
         let console = config
             .console
             .as_ref()
@@ -172,7 +175,8 @@ impl SingleRun {
         let journal = Arc::new(Journal::open(&snapshot.config.log)?);
         let console = console.map(|console| console.read_from(&snapshot.config, &journal)).transpose()?;
         let runs = Runs::restore(journal.clone(), Storage::Nowhere, |env| snapshot.run_policy(env)).await?;
-        let (spec, policy) = (RunSpec { labels, expires, ..RunSpec::new(run) }, snapshot.in_force.record());
+        let spec = RunSpec { labels, expires, ..RunSpec::new(run) };
+        let policy = snapshot.in_force.record();
         let environment = Some(environment.into());
         let run = NewRun { spec, kind: RunKind::Exec, environment, policy, listen: Some(&[address]) };
         let (run, receipt) = run.begin(&journal, StartMode::Resume, Account::unstored())?;
@@ -195,7 +199,9 @@ impl SingleRun {
             JoinSet::new(),
         )
         .await?;
-        let (files, counter, guarded) = (files.into(), metrics::reload_counter(), Some(guarded));
+        let files = files.into();
+        let counter = metrics::reload_counter();
+        let guarded = Some(guarded);
         open_controls(
             &mut server,
             Arc::new(Reloader { controller, listeners, files, counter, guarded }),
@@ -252,7 +258,8 @@ fn own_addresses() -> Result<Vec<IpAddr>, String> {
 }
 
 fn warn_of_few_descriptors(proxy: &Proxy) {
-    let (capacity, snapshot) = (descriptors::most_connections(proxy), proxy.snapshot());
+    let capacity = descriptors::most_connections(proxy);
+    let snapshot = proxy.snapshot();
     if snapshot.config.policy.environments.iter().any(|each| each.limits.connections as usize >= capacity) {
         tracing::warn!(
             "the limit on open files leaves room for {capacity} connections, which one client could fill; \

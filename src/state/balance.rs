@@ -60,8 +60,10 @@ impl Balance {
 
     /// `least` is what the transfer needs at once.
     pub fn room_in_folder(&self, Budget { counter, bytes }: &Budget, least: u64) -> Room {
-        let (stored, lease) = (self.stored.of(counter), lease_of(*bytes).max(least));
-        let (spent, leased) = (self.spent.of(counter), stored.saturating_add(lease).min(*bytes));
+        let stored = self.stored.of(counter);
+        let lease = lease_of(*bytes).max(least);
+        let spent = self.spent.of(counter);
+        let leased = stored.saturating_add(lease).min(*bytes);
         Room {
             limit: *bytes,
             leased,
@@ -70,12 +72,15 @@ impl Balance {
     }
 
     pub fn room_in_fleet(&mut self, Budget { counter, bytes }: &Budget, least: u64) -> Room {
-        let (taken, lease) = (self.taken(counter), lease_of(*bytes));
+        let taken = self.taken(counter);
+        let lease = lease_of(*bytes);
         let share = self.shares.entry(counter.clone()).or_default();
         self.is_busy = true;
         // The others may hold more than a smaller budget leaves them.
         if std::mem::replace(&mut share.budget, *bytes) != *bytes {
-            (share.held, share.wanted, share.is_scarce) = (share.held.min(taken), 0, false);
+            share.held = share.held.min(taken);
+            share.wanted = 0;
+            share.is_scarce = false;
         }
         let ahead = if share.is_scarce { least } else { least.max(lease / 2) };
         let wants_renewal = taken + ahead > share.held;
@@ -91,7 +96,8 @@ impl Balance {
         for (counter, share) in self.shares.iter_mut().filter(|(_, share)| is_idle || share.is_scarce) {
             let taken = self.spent.of(counter) + self.reserved.of(counter);
             share.has_shrunk |= share.held > taken;
-            (share.held, share.wanted) = (share.held.min(taken), 0);
+            share.held = share.held.min(taken);
+            share.wanted = 0;
         }
         self.claims().next().is_some()
     }
@@ -108,7 +114,8 @@ impl Balance {
             .keys()
             .filter(|counter| matches!(counter, Counter::Host(key) if !self.spent.hosts.contains_key(key)));
         self.spent.counters().chain(leased_only.cloned()).filter_map(|counter| {
-            let (spent, none) = (self.spent.of(&counter), Share::default());
+            let spent = self.spent.of(&counter);
+            let none = Share::default();
             let &Share { budget, held, wanted, has_shrunk, .. } = self.shares.get(&counter).unwrap_or(&none);
             let is_news = spent != self.stored.of(&counter) || wanted > held || has_shrunk;
             is_news.then(|| Claim { spent, floor: held.max(spent), wanted, budget, counter })
@@ -124,7 +131,9 @@ impl Balance {
             return true;
         }
         if claim.wanted > claim.floor {
-            (share.held, share.wanted, share.is_scarce) = (granted, 0, granted < claim.wanted);
+            share.held = granted;
+            share.wanted = 0;
+            share.is_scarce = granted < claim.wanted;
         }
         share.has_shrunk = share.held < granted;
         granted >= claim.wanted

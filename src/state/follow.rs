@@ -17,7 +17,8 @@ impl Runs {
         policy: impl Fn(Arc<str>) -> RunPolicy<'a>,
         ended: &mut Vec<(Arc<Run>, Why)>,
     ) -> Result<(), RunError> {
-        let (is_first, reached) = (*revision == 0, store.database.revision().await?);
+        let is_first = *revision == 0;
+        let reached = store.database.revision().await?;
         if reached == *revision {
             return Ok(());
         }
@@ -31,7 +32,8 @@ impl Runs {
         let suspensions = store.suspensions().await?;
         let before =
             std::mem::replace(&mut self.table.write().suspended, suspensions.keys().cloned().collect());
-        let (outgate, mut actions) = (Actor::outgate(), Vec::new());
+        let outgate = Actor::outgate();
+        let mut actions = Vec::new();
         actions.extend(
             suspensions
                 .iter()

@@ -43,7 +43,8 @@ impl Leases {
 
     /// Never ends.
     pub async fn renew(self: Arc<Self>) {
-        let (mut due, mut quotas) = (self.due.1.lock().await, Vec::new());
+        let mut due = self.due.1.lock().await;
+        let mut quotas = Vec::new();
         while due.recv_many(&mut quotas, ACCOUNTS_AT_ONCE).await > 0 {
             // If the store is down, its watchers stop the traffic.
             let satisfied = self.round(&quotas, false).await.unwrap_or_default();
@@ -94,7 +95,8 @@ impl Leases {
 
     /// Says of each quota whether it got all that it wanted.
     async fn round(&self, quotas: &[Arc<Quota>], is_leaving: bool) -> Result<Vec<bool>, DatabaseError> {
-        let (_turn, replica) = (self.turn.lock().await, self.outbox.replica());
+        let _turn = self.turn.lock().await;
+        let replica = self.outbox.replica();
         let mut claims = Vec::new();
         for (index, quota) in quotas.iter().enumerate() {
             let (account, own) = quota.claims(&replica, is_leaving);

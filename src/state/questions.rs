@@ -69,15 +69,20 @@ impl Questions {
         target: &Target,
         timeout: Duration,
     ) -> Result<Waiter<'_>, Limit> {
-        let (id, now) = (Question::id_of(run, env, target), audit::now());
+        let id = Question::id_of(run, env, target);
+        let now = audit::now();
         let mut open = self.open.lock();
         let of_run = open.entry(run.id().clone()).or_default();
         let question = match of_run.iter().find(|question| question.id == id) {
             Some(question) => question.clone(),
             None if of_run.len() >= MAX_QUESTIONS => return Err(Limit::Questions),
             None => {
-                let (run, env, target) = (run.clone(), env.clone(), target.clone());
-                let (hints, approval, demand) = (OnceLock::new(), OnceLock::new(), Mutex::new((0, now)));
+                let run = run.clone();
+                let env = env.clone();
+                let target = target.clone();
+                let hints = OnceLock::new();
+                let approval = OnceLock::new();
+                let demand = Mutex::new((0, now));
                 of_run
                     .push_mut(Arc::new(Question {
                         id,

@@ -82,7 +82,8 @@ pub fn needs_state(oldest: &Path) -> bool {
 /// The environments that are suspended by the last record of each. `None` if the log holds no process's
 /// start, which is where standing suspensions are repeated.
 pub fn suspensions(folder: &Path) -> Result<Option<BTreeSet<Arc<str>>>, ReadError> {
-    let (mut latest, mut has_start) = (BTreeMap::<Arc<str>, (Timestamp, bool)>::new(), false);
+    let mut latest = BTreeMap::<Arc<str>, (Timestamp, bool)>::new();
+    let mut has_start = false;
     Sources::find(&[folder.to_owned()])?.read_all(Reader::new(None, Signatures::Ignore), |entry| {
         let record = entry.record;
         has_start |= record.event == EventKind::RunStart && record.env.is_none();

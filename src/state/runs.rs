@@ -287,7 +287,8 @@ impl Runs {
         spent: Usage,
     ) -> Result<(Arc<Run>, Receipt), FolderError> {
         let account = Account::new(spent, self.storage.for_run(&spec.id));
-        let (environment, policy) = (Some(policy.environment.clone()), policy.record(&spec));
+        let environment = Some(policy.environment.clone());
+        let policy = policy.record(&spec);
         let run = NewRun { spec, kind: RunKind::Run, environment, policy, listen: None };
         run.begin(&self.journal, start_mode, account)
     }

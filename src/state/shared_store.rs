@@ -80,8 +80,8 @@ impl SharedStore {
         loop {
             let read = "select revision, answers from outgate.runs where id = $1 and stage = 'live'";
             let Some(row) = self.database.query(read, &[&id.as_str()]).await?.pop() else { return Ok(None) };
-            let (revision, (answers, outcome)): (i64, _) =
-                (row.get(0), change(serde_json::from_str(row.get(1))?));
+            let revision: i64 = row.get(0);
+            let (answers, outcome) = change(serde_json::from_str(row.get(1))?);
             if !self
                 .database
                 .query(write, &[&id.as_str(), &revision, &json!(answers).to_string()])
@@ -125,7 +125,8 @@ impl SharedStore {
             where r.revision > $1 and (not $2 or stage = 'live' or client is not null or r.revision > s.revision - $3)
             order by r.revision limit $4";
         let read = |row: &Row| {
-            let (spec, answers) = (serde_json::from_str(row.get(1))?, serde_json::from_str(row.get(3))?);
+            let spec = serde_json::from_str(row.get(1))?;
+            let answers = serde_json::from_str(row.get(3))?;
             let run = StoredRun { spec, env: row.get::<_, &str>(2).into(), answers };
             Ok(RunRow { revision: row.get(0), run, ended: row.get::<_, Option<&str>>(4).map(Why::named) })
         };

@@ -24,7 +24,8 @@ pub struct RunSpec {
 impl RunSpec {
     /// A run that starts now, with a token that nobody has.
     pub fn new(id: RunId) -> Self {
-        let (token_sha256, started) = (Token::generate().hash(), crate::audit::now());
+        let token_sha256 = Token::generate().hash();
+        let started = crate::audit::now();
         Self { id, token_sha256, started, expires: None, client: None, labels: BTreeMap::new() }
     }
 }

@@ -137,7 +137,8 @@ impl Budgets {
         let total = |counter, bytes: Option<u64>| bytes.map(|bytes| Budget { counter, bytes });
         let hosts = limits.upload_per_host.iter().filter(covers);
         let hosts = hosts.map(|each| Budget { counter: Counter::Host(each.key.clone()), bytes: each.bytes });
-        let (upload, download) = (total(Counter::Up, limits.upload), total(Counter::Down, limits.download));
+        let upload = total(Counter::Up, limits.upload);
+        let download = total(Counter::Down, limits.download);
         Self(upload.into_iter().chain(hosts).chain(download).collect())
     }
 }

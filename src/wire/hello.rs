@@ -144,7 +144,8 @@ fn read_body(mut body: Cursor<'_>) -> Option<Hello> {
 /// RFC 6066 §3, with exactly one entry: of two, an origin might pick the other.
 fn read_server_name(mut data: Cursor<'_>) -> Option<Host> {
     let mut list = data.vector16()?;
-    let (kind, name) = (list.take(1)?, list.vector16()?);
+    let kind = list.take(1)?;
+    let name = list.vector16()?;
     if kind != [0] || !list.is_empty() || !data.is_empty() {
         return None;
     }
@@ -257,26 +258,27 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(8446),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+            #![proptest_config(ProptestConfig {
+                rng_seed: RngSeed::Fixed(8446),
+                failure_persistence: None,
+                ..ProptestConfig::default()
+            })]
 
-        #[test]
-        fn records_and_reads_do_not_change_the_verdict(
-            damage in prop::option::of((4..90usize, any::<u8>())),
-            record_len in 1..120usize,
-            read_len in 1..120usize,
-        ) {
-            let mut hello = message(&[extension(43, &[2, 3, 4]), sni(&["ok.example.test"]), extension(21, &[0; 20])]);
-            if let Some((at, byte)) = damage {
-                hello[at] = byte;
+            #[test]
+            fn records_and_reads_do_not_change_the_verdict(
+                damage in prop::option::of((4..90usize, any::<u8>())),
+                record_len in 1..120usize,
+                read_len in 1..120usize,
+            ) {
+                let mut hello = message(&[extension(43, &[2, 3, 4]), sni(&["ok.example.test"]), extension(21, &[0; 20])]);
+                if let Some((at, byte)) = damage {
+                    hello[at] = byte;
+                }
+                let wire = records(hello.chunks(record_len));
+    let mut assembler = Assembler::default();
+                let mut reads = (read_len..wire.len()).step_by(read_len).chain([wire.len()]);
+                let verdict = reads.find_map(|len| assembler.advance(&wire[..len]).transpose()).transpose();
+                prop_assert_eq!(verdict, parse(&records([&hello[..]])));
             }
-            let (wire, mut assembler) = (records(hello.chunks(record_len)), Assembler::default());
-            let mut reads = (read_len..wire.len()).step_by(read_len).chain([wire.len()]);
-            let verdict = reads.find_map(|len| assembler.advance(&wire[..len]).transpose()).transpose();
-            prop_assert_eq!(verdict, parse(&records([&hello[..]])));
         }
-    }
 }

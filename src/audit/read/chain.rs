@@ -121,7 +121,8 @@ enum Trouble {
 
 impl ChainReport {
     pub(super) fn new(record: &Record<'_>) -> Self {
-        let (run, id) = (record.run.to_string(), record.chain.to_string());
+        let run = record.run.to_string();
+        let id = record.chain.to_string();
         Self { run, id, first: record.time, last: record.time, ..Self::default() }
     }
 

@@ -83,7 +83,8 @@ impl Break {
     pub fn explain(&self) -> Fault {
         use FaultKind::{Edited, Inserted, Reordered};
 
-        let (at, before) = (&self.at, self.before.as_ref());
+        let at = &self.at;
+        let before = self.before.as_ref();
         let (seq, prev) = Link::expected(before);
         let resumes = self.after.as_ref().is_some_and(|after| after.follows(before));
         let is_built_on = self.after.as_ref().is_some_and(|after| after.prev == Some(at.hash));

@@ -64,7 +64,8 @@ impl Follower {
 
     /// The files that may have changed.
     fn candidates(&mut self) -> Result<Sources, ReadError> {
-        let (mut unwatched, mut changed) = (Vec::new(), Vec::new());
+        let mut unwatched = Vec::new();
+        let mut changed = Vec::new();
         for index in 0..self.paths.len() {
             match self.changed_in(index).filter(|_| self.has_listed) {
                 Some(names) => changed.push((index, names)),

@@ -11,9 +11,8 @@ pub(super) fn faults(chains: &[ChainReport]) -> Vec<Fault> {
     chains.iter().for_each(|chain| by_run.entry(&chain.run).or_default().push(chain));
     let mut faults = Vec::new();
     for list in chains {
-        let (Some(listed), Some(start), of_run) = (&list.lists, &list.start, &by_run[&*list.run]) else {
-            continue;
-        };
+        let (Some(listed), Some(start)) = (&list.lists, &list.start) else { continue };
+        let of_run = &by_run[&*list.run];
         for wanted in listed {
             let message = match of_run.iter().find(|chain| chain.id == wanted.chain) {
                 None => "the run's list names this chain, which is missing",

@@ -211,7 +211,8 @@ impl Sources {
 
     pub(super) fn add_from(&mut self, folder: &Path, names: impl IntoIterator<Item = OsString>) {
         for name in names {
-            let (path, name) = (folder.join(&name), name.to_string_lossy());
+            let path = folder.join(&name);
+            let name = name.to_string_lossy();
             if OWN_FOLDERS.contains(&&*name) || name.starts_with('.') {
                 continue;
             }
@@ -265,7 +266,8 @@ impl Progress {
 
 impl Source {
     fn new(path: &Path, metadata: Metadata, handle: Option<File>) -> Self {
-        let (name, path) = (name_of(path), path.to_owned());
+        let name = name_of(path);
+        let path = path.to_owned();
         Self { name, path, metadata, range: 0..u64::MAX, in_folder: false, handle, first: None }
     }
 

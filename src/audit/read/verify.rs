@@ -236,12 +236,14 @@ impl Reading {
         let absent = |run: &&String| !unlinked.contains_key(run.as_str()) && !self.other_runs.contains(*run);
         let pruned: Vec<_> = self.pruned_runs.iter().filter(absent).collect();
         if !pruned.is_empty() {
-            let (number, runs) = (count(pruned.len() as u64, "run"), list(pruned, MAX_NAMED));
+            let number = count(pruned.len() as u64, "run");
+            let runs = list(pruned, MAX_NAMED);
             notes.push(format!("pruning removed {number}: {runs}"));
         }
         let absent: Vec<_> = self.started_runs.difference(&self.pruned_runs).filter(absent).collect();
         if !absent.is_empty() {
-            let (number, runs) = (count(absent.len() as u64, "run"), list(absent, MAX_NAMED));
+            let number = count(absent.len() as u64, "run");
+            let runs = list(absent, MAX_NAMED);
             notes.push(format!("the proxy started {number} that this input does not hold: {runs}"));
         }
         if self.chains.iter().any(|chain| !listed.contains(&chain.run)) {
@@ -313,7 +315,8 @@ fn is_pruned(chain: &ChainReport) -> bool {
 
 /// For a chain whose lines are sound.
 fn check_end(chain: &ChainReport, allow_open: bool, keyed: bool) -> Option<Fault> {
-    let (start, head) = (chain.start.as_ref()?, chain.head.as_ref()?);
+    let start = chain.start.as_ref()?;
+    let head = chain.head.as_ref()?;
     let fault = if chain.ended.is_none() && !allow_open {
         let message = "no run_end follows this line. The log was cut short, or the run is live or was killed; \
                        --allow-open accepts that";

@@ -36,7 +36,8 @@ impl FolderWatch {
     /// were lost: then the caller starts over.
     pub fn changed(&self) -> Option<BTreeSet<OsString>> {
         let mut buffer = [MaybeUninit::uninit(); 8192];
-        let (mut events, mut names) = (inotify::Reader::new(&self.0, &mut buffer), BTreeSet::new());
+        let mut events = inotify::Reader::new(&self.0, &mut buffer);
+        let mut names = BTreeSet::new();
         loop {
             match events.next() {
                 Ok(event) if !event.events().contains(ReadFlags::DELETE) => {

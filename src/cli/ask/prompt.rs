@@ -32,13 +32,15 @@ pub fn run(control: &ControlArgs, list: Option<&Path>) -> Outcome {
         ));
     }
     list.into_iter().try_for_each(check_list)?;
-    let (keyboard, mut out) = (Keyboard::take()?, io::stdout());
+    let keyboard = Keyboard::take()?;
+    let mut out = io::stdout();
     let keys = format!(
         "[y] yes  [o] once  [t] for {TTL}  {}[n] no  [l] later",
         if list.is_some() { "[s] yes, and save  " } else { "" }
     );
     writeln!(out, "Waiting for questions. q quits.")?;
-    let (mut shown, mut put_off) = (None::<String>, HashSet::new());
+    let mut shown = None::<String>;
+    let mut put_off = HashSet::new();
     loop {
         let mut open = open_questions(control)?;
         put_off.retain(|id| open.iter().any(|(_, question)| question.id == *id));
@@ -106,7 +108,8 @@ impl Keyboard {
 
     /// `None` if none comes soon. A terminal that has closed gives the key that quits.
     fn key(&self) -> io::Result<Option<u8>> {
-        let (stdin, mut key) = (io::stdin(), [QUIT[0]]);
+        let stdin = io::stdin();
+        let mut key = [QUIT[0]];
         if poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&LOOK_EVERY))? == 0 {
             return Ok(None);
         }

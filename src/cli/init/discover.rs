@@ -64,8 +64,9 @@ pub fn registries(sources: &Sources) -> Result<Vec<Registry>, String> {
 }
 
 async fn watch(manager: &Manager, program: &Path, scratch: &Path, sources: &Sources) -> Fallible<Registry> {
-    let (name, folder, log) =
-        (manager.name, scratch.join(manager.name), scratch.join(format!("{}-log", manager.name)));
+    let name = manager.name;
+    let folder = scratch.join(manager.name);
+    let log = scratch.join(format!("{}-log", manager.name));
     fs::create_dir(&folder)?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let proxy = format!("http://{}", listener.local_addr()?);
@@ -75,12 +76,14 @@ async fn watch(manager: &Manager, program: &Path, scratch: &Path, sources: &Sour
     let run = server.run_id().clone();
     server.stop(Why::Exited).await?;
 
-    let (mut needs, mut refusals) = (suggest::Needs::default(), refusals::Collector::default());
+    let mut needs = suggest::Needs::default();
+    let mut refusals = refusals::Collector::default();
     report::read_run(&log, &run, |entry| {
         needs.add(entry);
         refusals.add(entry);
     })?;
-    let (rules, mut inside) = (needs.finish().rules, refusals.finish().groups);
+    let rules = needs.finish().rules;
+    let mut inside = refusals.finish().groups;
     inside.retain(|group| group.class == Class::Inside);
 
     let hosts: Vec<_> = rules.iter().map(|each| each.rule.as_str()).collect();
@@ -103,8 +106,10 @@ async fn start_proxy(listener: TcpListener, log: &Path, sources: &Sources) -> Fa
     let environment = Environment { mode: Mode::Report, ports, ..Environment::new(DEFAULT_ENVIRONMENT) };
     let parent = config.policy.parent.take().and_then(Arc::into_inner);
     config.policy = Policy::new(vec![environment], Vec::new()).behind(parent);
-    let (run, environment) = (audit::new_run_id(), DEFAULT_ENVIRONMENT.into());
-    let (files, control) = (PolicyFiles::new(sources.clone(), Vec::new()), Vec::new());
+    let run = audit::new_run_id();
+    let environment = DEFAULT_ENVIRONMENT.into();
+    let files = PolicyFiles::new(sources.clone(), Vec::new());
+    let control = Vec::new();
     server::confine(&mut config, false);
     SingleRun {
         config,

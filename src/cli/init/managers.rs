@@ -50,7 +50,8 @@ fn pip(_: &Path, proxy: &str) -> io::Result<Fetch> {
 
 /// Cargo keeps its cache and its settings in one folder, so it gets a new one with links to the settings.
 fn cargo(folder: &Path, proxy: &str) -> io::Result<Fetch> {
-    let (own, scratch) = (env::var_os("CARGO_HOME").map(PathBuf::from), folder.join("home"));
+    let own = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let scratch = folder.join("home");
     let own = own.filter(|own| !super::project::holds(own));
     let own = own.or_else(|| Some(env::home_dir()?.join(".cargo"))).unwrap_or_default();
     fs::create_dir(&scratch)?;

@@ -31,7 +31,8 @@ pub fn user_variables() -> impl Iterator<Item = (OsString, OsString)> {
 /// The outermost git repository around the working folder, or else that folder. The home folder and those
 /// above it are no project.
 fn root() -> Option<PathBuf> {
-    let (here, home) = (env::current_dir().ok()?, env::home_dir()?.canonicalize().ok()?);
+    let here = env::current_dir().ok()?;
+    let home = env::home_dir()?.canonicalize().ok()?;
     let mut folders = here.ancestors().take_while(|folder| !home.starts_with(folder));
     let innermost = folders.next()?;
     Some(folders.filter(|folder| folder.join(".git").exists()).last().unwrap_or(innermost).into())

@@ -73,7 +73,9 @@ pub fn policy(registries: Option<&[Registry]>, now: Timestamp) -> String {
 
 /// The items of `allow` and of `inspect`. An entry has one profile, so a host that several managers use is only allowed.
 fn rules(registries: &[Registry]) -> (String, String) {
-    let (mut seen, mut allowed, mut inspected) = (HashSet::new(), String::new(), String::new());
+    let mut seen = HashSet::new();
+    let mut allowed = String::new();
+    let mut inspected = String::new();
     for Registry { manager, profile, base, finished, rules, .. } in registries {
         let doubt = if *finished { "" } else { ", which did not get its package and may need more" };
         for Suggestion { rule, host, .. } in rules.iter().filter(|suggestion| seen.insert(&suggestion.rule)) {
@@ -101,7 +103,8 @@ fn rules(registries: &[Registry]) -> (String, String) {
 
 /// As comments, since only the operator opens an inside address.
 fn exceptions(registries: &[Registry], now: Timestamp) -> String {
-    let (mut seen, mut text) = (HashSet::new(), String::new());
+    let mut seen = HashSet::new();
+    let mut text = String::new();
     let expires = Offset::UTC.to_datetime(now + YEAR).date();
     for Registry { manager, inside, .. } in registries {
         for group in inside.iter().filter(|group| seen.insert(group.target())) {

@@ -59,7 +59,8 @@ impl Input {
         }
         let places = Places::parse(&self.sources)?;
         if let Some(archive) = places.only_archive().filter(|_| self.last) {
-            (self.run, self.last) = (Some(archive.last_run()?.ok_or_else(no_run)?), false);
+            self.run = Some(archive.last_run()?.ok_or_else(no_run)?);
+            self.last = false;
         }
         Ok(places)
     }

@@ -64,7 +64,8 @@ pub fn run(mut args: Args) -> Outcome {
     } else {
         args.input.open()?
     };
-    let (style, terminal) = (style(), io::stdout().is_terminal());
+    let style = style();
+    let terminal = io::stdout().is_terminal();
     let is_live = args.follow || sources.has_pipe();
     let with_seals = !args.event.is_empty();
     let mut filter = Filter {

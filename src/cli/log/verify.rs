@@ -28,7 +28,8 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Outcome {
-    let (signatures, sources) = (signatures(&args.key)?, args.input.open()?);
+    let signatures = signatures(&args.key)?;
+    let sources = args.input.open()?;
     let reading = args.input.read(sources, signatures, true, &mut |_| Ok(()))?;
     let verification = reading.verify(args.allow_open);
     if args.json {

@@ -90,7 +90,8 @@ impl Draft {
         let mut policy = String::new();
         self.write(&mut policy, findings.proxy).expect("a String takes every write");
         let count = |rules: fn(&Environment) -> usize| self.environments.iter().map(rules).sum::<usize>();
-        let (rules, denials) = (count(|each| each.allow.len()), count(|each| each.deny.len()));
+        let rules = count(|each| each.allow.len());
+        let denials = count(|each| each.deny.len());
         if policy.len() > bounds::FILE_BYTES || rules + denials > bounds::IMPORTED_RULES + bounds::DIRECTIVES
         {
             findings.refuse(None, "its rules would not fit in a policy file; import it in parts");

@@ -79,10 +79,12 @@ impl Findings {
         if self.has_refused() {
             return Err(self.errors);
         }
-        let (mut seen, mut files) = (HashSet::new(), HashMap::new());
+        let mut seen = HashSet::new();
+        let mut files = HashMap::new();
         self.notes.retain(|note| seen.insert(note.diagnostic.clone()));
         self.notes.sort_by_cached_key(|note| {
-            let (Place { file, line }, next) = (&note.diagnostic.place, files.len());
+            let Place { file, line } = &note.diagnostic.place;
+            let next = files.len();
             (*files.entry(file.clone()).or_insert(next), line.unwrap_or(usize::MAX))
         });
         Ok(self.notes)

@@ -39,7 +39,8 @@ impl Chars {
 
     /// The characters of the ASCII `text`.
     pub const fn of(text: &str) -> Self {
-        let (mut bits, mut rest) = (0, text.as_bytes());
+        let mut bits = 0;
+        let mut rest = text.as_bytes();
         while let [byte, tail @ ..] = rest {
             bits |= 1 << *byte;
             rest = tail;

@@ -107,7 +107,8 @@ impl RuleSet {
         let under = |domain: &str| self.domains.get(domain).into_iter().flatten().copied();
         under(name).filter(|(reach, _)| *reach == Reach::Itself).for_each(|(_, index)| visit(index));
         for (dot, _) in name.bytes().enumerate().filter(|(_, byte)| *byte == b'.') {
-            let (labels, domain) = (&name[..dot], &name[dot + 1..]);
+            let labels = &name[..dot];
+            let domain = &name[dot + 1..];
             for (reach, index) in under(domain) {
                 if matches!(reach, Reach::Below(chars) if chars.spell(labels)) {
                     visit(index);

@@ -38,7 +38,8 @@ impl Chart {
         }
         let mut bars: Vec<Bar> = hosts.into_values().collect();
         bars.sort_by_key(|bar| Reverse((bar.sent, bar.received)));
-        let (hosts, rest) = (bars.len() as u64, bars.split_off(bars.len().min(MAX_BARS)));
+        let hosts = bars.len() as u64;
+        let rest = bars.split_off(bars.len().min(MAX_BARS));
 
         let known_hosts = KnownHosts::built_in();
         for bar in &mut bars {

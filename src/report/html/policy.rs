@@ -93,7 +93,8 @@ impl Policies {
         let only = environments.keys().next().filter(|_| environments.len() == 1).map(Text::to_string);
         if self.seen.insert((id.clone(), only)) {
             self.versions.push(self.versions.shown.len() < MAX_POLICIES, || {
-                let (mut shown, mut room) = (Capped::default(), MAX_RULES);
+                let mut shown = Capped::default();
+                let mut room = MAX_RULES;
                 for (name, keys) in environments {
                     shown.push(shown.shown.len() < MAX_ROWS, || Environment::new(&name, keys, &mut room));
                 }
@@ -103,10 +104,13 @@ impl Policies {
     }
 
     fn add_use(&mut self, record: &Record<'_>) {
-        let (host, source) = (record.host.as_deref().unwrap_or(""), record.rule.as_deref().unwrap_or(""));
+        let host = record.host.as_deref().unwrap_or("");
+        let source = record.rule.as_deref().unwrap_or("");
         let terms = self.exception(record.env.as_deref(), host, source);
         let term = |key| terms.and_then(|terms| terms.get(key)).map(text).unwrap_or_default();
-        let (owner, reason, expires) = (term("owner"), term("reason"), term("expires"));
+        let owner = term("owner");
+        let reason = term("reason");
+        let expires = term("expires");
 
         let uses = &mut self.exceptions;
         let is_this = |each: &ExceptionUse| {
@@ -114,7 +118,9 @@ impl Policies {
                 == [host, source, &owner, &reason, &expires]
         };
         let position = uses.shown.iter().position(is_this).unwrap_or_else(|| {
-            let (position, host, source) = (uses.shown.len(), host.to_owned(), source.to_owned());
+            let position = uses.shown.len();
+            let host = host.to_owned();
+            let source = source.to_owned();
             uses.push(position < MAX_ROWS, || ExceptionUse {
                 host,
                 source,

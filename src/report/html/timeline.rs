@@ -86,7 +86,8 @@ impl Timeline {
 
     /// The first interval, and how many there are up to the last.
     fn span(&self) -> Option<(i64, i64)> {
-        let (first, last) = (self.intervals.first_key_value()?.0, self.intervals.last_key_value()?.0);
+        let first = self.intervals.first_key_value()?.0;
+        let last = self.intervals.last_key_value()?.0;
         Some((*first, last - first + 1))
     }
 

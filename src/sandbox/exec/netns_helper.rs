@@ -167,7 +167,8 @@ impl Drop for FirstProcess {
 
 /// The user keeps their own ids, and no other is mapped.
 fn create() -> Result<Option<Pid>, Error> {
-    let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
+    let user = process::geteuid().as_raw();
+    let group = process::getegid().as_raw();
     let map_ids = || {
         fs::write("/proc/self/setgroups", "deny")?;
         fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
@@ -190,7 +191,8 @@ fn leave_spare_processes() -> rustix::io::Result<()> {
 fn join(pid: i32) -> Result<(), Error> {
     let join = || -> io::Result<()> {
         let [user, network] = ["user", "net"].map(|kind| File::open(format!("/proc/{pid}/ns/{kind}")));
-        let (user, network) = (user?, network?);
+        let user = user?;
+        let network = network?;
         // Rootless, the network namespace can be entered only from the user namespace that owns it.
         if user.metadata()?.ino() != fs::metadata("/proc/self/ns/user")?.ino() {
             setns(user.as_fd(), None)?;

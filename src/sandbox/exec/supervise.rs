@@ -98,7 +98,8 @@ impl Supervisor<'_> {
         ttl: Option<Duration>,
         reprove: Option<Duration>,
     ) -> Result<Finished, Error> {
-        let (mut not_enforced, mut findings) = (Vec::new(), None);
+        let mut not_enforced = Vec::new();
+        let mut findings = None;
         let mut settled = Settled::default();
         let ending = self.set_up(trust).and_then(|unenforced| {
             not_enforced = unenforced;
@@ -137,7 +138,9 @@ impl Supervisor<'_> {
         let held = held.collect();
         // Without a log this fails too, and `stop` reports it.
         let _ = self.record_sandbox("ended", json!({"status": status}));
-        let (run, log, proofs) = (self.server.run_id().clone(), self.server.log_path(), self.proofs);
+        let run = self.server.run_id().clone();
+        let log = self.server.log_path();
+        let proofs = self.proofs;
         let totals = self.runtime.block_on(panics::unless_stuck(self.server.stop(why)))?;
         let totals = totals.context("the run's log is incomplete")?;
         Ok(Finished {
@@ -186,7 +189,8 @@ impl Supervisor<'_> {
             return Ok((Exit { status: killed_by(signal.as_raw()), key_press: None }, Why::Exited));
         }
         let after = |wait: Option<Duration>| Instant::now().checked_add(wait?);
-        let (expiry, mut next_proof) = (after(ttl), after(reprove));
+        let expiry = after(ttl);
+        let mut next_proof = after(reprove);
         let expired = (Exit { status: EXPIRED, key_press: None }, Why::Expired);
         self.sandbox.start()?;
         loop {

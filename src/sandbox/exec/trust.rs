@@ -212,7 +212,8 @@ fn java_store(certificates: &[String]) -> Vec<u8> {
     let valid: Vec<_> = decoded.filter(|der| x509_parser::parse_x509_certificate(der).is_ok()).collect();
     let mut store = [&MAGIC_AND_VERSION[..], &(valid.len() as u32).to_be_bytes()].concat();
     for (index, der) in valid.iter().enumerate() {
-        let (alias, length) = (string(&format!("root-{index}")), (der.len() as u32).to_be_bytes());
+        let alias = string(&format!("root-{index}"));
+        let length = (der.len() as u32).to_be_bytes();
         store.extend([&TRUSTED_CERTIFICATE[..], &alias, &CREATED, &string("X.509"), &length, der].concat());
     }
     // The format's checksum covers the password, a fixed phrase and the entries.
@@ -237,7 +238,8 @@ mod tests {
 
     #[test]
     fn a_damaged_block_costs_no_other_certificate() {
-        let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
+        let begin = "-----BEGIN CERTIFICATE-----";
+        let end = "-----END CERTIFICATE-----";
         let cut_short = format!("{begin}\nQ1VU\n");
         let not_base64 = format!("{begin}\n!\n{end}\n");
         let spaced = format!("  {begin}\n  T05F\n\n  {end}");

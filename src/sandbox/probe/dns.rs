@@ -100,7 +100,8 @@ struct Answered {
 }
 
 fn answers(server: SocketAddr, questions: Vec<Query>, timeout: Duration) -> io::Result<Vec<Answered>> {
-    let (queries, mut answers) = (encode(questions)?, Vec::new());
+    let queries = encode(questions)?;
+    let mut answers = Vec::new();
     // A firewall that forgets DNS over TCP is a common mistake.
     for transport in [over_udp, over_tcp] {
         match transport(server, &queries, timeout, &mut answers) {

@@ -41,7 +41,9 @@ pub struct Probe {
 impl Probe {
     pub fn run(&self) -> Report {
         let mut checks = proxy::checks(&self.proxy, &self.allowed);
-        let (servers, mut routing, proxy) = (dns::servers(), routing::read(), self.proxy.addresses());
+        let servers = dns::servers();
+        let mut routing = routing::read();
+        let proxy = self.proxy.addresses();
         let captures = routing.as_ref().is_ok_and(|routing| routing.captures);
         let is_stand_in = |address: IpAddr| proxy.contains(&address) || (captures && address.is_ipv4());
         // A firewall that drops packets makes each attempt wait, so they all wait together.

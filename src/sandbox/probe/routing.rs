@@ -69,7 +69,10 @@ pub fn read() -> io::Result<Routing> {
             }
             _ => return None,
         };
-        let (mut table, mut metric, mut via, mut interface) = (header.table.into(), 0, None, 0);
+        let mut table = header.table.into();
+        let mut metric = 0;
+        let mut via = None;
+        let mut interface = 0;
         for attribute in attributes {
             if kind == Kind::OnLink && matches!(attribute, Gateway(_) | MultiPath(_) | Via(_) | NhId(_)) {
                 kind = Kind::Gateway;

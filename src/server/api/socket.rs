@@ -86,7 +86,8 @@ impl AsRef<Path> for ShortPath {
 
 /// False for a socket that its process has left behind. It does not wait for one that is busy.
 pub(super) fn is_listening(path: &Path) -> io::Result<bool> {
-    let (socket, short) = (new_socket()?, ShortPath::to(path)?);
+    let socket = new_socket()?;
+    let short = ShortPath::to(path)?;
     match rustix::net::connect(&socket, &SocketAddrUnix::new(short.as_ref())?) {
         Ok(()) | Err(Errno::AGAIN) => Ok(true),
         Err(Errno::CONNREFUSED) => Ok(false),
@@ -99,7 +100,8 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
     if let Some(folder) = path.parent() {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     }
-    let (socket, short) = (new_socket()?, ShortPath::to(path)?);
+    let socket = new_socket()?;
+    let short = ShortPath::to(path)?;
     socket.bind(&SockAddr::unix(&short)?)?;
     fs::set_permissions(path, Permissions::from_mode(0o600))?;
     socket.listen(1024)?;

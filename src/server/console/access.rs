@@ -44,7 +44,8 @@ impl Logins {
 
     /// Trades a link's code for a session's token, once.
     pub fn redeem(&self, code: &str) -> Option<Token> {
-        let (code, mut links) = (TokenHash::of(code), self.links.lock());
+        let code = TokenHash::of(code);
+        let mut links = self.links.lock();
         let position = links.iter().position(|link| link.is(code.as_str()))?;
         links.remove(position).map(|_| issue(&self.sessions))
     }
@@ -96,7 +97,8 @@ pub(super) fn identify(
 }
 
 fn issue(kept: &Mutex<VecDeque<TokenHash>>) -> Token {
-    let (token, mut kept) = (Token::generate(), kept.lock());
+    let token = Token::generate();
+    let mut kept = kept.lock();
     if kept.len() >= MAX_KEPT {
         kept.pop_front();
     }

@@ -54,7 +54,8 @@ impl Cache {
             Freshness::For(_) => None,
         };
         let rendering = tokio::task::spawn_blocking(move || {
-            let (started, rendered) = (Instant::now(), render());
+            let started = Instant::now();
+            let rendered = render();
             let lasts = match freshness {
                 Freshness::For(time) => time,
                 Freshness::ByCost if rendered.is_err() => Duration::from_secs(1),

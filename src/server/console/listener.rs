@@ -120,10 +120,12 @@ impl Console {
         // With no control socket to ask for another link, the next one is printed as soon as this one is used.
         let next_link = self.link_maker().filter(|_| api.is_none());
         let Self { listener, parts, links } = self;
-        let (settings, logins) = (listener.settings.clone(), links.map(|links| links.logins.clone()));
+        let settings = listener.settings.clone();
+        let logins = links.map(|links| links.logins.clone());
         let site = Arc::new(Site { settings, logins, next_link, parts, api });
         http::accept(&listener.socket, MAX_CONNECTIONS, |stream| {
-            let (site, acceptor) = (site.clone(), listener.acceptor());
+            let site = site.clone();
+            let acceptor = listener.acceptor();
             async move {
                 let answer = |request| site.answer(request);
                 let Some(acceptor) = acceptor else { return http::serve_connection(stream, answer).await };

@@ -49,7 +49,8 @@ impl Parts {
     }
 
     pub async fn runs(&self, query: &str) -> Rendered {
-        let (logs, (search, page)) = (self.logs.clone(), search_of(query)?);
+        let logs = self.logs.clone();
+        let (search, page) = search_of(query)?;
         let search = Search { skip: page.saturating_mul(RUNS_PER_PAGE), most: RUNS_PER_PAGE + 1, ..search };
         let list = move || {
             let mut runs = logs.search(&search).map_err(text)?;
@@ -61,11 +62,12 @@ impl Parts {
     }
 
     pub async fn refusals(&self, query: &str) -> Rendered {
-        let (logs, (search, _)) = (self.logs.clone(), search_of(query)?);
+        let logs = self.logs.clone();
+        let (search, _) = search_of(query)?;
         let search = Search { with_refusals: true, most: MAX_REFUSING_RUNS, ..search };
         let found = spawn_blocking(move || logs.search(&search)).await.map_err(text)?.map_err(text)?;
-        let (logs, runs) =
-            (self.logs.clone(), Vec::from_iter(found.iter().filter_map(|each| each.run.parse().ok())));
+        let logs = self.logs.clone();
+        let runs = Vec::from_iter(found.iter().filter_map(|each| each.run.parse().ok()));
         let group = move || {
             let mut collector = refusals::Collector::default();
             logs.read_runs(&runs, &mut |entry| {
@@ -107,11 +109,15 @@ impl Parts {
 
     /// The newest decisions of a run that has not ended. The report has those of one that has.
     pub async fn decisions(&self, id: RunId) -> Rendered {
-        let (logs, key) = (self.logs.clone(), format!("decisions {id}"));
+        let logs = self.logs.clone();
+        let key = format!("decisions {id}");
         let read = move || {
-            let (tail, mut table) = (logs.tail(&id).unwrap_or_default(), decisions::Table::default());
-            let (tail, mut chains) = (String::from_utf8_lossy(&tail), Vec::new());
-            let (mut is_whole, mut is_open) = (false, false);
+            let tail = logs.tail(&id).unwrap_or_default();
+            let mut table = decisions::Table::default();
+            let tail = String::from_utf8_lossy(&tail);
+            let mut chains = Vec::new();
+            let mut is_whole = false;
+            let mut is_open = false;
             for (line, record) in tail.lines().filter_map(|line| Some((line, Record::parse(line).ok()?))) {
                 let known = chains.iter().position(|chain| *chain == *record.chain);
                 let chain = known.unwrap_or(chains.len());
@@ -135,9 +141,12 @@ impl Parts {
     }
 
     pub async fn report(&self, id: RunId) -> Rendered {
-        let (logs, signatures, key) = (self.logs.clone(), self.signatures.clone(), format!("report {id}"));
+        let logs = self.logs.clone();
+        let signatures = self.signatures.clone();
+        let key = format!("report {id}");
         let read = move || {
-            let (mut collector, as_of) = (html::Collector::default(), crate::audit::now());
+            let mut collector = html::Collector::default();
+            let as_of = crate::audit::now();
             let reading = logs.read_run(&id, signatures, &mut |entry| {
                 collector.add(entry);
                 Ok(())
@@ -147,7 +156,8 @@ impl Parts {
                 error => error.to_string(),
             })?;
             let (parts, mut table) = collector.parts(&reading).map_err(text)?;
-            let (is_whole, is_open) = (!table.is_condensed(), crate::audit::read::is_open(&reading.chains));
+            let is_whole = !table.is_condensed();
+            let is_open = crate::audit::read::is_open(&reading.chains);
             table.rows.reverse();
             let has_tail = is_open && logs.tail(&id).is_some();
             let decisions =
@@ -160,10 +170,12 @@ impl Parts {
     /// Written whole to a temporary file first, so that a slow viewer holds no reader, and an error is no short file.
     pub async fn export(&self, id: RunId, format: &str) -> Result<Response, Refusal> {
         let format = Format::from_str(format, true).or(Err((StatusCode::NOT_FOUND, "no such format")))?;
-        let (logs, signatures) = (self.logs.clone(), self.signatures.clone());
+        let logs = self.logs.clone();
+        let signatures = self.signatures.clone();
         let turn = self.cache.readers.clone().acquire_owned().await;
         let written = spawn_blocking(move || {
-            let (_turn, mut file) = (turn, tempfile::tempfile()?);
+            let _turn = turn;
+            let mut file = tempfile::tempfile()?;
             format
                 .write(&mut file, |visit| logs.read_run(&id, signatures, visit).map_err(io::Error::other))?;
             file.rewind().map(|()| file)
@@ -187,7 +199,8 @@ impl Parts {
 
 /// The search of a query string, and the page that it asks for.
 fn search_of(query: &str) -> Result<(Search, usize), String> {
-    let (mut search, mut page) = (Search::default(), 0);
+    let mut search = Search::default();
+    let mut page = 0;
     let time = |text: &str| {
         let time = text.parse::<DateTime>().and_then(|time| Offset::UTC.to_timestamp(time));
         time.map(Some).or(Err("write a time as 2026-12-25T04:47"))

@@ -57,7 +57,8 @@ impl Site {
     }
 
     async fn route(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
-        let (uri, reads) = (request.uri().clone(), request.method() == Method::GET);
+        let uri = request.uri().clone();
+        let reads = request.method() == Method::GET;
         let segments: Vec<_> = uri.path().split('/').skip(1).collect();
         let file = match segments[..] {
             [""] | ["runs", _] | ["refusals" | "questions"] => Some((HTML, PAGE)),
@@ -79,7 +80,8 @@ impl Site {
         if !reads && viewer.role != Role::Operator {
             return Err(self.refuse_auditor(&viewer).await);
         }
-        let (controller, query) = (self.controller(), uri.query().unwrap_or_default());
+        let controller = self.controller();
+        let query = uri.query().unwrap_or_default();
         let run = |id: &str| id.parse::<RunId>().or(Err((StatusCode::NOT_FOUND, "that is no run's id")));
         let part = match segments[..] {
             // A link logs in as the user who runs outgate, so no token can be traded for one.

@@ -23,9 +23,11 @@ pub(super) struct Spool {
 
 impl Spool {
     pub fn start(journal: &Journal) -> io::Result<Self> {
-        let (folder, missed) =
-            (tempfile::Builder::new().prefix("outgate-console-").tempdir()?, Arc::default());
-        let (lines, path, count) = (journal.subscribe(), folder.path().to_owned(), Arc::clone(&missed));
+        let folder = tempfile::Builder::new().prefix("outgate-console-").tempdir()?;
+        let missed = Arc::default();
+        let lines = journal.subscribe();
+        let path = folder.path().to_owned();
+        let count = Arc::clone(&missed);
         std::thread::Builder::new().spawn(move || copy(lines, &path, &count))?;
         Ok(Self { folder, missed })
     }
@@ -41,11 +43,14 @@ impl Spool {
 }
 
 fn copy(mut lines: Receiver<Arc<[u8]>>, folder: &Path, missed: &AtomicU64) {
-    let (mut open, mut bytes, mut records) = (None, 0, 0);
+    let mut open = None;
+    let mut bytes = 0;
+    let mut records = 0;
     loop {
         let lost = match lines.blocking_recv() {
             Ok(line) if append(folder, &mut open, &line).is_some() => {
-                (bytes, records) = (bytes + line.len(), records + 1);
+                bytes += line.len();
+                records += 1;
                 0
             }
             Ok(_) => 1,
@@ -61,7 +66,9 @@ fn copy(mut lines: Receiver<Arc<[u8]>>, folder: &Path, missed: &AtomicU64) {
                 .flatten()
                 .for_each(|file| drop(fs::remove_file(file.path())));
             missed.fetch_add(records, Ordering::Relaxed);
-            (open, bytes, records) = (None, 0, 0);
+            open = None;
+            bytes = 0;
+            records = 0;
         }
     }
 }

@@ -111,7 +111,8 @@ impl Cluster {
     }
 
     pub(super) async fn watch(&self, account: &str, since: &Running) -> Result<Watch, ServiceError> {
-        let (pods, seconds) = (pods_of(account, ""), WATCH_TIME.as_secs());
+        let pods = pods_of(account, "");
+        let seconds = WATCH_TIME.as_secs();
         let path = format!("{pods}&watch=1&timeoutSeconds={seconds}&resourceVersion={}", since.version);
         let body = timeout(CALL_TIME, self.call(Method::GET, &path, METADATA, String::new())).await??;
         Ok(Watch { body, unread: Vec::new() })

@@ -32,7 +32,8 @@ pub(in crate::server) async fn serve(
     controller: Arc<Controller>,
 ) {
     http::accept(&listener, MAX_CONNECTIONS, |stream| {
-        let (cluster, controller) = (cluster.clone(), controller.clone());
+        let cluster = cluster.clone();
+        let controller = controller.clone();
         async move {
             let Ok(peer) = stream.peer_addr() else { return };
             let answer = async |request| {
@@ -60,7 +61,8 @@ async fn answer(
     }
     let token = bearer(&head.headers)
         .ok_or((StatusCode::UNAUTHORIZED, "send the pod's token, as `Authorization: Bearer TOKEN`"))?;
-    let (body, pod) = (read_body(body).await?, identify(cluster, controller, token).await?);
+    let body = read_body(body).await?;
+    let pod = identify(cluster, controller, token).await?;
     let by = Actor::named(&format!("pod {}/{}", pod.namespace, pod.name));
     let command = match route {
         "/v1/join" => serde_json::from_slice(&body)

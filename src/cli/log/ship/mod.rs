@@ -82,8 +82,8 @@ pub fn run(Args { source, otlp, position, ca, follow }: Args) -> Outcome {
     let (file, position) =
         PositionFile::open(position.or_else(usual).ok_or_else(|| Failure::usage("add --position FILE"))?)?;
 
-    let (mut following, sent_before) =
-        (places.follow(None, &[position.store]), store.is_none().then(|| position.chains.clone()));
+    let mut following = places.follow(None, &[position.store]);
+    let sent_before = store.is_none().then(|| position.chains.clone());
     let mut reader = Reader::new(None, Signatures::Ignore);
     // Until the first reading is over, it is not known which chains have been pruned.
     let mut present = Some(BTreeSet::new());
@@ -141,7 +141,8 @@ pub fn run(Args { source, otlp, position, ca, follow }: Args) -> Outcome {
 impl Shipper {
     fn add(&mut self, entry: &Entry<'_>) -> io::Result<()> {
         if let Some(sent_before) = &self.sent_before {
-            let (chain, seq) = (chain_of(entry), entry.record.seq);
+            let chain = chain_of(entry);
+            let seq = entry.record.seq;
             if sent_before.get(&chain).is_some_and(|&sent| seq <= sent) {
                 return Ok(());
             }
@@ -157,7 +158,8 @@ impl Shipper {
             return Ok(());
         }
         self.collector.send(&otlp::request(&self.batch)).map_err(io::Error::other)?;
-        (self.sent, self.batch_bytes) = (self.sent + self.batch.drain(..).len() as u64, 0);
+        self.sent += self.batch.drain(..).len() as u64;
+        self.batch_bytes = 0;
         if self.saved_at.elapsed() >= SAVE_EVERY {
             self.saved_at = Instant::now();
             // The save at the end of this reading reports a failure.

@@ -90,7 +90,8 @@ impl Parser<'_> {
     }
 
     fn branches(&mut self, in_group: bool) -> Result<Branches, Invalid> {
-        let (mut branches, mut parts) = (Vec::new(), Vec::new());
+        let mut branches = Vec::new();
+        let mut parts = Vec::new();
         loop {
             if self.operator(b'|') {
                 branches.push(std::mem::take(&mut parts));

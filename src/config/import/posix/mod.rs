@@ -60,7 +60,8 @@ pub fn widened(pattern: &[u8], syntax: Syntax) -> Option<Vec<Pattern>> {
 impl Translator<'_> {
     /// Rules that match no name that `pattern` did not.
     pub fn rules(&mut self, pattern: &[u8]) -> Vec<Translated> {
-        let (shown, syntax @ Syntax { dialect, .. }) = (shown(pattern), self.syntax);
+        let shown = shown(pattern);
+        let syntax @ Syntax { dialect, .. } = self.syntax;
         let name = self.dialect_name;
         let advice = || advice(pattern, syntax, [dialect, Dialect::Extended, Dialect::Glob, Dialect::Basic]);
         let Parsed { branches, flaw } = match syntax.parse(pattern) {

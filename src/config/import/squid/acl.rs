@@ -195,7 +195,8 @@ impl Clients {
 }
 
 fn domains<'a>(values: impl Iterator<Item = &'a Value>) -> HostAcl {
-    let (mut hosts, mut findings) = (Hosts::default(), Findings::new("Squid", ""));
+    let mut hosts = Hosts::default();
+    let mut findings = Findings::new("Squid", "");
     for Value { place, text } in values {
         let rule = Rule::parse(text, "".into()).ok().map(|(rule, _)| rule.pattern);
         match rule
@@ -206,8 +207,8 @@ fn domains<'a>(values: impl Iterator<Item = &'a Value>) -> HostAcl {
                 hosts.extend([Entry { pattern, place: place.clone(), narrowed: false }]);
             }
             _ => {
-                let (shown, offer) =
-                    (posix::shown(text.as_bytes()), posix::offer(posix::as_rule(text.as_bytes())));
+                let shown = posix::shown(text.as_bytes());
+                let offer = posix::offer(posix::as_rule(text.as_bytes()));
                 findings.note_at(Kind::Dead, place, format_args!("{shown} matched no host in Squid{offer}"));
             }
         }
@@ -216,7 +217,8 @@ fn domains<'a>(values: impl Iterator<Item = &'a Value>) -> HostAcl {
 }
 
 fn regexes(lines: &[Vec<Value>]) -> HostAcl {
-    let (mut least, mut most) = (Hosts::default(), Some(Hosts::default()));
+    let mut least = Hosts::default();
+    let mut most = Some(Hosts::default());
     let mut findings = Findings::new("Squid", "");
     for line in lines {
         let mut syntax = Syntax { dialect: Dialect::Extended, case_sensitive: true };

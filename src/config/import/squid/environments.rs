@@ -27,7 +27,8 @@ pub fn of(access: &Access, needs_tokens: bool, findings: &mut Findings) -> Vec<E
     let ranges: BTreeSet<IpNet> = named.copied().chain(everyone).collect();
     let mut judge = Judge::new(access);
     if ranges.len() > bounds::IMPORTED_RANGES || judge.ports.len() > bounds::IMPORTED_PORTS {
-        let (ranges, ports) = (bounds::IMPORTED_RANGES, bounds::IMPORTED_PORTS);
+        let ranges = bounds::IMPORTED_RANGES;
+        let ports = bounds::IMPORTED_PORTS;
         findings.refuse(
             None,
             format_args!("it names more than the limit of {ranges} client ranges or {ports} ports"),
@@ -37,7 +38,8 @@ pub fn of(access: &Access, needs_tokens: bool, findings: &mut Findings) -> Vec<E
 
     // The first is for clients that may reach nothing.
     let mut environments = vec![Environment { name: "refused".into(), ..Environment::default() }];
-    let (mut by_acls, mut served) = (HashMap::new(), BTreeMap::new());
+    let mut by_acls = HashMap::new();
+    let mut served = BTreeMap::new();
     for range in ranges.iter().rev() {
         let memberships: Vec<_> = sources.values().map(|clients| clients.hold(range)).collect();
         let index = *by_acls.entry(memberships).or_insert_with(|| {
@@ -126,7 +128,9 @@ impl<'a> Judge<'a> {
     }
 
     fn environment(&mut self, client: &IpNet, findings: &mut Findings) -> Environment {
-        let (mut allow, mut deny, mut open) = (Rules::default(), Rules::default(), BTreeSet::new());
+        let mut allow = Rules::default();
+        let mut deny = Rules::default();
+        let mut open = BTreeSet::new();
         for port in self.ports.clone() {
             let verdicts = self.verdicts(client, port, findings);
             allow.add(&verdicts.allow, port);

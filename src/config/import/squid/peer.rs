@@ -87,7 +87,8 @@ fn read(
 
 /// The hosts that `always_direct` surely sent past the parent.
 fn direct_hosts(lines: &[AccessLine], findings: &mut Findings) -> Hosts {
-    let (mut direct, mut has_exceptions) = (Hosts::default(), false);
+    let mut direct = Hosts::default();
+    let mut has_exceptions = false;
     for line in lines {
         has_exceptions |= !line.allows;
         match listed_hosts(line).filter(|_| !has_exceptions) {

@@ -73,7 +73,8 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn file(&mut self, file: Input, depth: usize) {
-        let (whole, text) = (Place::whole(file.name), text::decode(file.bytes));
+        let whole = Place::whole(file.name);
+        let text = text::decode(file.bytes);
         let mut continued: Option<(usize, String)> = None;
         for (line, number) in text.lines().map(str::trim_ascii_start).zip(1..) {
             // Squid skips these before it looks for a backslash, so they neither end nor continue a line.

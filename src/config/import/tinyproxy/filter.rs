@@ -17,7 +17,8 @@ pub fn translate(file: &[u8], syntax: Syntax, findings: &mut Findings) -> Vec<Im
         findings.refuse(None, "this is UTF-16 or not text, which tinyproxy cannot read either; save it as UTF-8 with no byte order mark");
         return Vec::new();
     }
-    let (mut rules, mut seen) = (Vec::new(), HashSet::new());
+    let mut rules = Vec::new();
+    let mut seen = HashSet::new();
     for (text, number) in file.split(|&byte| byte == b'\n').zip(1..) {
         let imported = FilterLine { number, syntax, findings }.translate(text);
         rules.extend(imported.into_iter().filter(|each| seen.insert(each.rule.clone())));

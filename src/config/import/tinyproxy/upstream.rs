@@ -48,7 +48,8 @@ impl Upstreams {
             {
                 let (login, address) =
                     server.rsplit_once('@').map_or((None, *server), |(login, rest)| (Some(login), rest));
-                let (user, place) = (login.and_then(|login| login.split(':').next()), findings.file.at(line));
+                let user = login.and_then(|login| login.split(':').next());
+                let place = findings.file.at(line);
                 match Target::parse(address, None) {
                     Ok(address) => {
                         self.parent = Some(Parent::new(address, user, "`Upstream`", &place, findings))

@@ -101,16 +101,19 @@ fn mend(text: &str, mut parts: &[(&Node, std::ops::Range<usize>)]) -> Option<Str
     let is_anything = |node: &Node| node.as_run().is_some_and(|chars| chars.contains(b'.'));
     let mut start = "";
     if let [(Node::Start, _), rest @ ..] = parts {
-        (start, parts) = ("^", rest);
+        start = "^";
+        parts = rest;
     }
     match parts {
         // `.*example\.com` stands for the domain and all below it.
         [(first, _), (Node::Char(next), _), ..] if is_anything(first) && next.is_ascii_alphanumeric() => {
-            (start, parts) = (r"^(.*\.)?", &parts[1..]);
+            start = r"^(.*\.)?";
+            parts = &parts[1..];
         }
         // So does `^*\.example\.com`, a glob between anchors, for all below it.
         [(Node::Repeat { node, .. }, _), rest @ ..] if **node == Node::Start => {
-            (start, parts) = ("^.+", rest)
+            start = "^.+";
+            parts = rest;
         }
         _ if !lint::is_held(parts.iter().map(|(node, _)| *node), Side::Start) => start = "^",
         _ => {}
@@ -134,7 +137,8 @@ fn is_narrow(text: &str) -> bool {
 
 /// A name that `tree` matches and its `correction` does not.
 fn admitted_only_by(tree: &Tree, correction: &str) -> Option<Name> {
-    let (faulty, sound) = (compile(tree.text), compile(correction));
+    let faulty = compile(tree.text);
+    let sound = compile(correction);
     // Names near the intended ones make the clearest examples.
     let intended = samples(&Tree::parse(correction).ok()?, "www");
     let seeds = intended.into_iter().chain(FILLERS.into_iter().flat_map(|filler| samples(tree, filler)));

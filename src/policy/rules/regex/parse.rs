@@ -14,7 +14,8 @@ impl Regex {
         let tree = Tree::parse(text).map_err(|error| advice::for_syntax(text, error))?;
         let branches = Branch::all(&tree.root);
         let warnings = check(&tree, &branches)?;
-        let (mut keys, mut clues) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut clues = Vec::new();
         for branch in &branches {
             match branch.key() {
                 Some(key) => keys.push(key),

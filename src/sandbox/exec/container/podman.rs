@@ -275,7 +275,8 @@ impl Drop for Created {
 fn identity(pid: &str) -> Option<String> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-    let (state, started) = (fields.next()?, fields.nth(18)?);
+    let state = fields.next()?;
+    let started = fields.nth(18)?;
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     (state != "Z").then(|| format!("{pid}@{started}@{}", boot.trim()))
 }

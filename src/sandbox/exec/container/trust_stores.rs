@@ -50,7 +50,8 @@ pub fn archive(roots: &Roots, pid: i32) -> io::Result<File> {
     if roots.replaces_stores {
         let replaced =
             trust::SYSTEM_BUNDLES.iter().find_map(|path| read_from_image(pid, Path::new(path)).ok());
-        let (stores, added) = (roots.stores(&replaced.unwrap_or_default()), roots.added());
+        let stores = roots.stores(&replaced.unwrap_or_default());
+        let added = roots.added();
         add(&format!("{FOLDER}/{}", trust::JAVA_STORE), &stores.java)?;
         trust::SYSTEM_BUNDLES.iter().try_for_each(|path| add(path, &stores.system))?;
         trust::SYSTEM_JAVA_STORES.iter().try_for_each(|path| add(path, &stores.java))?;

@@ -135,8 +135,9 @@ impl Mounts {
     fn parse(text: &[u8]) -> Self {
         let mount = |line: &[u8]| {
             let mut fields = line.split(|&byte| byte == b' ').skip(2);
-            let (device, root, point) =
-                (fields.next()?.into(), unescape(fields.next()?), unescape(fields.next()?));
+            let device = fields.next()?.into();
+            let root = unescape(fields.next()?);
+            let point = unescape(fields.next()?);
             let kind = fields.skip_while(|&field| field != b"-").nth(1)?.into();
             Some(Mount { device, root, point, kind })
         };

@@ -27,7 +27,9 @@ impl Layout {
             }
         }
 
-        let (mut steps, mut covered, mut secrets) = (Vec::new(), Vec::new(), Vec::new());
+        let mut steps = Vec::new();
+        let mut covered = Vec::new();
+        let mut secrets = Vec::new();
         let mut surroundings = Vec::new();
         for guard in &guards.all {
             let resolved = resolve(&guard.path).context(format_args!("{} {:?}", guard.what, guard.path))?;

@@ -106,10 +106,13 @@ fn try_lock(folder: &Path) -> io::Result<File> {
 
 fn wait_until_over(limit: u64, folder: &Path, stopped: &mpsc::Receiver<()>) {
     let free = || rustix::fs::statvfs(folder).map_or(0, |disk| disk.f_bfree.saturating_mul(disk.f_frsize));
-    let (mut used, mut free_then, mut due) = (0, free(), Instant::now() + RECOUNT);
+    let mut used = 0;
+    let mut free_then = free();
+    let mut due = Instant::now() + RECOUNT;
     let mut pause = GLANCE;
     while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-        let (started, free_now) = (Instant::now(), free());
+        let started = Instant::now();
+        let free_now = free();
         if free_then.saturating_sub(free_now) <= limit - used && started < due {
             pause = GLANCE;
             continue;
@@ -119,7 +122,8 @@ fn wait_until_over(limit: u64, folder: &Path, stopped: &mpsc::Receiver<()>) {
             return;
         }
         pause = GLANCE.max(started.elapsed());
-        (free_then, due) = (free_now, Instant::now() + RECOUNT.max(started.elapsed() * 20));
+        free_then = free_now;
+        due = Instant::now() + RECOUNT.max(started.elapsed() * 20);
     }
 }
 

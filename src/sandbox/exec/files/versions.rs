@@ -60,7 +60,8 @@ fn name(path: &Path) -> &OsStr {
 }
 
 fn has_suffix(longer: &OsStr, name: &OsStr) -> bool {
-    let (longer, name) = (longer.to_string_lossy(), name.to_string_lossy());
+    let longer = longer.to_string_lossy();
+    let name = name.to_string_lossy();
     let suffix = longer.trim_start_matches('.').strip_prefix(name.trim_start_matches('.'));
     // `keygen` puts the public key beside the private one.
     suffix.is_some_and(|suffix| suffix != ".pub" && suffix.starts_with(|next: char| !next.is_alphabetic()))

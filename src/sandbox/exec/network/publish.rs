@@ -73,7 +73,8 @@ impl Port<'_> {
 }
 
 async fn connect(helper: &Arc<Mutex<Channel>>, address: IpAddr, port: u16) -> io::Result<TcpStream> {
-    let (helper, to) = (helper.clone(), SocketAddr::new(address, port));
+    let helper = helper.clone();
+    let to = SocketAddr::new(address, port);
     let ask = move || {
         let helper = helper.lock();
         helper.send(&to).and_then(|()| helper.receive_with::<()>())

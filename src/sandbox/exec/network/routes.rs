@@ -41,7 +41,9 @@ fn add_for(family: AddressFamily, loopback: IpAddr, second: IpAddr, redirected: 
 fn address(family: AddressFamily, address: IpAddr) -> RouteNetlinkMessage {
     let mut message = AddressMessage::default();
     let header = &mut message.header;
-    (header.family, header.index, header.scope) = (family, LOOPBACK, AddressScope::Host);
+    header.family = family;
+    header.index = LOOPBACK;
+    header.scope = AddressScope::Host;
     header.prefix_len = ipnet::IpNet::from(address).prefix_len();
     let flags = AddressFlags::Nodad | AddressFlags::Noprefixroute;
     message.attributes = vec![AddressAttribute::Local(address), AddressAttribute::Flags(flags)];
@@ -52,7 +54,9 @@ fn address(family: AddressFamily, address: IpAddr) -> RouteNetlinkMessage {
 fn rule(family: AddressFamily, protocol: IpProtocol) -> RouteNetlinkMessage {
     let mut message = RuleMessage::default();
     let header = &mut message.header;
-    (header.family, header.table, header.action) = (family, TRANSPORT_TABLE, RuleAction::ToTable);
+    header.family = family;
+    header.table = TRANSPORT_TABLE;
+    header.action = RuleAction::ToTable;
     message.attributes = vec![RuleAttribute::IpProtocol(protocol)];
     RouteNetlinkMessage::NewRule(message)
 }
@@ -61,8 +65,11 @@ fn rule(family: AddressFamily, protocol: IpProtocol) -> RouteNetlinkMessage {
 fn local_route(family: AddressFamily, source: IpAddr, table: u8) -> RouteNetlinkMessage {
     let mut message = RouteMessage::default();
     let header = &mut message.header;
-    (header.address_family, header.table, header.kind) = (family, table, RouteType::Local);
-    (header.scope, header.protocol) = (RouteScope::Host, RouteProtocol::Static);
+    header.address_family = family;
+    header.table = table;
+    header.kind = RouteType::Local;
+    header.scope = RouteScope::Host;
+    header.protocol = RouteProtocol::Static;
     message.attributes = vec![RouteAttribute::Oif(LOOPBACK), RouteAttribute::PrefSource(source.into())];
     RouteNetlinkMessage::NewRoute(message)
 }

@@ -47,7 +47,8 @@ pub struct Services {
 
 impl Network {
     pub fn new(job: &Job, environment: &Environment) -> Result<Self, Error> {
-        let (options, host_ports) = (&job.network, environment.host_ports.clone());
+        let options = &job.network;
+        let host_ports = environment.host_ports.clone();
         host_ports::check(&host_ports, job)?;
         let mut openings: Vec<_> = host_ports.iter().map(|&port| SandboxOpening::HostPort { port }).collect();
         let mut published = Vec::new();

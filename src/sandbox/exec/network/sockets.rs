@@ -63,7 +63,8 @@ pub struct Kept {
 impl Sockets {
     /// For the helper, in the sandbox's network namespace.
     pub fn open(wanted: &Wanted) -> Result<(Self, Kept), Error> {
-        let (mut sockets, mut kept) = (Self::default(), Kept::default());
+        let mut sockets = Self::default();
+        let mut kept = Kept::default();
         sockets.add(Role::Proxy, listen(PROXY)).context("the sandbox's listener cannot be opened")?;
         for &port in &wanted.host_ports {
             let listeners = listen_on_loopback(port).context(format_args!("--host-port {port}"))?;

@@ -61,7 +61,8 @@ impl StandIns {
 
     /// What a connection to `dialled` is for. An address that stands in for nothing is its own target.
     pub fn dial(&mut self, dialled: SocketAddr) -> Target {
-        let (address, port) = (dialled.ip().to_canonical(), dialled.port());
+        let address = dialled.ip().to_canonical();
+        let port = dialled.port();
         let entry = if let IpAddr::V4(address) = address { self.names.get_mut(&address) } else { None };
         let Some(entry) = entry else { return Target { host: Host::Address(address), port } };
         if std::mem::take(&mut entry.awaits_dial) {
