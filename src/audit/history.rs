@@ -172,7 +172,11 @@ impl Notes {
                 *totals = fields.get("totals").unwrap_or(*totals);
                 self.segment = fields.get("number").unwrap_or(self.segment);
             }
-            (EventKind::Decision, _) => record.verdict.into_iter().for_each(|verdict| totals.count(verdict)),
+            (EventKind::Decision, _) => {
+                if let Some(verdict) = record.verdict {
+                    totals.count(verdict);
+                }
+            }
             (EventKind::Suppressed, _) => totals.suppressed += record.count,
             (EventKind::Close, _) => {
                 totals.bytes_up += record.bytes_up;

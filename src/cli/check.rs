@@ -80,7 +80,9 @@ pub fn run(args: Args) -> Outcome {
             page.setup(setup)?;
         }
     }
-    config.agent.iter().try_for_each(|agent| page.agent(agent))?;
+    if let Some(agent) = &config.agent {
+        page.agent(agent)?;
+    }
     writeln!(page.out)?;
     page.out.flush()?;
     let mut stderr = BufWriter::new(io::stderr().lock());

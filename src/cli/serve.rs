@@ -106,15 +106,21 @@ async fn serve(service: Service, hangup: Signal) -> Outcome {
 
     server.controller.listeners().iter().for_each(|listener| info!("{listener}"));
     let Services { metrics, join, .. } = server.controller.services();
-    metrics.iter().for_each(|address| info!("metrics on {address}"));
-    join.iter().for_each(|address| info!("pods join on {address}"));
+    if let Some(address) = metrics {
+        info!("metrics on {address}");
+    }
+    if let Some(address) = join {
+        info!("pods join on {address}");
+    }
     if let Some(Fleet { store, outbox, .. }) = &server.controller.fleet {
         info!("replica {} of {}", outbox.replica(), store.database.settings);
     }
     if let Some(path) = control {
         info!("control on {}", path.display());
     }
-    server.console_link.iter().for_each(|link| info!("console on {link}"));
+    if let Some(link) = &server.console_link {
+        info!("console on {link}");
+    }
     if io::stderr().is_terminal() {
         print_first_steps(&server, &example);
     }

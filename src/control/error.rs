@@ -44,7 +44,10 @@ impl Error {
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.quoted.iter().try_for_each(|quoted| write!(f, ": {quoted}"))
+        if let Some(quoted) = &self.quoted {
+            write!(f, ": {quoted}")?;
+        }
+        Ok(())
     }
 }
 

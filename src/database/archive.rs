@@ -153,7 +153,9 @@ impl Archive {
 /// A runtime may not be dropped plainly inside another, where the console's is.
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

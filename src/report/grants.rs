@@ -30,7 +30,9 @@ impl Grants {
         match (record.event, record.action) {
             (EventKind::Decision, _) => {
                 let id = record.rule.as_deref().and_then(|rule| rule.strip_prefix("grant:"));
-                id.and_then(|id| self.find(id)).into_iter().for_each(|granted| granted.requests += 1);
+                if let Some(granted) = id.and_then(|id| self.find(id)) {
+                    granted.requests += 1;
+                }
             }
             (_, ActionKind::Grant) if self.0.len() < MAX_GRANTS => {
                 let grant = serde_json::from_str(entry.line).ok();
@@ -38,7 +40,9 @@ impl Grants {
             }
             (_, ActionKind::GrantRevoke) => {
                 let id = entry.fields().text("grant").unwrap_or_default();
-                self.find(&id).into_iter().for_each(|granted| granted.revoked = Some(record.time));
+                if let Some(granted) = self.find(&id) {
+                    granted.revoked = Some(record.time);
+                }
             }
             _ => {}
         }

@@ -110,7 +110,9 @@ impl Reloader {
         let reload =
             Reload { snapshot: Arc::new(snapshot), listeners: plan.iter().flat_map(Plan::owners).collect() };
         self.controller.apply(Command::Reload(reload), by).await.map_err(ReloadError::Refused)?;
-        plan.into_iter().for_each(|plan| self.listeners.accept_on(plan, &self.controller.proxy));
+        if let Some(plan) = plan {
+            self.listeners.accept_on(plan, &self.controller.proxy);
+        }
         warnings.iter().for_each(|warning| warn!("{warning}"));
         self.listening().iter().filter(|each| !before.contains(each)).for_each(|added| info!("{added}"));
         info!("reloaded: policy {policy} is in force");

@@ -109,7 +109,9 @@ impl Clients {
         let mut accounts = self.accounts.write();
         if accounts.get(&address).is_some_and(|account| Arc::strong_count(account) == 1) {
             accounts.remove(&address);
-            self.storage.folder().iter().for_each(|store| store.client_usage_file(address).remove());
+            if let Some(store) = self.storage.folder() {
+                store.client_usage_file(address).remove();
+            }
         }
     }
 }

@@ -249,7 +249,9 @@ impl Runs {
 
     /// Stores the id of the process's own run, so that the next process continues it after a crash.
     pub fn remember_process(&self, process: &Run) -> Result<(), RunError> {
-        self.storage.folder().iter().try_for_each(|store| store.set_process_run(Some(process.id())))?;
+        if let Some(store) = self.storage.folder() {
+            store.set_process_run(Some(process.id()))?;
+        }
         // Each process repeats the suspensions, so that they can be rebuilt from its log alone.
         for env in &self.table.read().suspended {
             let action = Action::EnvStillSuspended { env };

@@ -14,7 +14,9 @@ use crate::wire::Target;
 use crate::wire::text::printable;
 
 pub fn allow(proxy: &Client, id: &str, how: &Allow, list: Option<&Path>) -> Result<Answered, Failure> {
-    list.into_iter().try_for_each(check_list)?;
+    if let Some(list) = list {
+        check_list(list)?;
+    }
     let answered: Answered = proxy.call(Method::POST, &format!("/v1/questions/{id}/allow"), Some(how))?;
     if let Some(list) = list {
         let target = Target { host: answered.host.clone(), port: answered.port };

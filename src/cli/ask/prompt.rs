@@ -31,7 +31,9 @@ pub fn run(control: &ControlArgs, list: Option<&Path>) -> Outcome {
             "`outgate ask` needs a terminal; in a script, use `ask list --json`, `ask allow` and `ask deny`",
         ));
     }
-    list.into_iter().try_for_each(check_list)?;
+    if let Some(list) = list {
+        check_list(list)?;
+    }
     let keyboard = Keyboard::take()?;
     let mut out = io::stdout();
     let keys = format!(

@@ -87,7 +87,9 @@ fn run_job(job: Job) -> Result<Finished, Error> {
         sockets.take(Role::Proxy).ok_or(Error::Unavailable("the listener was lost".into()))?.into();
     let single_run = SingleRun { config, files, control, run, labels, environment, expires, listener };
     let server = runtime.block_on(single_run.start()).context("the proxy cannot start")?;
-    server.console_link.iter().for_each(|link| tracing::info!("console on {link}"));
+    if let Some(link) = &server.console_link {
+        tracing::info!("console on {link}");
+    }
     let services = runtime.block_on(network.start(sockets, &server)).context("the network cannot start")?;
 
     let supervisor = Supervisor {

@@ -117,7 +117,7 @@ impl Supervisor<'_> {
             }
             self.runtime.block_on(panics::unless_stuck(self.services.stop()))?.context("the log cannot be written")?;
             findings = self.sandbox.search();
-            findings.iter().try_for_each(|findings| self.record_sandbox("searched", json!(findings)))?;
+if let Some(findings) = &findings { self.record_sandbox("searched", json!(findings))?; }
             settling.and(ending).and_then(|ending| panics::check().and(proof).and(self.check_log()).map(|()| ending))
         });
         self.helper.shut_down();

@@ -142,7 +142,9 @@ impl Site {
         let token = login.zip(self.logins.as_ref()).and_then(|(login, logins)| logins.redeem(&login.code));
         let token = token
             .ok_or((StatusCode::UNAUTHORIZED, "this link has been used, or is from an earlier start"))?;
-        self.next_link.iter().for_each(|link| tracing::info!("for another browser: {}", link()));
+        if let Some(link) = &self.next_link {
+            tracing::info!("for another browser: {}", link());
+        }
         Ok(json(StatusCode::OK, &json!({"token": token.reveal()})))
     }
 }

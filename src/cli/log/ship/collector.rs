@@ -80,7 +80,9 @@ impl Collector {
     async fn post(&self, body: &str) -> Result<Result<(), Problem>, ServiceError> {
         let mut request =
             self.service.request(Method::POST, if self.service.path().ends_with(ROUTE) { "" } else { ROUTE });
-        request.headers_mut().into_iter().for_each(|fields| fields.extend(self.fields.clone()));
+        if let Some(fields) = request.headers_mut() {
+            fields.extend(self.fields.clone());
+        }
         let (head, reply) = self
             .service
             .send(request.header(CONTENT_TYPE, "application/json"), body.to_owned())

@@ -111,7 +111,9 @@ pub fn run(Args { source, otlp, position, ca, follow }: Args) -> Outcome {
             reader = Reader::new(None, Signatures::Ignore);
         }
         let read = added.read(Order::ByInput, &mut reader, &mut |entry| {
-            present.iter_mut().for_each(|present| _ = present.insert(chain_of(entry)));
+            if let Some(present) = &mut present {
+                present.insert(chain_of(entry));
+            }
             shipper.add(entry)
         });
         match read.and_then(|()| shipper.send().map_err(ReadError::Output)) {

@@ -187,7 +187,9 @@ impl Guards {
         }
         let (found, passed_over) = find_program(Path::new(program), folder);
         passed_over.iter().for_each(|path| self.add(path, Kind::Shadowable, "the credential command"));
-        found.iter().for_each(|path| self.add(path, Kind::Fixed, WHAT));
+        if let Some(path) = &found {
+            self.add(path, Kind::Fixed, WHAT);
+        }
 
         self.add(folder, Kind::Surroundings, "the policy's folder, where a credential command runs");
         self.add_surroundings(words, folder, "beside a file of a credential command");

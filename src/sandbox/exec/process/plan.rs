@@ -79,7 +79,9 @@ impl Plan {
         }
         let ssh_agent =
             job.network.ssh_agent.as_ref().map(|_| temporary.join(".outgate-ssh-agent").into_os_string());
-        ssh_agent.iter().for_each(|path| variables.offer(variables::SSH_AGENT, path));
+        if let Some(path) = &ssh_agent {
+            variables.offer(variables::SSH_AGENT, path);
+        }
         move_caches(layout, &mut variables, home, &own_temporary);
 
         let mut description = json!({
