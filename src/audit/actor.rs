@@ -20,7 +20,8 @@ impl Actor {
         Self::named(&user.map_or_else(|| format!("uid {uid}"), |user| user.name().to_string_lossy().into()))
     }
 
-    /// For what follows from the clock, a signal or a changed file. It has no name, so no user can pass for it.
+    /// Stands for outgate itself, when it acts on the clock, a signal or a changed file. The name is empty,
+    /// so no user can pass for it.
     pub fn outgate() -> Self {
         Self::named("")
     }

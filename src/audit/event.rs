@@ -78,12 +78,12 @@ tagged! {
         RunStop { subject: &'a RunId, env: &'a str, by: &'a Actor },
         RunMove { subject: &'a RunId, env: &'a str, by: &'a Actor },
         EnvSuspend { env: &'a str, by: &'a Actor },
-        /// Repeated at each start, so that the newest log is enough to rebuild the suspensions.
+        /// This is repeated at each start, so that the newest log is enough to rebuild the suspensions.
         EnvStillSuspended { env: &'a str },
         EnvResume { env: &'a str, #[serde(skip_serializing_if = "Actor::is_outgate")] by: &'a Actor },
         Grant(&'a GrantRecord),
         GrantRevoke { grant: &'a str, #[serde(skip_serializing_if = "Actor::is_outgate")] by: &'a Actor },
-        /// An operator's no to a question. A yes is a grant.
+        /// An operator said no to a question. A yes is recorded as a grant.
         AskDeny { host: &'a Host, port: u16, by: &'a Actor },
         /// A credential command is about to run. The repository is part of a path, so it is not named.
         Mint { client: SocketAddr, host: &'a Host, access: &'a str },
@@ -106,7 +106,7 @@ tagged! {
             env: &'a str,
             host: &'a Name,
             r#type: RecordKind,
-            /// A question has no port. This is one on which the rules allow its host.
+            /// A DNS question has no port, so this is one on which the rules allow its host.
             port: u16,
             reason: Reason,
             #[serde(skip_serializing_if = "Option::is_none")] would_deny: Option<Reason>,
@@ -120,7 +120,7 @@ tagged! {
         LogAltered { written: u64, found: u64 },
         Prune(Prune<'a>),
         ChainList(ChainList<'a>),
-        /// Other replicas enforce another policy, or with none named they no longer do.
+        /// The named replicas enforce another policy. An empty list says that all agree again.
         PolicyDiffers { replicas: &'a [String] },
     }
 }

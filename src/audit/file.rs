@@ -18,7 +18,7 @@ pub(super) struct LogFile {
     open: Mutex<Open>,
     key: Option<Arc<SigningKey>>,
     health: Arc<Health>,
-    /// Records are gone, or are in a file that has no name. This stops traffic.
+    /// This is set if records are gone, or are in a file that has been unlinked. It stops traffic.
     incomplete: AtomicBool,
 }
 
@@ -60,7 +60,8 @@ impl LogFile {
         self.incomplete.load(Ordering::Relaxed)
     }
 
-    /// Gives `WouldBlock` with `log.sync`, and while the file is being checked or restored.
+    /// Writes without waiting. It gives `WouldBlock` under `log.sync`, and while the file is being checked or
+    /// restored.
     pub fn write_now(&self, bytes: &[u8]) -> io::Result<usize> {
         let open = if self.place.syncs() { None } else { self.open.try_lock() };
         self.write_to(&mut *open.ok_or(io::ErrorKind::WouldBlock)?, bytes)
@@ -98,7 +99,8 @@ impl LogFile {
         std::mem::take(&mut open.unrecorded)
     }
 
-    /// Call it once `run_end` is written. `end` is that line's hash, if the run can have another chain.
+    /// Settles the run's head once `run_end` is written. `end` is that line's hash, if the run can have
+    /// another chain.
     pub fn finish(&self, end: Option<String>) {
         let open = &mut *self.open.lock();
         open.head.end = end;
@@ -114,7 +116,8 @@ impl LogFile {
     fn write_to(&self, open: &mut Open, bytes: &[u8]) -> io::Result<usize> {
         let written = open.file.write(bytes)?;
         open.len += written as u64;
-        // After the lines, so that no crash leaves a head that names a chain which the file lacks.
+        // The head is saved after the lines, so that no crash leaves a head that names a chain which the file
+        // lacks.
         if !open.head_is_saved && written == bytes.len() {
             self.save_head(open);
         }

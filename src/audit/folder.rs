@@ -18,8 +18,8 @@ const FOLDER_MODE: u32 = 0o750;
 pub(super) struct Folder {
     path: PathBuf,
     sync: bool,
-    /// Each run's newest segment, as of the first time that one was wanted. A start can resume thousands of
-    /// runs, so the folder is listed only once.
+    /// This holds the number of each run's newest segment, as of the first time that one was wanted. A start
+    /// can resume thousands of runs, so the folder is listed only once.
     listed: Mutex<Option<HashMap<RunId, u64>>>,
 }
 
@@ -42,7 +42,7 @@ pub(super) struct FileName<'a> {
     pub run: &'a str,
     pub segment: Option<u64>,
     pub is_prune_record: bool,
-    /// What an archive job added, such as `.gz`.
+    /// This is the ending that an archive job added, such as `.gz`.
     pub suffix: &'a str,
 }
 
@@ -99,7 +99,7 @@ impl Folder {
             .tempfile_in(&self.path)
     }
 
-    /// A file's name is not on the disk until its folder is.
+    /// Syncs the folder under `log.sync`, since a file's name is not on the disk until its folder is.
     fn sync_names(&self) -> io::Result<()> {
         if self.sync { File::open(&self.path)?.sync_all() } else { Ok(()) }
     }
@@ -133,7 +133,8 @@ impl RunFile {
         self.folder.path.join(format!("{}.jsonl", self.run))
     }
 
-    /// A crash in the middle of a roll leaves only segments.
+    /// Tells whether the run has any file. Segments count, since a crash in the middle of a roll leaves
+    /// nothing else.
     pub fn has_files(&self) -> bool {
         self.path().exists() || !matches!(self.last_segment(), Ok(None))
     }
@@ -147,7 +148,7 @@ impl RunFile {
     }
 
     pub fn forget_head(&self) {
-        // There may be none.
+        // The error is ignored, since the run may have no head.
         let _ = fs::remove_file(self.head_path());
     }
 
@@ -207,7 +208,8 @@ impl RunFile {
         let write = || {
             let mut draft = self.folder.draft()?;
             draft.write_all(line)?;
-            // root may prune the folder of a service, which must be able to read this. Others may not chown.
+            // The record gets the folder's owner, since root may prune the folder of a service that must read
+            // it. The error is ignored, since only root may chown.
             let owner = fs::metadata(&self.folder.path)?;
             let _ = std::os::unix::fs::fchown(draft.as_file(), Some(owner.uid()), Some(owner.gid()));
             draft.persist(&path)?.sync_data()?;

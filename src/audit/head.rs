@@ -34,7 +34,7 @@ impl Head {
         Self { version: VERSION, chain, segment, end: None, sig: None }
     }
 
-    /// `None` if there is no head, or if a crash came while it was being written.
+    /// Reads a head. Returns `None` if there is none, or if a crash came while it was being written.
     pub fn load(path: &Path) -> io::Result<Option<Self>> {
         match fs::read(path).map(|bytes| serde_json::from_slice::<Self>(&bytes).ok()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -60,7 +60,8 @@ impl Head {
         if sync { file.sync_all() } else { Ok(()) }
     }
 
-    /// No line of a log begins like this, so neither signature can pass for the other.
+    /// Gives the text that is signed. No line of a log begins like it, so a head's signature cannot pass for
+    /// a line's.
     fn message(&self) -> String {
         format!("head {} {}", self.chain, self.end.as_deref().unwrap_or("open"))
     }

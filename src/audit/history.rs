@@ -57,7 +57,7 @@ impl History {
         Self { last: Last::Nothing, head_check: HeadCheck::New, torn: Vec::new(), segment: 1, segment_len: 0 }
     }
 
-    /// Of the chain that goes on, if one does.
+    /// Gives the totals of the chain that a crash left open, or zeros if there is none.
     pub fn totals(&self) -> Totals {
         if let Last::Open { totals, .. } = self.last { totals } else { Totals::default() }
     }
@@ -67,7 +67,8 @@ impl History {
         Some(Torn { torn_bytes: torn.len(), torn_sha256: super::sha256_hex(torn) })
     }
 
-    /// Reads `file`, and cuts off a torn last line. No request went out on the strength of one.
+    /// Reads `file`, and cuts off a torn last line. That is safe, since a request goes out only once its line
+    /// is whole.
     pub fn recover(
         file: &File,
         place: &RunFile,
@@ -141,7 +142,8 @@ impl Scan {
         }
     }
 
-    /// `None` if the file is not this run's log. Such a file is left as it is.
+    /// Tells how the run's log ends. Returns `None` if the file is not this run's log, and must be left as it
+    /// is.
     fn last_of(&self, run: &RunId) -> Option<Last> {
         if self.len == 0 && self.last.is_empty() {
             // A power loss can leave zeros where a line was to go.

@@ -28,7 +28,7 @@ use super::{Action, Event, LineWriter, LogUnavailable, Totals, Why};
 use crate::config::LogSettings;
 use crate::wire::RunId;
 
-/// Short enough that, with the wait for the next tick, a removed file is noticed within a second.
+/// This is short enough that, with the wait for the next tick, a removed file is noticed within a second.
 const CHECK_EVERY: Duration = Duration::from_millis(700);
 /// How many lines a subscriber may fall behind before it loses the oldest.
 const SUBSCRIBER_BACKLOG: usize = 1024;
@@ -53,7 +53,7 @@ pub enum StartMode {
     Fresh,
     /// An open chain is continued, and an ended one is followed by a new one.
     Resume,
-    /// In a fleet: the chain begins only if this replica has something to record.
+    /// The chain begins only if this replica of a fleet has something to record.
     OnFirstRecord,
 }
 
@@ -74,7 +74,7 @@ impl Journal {
         Self::with_outbox(settings, false)
     }
 
-    /// For a replica of a fleet, which has no log folder.
+    /// Opens the journal of a fleet's replica, which writes to the store and has no log folder.
     pub fn open_shared(settings: &LogSettings) -> Result<Self, JournalError> {
         Self::with_outbox(&LogSettings { dir: None, ..settings.clone() }, true)
     }
@@ -113,8 +113,8 @@ impl Journal {
         self.common.key.as_deref().map(SigningKey::public)
     }
 
-    /// Every chain's lines from now on, as they are queued. A subscriber that falls behind loses lines, and
-    /// is told how many.
+    /// Gives every chain's lines from now on, as they are queued. A subscriber that falls behind loses lines,
+    /// and is told how many.
     pub fn subscribe(&self) -> broadcast::Receiver<Arc<[u8]>> {
         self.common.subscribers.get_or_init(|| broadcast::Sender::new(SUBSCRIBER_BACKLOG)).subscribe()
     }
@@ -158,7 +158,7 @@ impl Journal {
         if is_continued || restart.torn.is_some() {
             receipt = chain.append(Event::Control(&Action::Restart(restart))).ok();
         }
-        // At once, so that no crash leaves a signed chain without a signature.
+        // The chain is sealed at once, so that no crash leaves a signed chain without a signature.
         let receipt = chain.seal().or(receipt);
         Ok((chain, receipt.expect("a chain that was just opened has not ended")))
     }

@@ -44,7 +44,7 @@ pub struct KeyError {
     problem: Problem,
 }
 
-/// No variant quotes the file, which may hold a secret.
+/// Why a key file cannot be used. No variant quotes the file, which may hold a secret.
 #[derive(Debug, thiserror::Error)]
 enum Problem {
     #[error(transparent)]
@@ -95,7 +95,7 @@ impl SigningKey {
         self.public
     }
 
-    /// The `key` field of `run_start`.
+    /// Gives the public key as the `key` field of `run_start` holds it.
     pub fn public_base64(&self) -> String {
         self.public.to_string()
     }

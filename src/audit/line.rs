@@ -14,7 +14,8 @@ const KEPT_CAPACITY: usize = 4096;
 
 /// Writes the lines of one chain.
 pub struct LineWriter {
-    /// What stands between the time and `seq`'s value.
+    /// This is the text between a line's time and its `seq` value. It names the run and the chain, and never
+    /// changes.
     names: String,
     chain: String,
     seq: u64,
@@ -23,7 +24,7 @@ pub struct LineWriter {
 }
 
 impl LineWriter {
-    /// A chain's first line comes next. `chain` is hex digits.
+    /// Makes a writer whose next line is the first of a chain. `chain` consists of hex digits.
     pub fn new(run: &RunId, chain: &str) -> Self {
         Self {
             names: format!(r#"","run":"{run}","chain":"{chain}","seq":"#),
@@ -34,7 +35,7 @@ impl LineWriter {
         }
     }
 
-    /// The line after `last`, whose number was `seq`, comes next.
+    /// Makes a writer that continues a chain after the line `last`, whose number was `seq`.
     pub fn after(run: &RunId, chain: &str, seq: u64, last: &[u8]) -> Self {
         Self { seq, prev: hash(last), ..Self::new(run, chain) }
     }
@@ -53,7 +54,7 @@ impl LineWriter {
         self.seq
     }
 
-    /// The next line, with its line end.
+    /// Writes the next line, and gives it with its line end.
     pub fn write(&mut self, time: Timestamp, event: Event<'_>, key: Option<&SigningKey>) -> &[u8] {
         self.line.clear();
         self.line.extend_from_slice(RECORD_START);

@@ -25,14 +25,14 @@ pub struct Batch {
     pub first_seq: u64,
     pub last_seq: u64,
     pub lines: Vec<u8>,
-    /// Of the whole chain so far.
+    /// These are the totals of the whole chain so far, and not of this batch alone.
     pub totals: Totals,
     pub ended: Option<Why>,
-    /// Set if these lines begin the chain, or move its run.
+    /// This is set if these lines begin the chain, or move its run to another environment.
     pub about: Option<About>,
 }
 
-/// What a run is listed by.
+/// The facts by which the store lists a run.
 pub struct About {
     pub kind: RunKind,
     pub env: String,
@@ -61,7 +61,7 @@ pub(super) struct Slot(u64, usize);
 struct Queue {
     /// This process's name in the store. It takes a new one if the others have given it up for dead.
     replica: Arc<str>,
-    /// The one that is being filled.
+    /// This is the number of the round that is being filled.
     round: u64,
     batches: Vec<Batch>,
     waiters: usize,
@@ -107,7 +107,7 @@ impl Outbox {
         self.changed.notify_waiters();
     }
 
-    /// Says whether that changes the outbox's health.
+    /// Notes whether a duty is failing, and says whether that changes the outbox's health.
     pub fn report(&self, duty: Duty, is_failing: bool) -> bool {
         let mut queue = self.queue.lock();
         let before = queue.is_failing();
@@ -120,8 +120,8 @@ impl Outbox {
         has_changed
     }
 
-    /// For a replica whose chains the others have closed. What is queued is lost, as in a crash, and each run's
-    /// next record begins a new chain.
+    /// Takes a new name, after the other replicas have closed this one's chains. What is queued is lost, as
+    /// in a crash, and each run's next record begins a new chain.
     pub fn start_afresh(&self) {
         let queue = &mut *self.queue.lock();
         queue.replica = new_name();

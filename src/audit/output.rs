@@ -29,7 +29,7 @@ impl Output {
         Ok(if file.metadata()?.is_file() { Self::Redirected { file, sync } } else { Self::Stream(file) })
     }
 
-    /// Writes what can be written without waiting. `WouldBlock` asks for a thread.
+    /// Writes what can be written without waiting. `WouldBlock` means that the caller must go on in a thread.
     pub fn write_now(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
             Self::File(file) => file.write_now(bytes),

@@ -31,7 +31,7 @@ pub struct PrunePlan {
     cutoff: Timestamp,
     pub runs: Vec<Removal>,
     pub segments: Vec<Removal>,
-    /// What was kept because it could not be judged, a sentence each.
+    /// Each warning is a sentence about something that was kept because it could not be judged.
     pub warnings: Vec<String>,
     /// Whether any of it is signed, so that its `prune` record must be too.
     pub is_signed: bool,
@@ -56,7 +56,7 @@ struct Contents {
     pruned: Pruned,
     last_line: String,
     last_time: Timestamp,
-    /// The `why` of a `run_end` that nothing follows.
+    /// This is the `why` of the last record, if that is a `run_end`.
     ended: Option<String>,
     is_signed: bool,
 }
@@ -232,7 +232,7 @@ pub fn summarise(run: &RunId, sources: Sources) -> Result<Pruned, read::ReadErro
     Ok(Pruned { last: sha256_hex(last_line.as_bytes()), ..pruned })
 }
 
-/// A `prune` record, as the last line of what this gives.
+/// Writes a `prune` record. The caller finds it as the last line of the writer that is returned.
 pub fn record(
     run: &RunId,
     before: Timestamp,

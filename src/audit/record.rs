@@ -62,7 +62,7 @@ pub struct Opened {
     }
 }
 
-/// A chain goes on after a crash.
+/// The record with which a chain goes on after a crash.
 #[derive(Serialize)]
 pub struct Restart<'a> {
     #[serde(flatten)]
@@ -71,7 +71,7 @@ pub struct Restart<'a> {
     pub torn: Option<Torn>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listen: Option<&'a [SocketAddr]>,
-    /// So far, which spares the next restart from reading further back.
+    /// The totals so far are repeated here, which spares the next restart from reading further back.
     pub totals: Totals,
     #[serde(flatten)]
     pub terms: Option<NewPolicy<'a>>,
@@ -174,7 +174,7 @@ pub struct GrantRecord {
     pub given: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Timestamp>,
-    /// Set for the own run of `serve`, whose clients are in several environments.
+    /// This is set for the own run of `serve`, whose clients are in several environments.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub env: Option<Arc<str>>,
     /// It holds only for the requests that waited for it, or else for the next one.
@@ -269,7 +269,7 @@ pub struct Pruned {
     pub carried: BTreeMap<&'static str, serde_json::Value>,
 }
 
-/// What a start made of the head, as its `run_start` or `restart` record tells it.
+/// How a start found the run's head file, as its `run_start` or `restart` record tells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HeadCheck {
@@ -294,7 +294,7 @@ pub enum Status {
     Held,
     Open,
     Unproven,
-    /// Unproven, and the user has said that this will do.
+    /// The check is unproven, and the user has said that this will do.
     Accepted,
     Note,
 }
@@ -326,12 +326,13 @@ pub enum Why {
 }
 
 impl Why {
-    /// As the log writes it.
+    /// Gives the name that the log writes.
     pub fn name(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().to_owned()
     }
 
-    /// A later release may know more, and for a run that has ended any of them means a stop.
+    /// Reads a name from the log. One that only a later release knows counts as a stop, since the run has
+    /// ended either way.
     pub fn named(name: &str) -> Self {
         serde_json::from_value(name.into()).unwrap_or(Self::Stopped)
     }

@@ -25,7 +25,8 @@ impl Retention {
         Arc::new(Self { folder, retain, key, pruning: Mutex::default() })
     }
 
-    /// The time of the last pass is that of a file, so that many short processes share one schedule.
+    /// Prunes if a pass is due. The time of the last pass is kept as a file's, so that many short processes
+    /// share one schedule.
     pub fn prune_if_due(&self) {
         let _guard = self.pruning.lock();
         let state = self.folder.join("state");

@@ -20,7 +20,7 @@ pub(super) struct Shared {
     pub start: Arc<Start>,
 }
 
-/// What its `run_start` would say now.
+/// What the chain's `run_start` would say if it began now.
 #[derive(Clone)]
 pub(super) struct Start {
     kind: RunKind,

@@ -24,7 +24,7 @@ const KEPT_CAPACITY: usize = 64 * 1024;
 
 pub(super) struct Sink {
     queue: Mutex<Queue>,
-    /// How many of the bytes ever queued are written.
+    /// This counts the bytes that have been written, of all that were ever queued.
     written: AtomicU64,
     changed: Notify,
     health: Arc<Health>,
@@ -35,7 +35,7 @@ struct Queue {
     waiting: Vec<u8>,
     /// How many bytes were ever queued.
     queued: u64,
-    /// Where in those bytes a segment ends, and its number.
+    /// Each entry is the count of queued bytes at which a segment ends, and that segment's number.
     rolls: VecDeque<(u64, u64)>,
     /// Whoever takes this is the one writer, until they put it back.
     writer: Option<Writer>,
@@ -60,7 +60,7 @@ impl Sink {
         Arc::new(Self { queue, written: AtomicU64::new(0), changed: Notify::new(), health })
     }
 
-    /// Returns where the line ends, for [`write_through`](Self::write_through).
+    /// Queues a line, and returns where it ends, for [`write_through`](Self::write_through).
     pub fn queue(&self, line: &[u8]) -> u64 {
         let mut queue = self.queue.lock();
         queue.waiting.extend_from_slice(line);
@@ -91,7 +91,8 @@ impl Sink {
         Ok(())
     }
 
-    /// Writes what nobody is waiting for, retries a failure, and notices a stall. True if lines remain.
+    /// Writes what nobody is waiting for, retries a failure, and notices a stall. Returns true if lines
+    /// remain.
     pub fn maintain(self: &Arc<Self>) -> bool {
         self.flush();
         let mut queue = self.queue.lock();
@@ -118,7 +119,7 @@ impl Sink {
         }
     }
 
-    /// The writer with its next batch, unless it is busy or there is nothing to write.
+    /// Takes the writer with its next batch, unless it is busy or there is nothing to write.
     fn take_writer(&self) -> Option<Writer> {
         let queue = &mut *self.queue.lock();
         let mut writer =
@@ -172,7 +173,7 @@ impl Writer {
             self.output.roll(number);
         }
         loop {
-            // Called even when all is sent: a batch whose sync failed must go back to the thread.
+            // `write` is called even when all is sent: a batch whose sync failed must go back to the thread.
             match write(&mut self.output, &self.batch[self.sent..]) {
                 Ok(len) if self.sent + len == self.batch.len() => {
                     self.sent += len;

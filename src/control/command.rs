@@ -61,7 +61,8 @@ pub enum Command {
 pub enum Reply {
     Started(Started),
     Joined(Joined),
-    /// Of a started run, or after a shutdown of the process's own.
+    /// This holds the totals of a started run that was stopped or, after a shutdown, those of the process's
+    /// own run.
     Stopped(Stopped),
     Moved(RunState),
     Environment(EnvironmentState),
@@ -77,7 +78,7 @@ impl Command {
         !matches!(self, Self::Reload(_) | Self::Drain | Self::ShutDown(_))
     }
 
-    /// As the record of a refusal names it.
+    /// Gives the name under which a refusal of the command is recorded.
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::StartRun(_) => "run_start",

@@ -6,10 +6,12 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::proxy::Proxy;
 
-/// Kept for pipes, look-ups, reloads and the control socket, but never over a quarter of the limit.
+/// This many descriptors are kept for pipes, look-ups, reloads and the control socket, but never over a
+/// quarter of the limit.
 const RESERVED: usize = 256;
 
-/// The usual soft limit of 1,024 is there for `select`, which nothing here uses.
+/// Raises the soft limit to the hard one. The usual soft limit of 1,024 is there for `select`, which nothing
+/// here uses.
 pub fn raise_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     // If this fails, fewer connections fit.

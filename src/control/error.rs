@@ -8,9 +8,9 @@ use crate::wire::text::printable;
 #[derive(Debug)]
 pub struct Error {
     pub kind: ErrorKind,
-    /// The part that is recorded.
+    /// Only this part of the error is recorded in the log.
     pub(super) message: String,
-    /// What it quotes of the request. That could be a pasted token, so only the caller sees it.
+    /// This quotes the request. It could hold a pasted token, so only the caller sees it.
     quoted: Option<String>,
 }
 
@@ -35,7 +35,7 @@ impl Error {
         Self { quoted: Some(printable(&text.to_string()).into_owned()), ..self }
     }
 
-    /// For a command that took effect, and then could not be stored or recorded.
+    /// Reports a command that took effect, and then could not be stored or recorded.
     pub(super) fn after(done: &str, error: impl Display) -> Self {
         ErrorKind::Unavailable.because(format_args!("{done}, but {error}"))
     }

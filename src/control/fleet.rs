@@ -27,9 +27,9 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 pub struct Fleet {
     pub store: SharedStore,
     pub outbox: Arc<Outbox>,
-    /// The revision that is in force here.
+    /// The store's changes up to this revision are in force on this replica.
     followed: AtomicI64,
-    /// The revision whose `run_end`s are in the store too.
+    /// Up to this revision, the `run_end` records that the changes called for have reached the store too.
     applied: AtomicI64,
     peers: ArcSwap<Vec<ReplicaState>>,
     /// The peers that were last seen to enforce another policy.
@@ -44,7 +44,7 @@ impl Fleet {
         Some(Self { store, outbox, followed, applied, peers, differing })
     }
 
-    /// As of the last heartbeat.
+    /// Gives the other replicas as they were at the last heartbeat.
     pub fn peers(&self) -> Arc<Vec<ReplicaState>> {
         self.peers.load_full()
     }
@@ -66,7 +66,8 @@ impl Fleet {
         Ok((revision != before).then_some(revision))
     }
 
-    /// Call it once the chains of the runs that had ended by `revision` have their ends queued.
+    /// Notes that `revision` is in force. Call it once each run that had ended by then has its `run_end`
+    /// queued.
     pub(super) fn has_followed(&self, revision: i64) {
         self.followed.store(revision, Ordering::Relaxed);
     }
@@ -106,7 +107,8 @@ impl Fleet {
         }
     }
 
-    /// A replica that does not answer in time has stopped its own traffic, or soon will.
+    /// Waits briefly for the other replicas to take up a change. One that does not answer in time has stopped
+    /// its own traffic, or soon will.
     pub(super) async fn await_peers(&self) -> Result<(), DatabaseError> {
         let revision = self.followed.load(Ordering::Relaxed);
         let replica = self.outbox.replica();
@@ -115,7 +117,8 @@ impl Fleet {
         Ok(())
     }
 
-    /// A stopped run's totals, once all its chains have ended and their list is written.
+    /// Waits until all the chains of a stopped run have ended and their list is written, and gives the run's
+    /// totals.
     pub(super) async fn await_closing(&self, proxy: &Proxy, run: &RunId) -> Result<Totals, DatabaseError> {
         let database = &self.store.database;
         let mut patience = Patience::of(CLOSING_TIME);
@@ -163,7 +166,7 @@ impl Patience {
         Self { deadline: Instant::now() + time, pause: Duration::from_millis(2) }
     }
 
-    /// False once the time is up.
+    /// Sleeps, each time for longer. Returns false once the deadline has passed.
     async fn pause(&mut self) -> bool {
         sleep(self.pause).await;
         self.pause = LONGEST_PAUSE.min(self.pause * 2);

@@ -103,7 +103,7 @@ pub(super) async fn give(
     })
 }
 
-/// Every grant that holds, with its run, oldest first.
+/// Lists every grant that holds, with its run, the oldest first.
 pub(super) fn list(proxy: &Proxy) -> Vec<(Arc<Run>, GrantState)> {
     let mut grants = Vec::new();
     let now = audit::now();

@@ -8,7 +8,7 @@ use crate::policy::Local;
 use crate::proxy::Listener;
 
 pub struct Host {
-    /// Those in this host's network.
+    /// These are the listeners in this host's network, so a sandbox's own is not among them.
     pub listeners: Vec<Arc<Listener>>,
     pub services: Services,
     pub addresses: Vec<IpAddr>,
@@ -23,7 +23,7 @@ pub struct Services {
 }
 
 impl Host {
-    /// With the addresses and listeners of `peers` as its own.
+    /// Gives the addresses and listeners that the proxy must not dial. Those of `peers` count as its own.
     pub(super) fn local(&self, peers: &[ReplicaState]) -> Local {
         let Services { metrics, console, join } = self.services;
         let own = self

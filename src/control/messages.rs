@@ -16,14 +16,14 @@ use crate::wire::{Host, Limit, RunId};
 pub struct StartRun {
     pub env: String,
     pub id: Option<RunId>,
-    /// Such as `90m`.
+    /// This is how long the run may last, such as `90m`.
     pub ttl: Option<String>,
     pub client: Option<IpAddr>,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
 }
 
-/// The only place where a token is ever shown.
+/// The reply to the start of a run. It is the only place where the run's token is ever shown.
 #[derive(Serialize, Deserialize)]
 pub struct Started {
     pub run: RunId,
@@ -61,7 +61,7 @@ pub struct RunState {
     pub labels: BTreeMap<String, String>,
     pub suspended: bool,
     pub connections: u32,
-    /// As counted against the budgets.
+    /// The bytes are those that count against the budgets.
     pub bytes_up: u64,
     pub bytes_down: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -71,7 +71,7 @@ pub struct RunState {
 #[derive(Serialize, Deserialize)]
 pub struct BudgetState {
     pub limit: Limit,
-    /// The rule, for `upload_per_host`.
+    /// For `upload_per_host`, this is the rule that the budget belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     pub bytes: u64,
@@ -112,7 +112,7 @@ pub struct AddGrant {
     pub run: RunId,
     pub rule: String,
     pub reason: String,
-    /// Such as `15m`. Without it, the grant lasts as long as the run.
+    /// This is how long the grant lasts, such as `15m`. Without it, the grant lasts as long as the run.
     pub ttl: Option<String>,
     /// Whether its tunnels may carry any protocol.
     #[serde(default)]
@@ -128,7 +128,7 @@ pub struct GrantState {
     pub raw: bool,
     pub by: Actor,
     pub given: Timestamp,
-    /// None if it ends only with the run.
+    /// This is `None` if the grant ends only with the run.
     pub expires: Option<Timestamp>,
 }
 
@@ -165,11 +165,11 @@ pub struct QuestionList {
     pub requests: Vec<QuestionState>,
 }
 
-/// A yes. With neither `once` nor `ttl`, it lasts as long as the run.
+/// An operator's yes to a question. With neither `once` nor `ttl`, it lasts as long as the run.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Allow {
-    /// Only for the requests that wait now, or else for the next one.
+    /// If this is set, the yes holds only for the requests that wait now, or else for the next one.
     #[serde(default)]
     pub once: bool,
     pub ttl: Option<String>,
@@ -184,7 +184,7 @@ pub struct Answered {
     pub run: RunId,
     pub host: Host,
     pub port: u16,
-    /// What a yes has given. A no gives nothing.
+    /// This is the grant that a yes has given. A no gives none.
     pub grant: Option<GrantState>,
 }
 
@@ -199,7 +199,8 @@ pub struct Joined {
     pub run: RunId,
     pub env: String,
     pub expires: Option<Timestamp>,
-    /// The proxy's address. Without one, it is at `port` of the host that was joined.
+    /// This is the proxy's address. Without one, the pod finds the proxy at `port` of the host that it joined
+    /// at.
     pub advertise: Option<String>,
     pub port: Option<u16>,
     pub ca: Option<String>,
@@ -209,7 +210,7 @@ pub struct Joined {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ReplicaState {
     pub replica: String,
-    /// Its own run.
+    /// This is the id of the replica's own run.
     pub run: String,
     pub version: String,
     /// Names its policy, without what may differ among replicas, such as listeners and paths.
@@ -228,7 +229,7 @@ impl ReplicaState {
     }
 }
 
-/// The one that answers comes first.
+/// A fleet's replicas. The one that answered the request comes first.
 #[derive(Serialize, Deserialize)]
 pub struct ReplicaList {
     pub replicas: Vec<ReplicaState>,

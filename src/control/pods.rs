@@ -30,7 +30,7 @@ impl Pod {
         format!("pod-{uid}").parse().ok()
     }
 
-    /// `NAMESPACE/NAME`, if the run is a pod's.
+    /// Gives the service account as `NAMESPACE/NAME`, if the run belongs to a pod.
     pub fn account_of(run: &Run) -> Option<String> {
         let labels = Some(&run.spec.labels).filter(|_| run.id().as_str().starts_with("pod-"))?;
         Some(format!("{}/{}", labels.get(NAMESPACE)?, labels.get(SERVICE_ACCOUNT)?))
@@ -48,7 +48,8 @@ impl Pod {
     }
 }
 
-/// The pod makes its token and keeps it, so a join that is repeated changes nothing. Says whether the run is new.
+/// Starts the pod's run or finds it, and says whether it is new. The pod makes its token and keeps it, so a
+/// join that is repeated changes nothing.
 pub(super) async fn join(proxy: &Proxy, pod: &Pod, token: TokenHash) -> Result<(Joined, bool), Error> {
     let (run, is_new) = match proxy.runs.find(&pod.run) {
         Ok(run) if run.spec.token_sha256.is(token.as_str()) => (run, false),
@@ -72,7 +73,7 @@ pub(super) async fn join(proxy: &Proxy, pod: &Pod, token: TokenHash) -> Result<(
     Ok((joined, is_new))
 }
 
-/// Puts the gate's proof in the run's log.
+/// Records a pod's proof of its boundary in the run's log.
 pub(super) async fn record_proof(
     proxy: &Proxy,
     run: &Run,

@@ -13,7 +13,7 @@ const MAX_QUEUED_BYTES: u64 = 1 << 20;
 /// A policy that is loaded, and whose listeners are bound, so that nothing more can fail.
 pub struct Reload {
     pub snapshot: Arc<PolicySnapshot>,
-    /// Each with the owner that it is to have.
+    /// Each listener comes with the owner that the new policy gives it.
     pub listeners: Vec<(Arc<Listener>, Owner)>,
 }
 
@@ -39,6 +39,6 @@ pub(super) async fn announce(proxy: &Proxy, snapshot: &Arc<PolicySnapshot>, by: 
         }
     }
     let change = PolicyChange::Reload { by, terms: snapshot.in_force.record() };
-    // No reload comes after the shutdown, which alone ends this chain.
+    // The error is ignored: only the shutdown ends this chain, and no reload comes after it.
     let _ = proxy.process.chain.append(Event::Policy(&change));
 }

@@ -72,7 +72,8 @@ pub(super) async fn deny(proxy: &Proxy, question: QuestionState) -> Result<(Arc<
     Ok((run.clone(), Answered { id, run: run.id().clone(), host, port, grant: None }))
 }
 
-/// The yes leaves the stored answers before it reaches the request, so that it cannot serve twice.
+/// Hands a yes that holds only once to the retry that it was kept for. It leaves the stored answers first, so
+/// that it cannot serve twice.
 pub(super) async fn claim(proxy: &Proxy, run: &RunId, question: &str) -> Result<(), Error> {
     let claimed = proxy
         .runs

@@ -18,7 +18,8 @@ const MAX_TTL: Duration = Duration::from_hours(366 * 24);
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_LEN: usize = 1024;
 
-/// `listener` is the one that the run's URL names, unless the policy advertises another address.
+/// Starts a run with a new token. `listener` is the one that the run's URL names, unless the policy
+/// advertises another address.
 pub(super) async fn start(
     proxy: &Proxy,
     request: StartRun,
@@ -86,7 +87,7 @@ pub(super) async fn begin(
     Ok(proxy.runs.start(spec, &policy).await?)
 }
 
-/// A started run, or the process's own.
+/// Finds a started run, or the process's own.
 pub(super) fn find(proxy: &Proxy, id: &RunId) -> Result<Arc<Run>, RunError> {
     match &proxy.process {
         own if own.id() != id => proxy.runs.find(id),
@@ -95,7 +96,7 @@ pub(super) fn find(proxy: &Proxy, id: &RunId) -> Result<Arc<Run>, RunError> {
     }
 }
 
-/// A run that can be shown, stopped and suspended, which the own run of `serve` cannot.
+/// Finds a run that can be shown, stopped and suspended, which the own run of `serve` cannot.
 pub(super) fn find_sandbox(proxy: &Proxy, id: &RunId) -> Result<Arc<Run>, RunError> {
     if proxy.process.kind == RunKind::Exec { find(proxy, id) } else { proxy.runs.find(id) }
 }
@@ -106,7 +107,7 @@ pub(super) fn sandboxes(proxy: &Proxy) -> Vec<Arc<Run>> {
     proxy.runs.live().into_iter().chain(own).collect()
 }
 
-/// `elsewhere` is what the run has spent through other replicas.
+/// Gives a run's present state. `elsewhere` is what the run has spent through other replicas.
 pub(super) fn describe(proxy: &Proxy, run: &Run, elsewhere: &Usage) -> RunState {
     let RunSpec { id, started, expires, client, labels, .. } = run.spec.clone();
     let env = run.environment();

@@ -31,7 +31,7 @@ impl Status<'_> {
         Ok(self.describe(&[runs::find_sandbox(self.proxy, id)?]).await?.remove(0))
     }
 
-    /// This replica's, the longest open first.
+    /// Lists the run's connections through this replica, the longest open first.
     pub fn connections(self, id: &RunId) -> Result<ConnectionList, Error> {
         let mut flows = self.proxy.flows_of(runs::find(self.proxy, id)?.id());
         flows.sort_by_key(|(_, age, _)| std::cmp::Reverse(*age));
@@ -46,7 +46,7 @@ impl Status<'_> {
         GrantList { grants: grants::list(self.proxy).into_iter().map(|(_, grant)| grant).collect() }
     }
 
-    /// The oldest first. A question that is open on several replicas is listed once.
+    /// Lists the open questions, the oldest first. One that is open on several replicas is listed once.
     pub fn questions(self) -> QuestionList {
         let own = self.proxy.questions().into_iter().map(|each| questions::describe(self.proxy, &each));
         let mut by_id = BTreeMap::<String, QuestionState>::new();
@@ -63,7 +63,8 @@ impl Status<'_> {
         QuestionList { requests }
     }
 
-    /// Those of other replicas, without the ones that have been answered since they told of them.
+    /// Lists the questions of other replicas, without those that have been answered since their last
+    /// heartbeat.
     pub fn questions_elsewhere(self) -> Vec<QuestionState> {
         let is_open = |QuestionState { run, env, host, port, expires, .. }: &&QuestionState| {
             let target = Target { host: host.clone(), port: *port };

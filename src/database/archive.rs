@@ -30,7 +30,7 @@ pub struct Position {
     id: i64,
 }
 
-/// The runtime is there until the drop.
+/// A session and the runtime that drives it. The runtime is an `Option` only so that `drop` can take it.
 struct Connection(Option<Runtime>, Session);
 
 impl Archive {
@@ -95,7 +95,7 @@ impl Archive {
             .collect())
     }
 
-    /// Some of the lines after `position`, which is moved past them.
+    /// Fetches a page of the lines after `position`, and moves `position` past them.
     pub fn next_page(&self, run: Option<&RunId>, position: &mut Position) -> Result<String, ReadError> {
         let sql = "
             select line, xid::text::int8, id from outgate.log
@@ -107,7 +107,7 @@ impl Archive {
         Ok(rows.iter().flat_map(|row| [row.get(0), "\n"]).collect())
     }
 
-    /// For a search that might read the whole log. The store gives up on it after a few seconds.
+    /// Runs a search that might read the whole log. The store gives up on it after a few seconds.
     pub fn query_briefly(&self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, ReadError> {
         self.with(async |client| {
             let transaction = client.transaction().await?;
@@ -121,7 +121,8 @@ impl Archive {
         self.with(async |client| Ok(client.query(sql, parameters).await?))
     }
 
-    /// On an idle connection, or a new one. One that has failed is not used again.
+    /// Runs `work` on an idle connection, or on a new one. A connection whose work has failed is not used
+    /// again.
     pub(super) fn with<T>(
         &self,
         work: impl AsyncFnOnce(&mut Client) -> Result<T, DatabaseError>,
@@ -150,7 +151,7 @@ impl Archive {
     }
 }
 
-/// A runtime may not be dropped plainly inside another, where the console's is.
+/// The console drops connections inside its own runtime, where a plain drop of another runtime would panic.
 impl Drop for Connection {
     fn drop(&mut self) {
         if let Some(runtime) = self.0.take() {
@@ -159,7 +160,8 @@ impl Drop for Connection {
     }
 }
 
-/// To a temporary file, so that a connection that breaks is an error and never a short log.
+/// Copies a query's lines to a temporary file, so that a connection that breaks gives an error and never a
+/// short log.
 pub(super) async fn copy_lines(
     client: &Client,
     sql: &str,

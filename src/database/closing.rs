@@ -100,7 +100,7 @@ pub(super) fn run_id(text: &str) -> Result<RunId, serde_json::Error> {
     serde_json::from_value(json!(text))
 }
 
-/// Without its line end.
+/// Gives a line as text, without its line end.
 pub(super) fn text(line: &[u8]) -> String {
     String::from_utf8_lossy(line.trim_ascii_end()).into_owned()
 }

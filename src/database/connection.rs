@@ -30,7 +30,7 @@ pub struct Database {
     pub settings: StoreSettings,
     tls: MakeRustlsConnect,
     session: tokio::sync::Mutex<Option<Arc<Session>>>,
-    /// Told when some replica has changed runs or suspensions.
+    /// This is notified when some replica has changed runs or suspensions.
     pub changed: Arc<Notify>,
 }
 
@@ -41,7 +41,7 @@ pub(super) struct Session {
     driver: AbortHandle,
 }
 
-/// No variant quotes a password.
+/// Why the store could not be used. No variant quotes a password.
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseError {
     #[error("the store failed: {}", describe(.0))]
@@ -67,7 +67,7 @@ pub enum DatabaseError {
 }
 
 impl Database {
-    /// It connects when it is first used.
+    /// Prepares a connection, which is made when it is first used.
     pub fn new(settings: StoreSettings) -> Result<Self, DatabaseError> {
         let tls = match settings.uses_tls() {
             true => Trust::load(&settings.roots)?.client_config(),
@@ -89,7 +89,7 @@ impl Database {
         self.query_within(Duration::ZERO, sql, parameters).await
     }
 
-    /// For a statement that may take `more` time than usual.
+    /// Runs a statement that may take `more` time than usual.
     pub(super) async fn query_within(
         &self,
         more: Duration,
@@ -99,7 +99,7 @@ impl Database {
         let mut used = None;
         let asking = async { used.insert(self.session().await?).query(sql, parameters).await };
         timeout(PATIENCE + more, asking).await.unwrap_or_else(|_| {
-            // Whatever is still queued on it would wait as long.
+            // The session is dropped, since any other statement that is queued on it would wait as long.
             used.inspect(|session| session.driver.abort());
             Err(DatabaseError::Silent)
         })
@@ -110,7 +110,7 @@ impl Database {
         self.session.lock().await.as_ref().map(|session| session.since.elapsed()).unwrap_or_default()
     }
 
-    /// A connection of its own, for work that takes long.
+    /// Opens a connection that no other statement shares, for work that takes long.
     pub(super) async fn connect(&self) -> Result<Session, DatabaseError> {
         let mut config = self.settings.connection.clone();
         if let Some(password) = self.password()? {
@@ -140,14 +140,15 @@ impl Database {
             return Ok(session.clone());
         }
         let session = self.connect().await?;
-        // The leases rely on this level, and promise 3 on a commit that has reached the disk.
+        // The leases rely on this isolation level. Promise 3, that traffic is recorded first, relies on a
+        // commit reaching the disk.
         let settings = "set default_transaction_isolation = 'read committed'; listen outgate;
                         select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'";
         session.client.batch_execute(settings).await?;
         Ok(current.insert(Arc::new(session)).clone())
     }
 
-    /// Read for each connection, since it may be rotated.
+    /// Reads the password anew for each connection, since it may be rotated.
     fn password(&self) -> Result<Option<zeroize::Zeroizing<String>>, DatabaseError> {
         let read = |source: &Source| match source {
             Source::File(path) => text::read_utf8(path).map_err(std::io::Error::other),
@@ -181,7 +182,8 @@ impl Session {
     }
 }
 
-/// The client's own message is only a heading, such as "db error".
+/// Gives the cause of an error, with advice. tokio-postgres's own message is only a heading, such as "db
+/// error".
 fn describe(error: &tokio_postgres::Error) -> String {
     let cause = match error.as_db_error() {
         Some(refusal) => refusal.message().to_owned(),

@@ -42,13 +42,14 @@ impl Places {
         if let ([], [archive]) = (&self.paths[..], &self.archives[..]) { Some(archive) } else { None }
     }
 
-    /// Of a store, only the lines of `runs` are fetched, if any are named.
+    /// Collects the files, and fetches the lines of each store. If `runs` is given, a store gives only their
+    /// lines.
     pub fn sources(&self, runs: Option<&[RunId]>) -> Result<Sources, ReadError> {
         let mut sources = Sources::find(&self.paths)?;
         self.archives.iter().try_for_each(|archive| archive.fetch(runs, &mut sources)).map(|()| sources)
     }
 
-    /// Each store from its position in `positions`, or else from its start.
+    /// Follows every place. Each store is read from its position in `positions`, or else from its start.
     pub fn follow(self, run: Option<RunId>, positions: &[Position]) -> Following {
         let positions = positions.iter().copied().chain(std::iter::repeat_with(Position::default));
         Following {
@@ -60,7 +61,8 @@ impl Places {
 }
 
 impl Following {
-    /// Also says whether a store may have more at once. After an error, no position has moved.
+    /// Gives what is new, and says whether a store may have more at once. After an error, no position has
+    /// moved.
     pub fn poll(&mut self) -> Result<(Sources, bool), ReadError> {
         let mut pages = Vec::new();
         for (archive, position) in &self.archives {

@@ -14,7 +14,7 @@ use crate::audit::read::{ReadError, Sources};
 use crate::audit::{self, prune};
 use crate::wire::RunId;
 
-/// Runs in one transaction, and in one record.
+/// One transaction removes at most this many runs, and one record names them.
 const AT_ONCE: usize = 500;
 
 /// Old `prune` records go with the next removal. Alone, each would only be replaced by another.
@@ -55,7 +55,8 @@ pub struct Pruning {
     pub shortened: Vec<RunId>,
 }
 
-/// It blocks. `key` signs the records, and is needed if the log is signed.
+/// Removes what is older than `older_than`, and blocks meanwhile. `key` signs the records, and is needed if
+/// the log is signed.
 pub fn prune(
     archive: &Archive,
     older_than: Duration,
@@ -65,7 +66,8 @@ pub fn prune(
     let cutoff =
         audit::now().checked_sub(older_than).unwrap_or(Timestamp::UNIX_EPOCH).max(Timestamp::UNIX_EPOCH);
     archive.with(async |client| {
-        // One pruner at a time. The lock ends with the connection, which is dropped after a failure.
+        // Only one pruner may work at a time. The lock ends with the connection, which is dropped after a
+        // failure.
         client.batch_execute("select pg_advisory_lock(hashtext('outgate'), 1)").await?;
         let pruning = remove(client, cutoff, key, dry_run).await?;
         client.batch_execute("select pg_advisory_unlock(hashtext('outgate'), 1)").await?;

@@ -13,8 +13,8 @@ impl Database {
         self.query(sql, &[&replica]).await.map(drop)
     }
 
-    /// `applied` is the revision up to which the replica has cut, and closed its chains. Gives what each other
-    /// replica says of itself.
+    /// Sends a heartbeat, and gives what each other replica says of itself. `applied` is the revision up to
+    /// which this replica has cut the connections of ended runs and closed their chains.
     pub async fn beat(&self, replica: &str, applied: i64, about: &str) -> Result<Vec<String>, DatabaseError> {
         let sql = "
             with me as (
@@ -37,7 +37,8 @@ impl Database {
         self.query("delete from outgate.replicas where id = $1", &[&replica]).await.map(drop)
     }
 
-    /// After an outage of the store every replica looks dead, so only one that has been connected for long may judge.
+    /// Removes the replicas whose heartbeats have stopped. After an outage of the store every replica looks
+    /// dead, so only one that has been connected for long may judge.
     pub async fn fence_the_dead(&self) -> Result<(), DatabaseError> {
         if self.connected_for().await >= DEAD_AFTER {
             let sql = "delete from outgate.replicas where seen < now() - make_interval(secs => $1)";
@@ -57,7 +58,7 @@ impl Database {
         Ok(self.query(sql, &[&replica, &revision]).await?.is_empty())
     }
 
-    /// The value that the first replica to ask has offered.
+    /// Stores `offer` under `name` unless another replica was first, and gives the value that is stored.
     pub async fn agree_on(&self, name: &str, offer: &str) -> Result<String, DatabaseError> {
         let sql = "
             insert into outgate.secrets (name, value) values ($1, $2)

@@ -12,7 +12,7 @@ use super::connection::{Database, DatabaseError};
 const MIGRATIONS: [(&str, i32); 1] = [(include_str!("1.sql"), 1)];
 const VERSION: i32 = MIGRATIONS.len() as i32;
 
-/// Replicas that start together take turns.
+/// Creates the schema or brings it up to date. A lock makes replicas that start together take turns.
 pub async fn migrate(database: &Database) -> Result<(), DatabaseError> {
     let mut session = database.connect().await?;
     let transaction = session.client.transaction().await?;

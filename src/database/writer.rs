@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::connection::{Database, DatabaseError};
 use crate::audit::outbox::{Batch, Duty, Outbox, Round};
 
-/// Lines that nobody waits for, such as closes, go within this time.
+/// Lines that nobody waits for, such as `close` records, are committed within this time.
 const LINGER: Duration = Duration::from_millis(100);
 /// Under load, commits are this far apart, so that each carries many requests.
 const PACE: Duration = Duration::from_millis(4);
@@ -47,7 +47,8 @@ const APPEND: &str = "
     )
     select from me";
 
-/// Never ends. A round that fails is sent again before any other, so that each chain stays whole.
+/// Commits the outbox's rounds, and never returns. A round that fails is sent again before any other, so that
+/// each chain stays whole.
 pub async fn write_log(database: Arc<Database>, outbox: Arc<Outbox>) {
     loop {
         let _ = timeout(LINGER, outbox.wanted()).await;
@@ -62,7 +63,8 @@ pub async fn write_log(database: Arc<Database>, outbox: Arc<Outbox>) {
             }
             sleep(RETRY).await;
         }
-        // A round under an abandoned name is dropped, and says nothing more of the store.
+        // A round that was queued under a name which the replica has given up is dropped, and its failure
+        // must not keep traffic stopped.
         database.report(&outbox, Duty::Writing, None);
         if round.waiters > 1 {
             sleep_until(started + PACE).await;

@@ -23,7 +23,8 @@ pub enum ActivationError {
 }
 
 impl ActivatedSockets {
-    /// Call it before any thread starts: it removes `LISTEN_FDS` from the environment.
+    /// Takes the sockets that systemd passed. Call it before any thread starts, since it removes `LISTEN_FDS`
+    /// from the environment.
     pub fn take() -> Result<Self, ActivationError> {
         let mut passed = ListenFd::from_env();
         let mut sockets = Vec::new();

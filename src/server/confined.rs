@@ -67,7 +67,8 @@ pub fn confine(config: &mut Config, has_console: bool) {
     config.console.take_if(|_| !has_console);
 }
 
-/// They must be kept from the sandbox all the same.
+/// Lists the secrets of the settings that `exec` drops, since they must be kept from the sandbox all the
+/// same.
 fn secrets_for_serve(config: &Config) -> Vec<Source> {
     let mut secrets = Vec::new();
     if let Some(store) = &config.store {

@@ -16,14 +16,14 @@ use crate::wire::RunId;
 /// How long the connections of a sandbox that has exited get to close by themselves.
 const SHORT_DRAIN: Duration = Duration::from_millis(250);
 
-/// It installs no signal handler: that is for whoever starts it.
+/// A running proxy. It installs no signal handler, which is left to whoever starts it.
 pub struct Server {
     pub controller: Arc<Controller>,
     pub(super) listeners: Arc<Listeners>,
     pub(super) control_sockets: Vec<api::Socket>,
-    /// With a one-time login, if the console is on loopback.
+    /// This is the console's URL. On loopback, it holds a one-time login.
     pub console_link: Option<String>,
-    /// Aborted on drop.
+    /// The tasks are aborted when the server is dropped.
     pub(super) tasks: JoinSet<()>,
 }
 
@@ -57,7 +57,8 @@ impl Server {
         ports.iter().find_map(|port| port.listener.refusal_ca.as_ref()).map(|ca| ca.pem().to_owned())
     }
 
-    /// `user:password` for the proof that a listener answers. It is empty if none does.
+    /// Gives the `user:password` with which a boundary proof checks that a listener answers. It is empty if
+    /// no listener takes such a check.
     pub fn proof_credentials(&self) -> String {
         let ports = self.listeners.ports();
         ports.iter().find_map(|port| port.listener.proof.as_ref()).map(Proof::credentials).unwrap_or_default()
@@ -94,7 +95,7 @@ impl Server {
             () = self.controller.drained() => {}
             _ = deadline => {}
         }
-        // Until here, an operator could still stop a run.
+        // The control sockets stay open through the drain, so that an operator can still stop a run.
         self.control_sockets.clear();
         match self.controller.apply(Command::ShutDown(why), &Actor::outgate()).await {
             Ok(Reply::Stopped(stopped)) => Ok(stopped.totals),

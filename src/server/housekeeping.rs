@@ -13,7 +13,7 @@ const TICKS_PER_SWEEP: u64 = 3;
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 /// How long open connections go on once the log has failed.
 const LOG_GRACE: Duration = Duration::from_secs(5);
-/// Less for a replica, which may also have missed a stop.
+/// A replica's connections get less time, since a replica without its store may also have missed a stop.
 const STORE_GRACE: Duration = Duration::from_secs(2);
 
 /// Writes and signs the log, and sweeps the connections.
@@ -45,7 +45,8 @@ pub(super) async fn persist(controller: Arc<Controller>) {
         // The panic hook reports a panic, and the next second tries again.
         let _ = tokio::task::spawn_blocking(move || {
             let proxy = &controller.proxy;
-            // While the log fails, counts take no more memory as they grow, and records would.
+            // Nothing is flushed while the log fails: a count takes no more memory as it grows, whereas
+            // queued records would.
             if !proxy.journal.is_failing() {
                 proxy.runs.flush();
                 proxy.process.account.flush(&proxy.process.chain, None);

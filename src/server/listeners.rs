@@ -15,13 +15,13 @@ use super::activation::ActivatedSockets;
 use crate::config::Config;
 use crate::proxy::{Listener, Owner, Proxy};
 
-/// The kernel lowers it to its own limit.
+/// The kernel lowers this backlog to its own limit.
 const BACKLOG: i32 = 8192;
 /// How long to wait after `accept` fails for want of descriptors or memory.
 pub(super) const BACK_OFF: Duration = Duration::from_millis(50);
 
 pub(super) struct Listeners {
-    /// `None` once they are closed for good.
+    /// This is `None` once the listeners are closed for good.
     running: Mutex<Option<Vec<Running>>>,
     pub activated: ActivatedSockets,
 }
@@ -38,14 +38,14 @@ pub struct BindError {
 
 struct Running {
     port: Arc<Port>,
-    /// Aborted on drop.
+    /// The task that accepts is aborted when this is dropped.
     _accepting: JoinSet<()>,
 }
 
 pub(super) struct Port {
     pub listener: Arc<Listener>,
     socket: TcpListener,
-    /// As in the policy, where the port may be 0.
+    /// This is the address as the policy gives it, where the port may be 0.
     configured: SocketAddr,
     failing: AtomicBool,
 }
@@ -172,7 +172,7 @@ pub(super) fn bind(
     bind().map_err(|error| BindError { address, error })
 }
 
-/// The name server's two sockets.
+/// Binds the name server's two sockets.
 pub(super) fn bind_dns(
     address: SocketAddr,
     activated: &ActivatedSockets,
@@ -184,14 +184,14 @@ pub(super) fn bind_dns(
 }
 
 pub(super) fn prepare(listener: std::net::TcpListener) -> io::Result<(TcpListener, SocketAddr)> {
-    // Accepted sockets inherit it.
+    // Accepted sockets inherit this option, which saves a system call for each.
     SockRef::from(&listener).set_tcp_nodelay(true)?;
     listener.set_nonblocking(true)?;
     let bound = listener.local_addr()?;
     Ok((TcpListener::from_std(listener)?, bound))
 }
 
-/// Never ends: no error of `accept` is the listener's last word.
+/// Accepts connections and never returns, since a listener can recover from any error of `accept`.
 async fn accept(port: Arc<Port>, proxy: Arc<Proxy>) {
     loop {
         match port.socket.accept().await {

@@ -29,7 +29,7 @@ pub(super) async fn tend_questions(controller: Arc<Controller>) {
     let mut announced = HashSet::new();
     let mut commands = JoinSet::new();
     loop {
-        // Questions also close by the clock.
+        // The wait has a timeout, since a question also closes when its time runs out.
         let _ = timeout(LOOK_EVERY, proxy.runs.questions.changed.notified()).await;
         while commands.try_join_next().is_some() {}
         let known = std::mem::take(&mut announced);
@@ -98,7 +98,8 @@ async fn notify(words: Vec<String>, socket: Option<PathBuf>, question: Arc<Quest
     tracing::warn!("ask.notify: {} failed: {problem}", words[0]);
 }
 
-/// A host may begin with a hyphen, and must not pass for an option then.
+/// Replaces the placeholders in one argument. A host may begin with a hyphen, and must not pass for an option
+/// then.
 fn fill_in(word: &str, facts: &[(&str, String)]) -> String {
     let filled =
         facts.iter().fold(word.to_owned(), |word, (name, value)| word.replace(&format!("{{{name}}}"), value));

@@ -41,7 +41,7 @@ impl PolicyFiles {
         files
     }
 
-    /// Loads until no file has changed or had a writer from before the load to after it. It blocks.
+    /// Loads the policy, and loads it again if any file changed or had a writer meanwhile. It blocks.
     pub(super) fn load(&mut self) -> Result<Config, LoadError> {
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -57,7 +57,7 @@ impl PolicyFiles {
         }
     }
 
-    /// True if the files differ from those last loaded, and have been left alone since the last call.
+    /// Returns true if the files differ from those last loaded, and have been left alone since the last call.
     pub(super) fn have_changed(&mut self) -> bool {
         let now: Vec<_> = self.loaded.iter().map(FileVersion::current).collect();
         let being_written = now.iter().any(|file| self.writers.of(&file.path) == Some(Writer::Open));

@@ -30,7 +30,7 @@ pub struct Reloader {
     /// Locked for a whole reload, so that an older version never replaces a newer one.
     pub(super) files: Mutex<PolicyFiles>,
     pub(super) counter: IntCounterVec,
-    /// Set under `exec`.
+    /// This is set under `exec`, where a reload may add nothing that the sandbox was not built to guard.
     pub(super) guarded: Option<Guarded>,
 }
 
@@ -79,7 +79,7 @@ pub fn warnings(config: &Config) -> Vec<String> {
 }
 
 impl Reloader {
-    /// Besides returning the result, it tells standard error, the log and the metrics.
+    /// Reloads the policy. Besides returning the result, it tells standard error, the log and the metrics.
     pub async fn reload(self: Arc<Self>, by: Actor) -> Result<Reloaded, ReloadFailed> {
         let mut files = self.files.lock().await;
         let outcome =

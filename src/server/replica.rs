@@ -17,7 +17,8 @@ use crate::net::ca::Authority;
 use crate::proxy::PolicySnapshot;
 use crate::state::{Leases, RunError, SharedStore};
 
-/// A change is heard of at once. This is for a notice that was lost, and for the heartbeat.
+/// The store notifies replicas of a change at once. They also ask this often, as a heartbeat and in case a
+/// notice was lost.
 const BEAT_EVERY: Duration = Duration::from_millis(500);
 /// Changes that come in a flood are taken up together.
 const PAUSE: Duration = Duration::from_millis(5);
@@ -66,7 +67,8 @@ pub(super) async fn enter(
     Ok(SharedStore { database, leases })
 }
 
-/// While this fails, traffic stops: a replica that cannot hear of a stop must let nothing through.
+/// Follows the store's changes. While that fails, traffic stops: a replica that cannot hear of a stop must
+/// let nothing through.
 pub(super) async fn keep_in_step(controller: Arc<Controller>) {
     let Some(Fleet { store: SharedStore { database, .. }, outbox, .. }) = &controller.fleet else { return };
     loop {
@@ -81,7 +83,8 @@ pub(super) async fn keep_in_step(controller: Arc<Controller>) {
     }
 }
 
-/// Every replica does this, and each step is safe to do twice.
+/// Fences dead replicas, and closes crashed chains and ended runs. Every replica does this, and each step is
+/// safe to do twice.
 pub(super) async fn tidy(controller: Arc<Controller>) {
     let Some(Fleet { store: SharedStore { database, leases }, .. }) = &controller.fleet else { return };
     let proxy = &controller.proxy;
@@ -107,7 +110,7 @@ pub(super) async fn tidy(controller: Arc<Controller>) {
     }
 }
 
-/// `log.retain`, on a connection of its own.
+/// Removes what is older than `log.retain` from the store, on a connection of its own.
 pub(super) async fn prune(controller: Arc<Controller>, settings: StoreSettings, retain: Duration) {
     loop {
         let settings = settings.clone();

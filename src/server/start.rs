@@ -28,7 +28,8 @@ use crate::wire::RunId;
 /// A proxy for many runs, as `serve` starts it.
 pub struct Service {
     pub config: Config,
-    /// The process's own run. Without one, a crashed process's is continued, or an id is made up.
+    /// This is the id of the process's own run. Without one, the run of a crashed process is continued, or an
+    /// id is made up.
     pub run: Option<RunId>,
     pub files: PolicyFiles,
     /// Whether a change to the files starts a reload.
@@ -38,7 +39,7 @@ pub struct Service {
 
 /// A proxy for one run on one listener, as `exec` starts it. It has no store or metrics.
 pub struct SingleRun {
-    /// It has been through [`confine`](super::confine).
+    /// The caller must have passed this through [`confine`](super::confine).
     pub config: Config,
     pub files: PolicyFiles,
     pub control: Vec<api::Socket>,
@@ -46,7 +47,7 @@ pub struct SingleRun {
     pub labels: BTreeMap<String, String>,
     pub environment: String,
     pub expires: Option<Timestamp>,
-    /// Made inside the sandbox's network namespace.
+    /// The listener was made inside the sandbox's network namespace.
     pub listener: std::net::TcpListener,
 }
 
@@ -158,7 +159,7 @@ impl Service {
 impl SingleRun {
     pub async fn start(self) -> Result<Server, StartError> {
         let Self { config, files, control, run, labels, environment, expires, listener } = self;
-        // The sandbox exists by now, and so keeps the user's own limit.
+        // The limit is raised only now that the sandbox exists, so that the sandbox keeps the user's own.
         descriptors::raise_limit();
         let guarded = Guarded::of(&config, &environment);
         let listeners = Listeners::new(ActivatedSockets::default());
@@ -283,7 +284,8 @@ fn open_folder(config: &Config) -> Result<Storage, StoreError> {
     }
 }
 
-/// A process that crashed is continued, unless this one is given another id.
+/// Chooses the id of the process's own run. The run of a process that crashed is continued, unless this one
+/// is given another id.
 async fn choose_run(
     given: Option<RunId>,
     storage: &Storage,

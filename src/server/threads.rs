@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use tokio::runtime::{Builder, Runtime};
 
-/// Enough that a write to a stalled log and a reload leave some for the control API.
+/// With this many threads, a write to a stalled log and a reload still leave some for the control API.
 const FOR_BLOCKING_WORK: usize = 4;
 
 /// Without a number of `workers`, there is one for each core.
@@ -29,7 +29,8 @@ pub fn start_runtime(workers: Option<usize>) -> io::Result<Runtime> {
     })
 }
 
-/// No task can end until all are spawned, so each gets a new thread.
+/// Makes the runtime start its blocking threads now. No task can end until all are spawned, so each gets a
+/// new thread.
 fn start_blocking_threads(runtime: &Runtime) {
     let gate = Arc::new(RwLock::new(()));
     let _closed = gate.write();

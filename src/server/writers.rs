@@ -25,7 +25,8 @@ impl Writers {
         self.last_seen.retain(|watch, writer| *writer == Writer::Open && watched(watch));
     }
 
-    /// Watches the file from now on. `None` if no write to it has been seen.
+    /// Tells what was last seen of the file's writer, and watches the file from now on. Returns `None` if no
+    /// write has been seen.
     #[cfg(target_os = "linux")]
     pub fn of(&mut self, path: &Path) -> Option<Writer> {
         use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};

@@ -26,12 +26,12 @@ pub struct Answers {
     pub approvals: Vec<Approval>,
 }
 
-/// A single yes, on its way to the requests that it is for.
+/// An operator's yes that holds only once. It is stored until it reaches the requests that it is for.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
     pub question: String,
     pub grant: GrantRecord,
-    /// No request was waiting, so the next one claims it.
+    /// This is set if no request was waiting when the yes came, so that the next one may claim it.
     pub for_retry: bool,
 }
 

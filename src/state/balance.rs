@@ -11,35 +11,36 @@ const LEAST_LEASE: u64 = 4096;
 #[derive(Default)]
 pub(super) struct Balance {
     pub spent: Usage,
-    /// For the transfers that are under way.
+    /// These amounts are set aside for transfers that are under way.
     pub reserved: Usage,
     /// What the store was last told of `spent`. In a log folder, the lease starts there.
     pub stored: Usage,
-    /// In a fleet, what this replica holds of each budget.
+    /// In a fleet, this replica leases a share of each budget.
     shares: BTreeMap<Counter, Share>,
-    /// Whether anything was asked for since the last look.
+    /// This is set when a transfer asks for room, so that `give_back` can tell an idle account from a busy
+    /// one.
     is_busy: bool,
 }
 
 #[derive(Default)]
 struct Share {
-    /// The size of the budget that it was leased from.
+    /// The share was leased from a budget of this size. A reload that changes the size voids the share.
     budget: u64,
-    /// What has been spent here included.
+    /// This replica may spend this much in all, which includes what it has spent already.
     held: u64,
     wanted: u64,
     spent_elsewhere: u64,
-    /// The last claim got less than it wanted.
+    /// This is set if the last claim got less than it wanted, which shows that the budget is nearly used up.
     is_scarce: bool,
-    /// The store has another `held`.
+    /// This is set while the store believes that this replica holds more than `held`, and so must be told.
     has_shrunk: bool,
 }
 
 /// How far a count may go.
 pub(super) struct Room {
-    /// Past this, waiting would not help.
+    /// The budget ends here, so a transfer that needs more would wait in vain.
     pub limit: u64,
-    /// Past this, the store must be asked first.
+    /// The lease ends here, so a transfer that needs more must wait for the store.
     pub leased: u64,
     pub wants_renewal: bool,
 }
@@ -58,7 +59,7 @@ impl Balance {
         Self { stored: spent.clone(), spent, ..Self::default() }
     }
 
-    /// `least` is what the transfer needs at once.
+    /// Gives the room in a budget that is kept in a log folder. `least` is what the transfer needs at once.
     pub fn room_in_folder(&self, Budget { counter, bytes }: &Budget, least: u64) -> Room {
         let stored = self.stored.of(counter);
         let lease = lease_of(*bytes).max(least);
@@ -76,7 +77,8 @@ impl Balance {
         let lease = lease_of(*bytes);
         let share = self.shares.entry(counter.clone()).or_default();
         self.is_busy = true;
-        // The others may hold more than a smaller budget leaves them.
+        // After a reload has changed the budget, the share is leased anew, since the other replicas may
+        // already hold all of a smaller one.
         if std::mem::replace(&mut share.budget, *bytes) != *bytes {
             share.held = share.held.min(taken);
             share.wanted = 0;
@@ -90,7 +92,8 @@ impl Balance {
         Room { limit: bytes.saturating_sub(share.spent_elsewhere), leased: share.held, wants_renewal }
     }
 
-    /// Gives up what is idle, or short elsewhere. True if the store has something to learn. Call it once a second.
+    /// Gives up the unspent part of each share if the account is idle or the budget is scarce, so that other
+    /// replicas can use it. Returns true if the store must be told something. Call it once a second.
     pub fn give_back(&mut self) -> bool {
         let is_idle = !std::mem::take(&mut self.is_busy);
         for (counter, share) in self.shares.iter_mut().filter(|(_, share)| is_idle || share.is_scarce) {
@@ -102,7 +105,7 @@ impl Balance {
         self.claims().next().is_some()
     }
 
-    /// For a replica that leaves.
+    /// Gives up the unspent part of every share, as a replica does when it leaves the fleet.
     pub fn give_back_all(&mut self) {
         self.is_busy = false;
         self.give_back();
@@ -122,7 +125,7 @@ impl Balance {
         })
     }
 
-    /// Takes the store's answer to a claim. False if it got less than it wanted.
+    /// Takes the store's answer to a claim. Returns false if the claim got less than it wanted.
     pub fn settle(&mut self, claim: &Claim, granted: u64, spent_elsewhere: u64) -> bool {
         *self.stored.of_mut(&claim.counter) = claim.spent;
         let Some(share) = self.shares.get_mut(&claim.counter) else { return true };
@@ -139,7 +142,7 @@ impl Balance {
         granted >= claim.wanted
     }
 
-    /// Starts every count afresh, for a new day or under a new name.
+    /// Starts every count afresh, when a new day begins or the replica has taken a new name.
     pub fn reset(&mut self, spent: Usage) {
         *self = Self { reserved: std::mem::take(&mut self.reserved), ..Self::starting_at(spent) };
     }

@@ -19,7 +19,7 @@ const SHARED: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 pub struct Clients {
     accounts: RwLock<HashMap<IpAddr, Arc<Account>>>,
     shared: Arc<Account>,
-    /// Set for the rest of the day once an address has had to share. After a restart there may be
+    /// This stays set for the rest of the day once an address has had to share. After a restart there may be
     /// room again, and an account of its own would give that address new budgets.
     full: AtomicBool,
     storage: Storage,
@@ -78,7 +78,8 @@ impl Clients {
         self.accounts.read().values().cloned().chain([self.shared.clone()]).collect()
     }
 
-    /// Flushes each account into the process's `chain`, and turns the day. Call it once a second.
+    /// Flushes each account into the process's `chain`, and resets the accounts when a new day begins. Call
+    /// it once a second.
     pub fn flush(&self, chain: &Chain, now: Timestamp) {
         let today = day(now);
         let accounts: Vec<_> =

@@ -8,8 +8,8 @@ use super::{Run, RunError, RunPolicy, Runs, SharedStore, Usage};
 use crate::audit::{Action, Actor, Chain, Event, StartMode, Why};
 
 impl Runs {
-    /// Applies every change after `revision`, and moves it on. `ended` gets the runs whose chains are to be ended,
-    /// also if a later page fails.
+    /// Applies every change after `revision`, and advances it. The runs whose chains must be ended are added
+    /// to `ended`, so that the caller learns of them even if a later page of changes fails.
     pub async fn follow<'a>(
         &self,
         store: &SharedStore,
@@ -50,12 +50,12 @@ impl Runs {
 
     pub fn tell_runs_in(&self, environment: &str, action: &Action<'_>) {
         for run in self.live().iter().filter(|run| *run.environment() == *environment) {
-            // A live run's chain has ended only after a shutdown.
+            // The error is ignored, since a live run's chain has ended only if the process is shutting down.
             let _ = run.chain.append_if_begun(Event::Control(action));
         }
     }
 
-    /// A row that this replica wrote itself changes nothing.
+    /// Brings one run in line with its stored row. A row that this replica wrote itself changes nothing.
     fn take_up(&self, row: &RunRow, policy: &RunPolicy<'_>) -> Result<Option<(Arc<Run>, Why)>, RunError> {
         let StoredRun { spec, env, answers } = &row.run;
         let run = match (self.find(&spec.id), row.ended) {
@@ -70,7 +70,8 @@ impl Runs {
             }
             (Err(RunError::Ended(_)), _) if self.table.read().has_ended(spec) => return Ok(None),
             (Err(_), Some(_)) => return Ok(None),
-            // An id comes again once its first run has been pruned.
+            // The run is new to this replica. Its id may be known, since an id can be reused once its first
+            // run has been pruned.
             (Err(_), None) => {
                 let (run, _) = self.open(spec.clone(), policy, StartMode::OnFirstRecord, Usage::default())?;
                 self.table.write().add(run.clone());
@@ -79,7 +80,7 @@ impl Runs {
             (Ok(run), None) => run,
         };
         if run.environment() != *env {
-            // A live run's chain has ended only after a shutdown.
+            // The error is ignored, since a live run's chain has ended only if the process is shutting down.
             let _ = run.move_to(env.clone(), policy.record(spec), Chain::append_if_begun);
         }
         self.set_answers(&run, answers.clone());

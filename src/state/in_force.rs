@@ -17,7 +17,7 @@ pub struct InForce {
 }
 
 impl InForce {
-    /// The whole policy, or the global keys with one environment.
+    /// Describes the whole policy or, if an environment is named, the global keys and that environment.
     pub fn of(config: &Config, environment: Option<&str>) -> Self {
         let json = config.in_force(environment);
         Self { name: Self::name_of(json.get()), json: json.into() }

@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 
 const MAX_FACTS: NonZeroUsize = NonZeroUsize::new(16_384).expect("not zero");
 
-/// It keeps keyed hashes, so that it holds no path, and takes no memory until it is used.
+/// Remembers facts as keyed hashes, so that no request's path stays in memory. It allocates only when first
+/// used.
 #[derive(Default)]
 pub struct Issued {
     facts: Mutex<Option<Box<LruCache<u64, ()>>>>,

@@ -15,7 +15,7 @@ use crate::audit::outbox::Outbox;
 use crate::database::{Database, DatabaseError};
 use crate::wire::RunId;
 
-/// Each takes a lock in the store, whose table of locks is small.
+/// Each account in a statement takes a lock in the store, whose table of locks is small.
 const ACCOUNTS_AT_ONCE: usize = 200;
 /// How long an account that got too little waits for the others to give some back.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -25,7 +25,7 @@ pub struct Leases {
     outbox: Arc<Outbox>,
     due: (UnboundedSender<Arc<Quota>>, Mutex<UnboundedReceiver<Arc<Quota>>>),
     round: AtomicI64,
-    /// Held for a round, since a claim must be settled before the next is made.
+    /// This is held for a whole round, since a claim must be settled before the next is made.
     turn: Mutex<()>,
 }
 
@@ -41,12 +41,13 @@ impl Leases {
         })
     }
 
-    /// Never ends.
+    /// Renews the leases of quotas as they fall due. It never returns.
     pub async fn renew(self: Arc<Self>) {
         let mut due = self.due.1.lock().await;
         let mut quotas = Vec::new();
         while due.recv_many(&mut quotas, ACCOUNTS_AT_ONCE).await > 0 {
-            // If the store is down, its watchers stop the traffic.
+            // The error is ignored, since the tasks that write the log and follow the store stop traffic
+            // while it is down.
             let satisfied = self.round(&quotas, false).await.unwrap_or_default();
             for (index, quota) in quotas.drain(..).enumerate() {
                 if satisfied.get(index) == Some(&true) {
@@ -93,7 +94,8 @@ impl Leases {
         Backing::Fleet { account, due: self.due.0.clone() }
     }
 
-    /// Says of each quota whether it got all that it wanted.
+    /// Sends the quotas' claims to the store in one statement, and says of each quota whether it got all that
+    /// it wanted.
     async fn round(&self, quotas: &[Arc<Quota>], is_leaving: bool) -> Result<Vec<bool>, DatabaseError> {
         let _turn = self.turn.lock().await;
         let replica = self.outbox.replica();

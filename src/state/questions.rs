@@ -15,7 +15,7 @@ use crate::audit::{self, sha256_hex};
 use crate::policy::Grant;
 use crate::wire::{Limit, RunId, Target};
 
-/// For one run. More would bury the operator.
+/// One run may have this many open questions. More would bury the operator.
 const MAX_QUESTIONS: usize = 16;
 /// How long a question stays open after its last client has given up, so that a retry can succeed.
 const LINGER: Duration = Duration::from_mins(2);
@@ -24,7 +24,7 @@ const ID_LEN: usize = 10;
 #[derive(Default)]
 pub struct Questions {
     open: Mutex<BTreeMap<RunId, Vec<Arc<Question>>>>,
-    /// Told whenever a request begins or ceases to wait.
+    /// This is notified whenever a request begins or ceases to wait.
     pub changed: Notify,
 }
 
@@ -36,13 +36,13 @@ pub struct Question {
     pub target: Target,
     pub asked: Timestamp,
     pub hints: OnceLock<Hints>,
-    /// A single yes, for the requests that were waiting when it came.
+    /// A yes that holds only once is put here, for the requests that were waiting when it came.
     approval: OnceLock<Arc<Grant>>,
-    /// How many requests wait, and until when the question stays.
+    /// This holds the number of waiting requests, and the time at which the question closes.
     demand: Mutex<(usize, Timestamp)>,
 }
 
-/// What helps to judge a question.
+/// Facts about a host that help an operator to answer a question.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Hints {
     /// The presets that have the host.
@@ -139,8 +139,8 @@ impl Questions {
 }
 
 impl Question {
-    /// The same on every replica, and for no other run, host or port. So a late answer can only ever answer
-    /// what its operator saw.
+    /// Derives an id that is the same on every replica, and differs for any other run, host or port. A late
+    /// answer can therefore only apply to what its operator saw.
     pub fn id_of(run: &Run, env: &str, target: &Target) -> String {
         let env = if run.kind == RunKind::Process { env } else { "" };
         let mut id = sha256_hex(format!("{} {} {env} {target}", run.id(), run.spec.started).as_bytes());
@@ -162,7 +162,8 @@ impl Question {
 }
 
 impl Waiter<'_> {
-    /// Leaves with an outcome, so that no retry is expected.
+    /// Stops waiting because the request has its outcome. No retry is expected, so the question need not stay
+    /// open.
     pub fn finish(mut self) {
         self.linger = Duration::ZERO;
     }

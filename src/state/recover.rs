@@ -18,9 +18,10 @@ const SURELY_SAVED: SignedDuration = SignedDuration::from_secs(5);
 /// A started run, as its log tells it.
 #[derive(Default)]
 pub struct LoggedRun {
-    /// With a token that nobody has, since the log holds nothing of the real one.
+    /// The run's spec and environment. The spec has a token that nobody holds, since the log keeps nothing of
+    /// the real one.
     pub start: Option<(RunSpec, Arc<str>)>,
-    /// The `why` of a `run_end` that nothing follows.
+    /// This is the `why` of the last record, if that is a `run_end`.
     ended: Option<String>,
     first_spending: Option<Timestamp>,
     last: Timestamp,
@@ -79,8 +80,8 @@ pub fn needs_state(oldest: &Path) -> bool {
     })
 }
 
-/// The environments that are suspended by the last record of each. `None` if the log holds no process's
-/// start, which is where standing suspensions are repeated.
+/// Finds the environments whose last record is a suspension. Returns `None` if the log cannot tell, because
+/// it holds no process's start, which is where standing suspensions are repeated.
 pub fn suspensions(folder: &Path) -> Result<Option<BTreeSet<Arc<str>>>, ReadError> {
     let mut latest = BTreeMap::<Arc<str>, (Timestamp, bool)>::new();
     let mut has_start = false;

@@ -23,10 +23,10 @@ pub struct Repeats {
 /// A refusal that has come more often in a row than is ordinary.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Repeat {
-    /// With this one.
+    /// The refusal has come this many times in a row, the present one included.
     pub count: u32,
     pub delay: Duration,
-    /// Whether the operator is due a word about it.
+    /// This is set if the operator should be warned, which happens at most once in `WARN_EVERY`.
     pub is_news: bool,
 }
 
@@ -37,7 +37,8 @@ struct Row {
 }
 
 impl Repeats {
-    /// `refusal` is a hash of all that its record would say.
+    /// Counts a refusal, and says how to slow it if it repeats too often. `refusal` is a hash of all that its
+    /// record would say.
     pub fn note(&mut self, refusal: u64, now: Instant) -> Option<Repeat> {
         let count = self.count(refusal, now);
         let excess = count.checked_sub(ORDINARY).filter(|&excess| excess > 0)?;

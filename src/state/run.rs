@@ -23,16 +23,18 @@ pub struct Run {
     pub kind: RunKind,
     pub chain: Arc<Chain>,
     pub account: Arc<Account>,
-    /// As they are stored, and their grants as rules.
+    /// The answers are kept as they are stored, beside their grants as parsed rules, so that no request
+    /// parses a rule.
     answers: ArcSwap<(Answers, Vec<Grant>)>,
-    /// Empty for the own run of `serve`, whose clients each have theirs.
+    /// This is empty for the own run of `serve`, where each client has an environment of its own.
     environment: Mutex<Arc<str>>,
-    /// The expiry by the wall clock, and by one that cannot be set back. A process ends its own run itself.
+    /// The run expires by the wall clock or by the monotonic one, which cannot be set back. A process's own
+    /// run has no deadline, since the process ends it.
     deadline: Option<(Timestamp, Instant)>,
     ended: AtomicBool,
 }
 
-/// All that a `run_start` tells.
+/// A run that is about to begin, with everything that its `run_start` record holds.
 pub struct NewRun<'a> {
     pub spec: RunSpec,
     pub kind: RunKind,
@@ -106,7 +108,7 @@ impl Run {
             && self.deadline.is_none_or(|(wall, steady)| now < wall && Instant::now() < steady)
     }
 
-    /// True once: the first time that the run is found to have outlived its time.
+    /// Returns true the first time that the run is found to have expired, so that only one caller ends it.
     pub fn notice_expiry(&self, now: Timestamp) -> bool {
         !self.is_live(now) && !self.ended.swap(true, Ordering::AcqRel)
     }
@@ -123,7 +125,7 @@ impl Run {
         self.answers.store(Arc::new((answers, rules)));
     }
 
-    /// `append` records the move first.
+    /// Moves the run to another environment, after recording the move with `append`.
     pub(super) fn move_to(
         &self,
         environment: Arc<str>,

@@ -31,7 +31,7 @@ pub struct Runs {
     suspensions_unsaved: Mutex<bool>,
 }
 
-/// Why a change that holds all the same could not be stored.
+/// The error of a change that is in force, but could not be stored.
 pub type Unsaved = Option<StoreError>;
 
 /// What the policy gives a run in one environment.
@@ -123,7 +123,7 @@ impl Runs {
         table.live.get(id).cloned().ok_or_else(|| missing(id.clone()))
     }
 
-    /// The run is served only once its `run_start` is written.
+    /// Starts a run. It is served only once its `run_start` is written.
     pub async fn start(&self, spec: RunSpec, policy: &RunPolicy<'_>) -> Result<Arc<Run>, RunError> {
         self.check_room_for(&spec)?;
         if let Some(fleet) = self.storage.fleet()
@@ -137,9 +137,10 @@ impl Runs {
         };
         let stored = self.save(&run, &policy.environment, Answers::default()).map_err(RunError::from);
         if let Err(error) = stored.and(run.chain.commit(receipt).await.map_err(RunError::from)) {
-            // Nobody has its token. Its chain is ended, so that the log stays whole.
+            // The start has failed, so nobody gets the token. The chain is ended, so that the log stays
+            // whole.
             let _ = run.chain.try_end(Why::Stopped);
-            // It may never have been stored.
+            // The error is ignored, since the run may never have been stored.
             let _ = self.advance(&run, Stage::Live, Stage::Ended);
             if let Some(fleet) = self.storage.fleet() {
                 // If this fails too, the run ends when its time is up.
@@ -188,7 +189,8 @@ impl Runs {
         Ok(self.save(run, &run.environment(), answers).err())
     }
 
-    /// From now on the run is refused, even if a log folder cannot store that. [`finish`](Self::finish) comes next.
+    /// Refuses the run from now on, even if a log folder cannot store that. Call [`finish`](Self::finish)
+    /// next.
     pub async fn revoke(&self, run: &Run, why: Why) -> Result<Unsaved, RunError> {
         if let Some(fleet) = self.storage.fleet() {
             fleet.end(run.id(), why).await?;
@@ -308,7 +310,8 @@ impl Runs {
         self.questions.settle(&old, &answers);
     }
 
-    /// A process's own run ends with it, and so is not stored.
+    /// Stores a started run in the log folder. A process's own run ends with the process, and so is not
+    /// stored.
     fn save(&self, run: &Run, environment: &Arc<str>, answers: Answers) -> Result<(), StoreError> {
         let Some(store) = self.storage.folder().filter(|_| run.kind == RunKind::Run) else { return Ok(()) };
         store.save_run(&StoredRun { spec: run.spec.clone(), env: environment.clone(), answers })
@@ -326,8 +329,8 @@ fn amended<T>(mut answers: Answers, change: impl Fn(&mut Answers) -> T) -> (Answ
 }
 
 impl<'a> RunPolicy<'a> {
-    /// As one run's log tells it. `tokenless` says that its sandbox could leave out the token and be
-    /// served outside the run.
+    /// Gives the policy as one run's log records it. `tokenless` says that the run's sandbox could leave out
+    /// the token and be served outside the run.
     pub fn record(&self, spec: &RunSpec) -> NewPolicy<'a> {
         NewPolicy { tokenless: self.serves_tokenless && spec.client.is_none(), ..self.in_force.record() }
     }

@@ -17,7 +17,8 @@ const PAGE: i64 = 1000;
 /// A replica that starts reads the live runs, those that hold an address, and this many of the latest changes.
 const REMEMBERED: i64 = 100_000;
 
-/// Begins a statement that has the new `revision` in `next`.
+/// Prefixes a statement with a clause that raises the revision, notifies the replicas, and offers the new
+/// revision as the table `next`.
 macro_rules! revising {
     ($statement:literal) => {
         concat!(
@@ -41,7 +42,7 @@ pub(super) struct RunRow {
 }
 
 impl SharedStore {
-    /// False if the id has been used, or a live run has the address.
+    /// Stores a new run. Returns false if its id has been used, or a live run has its address.
     pub(super) async fn insert(&self, spec: &RunSpec, env: &str) -> Result<bool, DatabaseError> {
         let sql = revising!(
             "insert into outgate.runs (id, revision, client, env, spec) select $1, revision, $2, $3, $4 from next
@@ -59,7 +60,7 @@ impl SharedStore {
         Ok(!self.database.query("select from outgate.runs where id = $1", &[&id.as_str()]).await?.is_empty())
     }
 
-    /// False if the run has ended.
+    /// Moves a run to `env`. Returns false if the run has ended.
     pub(super) async fn set_environment(&self, id: &RunId, env: &str) -> Result<bool, DatabaseError> {
         let sql = revising!(
             "update outgate.runs set revision = next.revision, env = $2 from next where id = $1 and stage = 'live' returning 1"
@@ -67,8 +68,8 @@ impl SharedStore {
         Ok(!self.database.query(sql, &[&id.as_str(), &env]).await?.is_empty())
     }
 
-    /// Applies `change` to the stored answers, and again if another replica has changed them meanwhile.
-    /// `None` if the run has ended.
+    /// Applies `change` to the stored answers, and tries again if another replica has changed them meanwhile.
+    /// Returns `None` if the run has ended.
     pub(super) async fn amend<T>(
         &self,
         id: &RunId,
@@ -93,7 +94,7 @@ impl SharedStore {
         }
     }
 
-    /// False if it had ended already.
+    /// Marks a run as ending. Returns false if it had ended already.
     pub(super) async fn end(&self, id: &RunId, why: Why) -> Result<bool, DatabaseError> {
         let sql = revising!(
             "update outgate.runs set revision = next.revision, stage = 'ending', why = $2 from next where id = $1 and stage = 'live' returning 1"
@@ -112,13 +113,13 @@ impl SharedStore {
         }
     }
 
-    /// Each suspended environment, and who suspended it.
+    /// Lists each suspended environment, and who suspended it.
     pub(super) async fn suspensions(&self) -> Result<BTreeMap<Arc<str>, Actor>, DatabaseError> {
         let rows = self.database.query("select env, by from outgate.suspensions", &[]).await?;
         Ok(rows.iter().map(|row| (row.get::<_, &str>(0).into(), Actor::named(row.get(1)))).collect())
     }
 
-    /// The next runs that have changed after `revision`, in the order of their changes.
+    /// Fetches the next runs that have changed after `revision`, in the order of their changes.
     pub(super) async fn changes(&self, revision: i64, is_first: bool) -> Result<Vec<RunRow>, DatabaseError> {
         let sql = "
             select r.revision, spec, env, answers, why from outgate.runs r, outgate.state s

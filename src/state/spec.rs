@@ -15,14 +15,14 @@ pub struct RunSpec {
     pub id: RunId,
     pub token_sha256: TokenHash,
     pub started: Timestamp,
-    /// Only a process's own run may have none.
+    /// Every started run expires. Only a process's own run may have no expiry.
     pub expires: Option<Timestamp>,
     pub client: Option<IpAddr>,
     pub labels: BTreeMap<String, String>,
 }
 
 impl RunSpec {
-    /// A run that starts now, with a token that nobody has.
+    /// Describes a run that starts now, with a token that nobody has.
     pub fn new(id: RunId) -> Self {
         let token_sha256 = Token::generate().hash();
         let started = crate::audit::now();

@@ -29,7 +29,8 @@ const TOUCH_EVERY: Duration = Duration::from_hours(1);
 pub struct Store {
     folder: PathBuf,
     sync: bool,
-    /// On the file `lock`, as earlier releases expect, and on the folder, in case that file is deleted.
+    /// One lock is on the file `lock`, where other releases look for it. The other is on the folder, in case
+    /// that file is deleted.
     _locks: [File; 2],
     /// Dropping it ends the thread that touches the files.
     _touching: mpsc::Sender<()>,
@@ -64,7 +65,7 @@ pub enum StoreError {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
     Live,
-    /// Refused from now on, but its `run_end` may not be written yet.
+    /// The run is refused from now on, but its `run_end` may not be written yet.
     Ending,
     Ended,
 }
@@ -108,7 +109,8 @@ impl Store {
         let (touching, stop) = mpsc::channel();
         let store = Self { folder: folder.clone(), sync, _locks: locks, _touching: touching };
         if let Err(error) = store.recover(log_folder, was_emptied) {
-            // A second try must find what this one found.
+            // The lock file is removed again, since its absence is how the next start learns that the folder
+            // was emptied.
             if was_emptied {
                 fs::remove_file(&lock_file).map_err(at(&lock_file))?;
             }
@@ -145,7 +147,7 @@ impl Store {
         self.replace(&self.folder.join(SUSPENDED), &Suspended { environments })
     }
 
-    /// Oldest first.
+    /// Reads every stored run, the oldest first.
     pub(super) fn runs(&self) -> Result<Vec<(StoredRun, Stage)>, StoreError> {
         let mut runs = Vec::new();
         for path in list(&self.folder.join("runs"))? {
@@ -211,7 +213,8 @@ impl Store {
         for (run, files) in list_runs(log_folder).map_err(at(log_folder))? {
             let has = |ending| stored.contains(&self.run_file(&run, ending));
             let is_live = has(Stage::Live.ending());
-            // A draft alone is of a start that a crash cut short, before anyone got the token.
+            // A draft with no other file comes from a start that a crash cut short, before anyone got the
+            // token.
             let is_whole =
                 if is_live { has(USAGE) } else { ["ending", "ended", "draft"].into_iter().any(has) };
             let files: Vec<_> = files.into_iter().map(|file| file.path).collect();
@@ -226,7 +229,8 @@ impl Store {
                 (true, false) => {
                     return Err(StoreError::LostRun(self.run_file(&run, Stage::Live.ending()), run));
                 }
-                // The address of an ended run stays refused. `Ending` has its chain ended, if it is open.
+                // The run is stored again so that its address stays refused. The stage `Ending` makes the
+                // start end its chain, if that is still open.
                 (false, false) => {
                     if let Some((spec, env)) = logged.start {
                         let stored = StoredRun { spec, env, answers: Answers::default() };
@@ -243,7 +247,8 @@ impl Store {
         self.folder.join(format!("runs/{run}.{ending}"))
     }
 
-    /// All or nothing, whenever the process or the machine dies.
+    /// Replaces a file atomically, so that a crash of the process or the machine leaves the old content or
+    /// the new.
     fn replace(&self, path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
         let draft = path.with_extension("draft");
         let file = write_line(&draft, content).map_err(at(&draft))?;
@@ -261,13 +266,13 @@ impl Store {
 }
 
 impl UsageFile {
-    /// One small write in place: it is cheap, and it needs no free space.
+    /// Overwrites the file in place with one small write, which is cheap and needs no free space.
     pub fn save(&self, usage: &Usage) -> Result<(), StoreError> {
         write_line(&self.0, usage).map(drop).map_err(at(&self.0))
     }
 
     pub fn remove(self) {
-        // One that is left behind is of an ended run or a past day, and so is ignored.
+        // A file that cannot be removed belongs to an ended run or a past day, and so is ignored later.
         let _ = fs::remove_file(self.0);
     }
 }

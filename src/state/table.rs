@@ -10,12 +10,12 @@ use crate::wire::{Reason, RunId};
 /// Past this, the oldest ended run is forgotten: its token gets `AUTH_FAILED` in place of `RUN_ENDED`.
 const MAX_ENDED: usize = 100_000;
 
-/// Whose a request is, as far as runs go.
+/// The run that a request belongs to, if any.
 #[derive(Clone)]
 pub enum Identity {
     Run(Arc<Run>),
     Ended(RunId),
-    /// No token and no bound address: the policy's `clients` decide.
+    /// The client has no token and no bound address, so the policy's `clients` decide.
     Address,
 }
 
@@ -40,7 +40,8 @@ impl Identity {
 }
 
 impl RunTable {
-    /// A wrong token never falls back to the address.
+    /// Finds a client's run by its token, or by its address if it sent none. A wrong token never falls back
+    /// to the address.
     pub fn identify(&self, credentials: Option<&Credentials>, client: IpAddr) -> Result<Identity, Reason> {
         let Some(credentials) = credentials else {
             let of = |id| {

@@ -43,7 +43,7 @@ impl TokenHash {
         &self.0
     }
 
-    /// In constant time.
+    /// Compares with a hash in hex, in constant time.
     pub fn is(&self, hex: &str) -> bool {
         verify_slices_are_equal(self.0.as_bytes(), hex.as_bytes()).is_ok()
     }
@@ -62,7 +62,7 @@ impl Credentials {
         scheme.eq_ignore_ascii_case("basic").then(|| Self::new(user, password.as_bytes()))
     }
 
-    /// In constant time.
+    /// Checks the password against a run's token, in constant time.
     pub fn prove(&self, token: &TokenHash) -> bool {
         self.password.is(&token.0)
     }

@@ -12,7 +12,7 @@ use crate::wire::{Limit, Target};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
-    /// For a client address: the UTC day, counted from 1970.
+    /// The counts of a client address are for this UTC day, counted from 1970. Those of a run have no day.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub day: Option<i64>,
     pub up: u64,
@@ -20,7 +20,7 @@ pub struct Usage {
     pub log: u64,
     #[serde(default)]
     pub misses: u64,
-    /// By the key of `upload_per_host`, so that a move or a reload resets nothing.
+    /// Uploads are counted by their key in `upload_per_host`, so that a move or a reload resets nothing.
     pub hosts: BTreeMap<Arc<str>, u64>,
 }
 
@@ -67,7 +67,8 @@ impl Usage {
             .chain(self.hosts.keys().cloned().map(Counter::Host))
     }
 
-    /// Changes `total`, which counts whether or not it has a budget, and the counts of its hosts.
+    /// Applies `change` to the count of `total`, whether or not that has a budget, and to the counts of the
+    /// hosts whose budgets go towards it.
     pub(super) fn update(&mut self, budgets: &Budgets, total: &Counter, change: impl Fn(u64) -> u64) {
         let hosts = budgets.towards(total).map(|budget| &budget.counter).filter(|counter| *counter != total);
         for counter in hosts.chain([total]) {
@@ -95,7 +96,7 @@ impl Counter {
     }
 }
 
-/// As the store names it.
+/// Writes the counter's name in the store.
 impl fmt::Display for Counter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -116,7 +117,7 @@ impl Budgets {
         Self::matching(limits, |budget| budget.covers(target))
     }
 
-    /// Those of every target.
+    /// Lists every budget in `limits`, whichever target it covers.
     pub fn all(limits: &Limits) -> Vec<Budget> {
         Self::matching(limits, |_| true).0
     }
@@ -125,7 +126,8 @@ impl Budgets {
         Self(vec![Budget { counter: Counter::Misses, bytes: limits.misses }])
     }
 
-    /// Those that count what `total` counts.
+    /// Selects the budgets that traffic counted in `total` is charged to. An upload is also charged to its
+    /// host's budget.
     pub(super) fn towards(&self, total: &Counter) -> impl Iterator<Item = &Budget> {
         self.0.iter().filter(move |budget| match budget.counter {
             Counter::Host(_) => *total == Counter::Up,

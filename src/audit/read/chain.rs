@@ -20,7 +20,8 @@ const MAX_MISSED_SEALS: u32 = 3;
 #[derive(Clone, Debug, Default)]
 pub enum Signatures {
     Ignore,
-    /// Against the key that the log names. That shows accidents only: a forger would name their own.
+    /// Signatures are checked against the key that the log names. That shows accidents only: a forger would
+    /// name their own.
     #[default]
     AsNamed,
     /// Every chain must be signed by one of these keys.
@@ -38,7 +39,7 @@ pub struct ChainReport {
     pub last: Timestamp,
     #[serde(flatten)]
     pub start: Option<Start>,
-    /// The `why` of its `run_end`. None while it is open.
+    /// This is the `why` of the chain's `run_end`, and `None` while the chain is open.
     pub ended: Option<String>,
     /// How many records, from the first, a valid signature covers.
     pub signed: u64,
@@ -46,22 +47,22 @@ pub struct ChainReport {
     pub restarts: u64,
     /// How many records had no signature when a later process took the chain up and signed them.
     pub adopted: u64,
-    /// Set if the chain's first lines were removed by a `prune` record.
+    /// This is set if the chain's first lines were removed by a `prune` record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pruned: Option<PrunedStart>,
     /// Another program cut or added to the file while it was being written.
     #[serde(skip)]
     pub(super) altered: bool,
-    /// What the chain's first start made of the run's head. Early releases kept none.
+    /// This is how the chain's first start found the run's head file. It is `None` if the log does not say.
     #[serde(skip)]
     pub(super) head_check: Option<HeadCheck>,
     /// A later process took the chain up with nothing signed to show that it had not been ended.
     #[serde(skip)]
     pub(super) doubtful_restart: bool,
-    /// Set if this chain is a `prune` record.
+    /// This is set if this chain is a `prune` record.
     #[serde(skip)]
     pub(super) prune: Option<Box<PrunedSegments>>,
-    /// Set if this chain is the list of its run's other chains.
+    /// This is set if this chain is the list of its run's other chains.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lists: Option<Vec<ListedChain>>,
     /// At some time the sandbox could have dropped its token and still been served.
@@ -97,7 +98,7 @@ pub struct Start {
     pub kind: Option<String>,
     pub key: Option<String>,
     pub previous: Option<String>,
-    /// Set for a chain in a store.
+    /// This names the replica that wrote the chain, if it was written to a store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replica: Option<String>,
     #[serde(skip)]
@@ -114,7 +115,7 @@ struct Unsealed {
 
 #[derive(Debug)]
 enum Trouble {
-    /// The lines that follow will tell what happened.
+    /// A link is broken, and the lines that follow will tell what happened.
     Break(Box<Break>),
     Found(Fault),
 }
@@ -172,7 +173,7 @@ impl ChainReport {
         }
     }
 
-    /// `damage` is the latest line of the input that could not be read.
+    /// Takes the chain's next line. `damage` is the latest line of the input that could not be read.
     pub(super) fn push(&mut self, entry: &Entry<'_>, link: Link, keys: &Signatures, damage: Option<&Place>) {
         let record = entry.record;
         let was_ended = self.ended.is_some();
@@ -304,7 +305,7 @@ fn check_key(named: Option<PublicKey>, trusted: &[PublicKey], place: &Place) -> 
     Ok(())
 }
 
-/// The line as it reads without its last field, and that field's value.
+/// Splits a line into the text that was signed, which lacks the last field, and the signature in that field.
 fn split_signature(line: &str) -> Option<(String, Vec<u8>)> {
     let (rest, signature) = line.strip_suffix("\"}")?.rsplit_once(",\"sig\":\"")?;
     Some((format!("{rest}}}"), BASE64.decode(signature).ok()?))

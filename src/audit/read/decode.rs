@@ -14,7 +14,7 @@ const GZIP_ALLOWANCE: u64 = 64 << 20;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const BUFFER: usize = 64 << 10;
 
-/// The input as UTF-8.
+/// Gives the input as UTF-8, unpacked if it is gzip.
 pub fn decode<'a>(input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
     let (head, input) = peek(input)?;
     if head.starts_with(GZIP_MAGIC) {
@@ -44,7 +44,8 @@ fn decode_text<'a>(head: &[u8], input: impl Read + 'a) -> io::Result<Box<dyn Buf
     Ok(Box::new(BufReader::with_capacity(BUFFER, text::decode_stream(head, input))))
 }
 
-/// The first bytes, and the whole input. It waits for four bytes only, since a pipe may be slow.
+/// Gives the first bytes, and a reader of the whole input. It waits for four bytes only, since a pipe may be
+/// slow.
 fn peek(mut input: impl Read) -> io::Result<(Vec<u8>, impl Read)> {
     let mut head = vec![0; 512];
     let mut filled = 0;
@@ -75,7 +76,7 @@ fn archive(head: &[u8]) -> Option<&'static str> {
 }
 
 struct Gunzip<R> {
-    /// The limit counts down as packed bytes are read.
+    /// `Take` serves only as a counter: its limit counts down as packed bytes are read.
     decoder: MultiGzDecoder<Take<R>>,
     unpacked: u64,
 }

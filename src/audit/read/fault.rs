@@ -151,7 +151,7 @@ impl fmt::Display for Fault {
     }
 }
 
-/// Its name in JSON, as words.
+/// Writes the kind's name in JSON, with spaces for its underscores.
 impl fmt::Display for FaultKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&serde_json::json!(self).as_str().ok_or(fmt::Error)?.replace('_', " "))

@@ -22,7 +22,7 @@ pub struct Follower {
     has_listed: bool,
     /// The time of birth tells a new file from a removed one whose inode it got.
     known: HashMap<((u64, u64), Option<SystemTime>), Position>,
-    /// One for each path, where that is a folder which can be watched.
+    /// Each path has a watch, if it is a folder that can be watched.
     #[cfg(target_os = "linux")]
     watches: Vec<Option<FolderWatch>>,
 }
@@ -31,7 +31,7 @@ pub struct Follower {
 struct Position {
     /// The file's length when it was last looked at.
     length: u64,
-    /// The end of its last whole line.
+    /// The file has been read up to here, which is the end of its last whole line.
     read: u64,
 }
 
@@ -96,7 +96,8 @@ impl Follower {
     }
 }
 
-/// Where a file cannot be taken up in the middle it is read again, and the reader drops the repeats.
+/// Gives the part of a file that is new. A file that cannot be taken up in the middle is read again, and the
+/// reader drops the repeats.
 fn added(source: &Source, position: Position) -> io::Result<Range<u64>> {
     let length = source.metadata.len();
     if length == position.length {

@@ -31,12 +31,12 @@ impl<'a> Lines<'a> {
         &self.line
     }
 
-    /// Counts from 1, as an editor does.
+    /// Gives the number of the current line. It counts from 1, as an editor does.
     pub fn number(&self) -> u64 {
         self.number
     }
 
-    /// False at the end of the input.
+    /// Reads the next line. Returns false at the end of the input.
     pub fn advance(&mut self) -> io::Result<bool> {
         loop {
             self.line.clear();

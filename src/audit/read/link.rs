@@ -9,7 +9,7 @@ use super::{Entry, Place};
 pub struct Link {
     pub place: Place,
     pub seq: u64,
-    /// None if the field is not a hash.
+    /// This is `None` if the line's `prev` field is not a hash.
     pub prev: Option<[u8; 32]>,
     pub hash: [u8; 32],
 }
@@ -32,8 +32,8 @@ impl Link {
     }
 }
 
-/// Lower case only, since the last line of an unsigned chain has nothing else to pin it. It has no
-/// branch that depends on a digit: this runs for every line, and a hash cannot be predicted.
+/// Parses a hash in lower case only, since the last line of an unsigned chain has nothing else to pin it. No
+/// branch depends on a digit: this runs for every line, and a hash's digits cannot be predicted.
 fn parse_hash(text: &str) -> Option<[u8; 32]> {
     let digits: &[u8; 64] = text.as_bytes().try_into().ok()?;
     let valid = digits.iter().fold(true, |all, d| all & (d.is_ascii_digit() | (b'a'..=b'f').contains(d)));

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::chain::ChainReport;
 use super::fault::{Fault, FaultKind};
 
-/// A chain that is listed and absent, or present and not as listed.
+/// Finds each chain that is listed but absent, or present but not as listed.
 pub(super) fn faults(chains: &[ChainReport]) -> Vec<Fault> {
     let mut by_run = HashMap::<&str, Vec<&ChainReport>>::new();
     chains.iter().for_each(|chain| by_run.entry(&chain.run).or_default().push(chain));
@@ -37,7 +37,7 @@ pub(super) fn faults(chains: &[ChainReport]) -> Vec<Fault> {
     faults
 }
 
-/// One chain of each run that must end with a list, and has none.
+/// Gives one chain of each run that must end with a list, and has none.
 pub(super) fn unlisted(chains: &[ChainReport]) -> impl Iterator<Item = &ChainReport> {
     let mut settled: HashSet<&str> =
         chains.iter().filter(|chain| chain.lists.is_some()).map(|list| &*list.run).collect();

@@ -29,16 +29,16 @@ pub struct Reader {
     pub(super) only: Option<RunId>,
     pub(super) reading: Reading,
     seen: SeenLines,
-    /// From `RUN CHAIN` to an index into `reading.chains`.
+    /// This maps `RUN CHAIN` to an index into `reading.chains`.
     index: HashMap<String, usize>,
-    /// Reused, so that a look-up allocates nothing.
+    /// This buffer for the key of `index` is reused, so that a look-up allocates nothing.
     key: String,
     /// The chain of the line before, which is most often that of the next.
     latest: Option<usize>,
     inputs: u32,
     /// Lines that hold this are passed over unread.
     skips: Option<Finder<'static>>,
-    /// From the hash of the last line that was pruned to the `prune` record that says so.
+    /// This maps the hash of the last line that was pruned to the chain of the `prune` record that says so.
     pruned: HashMap<String, usize>,
 }
 
@@ -91,7 +91,8 @@ impl Reader {
         Self { only, reading: Reading { signatures, ..Reading::default() }, ..Self::default() }
     }
 
-    /// For a report that needs no byte counts, and no verdict on the chains. It halves the work.
+    /// Passes over `close` records, which halves the work of a report that needs no byte counts and no
+    /// verdict on the chains.
     pub fn without_closes(self) -> Self {
         Self { skips: Some(Finder::new(br#","event":"close","#)), ..self }
     }
@@ -137,7 +138,7 @@ impl Reader {
         }
     }
 
-    /// Moves to the input's next line. False at its end.
+    /// Moves to the input's next line. Returns false at its end.
     pub(super) fn advance(&mut self, input: &mut OpenInput<'_>) -> Result<bool, ReadError> {
         let more = input.lines.advance();
         input.place.line = input.lines.number();
@@ -230,7 +231,8 @@ impl Reader {
 }
 
 impl Reading {
-    /// For reports, which would otherwise pass off a wrong file as a run that did nothing.
+    /// Fails if there were no records, since a report would otherwise pass off a wrong file as a run that did
+    /// nothing.
     pub fn require_records(self) -> Result<Self, ReadError> {
         if !self.chains.is_empty() {
             return Ok(self);

@@ -34,11 +34,11 @@ pub struct Record<'a> {
     pub host: Option<Text<'a>>,
     pub port: Option<u16>,
     pub verdict: Option<Verdict>,
-    /// Text, since a later version may have more codes.
+    /// The reason is kept as text, since a later version may have more codes.
     pub reason: Option<Text<'a>>,
     pub rule: Option<Text<'a>>,
     pub address: Option<Text<'a>>,
-    /// False if the address was left to a parent proxy.
+    /// This is false if the address was left to a parent proxy.
     pub guarded: Option<bool>,
     pub protocol: Option<Text<'a>>,
     #[serde(default)]
@@ -92,7 +92,7 @@ impl<'a> Record<'a> {
         serde_json::from_str(line).or_else(|error| Self::envelope(line).ok_or(error))
     }
 
-    /// `reason`, if this version knows the code.
+    /// Parses `reason`, if this version knows the code.
     pub fn code(&self) -> Option<Reason> {
         Reason::deserialize(StrDeserializer::<CodeError>::new(self.reason.as_ref()?)).ok()
     }
@@ -102,7 +102,7 @@ impl<'a> Record<'a> {
         self.event == EventKind::Control && self.action == ActionKind::DnsQuery
     }
 
-    /// `verdict`, or the one that goes without saying for this kind of record.
+    /// Gives `verdict`, or the one that goes without saying for this kind of record.
     pub fn implied_verdict(&self) -> Option<Verdict> {
         match self.event {
             EventKind::Suppressed => Some(Verdict::Deny),
@@ -111,7 +111,8 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// An event that is not traffic may use one of traffic's field names for something else.
+    /// Parses only the fields that every record has, since an event that is not traffic may use one of
+    /// traffic's field names for something else.
     fn envelope(line: &'a str) -> Option<Self> {
         let fields = Fields::parse(line);
         let event = fields.get("event")?;
@@ -143,14 +144,15 @@ impl<'a> Entry<'a> {
         Fields::parse(self.line)
     }
 
-    /// A `prune` record is a chain of its own, of one line.
+    /// Tells whether this is a `prune` record, which is a chain of one line.
     pub fn is_prune(&self) -> bool {
         self.record.seq == 1
             && self.record.event == EventKind::Control
             && self.record.action == ActionKind::Prune
     }
 
-    /// So is the list of chains with which a run in a store ends.
+    /// Tells whether this is the list of chains that ends a run in a store. That list is itself a chain of
+    /// one line.
     pub fn is_chain_list(&self) -> bool {
         self.record.seq == 1
             && self.record.event == EventKind::Control
@@ -180,7 +182,7 @@ impl<'a> Fields<'a> {
         Self(serde_json::from_str(line).unwrap_or_default())
     }
 
-    /// None if the field is missing or is not a `T`.
+    /// Parses one field. Returns `None` if it is missing or is not a `T`.
     pub fn get<T: Deserialize<'a>>(&self, name: &str) -> Option<T> {
         serde_json::from_str(self.0.get(name)?.get()).ok()
     }
@@ -197,7 +199,7 @@ impl<'a> Fields<'a> {
 }
 
 impl Stamp {
-    /// `line` may have a prefix, and may end anywhere after `"event"`.
+    /// Reads the start of a record. `line` may have a prefix, and may end anywhere after `"event"`.
     pub fn peek(line: &[u8]) -> Option<Self> {
         let line = line.get(memchr::memmem::find(line, RECORD_START)?..)?;
         let head = line.get(..memchr::memmem::find(line, b",\"event\"")?)?;

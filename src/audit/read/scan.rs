@@ -40,8 +40,8 @@ pub fn scan<E>(line: &[u8], mut found: impl FnMut(Piece<'_>) -> Result<(), E>) -
     Ok(())
 }
 
-/// For text without the usual start: a record that was reformatted or lost its head must not pass
-/// for a diagnostic.
+/// Classifies text that lacks a record's usual start. A record that was reformatted or lost its beginning
+/// must not pass for a diagnostic.
 fn scan_unusual<E>(text: &[u8], found: &mut impl FnMut(Piece<'_>) -> Result<(), E>) -> Result<(), E> {
     let object = memchr::memchr(b'{', text).map(|brace| &text[brace..]);
     match object {

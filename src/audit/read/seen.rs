@@ -7,11 +7,11 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-/// Half a SHA-256: finding another line with the same half still takes 2^128 tries.
+/// Half of each SHA-256 is kept: finding another line with the same half still takes 2^128 tries.
 const DIGEST: usize = 16;
 const PAGE_LINES: u64 = 64;
 const PAGE_BYTES: usize = DIGEST * PAGE_LINES as usize;
-/// 16 MiB, or about a million lines.
+/// These pages take 16 MiB, and cover about a million lines.
 const MAX_RESIDENT_PAGES: usize = 16 << 10;
 
 /// The digests of neighbouring lines of one chain. Zeros stand for a line that has not been seen.

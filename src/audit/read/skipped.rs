@@ -8,7 +8,7 @@ use super::text::{count, list, thousands};
 
 /// The most damaged lines, and the most torn ones, that are listed. All are counted.
 const MAX_LISTED: u64 = 1000;
-/// The most that are named in a note.
+/// A note names at most this many lines or files.
 const MAX_NAMED: usize = 5;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -38,7 +38,7 @@ pub struct Damage {
     pub place: Place,
     pub torn: bool,
     pub cause: String,
-    /// It is whole elsewhere in the input, or belongs to a run that was not asked for.
+    /// This is set if the record is whole elsewhere in the input, or belongs to a run that was not asked for.
     #[serde(skip)]
     pub(super) harmless: bool,
     #[serde(skip)]
@@ -50,7 +50,7 @@ impl Skipped {
         self.other + self.duplicates + self.torn + self.damaged
     }
 
-    /// A sentence for each kind. Empty if nothing was skipped.
+    /// Gives a sentence for each kind of thing that was skipped.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(first) = &self.first_other {
@@ -75,7 +75,7 @@ impl Skipped {
         self.first_other.get_or_insert_with(|| place.clone());
     }
 
-    /// Without a `cause`, the line is torn.
+    /// Counts a line that cannot be read. Without a `cause`, it counts as torn.
     pub(super) fn note_damage(&mut self, place: &Place, bytes: &[u8], cause: Option<String>) {
         let torn = cause.is_none();
         let number = if torn { &mut self.torn } else { &mut self.damaged };

@@ -36,7 +36,7 @@ pub struct Sources {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
-    /// One input after another, which keeps each chain in order.
+    /// The inputs are read one after another, which keeps each chain in order.
     ByInput,
     /// The runs of a folder are also interleaved as they happened.
     ByTime,
@@ -45,7 +45,7 @@ pub enum Order {
 /// How far the reading is, for another thread to show.
 pub struct Progress {
     done: Arc<AtomicU64>,
-    /// Unknown for a pipe.
+    /// The size of the input is unknown if it includes a pipe.
     pub total: Option<u64>,
 }
 
@@ -56,13 +56,14 @@ pub(super) struct Source {
     /// The part of a file to read.
     pub range: Range<u64>,
     in_folder: bool,
-    /// A pipe, or the temporary copy of one. A file is opened only while it is read.
+    /// This is a pipe, or the temporary copy of one. A file has no handle, since it is opened only while it
+    /// is read.
     handle: Option<File>,
     first: Option<Stamp>,
 }
 
 impl Sources {
-    /// `-` is standard input.
+    /// Finds the inputs at `paths`, where `-` stands for standard input.
     pub fn find(paths: &[PathBuf]) -> Result<Self, ReadError> {
         let mut found = Self { sources: Vec::new(), ignored: Vec::new(), progress: Arc::default() };
         for path in paths {
@@ -71,7 +72,7 @@ impl Sources {
         Ok(found)
     }
 
-    /// Only the files that outgate wrote for `run` in its log folder.
+    /// Finds only the files that outgate wrote for `run` in its log folder.
     pub fn of_run(folder: &Path, run: &RunId) -> Result<Self, ReadError> {
         // The folder may hold many thousands of runs, and need not be listed for one that never rolled.
         let newest = folder.join(format!("{run}.jsonl"));
@@ -226,8 +227,8 @@ impl Sources {
         }
     }
 
-    /// By the time of each input's first record. The clock can go back between two starts, so where
-    /// segment numbers or `seq` say otherwise, they win.
+    /// Sorts the inputs by the time of their first records. The clock can go back between two starts, so
+    /// where segment numbers or `seq` say otherwise, they win.
     fn sort(&mut self) -> Result<(), ReadError> {
         for source in &mut self.sources {
             source.peek()?;
@@ -321,7 +322,8 @@ impl Source {
         self.handle.as_ref().map_or(Ok(()), |mut copy| copy.rewind()).map_err(|error| self.failed(error))
     }
 
-    /// A `prune` record is newer than the lines that it vouches for, and must be read before them.
+    /// Gives the time by which this input is sorted. A `prune` record is newer than the lines that it vouches
+    /// for, but must be read before them.
     fn time(&self) -> Timestamp {
         if self.file_name().is_some_and(|name| name.is_prune_record) {
             return Timestamp::MIN;
@@ -345,12 +347,12 @@ impl Source {
     }
 }
 
-/// Where a file's first record belongs. `None` if it has none, or cannot be read.
+/// Reads the stamp of a file's first record. Returns `None` if it has none, or cannot be read.
 pub fn first_stamp(path: &Path) -> Option<Stamp> {
     first_stamp_in(File::open(path).ok()?)
 }
 
-/// A file's first line. `None` if it has none, or cannot be read.
+/// Reads a file's first line. Returns `None` if it has none, or cannot be read.
 pub fn first_line(path: &Path) -> Option<Vec<u8>> {
     let mut lines = Lines::new(File::open(path).ok()?).ok()?;
     lines.advance().ok()?.then(|| lines.line().to_vec())

@@ -13,7 +13,7 @@ use crate::wire::text::printable;
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Text<'a>(Cow<'a, str>);
 
-/// `1,234,567`.
+/// Writes a number as `1,234,567`.
 pub fn thousands(number: u64) -> String {
     match number {
         0..1000 => number.to_string(),
@@ -21,12 +21,12 @@ pub fn thousands(number: u64) -> String {
     }
 }
 
-/// `1 line`, `2,000 lines`.
+/// Writes a count with its noun, such as `1 line` or `2,000 lines`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
 }
 
-/// `a, b, c and 7 more`.
+/// Lists the first `most` items, as in `a, b, c and 7 more`.
 pub fn list(items: impl IntoIterator<Item: Display>, most: usize) -> String {
     let mut items = items.into_iter();
     let mut text = items.by_ref().take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");

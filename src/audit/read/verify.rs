@@ -20,7 +20,7 @@ pub struct Verification<'a> {
     pub ok: bool,
     pub proof: Assurance,
     pub records: u64,
-    /// In the order of the input.
+    /// The faults are in the order of the input.
     pub faults: Vec<Fault>,
     /// What this verification does not show.
     pub notes: Vec<String>,
@@ -252,7 +252,7 @@ impl Reading {
         notes
     }
 
-    /// `run a` or `runs a, b`.
+    /// Names the runs that have a chain which passes `test`, as `run a` or `runs a, b`.
     fn runs_where(&self, test: impl Fn(&ChainReport) -> bool) -> Option<String> {
         let runs: BTreeSet<&str> = self.chains.iter().filter(|c| test(c)).map(|chain| &*chain.run).collect();
         let noun = if runs.len() == 1 { "run" } else { "runs" };
@@ -296,7 +296,7 @@ fn limits(chains: &[ChainReport]) -> Vec<&'static str> {
     limits.into_iter().filter_map(|(applies, limit)| applies.then_some(limit)).collect()
 }
 
-/// The runs that were taken up without the head that the process before had kept.
+/// Finds the runs that a process continued without the head file that the process before it had kept.
 fn unconfirmed_runs(chains: &[ChainReport]) -> HashSet<&str> {
     let kept_a_head: HashSet<_> =
         chains.iter().filter(|chain| chain.head_check.is_some()).filter_map(ChainReport::head_hex).collect();
@@ -308,12 +308,13 @@ fn unconfirmed_runs(chains: &[ChainReport]) -> HashSet<&str> {
     chains.iter().filter(is_unconfirmed).map(|chain| &*chain.run).collect()
 }
 
-/// A `prune` record of segments counts, since it may have removed whole chains of its run.
+/// Tells whether records of this chain's run were pruned. A `prune` record of segments counts, since it may
+/// have removed whole chains of its run.
 fn is_pruned(chain: &ChainReport) -> bool {
     chain.pruned.is_some() || chain.prune.as_ref().is_some_and(|prune| prune.last.is_some())
 }
 
-/// For a chain whose lines are sound.
+/// Checks that a chain whose lines are sound has its end and, if a key was given, a signature.
 fn check_end(chain: &ChainReport, allow_open: bool, keyed: bool) -> Option<Fault> {
     let start = chain.start.as_ref()?;
     let head = chain.head.as_ref()?;

@@ -10,15 +10,16 @@ use std::path::Path;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-/// ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs, from statfs(2). On a network or FUSE mount, inotify
-/// does not hear of what other machines write.
+/// These are the magic numbers of ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs, from statfs(2). On a
+/// network or FUSE mount, inotify does not hear of what other machines write.
 const LOCAL_FILE_SYSTEMS: [u32; 7] =
     [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0x0102_1994, 0x794c_7630];
 
 pub struct FolderWatch(OwnedFd);
 
 impl FolderWatch {
-    /// `None` where a change could go unreported, so that the caller must look at every file.
+    /// Starts to watch. Returns `None` where a change could go unreported, so that the caller must look at
+    /// every file.
     pub fn new(folder: &Path) -> Option<Self> {
         let is_local = LOCAL_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder).ok()?.f_type as u32));
         let mut entries = folder.read_dir().ok()?.flatten();
@@ -32,8 +33,8 @@ impl FolderWatch {
         Some(Self(watch))
     }
 
-    /// The names that changed since the last call. `None` if a file or the folder is gone, or if events
-    /// were lost: then the caller starts over.
+    /// Gives the names that changed since the last call. Returns `None` if a file or the folder is gone, or
+    /// if events were lost: then the caller starts over.
     pub fn changed(&self) -> Option<BTreeSet<OsString>> {
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut events = inotify::Reader::new(&self.0, &mut buffer);

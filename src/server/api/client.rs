@@ -104,7 +104,7 @@ impl Client {
     }
 }
 
-/// As `--control` takes it.
+/// Writes the proxy's address as `--control` takes it.
 impl fmt::Display for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -114,7 +114,8 @@ impl fmt::Display for Client {
     }
 }
 
-/// The kernel accepts connections for a stopped process, which would carry out the request much later.
+/// Tells whether the server's process is stopped. The kernel still accepts connections for it, and it would
+/// carry out the request much later.
 fn is_suspended(stream: &UnixStream) -> bool {
     let process = stream.peer_cred().ok().and_then(|peer| peer.pid());
     let status = process.and_then(|process| fs::read_to_string(format!("/proc/{process}/status")).ok());

@@ -20,7 +20,8 @@ pub enum DiscoveryError {
 }
 
 impl RuntimeFolder {
-    /// `su` hands on another user's `XDG_RUNTIME_DIR`, and cron sets none.
+    /// Chooses the user's folder. `XDG_RUNTIME_DIR` counts only if the user owns it, since `su` hands on
+    /// another user's, and cron sets none.
     pub fn of_user() -> Self {
         let is_own = |folder: &PathBuf| {
             folder.is_absolute()
@@ -48,7 +49,7 @@ impl RuntimeFolder {
         let _lock = folder.map_err(|error| self.unusable(error))?;
         for abandoned in self.sockets()?.iter().filter(|path| socket::is_listening(path).is_ok_and(|is| !is))
         {
-            // Commands pass over one that stays.
+            // A socket that cannot be removed does no harm, since commands pass over it.
             let _ = fs::remove_file(abandoned);
         }
         // A run's id can be longer than a socket's whole path, and two runs may share one.
@@ -69,7 +70,7 @@ impl RuntimeFolder {
         Ok(sockets)
     }
 
-    /// Whoever could write to the folder could pose as a run.
+    /// Checks that only the user can write to the folder, since whoever can could pose as a run.
     fn check(&self) -> io::Result<()> {
         let found = self.0.symlink_metadata()?;
         let is_private = found.is_dir() && found.uid() == user() && found.mode() & 0o022 == 0;

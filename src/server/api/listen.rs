@@ -14,7 +14,8 @@ use crate::server::listeners::BACK_OFF;
 
 /// Further clients wait in the backlog.
 const MAX_CONNECTIONS: usize = 128;
-/// Held so that they can be given up: enough to accept a request and to store what it changes.
+/// This many descriptors are held back, and released when the process runs out. They are enough to accept a
+/// request and to store what it changes.
 const SPARE_DESCRIPTORS: usize = 4;
 
 pub async fn serve(listener: UnixListener, api: Arc<Api>) {
@@ -49,6 +50,6 @@ pub async fn serve(listener: UnixListener, api: Arc<Api>) {
 /// The user at the other end, as the kernel tells it.
 async fn peer(stream: &UnixStream) -> io::Result<Actor> {
     let uid = stream.peer_cred()?.uid();
-    // The system may ask a directory server for the name.
+    // This runs on a thread, since the system may ask a directory server for the user's name.
     Ok(tokio::task::spawn_blocking(move || Actor::of_user(uid)).await?)
 }

@@ -27,7 +27,7 @@ impl Api {
             Ok(body) => body,
             Err((status, why)) => return problem(status, why),
         };
-        // In a task of its own, so that a client that leaves cannot stop a command half way.
+        // The command runs in a task of its own, so that a client that leaves cannot stop it half way.
         let routed =
             tokio::spawn(async move { route(&self, &by, &head.method, head.uri.path(), &body).await });
         match routed.await {
@@ -61,7 +61,7 @@ async fn route(
         Ok(json(status, &reply))
     };
     let segments: Vec<_> = path.strip_prefix("/v1/").unwrap_or_default().split('/').collect();
-    // A fleet's answer is the same at every replica.
+    // A read first catches up with the store, so that every replica of a fleet gives the same answer.
     if method == Method::GET {
         controller.synchronize().await?;
     }

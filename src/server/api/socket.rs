@@ -52,7 +52,7 @@ impl Socket {
         &self.path
     }
 
-    /// Call it on the runtime.
+    /// Gives the socket as a tokio listener, and so must be called on the runtime.
     pub(in crate::server) fn listener(&self) -> io::Result<tokio::net::UnixListener> {
         self.listener.try_clone()?.try_into()
     }
@@ -84,7 +84,7 @@ impl AsRef<Path> for ShortPath {
     }
 }
 
-/// False for a socket that its process has left behind. It does not wait for one that is busy.
+/// Returns false for a socket that its process has left behind. It does not wait for one that is busy.
 pub(super) fn is_listening(path: &Path) -> io::Result<bool> {
     let socket = new_socket()?;
     let short = ShortPath::to(path)?;

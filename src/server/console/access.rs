@@ -15,7 +15,7 @@ use crate::server::http::bearer;
 use crate::state::{Token, TokenHash};
 use crate::wire::{Host, Target};
 
-/// Of unused links, and of sessions. Past this, the oldest ends.
+/// At most this many unused links are kept, and as many sessions. Past this, the oldest ends.
 const MAX_KEPT: usize = 64;
 
 pub(super) type Refusal = (StatusCode, &'static str);
@@ -27,7 +27,7 @@ pub(super) struct Viewer {
 
 /// The one-time logins of a console on loopback, and the sessions that they have opened.
 pub(super) struct Logins {
-    /// Whoever has a link got it from the user who runs outgate.
+    /// Every session acts as the user who runs outgate, since whoever has a link got it from that user.
     user: Actor,
     links: Mutex<VecDeque<TokenHash>>,
     sessions: Mutex<VecDeque<TokenHash>>,
@@ -68,7 +68,7 @@ pub(super) fn check_site(fields: &HeaderMap, is_local: bool, is_page: bool) -> R
         return Err((StatusCode::FORBIDDEN, "this console answers only as localhost or a loopback address"));
     }
     let is_own = match (text("sec-fetch-site"), text(ORIGIN.as_str())) {
-        // A front may rewrite Host, so the browser's own word counts first.
+        // A reverse proxy may rewrite Host, so the browser's own Sec-Fetch-Site counts first.
         (Some(site), _) => matches!(site, "same-origin" | "none"),
         (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, authority)| authority == host),
         (None, None) => true,

@@ -19,16 +19,17 @@ pub(super) type Rendered = Result<Bytes, String>;
 
 pub(super) struct Cache {
     parts: Mutex<LruCache<String, Arc<Slot>>>,
-    /// For whatever reads whole runs.
+    /// Whatever reads whole runs takes a permit, which bounds the CPU that viewers can use.
     pub readers: Arc<Semaphore>,
 }
 
 /// How long a rendering is used.
 #[derive(Clone, Copy)]
 pub(super) enum Freshness {
-    /// For work that is bounded, or that only takes in what is new.
+    /// A fixed time suits work that is bounded, or that only takes in what is new.
     For(Duration),
-    /// For work that grows with a run: a second, or a hundred times as long as it took if that is more.
+    /// Work that grows with a run is reused for a second, or for a hundred times as long as it took if that
+    /// is more.
     ByCost,
 }
 
@@ -37,7 +38,8 @@ impl Cache {
         Self { parts: Mutex::new(LruCache::new(MAX_PARTS)), readers: Arc::new(Semaphore::new(MAX_READERS)) }
     }
 
-    /// `render` runs on a thread. It finishes and is kept even if the viewer leaves.
+    /// Gives the cached part, or runs `render` on a thread. The rendering finishes and is kept even if the
+    /// viewer leaves.
     pub async fn get(
         &self,
         key: String,

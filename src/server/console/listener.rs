@@ -33,7 +33,7 @@ const RENEW_EVERY: Duration = Duration::from_mins(1);
 /// A console's socket, which has nothing to show yet.
 pub struct Listener {
     socket: TcpListener,
-    /// With the address that was bound.
+    /// `listen` is the address that was bound, so its port is never 0.
     settings: ConsoleSettings,
     tls: Option<Mutex<(Instant, TlsAcceptor)>>,
 }
@@ -56,7 +56,8 @@ impl Listener {
         Ok(Self { socket, settings: ConsoleSettings { listen, ..settings.clone() }, tls })
     }
 
-    /// For the console of a running proxy. Call it before the first record is written.
+    /// Makes the console of a running proxy. Call it before the first record is written, so that it misses
+    /// none.
     pub fn read_from(self, config: &Config, journal: &Journal) -> Result<Console, Box<dyn Error>> {
         let logs = match (&config.store, &config.log.dir) {
             (Some(store), _) => Logs::of_store(Archive::open(store.clone())?),
@@ -102,7 +103,7 @@ impl Console {
         self.listener.settings.listen
     }
 
-    /// With a one-time login, on loopback.
+    /// Gives the console's URL. On loopback, the URL holds a one-time login.
     pub fn link(&self) -> String {
         self.links.as_ref().map_or_else(|| self.listener.base(), |links| links.make())
     }
@@ -111,7 +112,7 @@ impl Console {
         self.links.clone().map(|links| Box::new(move || links.make()) as _)
     }
 
-    /// Serves logs at rest, and never ends.
+    /// Serves stored logs with no proxy behind them, and never returns.
     pub async fn serve_alone(self) {
         self.serve(None).await;
     }

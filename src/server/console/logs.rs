@@ -25,7 +25,8 @@ pub struct Logs {
     spool: Option<Spool>,
 }
 
-/// It takes in new records only when somebody looks.
+/// The catalog of runs. It takes in new records only when somebody searches, so an unwatched console costs
+/// nothing.
 #[derive(Default)]
 struct Index {
     follower: Option<(Follower, Instant)>,
@@ -39,7 +40,7 @@ impl Logs {
                 io::Error::other("the console shows a store alone; start another for the other sources");
             return Err(ReadError::Input { name: archive.name().into(), error });
         }
-        // A wrong URL or role shows now, and not in the browser.
+        // The store is queried once, so that a wrong URL or role shows now, and not in the browser.
         places.only_archive().map(Archive::last_run).transpose()?;
         for path in &places.paths {
             let is_stored = path.metadata().map(|found| found.is_dir() || found.is_file());
@@ -53,7 +54,7 @@ impl Logs {
         Ok(Self { places, index: Mutex::default(), spool: None })
     }
 
-    /// For a replica, which has reached its store already.
+    /// Reads a replica's store. The replica has reached it already, so it is not tested here.
     pub(super) fn of_store(archive: Archive) -> Self {
         Self {
             places: Places { paths: Vec::new(), archives: vec![archive] },
@@ -130,12 +131,13 @@ impl Logs {
         file.take(TAIL_BYTES).read_to_end(&mut tail).ok().map(|_| tail)
     }
 
-    /// Whether a tail that stops at `entry` is of a run that has ended. A store gives no tail of such a run.
+    /// Tells whether a tail that stops at `entry` belongs to a run that has ended. A store gives no tail for
+    /// such a run.
     pub(super) fn is_end(&self, entry: &Entry<'_>) -> bool {
         self.places.archives.is_empty() && entry.ends_its_run()
     }
 
-    /// The one source, if it is a log folder that holds the run as outgate wrote it.
+    /// Gives the only source, if it is a log folder that holds the run as outgate wrote it.
     fn folder_of(&self, run: &RunId) -> Option<&PathBuf> {
         let [folder] = &self.places.paths[..] else { return None };
         folder.join(format!("{run}.jsonl")).exists().then_some(folder)

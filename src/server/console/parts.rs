@@ -107,7 +107,7 @@ impl Parts {
         render(&state)
     }
 
-    /// The newest decisions of a run that has not ended. The report has those of one that has.
+    /// Renders the newest decisions of a run that has not ended. Those of an ended run are in its report.
     pub async fn decisions(&self, id: RunId) -> Rendered {
         let logs = self.logs.clone();
         let key = format!("decisions {id}");
@@ -167,7 +167,8 @@ impl Parts {
         self.cache.get(key, Freshness::ByCost, read).await
     }
 
-    /// Written whole to a temporary file first, so that a slow viewer holds no reader, and an error is no short file.
+    /// Exports a run. It is written whole to a temporary file first, so that a slow viewer holds no reader's
+    /// permit, and a failure gives an error and not a short file.
     pub async fn export(&self, id: RunId, format: &str) -> Result<Response, Refusal> {
         let format = Format::from_str(format, true).or(Err((StatusCode::NOT_FOUND, "no such format")))?;
         let logs = self.logs.clone();
@@ -192,7 +193,7 @@ impl Parts {
             };
             spawn_blocking(read).await?
         });
-        // Never as a page: it would run in the console's origin.
+        // An export is never sent as HTML, since it would then run in the console's origin.
         Ok(respond(StatusCode::OK, "application/octet-stream", "").map(|_| StreamBody::new(pieces).boxed()))
     }
 }

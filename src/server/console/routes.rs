@@ -40,7 +40,7 @@ pub(super) struct Site {
     pub logins: Option<Arc<Logins>>,
     pub next_link: Option<Box<dyn Fn() -> String + Send + Sync>>,
     pub parts: Parts,
-    /// None for logs at rest.
+    /// This is `None` if the console shows stored logs, with no proxy behind them.
     pub api: Option<Arc<Api>>,
 }
 
@@ -114,7 +114,7 @@ impl Site {
         self.api.as_ref().map(|api| &*api.reloader.controller)
     }
 
-    /// A reload changes the tokens at once.
+    /// Checks the token against the policy in force, so that a reload changes the tokens at once.
     fn identify(&self, request: &Request<Incoming>) -> Result<Viewer, Refusal> {
         let snapshot = self.controller().map(|controller| controller.proxy.snapshot());
         let settings = snapshot.as_ref().and_then(|snapshot| snapshot.config.console.as_ref());

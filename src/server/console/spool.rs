@@ -73,7 +73,8 @@ fn copy(mut lines: Receiver<Arc<[u8]>>, folder: &Path, missed: &AtomicU64) {
     }
 }
 
-/// `open` is the run and the file of the line before.
+/// Appends a line to its run's file. `open` keeps the run and the file of the line before, which is usually
+/// the same.
 fn append(folder: &Path, open: &mut Option<(String, File)>, line: &[u8]) -> Option<()> {
     let Stamp { run, .. } = Stamp::peek(line)?;
     if open.as_ref().is_none_or(|(last, _)| *last != run) {

@@ -15,7 +15,7 @@ use crate::report::{format, refusals};
 #[template(path = "console/session.html")]
 pub struct Session<'a> {
     pub viewer: &'a Viewer,
-    /// None for logs at rest.
+    /// This is `None` if the console has no proxy behind it.
     pub questions: Option<usize>,
     pub missed: u64,
 }
@@ -40,7 +40,7 @@ pub struct Refusals {
 #[derive(Template)]
 #[template(path = "console/questions.html")]
 pub struct Questions {
-    /// None for logs at rest.
+    /// This is `None` if the console has no proxy behind it.
     pub questions: Option<Vec<QuestionState>>,
     pub may_act: bool,
 }
@@ -48,9 +48,9 @@ pub struct Questions {
 #[derive(Default, Template)]
 #[template(path = "console/state.html")]
 pub struct State {
-    /// None for the own run of `serve` too.
+    /// This is `None` unless the run is live, and also for the own run of `serve`.
     pub run: Option<RunState>,
-    /// None unless the run is live on this proxy.
+    /// This is `None` unless the run is live on this proxy.
     pub connections: Option<Vec<ConnectionState>>,
     pub more_connections: usize,
     pub questions: Vec<QuestionState>,
@@ -61,7 +61,7 @@ pub struct State {
 #[derive(Template)]
 #[template(path = "console/decisions.html")]
 pub struct Decisions {
-    /// The newest first.
+    /// The newest decision comes first.
     pub rows: Vec<Row>,
     pub is_live: bool,
     pub is_whole: bool,
@@ -71,7 +71,7 @@ pub struct Decisions {
 #[template(path = "console/report.html")]
 pub struct Report {
     pub parts: Parts,
-    /// Unless they are shown as they happen.
+    /// This is `None` while the page shows the decisions as they happen.
     pub decisions: Option<Decisions>,
     /// When the log was read, if the run may have gone on since.
     pub as_of: Option<Timestamp>,

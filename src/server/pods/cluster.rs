@@ -29,7 +29,7 @@ const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;
 
 pub(in crate::server) struct Cluster {
     api: Service,
-    /// Read for each call, since the kubelet renews it.
+    /// The file is read for each call, since the kubelet renews the token.
     token: PathBuf,
     audience: String,
 }
@@ -100,7 +100,8 @@ impl Cluster {
         Ok(pod_of(&review["status"], &self.audience))
     }
 
-    /// The token of a pod that has finished stays valid until the pod is deleted.
+    /// Tells whether a pod still runs. Its token cannot show that, since it stays valid until the pod is
+    /// deleted.
     pub(super) async fn is_running(&self, pod: &Pod) -> Result<bool, ServiceError> {
         let running = self.list(&pod.account(), &format!(",metadata.name={}", pod.name)).await?;
         Ok(running.runs.contains(&pod.run))
@@ -157,7 +158,7 @@ impl Cluster {
 }
 
 impl Watch {
-    /// The runs of the next pods that have ended. `None` once the watch is over.
+    /// Gives the runs of the next pods that have ended, or `None` once the watch is over.
     pub async fn next_ended(&mut self) -> Result<Option<Vec<RunId>>, ServiceError> {
         let Some(frame) = timeout(WATCH_TIME + CALL_TIME, self.body.frame()).await? else { return Ok(None) };
         self.unread.extend(frame?.into_data().unwrap_or_default());
@@ -181,7 +182,8 @@ fn pods_of(account: &str, more: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/pods?fieldSelector={selector}")
 }
 
-/// An authenticator that knows nothing of audiences leaves them out, and its word is not enough.
+/// Reads the pod from a token review. The review must name outgate's audience: an authenticator that knows
+/// nothing of audiences leaves them out, and would accept a token meant for another service.
 fn pod_of(status: &Value, audience: &str) -> Option<Pod> {
     let is_for_outgate = status["audiences"].as_array()?.iter().any(|each| each == audience);
     let user = Some(&status["user"]).filter(|_| status["authenticated"] == true && is_for_outgate)?;

@@ -16,7 +16,8 @@ use crate::control::{Command, Controller, Pod};
 use crate::server::http::{self, Response, bearer, json, problem, read_body, status_of};
 
 const MAX_CONNECTIONS: usize = 512;
-/// For one address. Each request costs the cluster a review, and any sandbox can reach this listener.
+/// One address may make this many requests. Each costs the cluster a review, and any sandbox can reach this
+/// listener.
 const REQUESTS_PER_SECOND: u32 = 4;
 
 #[derive(serde::Deserialize)]
@@ -75,7 +76,7 @@ async fn answer(
     let command =
         command.or(Err((StatusCode::BAD_REQUEST, "the body is not the JSON that this route takes")))?;
     let controller = controller.clone();
-    // In a task of its own, so that a pod that leaves cannot stop a command half way.
+    // The command runs in a task of its own, so that a pod that leaves cannot stop it half way.
     match tokio::spawn(async move { controller.apply(command, &by).await }).await {
         Ok(Ok(reply)) => Ok(json(StatusCode::OK, &reply)),
         Ok(Err(error)) => Ok(problem(status_of(error.kind), error)),

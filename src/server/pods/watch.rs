@@ -68,7 +68,7 @@ async fn list_and_watch(
     Ok(())
 }
 
-/// In a task of its own, since a watch can be aborted and a command must not be.
+/// Ends the runs in a task of its own, since a watch can be aborted and a command must not be.
 async fn end(controller: &Arc<Controller>, runs: Vec<RunId>) -> Result<(), ServiceError> {
     if !runs.is_empty() {
         let controller = controller.clone();
