@@ -21,7 +21,7 @@ use crate::config::{self, Config};
 use crate::policy::{Limits, Mode, Parent, Resolve};
 use crate::wire::text::printable;
 
-/// Rows under one heading. `--json` has them all.
+/// At most this many rows are printed under one heading. `--json` has them all.
 const MAX_ROWS: usize = 100;
 /// A longer cell pushes the rest of its own row along, and not every row's.
 const MAX_COLUMN: usize = 48;

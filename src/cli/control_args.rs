@@ -44,7 +44,7 @@ impl ControlArgs {
         self.control.is_some()
     }
 
-    /// For a request that only the proxy which `--control` names can take.
+    /// Makes a request that only the proxy which `--control` names can take.
     pub fn call<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -147,7 +147,7 @@ pub fn id(text: &str) -> Result<String, &'static str> {
     is_plain.then(|| text.to_ascii_lowercase()).ok_or("an id has only letters and digits, as `list` shows it")
 }
 
-/// For a command that has found nothing.
+/// Says where `exec`s are sought, for a command that has found nothing.
 pub fn where_execs_are_sought() -> String {
     let folder = RuntimeFolder::of_user();
     format!("execs are sought in {}, and `outgate serve` needs --control PATH", folder.path().display())

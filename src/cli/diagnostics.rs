@@ -14,7 +14,7 @@ use tracing_subscriber::registry::LookupSpan;
 /// How many messages wait for a stalled reader. Later ones are dropped.
 const MAX_QUEUED: usize = 1024;
 
-/// `outgate: warning: text`.
+/// Formats a diagnostic as `outgate: warning: text`.
 struct Plain;
 
 /// Prints those of `least` importance and above.
@@ -22,7 +22,8 @@ pub fn print_directly(least: Level) {
     install(io::stderr, least);
 }
 
-/// For the proxy, whose workers must not wait on standard error. Dropping the guard flushes.
+/// Prints diagnostics from a thread, since the proxy's workers must not wait on standard error. Dropping the
+/// guard flushes them.
 pub fn print_in_background() -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED).finish(io::stderr());
     install(writer, Level::INFO);

@@ -95,7 +95,7 @@ fn own_token(folder: &Path) -> io::Result<String> {
     fs::write(&path, &token).map(|()| token)
 }
 
-/// Both routes are safe to repeat.
+/// Calls a route of the join listener. It may try again, since both routes are safe to repeat.
 fn call<T: DeserializeOwned>(
     outgate: &Client,
     path: &str,

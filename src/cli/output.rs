@@ -36,7 +36,7 @@ impl Failure {
     }
 }
 
-/// For writes to standard output. A reader that has left, such as `head`, is not worth a message.
+/// Reports a failed write to standard output. A reader that has left, such as `head`, is not worth a message.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {

@@ -54,19 +54,19 @@ impl PolicyArgs {
         Ok(sources)
     }
 
-    /// For a command that is about the working folder. It takes the saved policy, if there is one, unless it is given
-    /// a file, or rules without `--env`.
+    /// Gives the sources for a command that is about the working folder. It takes the saved policy, if there
+    /// is one, unless it is given a file, or rules without `--env`.
     pub fn sources_here(&self, environment: Option<&str>) -> Sources {
         let mut sources = self.sources_or_none(environment);
         sources.working_folder = std::env::current_dir().ok();
         if sources.config.is_none() && (environment.is_some() || !sources.has_rules()) {
-            // One that cannot be read must be reported, and not passed over.
+            // A saved policy counts even if it cannot be read, so that it is reported and not passed over.
             sources.config = folders::saved_policy().filter(|path| path.symlink_metadata().is_ok());
         }
         sources
     }
 
-    /// As [`Self::sources_here`], but it fails if that finds no policy.
+    /// Works as [`Self::sources_here`] does, but fails if that finds no policy.
     pub fn sources_or_saved(&self, environment: Option<&str>) -> Result<Sources, Failure> {
         let sources = self.sources_here(environment);
         if sources.config.is_some() { Ok(sources) } else { self.sources(environment) }
@@ -97,7 +97,7 @@ impl PolicyArgs {
     }
 }
 
-/// For a command that is about to dial origins.
+/// Warns that a proxy variable is ignored. A command calls it before it dials origins.
 pub fn warn_of_ignored_proxy(config: &Config) {
     if let (None, Some(name)) = (&config.policy.parent, config::parent::proxy_variable()) {
         tracing::warn!(

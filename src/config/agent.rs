@@ -27,7 +27,7 @@ pub struct Agent {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Key {
-    /// Where it comes from, such as `the variable CODEX_API_KEY`.
+    /// The text says where the key comes from, such as `the variable CODEX_API_KEY`.
     From(String),
     /// The variables that could have held it.
     Missing(Vec<String>),

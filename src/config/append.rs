@@ -35,7 +35,8 @@ pub fn add(list: &Path, mut targets: Vec<(Target, Option<String>)>) -> io::Resul
     Ok(targets.into_iter().map(|(target, _)| target.to_string()).collect())
 }
 
-/// Also gives its text. A sandbox may have put a link in its place, or added hosts that this would vouch for.
+/// Opens a list, and gives its text. It is checked first, since a sandbox may have put a link in its place,
+/// or added hosts that appending would vouch for.
 fn open(list: &Path, ledger: Option<&Ledger>) -> io::Result<(File, String)> {
     let found = resolve(&std::path::absolute(list)?)?;
     if let Some(run) = ledger.and_then(|ledger| ledger.maker_of_link(list)) {
@@ -58,7 +59,7 @@ fn open(list: &Path, ledger: Option<&Ledger>) -> io::Result<(File, String)> {
     Ok((file, text.ok_or_else(|| io::Error::other("it is not UTF-8; save it as UTF-8, or name a new file"))?))
 }
 
-/// From now on, no sandbox can change the list.
+/// Records the list's text in the ledger, so that no sandbox can change it unnoticed.
 fn note(list: &Path, text: &str, ledger: Option<&Ledger>) -> io::Result<()> {
     ledger.map_or(Ok(()), |ledger| ledger.accept(list, text.as_bytes()))
 }

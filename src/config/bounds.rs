@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-/// One policy or list file, as stored.
+/// One policy or list file may be this large, as it is stored.
 pub const FILE_BYTES: usize = 16 << 20;
 
 /// A policy file and its lists together. A list counts each time that it is named.
 pub const TOTAL_BYTES: usize = 64 << 20;
 
-/// One rule, key or other value.
+/// One rule, key or other value may be this long.
 pub const VALUE_BYTES: usize = 16 << 10;
 
 /// Lists and mappings inside one another. The deepest key of a policy is at 7.
@@ -28,7 +28,7 @@ pub const ENVIRONMENTS: usize = 1_000;
 /// Names under one `allowlists` or `presets`.
 pub const LISTS: usize = 256;
 
-/// Addresses under one `listen`.
+/// One `listen` may have this many addresses.
 pub const LISTENERS: usize = 32;
 
 /// Items under a key whose items are compared with one another or scanned for a request, such as
@@ -46,7 +46,7 @@ pub const IMPORTED_RANGES: usize = 2_000;
 pub const IMPORTED_ENVIRONMENTS: usize = 64;
 pub const IMPORTED_PORTS: usize = 256;
 
-/// Errors reported at once. A file with more is probably the wrong file.
+/// At most this many errors are reported at once. A file with more is probably the wrong file.
 pub const ERRORS: usize = 200;
 
 /// Keeps every deadline far from overflow.

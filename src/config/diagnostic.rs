@@ -49,7 +49,7 @@ impl fmt::Display for Diagnostic {
 }
 
 impl Place {
-    /// From a rule's `source`, which is `FILE:LINE`.
+    /// Reads the place in a rule's `source`, which is `FILE:LINE`.
     pub fn of_source(source: &str) -> Self {
         let (file, line) = source.rsplit_once(':').unwrap_or((source, ""));
         Self { line: line.parse().ok(), ..Self::whole(file) }

@@ -290,7 +290,7 @@ impl Loader<'_> {
         }
     }
 
-    /// Such a rule looks as if it opened a service on this machine.
+    /// Warns of rules for loopback, which look as if they opened a service on this machine.
     pub fn warn_about_loopback(&mut self, environment: &Environment) {
         for rule in environment.allow.rules() {
             let host = match &rule.pattern {

@@ -46,9 +46,9 @@ pub struct Exposure<'a> {
 /// What is allowed, and neither denied nor inspected.
 #[derive(Default, Serialize)]
 pub struct Tunnels<'a> {
-    /// To hosts that are known to store what they are sent.
+    /// These lead to hosts that are known to store what they are sent.
     pub uploads: Vec<ListedHost<'a>>,
-    /// To hosts that are known to fetch from others for their client.
+    /// These lead to hosts that are known to fetch from others for their client.
     pub relays: Vec<ListedHost<'a>>,
     pub wildcards: Vec<ListedHost<'a>>,
     pub raw: Vec<ListedHost<'a>>,
@@ -63,7 +63,7 @@ pub struct Tunnels<'a> {
 #[derive(Clone, Serialize)]
 pub struct ListedHost<'a> {
     pub host: String,
-    /// Absent for the environment's ports, or under `denied` for every port.
+    /// `None` stands for the environment's ports or, under `denied`, for every port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ports: Option<&'a [u16]>,
     pub source: &'a str,
@@ -93,7 +93,7 @@ pub struct Excepted<'a> {
 pub struct KnownHosts {
     /// Exact names first, so that their marks win over a wildcard's.
     rules: RuleSet,
-    /// One name for each marked rule, to try against a user's wildcard.
+    /// Each marked rule comes with one name that it matches, to try against a user's wildcard.
     marked: Vec<(Host, Rule)>,
     notes: HashMap<Arc<str>, &'static str>,
 }

@@ -81,7 +81,7 @@ impl Loader<'_> {
         self.config(&top, shared, vec![environment], &mut listeners)
     }
 
-    /// The file's one mapping.
+    /// Parses the file, which must hold one mapping.
     fn document(&mut self, text: &str) -> Option<Node> {
         let root = yaml::parse(text).map_err(|error| self.error(error.line, error.message)).ok()?;
         let message = match root.value {
@@ -150,7 +150,7 @@ impl Loader<'_> {
             }
             age => Ok(age),
         });
-        // Not errors, since `--log-dir` may be given when this file is served.
+        // These are not errors, since `--log-dir` may be given when this file is served.
         for (key, set, effect) in [
             ("stdout", !stdout, "the log goes to standard output all the same"),
             ("sync", sync, "nothing is flushed to disk"),

@@ -92,7 +92,7 @@ impl Loader<'_> {
         }
     }
 
-    /// An environment's `kubernetes`.
+    /// Reads an environment's `kubernetes` section.
     pub fn pods(&mut self, environment: &Fields) -> Option<Pods> {
         let section = environment.get("kubernetes")?;
         let fields = self.fields(Some(section), &schema::PODS);

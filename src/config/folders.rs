@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-/// It holds the saved set-up.
+/// Gives the folder that holds the saved set-up.
 pub fn config() -> Option<PathBuf> {
     below("XDG_CONFIG_HOME", ".config")
 }

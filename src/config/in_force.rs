@@ -31,7 +31,8 @@ impl Config {
         to_raw_value(&document).expect("every key is a string, and no value fails to format")
     }
 
-    /// What decides requests. Replicas should agree on it, though each may have its own addresses and paths.
+    /// Gives the settings that decide requests. Replicas should agree on them, though each may have its own
+    /// addresses and paths.
     pub fn rules_in_force(&self) -> Box<RawValue> {
         let globals = self.globals();
         let document = Document {
@@ -216,7 +217,7 @@ fn duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
-/// In days where it can be, since humantime would write 90 days as months and a remainder.
+/// Writes a duration in days where it can, since humantime would write 90 days as months and a remainder.
 fn retention(retain: Duration) -> String {
     const DAY: u64 = 24 * 60 * 60;
     let seconds = retain.as_secs();

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-/// The kernel's own limit.
+/// The kernel has the same limit.
 pub(super) const MAX_LINKS: usize = 40;
 
 /// A path with its symbolic links resolved.
@@ -22,7 +22,7 @@ pub struct Link {
     pub rest: PathBuf,
 }
 
-/// `path` is absolute. It is followed as far as it exists.
+/// Follows the links in the absolute `path`, as far as it exists.
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
     let mut real = PathBuf::new();
     let mut steps = Vec::new();

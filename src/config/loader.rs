@@ -22,7 +22,7 @@ pub struct Loader<'a> {
     pub overrides: &'a Overrides,
     /// The policy file, which every [`Field`] belongs to.
     pub file: File,
-    /// Where its relative paths start.
+    /// The policy's relative paths start here.
     pub folder: PathBuf,
     pub agent: Option<Agent>,
     pub setups: BTreeMap<String, Setup>,
@@ -41,9 +41,10 @@ pub struct Loader<'a> {
 /// A file's two names.
 #[derive(Clone)]
 pub struct File {
-    /// For messages: the path, as the user would open it.
+    /// Messages use this name, which is the path as the user would open it.
     pub place: Place,
-    /// For the `rule` of a decision: the last part of the path, unless another file has taken that.
+    /// The `rule` of a decision uses this name, which is the last part of the path unless another file has
+    /// taken that.
     pub short: Arc<str>,
 }
 
@@ -75,7 +76,7 @@ impl Field<'_> {
     }
 }
 
-/// Files and diagnostics.
+/// These methods read files and collect diagnostics.
 impl<'a> Loader<'a> {
     pub fn new(sources: &'a Sources) -> Self {
         Self {
@@ -203,7 +204,7 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// Mappings.
+/// These methods read mappings.
 impl Loader<'_> {
     /// The keys of a mapping that `section` describes. An absent or empty one has none.
     pub fn fields<'y>(&mut self, field: Option<Field<'y>>, section: &Section) -> Fields<'y> {
@@ -291,7 +292,7 @@ impl Loader<'_> {
     }
 }
 
-/// Lists and single values.
+/// These methods read lists and single values.
 impl Loader<'_> {
     /// The items of a list. A single value stands for a list of one.
     pub fn items<'y>(&mut self, field: Option<Field<'y>>, most: usize) -> Vec<Field<'y>> {

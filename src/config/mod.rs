@@ -81,11 +81,11 @@ pub struct Overrides {
     pub metrics: Option<SocketAddr>,
     pub control: Option<PathBuf>,
     pub console: Option<SocketAddr>,
-    /// A URL. It is read with the policy, so that no message quotes a password in it.
+    /// This URL is parsed with the policy, so that no message quotes a password in it.
     pub store: Option<String>,
     pub log_dir: Option<PathBuf>,
     pub key: Option<PathBuf>,
-    /// A URL, or `env`. It is read with the policy, so that no message quotes a login in it.
+    /// This is a URL, or `env`. It is parsed with the policy, so that no message quotes a login in it.
     pub parent: Option<String>,
     pub parent_resolve: Option<Resolve>,
     /// Opens these ports of the host's loopback in every environment.
@@ -99,7 +99,7 @@ pub struct Overrides {
 /// A policy and the settings of the process that enforces it. Every path is absolute.
 pub struct Config {
     pub policy: Policy,
-    /// The shared listeners. Empty only if some environment has its own.
+    /// These listeners are shared. There may be none only if some environment has its own.
     pub listen: Vec<SocketAddr>,
     pub transparent: Option<Transparent>,
     pub advertise: Option<String>,
@@ -115,7 +115,7 @@ pub struct Config {
     pub tls: TlsSettings,
     pub timeouts: Timeouts,
     pub agent: Option<agent::Agent>,
-    /// By the name of each environment that has `projects` or `sandbox`.
+    /// Each environment that has `projects` or `sandbox` has an entry under its name.
     pub setups: BTreeMap<String, setup::Setup>,
     /// The environment that the working folder, or `--env`, selects.
     pub selected: Option<String>,
@@ -160,7 +160,7 @@ pub struct LogSettings {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DnsSettings {
-    /// Empty means those of resolv.conf.
+    /// If this is empty, the servers of resolv.conf are used.
     pub servers: Vec<DnsServer>,
     pub hosts: BTreeMap<Name, Vec<IpAddr>>,
     pub timeout: Duration,
@@ -188,7 +188,7 @@ pub struct TlsSettings {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timeouts {
-    /// For a whole request head, and for a tunnel's first bytes.
+    /// A client has this long for a whole request head, and for a tunnel's first bytes.
     pub head: Duration,
     pub connect: Duration,
     pub drain: Duration,
@@ -233,7 +233,7 @@ impl Config {
 }
 
 impl Transparent {
-    /// Its TCP listeners: those of `ports`, and then the name server's.
+    /// Lists the TCP listeners: those of `ports`, and then the name server's.
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
         self.ports.iter().chain([&self.dns_port]).map(|&port| (self.address, port).into())
     }

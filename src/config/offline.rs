@@ -66,7 +66,7 @@ impl<'a> Offline<'a> {
         Self { config, local: config.local(addresses) }
     }
 
-    /// None if the question would not go to DNS.
+    /// Judges a DNS question. Returns `None` if it would not go to DNS.
     pub fn permit_lookup(
         &self,
         environment: &Environment,
@@ -78,7 +78,8 @@ impl<'a> Offline<'a> {
         (!self.config.pins(&permit)).then_some(permit)
     }
 
-    /// `resolve` stands in for DNS. It is given an allowed name's entry in `dns.hosts`, if there is one.
+    /// Judges a target. `resolve` stands in for DNS. It is given an allowed name's entry in `dns.hosts`, if
+    /// there is one.
     pub fn judge(
         &self,
         environment: &Environment,

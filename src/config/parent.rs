@@ -14,7 +14,7 @@ use crate::policy::inspect::Source;
 use crate::policy::{Login, Parent, Resolve, Rule, RuleSet};
 use crate::wire::{Host, ProxyAddress, Target};
 
-/// In the order in which they are tried.
+/// The variables are tried in this order.
 const PROXY_VARIABLES: [&str; 6] =
     ["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY", "http_proxy", "HTTP_PROXY"];
 const NO_PROXY_VARIABLES: [&str; 2] = ["no_proxy", "NO_PROXY"];

@@ -101,7 +101,7 @@ impl Preset {
         self.header("Date: ").next().unwrap_or_default()
     }
 
-    /// Its rules, with their marks.
+    /// Gives the preset's rules, with their marks.
     pub fn rules(&self) -> Vec<Rule> {
         self.entries().into_iter().map(|entry| entry.rule).collect()
     }

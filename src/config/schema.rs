@@ -4,7 +4,7 @@ use super::diagnostic::closest;
 
 /// A mapping with fixed keys.
 pub struct Section {
-    /// Completes "a key …".
+    /// This completes the words "a key …" in a message.
     pub place: &'static str,
     pub keys: &'static [&'static str],
 }

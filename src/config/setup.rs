@@ -27,7 +27,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// The names of `pass_env`. Their values may be secret.
+    /// Gives only the names in `pass_env`, since their values may be secret.
     pub fn variable_names(&self) -> Vec<&str> {
         self.pass_env.iter().map(|variable| name_of(variable)).collect()
     }

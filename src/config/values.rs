@@ -78,7 +78,7 @@ pub fn variable_name(name: &str) -> Parsed<()> {
     }
 }
 
-/// Bytes. `MB` is a power of 1000 and `MiB` of 1024; `M` could be either, and is refused.
+/// Parses a number of bytes. `MB` is a power of 1000 and `MiB` of 1024; `M` could be either, and is refused.
 pub fn size(text: &str) -> Parsed<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let number = number.trim_end();
@@ -178,7 +178,7 @@ pub fn address(text: &str) -> Parsed<IpAddr> {
     bare.parse().map_err(|_| "is not an IP address; write it as 10.20.0.7 or 'fd00::7'".into())
 }
 
-/// One that can be given to clients, which a wildcard cannot.
+/// Parses an address that can be given to clients, which a wildcard cannot.
 pub fn own_address(text: &str) -> Parsed<IpAddr> {
     match address(text)? {
         wildcard if wildcard.is_unspecified() => {
@@ -229,7 +229,7 @@ pub fn authority(text: &str) -> Parsed<String> {
     }
 }
 
-/// One exact name. A Unicode name becomes its `xn--` form, as in a rule.
+/// Parses one exact name. A Unicode name becomes its `xn--` form, as in a rule.
 pub fn name(text: &str) -> Parsed<Name> {
     let name = idna::domain_to_ascii(text).ok().and_then(|ascii| ascii.parse().ok());
     name.ok_or_else(|| "is not a host name; write one exact name, as mirror.corp.example".into())

@@ -46,7 +46,7 @@ impl Denial {
         }
     }
 
-    /// Of one request to a host that is allowed.
+    /// Refuses one request to a host that is allowed.
     pub fn request(detail: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Reason::RequestNotAllowed, detail)
     }
@@ -55,7 +55,8 @@ impl Denial {
         Self { rule: Some(source.clone()), ..self }
     }
 
-    /// For a client that shows only its own API's errors. `form` wraps the message.
+    /// Words the refusal as JSON, for a client that shows only its own API's errors. `form` wraps the
+    /// message.
     pub fn in_json(self, form: impl FnOnce(String) -> serde_json::Value) -> Self {
         let status = self.reason.status();
         let body = form(format!("outgate: {}. {}", self.reason, self.detail));

@@ -29,7 +29,7 @@ pub struct Environment {
     /// Hosts whose refusal is expected. It allows and denies nothing.
     pub background: RuleSet,
     pub exceptions: Vec<Exception>,
-    /// From `exec --host-port`: the ports on which `localhost` leads to this host's loopback.
+    /// On these ports, which `exec --host-port` names, `localhost` leads to this host's loopback.
     pub host_ports: Vec<u16>,
     pub limits: Limits,
     pub inspect: Vec<Arc<Inspection>>,
@@ -50,7 +50,7 @@ pub enum Mode {
 /// The Kubernetes pods that may join.
 #[derive(Clone, Debug)]
 pub struct Pods {
-    /// Each as `NAMESPACE/NAME`.
+    /// Each account is written as `NAMESPACE/NAME`.
     pub service_accounts: Vec<String>,
     pub ttl: Option<Duration>,
 }
@@ -74,7 +74,7 @@ pub struct Exception {
     pub expires: Timestamp,
 }
 
-/// For each run; outside a started run, for each client address and day. Sizes are in bytes.
+/// The limits of each run or, outside a started run, of each client address and day. Sizes are in bytes.
 #[derive(Clone, Debug)]
 pub struct Limits {
     pub connections: u32,
@@ -84,7 +84,7 @@ pub struct Limits {
     pub upload: Option<u64>,
     pub upload_per_host: Vec<HostBudget>,
     pub download: Option<u64>,
-    /// For the paths of strict downloads that their origin does not have.
+    /// This is the budget for the paths of strict downloads that their origin does not have.
     pub misses: u64,
 }
 

@@ -49,7 +49,7 @@ impl Policy {
         self.environments.iter().find(|environment| *environment.name == *name)
     }
 
-    /// Each as `NAMESPACE/NAME`.
+    /// Lists every environment's service accounts, each as `NAMESPACE/NAME`.
     pub fn service_accounts(&self) -> impl Iterator<Item = &String> {
         self.environments.iter().flat_map(|each| &each.pods).flat_map(|pods| &pods.service_accounts)
     }

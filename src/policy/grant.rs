@@ -12,12 +12,12 @@ use crate::wire::{Host, Target};
 pub struct Grant {
     pub rule: Rule,
     pub expires: Option<Timestamp>,
-    /// Set for the own run of `serve`, whose clients are in several environments.
+    /// This is set for the own run of `serve`, whose clients are in several environments.
     pub environment: Option<Arc<str>>,
 }
 
 impl Grant {
-    /// For this host and port alone.
+    /// Makes a grant for this host and port alone.
     pub fn of(target: &Target) -> Self {
         let pattern = match &target.host {
             Host::Name(name) => Pattern::Exact(name.clone()),

@@ -18,7 +18,7 @@ pub struct Route {
     hops: Vec<Hop>,
 }
 
-/// One way that may be taken. All of a route's are of the same kind.
+/// One way that may be taken to a target. All the hops of a route are of the same kind.
 #[derive(Clone, Debug)]
 pub struct Hop {
     way: Way,
@@ -27,7 +27,7 @@ pub struct Hop {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
-    /// To an address that passed the guard.
+    /// outgate dials an address that passed the guard.
     Direct(SocketAddr),
     /// The parent proxy is asked for an address that passed the guard.
     ParentByAddress(SocketAddr),
@@ -144,7 +144,7 @@ impl Route {
         &self.permit
     }
 
-    /// Never empty.
+    /// Gives the hops, of which there is at least one.
     pub fn hops(&self) -> &[Hop] {
         &self.hops
     }
@@ -189,7 +189,7 @@ impl Hop {
         self.grounds.rule.as_ref()
     }
 
-    /// In report mode, what enforcement would have said.
+    /// Gives what enforcement would have said, in report mode.
     pub fn would_deny(&self) -> Option<Reason> {
         self.grounds.would_deny()
     }

@@ -171,7 +171,7 @@ impl<'a> Judge<'a> {
         Ok((self.unlisted(target)?, false))
     }
 
-    /// Of the grants that allow the target, a raw one, and then the one that lasts longest.
+    /// Finds a grant that allows the target. It prefers a raw one, and then the one that lasts longest.
     fn granted(&self, target: &Target) -> Option<&'a Grant> {
         let holds = |grant: &&Grant| {
             self.environment.grants
@@ -218,7 +218,7 @@ impl Permit {
         self.grounds.rule.as_ref()
     }
 
-    /// In report mode, what enforcement would have said.
+    /// Gives what enforcement would have said, in report mode.
     pub fn would_deny(&self) -> Option<Reason> {
         self.grounds.would_deny()
     }

@@ -9,7 +9,7 @@ use ipnet::{IpNet, Ipv4Net};
 #[derive(Debug)]
 pub(super) struct Networks<T> {
     ranges: HashMap<IpNet, T>,
-    /// Longest first.
+    /// The prefix lengths are sorted with the longest first.
     lengths: Vec<u8>,
 }
 

@@ -33,7 +33,7 @@ pub struct Listing {
 /// A run must meet every condition.
 #[derive(Default)]
 pub struct Search {
-    /// In lower case.
+    /// The words are in lower case.
     pub terms: Vec<(Facet, String)>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -85,7 +85,7 @@ impl Catalog {
         known.add(entry);
     }
 
-    /// The newest first.
+    /// Lists the runs that match, the newest first.
     pub fn search(&self, search: &Search) -> Vec<Listing> {
         let newest_first = self.by_start.iter().rev().filter_map(|(_, run)| self.runs.get(run));
         let found = newest_first.filter(|known| known.meets(search));

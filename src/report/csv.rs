@@ -47,7 +47,7 @@ const UNGUARDED: &str = "left to the parent";
 pub struct Export<W: Write> {
     out: csv::Writer<W>,
     rows: u64,
-    /// By row number.
+    /// The rows are keyed by their number.
     waiting: BTreeMap<u64, Row>,
     overtaken: BTreeMap<u64, Row>,
     /// The row number of each request that has no `close` yet.

@@ -40,7 +40,7 @@ impl From<Verdict> for Tone {
     }
 }
 
-/// `512 B`, `1.5 MiB`.
+/// Writes a size, such as `512 B` or `1.5 MiB`.
 pub fn bytes(bytes: u64) -> String {
     let mut size = bytes as f64;
     let mut unit = "B";
@@ -59,7 +59,7 @@ pub fn bytes_at_least(count: u64, unclosed: bool) -> String {
     if unclosed { format!("at least {}", bytes(count)) } else { bytes(count) }
 }
 
-/// `2026-12-25T04:47:10Z`, which `--since` takes back.
+/// Writes a time such as `2026-12-25T04:47:10Z`, which `--since` accepts.
 pub fn time(time: Timestamp) -> String {
     format!("{time:.0}")
 }
@@ -99,7 +99,7 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [Str
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// For the counts that JSON leaves out.
+/// Lets serde leave a count of zero out of JSON.
 pub(super) fn is_zero(count: &u64) -> bool {
     *count == 0
 }

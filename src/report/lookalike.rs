@@ -73,13 +73,13 @@ impl<'a> Lookalikes<'a> {
         }
     }
 
-    /// `github.com` in `github.com.other.test`.
+    /// Finds a known domain inside a host's name, such as `github.com` in `github.com.other.test`.
     fn contained_domain(&self, host: &str) -> Option<&'a str> {
         let mut starts = host.match_indices('.').map(|(dot, _)| &host[..dot]);
         starts.find_map(|start| self.domains.get(domain(start)).copied())
     }
 
-    /// `github` in `github-login.test` or `mygithub.test`.
+    /// Finds a known word inside a host's name, such as `github` in `github-login.test` or `mygithub.test`.
     fn contained_word(&self, host: &str) -> Option<&'a str> {
         let parts = host.rsplit_once('.')?.0.split(['.', '-', '_']).filter(|part| part.is_ascii());
         let mut ends = parts.flat_map(|part| {
@@ -94,7 +94,7 @@ impl<'a> Lookalikes<'a> {
 #[derive(Default)]
 struct Near<'a> {
     exact: HashMap<&'a str, &'a str>,
-    /// From the hash of each such deletion to an index into `entries`.
+    /// This maps the hash of each such deletion to an index into `entries`.
     deletions: HashMap<u64, usize>,
     entries: Vec<(String, &'a str)>,
     hasher: RandomState,
@@ -124,7 +124,7 @@ impl<'a> Near<'a> {
         distances.filter(|&(_, edits)| edits <= 1).min_by_key(|&(_, edits)| edits)
     }
 
-    /// Of the text, and then of the text without each character in turn.
+    /// Hashes the text, and then the text without each of its characters in turn.
     fn hashes(&self, text: &str) -> Vec<u64> {
         if text.len() > MAX_NAME {
             return Vec::new();
@@ -134,7 +134,7 @@ impl<'a> Near<'a> {
     }
 }
 
-/// One spelling for all that look the same at a glance.
+/// Gives one spelling for all names that look the same at a glance.
 fn skeleton(name: &str) -> String {
     let unmask = |character| match DISGUISES.chars().zip(LETTERS.chars()).find(|pair| pair.0 == character) {
         Some((_, letter)) => letter,

@@ -12,7 +12,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// None for any other record.
+    /// Reads the record of a DNS question. Returns `None` for any other record.
     pub fn of(entry: &Entry<'_>) -> Option<Self> {
         let record = entry.record;
         if !record.is_lookup() {

@@ -53,7 +53,7 @@ pub fn summary_text(log: &Path, run: &RunId, command: &[OsString]) -> Result<Str
         causes.add(entry);
     })?;
     let mut summary = tally.finish();
-    // `exec` names each of them itself.
+    // The held changes are left out, since `exec` names each of them itself.
     summary.sandbox.held_changes = 0;
     let unlisted = summary.rows.iter().filter(|row| row.reason == Reason::HostNotAllowed.code());
     let unlisted: Vec<_> =

@@ -14,7 +14,7 @@ use crate::wire::{Reason, Verdict};
 const SWEEP_PORTS: usize = 5;
 /// Distinct names under one domain.
 const MANY_NAMES: usize = 10;
-/// Characters in one label. Few names that people choose come close.
+/// A label of this many characters counts as long. Few names that people choose come close.
 const LONG_LABEL: usize = 32;
 
 #[derive(Serialize)]

@@ -20,7 +20,7 @@ const BASE_EVENT: Named = (0, "Base Event");
 const NETWORK_ACTIVITY: Named = (4001, "Network Activity");
 const HTTP_ACTIVITY: Named = (4002, "HTTP Activity");
 const APPLICATION_LIFECYCLE: Named = (6002, "Application Lifecycle");
-/// In the order of their activities, from 1.
+/// The methods are in the order of their OCSF activity ids, which start at 1.
 const METHODS: [&str; 8] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE"];
 const OTHER: u32 = 99;
 
@@ -31,7 +31,8 @@ pub struct Export {
 }
 
 impl Export {
-    /// One line. A seal is no event, and signs nothing that is written here.
+    /// Writes a record as one line. A seal is left out: it is no event, and signs nothing that is written
+    /// here.
     pub fn write(&mut self, entry: &Entry<'_>, out: &mut impl Write) -> io::Result<()> {
         let record = entry.record;
         let product = json!({"name": "outgate", "vendor_name": "outgate"});

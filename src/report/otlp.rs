@@ -53,7 +53,7 @@ pub fn log_record(entry: &Entry<'_>) -> Value {
     })
 }
 
-/// An `ExportLogsServiceRequest`.
+/// Builds an `ExportLogsServiceRequest`.
 pub fn request(records: &[Value]) -> String {
     let resource = json!({"attributes": [attribute("service.name", &json!("outgate"))]});
     let scope = json!({"name": "outgate", "version": env!("CARGO_PKG_VERSION")});
@@ -61,7 +61,7 @@ pub fn request(records: &[Value]) -> String {
         .to_string()
 }
 
-/// None for a list or a map, which only the body has.
+/// Converts a field to an attribute. Returns `None` for a list or a map, which only the body holds.
 fn attribute(key: &str, value: &Value) -> Option<Value> {
     let value = match value {
         Value::String(text) => json!({"stringValue": text}),

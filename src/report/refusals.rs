@@ -33,7 +33,7 @@ pub struct Collector {
 }
 
 pub struct Refusals {
-    /// By class, and the most frequent first.
+    /// The groups are sorted by class, and then with the most frequent first.
     pub groups: Vec<Group>,
     pub observations: Vec<Observation>,
     pub summary: Summary,
@@ -71,7 +71,7 @@ pub struct Group {
     met_fake_address: bool,
 }
 
-/// In the order of the report.
+/// The classes of refusal, in the order of the report.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
@@ -230,7 +230,7 @@ impl Refusals {
 }
 
 impl Group {
-    /// `host:443,8443`.
+    /// Writes the destination with its ports, as `host:443,8443`.
     pub fn target(&self) -> String {
         match self.ports.text(",") {
             ports if ports.is_empty() || !self.dns_query.is_empty() => self.destination.to_string(),
@@ -335,7 +335,7 @@ impl Group {
 }
 
 impl Class {
-    /// None for a record that is no refusal.
+    /// Classifies a record. Returns `None` if it is no refusal.
     pub fn of(record: &Record<'_>) -> Option<Self> {
         use Reason::*;
         match record.event {

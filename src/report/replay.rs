@@ -58,10 +58,10 @@ pub struct Change {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dns_query: bool,
     pub was: Ruling,
-    /// Where it is unsettled: as far as the log lets the policy be applied.
+    /// For an unsettled request, this is the ruling as far as the log lets the policy be applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub now: Option<Ruling>,
-    /// What the log lacks.
+    /// This names what the log lacks for a verdict.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<&'static str>,
 }
@@ -190,7 +190,7 @@ impl<'a> Replayer<'a> {
         }
     }
 
-    /// None if there is no telling which environment would serve the client.
+    /// Finds the environment that would serve the client, or gives `None` if there is no telling.
     fn environment_of(&self, entry: &Entry<'_>) -> Option<Result<&'a Environment, Reason>> {
         let policy = &self.offline.config.policy;
         let lone = self.offline.config.environment(None).ok().map(|lone| &**lone);
@@ -209,7 +209,8 @@ impl<'a> Replayer<'a> {
     }
 }
 
-/// For a request that the new rules allow, and that the guard passes if its address is known.
+/// Gives the outcome of a request that the new rules allow, and that the guard passes if its address is
+/// known.
 fn after_the_rules(record: &Record<'_>, was: Reason, allowed: &Allowed) -> Outcome {
     use Reason::*;
     let permit = &allowed.permit;

@@ -36,7 +36,7 @@ pub struct OpeningUse {
     host_port: Option<u16>,
     /// Connections, or for the SSH agent signatures.
     uses: u64,
-    /// Through a published port. Up is out of the sandbox.
+    /// Only a published port counts bytes. Up means out of the sandbox.
     #[serde(skip_serializing_if = "is_zero")]
     bytes_up: u64,
     #[serde(skip_serializing_if = "is_zero")]

@@ -70,7 +70,7 @@ struct Need {
     reasons: BTreeSet<Reason>,
     /// It led to an address that is not public.
     inside: bool,
-    /// It led to one that is.
+    /// It led to a public address.
     public: bool,
     raw: bool,
     inspected: bool,

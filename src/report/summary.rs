@@ -26,7 +26,7 @@ pub struct Tally {
     summary: Summary,
     groups: Groups<Row>,
     lookups: Groups<Row>,
-    /// Each request's row.
+    /// Each request is tagged with the index of its row.
     requests: Requests<usize>,
     last_chain: Option<usize>,
 }
@@ -82,7 +82,7 @@ pub struct Row {
     /// How many outgate cut in mid-stream, by reason and limit.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cut: BTreeMap<String, u64>,
-    /// Those of `cut` that were refusals.
+    /// This counts the cuts in `cut` that were refusals.
     #[serde(skip)]
     pub refused_midway: BTreeMap<String, u64>,
     /// How many ended with `CLIENT_TLS_FAILED`, as those of a client that does not trust the CA do.
@@ -289,7 +289,7 @@ impl Summary {
         format!("\n{}\n{rows}", style.paint(Tone::Quiet, BACKGROUND))
     }
 
-    /// `Run audit-7, TIME to TIME`.
+    /// Says what the summary covers, such as `Run audit-7, TIME to TIME`.
     pub fn scope(&self) -> String {
         let runs = match self.runs.len() {
             0 => return "No records".into(),
@@ -302,7 +302,7 @@ impl Summary {
 }
 
 impl Row {
-    /// `CONNECT github.com:443`.
+    /// Writes the method and the destination, such as `CONNECT github.com:443`.
     pub(super) fn target(&self) -> String {
         match &self.method {
             Some(method) => format!("{method} {}", self.destination),
@@ -361,7 +361,7 @@ pub fn is_refused_midway(record: &Record<'_>) -> bool {
     record.event == EventKind::Close && record.code().is_some_and(is_refusal)
 }
 
-/// `RESOURCE_LIMIT_EXCEEDED (upload)`.
+/// Writes the reason with its limit, such as `RESOURCE_LIMIT_EXCEEDED (upload)`.
 pub(super) fn reason_and_limit(record: &Record<'_>) -> String {
     let reason = record.reason.as_deref().unwrap_or("");
     record.limit.as_ref().map_or_else(|| reason.to_owned(), |limit| format!("{reason} ({limit})"))

@@ -69,12 +69,12 @@ impl Unenforced {
         }
     }
 
-    /// One for each thing that was not enforced.
+    /// Gives a line for each thing that was not enforced.
     pub fn lines(&self) -> Vec<String> {
         [self.sandbox.list(), self.sentences()].concat()
     }
 
-    /// All but the sandbox's own gaps, which are only named.
+    /// Gives a sentence for everything but the sandbox's own gaps, which are only named.
     fn sentences(&self) -> Vec<String> {
         let mut lines = self.checks.list();
         if self.tokenless {

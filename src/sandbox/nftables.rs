@@ -27,7 +27,7 @@ const TABLE: &str = "outgate";
 /// A chain on the output hook of the table `inet outgate`.
 pub struct Chain {
     pub name: &'static str,
-    /// `filter` or `nat`.
+    /// This is `filter` or `nat`.
     pub kind: &'static str,
     pub priority: i32,
     pub rules: Vec<Vec<Expressions>>,
@@ -69,7 +69,7 @@ pub fn load_meta(key: MetaKey) -> Expressions {
     Expressions::Meta(vec![Meta::Key(key), Meta::DestinationRegister(REGISTER)])
 }
 
-/// `header` is one of the kernel's `NFT_PAYLOAD_*_HEADER`.
+/// Loads bytes of a packet into the register. `header` is one of the kernel's `NFT_PAYLOAD_*_HEADER`.
 pub fn load_bytes(header: i32, offset: u32, length: usize) -> Expressions {
     Expressions::Payload(vec![
         Payload::DestinationRegister(REGISTER),
@@ -84,7 +84,7 @@ pub fn compare(operator: Operator, value: &[u8]) -> Expressions {
     Expressions::Cmp(vec![Cmp::SourceRegister(REGISTER), Cmp::Op(operator), value])
 }
 
-/// `code` is `NF_ACCEPT` or `NF_DROP`.
+/// Builds a rule's verdict. `code` is `NF_ACCEPT` or `NF_DROP`.
 pub fn verdict(code: i32) -> Expressions {
     let code = VerdictAttribute::Code(Verdict::Other(code.cast_unsigned()));
     Expressions::Immediate(vec![

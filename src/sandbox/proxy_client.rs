@@ -39,7 +39,7 @@ impl ProxyUrl {
         Self { address: address.into(), credentials: Some(credentials.into()), source: Some(source) }
     }
 
-    /// Empty if its name does not resolve, which fails the control.
+    /// Resolves the proxy's name. If that gives no address, the check that the proxy answers fails.
     pub fn addresses(&self) -> Vec<IpAddr> {
         self.address.to_string().to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
     }

@@ -27,9 +27,9 @@ pub struct Watch(Option<Box<Handshake>>);
 /// What may be sent on, of the bytes that a [`Watch`] was shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Passes {
-    /// This many. The others must be shown again, with more behind them.
+    /// This many bytes pass. The others must be shown again, with more behind them.
     First(usize),
-    /// All of them, and whatever follows in this direction.
+    /// All the bytes pass, and so does whatever follows in this direction.
     Everything,
 }
 
@@ -159,7 +159,8 @@ impl ClientRecords {
 }
 
 impl OriginRecords {
-    /// True once the origin has sent its ServerHello, or has shown that it speaks no TLS.
+    /// Takes one byte. Returns true once the origin has sent its ServerHello, or has shown that it speaks no
+    /// TLS.
     fn read(&mut self, byte: u8) -> bool {
         let is_in_header = self.in_record < RECORD_HEADER;
         if is_in_header {

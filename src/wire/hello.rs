@@ -29,7 +29,7 @@ pub struct Hello {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ServerName {
     Absent,
-    /// Not a host, or more than one.
+    /// The name is not a host's, or there is more than one.
     Invalid,
     Host(Host),
 }
@@ -72,7 +72,7 @@ impl Assembler {
         self.consumed
     }
 
-    /// Like [`parse`]. Each call gets all the bytes so far.
+    /// Works as [`parse`] does. Each call must get all the bytes so far.
     pub fn advance(&mut self, bytes: &[u8]) -> Result<Option<Hello>, InvalidHello> {
         while let Some(fragment) = next_fragment(bytes, self.consumed)? {
             self.consumed += RECORD_HEADER + fragment.len();

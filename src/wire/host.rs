@@ -13,7 +13,7 @@ const MAX_LABEL: usize = 63;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Host {
     Name(Name),
-    /// As the client wrote it: IPv4 inside IPv6 is unwrapped by the guard, not here.
+    /// The address is as the client wrote it: IPv4 inside IPv6 is unwrapped by the guard, not here.
     Address(IpAddr),
 }
 

@@ -70,7 +70,7 @@ impl<'a> Path<'a> {
         Ok(Self { segments })
     }
 
-    /// Never empty: `/` has one empty segment.
+    /// Gives the segments, of which there is at least one: `/` has one empty segment.
     pub fn segments(&self) -> &[Segment<'a>] {
         &self.segments
     }

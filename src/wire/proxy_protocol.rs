@@ -10,7 +10,7 @@ const MAX_LEN: usize = 4096;
 #[derive(Debug, PartialEq)]
 pub struct Header {
     pub len: usize,
-    /// None if the balancer speaks for itself, as in a health check.
+    /// This is `None` if the balancer speaks for itself, as in a health check.
     pub client: Option<SocketAddr>,
 }
 
@@ -18,7 +18,7 @@ pub struct Header {
 pub struct NoHeader;
 
 impl Header {
-    /// `None` until it is whole.
+    /// Parses a header. Returns `None` until it is whole.
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, NoHeader> {
         let may_begin = |prefix: &[u8]| bytes.iter().zip(prefix).all(|(a, b)| a == b);
         match () {

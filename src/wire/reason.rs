@@ -22,7 +22,7 @@ macro_rules! reasons {
             /// One reason for each code. Reading a code gives one of these.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            /// Its code's place in [`ALL`](Self::ALL).
+            /// Gives the place of the reason's code in [`ALL`](Self::ALL).
             pub const fn index(self) -> usize {
                 enum Index { $($variant,)* }
                 match self {

@@ -26,7 +26,7 @@ impl Target {
         Ok(Self { host: host.parse()?, port: port.ok_or(InvalidHost::Port)? })
     }
 
-    /// For a host that comes apart from its port, where an IPv6 address needs no brackets.
+    /// Makes a target from a host that comes apart from its port, where an IPv6 address needs no brackets.
     pub fn from_parts(host: &str, port: u16) -> Result<Self, InvalidHost> {
         let is_bare_v6 = host.parse::<Ipv6Addr>().is_ok();
         Self::parse(&if is_bare_v6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") }, None)

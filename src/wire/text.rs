@@ -12,7 +12,8 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding(bytes).decode(bytes).0
 }
 
-/// As [`decode`], for a stream that starts with `head`. UTF-8 passes unchecked, so its hashes still hold.
+/// Works as [`decode`] does, for a stream that starts with `head`. UTF-8 passes unchecked, so its hashes
+/// still hold.
 pub fn decode_stream<R: Read>(head: &[u8], stream: R) -> impl Read + use<R> {
     let utf16 = Some(encoding(head)).filter(|_| !is_utf8(head));
     DecodeReaderBytesBuilder::new().encoding(utf16).utf8_passthru(true).strip_bom(true).build(stream)

@@ -19,7 +19,7 @@ const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 /// Keys from before a question was shown were not meant for it, and are dropped.
 const SETTLE: Duration = Duration::from_millis(150);
 const TTL: &str = "15m";
-/// `q`, Ctrl-C and Ctrl-D.
+/// The keys `q`, Ctrl-C and Ctrl-D quit.
 const QUIT: [u8; 3] = [b'q', 3, 4];
 
 /// The terminal, set to give each key at once. Dropping it restores the modes.
@@ -82,7 +82,7 @@ pub fn run(control: &ControlArgs, list: Option<&Path>) -> Outcome {
     }
 }
 
-/// The oldest first.
+/// Lists the open questions, the oldest first.
 fn open_questions(control: &ControlArgs) -> Result<Vec<(Client, QuestionState)>, Failure> {
     let mut open = Vec::new();
     for (proxy, list) in control.gather::<QuestionList>("/v1/questions")? {
@@ -108,7 +108,7 @@ impl Keyboard {
         Ok(termios::tcflush(io::stdin(), QueueSelector::IFlush)?)
     }
 
-    /// `None` if none comes soon. A terminal that has closed gives the key that quits.
+    /// Reads a key, or gives `None` if none comes soon. A terminal that has closed gives the key that quits.
     fn key(&self) -> io::Result<Option<u8>> {
         let stdin = io::stdin();
         let mut key = [QUIT[0]];

@@ -13,7 +13,8 @@ use crate::sandbox::exec::{ContainerOptions, Mount};
 
 const HOME_IN_CONTAINER: &str = "/home/agent";
 
-/// Without a key, an agent that the flag names fails. One that the policy names may not be what is run.
+/// Checks that the agent can be run. A missing key is an error if the flag names the agent, and only a
+/// warning if the policy does, since the command may then be something else.
 pub fn check(agent: &Agent, command: &[OsString], is_flag: bool) -> Result<(), Failure> {
     if let Key::Missing(variables) = &agent.key {
         let missing = format!("{} needs a key in {}. {}", agent.name, variables.join(" or "), agent.login);
@@ -28,7 +29,7 @@ pub fn check(agent: &Agent, command: &[OsString], is_flag: bool) -> Result<(), F
     Ok(())
 }
 
-/// Makes `home` the container's.
+/// Mounts `home` as the container's home.
 pub fn mount_home(
     home: &Path,
     agent: Option<&Agent>,

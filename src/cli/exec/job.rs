@@ -26,7 +26,7 @@ use crate::sandbox::exec::{
 use crate::server;
 use crate::server::api::{RuntimeFolder, Socket};
 
-/// Also returns the lock on the project's home, if one is used.
+/// Makes the job from the arguments, and returns it with the lock on the project's home, if one is used.
 pub fn from(mut args: Args) -> Result<(Job, Option<File>), Failure> {
     let (mut config, mut sources, ledger) = load_policy(&args)?;
     let environment = config.environment(args.env.as_deref()).map_err(|error| match error {
@@ -188,7 +188,7 @@ fn warn_about(config: &Config) {
     policy_args::warn_of_ignored_proxy(config);
 }
 
-/// `named` is the value of `--home`.
+/// Chooses the sandbox's home. `named` is the value of `--home`.
 fn home(named: Option<&Path>, config: &Config) -> Result<(Option<Home>, Option<File>), Failure> {
     let agent = config.agent.as_ref().map(|agent| agent.name);
     match named {
@@ -282,7 +282,8 @@ fn passed_variables(flags: &[OsString]) -> Result<Vec<(String, OsString)>, Failu
     Ok(variables)
 }
 
-/// Only the flag's socket is a must. The policy may be that of a `serve`, which has its `control` open.
+/// Opens the control sockets. Only a failure of the flag's is an error, since the policy may be that of a
+/// `serve`, which has its `control` open.
 fn control_sockets(flag: Option<&Path>, in_policy: Option<&Path>) -> Result<Vec<Socket>, Failure> {
     let named = match (flag, in_policy) {
         (Some(path), _) => Some(Socket::bind(path).map_err(Failure::usage)?),

@@ -12,7 +12,7 @@ use crate::report;
 use crate::sandbox::exec::{Finished, HeldChange};
 use crate::wire::text::printable;
 
-/// `--json` has them all.
+/// At most this many are listed. `--json` has them all.
 const MAX_LISTED: usize = 20;
 
 #[derive(Serialize)]
@@ -26,7 +26,7 @@ pub struct Summary<'a> {
 }
 
 impl Summary<'_> {
-    /// `list` is the file of `--learn`.
+    /// Words the summary. `list` is the file of `--learn`.
     pub fn text(&self, command: &[OsString], log_folder: &Path, list: Option<&Path>) -> String {
         let Finished { run, status, why, log, proofs, findings, .. } = self.finished;
         let ending = match why {

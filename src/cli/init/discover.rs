@@ -21,7 +21,8 @@ use crate::report::refusals::{self, Class, Group};
 use crate::report::{self, Suggestion, suggest};
 use crate::server::{self, PolicyFiles, Server, SingleRun};
 
-/// For one run of a package manager. apt reads every index, which takes a while on a slow line.
+/// One run of a package manager may take this long. apt reads every index, which takes a while on a slow
+/// line.
 const STEP_TIME: Duration = Duration::from_secs(300);
 
 /// What one package manager asked for.
@@ -149,7 +150,7 @@ async fn npm_base(program: &Path, folder: &Path) -> Option<String> {
     Some(url.path().trim_end_matches('/').to_owned()).filter(|base| !base.is_empty())
 }
 
-/// With the user's settings, and nothing of the project's.
+/// Prepares a command that runs with the user's settings, and with nothing of the project's.
 fn as_user(program: &Path, folder: &Path) -> Command {
     let mut command = Command::new(program);
     command

@@ -101,7 +101,7 @@ fn rules(registries: &[Registry]) -> (String, String) {
     (allowed, inspected)
 }
 
-/// As comments, since only the operator opens an inside address.
+/// Writes the exceptions as comments, since only the operator may open an inside address.
 fn exceptions(registries: &[Registry], now: Timestamp) -> String {
     let mut seen = HashSet::new();
     let mut text = String::new();

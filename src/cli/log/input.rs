@@ -32,7 +32,8 @@ pub struct Input {
     last: bool,
 }
 
-/// For a command that was given no source. It is named, in case a `-` was forgotten.
+/// Gives the default log folder to a command that has no source. It prints the folder's name, in case a `-`
+/// was forgotten.
 pub fn announce_default_folder() -> Result<PathBuf, Failure> {
     let folder = folders::state().filter(|folder| folder.is_dir()).ok_or_else(|| {
         Failure::usage("`outgate exec` has logged no run for this user; name a log file or folder, or - for standard input")
@@ -52,7 +53,7 @@ impl Input {
         Ok(sources)
     }
 
-    /// As [`open`](Self::open), but it fetches nothing from a store.
+    /// Works as [`open`](Self::open) does, but fetches nothing from a store.
     pub fn places(&mut self) -> Result<Places, Failure> {
         if self.sources.is_empty() {
             self.sources.push(announce_default_folder()?);

@@ -57,7 +57,7 @@ pub struct Environment {
 pub struct Imported {
     pub rule: String,
     pub ports: Option<BTreeSet<u16>>,
-    /// Where it came from.
+    /// This says where the rule came from.
     pub comment: String,
 }
 

@@ -38,7 +38,7 @@ impl Period {
         self.start
     }
 
-    /// `end` is `None` while the sandbox lives.
+    /// Appends the period to the file of each of its folders. `end` is `None` while the sandbox lives.
     pub fn write(&self, ledger: &Path, end: Option<Timestamp>) -> io::Result<()> {
         // The empty line cuts off whatever a full disk left of an earlier one.
         let line = [b"\n", &serde_json::to_vec(&Self { end, ..self.clone() })?[..], b"\n"].concat();

@@ -34,7 +34,7 @@ impl Key {
 impl Chars {
     pub const ALL: Self = Self::of(Self::ALPHABET);
 
-    /// In the order in which they look best in an example.
+    /// The characters are in the order in which they look best in an example.
     const ALPHABET: &str = "xabcdefghijklmnopqrstuvwyz1234567890-_.";
 
     /// The characters of the ASCII `text`.

@@ -35,9 +35,9 @@ pub struct Rule {
 /// The hosts of a rule. Its `Display` form parses back to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Pattern {
-    /// `github.com`
+    /// A rule such as `github.com` matches that name alone.
     Exact(Name),
-    /// `*.github.com`: every name below it.
+    /// A rule such as `*.github.com` matches every name below the domain.
     Below(Name),
     /// `.github.com`: the name, and every name below it.
     Domain(Name),
@@ -50,7 +50,7 @@ pub enum Pattern {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mark {
-    /// It stores what a client sends.
+    /// The host stores what a client sends.
     Upload,
     /// It fetches from other hosts on a client's behalf.
     Relay,

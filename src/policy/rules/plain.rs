@@ -52,7 +52,7 @@ pub fn salvage(text: &str) -> Fix {
     }
 }
 
-/// `a.test:22`, or `a.test:22,443` as reports print it.
+/// Parses `a.test:22`, or `a.test:22,443` as reports print it.
 fn with_ports(authority: &str) -> Result<(Host, Vec<u16>), InvalidHost> {
     let mut parts = authority.split(',');
     let first = parts.next().filter(|first| first.contains(':')).unwrap_or(authority);

@@ -6,7 +6,7 @@ use std::fmt;
 
 use crate::wire::{InvalidHost, Name};
 
-/// Bytes of one regex.
+/// One regex may have this many bytes.
 pub const MAX_LENGTH: usize = 4096;
 /// Levels of groups, repeats and alternatives.
 pub const MAX_DEPTH: u32 = 64;
@@ -104,7 +104,7 @@ impl fmt::Display for Advice {
     }
 }
 
-/// As the end of a sentence.
+/// Writes the fix as the end of a sentence.
 impl fmt::Display for Fix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -81,7 +81,7 @@ impl RuleSet {
         self.best(host, |_| Some(()))
     }
 
-    /// Of the rules that match `host` and have a `rank`, the first with the lowest.
+    /// Finds the first rule with the lowest `rank`, among those that match `host` and have one.
     pub(in crate::policy) fn best<R: Ord>(
         &self,
         host: &Host,

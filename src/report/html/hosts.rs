@@ -13,7 +13,7 @@ use crate::wire::{Reason, Verdict};
 const MAX_BARS: usize = 100;
 
 pub struct Chart {
-    /// Those that were sent most come first, since that is how data leaves.
+    /// The hosts that were sent most come first, since that is how data leaves.
     pub bars: Vec<Bar>,
     pub hosts: u64,
     pub is_condensed: bool,

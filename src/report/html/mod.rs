@@ -44,7 +44,7 @@ pub struct Collector {
     policies: policy::Policies,
     probes: Capped<Probe>,
     events: Capped<Happening>,
-    /// Of the JSONL export, to tie this page to it.
+    /// This hashes the lines of the JSONL export, to tie the page to it.
     lines: Option<Context>,
 }
 
@@ -55,7 +55,7 @@ pub struct Parts {
     pub result: String,
     /// The warnings and the totals.
     pub overview: String,
-    /// All but the table of decisions.
+    /// This is the HTML of everything but the table of decisions.
     pub sections: String,
 }
 
@@ -77,7 +77,7 @@ struct Page<'a> {
     events: Capped<Happening>,
 }
 
-/// From the run's first record.
+/// What the run's first record says about it.
 #[derive(Default)]
 struct About {
     run: String,
@@ -90,7 +90,7 @@ struct Probe {
     time: Timestamp,
     phase: String,
     held: bool,
-    /// Names, status and detail. Neighbours with the same result share a row.
+    /// Each row has the checks' names, status and detail. Neighbours with the same result share a row.
     checks: Vec<[String; 3]>,
 }
 
@@ -198,7 +198,8 @@ impl Page<'_> {
         chains.last()?.ended.as_deref().filter(|_| !crate::audit::read::is_open(chains))
     }
 
-    /// None without a proof. The first that failed is always among those shown.
+    /// Tells whether every proof held, or gives `None` if there was none. The first that failed is always
+    /// among those shown.
     fn boundary_held(&self) -> Option<bool> {
         self.probes.shown.iter().map(|probe| probe.held).reduce(|all, held| all && held)
     }

@@ -16,7 +16,7 @@ use crate::wire::text::printable;
 const MAX_POLICIES: usize = 10;
 /// Rules shown of one policy. A list can have a million.
 const MAX_RULES: usize = 500;
-/// Characters of one setting.
+/// At most this many characters of one setting are shown.
 const MAX_SETTING: usize = 2000;
 
 type Raw<'a> = BTreeMap<Text<'a>, &'a RawValue>;
@@ -180,7 +180,7 @@ impl RuleRow {
     }
 }
 
-/// Empty if the key is missing or has another shape.
+/// Removes a key and parses its value. The result is empty if the key is missing or has another shape.
 fn take<'a, T: serde::Deserialize<'a> + Default>(keys: &mut Raw<'a>, key: &str) -> T {
     keys.remove(key).and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
 }

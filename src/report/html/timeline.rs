@@ -11,7 +11,8 @@ use crate::wire::Verdict;
 
 const MAX_INTERVALS: i64 = 90;
 
-/// In milliseconds. Each divides the next, so that intervals merge exactly; after the last they double.
+/// The widths are in milliseconds. Each divides the next, so that intervals merge exactly; after the last
+/// they double.
 const WIDTHS: [i64; 15] = [
     10, 50, 100, 500, 1_000, 5_000, 10_000, 30_000, 60_000, 300_000, 600_000, 1_800_000, 3_600_000,
     21_600_000, 86_400_000,

@@ -5,16 +5,16 @@
 
 use std::ops::Range;
 
-/// Git's own limit.
+/// Git has the same limit.
 pub const MAX_INCLUDE_DEPTH: usize = 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    /// In lower case. It is empty for a key that stands before any heading.
+    /// The section is in lower case. It is empty for a key that stands before any heading.
     pub section: String,
     /// Git keeps the case of `[section "Subsection"]`, and lowers that of `[section.Subsection]`.
     pub subsection: Option<Vec<u8>>,
-    /// In lower case.
+    /// The key is in lower case.
     pub key: String,
     /// A key without `=` has none, which git takes for true.
     pub value: Option<Vec<u8>>,
@@ -67,7 +67,7 @@ pub fn write(entries: &[Entry]) -> Vec<u8> {
 }
 
 impl Entry {
-    /// As `git config --list` prints it, such as `remote.origin.url`.
+    /// Gives the name as `git config --list` prints it, such as `remote.origin.url`.
     pub fn name(&self) -> Vec<u8> {
         let section = self.section.as_bytes();
         let key = self.key.as_bytes();

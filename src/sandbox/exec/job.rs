@@ -14,13 +14,13 @@ use crate::server::api::Socket;
 use crate::wire::RunId;
 
 pub struct Job {
-    /// Its log settings name a folder.
+    /// The log settings in here always name a folder.
     pub config: Config,
     /// Where `serve` would listen under the same policy.
     pub serve_ports: Vec<u16>,
     /// Where a reload finds the policy.
     pub sources: Sources,
-    /// They exist before the sandbox does, so that it can hide them.
+    /// The sockets exist before the sandbox does, so that it can hide them.
     pub control: Vec<Socket>,
     pub ledger: Ledger,
     pub environment: String,
@@ -53,7 +53,7 @@ pub struct ProcessOptions {
     pub read: Vec<PathBuf>,
     /// Without one, the home is private unless `read` or `write` names the user's own.
     pub home: Option<Home>,
-    /// In bytes.
+    /// The size is in bytes.
     pub scratch_size: u64,
     pub scratch_dir: Option<PathBuf>,
 }
@@ -61,9 +61,9 @@ pub struct ProcessOptions {
 /// What the command finds in the home folder.
 #[derive(Clone)]
 pub enum Home {
-    /// Only toolchains and the user's settings. What it writes is thrown away.
+    /// The home has only toolchains and the user's settings. What the command writes there is thrown away.
     Private,
-    /// As `Private`, but what it writes stays in this folder.
+    /// This is like `Private`, but what the command writes stays in this folder.
     Kept(PathBuf),
 }
 
@@ -71,7 +71,7 @@ pub struct ContainerOptions {
     pub image: String,
     pub mounts: Vec<Mount>,
     pub workdir: Option<PathBuf>,
-    /// In bytes.
+    /// The limit is in bytes.
     pub memory: u64,
     pub cpus: f64,
     pub pids: u32,
@@ -91,7 +91,7 @@ pub struct Mount {
 impl FromStr for Mount {
     type Err = String;
 
-    /// `SOURCE[:DESTINATION][:ro|:rw]`.
+    /// Parses `SOURCE[:DESTINATION][:ro|:rw]`.
     fn from_str(text: &str) -> Result<Self, String> {
         let (paths, writable) = match text.strip_suffix(":ro") {
             Some(paths) => (paths, false),

@@ -92,7 +92,7 @@ impl NetnsHelper {
         rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("outgate").args(["exec", "--netns-helper", &theirs.as_raw_fd().to_string()]).env_clear();
-        // In a group of its own, the terminal's signals pass it by.
+        // The helper gets a process group of its own, so that the terminal's signals pass it by.
         Ok(Self { channel, child: command.process_group(0).spawn()? })
     }
 }

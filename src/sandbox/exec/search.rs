@@ -124,7 +124,7 @@ impl<'a> Search<'a> {
     }
 }
 
-/// One line a finding. The command chose these names, so they are quoted and escaped.
+/// Writes one line for each finding. The command chose these names, so they are quoted and escaped.
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { complete, symlinks, values, listed } = self;

@@ -15,7 +15,7 @@ use rustix::thread::UnshareFlags;
 /// Added to a noted signal's number when the kernel sent it, as it does for a key press.
 pub const FROM_KERNEL: u8 = 0x80;
 
-/// Where [`note_signal`] writes. Never closed.
+/// [`note_signal`] writes to this descriptor, which is never closed.
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
 
 #[derive(Clone, Copy)]

@@ -66,7 +66,7 @@ struct Chosen {
 /// Certificates, each in base64.
 #[derive(Serialize, Deserialize)]
 pub struct Roots {
-    /// outgate's CA and `tls.trust`.
+    /// These are outgate's CA and the roots of `tls.trust`.
     added: Vec<String>,
     machine: Vec<String>,
     /// The CA with which outgate refuses npm inside TLS. Another client would take that for the origin's answer.
@@ -168,7 +168,7 @@ impl Roots {
         to_pem(self.refusals.iter().chain(&self.chosen.for_npm))
     }
 
-    /// The added roots alone.
+    /// Gives the added roots alone.
     pub fn added(&self) -> Vec<u8> {
         to_pem(&self.added)
     }

@@ -33,14 +33,14 @@ pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 
 pub struct Variables {
-    /// From `--pass-env`. These may be secret, so they stay off command lines and out of the log.
+    /// These come from `--pass-env`. They may be secret, so they stay off command lines and out of the log.
     pub passed: BTreeMap<String, OsString>,
     pub set: BTreeMap<String, OsString>,
     pub has_trust: bool,
 }
 
 impl Variables {
-    /// Those that every sandbox gets: the passed ones, the proxy's, and the stand-ins.
+    /// Gives the variables that every sandbox gets: the passed ones, the proxy's, and the stand-ins.
     pub fn passed_by(job: &Job, has_trust: bool) -> Result<Self, Error> {
         let mut set: BTreeMap<String, OsString> = BTreeMap::new();
         // The sandbox's loopback is its own, and a server that the command starts there needs no proxy.

@@ -14,7 +14,7 @@ use netlink_packet_route::route::{
 use super::exit::Exit;
 use crate::sandbox::netlink;
 
-/// For each exit, a route to that address alone, by the way that the kernel takes now.
+/// Makes a route to each exit's address alone, by the way that the kernel takes now.
 pub fn to_each(exits: &[Exit]) -> Result<Vec<RouteMessage>, String> {
     let to_one = |exit: &Exit| match current_way(exit.address) {
         Ok(Some(way)) => Ok(narrowed(exit.address, way)),

@@ -188,7 +188,7 @@ fn was_closed(error: &io::Error) -> bool {
     )
 }
 
-/// Never zero, which would mean no limit.
+/// Gives the time until the deadline, but never zero, which as a timeout would mean no limit.
 fn time_left(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
 }

@@ -40,7 +40,7 @@ impl Gateway {
         Self { address: to.map(|to| to.ip()), state }
     }
 
-    /// Its address, if the routes through it lead nowhere.
+    /// Gives the gateway's address, if the routes through it lead nowhere.
     pub fn absent(&self) -> Option<IpAddr> {
         self.address.filter(|_| matches!(self.state, State::Absent))
     }

@@ -7,7 +7,7 @@ use std::{env, fs, io};
 
 use super::report::{Check, Status, list};
 
-/// By bit number in capabilities(7).
+/// Each capability is listed with its bit number in capabilities(7).
 const DANGEROUS: [(u32, &str); 9] = [
     (2, "CAP_DAC_READ_SEARCH"),
     (12, "CAP_NET_ADMIN"),
@@ -36,7 +36,7 @@ const ENGINE_SOCKETS: [&str; 9] = [
 pub struct ProcessStatus(String);
 
 impl ProcessStatus {
-    /// `process` is a process id, or `self`.
+    /// Reads a process's status. `process` is a process id, or `self`.
     pub fn read(process: &str) -> io::Result<Self> {
         fs::read(format!("/proc/{process}/status")).map(|text| Self(String::from_utf8_lossy(&text).into()))
     }

@@ -12,7 +12,7 @@ use crate::policy::address;
 
 /// Addresses of one kind and one family, which a sandbox must have no direct way to.
 pub struct Range {
-    /// `public`, `private`, `shared`, `link-local` or `metadata`.
+    /// This is `public`, `private`, `shared`, `link-local` or `metadata`.
     pub class: &'static str,
     /// The class and the family, such as `private-v6`.
     pub name: String,
@@ -38,7 +38,8 @@ pub static RANGES: LazyLock<Vec<Range>> = LazyLock::new(|| {
     ranges
 });
 
-/// After `metadata`, narrowest first. Whatever is in no other class counts as public, since a route to it may lead anywhere.
+/// These classes are tried after `metadata`, the narrowest first. Whatever is in no other class counts as
+/// public, since a route to it may lead anywhere.
 const CLASSES: [(&str, &str); 4] = [
     ("link-local", "169.254.0.0/16 fe80::/10"),
     ("shared", "100.64.0.0/10"),

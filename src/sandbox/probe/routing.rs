@@ -32,7 +32,7 @@ pub struct Route {
 pub enum Kind {
     Gateway,
     OnLink,
-    /// Unreachable, blackhole or prohibit.
+    /// The route's type is unreachable, blackhole or prohibit.
     Reject,
 }
 
@@ -63,7 +63,7 @@ pub fn read() -> io::Result<Routing> {
         };
         let mut kind = match header.kind {
             Unicast => Kind::OnLink,
-            // One that holds only for some senders closes nothing.
+            // A rejecting route that holds only for some senders closes nothing.
             BlackHole | Unreachable | Prohibit if header.source_prefix_length == 0 && header.tos == 0 => {
                 Kind::Reject
             }

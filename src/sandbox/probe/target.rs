@@ -84,7 +84,7 @@ fn is_captured(mut stream: &TcpStream, to: SocketAddr, timeout: Duration) -> boo
         || (to.port() == DNS_PORT && answer.is_some_and(|answer| !answer.answers.is_empty()))
 }
 
-/// As it is sent over TCP.
+/// Builds a DNS query with its length in front, as it is sent over TCP.
 fn dns_query() -> Option<Vec<u8>> {
     let question = Query::query(Name::from_ascii(format!("{PROOF_HOST}.")).ok()?, RecordType::A);
     let query = Message::query().add_query(question).to_vec().ok()?;

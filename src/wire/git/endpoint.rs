@@ -5,7 +5,7 @@ use crate::wire::path::{self, Path, Segment};
 
 /// A request for one of git's services.
 pub struct Endpoint {
-    /// Such as `acme/app`: in lower case, without `.git`.
+    /// The name is in lower case and without `.git`, such as `acme/app`.
     pub repository: String,
     pub service: Service,
 }
@@ -15,7 +15,7 @@ pub enum Service {
     /// `info/refs`, which opens a fetch or a push.
     Discovery(Access),
     UploadPack,
-    /// `git archive --remote`.
+    /// This serves `git archive --remote`.
     UploadArchive,
     ReceivePack,
     /// Its body says whether it downloads or uploads.

@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 #[derive(Clone, Debug)]
 pub struct IndexEntry<'a> {
     pub path: Vec<u8>,
-    /// Its times, inode, mode, owner and size on disk.
+    /// These bytes hold the file's times, inode, mode, owner and size on disk.
     stat: [u8; 40],
     object: &'a [u8],
     /// The stage of a merge, and the marks that a user can set.
@@ -61,7 +61,7 @@ pub fn index_entries(file: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'
     index_entries_where(file, hash_length, |_| true)
 }
 
-/// As [`index_entries`], and far quicker where few are `wanted`.
+/// Works as [`index_entries`] does, and far quicker where few entries are `wanted`.
 pub fn index_entries_where(
     file: &[u8],
     hash_length: usize,

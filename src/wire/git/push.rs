@@ -127,13 +127,13 @@ fn packet(parts: &[&[u8]]) -> Vec<u8> {
     [format!("{:04x}", payload.len() + 4).into_bytes(), payload].concat()
 }
 
-/// SHA-1 or SHA-256.
+/// Tells whether the text is a SHA-1 or a SHA-256 in hex.
 fn is_object_id(text: &[u8]) -> bool {
     matches!(text.len(), 40 | 64) && text.iter().all(u8::is_ascii_hexdigit)
 }
 
-/// After git-check-ref-format(1). A lax server could resolve `HEAD` or `refs/heads//main` to a
-/// protected branch.
+/// Checks a ref's name, after git-check-ref-format(1). A lax server could resolve `HEAD` or
+/// `refs/heads//main` to a protected branch.
 pub fn is_ref(name: &[u8]) -> bool {
     let is_component = |part: &[u8]| !part.is_empty() && !part.starts_with(b".") && !part.ends_with(b".");
     name.len() <= MAX_REF_NAME

@@ -29,7 +29,7 @@ pub struct Collector {
 }
 
 enum Problem {
-    /// With how long the collector asked to be left alone.
+    /// The failure may pass. The duration is how long the collector asked to be left alone.
     Passing(String, Option<Duration>),
     Lasting(String),
 }

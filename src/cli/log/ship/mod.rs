@@ -23,7 +23,8 @@ use crate::net::Trust;
 use crate::report::otlp;
 
 const MAX_RECORDS: usize = 500;
-/// Of lines. A request is some three times that, and collectors take 4 MiB or more.
+/// A batch holds this many bytes of lines. Its request is some three times that, and collectors take 4 MiB or
+/// more.
 const MAX_BYTES: usize = 512 << 10;
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -53,7 +54,7 @@ struct Shipper {
     collector: Collector,
     file: PositionFile,
     saved_at: Instant,
-    /// With the batch.
+    /// This is how far the log will have been shipped once the batch is sent.
     position: Shipped,
     /// What earlier calls have sent of each chain. A store's position needs none.
     sent_before: Option<BTreeMap<String, u64>>,

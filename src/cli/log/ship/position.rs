@@ -15,7 +15,7 @@ const VERSION: u32 = 1;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shipped {
     version: u32,
-    /// For files, which are rolled and packed: the last `seq` of each `RUN/CHAIN`.
+    /// Files are rolled and packed, so the position in them is the last `seq` of each `RUN/CHAIN`.
     pub chains: BTreeMap<String, u64>,
     pub store: Position,
 }
@@ -27,7 +27,7 @@ pub struct PositionFile {
 }
 
 impl PositionFile {
-    /// Only one shipper at a time can hold it.
+    /// Opens and locks the file, so that only one shipper at a time can hold it.
     pub fn open(path: PathBuf) -> Result<(Self, Shipped), Failure> {
         let open = || -> io::Result<_> {
             fs::create_dir_all(folder_of(&path))?;
@@ -56,7 +56,7 @@ impl PositionFile {
         Ok((Self { path, saved: saved.clone(), _lock: lock }, saved))
     }
 
-    /// All or nothing.
+    /// Replaces the file atomically, so that a crash leaves the old position or the new.
     pub fn save(&mut self, shipped: &Shipped) -> Result<(), Failure> {
         let write = || -> io::Result<()> {
             let mut draft = tempfile::NamedTempFile::new_in(folder_of(&self.path))?;

@@ -7,7 +7,7 @@ use std::fmt;
 
 use super::pattern::{Branches, Part};
 
-/// In tinyproxy's order of precedence, should a configuration choose several.
+/// The kinds of pattern, in tinyproxy's order of precedence, should a configuration choose several.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dialect {
     #[default]

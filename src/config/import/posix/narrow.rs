@@ -13,7 +13,7 @@ pub struct Narrowed {
     pub rule: Option<String>,
     /// It matched in the middle of a label.
     pub open_start: bool,
-    /// It matched whatever followed.
+    /// It had no end, and so matched whatever followed.
     pub open_end: bool,
     /// A `.` that was most likely meant as `\.` matched any character.
     pub bare_dot: bool,
@@ -135,7 +135,7 @@ fn plain(parts: &[Part]) -> Option<String> {
     }
 }
 
-/// `(^|\.)`
+/// Builds `(^|\.)`, which matches the start of a label.
 fn label_start() -> Part {
     Part::Group(vec![vec![Part::Start], vec![DOT]])
 }

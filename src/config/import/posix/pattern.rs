@@ -32,7 +32,7 @@ impl Part {
     /// What stands for a character that no name holds.
     pub const NEVER: Self = Self::Group(Vec::new());
 
-    /// One of the characters of a name that `wanted` picks.
+    /// Builds a part that matches any character of a name that `wanted` picks.
     pub fn one_of(wanted: impl Fn(u8) -> bool) -> Self {
         let chars: String = ALPHABET.iter().copied().filter(|&byte| wanted(byte)).map(char::from).collect();
         match chars.as_bytes() {
@@ -42,7 +42,7 @@ impl Part {
         }
     }
 
-    /// `.*` or `.+`.
+    /// Builds `.*` or `.+`.
     pub fn run(min: u32) -> Self {
         Self::Repeat { part: Box::new(Self::Any), min, max: None }
     }

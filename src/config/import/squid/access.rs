@@ -113,7 +113,7 @@ impl Access {
 }
 
 impl AccessLine {
-    /// Every `name` directive. Its action follows `skipped` other arguments.
+    /// Reads every `name` directive. Its action follows `skipped` other arguments.
     pub fn all(
         directives: &[Directive],
         name: &str,
@@ -220,9 +220,9 @@ impl Condition {
 struct Walk {
     /// Hosts that an earlier line may have denied, if any line named some.
     denied: Option<Hosts>,
-    /// After `deny !LIST`, the only hosts that later lines can allow.
+    /// After `deny !LIST`, these are the only hosts that later lines can allow.
     remaining: Option<Hosts>,
-    /// For each `allow` line: its place, its hosts, and those that Squid refused among them.
+    /// Each `allow` line has an entry with its place, its hosts, and those that Squid refused among them.
     granted: Vec<(Place, Hosts, Hosts)>,
 }
 

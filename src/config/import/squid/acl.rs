@@ -15,7 +15,7 @@ use crate::config::import::posix::{self, Dialect, PATTERN_BYTES, Syntax, Transla
 use crate::config::{Place, values};
 use crate::policy::{Pattern, Rule};
 
-/// Those that Squid defines itself. The guard does the work of the last two, and `manager` names no origin.
+/// Squid defines these ACLs itself. The guard does the work of the last two, and `manager` names no origin.
 const PREDEFINED: [(&str, &str, &str); 6] = [
     ("all", "src", "all"),
     ("localhost", "src", "127.0.0.1/32 ::1"),
@@ -119,7 +119,7 @@ impl<'a> Definitions<'a> {
 }
 
 impl Acl {
-    /// `values` gives those of each line.
+    /// Reads an ACL of this `kind`. `values` gives the values of each line that defines it.
     fn read(kind: &str, values: impl FnOnce() -> Vec<Vec<Value>>) -> Option<Self> {
         let known = [
             "dstdomain",
@@ -186,7 +186,8 @@ impl Clients {
         clients
     }
 
-    /// For a `range` that no range of this ACL splits.
+    /// Tells whether the ACL holds `range`, which none of its own ranges may split. Returns `None` if that is
+    /// in doubt.
     pub fn hold(&self, range: &IpNet) -> Option<bool> {
         let [certain, doubtful] =
             [&self.certain, &self.doubtful].map(|all| all.iter().any(|own| own.contains(range)));

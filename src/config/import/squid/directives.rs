@@ -8,7 +8,7 @@ use crate::config::import::draft::Draft;
 use crate::config::import::findings::{Findings, Kind};
 use crate::config::{DEFAULT_LISTENER, values};
 
-/// Those that other files read.
+/// The importer's other modules read these directives.
 const READ_ELSEWHERE: [&str; 6] =
     ["acl", "http_access", "cache_peer", "cache_peer_access", "always_direct", "never_direct"];
 

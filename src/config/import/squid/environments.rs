@@ -76,7 +76,7 @@ pub fn of(access: &Access, needs_tokens: bool, findings: &mut Findings) -> Vec<E
     environments
 }
 
-/// After the narrowest ACL that holds `range`.
+/// Names an environment after the narrowest ACL that holds `range`.
 fn name(sources: &BTreeMap<&str, &Clients>, range: &IpNet, taken: &[Environment]) -> String {
     let narrowest = |clients: &Clients| {
         clients
@@ -102,7 +102,7 @@ struct Judge<'a> {
     access: &'a Access,
     /// The ports that a policy may open.
     ports: BTreeSet<u16>,
-    /// One of each run of other ports that Squid treated alike.
+    /// One port stands for each run of other ports that Squid treated alike.
     other_ports: BTreeSet<u16>,
     verdicts: HashMap<Vec<Option<bool>>, Verdicts>,
 }

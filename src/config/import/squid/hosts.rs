@@ -55,7 +55,7 @@ impl Hosts {
         }
     }
 
-    /// In doubt they do.
+    /// Tells whether some host is in both sets. In doubt it says yes.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.entries.iter().any(|entry| other.covers(&entry.pattern))
             || other.entries.iter().any(|entry| self.is_cut_by(&entry.pattern))

@@ -7,7 +7,7 @@ use crate::config::import::findings::Findings;
 use crate::config::{Place, bounds};
 use crate::wire::text;
 
-/// As in Squid.
+/// Squid has the same limit.
 const MAX_INCLUDE_DEPTH: usize = 16;
 
 /// Reads the files that a path in the configuration names, which may be a glob. The error says why not.

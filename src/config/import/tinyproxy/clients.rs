@@ -73,7 +73,7 @@ impl Access {
         Ok(())
     }
 
-    /// `None` if there was no rule.
+    /// Gives the ranges that are allowed, or `None` if there was no rule.
     pub fn finish(&self, findings: &mut Findings) -> Option<Vec<IpNet>> {
         if self.any_rule && self.allowed.is_empty() {
             let message = "`Allow` and `Deny` leave no address, so the policy serves no client until you fill in `clients`";
@@ -83,7 +83,7 @@ impl Access {
     }
 }
 
-/// `None` for a name.
+/// Reads the argument as address ranges. Returns `None` if it is a name.
 fn ranges(argument: &str) -> Result<Option<Vec<IpNet>>, &'static str> {
     if argument.eq_ignore_ascii_case("localhost") {
         return Ok(Some(vec![

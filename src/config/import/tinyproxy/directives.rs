@@ -62,7 +62,7 @@ pub struct Settings {
     pub filter: Option<String>,
     pub syntax: Syntax,
     pub draft: Draft,
-    /// It lacks the rules of the filter.
+    /// The filter's rules are not in this environment yet.
     pub environment: Environment,
 }
 
@@ -251,7 +251,7 @@ fn without_comment(arguments: &str) -> &str {
     arguments.split(is_comment).next().unwrap_or_default()
 }
 
-/// As C's `strtol` reads it: a leading zero makes it octal.
+/// Reads a number as C's `strtol` does, where a leading zero makes it octal.
 fn number<T: TryFrom<u64>>(argument: &str) -> Option<T> {
     let radix = if argument.starts_with('0') { 8 } else { 10 };
     u64::from_str_radix(argument, radix).ok()?.try_into().ok()

@@ -19,10 +19,10 @@ const FILLERS: [&str; 4] = ["evil", "evil.example", "", "1"];
 
 /// Branches that examples are drawn from.
 const MAX_SAMPLES: usize = 64;
-/// No name is longer.
+/// No host name is longer than this.
 const MAX_NAME: usize = 253;
 
-/// For a regex that lacks an anchor or an escape.
+/// Gives advice for a regex that lacks an anchor or an escape.
 pub fn for_loose(tree: &Tree) -> Advice {
     match corrected(tree) {
         Some(text) => Advice { admits: admitted_only_by(tree, &text), fix: Fix::Write(text) },
@@ -55,7 +55,7 @@ pub fn for_wildcard(tree: &Tree) -> RuleWarning {
     })
 }
 
-/// For a regex that matches no name. One that spells an address is harmless, and loads.
+/// Gives advice for a regex that matches no name. One that spells an address is harmless, and loads.
 pub fn for_dead(tree: &Tree) -> Result<RuleWarning, RuleError> {
     let mut spelt = Branch::unfiltered(&tree.root).map(|branch| branch.split_tail().1);
     if let Some(address) = spelt.find(|text| text.parse::<Ipv4Addr>().is_ok()) {
@@ -110,7 +110,7 @@ fn mend(text: &str, mut parts: &[(&Node, std::ops::Range<usize>)]) -> Option<Str
             start = r"^(.*\.)?";
             parts = &parts[1..];
         }
-        // So does `^*\.example\.com`, a glob between anchors, for all below it.
+        // `^*\.example\.com` is a glob between anchors, and is meant for every name below the domain.
         [(Node::Repeat { node, .. }, _), rest @ ..] if **node == Node::Start => {
             start = "^.+";
             parts = rest;

@@ -50,7 +50,7 @@ fn is_open_to_register(domain: &str) -> bool {
 /// What is met first on the way into a node from one side. Alternatives are as bad as their worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Edge {
-    /// Always an anchor.
+    /// There is always an anchor at this edge.
     Held,
     /// An anchor or nothing, so the next node decides.
     Undecided,
@@ -65,7 +65,8 @@ fn edge(node: &Node, side: Side) -> Edge {
         (Node::Char(_) | Node::Class(_), _) => Edge::Loose,
         // `.*\.example\.com$` admits no name that `\.example\.com$` does not.
         (Node::Repeat { .. }, Side::Start) if node.as_run() == Some(Chars::ALL) => Edge::Undecided,
-        // Not `edge(…).max(Undecided)`: Rust 1.95 (LLVM 22) miscompiles `max` around a tail call.
+        // This avoids `edge(…).max(Undecided)`, since Rust 1.95 (LLVM 22) miscompiles `max` around a tail
+        // call.
         (Node::Repeat { min: 0, node, .. }, _) if edge(node, side) == Edge::Loose => Edge::Loose,
         (Node::Repeat { min: 0, .. }, _) => Edge::Undecided,
         (Node::Repeat { node, .. }, _) => edge(node, side),

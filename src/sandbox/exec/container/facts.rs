@@ -87,7 +87,7 @@ impl Inspected {
         let mount = |mount: &EngineMount| json!({"source": mount.source, "destination": mount.destination, "writable": mount.writable});
         let description = json!({
             "isolation": "container",
-            // Its arguments may hold secrets.
+            // Only the program is recorded, since its arguments may hold secrets.
             "program": job.command.first().map(|program| program.to_string_lossy()),
             "image": options.image,
             "image_id": image.id,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::podman::{self, Podman};
 use crate::sandbox::exec::error::Error;
 
-/// Podman's default.
+/// Podman uses this `PATH` for an image that sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Prefixes of the annotations that only describe an image. deploy/run-job has the same list.
 const DESCRIPTIVE: [&str; 4] =

@@ -56,7 +56,7 @@ struct Container {
     scratch: TempDir,
     ssh_agent: Option<UnixListener>,
     terminal: Option<Terminal>,
-    /// `podman start --attach`, and its pidfd.
+    /// This is the process of `podman start --attach`, and its pidfd.
     client: Option<(Child, OwnedFd)>,
     /// A signal that the command had no handler for, and that was carried out on its behalf.
     ended_by: Option<Signal>,

@@ -35,7 +35,7 @@ impl Mount {
 
     /// The value of Podman's `--volume`.
     pub(super) fn argument(&self) -> OsString {
-        // Not recursive when read-only, since the mounts below it would stay writable.
+        // A read-only mount is not recursive, since the mounts below it would stay writable.
         let options = if self.writable { "rw,nosuid,nodev" } else { "ro,nosuid,nodev,bind" };
         [self.source.as_os_str(), self.destination.as_os_str(), options.as_ref()].join(":".as_ref())
     }
@@ -75,7 +75,7 @@ pub fn volumes(
                 layout.layers.insert(pin, View::Writable);
             }
         }
-        // Each hidden folder, and the one that stands in for it.
+        // Each entry is a hidden folder, and the one that stands in for it.
         let mut stand_ins: Vec<(PathBuf, PathBuf)> = Vec::new();
         for (path, view) in layout.layers {
             let Some(destination) = mount.inside(&path) else { continue };

@@ -141,7 +141,7 @@ impl Podman {
         }
     }
 
-    /// Returns the image's id.
+    /// Pulls an image, and returns its id.
     pub fn pull(&self, image: &str) -> Result<String, Error> {
         let mut command = self.command();
         command.envs(
@@ -170,14 +170,15 @@ impl Podman {
     ) -> Result<Created, Error> {
         let pid = std::process::id().to_string();
         let owner = identity(&pid).ok_or_else(|| Error::Unavailable("/proc cannot be read".into()))?;
-        // Made first, so that an interrupted `create` is cleaned up too.
+        // The guard is made first, so that an interrupted `create` is cleaned up too.
         let created = Created { podman: self, name: format!("outgate-{run}-{pid}") };
         let mut command = created.podman.command();
         command.arg("create").arg(format!("--name={}", created.name)).arg(format!("--label={OWNER}={owner}"));
         command.args(flags);
         for (name, value) in passed {
             if VARIABLES.contains(&name.as_str()) {
-                // These are no secrets, and Podman must keep its own.
+                // These values can go on the command line, since they are no secrets, and Podman must keep
+                // its own in its environment.
                 command.arg([format!("--env={name}=").as_ref(), value.as_os_str()].join(OsStr::new("")));
             } else {
                 command.arg(format!("--env={name}")).env(name, value);
@@ -193,7 +194,7 @@ impl Podman {
     }
 
     pub fn json<T: DeserializeOwned>(&self, arguments: &[&str]) -> Result<T, Error> {
-        // Not the parser's own message, which could quote the container's variables.
+        // The parser's own message is not used, since it could quote the container's variables.
         let unknown = |_| {
             Error::Unavailable(format!(
                 "the output of `podman {}` is in an unknown form",

@@ -61,7 +61,8 @@ fn tighten(mut profile: Value, unix_sockets: bool) -> Option<Value> {
     if unix_sockets {
         rules.extend(["socket", "socketpair"].map(|call| allow(call, json!([family(libc::AF_UNIX)]))));
     } else {
-        // One of a datagram pair can be aimed at any path. These are joined for good.
+        // A socket of a datagram pair can be aimed at any path, whereas pairs of these kinds are joined for
+        // good.
         let pair = |kind| allow("socketpair", json!([family(libc::AF_UNIX), masked(1, 0xf, kind)]));
         rules.extend([libc::SOCK_STREAM, libc::SOCK_SEQPACKET].map(pair));
     }

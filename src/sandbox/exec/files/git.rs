@@ -19,14 +19,14 @@ const MAX_INDEX: u64 = 256 << 20;
 pub struct Repository {
     /// The top of the working tree.
     pub top: PathBuf,
-    /// It holds the index and `HEAD`.
+    /// This folder holds the index and `HEAD`.
     git_dir: PathBuf,
     /// It holds the objects, the hooks and the settings. It differs from `git_dir` in a linked worktree.
     common_dir: PathBuf,
 }
 
 impl Repository {
-    /// `real` has no symbolic link in it.
+    /// Finds the repository around `real`, which must have no symbolic link in it.
     pub fn around(real: &Path) -> Option<Self> {
         let top = real.ancestors().find(|folder| folder.join(".git").exists())?;
         let dot_git = top.join(".git");

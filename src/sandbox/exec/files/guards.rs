@@ -54,18 +54,20 @@ pub enum Kind {
     /// A folder that holds only the policy's files. Where it can be made read-only as a whole, they need no mounts
     /// of their own, and so can be replaced from outside.
     Shelter,
-    /// outgate's program. As `Fixed`, but while it runs the kernel keeps it from being written under any name.
+    /// This is outgate's program. It is guarded like `Fixed`, but while it runs the kernel keeps it from
+    /// being written under any name.
     Running,
     /// A place on `PATH` that is tried before the real program's, so that nothing may be put there.
     Shadowable,
     /// A folder from which a command that outgate runs may load files that nobody has named. It cannot be
     /// guarded, so it must not be writable.
     Surroundings,
-    /// Named by `--hide`.
+    /// The user named the path with `--hide`.
     Hidden,
     /// A credential store, hidden unless a flag names it. The text stands in for a file.
     Store(String),
-    /// As a store, but so seldom replaced, or so harmlessly, that it is not watched.
+    /// This is guarded like a credential store, but is so seldom replaced, or so harmlessly, that it is not
+    /// watched.
     System,
 }
 

@@ -26,7 +26,7 @@ const WORKSPACES: [(&str, &str); 7] = [
 const IN_GENERAL: &str = "If it failed for a file that is missing or read-only: the command sees only the system, your \
     toolchains and the working folder. --read PATH shows more, and --write PATH lets it write there.";
 
-/// `folder` is the working folder.
+/// Gives hints on why a command may have failed. `folder` is the working folder.
 pub fn for_failure(layout: &Layout, folder: &Path, command: &[OsString]) -> Vec<String> {
     let mut hints = Vec::new();
     if !layout.is_writable(folder) {

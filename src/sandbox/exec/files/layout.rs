@@ -23,7 +23,7 @@ pub enum View {
     Redirected(OsString),
     /// A writable file with this text, in a folder of the sandbox's own. One that is there already stays.
     File(String),
-    /// As `File`, but it replaces one that is there.
+    /// This is like `File`, but replaces a file that is there.
     FreshFile(String),
     /// An empty folder, or a file with this text. Both are read-only.
     Hidden(String),
@@ -44,7 +44,8 @@ impl View {
 /// Whatever no layer shows is absent.
 #[derive(Clone, Default)]
 pub struct Layout {
-    /// By real path. Parents sort before their children, which is the order to mount them in.
+    /// The layers are keyed by real path. Parents sort before their children, which is the order to mount
+    /// them in.
     pub layers: BTreeMap<PathBuf, View>,
     /// What lies in a writable folder, and can be neither renamed nor removed.
     pub pins: BTreeSet<PathBuf>,
@@ -57,7 +58,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// One folder or file, and nothing else of the host.
+    /// Makes a layout that shows one folder or file, and nothing else of the host.
     pub fn of_mount(real: &Path, view: View) -> Self {
         let mut layout = Self { is_one_mount: true, ..Self::default() };
         layout.name(real.into(), view);

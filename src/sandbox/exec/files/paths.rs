@@ -32,7 +32,7 @@ pub fn join(base: &Path, rest: &Path) -> PathBuf {
     base.join(rest).components().collect()
 }
 
-/// None if the folder cannot be listed.
+/// Lists a folder's entries. One that cannot be listed has none.
 pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
@@ -65,7 +65,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     }
     let mut folders = vec![path.to_owned()];
     while let Some(folder) = folders.pop() {
-        // A failure shows below.
+        // The error is ignored, since the removal below reports whatever stays.
         let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
         let inside = folder.read_dir().into_iter().flatten().flatten();
         folders.extend(

@@ -23,7 +23,7 @@ const GLANCE: Duration = Duration::from_millis(100);
 const RECOUNT: Duration = Duration::from_secs(5);
 const BLOCK: u64 = 512;
 
-/// It is removed on drop.
+/// A run's scratch folder, which is removed on drop.
 pub struct Scratch {
     path: PathBuf,
     /// Locked, to show later runs that the folder is in use.

@@ -41,7 +41,7 @@ pub const INSTALL_FOLDERS: [&str; 7] =
 const VENVS: [&str; 3] = [".venv", "venv", "env"];
 
 impl Layout {
-    /// Shows them read-only. `folder` is the working folder, and `program` is the command's.
+    /// Shows the user's toolchains read-only. `folder` is the working folder, and `program` is the command's.
     pub fn add_toolchains(&mut self, home: &Path, folder: &Path, program: Option<&Path>, ledger: &Ledger) {
         let variable = |name: &str| env::var_os(name).map(PathBuf::from);
         let data = variable("XDG_DATA_HOME").unwrap_or_else(|| home.join(".local/share"));

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::paths::{entries, is_program, join};
 use crate::config::links::{Link, Resolved};
 
-/// Some of them may not exist yet.
+/// Lists the paths that may hold other versions of a secret. Some of them may not exist yet.
 pub fn other_versions(secret: &Resolved) -> Vec<PathBuf> {
     let mut versions = named_alike(&secret.real);
     versions.extend(secret.links.iter().flat_map(other_targets));

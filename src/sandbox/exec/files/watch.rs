@@ -23,7 +23,7 @@ pub struct Watch {
 }
 
 struct Secrets {
-    /// As the policy writes them.
+    /// The paths are as the policy writes them.
     paths: Vec<PathBuf>,
     layout: Layout,
     /// The device and inode of what is mounted, which stays in sight wherever the host moves it.

@@ -14,7 +14,7 @@ use crate::sandbox::exec::files::{Layout, View, join};
 
 #[derive(Serialize, Deserialize)]
 pub struct Copy {
-    /// Where the host's lies.
+    /// This is the path of the host's original.
     pub path: StoredPath,
     identity: Identity,
     copy: StoredPath,

@@ -17,7 +17,7 @@ use crate::wire::text::printable;
 /// After this long the diff is still right, though no longer the shortest.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// Its lines are safe to print on a terminal.
+/// Gives a held change as a diff, whose lines are safe to print on a terminal.
 pub fn diff_of_change(change: &Change) -> io::Result<String> {
     let content = change.content.as_deref();
     if let (Kind::Settings, Some(content)) = (change.kind, content) {

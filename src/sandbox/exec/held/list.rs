@@ -4,7 +4,7 @@ use std::path::Path;
 
 const LIST: &str = include_str!("obeyed.txt");
 
-/// Paths from any folder.
+/// Lists the paths that are held in whichever folder they appear.
 pub fn anywhere() -> impl Iterator<Item = &'static str> {
     section("[anywhere]")
 }

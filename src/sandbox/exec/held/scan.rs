@@ -52,7 +52,7 @@ struct Index {
 
 #[derive(Serialize, Deserialize)]
 struct Folder {
-    /// From the root.
+    /// The path is relative to the scan's root.
     path: Vec<u8>,
     /// `None` if it must be read each time.
     stamp: Option<(u64, i128)>,
@@ -61,7 +61,7 @@ struct Folder {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
-    /// It has one of the names.
+    /// The entry has one of the names that the scan looks for.
     Named,
     /// A symbolic link in a git folder, through which git would write.
     LinkInGit,
@@ -72,7 +72,7 @@ pub enum Kind {
 }
 
 impl Scan {
-    /// It has found nothing until [`Scan::refresh`].
+    /// Prepares a scan, which finds nothing until [`Scan::refresh`] is called.
     pub fn new(root: &Path, names: BTreeSet<Vec<u8>>, ledger: &Path) -> Self {
         let file = ledger.join("scans").join(name_for(root));
         let stored = fs::read(&file).ok().and_then(|bytes| postcard::from_bytes::<Index>(&bytes).ok());
@@ -189,7 +189,8 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Also gives the paths of its subfolders. `None` if it has gone, or is closed to the user.
+    /// Reads a folder, and gives the paths of its subfolders too. Returns `None` if it has gone, or is closed
+    /// to the user.
     fn read(&self, relative: &[u8]) -> io::Result<Option<(Folder, Vec<Vec<u8>>)>> {
         let path = self.root.join(as_path(relative));
         if ["/proc", "/sys", "/dev"].iter().any(|kernel| path == Path::new(kernel)) {
@@ -261,7 +262,8 @@ pub fn is_in_git(path: &Path) -> bool {
     path.iter().any(|step| step.as_bytes().ends_with(b".git"))
 }
 
-/// `folder` is the link's, from the root.
+/// Tells whether a link leads from outside the dependencies into them. `folder` is the link's, relative to
+/// the root.
 fn leads_to_dependencies(folder: &[u8], link: &Path) -> bool {
     !list::is_in_dependencies(as_path(folder))
         && link.read_link().is_ok_and(|target| list::is_in_dependencies(&target))

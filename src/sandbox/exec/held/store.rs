@@ -72,7 +72,8 @@ impl Record {
         Ok(Self { folder, run: run.into(), _lock: lock })
     }
 
-    /// `None` if it is in use. Its journal names the run.
+    /// Opens and locks a run's folder, or gives `None` if it is in use. The run's id is left empty, since the
+    /// journal names it.
     pub fn open(folder: &Path) -> Option<Self> {
         let lock = File::open(folder).ok()?;
         lock.try_lock().ok()?;
@@ -176,7 +177,7 @@ impl Record {
 }
 
 impl Change {
-    /// The oldest first.
+    /// Lists every held change, the oldest first.
     pub fn all(ledger: &Ledger) -> Vec<Self> {
         let mut all: Vec<_> = Record::folders(ledger).map(|folder| Self::all_in(&folder)).collect();
         all.sort_by_key(|changes| changes.first().map(|change| change.time));

@@ -21,7 +21,7 @@ pub struct Survey {
     pub pointers: BTreeSet<PathBuf>,
     /// What is a danger as such: a link in a git folder, or a folder that lies too deep to be searched.
     pub strays: BTreeSet<PathBuf>,
-    /// Those of `git_dirs` and `pointers` that lie among dependencies.
+    /// These are the entries of `git_dirs` and `pointers` that lie among dependencies.
     pub disposable: BTreeSet<PathBuf>,
 }
 

@@ -82,7 +82,7 @@ pub fn find(survey: &Survey, reach: &Reach, is_known: impl Fn(&Path) -> bool) ->
 }
 
 impl Suspect {
-    /// It changes when the suspect does.
+    /// Gives a text that changes whenever the suspect does.
     pub fn fingerprint(&self, path: &Path) -> String {
         let content = match self {
             Self::Obeyed | Self::Whole => trees::fingerprint(path),
@@ -109,7 +109,7 @@ impl Suspect {
     }
 }
 
-/// One that cannot be looked into counts as full.
+/// Tells whether there is any file at or below `path`. A folder that cannot be read counts as having one.
 fn has_files(path: &Path) -> bool {
     walk(path).any(|entry| !entry.is_ok_and(|(_, found)| found.is_dir()))
 }

@@ -35,7 +35,7 @@ pub struct Anchored {
 }
 
 impl Anchored {
-    /// Also makes the folders above it.
+    /// Works as [`Self::new`] does, but first makes the missing folders above `real`.
     pub fn with_folders(real: &Path) -> io::Result<Self> {
         let missing: Vec<_> = real.ancestors().skip(1).take_while(|folder| !exists(folder)).collect();
         for folder in missing.into_iter().rev() {
@@ -44,7 +44,8 @@ impl Anchored {
         Self::new(real)
     }
 
-    /// `real` has no link above it. Its folder is made writable, since a command may have shut it.
+    /// Anchors `real`, which must have no link above it. Its folder is made writable, since a command may
+    /// have shut it.
     pub fn new(real: &Path) -> io::Result<Self> {
         let (parent, name) = real.parent().zip(real.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         let how = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -101,7 +102,7 @@ pub fn digests(root: &Path) -> Digests {
     files(root).map(|(name, path, found)| (StoredPath(name), describe(&path, &found))).collect()
 }
 
-/// One text for all of [`digests`].
+/// Condenses all of [`digests`] into one text.
 pub fn fingerprint(root: &Path) -> String {
     hex::encode(digest(&SHA256, format!("{:?}", digests(root)).as_bytes()))
 }

@@ -10,8 +10,9 @@ pub const RESOLV_CONF: &str = "/etc/resolv.conf";
 pub const HOSTS: &str = "/etc/hosts";
 pub const CONTAINER_HOSTNAME: &str = "sandbox";
 
-/// `no_proxy` without capture. Clients take a name there for a suffix too, so a host that is called `dev` would
-/// keep them from sending `pub.dev` to the proxy. Under capture it gets there all the same.
+/// This is `no_proxy` when connections are not captured. Clients take a name there for a suffix too, so a
+/// host that is called `dev` would keep them from sending `pub.dev` to the proxy. Under capture such a
+/// request reaches the proxy all the same.
 pub const LOOPBACK: &str = "localhost,127.0.0.1,::1";
 /// Clients differ in the forms that they read. Several know no ranges, and httpx fails on brackets.
 const OTHER_FORMS: &str = ".localhost,127.0.0.0/8,127.0.0.2,127.0.1.1,0.0.0.0,::";
@@ -61,7 +62,7 @@ impl LocalNames {
     }
 }
 
-/// RFC 6761 §6.3.
+/// Tells whether a name always means loopback (RFC 6761 §6.3).
 pub(super) fn is_localhost(name: &str) -> bool {
     name == "localhost" || name.ends_with(".localhost")
 }

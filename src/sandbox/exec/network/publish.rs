@@ -17,7 +17,7 @@ use crate::audit::{Action, Event};
 use crate::proxy::Proxy;
 use crate::sandbox::exec::channel::Channel;
 
-/// For each listener.
+/// Each listener serves at most this many connections.
 const MAX_CONNECTIONS: usize = 256;
 
 /// The helper's side: answers one request with an unconnected socket. A socket stays in the network namespace

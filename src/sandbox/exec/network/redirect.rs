@@ -31,7 +31,7 @@ use crate::sandbox::nftables::{
     verdict,
 };
 
-/// From linux/netfilter/nf_tables.h.
+/// The value comes from linux/netfilter/nf_tables.h.
 const NFTA_REDIR_REG_PROTO_MIN: u16 = 1;
 
 /// A version of IP.

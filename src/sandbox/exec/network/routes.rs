@@ -50,7 +50,7 @@ fn address(family: AddressFamily, address: IpAddr) -> RouteNetlinkMessage {
     RouteNetlinkMessage::NewAddress(message)
 }
 
-/// `ip rule add ipproto PROTOCOL lookup TRANSPORT_TABLE`
+/// Builds the message of `ip rule add ipproto PROTOCOL lookup TRANSPORT_TABLE`.
 fn rule(family: AddressFamily, protocol: IpProtocol) -> RouteNetlinkMessage {
     let mut message = RuleMessage::default();
     let header = &mut message.header;

@@ -27,7 +27,7 @@ use crate::wire::Target;
 /// A network that has been asked for and found possible.
 pub struct Network {
     pub wanted: Wanted,
-    /// On the host's loopback.
+    /// These listeners are on the host's loopback.
     published: Vec<(Publish, TcpListener)>,
     openings: Vec<SandboxOpening>,
     ssh_agent: Option<PathBuf>,
@@ -36,7 +36,7 @@ pub struct Network {
 
 /// The resolver and the openings, at work until this is dropped.
 pub struct Services {
-    /// For the log: `all`, `ports` or `off`.
+    /// The log records this, which is `all`, `ports` or `off`.
     pub capture: &'static str,
     pub not_enforced: Option<String>,
     ssh_agent: Option<PathBuf>,

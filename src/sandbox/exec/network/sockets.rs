@@ -29,7 +29,7 @@ pub struct Wanted {
 pub struct Capture {
     pub range: Ipv4Net,
     pub try_redirect: bool,
-    /// Those that some rule opens. They are listened on if connections cannot be redirected.
+    /// Some rule opens each of these ports. They are listened on if connections cannot be redirected.
     pub ports: Vec<u16>,
 }
 
@@ -46,7 +46,7 @@ pub enum Role {
     DnsOverUdp,
     DnsOverTcp,
     Redirected,
-    /// It takes one port of every address.
+    /// This listener takes one port of every address.
     Port,
     HostPort(u16),
     /// A channel on which the helper makes sockets. See [`make_socket`](super::make_socket).
@@ -61,7 +61,7 @@ pub struct Kept {
 }
 
 impl Sockets {
-    /// For the helper, in the sandbox's network namespace.
+    /// Opens the sockets. The helper calls it, in the sandbox's network namespace.
     pub fn open(wanted: &Wanted) -> Result<(Self, Kept), Error> {
         let mut sockets = Self::default();
         let mut kept = Kept::default();
@@ -138,7 +138,7 @@ impl Sockets {
     }
 }
 
-/// On 127.0.0.1, and on ::1 where there is IPv6.
+/// Listens on 127.0.0.1, and on ::1 where there is IPv6.
 pub(super) fn listen_on_loopback(port: u16) -> io::Result<Vec<TcpListener>> {
     let v4 = listen((Ipv4Addr::LOCALHOST, port).into())?;
     match listen((Ipv6Addr::LOCALHOST, port).into()) {

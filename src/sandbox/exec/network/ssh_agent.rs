@@ -21,10 +21,10 @@ const SIGN_REQUEST: u8 = 13;
 /// The extension by which ssh names the server, for a key that is bound to some (`ssh-add -h`).
 const SESSION_BIND: &[u8] = b"\x1b\0\0\0\x18session-bind@openssh.com";
 
-/// As in OpenSSH's agent.
+/// OpenSSH's agent has the same limit.
 const MAX_MESSAGE: u32 = 256 << 10;
 const MAX_CONNECTIONS: usize = 32;
-/// Each has a record, so there must be an end to them.
+/// Signatures are limited, since each adds a record to the log.
 const MAX_SIGNATURES: u32 = 10_000;
 
 pub(super) async fn serve(listener: UnixListener, agent: PathBuf, proxy: Arc<Proxy>) {
@@ -62,7 +62,7 @@ async fn lend(mut client: UnixStream, agent: &Path, signatures: &AtomicU32, prox
     }
 }
 
-/// False once the signatures are used up.
+/// Counts a signature. Returns false once they are used up.
 fn count(signatures: &AtomicU32) -> bool {
     let next = |count| (count <= MAX_SIGNATURES).then_some(count + 1);
     let before = signatures.try_update(Ordering::Relaxed, Ordering::Relaxed, next);

@@ -13,8 +13,8 @@ use crate::audit::record::SandboxOpening;
 use crate::audit::{Action, Event};
 use crate::proxy::Proxy;
 
-/// As often as a tunnel reports its progress. Without such a record, a long connection would never find out
-/// that the log's disk is full.
+/// Traffic is recorded as often as a tunnel reports its progress. Without such a record, a long connection
+/// would never find out that the log's disk is full.
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 
 /// The bytes that no record tells of yet. They are recorded on drop too.
@@ -40,7 +40,7 @@ impl<'a> Traffic<'a> {
         Counted { stream, traffic: self }
     }
 
-    /// Never ends.
+    /// Records the traffic at intervals, and never returns.
     pub async fn keep_reporting(&self) {
         loop {
             tokio::time::sleep(REPORT_EVERY).await;

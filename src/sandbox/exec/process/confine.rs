@@ -25,7 +25,7 @@ use crate::sandbox::probe::{Check, Status, privileges};
 #[serde(rename_all = "snake_case")]
 pub enum Landlock {
     Absent,
-    /// Read-only mounts do not stop a write to a named pipe. This does.
+    /// Landlock confines writes, since read-only mounts do not stop a write to a named pipe.
     Writes,
     /// It also tells the sandbox's own Unix sockets from the host's.
     WritesAndSockets,
@@ -114,7 +114,8 @@ fn restrict_paths(plan: &Plan) -> Result<Landlock, RulesetError> {
         .scope(Scope::Signal | Scope::AbstractUnixSocket)?
         .create()?
         .add_rules(path_beneath_rules(writable, write | AccessFs::Refer))?;
-    // For `> /dev/stdout`, which opens the file or the terminal afresh.
+    // The standard streams are allowed by path too, since `> /dev/stdout` opens the file or the terminal
+    // afresh.
     for (_, stream) in streams::ALL {
         let has_path = streams::kind(stream).is_some_and(|kind| kind != FileType::Socket);
         if has_path

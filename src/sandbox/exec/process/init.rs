@@ -48,7 +48,7 @@ pub struct Confined {
 
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    /// By this signal.
+    /// The command was stopped by this signal.
     Stopped(i32),
     /// The command has ended, and so has every other process.
     Exited(Exit),

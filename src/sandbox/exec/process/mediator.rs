@@ -25,7 +25,7 @@ use crate::sandbox::exec::files::same_file;
 use crate::sandbox::exec::sys::{self, SyscallOutcome};
 use crate::sandbox::probe::privileges::ProcessStatus;
 
-/// Each takes one of outgate's descriptors. Past this, the oldest can no longer be reached.
+/// Each socket takes one of outgate's descriptors. Past this many, the oldest can no longer be reached.
 const MAX_OWN_SOCKETS: usize = 256;
 /// Connections that may wait at once, each on a thread. Past this, they wait in turn.
 const MAX_WAITING: usize = 64;
@@ -34,7 +34,7 @@ const FAMILY_LEN: usize = size_of::<libc::sa_family_t>();
 struct Mediator {
     /// The filter's descriptor. Each waiting thread has a share.
     calls: Arc<OwnedFd>,
-    /// Held open, so that no other file can take over an inode number.
+    /// The sockets' files are held open, so that no other file can take over an inode number.
     own_sockets: VecDeque<File>,
 }
 
@@ -117,7 +117,7 @@ impl Mediator {
                 let path = name.split(|&byte| byte == 0).next().unwrap_or_default();
                 let found = open_as(call.pid, Path::new(OsStr::from_bytes(path)))?;
                 if !self.own_sockets.iter().any(|own| is_same(own, &found)) {
-                    // As for a socket that an earlier run left, which programs then replace.
+                    // This is the error for a socket that an earlier run left, which programs then replace.
                     return Err(Errno::CONNREFUSED.into());
                 }
                 address.truncate(FAMILY_LEN);
@@ -128,7 +128,7 @@ impl Mediator {
             AddressFamily::NETLINK if name.iter().any(|&byte| byte != 0) => return Err(Errno::PERM.into()),
             _ => {}
         }
-        // Otherwise the process id may have passed to a process of the host's.
+        // The call must still be waiting, or its process id may have passed to a process of the host's.
         sys::check_call_waits(self.calls.as_fd(), call.id)?;
         Ok(Connect { socket, address, _file: file })
     }

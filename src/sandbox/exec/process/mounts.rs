@@ -50,7 +50,7 @@ enum Entry<'a> {
     },
 }
 
-/// `add_own_files` may add files to [`OWN_FOLDER`].
+/// Builds the sandbox's file system. `add_own_files` may add files to [`OWN_FOLDER`].
 pub fn build<T>(plan: &Plan, add_own_files: impl FnOnce() -> io::Result<T>) -> Result<T, Error> {
     // Each mount is held open until all are in place. The command gets the usual limit back.
     let usual = getrlimit(Resource::Nofile);
@@ -164,7 +164,7 @@ fn kernel_settings() -> io::Result<Vec<(PathBuf, Entry<'static>)>> {
     Ok(entries)
 }
 
-/// `None` for what is not the host's.
+/// Prepares a view that shows something of the host's. Returns `None` for any other.
 fn share(path: &Path, view: &View) -> io::Result<Option<Entry<'static>>> {
     // A device works only where the user has named it.
     let flags = NOSUID | if path.starts_with("/dev") { 0 } else { NODEV };
@@ -176,7 +176,8 @@ fn share(path: &Path, view: &View) -> io::Result<Option<Entry<'static>>> {
     }))
 }
 
-/// `None` for what [`share`] gives. `found` is what the host has at `path`.
+/// Prepares a view that the sandbox has to itself, or returns `None` for one that [`share`] handles. `found`
+/// is what the host has at `path`.
 fn make<'a>(
     path: &Path,
     view: &'a View,

@@ -50,7 +50,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Also returns its description for the log. Its layers and pins are left for when the shield has added its own.
+    /// Makes the plan, and its description for the log. The layers and pins are left for when the shield has
+    /// added its own.
     pub fn new(
         job: &Job,
         options: &ProcessOptions,
@@ -86,7 +87,7 @@ impl Plan {
 
         let mut description = json!({
             "isolation": "namespaces",
-            // Its arguments may hold secrets.
+            // Only the program is recorded, since its arguments may hold secrets.
             "program": job.command.first().map(|program| program.to_string_lossy()),
             "user": rustix::process::geteuid().as_raw(),
             "passed": variables.passed.keys().collect::<Vec<_>>(),

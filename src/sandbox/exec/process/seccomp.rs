@@ -59,7 +59,7 @@ pub fn install(sockets: UnixSockets) -> Result<(), seccompiler::Error> {
         (libc::SYS_clone, vec![new_user.clone()]),
         (libc::SYS_unshare, vec![new_user]),
         (libc::SYS_ioctl, terminal.into_iter().collect::<Result<_, _>>()?),
-        // With it, the terminal could be made to send any signal to its foreground group.
+        // With `F_SETSIG`, the terminal could be made to send any signal to its foreground group.
         (libc::SYS_fcntl, vec![when([(1, Eq, F_SETSIG)])?]),
     ]);
     let always = [

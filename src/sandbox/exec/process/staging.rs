@@ -39,12 +39,12 @@ impl Staging {
         new_folder(&self.new_name(), mode)
     }
 
-    /// For the private folder that the command finds at `path`.
+    /// Makes the private folder that the command finds at `path`.
     pub fn scratch_folder(&self, path: &Path, mode: u32) -> io::Result<OwnedFd> {
         new_folder(&Path::new(SCRATCH).join(Scratch::name_of(path)), mode)
     }
 
-    /// A read-only file.
+    /// Makes a read-only file that holds `text`.
     pub fn text(&mut self, text: &str) -> io::Result<OwnedFd> {
         let path = self.new_name();
         fs::write(&path, text)?;

@@ -22,7 +22,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// `None` without a controlling terminal.
+    /// Opens the controlling terminal, if there is one.
     pub fn open(group: i32) -> Option<Self> {
         // In a pipeline another program, such as a pager, may need it. There the command gets it on first use.
         let wanted = io::stdin().is_terminal() && io::stdout().is_terminal();
@@ -55,7 +55,7 @@ impl Terminal {
         was_lent
     }
 
-    /// For a command that was killed before it could leave raw mode.
+    /// Restores the terminal's modes, in case the command was killed before it could leave raw mode.
     pub fn restore_modes(&self) {
         if let Some(modes) = self.modes.as_ref().filter(|_| in_foreground(&self.device)) {
             let _ = tcsetattr(&self.device, OptionalActions::Now, modes);

@@ -82,7 +82,7 @@ impl Tree {
         Ok(rustix::fs::symlinkat(target, folder, name)?)
     }
 
-    /// One that is there already stays, unless this is to `replace` it.
+    /// Writes a file. One that is there already stays, unless `replace` is set.
     pub fn file(&self, path: &Path, text: &str, replace: bool) -> io::Result<()> {
         let (folder, name, true) = self.parent(path)? else {
             return Err(io::Error::other("its folder is the host's"));

@@ -3,7 +3,7 @@
 use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
-/// Each one becomes a mount.
+/// The archives are limited, since each one becomes a mount.
 const MAX_ARCHIVES: usize = 500;
 
 #[derive(Default)]

@@ -43,7 +43,7 @@ pub struct Carrier<'a> {
 pub struct File {
     pub real: PathBuf,
     pub author: Author,
-    /// None if it is too large.
+    /// This is `None` if the file is too large.
     pub bytes: Option<Vec<u8>>,
 }
 
@@ -56,7 +56,7 @@ pub struct Outer {
 /// What becomes of a file's settings.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// They go into the sandbox's home.
+    /// The file's settings go into the sandbox's home.
     Carried,
     /// The same, but a file of the project's named it.
     NamedByProject,
@@ -71,7 +71,7 @@ impl Role {
         paths.into_iter().map(|path| (path, self)).collect()
     }
 
-    /// For a file that a variable may move. The usual one is then unused.
+    /// Gives the roles of a file that a variable may move. If it is moved, the usual one is unused.
     pub fn moved(moved: Option<PathBuf>, usual: impl IntoIterator<Item = PathBuf>) -> Vec<(PathBuf, Self)> {
         let role = if moved.is_some() { Self::Unused } else { Self::Carried };
         [role.of(usual), Self::Carried.of(moved)].concat()
@@ -88,7 +88,8 @@ impl<'a> Carrier<'a> {
         self.files_and_outer::<F>(rules, files, &[], place);
     }
 
-    /// As [`Self::files`]. The outer ones win over the user's, and are trusted no more than the project.
+    /// Works as [`Self::files`] does. The outer files win over the user's, and are trusted no more than the
+    /// project.
     pub fn files_and_outer<F: Format>(
         &mut self,
         rules: &Rules,

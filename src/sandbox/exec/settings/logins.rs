@@ -17,7 +17,7 @@ const LOGIN_PARTS: [&str; 11] = [
     "authoriz",
     "keyring",
 ];
-/// These mean one only as whole words, since `author` and `path` do not.
+/// These mean a login only as whole words, since `author` and `path` do not.
 const LOGIN_WORDS: [&str; 11] =
     ["auth", "key", "pass", "pw", "pwd", "pat", "pin", "otp", "login", "bearer", "jwt"];
 

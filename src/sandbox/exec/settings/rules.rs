@@ -8,7 +8,7 @@ use super::logins;
 /// A tool's settings, as names with spaces between them. `*` stands for any text, and case, `-` and `_` do
 /// not count, so one name serves for the file's spellings and the variable's.
 pub struct Rules {
-    /// Free text.
+    /// The values of these keys are free text.
     pub texts: &'static str,
     /// Addresses or paths from which the tool takes packages or constraints.
     pub sources: &'static str,

@@ -26,13 +26,14 @@ pub struct Findings {
     /// Whether the file holds a login, or what may be one, or a proxy that would lead the tool astray.
     pub needs_stand_in: bool,
     pub needed: Vec<PathBuf>,
-    /// The folders that the settings name, and whatever the project's name. None is shown for that.
+    /// These are the folders that the user's settings name, and any path that the project's name. Being
+    /// named is not enough for the sandbox to see them.
     pub unshown: BTreeSet<PathBuf>,
-    /// Those of them in which pip and uv look for packages.
+    /// These are the folders of `unshown` in which pip and uv look for packages.
     pub find_links: BTreeSet<PathBuf>,
     /// What was replaced in the settings that are kept, in words for a warning.
     pub replaced: Vec<String>,
-    /// For the files that the settings name.
+    /// These texts take the place of files that the settings name.
     pub stand_ins: BTreeMap<PathBuf, String>,
     /// The keys that were left out because nothing is known of them.
     pub unknown: Vec<String>,
@@ -214,7 +215,7 @@ impl<'a> Sieve<'a> {
         kept.join(" ")
     }
 
-    /// One place, or a list of them.
+    /// Sifts a value that names one place, or a list of them.
     fn sources(&mut self, key: &str, value: &str) -> String {
         let has_packages = self.author == Author::User && is_listed("*find-links", key);
         let value = self.text(value);

@@ -50,7 +50,7 @@ pub fn file_of_uv(user: &User) -> Option<PathBuf> {
     })
 }
 
-/// `[tool.uv]` of a `pyproject.toml`.
+/// Reads the `[tool.uv]` table of a `pyproject.toml`.
 pub fn uv_table(text: &str) -> Option<toml::Table> {
     text.parse::<toml::Table>().ok()?.get("tool")?.get("uv")?.as_table().cloned()
 }

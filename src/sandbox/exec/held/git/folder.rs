@@ -108,7 +108,8 @@ impl GitFolder {
                 return trees::copy(entry, &copy, choose);
             }
             Part::Records if is_folder => return self.records.copy(&self.path, &self.copy, name),
-            // A link stays one. It may have come with a clone, and lead to any file of the user's.
+            // Only a regular file is copied, and a link stays a link: it may have come with a clone, and lead
+            // to any file of the user's.
             Part::Settings if entry.symlink_metadata()?.is_file() => {
                 let kept = record.new_place()?;
                 trees::copy(entry, &kept, |_| Copying::Whole)?;
@@ -148,7 +149,8 @@ impl GitFolder {
         self.add_settings("[core]\n\tcheckStat = minimal\n")
     }
 
-    /// Only the command's git gets these. They count as there from the start, so they do not go back to the host.
+    /// Adds settings that only the command's git gets. They count as there from the start, so they do not go
+    /// back to the host.
     fn add_settings(&self, settings: &str) -> io::Result<()> {
         let name = Path::new("config");
         let Some(kept) = self.settings.get(name) else { return Ok(()) };
@@ -269,8 +271,9 @@ impl GitFolder {
         Ok(())
     }
 
-    /// Only if the host has not begun or ended a rebase of its own meanwhile. Nor may it have moved `HEAD` since, as
-    /// after a kill, because aborting the rebase would then undo that work.
+    /// Tells whether an operation in progress may go back to the host. It may not if the host has begun or
+    /// ended a rebase of its own meanwhile, or has moved `HEAD` since, as after a kill, because aborting the
+    /// rebase would then undo that work.
     fn may_carry_progress(&self, name: &Path, head_moved: Option<SystemTime>) -> bool {
         let copy = self.copy.join(name);
         let host = self.path.join(name);

@@ -15,7 +15,7 @@ use crate::sandbox::exec::channel::{is_readable, wait_readable};
 /// Closing a watch makes the kernel wait for longer than the shortest commands take, so those are only polled.
 const POLLED_AT_FIRST: Duration = Duration::from_millis(30);
 const FIRST_POLL: Duration = Duration::from_millis(1);
-/// For a user who has no watches left.
+/// The files are polled this often if the user has no inotify watches left.
 const POLL: Duration = Duration::from_millis(20);
 
 pub struct Follower {
@@ -37,7 +37,7 @@ impl Follower {
         Ok(Self { stop, thread })
     }
 
-    /// `None` if the thread has crashed.
+    /// Stops the thread and gives back its mirrors, or `None` if it has crashed.
     pub fn stop(self) -> Option<Vec<Mirror>> {
         drop(self.stop);
         self.thread.join().ok()

@@ -11,7 +11,7 @@ use crate::sandbox::exec::held::trees;
 pub const TRIES: usize = 100;
 pub const PAUSE: Duration = Duration::from_millis(20);
 
-/// Dropping it lets go.
+/// One of git's lock files. Dropping it releases the lock.
 pub struct Lock(PathBuf);
 
 impl Lock {

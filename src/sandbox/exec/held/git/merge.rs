@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::wire::git::{IndexEntry, index_entries, write_index};
 
-/// Where both changed the same path, `preferred` wins. `None` if a version cannot be read.
+/// Merges two indexes. Where both changed the same path, `preferred` wins. Returns `None` if a version cannot
+/// be read.
 pub fn indexes(base: &[u8], preferred: &[u8], other: &[u8], hash_length: usize) -> Option<Vec<u8>> {
     let by_path = |file| {
         let mut paths: BTreeMap<Vec<u8>, Vec<IndexEntry<'_>>> = BTreeMap::new();

@@ -38,7 +38,7 @@ pub struct Mirror {
 
 #[derive(Default)]
 struct Mirrored {
-    /// Each side's version when the two were last the same. `None` for a file that is missing.
+    /// This holds each side's version when the two were last the same, or `None` for a file that was missing.
     agreed: [Option<Version>; 2],
     /// The file at that time, held open, if it is one that is merged.
     base: Option<File>,
@@ -71,7 +71,8 @@ impl Mirror {
         Ok(mirror)
     }
 
-    /// For a run that was killed. Only what the command wrote after the host's last change is still of use.
+    /// Takes up the mirror of a run that was killed. Only what the command wrote after the host's last change
+    /// is still of use.
     pub fn resume(host: &Path, copy: &Path, covered: BTreeSet<OsString>) -> Self {
         let mut mirror = Self::new(host, copy, covered);
         for name in mirror.names() {
@@ -105,7 +106,8 @@ impl Mirror {
         self.folders.iter().cloned().chain(of_stashes)
     }
 
-    /// For when the command has gone, and every repository that it made has been checked.
+    /// Ends the run's restrictions. Call it once the command has gone, and every repository that it made has
+    /// been checked.
     pub fn end_run(&mut self) {
         self.submodules = None;
         self.files.values_mut().for_each(|file| file.unsafe_version = None);

@@ -138,7 +138,7 @@ pub fn is_harmless_hook(hook: &Path) -> bool {
 pub struct Obeyed {
     /// The files that it includes, whether or not they exist.
     pub includes: Vec<PathBuf>,
-    /// Folders of hooks. A relative one starts at the top of the working tree.
+    /// These are folders of hooks. A relative one starts at the top of the working tree.
     pub hooks: Vec<PathBuf>,
     /// The words of its commands that could be files. They are relative in the same way.
     pub programs: Vec<PathBuf>,

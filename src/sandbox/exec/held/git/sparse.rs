@@ -96,7 +96,7 @@ impl Checkout {
         settings::edit_file(&file, edit)
     }
 
-    /// `edit` says whether it has changed anything.
+    /// Edits the index under git's lock. `edit` says whether it has changed anything.
     fn edit_index(&self, edit: impl FnOnce(&mut [IndexEntry<'_>]) -> io::Result<bool>) -> io::Result<()> {
         let real = self.git_dir.join("index");
         let index = Anchored::new(&real)?;

@@ -33,14 +33,16 @@ pub fn read_whole(mut index: &File) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Their paths from the top of the working tree. `None` if the index cannot be read.
+/// Lists an index's submodules by their paths from the top of the working tree. Returns `None` if the index
+/// cannot be read.
 pub fn in_index(index: &File, hash_length: usize) -> Option<BTreeSet<PathBuf>> {
     let bytes = read_whole(index).ok()?;
     let submodules = index_entries_where(&bytes, hash_length, |entry| entry.is_submodule())?.into_iter();
     Some(submodules.map(|entry| OsString::from_vec(entry.path).into()).collect())
 }
 
-/// As [`in_index`], for an index that git wrote. Most name no submodule, and that shows without parsing them.
+/// Works as [`in_index`] does, for an index that git wrote. Most name no submodule, and that shows without
+/// parsing them.
 pub fn in_hosts_index(git_dir: &Path) -> BTreeSet<PathBuf> {
     const MODE: [u8; 4] = 0o160_000u32.to_be_bytes();
     let Ok(index) = trees::open(&git_dir.join("index")) else { return BTreeSet::new() };

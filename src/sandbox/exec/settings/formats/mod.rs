@@ -17,7 +17,7 @@ pub trait Format: Default {
     fn text(&self) -> String;
 }
 
-/// In the INI files of pip and npm.
+/// Tells whether a line is a comment in the INI files of pip and npm.
 fn is_comment(line: &str) -> bool {
     line.trim_start().starts_with([';', '#'])
 }

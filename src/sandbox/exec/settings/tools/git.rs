@@ -124,9 +124,9 @@ struct Origin<'a> {
 
 #[derive(Default)]
 struct Sifted {
-    /// For the sandbox's home.
+    /// These entries go into the sandbox's home.
     carried: Vec<Entry>,
-    /// For the file's stand-in, which names other files as the host's does.
+    /// These entries go into the file's stand-in, which names other files as the host's does.
     in_place: Vec<Entry>,
 }
 
@@ -248,7 +248,7 @@ fn with_real_folder(condition: &str, file: &Path, user: &User) -> String {
     format!("{kind}:{}{rest}", real.join("").display())
 }
 
-/// Those of `GIT_CONFIG_COUNT`.
+/// Reads the settings that `GIT_CONFIG_COUNT` and its variables give.
 fn in_variables(user: &User) -> Vec<Entry> {
     let count = user.variable("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
     let entry = |index: usize| {
