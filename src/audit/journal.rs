@@ -93,8 +93,15 @@ impl Journal {
         let outbox = is_shared.then(|| Arc::new(Outbox::new(health.clone())));
         let common =
             Common { key, stdout, outbox, segment_limit: settings.segment, subscribers: OnceLock::new() };
-        let (chains, checking, pruning) = Default::default();
-        Ok(Self { folder, common: Arc::new(common), health, chains, retention, checking, pruning })
+        Ok(Self {
+            folder,
+            common: Arc::new(common),
+            health,
+            chains: Mutex::default(),
+            retention,
+            checking: Periodic::default(),
+            pruning: Periodic::default(),
+        })
     }
 
     pub fn is_failing(&self) -> bool {

@@ -40,8 +40,14 @@ impl Fleet {
     pub(super) fn of(proxy: &Proxy) -> Option<Self> {
         let store = proxy.runs.storage.fleet()?.clone();
         let outbox = proxy.journal.outbox()?.clone();
-        let (followed, applied, peers, differing) = Default::default();
-        Some(Self { store, outbox, followed, applied, peers, differing })
+        Some(Self {
+            store,
+            outbox,
+            followed: AtomicI64::default(),
+            applied: AtomicI64::default(),
+            peers: ArcSwap::default(),
+            differing: ArcSwap::default(),
+        })
     }
 
     /// Gives the other replicas as they were at the last heartbeat.

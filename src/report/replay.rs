@@ -83,8 +83,13 @@ enum Outcome {
 impl<'a> Replayer<'a> {
     pub fn new(config: &'a Config, environment: Option<&'a Environment>) -> Self {
         let offline = Offline::new(config, Vec::new());
-        let (groups, totals) = Default::default();
-        Self { offline, environment, by_address: HashSet::new(), groups, totals }
+        Self {
+            offline,
+            environment,
+            by_address: HashSet::new(),
+            groups: Default::default(),
+            totals: Default::default(),
+        }
     }
 
     pub fn add(&mut self, entry: &Entry<'_>) {

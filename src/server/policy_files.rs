@@ -35,8 +35,13 @@ pub enum LoadError {
 impl PolicyFiles {
     /// `loaded` is what the load at start-up read.
     pub fn new(sources: Sources, loaded: Vec<FileVersion>) -> Self {
-        let (finished, last_look, writers) = Default::default();
-        let mut files = Self { sources, loaded: Vec::new(), finished, last_look, writers };
+        let mut files = Self {
+            sources,
+            loaded: Vec::new(),
+            finished: HashMap::default(),
+            last_look: Vec::default(),
+            writers: Writers::default(),
+        };
         files.accept(loaded);
         files
     }

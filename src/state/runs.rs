@@ -80,8 +80,13 @@ impl Runs {
         storage: Storage,
         policy: impl Fn(Arc<str>) -> RunPolicy<'a>,
     ) -> Result<Self, RunError> {
-        let (questions, table, suspensions_unsaved) = Default::default();
-        let runs = Self { questions, table, journal, storage: storage.clone(), suspensions_unsaved };
+        let runs = Self {
+            questions: Questions::default(),
+            table: RwLock::default(),
+            journal,
+            storage: storage.clone(),
+            suspensions_unsaved: Mutex::default(),
+        };
         let Some(store) = storage.folder() else { return Ok(runs) };
         runs.table.write().suspended = store.suspended()?;
         for (StoredRun { spec, env, answers }, stage) in store.runs()? {
