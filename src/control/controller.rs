@@ -24,7 +24,7 @@ use super::{grants, pods, questions, runs};
 use crate::audit::record::RunKind;
 use crate::audit::{self, Action, Actor, Event, LogUnavailable, Totals, Why};
 use crate::database::{DatabaseError, PATIENCE};
-use crate::proxy::{DrainState, Listener, Proxy};
+use crate::proxy::{DrainState, Listener, Party, Proxy};
 use crate::state::{Run, RunError, Unsaved};
 use crate::wire::Reason;
 
@@ -44,7 +44,7 @@ pub struct Controller {
 enum Change {
     Started {
         started: Started,
-        binds_address: bool,
+        bound: Option<IpAddr>,
     },
     Joined {
         joined: Joined,
@@ -78,7 +78,8 @@ enum Change {
 
 impl Controller {
     pub fn new(proxy: Arc<Proxy>, host: Host) -> Arc<Self> {
-        let (drain, fleet) = (Mutex::new(DrainState::Serving), Fleet::of(&proxy));
+        let drain = Mutex::new(DrainState::Serving);
+        let fleet = Fleet::of(&proxy);
         let controller =
             Self { proxy, fleet, lock: tokio::sync::Mutex::default(), drain, host: Mutex::new(host) };
         controller.update_guard(&controller.host.lock());
@@ -168,9 +169,11 @@ impl Controller {
     /// Ends the runs whose time is up, and sweeps the connections. Call it several times a second.
     pub fn tick(self: &Arc<Self>) {
         let now = audit::now();
-        if self.proxy.runs.live().iter().filter(|run| run.notice_expiry(now)).count() > 0 {
+        let live = self.proxy.runs.live();
+        let expired: Vec<_> = live.iter().filter(|run| run.notice_expiry(now)).collect();
+        if !expired.is_empty() {
             // Their connections are cut now, since a command that waits for the disk may hold the lock.
-            self.proxy.revalidate();
+            expired.into_iter().for_each(|run| self.sweep_run(run));
             let controller = self.clone();
             tokio::spawn(async move { controller.apply(Command::ExpireRuns, &Actor::outgate()).await });
         }
@@ -197,8 +200,7 @@ impl Controller {
         let mut ended = Vec::new();
         let followed = fleet.follow(&self.proxy, &mut ended).await;
         if !matches!(followed, Ok(None)) {
-            self.proxy.revalidate();
-            self.sweep();
+            self.sweep_all();
         }
         // If the log is failing, each `run_end` stays queued.
         join_all(ended.iter().map(|(run, why)| self.end_run(run, *why, None))).await;
@@ -234,7 +236,7 @@ impl Controller {
         }
         Ok(match command {
             Command::StartRun(request) => Change::Started {
-                binds_address: request.client.is_some(),
+                bound: request.client,
                 started: runs::start(proxy, request, self.listeners().into_iter().next()).await?,
             },
             Command::StopRun(id) => {
@@ -318,12 +320,23 @@ impl Controller {
         })
     }
 
-    /// Judges every open connection again, and cuts those that are now refused.
+    /// Judges the open connections that the change concerns again, and cuts those that are now refused.
     fn enforce(&self, change: &Change) {
-        // No open connection can hold a token that was made just now, and runs start often.
-        if !matches!(change, Change::Started { binds_address: false, .. } | Change::Joined { .. }) {
-            self.proxy.revalidate();
-            self.sweep();
+        match change {
+            // No open connection can hold a token that was made just now.
+            Change::Started { bound: None, .. } | Change::Joined { .. } => {}
+            Change::Started { bound: Some(address), .. } => {
+                self.sweep_party(Party::Address(address.to_canonical()))
+            }
+            Change::Stopped { run, .. } | Change::Moved(run) | Change::Revoked { run, .. } => {
+                self.sweep_run(run)
+            }
+            Change::Ended(_, runs) => runs.iter().for_each(|(run, _)| self.sweep_run(run)),
+            // These take nothing from an open connection, but a request may be waiting for them.
+            Change::Granted(_) | Change::Allowed(_) | Change::Denied(..) => _ = self.proxy.next_epoch(),
+            Change::Suspension { .. } | Change::Done | Change::Reloaded | Change::ShutDown(_) => {
+                self.sweep_all()
+            }
         }
     }
 
@@ -486,6 +499,21 @@ impl Controller {
     fn sweep(&self) {
         let drain = *self.drain.lock();
         crate::proxy::sweep(&self.proxy, drain);
+    }
+
+    fn sweep_all(&self) {
+        self.proxy.revalidate();
+        self.sweep();
+    }
+
+    /// The process's own run also stands for every client that has none.
+    fn sweep_run(&self, run: &Arc<Run>) {
+        if run.kind == RunKind::Run { self.sweep_party(Party::of_run(run)) } else { self.sweep_all() }
+    }
+
+    fn sweep_party(&self, party: Party) {
+        let drain = *self.drain.lock();
+        crate::proxy::sweep_party(&self.proxy, drain, party);
     }
 
     fn check_log(&self) -> Result<(), LogUnavailable> {

@@ -32,8 +32,8 @@ const LEAF_RENEWAL: Duration = Duration::hours(12);
 /// A sandbox's clock may be behind ours.
 const BACKDATING: Duration = Duration::hours(1);
 /// Under a wildcard the client chooses the names.
-const MAX_LEAVES: NonZeroUsize = NonZeroUsize::new(1024).expect("not zero");
-const MAX_SESSIONS: usize = 1024;
+const MAX_LEAVES: NonZeroUsize = NonZeroUsize::new(128).expect("not zero");
+const MAX_SESSIONS: usize = 64;
 const MAX_FILE: u64 = 64 << 10;
 /// RFC 5280 appendix A, `ub-common-name`.
 const MAX_COMMON_NAME: usize = 64;
@@ -44,8 +44,18 @@ pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     /// Shared by all leaves, and never stored.
     leaf_key: KeyPair,
-    leaves: Mutex<LruCache<Host, Leaf>>,
     provider: Arc<CryptoProvider>,
+}
+
+/// One account's certificates and TLS sessions. No other account shares them, since a certificate's date and serial
+/// number would tell it which names this one has asked for.
+#[derive(Default)]
+pub struct Leaves(Mutex<Option<Box<Cache>>>);
+
+struct Cache {
+    /// It tells the [`Authority`] that issued them from one that a reload has put in its place.
+    leaf_key: Vec<u8>,
+    leaves: LruCache<Host, Leaf>,
     sessions: Arc<ServerSessionMemoryCache>,
 }
 
@@ -137,8 +147,8 @@ impl Authority {
     }
 
     /// Answers as `host`.
-    pub fn server_config(&self, host: &Host) -> Result<Arc<ServerConfig>, CaError> {
-        self.server_config_at(host, OffsetDateTime::now_utc())
+    pub fn server_config(&self, host: &Host, leaves: &Leaves) -> Result<Arc<ServerConfig>, CaError> {
+        self.server_config_at(host, leaves, OffsetDateTime::now_utc())
     }
 
     fn new(certificate: &CertificateDer<'_>, key: KeyPair) -> Result<Self, CaError> {
@@ -154,15 +164,27 @@ impl Authority {
             pem: to_pem(certificate),
             issuer: Issuer::from_ca_cert_der(certificate, key)?,
             leaf_key,
-            leaves: Mutex::new(LruCache::new(MAX_LEAVES)),
             provider: super::crypto_provider(),
-            sessions: ServerSessionMemoryCache::new(MAX_SESSIONS),
         })
     }
 
-    fn server_config_at(&self, host: &Host, now: OffsetDateTime) -> Result<Arc<ServerConfig>, CaError> {
+    fn server_config_at(
+        &self,
+        host: &Host,
+        leaves: &Leaves,
+        now: OffsetDateTime,
+    ) -> Result<Arc<ServerConfig>, CaError> {
+        let mut cache = leaves.0.lock();
+        cache.take_if(|cache| cache.leaf_key != self.leaf_key.public_key_raw());
+        let cache = cache.get_or_insert_with(|| {
+            Box::new(Cache {
+                leaf_key: self.leaf_key.public_key_raw().to_vec(),
+                leaves: LruCache::new(MAX_LEAVES),
+                sessions: ServerSessionMemoryCache::new(MAX_SESSIONS),
+            })
+        });
         let is_fresh = |leaf: &&Leaf| (leaf.issued..leaf.issued + LEAF_RENEWAL).contains(&now);
-        if let Some(leaf) = self.leaves.lock().get(host).filter(is_fresh) {
+        if let Some(leaf) = cache.leaves.get(host).filter(is_fresh) {
             return Ok(leaf.config.clone());
         }
         let key = PrivatePkcs8KeyDer::from(self.leaf_key.serialize_der());
@@ -171,9 +193,9 @@ impl Authority {
             .with_no_client_auth()
             .with_single_cert(vec![self.issue(host, now)?], key.into())?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
-        config.session_storage = self.sessions.clone();
+        config.session_storage = cache.sessions.clone();
         let config = Arc::new(config);
-        self.leaves.lock().put(host.clone(), Leaf { config: config.clone(), issued: now });
+        cache.leaves.put(host.clone(), Leaf { config: config.clone(), issued: now });
         Ok(config)
     }
 
@@ -305,7 +327,8 @@ mod tests {
     fn a_leaf_is_reused_until_half_its_life_is_over_or_the_clock_goes_back() {
         let authority = Authority::in_memory().unwrap();
         let (host, start) = ("a.test".parse().unwrap(), OffsetDateTime::now_utc());
-        let at = |hours| authority.server_config_at(&host, start + Duration::hours(hours)).unwrap();
+        let leaves = Leaves::default();
+        let at = |hours| authority.server_config_at(&host, &leaves, start + Duration::hours(hours)).unwrap();
         let first = at(0);
         assert!(Arc::ptr_eq(&first, &at(11)));
         let second = at(12);

@@ -2,7 +2,7 @@
 //!
 //! Reads go through one buffer for each thread, so a link that waits holds none.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -20,9 +20,13 @@ use crate::wire::{Host, Reason};
 const SCRATCH_LEN: usize = 64 * 1024;
 /// The most that an emptied link keeps for its next message.
 const KEPT_CAPACITY: usize = 4096;
+/// A short exchange has its next step within this many turns of a bulk stream.
+const COMPANY_LASTS: u8 = 16;
 
 thread_local! {
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; SCRATCH_LEN].into());
+    /// Each ordinary read on the thread sets this, and each turn of a bulk stream counts it down.
+    static TURNS_WITH_COMPANY: Cell<u8> = const { Cell::new(0) };
 }
 
 pub struct Link {
@@ -316,7 +320,14 @@ impl Port<'_> {
 }
 
 pub(super) fn with_scratch<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
+    TURNS_WITH_COMPANY.set(COMPANY_LASTS);
     SCRATCH.with_borrow_mut(|scratch| work(scratch))
+}
+
+/// Whether this thread has lately had other traffic than bulk streams. Each call counts as a turn.
+#[cfg(target_os = "linux")]
+pub(super) fn has_company() -> bool {
+    TURNS_WITH_COMPANY.replace(TURNS_WITH_COMPANY.get().saturating_sub(1)) > 0
 }
 
 pub(super) fn at_most(len: usize, limit: u64) -> usize {

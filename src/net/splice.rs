@@ -12,7 +12,7 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::link::{Port, Reader, Writer, at_most};
+use super::link::{Port, Reader, Writer, at_most, has_company};
 use crate::wire::Reason;
 
 /// A read of this size marks a busy stream, for which splice costs half of copying.
@@ -23,7 +23,10 @@ const PIPE_LEN: usize = 512 * 1024;
 const MAX_PIPES: usize = 64;
 /// A stream that never has to wait lets its neighbours run after this many bytes. A longer turn adds to
 /// their latency, and a shorter one costs more CPU.
-const TURN: usize = 256 * 1024;
+const TURN_IN_COMPANY: usize = 256 * 1024;
+const TURN_ALONE: usize = 1024 * 1024;
+/// The rest of a turn is not worth two system calls below this.
+const LEAST_TRANSFER: usize = 128 * 1024;
 
 static ENABLED: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("OUTGATE_SPLICE").is_none_or(|value| value != "off"));
@@ -44,9 +47,11 @@ pub(super) async fn while_busy(
     limit: u64,
 ) -> Result<u64, Reason> {
     let (Some(source), Some(sink), true) = (from.socket(), to.socket(), *ENABLED) else { return Ok(0) };
-    let (mut moved, mut this_turn) = (0, 0);
+    let mut moved = 0;
+    let mut left_of_turn = next_turn();
     while moved < limit {
-        let Some((pipe, len)) = fill(source, from.port, at_most(TURN, limit - moved)).await? else {
+        let wanted = at_most(left_of_turn.min(PIPE_LEN), limit - moved);
+        let Some((pipe, len)) = fill(source, from.port, wanted).await? else {
             break;
         };
         // On a failure the pipe is dropped, so no stream ever gets another's bytes.
@@ -56,10 +61,10 @@ pub(super) async fn while_busy(
         if len < BUSY {
             break;
         }
-        this_turn += len;
-        if this_turn >= TURN {
-            this_turn = 0;
+        left_of_turn -= len;
+        if left_of_turn < LEAST_TRANSFER {
             tokio::task::yield_now().await;
+            left_of_turn = next_turn();
         }
     }
     Ok(moved)
@@ -69,6 +74,10 @@ pub(super) fn release_idle_pipes() {
     for _ in 0..IDLE.len() {
         IDLE.pop();
     }
+}
+
+fn next_turn() -> usize {
+    if has_company() { TURN_IN_COMPANY } else { TURN_ALONE }
 }
 
 /// Waits for bytes without a pipe, and then takes one for them.

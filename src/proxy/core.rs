@@ -31,6 +31,8 @@ pub struct Proxy {
     pub(super) local: ArcSwap<Local>,
     /// Goes up after each change that could refuse what was allowed before it.
     epoch: AtomicU64,
+    /// This is the epoch of the last change that could concern any connection.
+    all_changed: AtomicU64,
     /// Wakes the requests that wait for an answer, whenever the epoch goes up.
     pub(super) changed: Notify,
     /// How many connections the limit on open files leaves room for.
@@ -61,6 +63,7 @@ impl Proxy {
             snapshot: ArcSwap::new(snapshot),
             local: ArcSwap::default(),
             epoch: AtomicU64::new(0),
+            all_changed: AtomicU64::new(0),
             changed: Notify::new(),
             capacity: AtomicUsize::new(usize::MAX),
             stand_ins: OnceLock::new(),
@@ -87,8 +90,18 @@ impl Proxy {
 
     /// Has the next sweep judge every open connection again. Call it after the change, not before.
     pub fn revalidate(&self) {
-        self.epoch.fetch_add(1, Ordering::AcqRel);
+        self.all_changed.fetch_max(self.next_epoch(), Ordering::AcqRel);
+    }
+
+    /// Has the requests that are still without a decision take up a change. It leaves open connections alone.
+    pub fn next_epoch(&self) -> u64 {
+        let epoch = self.epoch.fetch_add(1, Ordering::AcqRel) + 1;
         self.changed.notify_waiters();
+        epoch
+    }
+
+    pub(super) fn all_changed(&self) -> u64 {
+        self.all_changed.load(Ordering::Acquire)
     }
 
     /// Writes a record to the process's own run, and returns once it is stored.
@@ -126,7 +139,9 @@ impl Proxy {
 
     /// `env` counts only for the own run of `serve`, since any other run knows its own.
     pub fn would_ask(&self, run: &Run, env: &Arc<str>, target: &Target) -> bool {
-        let (snapshot, local, now) = (self.snapshot.load(), self.local.load(), crate::audit::now());
+        let snapshot = self.snapshot.load();
+        let local = self.local.load();
+        let now = crate::audit::now();
         let env = if run.kind == RunKind::Process { env.clone() } else { run.environment() };
         let policy = &snapshot.config.policy;
         let asks = |environment: &Arc<Environment>| {

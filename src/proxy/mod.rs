@@ -17,9 +17,9 @@ mod snapshot;
 mod sweep;
 
 pub use self::core::Proxy;
-pub use conn::{FindTarget, Listener, Owner};
+pub use conn::{FindTarget, Listener, Owner, Party};
 pub use connector::{ConnectorError, load_connector};
 pub use inbound::accept;
 pub use proof::{PROOF_CLIENT, PROOF_HOST, Proof};
 pub use snapshot::{PolicySnapshot, SnapshotError};
-pub use sweep::{DrainState, sweep};
+pub use sweep::{DrainState, sweep, sweep_party};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::conn::{ConnectionHandle, Passage, State};
+use super::conn::{ConnectionHandle, Party, Passage, State};
 use super::{PolicySnapshot, Proxy};
 use crate::policy::Local;
 use crate::wire::Reason;
@@ -24,21 +24,27 @@ pub enum DrainState {
 }
 
 pub fn sweep(proxy: &Proxy, drain: DrainState) {
-    let epoch = proxy.epoch();
-    let snapshot = proxy.snapshot();
-    let local = proxy.local();
-    let sweep =
-        Sweep { proxy, drain, epoch, snapshot, local, now: crate::audit::now(), instant: Instant::now() };
-    proxy.connections.for_each(|connection| {
-        if let Err(reason) = sweep.check(connection) {
-            connection.cut(reason);
-        }
-    });
+    let sweep = Sweep::new(proxy, drain);
+    proxy.connections.for_each(|connection| sweep.visit(connection));
+}
+
+/// Judges the connections of one party again, after a change that concerns no others.
+pub fn sweep_party(proxy: &Proxy, drain: DrainState, party: Party) {
+    let changed = proxy.next_epoch();
+    let sweep = Sweep::new(proxy, drain);
+    for connection in proxy.connections.of_party(party) {
+        // The mark stays, so that a later sweep finds a flow that was judged before the change and opens after it.
+        let mut state = connection.state.lock();
+        state.party_changed = state.party_changed.max(changed);
+        drop(state);
+        sweep.visit(&connection);
+    }
 }
 
 struct Sweep<'a> {
     proxy: &'a Proxy,
     drain: DrainState,
+    all_changed: u64,
     epoch: u64,
     snapshot: Arc<PolicySnapshot>,
     local: Arc<Local>,
@@ -46,7 +52,27 @@ struct Sweep<'a> {
     instant: Instant,
 }
 
-impl Sweep<'_> {
+impl<'a> Sweep<'a> {
+    /// The epochs are read before the policy, so that a judgement never seems newer than it is.
+    fn new(proxy: &'a Proxy, drain: DrainState) -> Self {
+        Self {
+            proxy,
+            drain,
+            all_changed: proxy.all_changed(),
+            epoch: proxy.epoch(),
+            snapshot: proxy.snapshot(),
+            local: proxy.local(),
+            now: crate::audit::now(),
+            instant: Instant::now(),
+        }
+    }
+
+    fn visit(&self, connection: &ConnectionHandle) {
+        if let Err(reason) = self.check(connection) {
+            connection.cut(reason);
+        }
+    }
+
     fn check(&self, connection: &ConnectionHandle) -> Result<(), Reason> {
         let state = &mut *connection.state.lock();
         match self.drain {
@@ -57,8 +83,9 @@ impl Sweep<'_> {
             _ => {}
         }
         let expired = state.expires.is_some_and(|expires| expires <= self.now);
+        let is_outdated = state.epoch < self.all_changed.max(state.party_changed);
         // A connection that is newer than this sweep was judged by a newer policy than the sweep has.
-        if state.epoch < self.epoch || (state.epoch == self.epoch && expired) {
+        if (is_outdated || expired) && state.epoch <= self.epoch {
             self.revalidate(connection, state)?;
         }
         self.check_idle(state)

@@ -13,6 +13,7 @@ use super::quota::Backing;
 use super::{Issued, Quota, Repeats, Usage};
 use crate::audit::record::Suppressed;
 use crate::audit::{Chain, Event};
+use crate::net::ca::Leaves;
 use crate::wire::http::Method;
 use crate::wire::{Reason, Target};
 
@@ -43,6 +44,7 @@ pub struct Account {
     /// It parses one large body at a time, so that it takes no more than one core from the others.
     pub parser: Arc<Semaphore>,
     pub issued: Issued,
+    pub leaves: Leaves,
 }
 
 /// One connection's place in an account, given back on drop.
@@ -83,6 +85,7 @@ impl Account {
             bodies: Arc::new(Semaphore::new(MAX_BODY_BYTES)),
             parser: Arc::new(Semaphore::new(1)),
             issued: Issued::default(),
+            leaves: Leaves::default(),
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use h2::client::SendRequest;
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
@@ -9,7 +10,7 @@ use hyper::HeaderMap;
 use hyper::body::Bytes;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsAcceptor;
 
 use crate::fixture::*;
 use crate::support::*;
@@ -24,14 +25,28 @@ struct Site {
     paths: Arc<Mutex<Vec<Vec<String>>>>,
 }
 
-struct Answer {
+struct Received {
     status: u16,
     fields: HeaderMap,
     body: Result<String, h2::Error>,
     trailers: HeaderMap,
 }
 
+/// How the origin treats its connections.
+#[derive(Clone, Copy, Debug, Default)]
+struct Manners {
+    most_streams: Option<u32>,
+    /// It sends GOAWAY after so many requests.
+    most_requests: Option<usize>,
+    /// It refuses every third stream, once it has read a part of the body.
+    is_fickle: bool,
+}
+
 async fn site(keys: &str, limits: &str) -> Site {
+    site_with(keys, limits, Manners::default()).await
+}
+
+async fn site_with(keys: &str, limits: &str, manners: Manners) -> Site {
     let (ca, placeholder, paths) =
         (Ca::generate(), Origin::echo(), Arc::<Mutex<Vec<Vec<String>>>>::default());
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -43,9 +58,22 @@ async fn site(keys: &str, limits: &str) -> Site {
         while let Ok((socket, _)) = listener.accept().await {
             let (accepting, seen) = (acceptor.accept(socket), seen.clone());
             tokio::spawn(async move {
-                let mut connection = h2::server::handshake(accepting.await.ok()?).await.ok()?;
+                let mut builder = h2::server::Builder::new();
+                builder.max_concurrent_streams(manners.most_streams.unwrap_or(100));
+                let mut connection = builder.handshake(accepting.await.ok()?).await.ok()?;
                 let mut index = None;
-                while let Some(Ok((request, respond))) = connection.accept().await {
+                for count in 1.. {
+                    let (mut request, mut respond) = connection.accept().await?.ok()?;
+                    if manners.most_requests == Some(count) {
+                        connection.graceful_shutdown();
+                    }
+                    if manners.is_fickle && count % 3 == 0 {
+                        tokio::spawn(async move {
+                            request.body_mut().data().await;
+                            respond.send_reset(h2::Reason::REFUSED_STREAM);
+                        });
+                        continue;
+                    }
                     let mut seen = seen.lock();
                     let index = *index.get_or_insert_with(|| (seen.len(), seen.push(Vec::new())).0);
                     seen[index].push(request.uri().path().into());
@@ -71,6 +99,7 @@ async fn echo(request: hyper::Request<RecvStream>, mut respond: SendResponse<Byt
         out.send_data(data, false).ok()?;
     }
     match head.uri.path() {
+        "/ok/large" => out.send_data(vec![b'a'; 2 << 20].into(), true).ok()?,
         "/ok/reset" => out.send_reset(h2::Reason::INTERNAL_ERROR),
         "/ok/abandon" => out.send_reset(h2::Reason::NO_ERROR),
         _ => out
@@ -86,13 +115,12 @@ async fn echo(request: hyper::Request<RecvStream>, mut respond: SendResponse<Byt
 async fn client(proxy: &Proxy, authority: &str, fields: &str) -> SendRequest<Bytes> {
     let mut tunnel = proxy.client();
     tunnel.connect(authority, fields).assert_status(200);
-    let socket = tunnel.socket().try_clone().unwrap();
-    socket.set_nonblocking(true).unwrap();
-    let mut config = tls::client_config(&std::fs::read_to_string(proxy.path("ca/ca.pem")).unwrap());
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    let tls = TlsConnector::from(Arc::new(config))
-        .connect(HOST.try_into().unwrap(), TcpStream::from_std(socket).unwrap());
-    let (client, connection) = h2::client::handshake(tls.await.unwrap()).await.unwrap();
+    let ca = std::fs::read_to_string(proxy.path("ca/ca.pem")).unwrap();
+    let stream = crate::versions::connect_for_http2(&tunnel, &ca, HOST).await;
+    // With so large a window, what the test leaves unread stalls none of its own other streams.
+    let mut builder = h2::client::Builder::new();
+    let (client, connection) =
+        builder.initial_connection_window_size(1 << 30).handshake(stream).await.unwrap();
     tokio::spawn(connection);
     client
 }
@@ -107,18 +135,18 @@ async fn open(client: &SendRequest<Bytes>, url: &str) -> (h2::client::ResponseFu
         .unwrap()
 }
 
-async fn post(client: &SendRequest<Bytes>, url: &str, body: &str) -> Answer {
+async fn post(client: &SendRequest<Bytes>, url: &str, body: &str) -> Received {
     let (response, mut up) = open(client, url).await;
     up.send_data(body.to_owned().into(), true).ok();
     match response.await {
         Ok(response) => read(response).await,
         Err(reset) => {
-            Answer { status: 0, fields: HeaderMap::new(), body: Err(reset), trailers: HeaderMap::new() }
+            Received { status: 0, fields: HeaderMap::new(), body: Err(reset), trailers: HeaderMap::new() }
         }
     }
 }
 
-async fn read(response: hyper::Response<RecvStream>) -> Answer {
+async fn read(response: hyper::Response<RecvStream>) -> Received {
     let ((head, mut down), mut text) = (response.into_parts(), Ok(String::new()));
     while let (Ok(so_far), Some(data)) = (&text, down.data().await) {
         text = data.map(|data| {
@@ -129,7 +157,7 @@ async fn read(response: hyper::Response<RecvStream>) -> Answer {
                 .1
         });
     }
-    Answer {
+    Received {
         status: head.status.as_u16(),
         fields: head.headers,
         body: text,
@@ -293,4 +321,108 @@ async fn a_drain_lets_a_stream_finish() {
     up.send_data("last words".into(), true).unwrap();
     assert_eq!(read(response).await.body.unwrap(), "last words");
     assert!(proxy.wait().success());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_request_is_lost_that_the_origin_did_not_process_and_none_is_sent_twice_that_it_did() {
+    for manners in [
+        Manners { most_requests: Some(10), ..Manners::default() },
+        Manners { most_streams: Some(4), ..Manners::default() },
+        Manners { most_streams: Some(4), most_requests: Some(10), is_fickle: true },
+    ] {
+        let Site { proxy, authority, paths } = site_with(RULES, "", manners).await;
+        let client = client(&proxy, &authority, "").await;
+        let ask = async |number: usize| {
+            let body = format!("{number} ").repeat(number * 100);
+            let answer = post(&client, &format!("{authority}/ok/{number}"), &body).await;
+            let text = answer.body.unwrap();
+            assert!(text == body, "{manners:?} {number}: {text:.300} {:?}", paths.lock());
+        };
+        futures_util::stream::iter(0..100).for_each_concurrent(30, ask).await;
+
+        let mut processed = paths.lock().concat();
+        assert_eq!(processed.len(), 100);
+        processed.sort();
+        processed.dedup();
+        assert_eq!(processed.len(), 100);
+        assert!(paths.lock().len() <= 20, "{} connections", paths.lock().len());
+        assert_eq!(proxy.records(json!({"event": "decision", "method": "POST"})).len(), 100);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn downloads_that_nobody_reads_stall_no_other_stream() {
+    let Site { proxy, authority, .. } = site(RULES, "").await;
+    let client = client(&proxy, &authority, "").await;
+    let mut unread = Vec::new();
+    for _ in 0..8 {
+        let (response, mut up) = open(&client, &format!("{authority}/ok/large")).await;
+        up.send_data(Bytes::new(), true).unwrap();
+        unread.push(response.await.unwrap());
+    }
+    let url = format!("{authority}/ok/large");
+    let answer = tokio::time::timeout(PATIENCE, post(&client, &url, "")).await.unwrap();
+    assert_eq!(answer.body.unwrap().len(), 2 << 20);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn strict_bodies_that_wait_for_memory_stall_no_other_stream() {
+    let Site { proxy, authority, .. } =
+        site("profile: anthropic\nstrict: true\ncredential: {from: {env: REAL_KEY}}", "").await;
+    let client = client(&proxy, &authority, "").await;
+    // Without a length each takes the room of the largest body, so only two are read at a time.
+    let body = format!(r#"{{"model": "m", "system": "{}"}}"#, "a".repeat(400_000));
+    let url = format!("{authority}/v1/messages");
+    let answers = futures_util::future::join_all((0..24).map(|_| post(&client, &url, &body))).await;
+    assert!(answers.into_iter().all(|answer| answer.status == 200 && answer.body.unwrap() == body));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_that_is_silent_for_too_long_is_cut_beside_one_that_is_not() {
+    let Site { proxy, authority, .. } = site(RULES, "idle: 3s").await;
+    let client = client(&proxy, &authority, "").await;
+    let (_silent, _kept_open) = open(&client, &format!("{authority}/ok/a")).await;
+    let (response, mut up) = open(&client, &format!("{authority}/ok/b")).await;
+    while proxy.records(json!({"event": "close", "reason": "IDLE_TIMEOUT"})).is_empty() {
+        up.send_data("a".into(), false).unwrap();
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+    up.send_data("end".into(), true).unwrap();
+    assert!(read(response.await.unwrap()).await.body.unwrap().ends_with("aend"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn http2_without_tls_passes_a_tunnel_with_each_authority_checked() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let asked = Arc::<Mutex<Vec<String>>>::default();
+    let seen = asked.clone();
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let seen = seen.clone();
+            tokio::spawn(async move {
+                let mut connection = h2::server::handshake(socket).await.ok()?;
+                while let Some(Ok((request, respond))) = connection.accept().await {
+                    seen.lock().push(request.uri().to_string());
+                    tokio::spawn(echo(request, respond));
+                }
+                Some(())
+            });
+        }
+    });
+    let placeholder = Origin::echo();
+    let opened =
+        exception(HOST, &placeholder).replace(&format!("[{}]", placeholder.port()), &format!("[{port}]"));
+    let proxy = Proxy::with(&format!("environments: {{default: {{exceptions: [{opened}]}}}}"))
+        .resolve(HOST, &placeholder)
+        .start();
+
+    let socket = proxy.tunnel(&format!("{HOST}:{port}")).socket().try_clone().unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let (client, connection) = h2::client::handshake(TcpStream::from_std(socket).unwrap()).await.unwrap();
+    tokio::spawn(connection);
+    assert_eq!(post(&client, &format!("{HOST}:{port}/ok/large"), "").await.body.unwrap().len(), 2 << 20);
+    assert!(post(&client, "other.example.test/ok/a", "").await.body.unwrap().contains("HOST_MISMATCH"));
+    assert_eq!(*asked.lock(), [format!("http://{HOST}:{port}/ok/large")]);
+    proxy.record(json!({"method": "POST", "verdict": "allow", "protocol": "http"}));
 }

@@ -1,11 +1,12 @@
 //! Connections that speak HTTP/2, and their settings.
 
 use std::io;
+use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use h2::client::SendRequest;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::net::Link;
 use crate::net::stream::Stream;
@@ -22,6 +23,10 @@ const MAX_SEND_BUFFER: usize = 128 << 10;
 /// A connection to an origin that carries many requests. It closes once the last clone and stream are gone.
 #[derive(Clone)]
 pub struct Multiplexed(SendRequest<Bytes>);
+
+/// It ignores a write that fails. An origin that has said GOAWAY and closed refuses further bytes, and `h2` would then
+/// drop the responses, and the GOAWAY, that have yet to be read. The reads end by themselves after those.
+struct ReadToTheEnd(Stream);
 
 /// Answers a client's preface.
 ///
@@ -52,7 +57,7 @@ impl Multiplexed {
             .max_header_list_size(MAX_HEAD as u32)
             .max_send_buffer_size(MAX_SEND_BUFFER)
             .enable_push(false)
-            .handshake(stream);
+            .handshake(ReadToTheEnd(stream));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
         tokio::spawn(connection);
         Ok(Self(sender))
@@ -65,5 +70,44 @@ impl Multiplexed {
 
     pub(super) fn sender(&self) -> SendRequest<Bytes> {
         self.0.clone()
+    }
+}
+
+impl AsyncRead for ReadToTheEnd {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for ReadToTheEnd {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[io::IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let all = || slices.iter().map(|slice| slice.len()).sum();
+        Pin::new(&mut self.0)
+            .poll_write_vectored(cx, slices)
+            .map(|written| Ok(written.unwrap_or_else(|_| all())))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx).map(|_| Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }

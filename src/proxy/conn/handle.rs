@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::cut::CutSwitch;
-use super::{Flow, Listener, Passage};
+use super::{Flow, Listener, Party, Passage};
 use crate::policy::Environment;
 use crate::proxy::PolicySnapshot;
 use crate::state::Identity;
@@ -25,11 +25,15 @@ pub struct ConnectionHandle {
 pub struct State {
     /// Set once a request has been admitted.
     pub identity: Option<Identity>,
+    /// The table lists the connection under this.
+    pub party: Option<Party>,
     /// A tunnel that no flow stands for: it awaits its first bytes, or outgate reads its requests.
     pub tunnel: Option<Box<Passage>>,
     pub flows: Vec<Arc<Flow>>,
     /// The oldest epoch that any of this was judged in.
     pub epoch: u64,
+    /// This is the epoch of the last change to its party alone.
+    pub party_changed: u64,
     /// When the first of the exceptions that it leans on ends.
     pub expires: Option<Timestamp>,
     /// The policy and environment that denied the tunnel, for its decision's record.

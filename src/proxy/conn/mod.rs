@@ -6,6 +6,7 @@ mod cut;
 mod flow;
 mod handle;
 mod listener;
+mod party;
 mod passage;
 mod table;
 
@@ -13,5 +14,6 @@ pub use cut::CutSwitch;
 pub(super) use flow::Flow;
 pub(super) use handle::{ConnectionHandle, State};
 pub use listener::{FindTarget, Listener, Owner};
+pub use party::Party;
 pub(super) use passage::{InspectedRequest, Passage, Scrutiny};
 pub(super) use table::ConnectionTable;

@@ -1,19 +1,25 @@
 //! Every open connection.
 
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::{ConnectionHandle, CutSwitch};
+use super::{ConnectionHandle, CutSwitch, Party, State};
 
 /// With this many, accepting seldom waits for the sweep.
 const SHARDS: usize = 32;
 
+/// The connections that have made a request, by their party and their own address in memory.
+type ByParty = BTreeMap<(Party, usize), Arc<ConnectionHandle>>;
+
 #[derive(Default)]
 pub struct ConnectionTable {
     shards: [Mutex<Slab<Arc<ConnectionHandle>>>; SHARDS],
+    by_party: [Mutex<ByParty>; SHARDS],
     count: AtomicUsize,
 }
 
@@ -30,7 +36,22 @@ impl ConnectionTable {
 
     pub fn remove(&self, connection: &ConnectionHandle, key: usize) {
         self.shard(connection).lock().try_remove(key);
+        let party = connection.state.lock().party.take();
+        self.unlist(connection, party);
         self.count.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// Notes whose the connection's latest request is. `state` is the connection's own.
+    pub fn set_party(&self, connection: &Arc<ConnectionHandle>, state: &mut State, party: Party) {
+        if state.party != Some(party) {
+            self.unlist(connection, state.party.replace(party));
+            self.party_shard(party).lock().insert((party, address_of(connection)), connection.clone());
+        }
+    }
+
+    pub fn of_party(&self, party: Party) -> Vec<Arc<ConnectionHandle>> {
+        let listed = self.party_shard(party).lock();
+        listed.range((party, 0)..=(party, usize::MAX)).map(|(_, connection)| connection.clone()).collect()
     }
 
     /// A stream counts as a connection, since it may need one of its own to the origin.
@@ -54,8 +75,23 @@ impl ConnectionTable {
         }
     }
 
+    fn unlist(&self, connection: &ConnectionHandle, party: Option<Party>) {
+        if let Some(party) = party {
+            self.party_shard(party).lock().remove(&(party, address_of(connection)));
+        }
+    }
+
+    fn party_shard(&self, party: Party) -> &Mutex<ByParty> {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(party);
+        &self.by_party[hash as usize % SHARDS]
+    }
+
     /// The port is halved because Linux hands out even ones first.
     fn shard(&self, connection: &ConnectionHandle) -> &Mutex<Slab<Arc<ConnectionHandle>>> {
         &self.shards[usize::from(connection.peer.port() / 2) % SHARDS]
     }
+}
+
+fn address_of(connection: &ConnectionHandle) -> usize {
+    std::ptr::from_ref(connection).addr()
 }

@@ -48,7 +48,8 @@ async fn tell(client: &Client, mut link: Link, denial: &Denial, target: &Target)
             link.split().1.send(&reply::alert(denial.reason)).await.ok()?;
             return Some(link);
         };
-        link = link.accept_tls(authority.server_config(&target.host).ok()?).await.ok()?;
+        link =
+            link.accept_tls(authority.server_config(&target.host, &client.home.leaves).ok()?).await.ok()?;
     }
     let started = Instant::now();
     for replies in 1.. {

@@ -24,7 +24,7 @@ pub use secret::Secret;
 pub(super) use secret::{Unavailable, basic};
 
 use crate::config::Config;
-use crate::net::ca::{Authority, CaError};
+use crate::net::ca::{Authority, CaError, Leaves};
 use crate::policy::inspect::Credential;
 use crate::wire::{Host, Reason, RunId};
 
@@ -66,8 +66,8 @@ impl Inspector {
         self.authority.as_deref().map(Authority::pem)
     }
 
-    pub fn server_config(&self, host: &Host) -> Result<Arc<rustls::ServerConfig>, Error> {
-        Ok(self.authority.as_ref().ok_or(Error::NothingInspected)?.server_config(host)?)
+    pub fn server_config(&self, host: &Host, leaves: &Leaves) -> Result<Arc<rustls::ServerConfig>, Error> {
+        Ok(self.authority.as_ref().ok_or(Error::NothingInspected)?.server_config(host, leaves)?)
     }
 
     async fn secret(&self, credential: &Credential, order: Order<'_>) -> Result<Secret, Reason> {

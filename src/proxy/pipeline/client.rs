@@ -18,7 +18,7 @@ pub struct Client {
     /// How the client came in, unless it was as a client of an HTTP proxy.
     pub via: Option<Via>,
     /// The account of the client's address, or of the run that owns its listener.
-    pub(super) home: Arc<Account>,
+    pub(in crate::proxy) home: Arc<Account>,
     pub(super) slot: Mutex<ConnectionSlot>,
     place: Place,
 }

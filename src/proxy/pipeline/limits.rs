@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use super::identify::RequestContext;
-
 use crate::policy::{Denial, Environment, Judge, Mode, Permit};
+use crate::proxy::conn::Party;
 use crate::state::Budgets;
 use crate::wire::{Limit, Reason, Target};
 
@@ -35,7 +35,10 @@ pub(super) fn admit<'a>(context: &'a RequestContext<'a>) -> Result<Admitted<'a>,
     let environment = context.open_environment()?;
 
     let mut state = client.connection.state.lock();
-    (state.identity, state.idle_limit) = (Some(context.identity.clone()), limits.idle);
+    let party = Party::of(&context.identity, client.connection.peer.ip());
+    client.proxy.connections.set_party(&client.connection, &mut state, party);
+    state.identity = Some(context.identity.clone());
+    state.idle_limit = limits.idle;
     state.watch(context.epoch, None);
     Ok(Admitted { context, environment })
 }
@@ -44,7 +47,8 @@ impl Admitted<'_> {
     /// The name and port rules, and then the budgets.
     pub async fn permit(&self, target: &Target) -> Result<Permit, Denial> {
         let permit = self.judge(|judge| judge.permit(target))?;
-        let (quota, budgets) = (&self.context.account.quota, Budgets::of(&self.environment.limits, target));
+        let quota = &self.context.account.quota;
+        let budgets = Budgets::of(&self.environment.limits, target);
         quota.admit(&budgets)?;
         quota.admit_in_fleet(&budgets).await?;
         Ok(permit)

@@ -162,10 +162,11 @@ impl<'a> Tunnel<'a> {
             return Ok((passage(), Carries::Opaque));
         }
         self.observed.inspected = true;
-        let config = context.snapshot.inspector.server_config(host).map_err(|error| {
-            tracing::error!("cannot make a certificate for {host}: {error}");
-            Reason::InternalError
-        })?;
+        let config =
+            context.snapshot.inspector.server_config(host, &context.account.leaves).map_err(|error| {
+                tracing::error!("cannot make a certificate for {host}: {error}");
+                Reason::InternalError
+            })?;
         Ok((passage(), Carries::InspectedTls(config)))
     }
 }
