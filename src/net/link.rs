@@ -94,6 +94,7 @@ impl Link {
 
     /// A client's link. Its request has often come already, and reading it now saves a wake-up and a timer.
     pub fn accepted(stream: TcpStream) -> Self {
+        TURNS_WITH_COMPANY.set(COMPANY_LASTS);
         let unread = with_scratch(|scratch| {
             // With nothing there, or on an error, the first ordinary read finds out which.
             let len = io::Read::read(&mut &*socket2::SockRef::from(&stream), scratch).unwrap_or(0);
@@ -157,7 +158,10 @@ impl Link {
 
     pub(super) fn is_quiet(&mut self) -> bool {
         let mut never_woken = Context::from_waker(Waker::noop());
-        self.unread.is_empty() && self.split().0.poll_read(&mut never_woken, &mut [0]).is_pending()
+        self.unread.is_empty()
+            && Pin::new(&mut self.stream)
+                .poll_read(&mut never_woken, &mut ReadBuf::new(&mut [0]))
+                .is_pending()
     }
 
     /// Answers the ClientHello that is among the unread bytes.
@@ -250,6 +254,7 @@ impl Reader<'_> {
                 (io::ErrorKind::UnexpectedEof, Side::Client) => Ok(()),
                 _ => Err(error),
             })?;
+            TURNS_WITH_COMPANY.set(COMPANY_LASTS);
             Poll::Ready(Ok(buffer.filled().len()))
         })
     }
@@ -320,7 +325,6 @@ impl Port<'_> {
 }
 
 pub(super) fn with_scratch<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
-    TURNS_WITH_COMPANY.set(COMPANY_LASTS);
     SCRATCH.with_borrow_mut(|scratch| work(scratch))
 }
 

@@ -119,6 +119,11 @@ impl Quota {
         Poll::Ready(Ok(moved))
     }
 
+    /// Counts bytes that have moved under no budget.
+    pub fn count(&self, direction: Direction, bytes: u64) {
+        *self.state.lock().balance.spent.of_mut(&direction.into()) += bytes;
+    }
+
     /// Spends bytes that leave all at once or not at all, such as a name on its way to DNS.
     pub async fn upload_whole(self: &Arc<Self>, budgets: &Budgets, bytes: u64) -> Result<(), Reason> {
         let reserving = poll_fn(|cx| self.reserve(cx.waker(), budgets, Counter::Up, bytes..=bytes));

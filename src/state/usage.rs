@@ -117,6 +117,10 @@ impl Budgets {
         Self::matching(limits, |budget| budget.covers(target))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Lists every budget in `limits`, whichever target it covers.
     pub fn all(limits: &Limits) -> Vec<Budget> {
         Self::matching(limits, |_| true).0

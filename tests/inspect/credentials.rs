@@ -106,6 +106,9 @@ fn a_file_is_read_again_when_it_changes() {
         write(&file, content);
         host.ask("GET /", "").assert_status(200);
         assert_eq!(host.received("x-api-key"), [secret]);
+        // By now the file is old enough for outgate to go by its stamp, which the next write must change.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        host.ask("GET /", "").assert_status(200);
     }
 
     for content in ["", "\n", "a\r\nX-Injected: b", &"a".repeat(20_000)] {
@@ -114,7 +117,7 @@ fn a_file_is_read_again_when_it_changes() {
     }
     fs::remove_file(&file).unwrap();
     host.ask("GET /", "").assert_refused(503, "CREDENTIAL_UNAVAILABLE");
-    assert_eq!(host.seen().len(), 3);
+    assert_eq!(host.seen().len(), 6);
     wait_until("a warning", || host.proxy.stderr().contains("key.txt: it gave no text"));
 }
 

@@ -1,6 +1,7 @@
 //! An allowed request, from its decision to its close record.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
@@ -25,12 +26,15 @@ pub struct Flow {
     chain: Arc<Chain>,
     account: Arc<Account>,
     started: Instant,
+    bytes_up: AtomicU64,
+    bytes_down: AtomicU64,
+    /// Most flows have no budget, and take no lock to learn that.
+    has_budgets: AtomicBool,
+    budgets: Mutex<Option<Arc<Budgets>>>,
     tally: Mutex<Tally>,
 }
 
 struct Tally {
-    budgets: Arc<Budgets>,
-    bytes: Bytes,
     /// What the metrics have been told.
     counted: Bytes,
     /// What the last `progress` record said, and when.
@@ -51,19 +55,33 @@ impl Flow {
     pub fn new(id: u64, passage: Passage, chain: Arc<Chain>, account: Arc<Account>, limits: &Limits) -> Self {
         let started = Instant::now();
         let tally = Tally {
-            budgets: Budgets::of(limits, &passage.target).into(),
-            bytes: Bytes::default(),
             counted: Bytes::default(),
             reported: (Bytes::default(), started),
             still_since: started,
             relayed: false,
         };
-        Self { passage, switch: CutSwitch::default(), id, chain, account, started, tally: Mutex::new(tally) }
+        let budgets = Budgets::of(limits, &passage.target);
+        Self {
+            passage,
+            switch: CutSwitch::default(),
+            id,
+            chain,
+            account,
+            started,
+            bytes_up: AtomicU64::new(0),
+            bytes_down: AtomicU64::new(0),
+            has_budgets: AtomicBool::new(!budgets.is_empty()),
+            budgets: Mutex::new((!budgets.is_empty()).then(|| budgets.into())),
+            tally: Mutex::new(tally),
+        }
     }
 
     /// Takes up the budgets of a new policy or environment.
     pub fn set_limits(&self, limits: &Limits) {
-        self.tally.lock().budgets = Budgets::of(limits, &self.passage.target).into();
+        let budgets = Budgets::of(limits, &self.passage.target);
+        let mut own = self.budgets.lock();
+        self.has_budgets.store(!budgets.is_empty(), Ordering::Relaxed);
+        *own = Some(budgets.into());
     }
 
     pub fn set_relayed(&self) {
@@ -80,12 +98,12 @@ impl Flow {
 
     /// Up and down.
     pub fn bytes(&self) -> [u64; 2] {
-        let Bytes { up, down } = self.tally.lock().bytes;
+        let Bytes { up, down } = self.moved();
         [up, down]
     }
 
     pub fn has_heard_from_origin(&self) -> bool {
-        self.tally.lock().bytes.down > 0
+        self.moved().down > 0
     }
 
     /// Lets `transfer` move as many of the `wanted` bytes as the budgets leave, and counts them.
@@ -96,24 +114,30 @@ impl Flow {
         wanted: usize,
         transfer: &mut dyn FnMut(usize) -> Moved,
     ) -> Moved {
-        let budgets = self.tally.lock().budgets.clone();
-        let moved = ready!(self.account.quota.spend(waker, &budgets, direction, wanted, transfer))?;
-        let mut tally = self.tally.lock();
-        match direction {
-            Direction::Up => tally.bytes.up += moved as u64,
-            Direction::Down => tally.bytes.down += moved as u64,
-        }
+        let quota = &self.account.quota;
+        let budgets = self.has_budgets.load(Ordering::Relaxed).then(|| self.budgets.lock().clone()).flatten();
+        let moved = match budgets {
+            Some(budgets) => ready!(quota.spend(waker, &budgets, direction, wanted, transfer))?,
+            None => {
+                let moved = ready!(transfer(wanted))?;
+                quota.count(direction, moved as u64);
+                moved
+            }
+        };
+        let count = if direction == Direction::Up { &self.bytes_up } else { &self.bytes_down };
+        count.fetch_add(moved as u64, Ordering::Relaxed);
         Poll::Ready(Ok(moved))
     }
 
     /// Adds to the metrics what has moved since the last call, and says whether anything has.
     pub fn count(&self, counters: &Counters) -> bool {
-        let tally = &mut *self.tally.lock();
-        let before = std::mem::replace(&mut tally.counted, tally.bytes);
-        let moved = before != tally.bytes;
+        let mut tally = self.tally.lock();
+        let bytes = self.moved();
+        let before = std::mem::replace(&mut tally.counted, bytes);
+        let moved = before != bytes;
         if moved {
-            counters.bytes_up.inc_by(tally.bytes.up - before.up);
-            counters.bytes_down.inc_by(tally.bytes.down - before.down);
+            counters.bytes_up.inc_by(bytes.up - before.up);
+            counters.bytes_down.inc_by(bytes.down - before.down);
         }
         moved
     }
@@ -131,10 +155,11 @@ impl Flow {
     /// Writes a `progress` record if one is due.
     pub fn report_progress(&self, now: Instant) {
         let mut tally = self.tally.lock();
-        let (bytes, at) = tally.reported;
-        if bytes != tally.bytes && now - at >= PROGRESS_EVERY {
-            tally.reported = (tally.bytes, now);
-            self.charge(self.chain.append(Event::Progress(&self.transfer(tally.bytes))).ok());
+        let bytes = self.moved();
+        let (reported, at) = tally.reported;
+        if reported != bytes && now - at >= PROGRESS_EVERY {
+            tally.reported = (bytes, now);
+            self.charge(self.chain.append(Event::Progress(&self.transfer(bytes))).ok());
         }
     }
 
@@ -145,9 +170,13 @@ impl Flow {
             limit: reason.limit(),
             offered,
             scrubbed,
-            ..self.transfer(self.tally.lock().bytes)
+            ..self.transfer(self.moved())
         };
         self.charge(self.chain.append(Event::Close(&close)).ok());
+    }
+
+    fn moved(&self) -> Bytes {
+        Bytes { up: self.bytes_up.load(Ordering::Relaxed), down: self.bytes_down.load(Ordering::Relaxed) }
     }
 
     fn transfer(&self, bytes: Bytes) -> Transfer<'_> {

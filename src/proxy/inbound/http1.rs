@@ -1,5 +1,7 @@
 //! The requests of a client that speaks HTTP/1.
 
+use std::ops::ControlFlow;
+
 use tokio::time::Instant;
 
 use super::reply::{self, Manner};
@@ -37,15 +39,24 @@ impl<'a> Http1<'a> {
     }
 
     /// The paths other than CONNECT are boxed, so that a tunnel's set-up takes no room for them.
-    pub async fn serve_one(&mut self, link: &mut Link, deadline: Option<Instant>) -> Next {
-        match head::read(self.client, link, deadline).await {
-            Ok(None) => Next::Close,
-            Ok(Some(head)) => match proof::asked_for(self.client, &head) {
-                Some(asked) => Box::pin(proof::answer(asked, self.client, link, head)).await,
-                None if head.is_connect() && self.tunnel.is_none() => self.connect(link, head).await,
-                None => Box::pin(self.forward(link, head)).await,
-            },
-            Err(fault) => Box::pin(self.reject_unreadable(link, fault)).await,
+    pub async fn serve(&mut self, link: &mut Link, deadline: Option<Instant>) -> Next {
+        let mut read = head::read(self.client, link, deadline).await;
+        loop {
+            let head = match read {
+                Ok(Some(head)) => head,
+                Ok(None) => return Next::Close,
+                Err(fault) => return Box::pin(self.reject_unreadable(link, fault)).await,
+            };
+            if let Some(asked) = proof::asked_for(self.client, &head) {
+                return Box::pin(proof::answer(asked, self.client, link, head)).await;
+            }
+            if self.opens_tunnel(&head) {
+                return self.connect(link, head).await;
+            }
+            match Box::pin(self.forward_each(link, head)).await {
+                ControlFlow::Continue(other) => read = other,
+                ControlFlow::Break(next) => return next,
+            }
         }
     }
 
@@ -81,6 +92,33 @@ impl<'a> Http1<'a> {
             Next::Linger if nothing_follows => Next::Close,
             next => next,
         }
+    }
+
+    /// Forwards one request after another, so that the room for them is set aside once. It goes on to give the first
+    /// thing that it reads and cannot forward.
+    async fn forward_each(
+        &mut self,
+        link: &mut Link,
+        mut head: RequestHead,
+    ) -> ControlFlow<Next, Result<Option<RequestHead>, Denial>> {
+        loop {
+            match self.forward(link, head).await {
+                Next::Request => {}
+                next => return ControlFlow::Break(next),
+            }
+            head = match head::read(self.client, link, None).await {
+                Ok(Some(head))
+                    if !self.opens_tunnel(&head) && proof::asked_for(self.client, &head).is_none() =>
+                {
+                    head
+                }
+                other => return ControlFlow::Continue(other),
+            };
+        }
+    }
+
+    fn opens_tunnel(&self, head: &RequestHead) -> bool {
+        head.is_connect() && self.tunnel.is_none()
     }
 
     async fn forward(&mut self, link: &mut Link, head: RequestHead) -> Next {

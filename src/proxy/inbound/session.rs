@@ -44,7 +44,7 @@ pub(super) async fn run(client: &Client, mut link: Link, start: Start) -> Option
     };
     loop {
         next = match next {
-            Next::Request => http1.serve_one(&mut link, deadline.take()).await,
+            Next::Request => http1.serve(&mut link, deadline.take()).await,
             Next::Relay(upstream, flow) => return Some(Box::new(Relayed { link, upstream, flow })),
             Next::Intercept(intercepted) => {
                 let Intercepted { tunnel, pool, handshake, is_plain_http2 } = *intercepted;

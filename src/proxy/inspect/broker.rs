@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::mint::{Mint, Order, Program};
 use super::secret::{Secret, Unavailable};
+use super::secret_file::SecretFile;
 use crate::config::Config;
 use crate::policy::inspect::{Credential, Source};
 use crate::wire::{Reason, RunId};
@@ -39,7 +40,8 @@ impl Broker {
     /// Tries each variable and file now, so that a mistake shows at start and not in mid-run. The saved set-up
     /// serves every command, and most of them need no credential, so there a missing one is only a warning.
     pub fn load(config: &Config, previous: Option<&Self>) -> Result<Self, NoSecret> {
-        let (mut variables, mut files) = (HashMap::new(), HashMap::new());
+        let mut variables = HashMap::new();
+        let mut files = HashMap::new();
         for environment in &config.policy.environments {
             for inspection in &environment.inspect {
                 let Some(Credential { from, .. }) = &inspection.credential else { continue };
@@ -76,16 +78,24 @@ impl Broker {
     }
 
     /// Why a source failed is for the operator, on standard error, and not for the client.
-    pub async fn secret(&self, credential: &Credential, order: Order<'_>) -> Result<Secret, Reason> {
+    pub async fn secret<'a>(
+        &self,
+        credential: &Credential,
+        order: impl FnOnce() -> Order<'a>,
+    ) -> Result<Secret, Reason> {
         let Credential { from, timeout: patience, .. } = credential;
         let secret = match from {
             Source::Env(name) => self.variables.get(name).cloned().ok_or(Unavailable::Unset),
             Source::File(path) => match self.files.get(path) {
-                Some(file) => timeout(*patience, file.read(path)).await.unwrap_or(Err(Unavailable::TimedOut)),
+                Some(file) if let Some(secret) = file.unchanged(path) => Ok(secret),
+                Some(file) => {
+                    Box::pin(timeout(*patience, file.read(path))).await.unwrap_or(Err(Unavailable::TimedOut))
+                }
                 None => Err(Unavailable::Unset),
             },
             Source::Command(words) => {
-                self.mint.token(&Program { words, folder: &self.folder, timeout: *patience }, order).await
+                let program = Program { words, folder: &self.folder, timeout: *patience };
+                Box::pin(self.mint.token(&program, order())).await
             }
         };
         secret.map_err(|why| match why {
@@ -107,27 +117,5 @@ impl Broker {
             warned.insert(from.clone(), Instant::now());
             tracing::warn!("no secret from {from}: {why}");
         }
-    }
-}
-
-/// The last read of a file, and when it began.
-#[derive(Default)]
-struct SecretFile(tokio::sync::Mutex<Option<(Instant, Secret)>>);
-
-impl SecretFile {
-    /// A file's times are too coarse to show every change, so each request gets a read that began after it came.
-    /// A read takes a turn on another thread, so the requests that are ready together share one.
-    async fn read(&self, path: &Path) -> Result<Secret, Unavailable> {
-        let came = Instant::now();
-        tokio::task::yield_now().await;
-        let mut last = self.0.lock().await;
-        if let Some((_, secret)) = last.as_ref().filter(|(began, _)| *began > came) {
-            return Ok(secret.clone());
-        }
-        let (began, path) = (Instant::now(), path.to_owned());
-        let reading = tokio::task::spawn_blocking(move || Secret::from_file(&path));
-        let secret = reading.await.map_err(std::io::Error::other)??;
-        *last = Some((began, secret.clone()));
-        Ok(secret)
     }
 }

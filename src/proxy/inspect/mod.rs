@@ -10,6 +10,7 @@ mod needles;
 mod outgoing;
 mod screen;
 mod secret;
+mod secret_file;
 mod tokens;
 
 use std::sync::Arc;
@@ -25,8 +26,7 @@ pub(super) use secret::{Unavailable, basic};
 
 use crate::config::Config;
 use crate::net::ca::{Authority, CaError, Leaves};
-use crate::policy::inspect::Credential;
-use crate::wire::{Host, Reason, RunId};
+use crate::wire::{Host, RunId};
 
 /// The CA and the secrets of one policy.
 pub struct Inspector {
@@ -68,10 +68,6 @@ impl Inspector {
 
     pub fn server_config(&self, host: &Host, leaves: &Leaves) -> Result<Arc<rustls::ServerConfig>, Error> {
         Ok(self.authority.as_ref().ok_or(Error::NothingInspected)?.server_config(host, leaves)?)
-    }
-
-    async fn secret(&self, credential: &Credential, order: Order<'_>) -> Result<Secret, Reason> {
-        self.broker.secret(credential, order).await
     }
 
     /// Drops the tokens that were minted for a run that has ended.

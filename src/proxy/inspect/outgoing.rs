@@ -48,8 +48,8 @@ impl Screened {
         if let Some(credential) =
             credential.filter(|credential| sends_credential || !matches!(credential.from, Source::Command(_)))
         {
-            let fetching = inspector.secret(credential, order(finding.repository, finding.writes));
-            brokered = Some((credential, Box::pin(fetching).await?));
+            let order = || order(finding.repository, finding.writes);
+            brokered = Some((credential, inspector.broker.secret(credential, order).await?));
         }
 
         let of_credential = brokered.as_ref().map(|(credential, secret)| needles_of(credential, secret));
