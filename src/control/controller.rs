@@ -72,6 +72,7 @@ enum Change {
     Denied(Arc<Run>, Answered),
     /// Nothing is left to record or to tell.
     Done,
+    Draining,
     Reloaded,
     ShutDown(Why),
 }
@@ -310,7 +311,7 @@ impl Controller {
             }
             Command::Drain => {
                 *self.drain.lock() = DrainState::Draining;
-                Change::Done
+                Change::Draining
             }
             Command::ShutDown(why) => {
                 let reason = if why == Why::Shutdown { Reason::Shutdown } else { Reason::RunEnded };
@@ -333,8 +334,10 @@ impl Controller {
             }
             Change::Ended(_, runs) => runs.iter().for_each(|(run, _)| self.sweep_run(run)),
             // These take nothing from an open connection, but a request may be waiting for them.
-            Change::Granted(_) | Change::Allowed(_) | Change::Denied(..) => _ = self.proxy.next_epoch(),
-            Change::Suspension { .. } | Change::Done | Change::Reloaded | Change::ShutDown(_) => {
+            Change::Granted(_) | Change::Allowed(_) | Change::Denied(..) | Change::Done => {
+                _ = self.proxy.next_epoch()
+            }
+            Change::Suspension { .. } | Change::Draining | Change::Reloaded | Change::ShutDown(_) => {
                 self.sweep_all()
             }
         }
@@ -369,7 +372,11 @@ impl Controller {
                 write(run, &Action::AskDeny { host, port: *port, by }).await
             }
             // What gives access is on record before it takes effect.
-            Change::Granted(_) | Change::Allowed(_) | Change::Joined { .. } | Change::Done => {}
+            Change::Granted(_)
+            | Change::Allowed(_)
+            | Change::Joined { .. }
+            | Change::Done
+            | Change::Draining => {}
             Change::Reloaded => self.proxy.journal.maintain(),
             // The `run_end` of each chain tells of these.
             Change::Ended(..) | Change::ShutDown(_) => {}
@@ -408,7 +415,7 @@ impl Controller {
                 Reply::Revoked(grant)
             }
             Change::Allowed(answered) | Change::Denied(_, answered) => Reply::Answered(answered),
-            Change::Done | Change::Reloaded => Reply::Done,
+            Change::Done | Change::Draining | Change::Reloaded => Reply::Done,
             Change::ShutDown(why) => Reply::Stopped(Stopped {
                 run: self.proxy.process.id().clone(),
                 totals: self.end_all(why).await?,

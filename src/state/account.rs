@@ -29,6 +29,8 @@ const MAX_LOOKUPS: usize = 256;
 const MAX_MINTS: usize = 4;
 /// Its share of the memory for request bodies that are held to be checked.
 const MAX_BODY_BYTES: usize = 64 << 20;
+/// It may keep this much of the bodies that are on their way, in case an origin turns them away.
+const MAX_KEPT_BYTES: usize = 32 << 20;
 
 pub struct Account {
     pub quota: Arc<Quota>,
@@ -41,6 +43,7 @@ pub struct Account {
     lookups: Semaphore,
     pub mints: Semaphore,
     pub(super) bodies: Arc<Semaphore>,
+    pub kept_bodies: Arc<Semaphore>,
     /// It parses one large body at a time, so that it takes no more than one core from the others.
     pub parser: Arc<Semaphore>,
     pub issued: Issued,
@@ -83,6 +86,7 @@ impl Account {
             lookups: Semaphore::new(MAX_LOOKUPS),
             mints: Semaphore::new(MAX_MINTS),
             bodies: Arc::new(Semaphore::new(MAX_BODY_BYTES)),
+            kept_bodies: Arc::new(Semaphore::new(MAX_KEPT_BYTES)),
             parser: Arc::new(Semaphore::new(1)),
             issued: Issued::default(),
             leaves: Leaves::default(),

@@ -1,9 +1,9 @@
 //! The memory for request bodies that are held to be checked: one bound for the process, shared fairly.
 //!
-//! The account that holds least is served first. While it waits, the account that holds most loses a body that is slow
-//! to arrive, so no client can keep others waiting by holding back its last byte.
+//! The account that holds least is served first. While it waits, the account that holds most, if that is over an even
+//! share, loses a body that is slow to arrive. So no client can keep others waiting by holding back its last byte.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,7 @@ const TOTAL: usize = 256 << 20;
 const ARRIVAL_TIME: Duration = Duration::from_secs(1);
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
-pub struct BodyMemory(Mutex<Shares>);
+pub struct BodyMemory(Mutex<Allotment>);
 
 /// The room for one body, which is given back on drop.
 pub struct BodyRoom {
@@ -28,16 +28,17 @@ pub struct BodyRoom {
     share: OwnedSemaphorePermit,
 }
 
-struct Shares {
+struct Allotment {
+    total: usize,
     free: usize,
     next_id: u64,
-    rooms: HashMap<u64, Room>,
+    rooms: HashMap<u64, Holding>,
     /// The rooms that wait, by what their account would then hold, and by age.
     queue: BTreeSet<(usize, u64)>,
     held: HashMap<AccountKey, usize>,
 }
 
-struct Room {
+struct Holding {
     account: AccountKey,
     bytes: usize,
     phase: Phase,
@@ -57,7 +58,7 @@ type AccountKey = usize;
 
 impl BodyMemory {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Shares::new(TOTAL))))
+        Arc::new(Self(Mutex::new(Allotment::new(TOTAL))))
     }
 
     /// Waits for room. `bytes` must be within an account's share.
@@ -93,16 +94,23 @@ impl Drop for BodyRoom {
     }
 }
 
-impl Shares {
+impl Allotment {
     fn new(total: usize) -> Self {
-        Self { free: total, next_id: 0, rooms: HashMap::new(), queue: BTreeSet::new(), held: HashMap::new() }
+        Self {
+            total,
+            free: total,
+            next_id: 0,
+            rooms: HashMap::new(),
+            queue: BTreeSet::new(),
+            held: HashMap::new(),
+        }
     }
 
     fn ask(&mut self, account: AccountKey, bytes: usize, signal: Arc<Notify>, now: Instant) -> u64 {
         let id = self.next_id;
         self.next_id += 1;
         let rank = self.held_by(account) + bytes;
-        self.rooms.insert(id, Room { account, bytes, phase: Phase::Waiting { rank }, signal });
+        self.rooms.insert(id, Holding { account, bytes, phase: Phase::Waiting { rank }, signal });
         self.queue.insert((rank, id));
         self.grant(now);
         id
@@ -135,6 +143,8 @@ impl Shares {
             return;
         }
         let own = self.rooms.get(&id).map_or(0, |room| self.held_by(room.account));
+        let accounts: HashSet<_> = self.rooms.values().map(|room| room.account).collect();
+        let allowed = own.max(self.total / accounts.len());
         let held = &self.held;
         let slow = self.rooms.values_mut().filter_map(|room| match room.phase {
             Phase::Arriving { since } if now - since >= ARRIVAL_TIME => {
@@ -142,7 +152,7 @@ impl Shares {
             }
             _ => None,
         });
-        if let Some((_, room)) = slow.filter(|((held, _), _)| *held > own).max_by_key(|(rank, _)| *rank) {
+        if let Some((_, room)) = slow.filter(|((held, _), _)| *held > allowed).max_by_key(|(rank, _)| *rank) {
             room.phase = Phase::Evicted;
             room.signal.notify_one();
         }
@@ -179,7 +189,7 @@ impl Shares {
 mod tests {
     use super::*;
 
-    fn phases<const N: usize>(shares: &Shares, ids: [u64; N]) -> [&'static str; N] {
+    fn phases<const N: usize>(shares: &Allotment, ids: [u64; N]) -> [&'static str; N] {
         ids.map(|id| match shares.rooms[&id].phase {
             Phase::Waiting { .. } => "waits",
             Phase::Arriving { .. } => "arrives",
@@ -190,7 +200,7 @@ mod tests {
 
     #[test]
     fn the_account_that_holds_least_goes_first_and_the_one_that_holds_most_gives_way() {
-        let mut shares = Shares::new(10);
+        let mut shares = Allotment::new(10);
         let start = Instant::now();
         let [small, large, greedy, modest] = [(1, 4), (2, 6), (3, 6), (4, 1)]
             .map(|(account, bytes)| shares.ask(account, bytes, Arc::default(), start));
@@ -211,8 +221,19 @@ mod tests {
     }
 
     #[test]
+    fn an_account_within_its_share_keeps_a_slow_body() {
+        let mut shares = Allotment::new(12);
+        let start = Instant::now();
+        let [arrived, slow, waiting] = [(1, 8), (2, 2), (3, 4)]
+            .map(|(account, bytes)| shares.ask(account, bytes, Arc::default(), start));
+        shares.arrive(arrived, 8, start);
+        shares.evict_for(waiting, start + ARRIVAL_TIME);
+        assert_eq!(phases(&shares, [slow, waiting]), ["arrives", "waits"]);
+    }
+
+    #[test]
     fn a_body_that_has_arrived_stays_and_no_account_evicts_its_own() {
-        let mut shares = Shares::new(10);
+        let mut shares = Allotment::new(10);
         let start = Instant::now();
         let [arrived, own, waiting] = [(1, 7), (2, 3), (2, 3)]
             .map(|(account, bytes)| shares.ask(account, bytes, Arc::default(), start));

@@ -55,6 +55,21 @@ fn an_endless_request_head_is_cut_off_in_bounded_memory() {
 }
 
 #[test]
+fn endless_pipelined_requests_are_served_in_bounded_memory() {
+    let site = Site::new();
+    let proxy = site.proxy("", "").start();
+    let memory = MemoryWatch::start(&proxy);
+    let mut client = proxy.client();
+    let requests = format!("GET {} HTTP/1.1\r\n\r\n", site.url()).repeat(1000);
+    let mut writer = client.socket().try_clone().unwrap();
+    std::thread::spawn(move || while std::io::Write::write_all(&mut writer, requests.as_bytes()).is_ok() {});
+    for _ in 0..1500 {
+        client.reply().assert_status(200);
+    }
+    memory.assert_bounded();
+}
+
+#[test]
 fn endless_empty_lines_are_cut_off() {
     let site = Site::new();
     let proxy = site.proxy("", "").start();

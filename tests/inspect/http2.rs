@@ -426,3 +426,51 @@ async fn http2_without_tls_passes_a_tunnel_with_each_authority_checked() {
     assert_eq!(*asked.lock(), [format!("http://{HOST}:{port}/ok/large")]);
     proxy.record(json!({"method": "POST", "verdict": "allow", "protocol": "http"}));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_that_waits_for_a_stream_never_leaves_once_its_run_is_stopped() {
+    let manners = Manners { most_streams: Some(1), ..Manners::default() };
+    let Site { proxy, authority, paths } = site_with(RULES, "", manners).await;
+    let run = proxy.start_run(json!({"env": "default"}));
+    let stopped = client(&proxy, &authority, &run.authorization()).await;
+    let (first, _kept_open) = open(&stopped, &format!("{authority}/ok/first")).await;
+    let _first = first.await.unwrap();
+    let request = hyper::Request::delete(format!("https://{authority}/ok/queued")).body(()).unwrap();
+    let (queued, _) = stopped.clone().ready().await.unwrap().send_request(request, true).unwrap();
+    proxy.record(json!({"method": "DELETE", "verdict": "allow"}));
+
+    proxy.control(&["run", "stop", &run.id]).success();
+    assert_eq!(queued.await.unwrap().status(), 403);
+    post(&client(&proxy, &authority, "").await, &format!("{authority}/ok/later"), "").await.body.unwrap();
+    assert_eq!(paths.lock().concat(), ["/ok/first", "/ok/later"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn streams_that_have_ended_leave_no_crowd_of_connections_to_the_origin() {
+    let arrived = Arc::new(std::sync::Barrier::new(8));
+    let serve = move |mut conn: Conn| {
+        if let Some(request) = conn.request() {
+            arrived.wait();
+            if request.path() == "/quick" {
+                conn.send(Response::ok("").bytes());
+            }
+            conn.rest();
+        }
+    };
+    let ca = Ca::generate();
+    let origin = Origin::at("127.0.0.1:0").tls(&ca, &[HOST]).raw(serve);
+    let proxy = setup(&policy("", &origin), &origin, &ca).start();
+    let client = client(&proxy, &origin.authority(HOST), "").await;
+    let mut slow = Vec::new();
+    for _ in 0..4 {
+        let (response, mut up) = open(&client, &format!("{HOST}/slow")).await;
+        up.send_data(Bytes::new(), true).unwrap();
+        slow.push((response, up));
+    }
+    let url = format!("{HOST}/quick");
+    futures_util::future::join_all((0..4).map(|_| post(&client, &url, ""))).await;
+    drop(slow);
+    wait_until("the spare connections to close", || {
+        origin.connections().iter().filter(|seen| !seen.finished).count() <= 1
+    });
+}

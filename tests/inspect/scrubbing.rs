@@ -176,6 +176,8 @@ fn no_range_gives_a_part_of_the_secret_and_each_gives_the_right_bytes() {
     assert_eq!(ask("/", "0-45,46-90").assert_status(200).text(), whole);
     // This origin ends its part within the secret.
     assert_eq!(ask("/stingy", "25-").assert_status(206).text(), whole[25..32]);
+    host.ask("PUT /", "Range: bytes=40-45\r\n").assert_refused(502, "UPSTREAM_FAILED");
+    assert_eq!(host.received("range"), ["bytes=40-45"]);
     host.ask("GET /", "Request-Range: bytes=0-45\r\n").assert_refused(502, "UPSTREAM_FAILED");
 }
 

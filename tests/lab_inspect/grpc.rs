@@ -20,7 +20,7 @@ fn a_call_streams_both_ways_under_request_rules_and_never_sees_its_key() {
         let mut server = Command::new(&python);
         server
             .arg(&peer)
-            .args(["serve", &format!("{}:443", lab.name(HOST))])
+            .args(["serve", &lab.name(HOST).to_string()])
             .env("REAL_KEY", SECRET)
             .current_dir(lab.path(""));
         let mut server = lab.in_world(|| server.spawn().unwrap());
@@ -44,6 +44,16 @@ fn a_call_streams_both_ways_under_request_rules_and_never_sees_its_key() {
         chat.says("StatusCode.OK").says("value='Bearer outgate-stand-in'").never_says(SECRET);
         call("/lab.Echo/Admin").failure().says("PERMISSION_DENIED");
         job.assert_logged(json!({"event": "close", "reason": "CLOSED", "scrubbed": true}));
+
+        let proxy = lab.proxy(&format!("environments: {{default: {{allow: ['{HOST}:4317']}}}}")).start();
+        let mut insecure = Command::new(&python);
+        insecure
+            .arg(&peer)
+            .args(["call", "/lab.Echo/Chat"])
+            .env("INSECURE", "1")
+            .env("grpc_proxy", proxy.url());
+        insecure.run().success().says("one\ntwo can\nxxx").says("StatusCode.OK");
+        proxy.record(json!({"method": "POST", "port": 4317, "protocol": "http", "verdict": "allow"}));
         server.kill().and(server.wait()).unwrap();
     });
 }

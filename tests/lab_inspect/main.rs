@@ -11,6 +11,7 @@ mod git;
 mod grpc;
 mod job;
 mod models;
+mod nginx;
 mod packages;
 mod shapes;
 mod strict;

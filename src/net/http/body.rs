@@ -7,12 +7,10 @@ use std::task::Poll;
 use bytes::Bytes;
 
 use super::codec::{Sink, Source};
+use super::kept::Kept;
 use super::piece::Piece;
 use crate::wire::Reason;
 use crate::wire::http::{Framing, Headers};
-
-/// Beside what was buffered, this much of a request's body is kept for sending it again.
-const MAX_KEPT: usize = 1 << 20;
 
 /// A body is empty, buffered, or streaming from its source behind a buffered start.
 pub struct Body<'a> {
@@ -39,12 +37,6 @@ pub trait Transform: Send {
 struct Stage {
     transform: Box<dyn Transform>,
     input: Bytes,
-}
-
-/// The pieces that have been given out.
-struct Kept {
-    pieces: Vec<Bytes>,
-    room: usize,
 }
 
 /// Writes the rest of `body`, each piece as it comes. What is at hand goes out together.
@@ -113,7 +105,9 @@ impl<'a> Body<'a> {
             match self.stages.front_mut() {
                 Some(first) => first.input = payload,
                 None => {
-                    self.keep(&payload);
+                    if let Some(kept) = &self.kept {
+                        kept.add(&payload);
+                    }
                     return Ok(Piece::Data(payload));
                 }
             }
@@ -153,24 +147,19 @@ impl<'a> Body<'a> {
         self.trailers.is_some() || matches!(&self.source, Some(Source::Http1(source)) if source.is_done())
     }
 
-    /// Keeps the pieces that it gives out from here on, as far as they fit, for [`rewind`](Self::rewind).
-    pub fn start_keeping(&mut self) {
+    /// Keeps the pieces that it gives out from here on, for [`rewind`](Self::rewind): all that is buffered, and up to
+    /// `more` bytes of the rest.
+    pub fn keep(&mut self, more: usize) -> Kept {
         let buffered: usize = self.buffered.iter().map(Bytes::len).sum();
-        self.kept = Some(Kept { pieces: Vec::new(), room: buffered + MAX_KEPT });
-    }
-
-    pub fn stop_keeping(&mut self) {
-        self.kept = None;
-    }
-
-    pub fn is_keeping_any(&self) -> bool {
-        self.kept.as_ref().is_some_and(|kept| !kept.pieces.is_empty())
+        self.kept.insert(Kept::new(buffered + more)).clone()
     }
 
     /// Goes back to its start. False if that has not been kept.
     pub fn rewind(&mut self) -> bool {
-        let Some(kept) = self.kept.take() else { return !self.framing.has_body() };
-        kept.pieces.into_iter().rev().for_each(|piece| self.put_back(piece));
+        let Some(pieces) = self.kept.take().and_then(|kept| kept.take()) else {
+            return !self.framing.has_body();
+        };
+        pieces.into_iter().rev().for_each(|piece| self.put_back(piece));
         true
     }
 
@@ -192,9 +181,9 @@ impl<'a> Body<'a> {
     }
 
     /// Ends when the client has broken off an allowed request.
-    pub async fn sender_reset(&mut self) {
+    pub async fn sender_broke_off(&mut self) {
         match &mut self.source {
-            Some(source) => source.reset().await,
+            Some(source) => source.broken_off().await,
             None => std::future::pending().await,
         }
     }
@@ -243,18 +232,5 @@ impl<'a> Body<'a> {
             }
         }
         Ok(None)
-    }
-
-    fn keep(&mut self, payload: &Bytes) {
-        let Some(kept) = &mut self.kept else { return };
-        // A small piece can be a slice of a far larger buffer.
-        const LEAST_COST: usize = 4096;
-        match kept.room.checked_sub(payload.len().max(LEAST_COST)) {
-            Some(room) => {
-                kept.room = room;
-                kept.pieces.push(payload.clone());
-            }
-            None => self.kept = None,
-        }
     }
 }

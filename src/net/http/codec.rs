@@ -20,7 +20,7 @@ pub enum Sink<'a> {
 }
 
 /// Begins a request to an origin. Gives where the response comes from, and where the request's body goes.
-pub async fn ask<'a>(
+pub async fn begin_request<'a>(
     carrier: &'a mut Carrier,
     head: &RequestHead,
     destination: &Destination,
@@ -35,7 +35,7 @@ pub async fn ask<'a>(
             Ok((Source::Http1(http1::Source::of_origin(from)), Sink::Http1(sink)))
         }
         Carrier::Http2(connection, _) => {
-            let opening = http2::open(connection.sender(), head, destination, framing, meter);
+            let opening = http2::open(connection, head, destination, framing, meter);
             let (source, sink) = Box::pin(opening).await?;
             Ok((Source::Http2(source), Sink::Http2(sink)))
         }
@@ -62,15 +62,15 @@ impl Source<'_> {
     pub(super) async fn left(&mut self) {
         match self {
             Self::Http1(source) => source.ended().await,
-            Self::Http2(source) => source.reset().await,
+            Self::Http2(source) => source.broken_off().await,
         }
     }
 
     /// Ends when a client has broken off an allowed request.
-    pub(super) async fn reset(&mut self) {
+    pub(super) async fn broken_off(&mut self) {
         match self {
-            Self::Http1(source) => source.reset().await,
-            Self::Http2(source) => source.reset().await,
+            Self::Http1(source) => source.broken_off().await,
+            Self::Http2(source) => source.broken_off().await,
         }
     }
 }

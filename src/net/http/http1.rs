@@ -15,7 +15,7 @@ const FIRST_CAPACITY: usize = 1024;
 pub struct Source<'a> {
     from: Reader<'a>,
     decoder: Decoder,
-    /// This is the blame for bad framing.
+    /// Bad framing ends the exchange with this reason.
     malformed: Reason,
 }
 
@@ -79,8 +79,9 @@ impl<'a> Source<'a> {
     }
 
     /// A client that only ends its side, or sends its next request, is still waiting for the response.
-    pub async fn reset(&mut self) {
-        if self.from.fill().await.is_ok() {
+    /// Nothing is read behind a request that waits, or a client could fill the memory with them.
+    pub async fn broken_off(&mut self) {
+        if !self.from.unread().is_empty() || self.from.fill().await.is_ok() {
             std::future::pending().await
         }
     }

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use h2::client::{ResponseFuture, SendRequest};
+use h2::client::ResponseFuture;
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue, TE};
 use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
 
+use super::multiplexed::Multiplexed;
 use super::piece::{Piece, Unanswered};
 use crate::net::{Direction, Meter};
 use crate::wire::Reason;
@@ -28,13 +30,15 @@ pub struct Source<'a> {
     sending: Arc<Mutex<Sending>>,
     /// This has come from the origin, and is not paid for yet.
     unpaid: Bytes,
-    peer: Peer<'a>,
+    peer: Remote<'a>,
 }
 
 pub struct Sink<'a> {
     sending: Arc<Mutex<Sending>>,
     has_ended: bool,
-    peer: Peer<'a>,
+    peer: Remote<'a>,
+    /// This is the stream's place among those that the origin allows.
+    _place: Option<OwnedSemaphorePermit>,
 }
 
 enum Receiving {
@@ -48,7 +52,7 @@ enum Sending {
 }
 
 #[derive(Clone, Copy)]
-enum Peer<'a> {
+enum Remote<'a> {
     Client,
     Origin(&'a dyn Meter),
 }
@@ -67,13 +71,13 @@ pub fn accept(
     let authority = parts.uri.authority().map(|authority| authority.as_str());
     let path = parts.uri.path_and_query().map_or("", |path| path.as_str());
     let head = RequestHead::of_http2(parts.method.as_str(), authority, path, headers, !body.is_end_stream());
-    let (source, sink) = halves(Receiving::Body(body), Sending::Head(respond), Peer::Client);
+    let (source, sink) = halves(Receiving::Body(body), Sending::Head(respond), Remote::Client);
     (head, source, sink)
 }
 
-/// Opens a stream to an origin. It waits in a queue while the origin has as many as it allows.
+/// Opens a stream to an origin. It waits while the origin has as many as it allows.
 pub async fn open<'a>(
-    mut connection: SendRequest<Bytes>,
+    connection: &mut Multiplexed,
     head: &RequestHead,
     destination: &Destination,
     framing: Framing,
@@ -87,14 +91,14 @@ pub async fn open<'a>(
     let mut request = request.body(()).or(Err(Reason::RequestInvalid))?;
     *request.headers_mut() = request_fields(&head.headers, framing);
 
-    poll_fn(|cx| connection.poll_ready(cx)).await.or(Err(Unanswered::Unprocessed))?;
-    let peer = Peer::Origin(meter);
+    let (mut sender, place) = connection.next_stream().await.ok_or(Unanswered::Unprocessed)?;
+    let peer = Remote::Origin(meter);
     let text = head.method.len() + head.target.len() + authority.len() + head.headers.encoded_len();
     peer.pay_whole(Direction::Up, text + LINE_OVERHEAD).await?;
     let has_ended = !framing.has_body();
-    let (response, body) = connection.send_request(request, has_ended).or(Err(Unanswered::Unprocessed))?;
+    let (response, body) = sender.send_request(request, has_ended).or(Err(Unanswered::Unprocessed))?;
     let (source, sink) = halves(Receiving::Head(response), Sending::Body(body), peer);
-    Ok((source, Sink { has_ended, ..sink }))
+    Ok((source, Sink { has_ended, _place: Some(place), ..sink }))
 }
 
 impl Source<'_> {
@@ -138,7 +142,7 @@ impl Source<'_> {
         Ok(Piece::Data(self.unpaid.split_to(paid)))
     }
 
-    pub async fn reset(&mut self) {
+    pub async fn broken_off(&mut self) {
         let poll_reset = |cx: &mut Context<'_>| match &mut *self.sending.lock() {
             Sending::Head(respond) => respond.poll_reset(cx).map(drop),
             Sending::Body(body) => body.poll_reset(cx).map(drop),
@@ -222,7 +226,7 @@ impl Sink<'_> {
     }
 }
 
-impl Peer<'_> {
+impl Remote<'_> {
     fn broken(self) -> Reason {
         match self {
             Self::Client => Reason::ClientReset,
@@ -236,7 +240,7 @@ impl Peer<'_> {
         poll_fn(|cx| meter.pass(cx.waker(), direction, wanted, &mut |allowed| Poll::Ready(Ok(allowed)))).await
     }
 
-    /// A head passes all at once or not at all.
+    /// A head cannot pass in part. One that does not fit uses up the budget, as it would in HTTP/1.
     async fn pay_whole(self, direction: Direction, mut bytes: usize) -> Result<(), Reason> {
         while bytes > 0 {
             bytes -= self.pay(direction, bytes).await?;
@@ -245,10 +249,10 @@ impl Peer<'_> {
     }
 }
 
-fn halves(receiving: Receiving, sending: Sending, peer: Peer<'_>) -> (Source<'_>, Sink<'_>) {
+fn halves(receiving: Receiving, sending: Sending, peer: Remote<'_>) -> (Source<'_>, Sink<'_>) {
     let sending = Arc::new(Mutex::new(sending));
     let source = Source { receiving, sending: sending.clone(), unpaid: Bytes::new(), peer };
-    (source, Sink { sending, has_ended: false, peer })
+    (source, Sink { sending, has_ended: false, peer, _place: None })
 }
 
 /// `h2` gives a peer's GOAWAY only to the streams above the last one that it names.

@@ -7,12 +7,14 @@ mod body;
 mod codec;
 mod http1;
 mod http2;
+mod kept;
 mod multiplexed;
 mod piece;
 mod requester;
 
 pub use body::{Body, Transform, carry};
-pub use codec::{Sink, Source, ask};
+pub use codec::{Sink, Source, begin_request};
+pub use kept::Kept;
 pub use multiplexed::{Multiplexed, accept_http2};
 pub use piece::{Piece, Unanswered};
 pub use requester::{Requester, Responder, Response};

@@ -1,12 +1,17 @@
 //! Connections that speak HTTP/2, and their settings.
 
+use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
-use h2::client::SendRequest;
+use h2::client::{Connection, SendRequest};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use crate::net::Link;
 use crate::net::stream::Stream;
@@ -19,12 +24,18 @@ const ORIGIN_WINDOW: u32 = 1 << 20;
 /// This bounds the streams that are reset before they are taken up, and those that outgate resets for a fault.
 const MAX_RESETS: usize = 32;
 const MAX_SEND_BUFFER: usize = 128 << 10;
+/// `h2` wakes nobody at a GOAWAY, so a request that waits for a stream looks for one this often.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// A connection to an origin that carries many requests. It closes once the last clone and stream are gone.
 #[derive(Clone)]
-pub struct Multiplexed(SendRequest<Bytes>);
+pub struct Multiplexed {
+    sender: SendRequest<Bytes>,
+    /// It has a permit for each stream that the origin allows.
+    streams: Arc<Semaphore>,
+}
 
-/// It ignores a write that fails. An origin that has said GOAWAY and closed refuses further bytes, and `h2` would then
+/// It ignores a write or a flush that fails. An origin that has said GOAWAY and closed refuses further bytes, and `h2` would then
 /// drop the responses, and the GOAWAY, that have yet to be read. The reads end by themselves after those.
 struct ReadToTheEnd(Stream);
 
@@ -59,18 +70,47 @@ impl Multiplexed {
             .enable_push(false)
             .handshake(ReadToTheEnd(stream));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
-        tokio::spawn(connection);
-        Ok(Self(sender))
+        let streams = Arc::new(Semaphore::new(0));
+        tokio::spawn(drive(connection, streams.clone()));
+        Ok(Self { sender, streams })
     }
 
     /// It is false once the origin has sent GOAWAY, though earlier streams may still finish.
     pub fn takes_requests(&mut self) -> bool {
-        matches!(self.0.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(())))
+        matches!(self.sender.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(())))
     }
 
-    pub(super) fn sender(&self) -> SendRequest<Bytes> {
-        self.0.clone()
+    /// Waits until the origin allows another stream. `None` if the connection takes no more.
+    ///
+    /// `h2` has a queue of its own, but it sends a request from there even after that has been cut.
+    pub(super) async fn next_stream(&mut self) -> Option<(SendRequest<Bytes>, OwnedSemaphorePermit)> {
+        let mut waiting = pin!(self.streams.clone().acquire_owned());
+        while self.takes_requests() {
+            if let Ok(permit) = timeout(LOOK_AGAIN, waiting.as_mut()).await {
+                return Some((self.sender.clone(), permit.ok()?)).filter(|_| self.takes_requests());
+            }
+        }
+        None
     }
+}
+
+/// Runs the connection, and keeps `streams` at the origin's limit.
+async fn drive(mut connection: Connection<ReadToTheEnd, Bytes>, streams: Arc<Semaphore>) {
+    let mut granted = 0;
+    let driving = poll_fn(|cx| {
+        let polled = Pin::new(&mut connection).poll(cx);
+        let allowed = connection.max_concurrent_send_streams().min(MAX_STREAMS as usize);
+        if allowed > granted {
+            streams.add_permits(allowed - granted);
+            granted = allowed;
+        } else if allowed < granted {
+            granted -= streams.forget_permits(granted - allowed);
+        }
+        polled
+    });
+    // Each stream learns of a failure by itself.
+    let _ = driving.await;
+    streams.close();
 }
 
 impl AsyncRead for ReadToTheEnd {

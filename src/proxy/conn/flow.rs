@@ -24,7 +24,7 @@ pub struct Flow {
     pub switch: CutSwitch,
     id: u64,
     chain: Arc<Chain>,
-    account: Arc<Account>,
+    pub account: Arc<Account>,
     started: Instant,
     bytes_up: AtomicU64,
     bytes_down: AtomicU64,
@@ -36,9 +36,9 @@ pub struct Flow {
 
 struct Tally {
     /// What the metrics have been told.
-    counted: Bytes,
+    counted: Counts,
     /// What the last `progress` record said, and when.
-    reported: (Bytes, Instant),
+    reported: (Counts, Instant),
     /// When the sweep first saw its bytes as they are.
     still_since: Instant,
     /// Its bytes are relayed unread, so nobody knows whether an answer is due.
@@ -46,7 +46,7 @@ struct Tally {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Bytes {
+struct Counts {
     up: u64,
     down: u64,
 }
@@ -55,8 +55,8 @@ impl Flow {
     pub fn new(id: u64, passage: Passage, chain: Arc<Chain>, account: Arc<Account>, limits: &Limits) -> Self {
         let started = Instant::now();
         let tally = Tally {
-            counted: Bytes::default(),
-            reported: (Bytes::default(), started),
+            counted: Counts::default(),
+            reported: (Counts::default(), started),
             still_since: started,
             relayed: false,
         };
@@ -98,7 +98,7 @@ impl Flow {
 
     /// Up and down.
     pub fn bytes(&self) -> [u64; 2] {
-        let Bytes { up, down } = self.moved();
+        let Counts { up, down } = self.moved();
         [up, down]
     }
 
@@ -175,11 +175,11 @@ impl Flow {
         self.charge(self.chain.append(Event::Close(&close)).ok());
     }
 
-    fn moved(&self) -> Bytes {
-        Bytes { up: self.bytes_up.load(Ordering::Relaxed), down: self.bytes_down.load(Ordering::Relaxed) }
+    fn moved(&self) -> Counts {
+        Counts { up: self.bytes_up.load(Ordering::Relaxed), down: self.bytes_down.load(Ordering::Relaxed) }
     }
 
-    fn transfer(&self, bytes: Bytes) -> Transfer<'_> {
+    fn transfer(&self, bytes: Counts) -> Transfer<'_> {
         Transfer {
             id: self.id,
             host: &self.passage.target.host,

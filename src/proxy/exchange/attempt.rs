@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::future::try_join;
 use tokio::time::timeout;
 
+use super::resend::Resend;
 use crate::net::Forwarding;
 use crate::net::http::{self, Body, Requester, Responder, Response, Sink, Source, Unanswered, carry};
 use crate::proxy::inspect::filters::Filters;
@@ -22,8 +23,6 @@ const MAX_INTERIM: usize = 64;
 /// An origin has this long to answer `Expect: 100-continue` before outgate does, since many never do. It is below the
 /// second after which curl sends its body unasked.
 const CONTINUE_WAIT: Duration = Duration::from_millis(750);
-/// An origin turns a stream away within a round trip, so a body that has been sent is kept no longer than this.
-const KEEP_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Attempt<'a> {
     pub head: &'a RequestHead,
@@ -40,7 +39,7 @@ pub(super) enum Completed {
 
 /// How far the response has got.
 enum Answered<'a> {
-    Completed(Completed),
+    Wholly(Completed),
     /// What follows a 101 must pass through the filters, as this body.
     Filtered(Box<Body<'a>>),
 }
@@ -53,12 +52,24 @@ impl Attempt<'_> {
     ) -> Result<Completed, Unanswered> {
         let Requester { body, responder } = requester;
         let forwarding = origin.forwarding().cloned();
+        let may_be_refused = origin.is_multiplexed() && body.framing.has_body();
+        let resend = may_be_refused.then(|| Resend::prepare(body, self.flow.account()));
         let (carrier, destination) = origin.carrier_and_destination();
-        let (source, mut sink) = http::ask(carrier, self.head, destination, body.framing, self.flow).await?;
+        let (source, mut sink) =
+            http::begin_request(carrier, self.head, destination, body.framing, self.flow).await?;
         let is_sent = AtomicBool::new(false);
         let answered = {
             let mut uploading = pin!(upload(body, &mut sink, &is_sent));
-            let mut answering = pin!(self.answer(source, responder, forwarding.as_deref(), &is_sent));
+            let mut answering = pin!(async {
+                let mut source = source;
+                let head = self.final_head(&mut source, responder);
+                let head = match &resend {
+                    Some(resend) => Box::pin(while_kept(head, resend)).await?,
+                    None => head.await?,
+                };
+                self.answer(head, source, responder, forwarding.as_deref(), is_sent.load(Ordering::Relaxed))
+                    .await
+            });
             poll_fn(|cx| match uploading.as_mut().poll(cx) {
                 Poll::Pending => answering.as_mut().poll(cx),
                 Poll::Ready(reason) => Poll::Ready(Err(reason.into())),
@@ -66,7 +77,7 @@ impl Attempt<'_> {
             .await?
         };
         match answered {
-            Answered::Completed(completed) => Ok(completed),
+            Answered::Wholly(completed) => Ok(completed),
             Answered::Filtered(mut messages) => {
                 self.flow.set_relayed();
                 responder.close_afterwards();
@@ -79,16 +90,15 @@ impl Attempt<'_> {
     /// `is_sent` tells whether the whole request has gone. If not, neither connection can carry another.
     async fn answer<'s>(
         &mut self,
-        mut source: Source<'s>,
+        (mut head, framing): (ResponseHead, Framing),
+        source: Source<'s>,
         responder: &mut Responder<'_>,
         forwarding: Option<&Forwarding>,
-        is_sent: &AtomicBool,
+        is_sent: bool,
     ) -> Result<Answered<'s>, Unanswered> {
-        let (mut head, framing) = self.final_head(&mut source, responder).await?;
         if let Some(forwarding) = forwarding {
             forwarding.screen(&mut head)?;
         }
-        let is_sent = is_sent.load(Ordering::Relaxed);
         let origin_stays = is_sent && head.keeps_alive() && framing != Framing::UntilClose;
         let switches = head.status == 101;
         if switches && !(is_sent && self.head.headers.upgrades()) {
@@ -106,14 +116,14 @@ impl Attempt<'_> {
             responder.switch(head).await?;
             return Ok(match body.is_transformed() {
                 true => Answered::Filtered(Box::new(body)),
-                false => Answered::Completed(Completed::Upgraded),
+                false => Answered::Wholly(Completed::Upgraded),
             });
         }
         if !is_sent {
             responder.close_afterwards();
         }
         responder.respond(head, &mut body).await?;
-        Ok(Answered::Completed(if origin_stays { Completed::OriginStays } else { Completed::OriginCloses }))
+        Ok(Answered::Wholly(if origin_stays { Completed::OriginStays } else { Completed::OriginCloses }))
     }
 
     /// Passes on interim responses, such as 103, and gives the first that is not one.
@@ -149,23 +159,29 @@ impl Attempt<'_> {
     }
 }
 
+/// Waits for the response's head, after which the body need not be kept.
+async fn while_kept<T>(
+    head: impl Future<Output = Result<T, Unanswered>>,
+    resend: &Resend,
+) -> Result<T, Unanswered> {
+    let mut head = pin!(head);
+    let head = tokio::select! {
+        biased;
+        head = head.as_mut() => head,
+        () = resend.expire() => head.await,
+    };
+    head.inspect(|_| resend.give_up())
+}
+
 /// Ends only if the request has failed, or the client has left.
 async fn upload(body: &mut Body<'_>, sink: &mut Sink<'_>, is_sent: &AtomicBool) -> Reason {
     match carry(body, sink).await {
-        Ok(()) => {
-            is_sent.store(true, Ordering::Relaxed);
-            if body.is_keeping_any() {
-                if Box::pin(timeout(KEEP_TIME, body.sender_reset())).await.is_ok() {
-                    return Reason::ClientReset;
-                }
-                body.stop_keeping();
-            }
-        }
+        Ok(()) => is_sent.store(true, Ordering::Relaxed),
         // An origin may answer and close without reading the rest. Its answer is still the client's.
         Err(Reason::UpstreamReset) => {}
         Err(reason) => return reason,
     }
-    body.sender_reset().await;
+    body.sender_broke_off().await;
     Reason::ClientReset
 }
 
@@ -174,7 +190,7 @@ async fn relay_up(body: &mut Body<'_>, sink: &mut Sink<'_>) -> Result<(), Reason
     body.leave_http();
     match carry(body, sink).await {
         Ok(()) => sink.shut_down().await,
-        // An origin may say its last and then reset. That is still the client's.
+        // An origin may send its last messages and then reset. The client must still get those.
         Err(Reason::UpstreamReset) => {}
         Err(reason) => return Err(reason),
     }

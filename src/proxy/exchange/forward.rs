@@ -60,7 +60,7 @@ pub(super) async fn forward(
     Ok(Ending::Complete)
 }
 
-/// Sends the request again for as long as it is known to have had no effect.
+/// Sends the request again if the origin has not processed it, or if doing it twice does no harm.
 async fn send(
     head: &RequestHead,
     filters: &mut Filters,
@@ -71,22 +71,20 @@ async fn send(
 ) -> Result<Completed, Reason> {
     let mut attempts = 1;
     loop {
-        if origin.is_multiplexed() {
-            requester.body.start_keeping();
-        }
         let failure = match (Attempt { head, filters, flow }).run(requester, origin).await {
             Ok(completed) => return Ok(completed),
             Err(failure) => failure,
         };
-        let had_no_effect = match failure {
+        let may_repeat = match failure {
             Unanswered::Unprocessed => true,
             // The origin closed its idle connection just as the request was written (RFC 9112 §9.3.1).
             Unanswered::Failed(Reason::UpstreamReset) => {
-                origin.is_reused() && head.is_idempotent() && !flow.has_heard_from_origin()
+                let is_harmless = head.is_idempotent() && !requester.body.framing.has_body();
+                is_harmless && origin.is_reused() && !flow.has_heard_from_origin()
             }
             Unanswered::Failed(_) => false,
         };
-        if !had_no_effect || attempts == MAX_ATTEMPTS || !requester.body.rewind() {
+        if !may_repeat || attempts == MAX_ATTEMPTS || !requester.body.rewind() {
             return Err(failure.reason());
         }
         let reconnecting = async {

@@ -5,6 +5,7 @@
 
 mod attempt;
 mod forward;
+mod resend;
 mod serve;
 
 pub(super) use forward::Ending;

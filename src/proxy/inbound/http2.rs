@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use super::reply;
 use crate::net::Link;
 use crate::net::http::{Body, Requester, accept_http2};
-use crate::proxy::exchange;
+use crate::proxy::exchange::{self, Refusal};
 use crate::proxy::pipeline::{Caller, Client, InterceptedTunnel, Pool};
 use crate::wire::Reason;
 use crate::wire::http::Method;
@@ -103,10 +103,15 @@ async fn serve_stream(
     let head_only = head.method == "HEAD";
     let caller = Caller { client: &client, claim: tunnel.claim(), method: Some(Method::of(&head)) };
     let outcome = exchange::serve(caller, head, &mut requester, Some(&tunnel.destination), pool).await;
-    let Err(refusal) = outcome else { return };
+    if let Err(refusal) = outcome {
+        Box::pin(refuse(&client, &mut requester, &refusal, head_only)).await;
+    }
+    pool.trim(client.requests_at_once());
+}
 
+async fn refuse(client: &Client, requester: &mut Requester<'_>, refusal: &Refusal, head_only: bool) {
     let (head, text) = reply::refusal(&refusal.denial, refusal.target.as_ref());
     let mut body = Body::buffered(if head_only { Bytes::new() } else { text.into() });
     // If this fails, the stream is reset.
-    let _ = Box::pin(timeout(client.head_time(), requester.responder.respond(head, &mut body))).await;
+    let _ = timeout(client.head_time(), requester.responder.respond(head, &mut body)).await;
 }

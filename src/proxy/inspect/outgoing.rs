@@ -10,7 +10,7 @@ use super::screen::{Inspected, Screened};
 use super::secret::Secret;
 use crate::policy::Route;
 use crate::policy::inspect::{Credential, DEFAULT_STAND_IN, Form, Source};
-use crate::proxy::conn::Scrutiny;
+use crate::proxy::conn::{InspectedRequest, Scrutiny};
 use crate::wire::Reason;
 use crate::wire::http::RequestHead;
 
@@ -20,6 +20,7 @@ pub struct Outgoing {
     head: RequestHead,
     filters: Filters,
     is_brokered: bool,
+    as_sent: Option<Box<InspectedRequest>>,
 }
 
 impl Screened {
@@ -32,13 +33,10 @@ impl Screened {
         is_secure: bool,
         inspector: &Inspector,
         order: impl FnOnce(Option<String>, bool) -> Order<'a>,
-    ) -> Result<(Outgoing, Scrutiny), Reason> {
+    ) -> Result<Outgoing, Reason> {
         let Self { mut head, inspected } = self;
         let Some(Inspected { as_sent, finding, token, mut filters }) = inspected else {
-            return Ok((
-                Outgoing { head, filters: Filters::default(), is_brokered: false },
-                Scrutiny::FirstBytes,
-            ));
+            return Ok(Outgoing { head, filters: Filters::default(), is_brokered: false, as_sent: None });
         };
         let token = token.filter(|_| is_secure);
         let sends_credential = is_secure && token.is_none();
@@ -61,7 +59,7 @@ impl Screened {
         };
         if let Some(needles) = needles {
             let stand_in = brokered.as_ref().map_or(DEFAULT_STAND_IN, |(credential, _)| &credential.stand_in);
-            let ranges = Ranges::widen(&mut head.headers, needles.longest());
+            let ranges = Ranges::widen(&mut head, needles.longest());
             ask_for_a_readable_reply(&mut head.headers);
             let scrub = Scrub::new(needles, stand_in, filters.scrub_report());
             filters.push(scrub);
@@ -80,13 +78,18 @@ impl Screened {
             }
             _ => false,
         };
-        Ok((Outgoing { head, filters, is_brokered }, Scrutiny::InspectedRequest(as_sent)))
+        Ok(Outgoing { head, filters, is_brokered, as_sent: Some(as_sent) })
     }
 }
 
 impl Outgoing {
     pub fn is_brokered(&self) -> bool {
         self.is_brokered
+    }
+
+    /// Takes out what is needed to judge the request again while it is under way.
+    pub fn take_scrutiny(&mut self) -> Scrutiny {
+        self.as_sent.take().map_or(Scrutiny::FirstBytes, Scrutiny::InspectedRequest)
     }
 
     /// From here on the request counts as sent.

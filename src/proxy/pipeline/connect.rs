@@ -68,6 +68,12 @@ pub(super) async fn connect(
     if !was_shared {
         pooled.pool.share(&carrier, &pooled.key);
     }
+    // A head is addressed to the parent only if the first connection ends there, so any later one must be of its kind.
+    let traffic = if traffic == Traffic::Requests && carrier.forwarding().is_none() {
+        Traffic::Stream
+    } else {
+        traffic
+    };
     Ok(Origin { carrier, is_reused, route, traffic, key: pooled.key, snapshot: context.snapshot.clone() })
 }
 

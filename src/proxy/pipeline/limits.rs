@@ -12,6 +12,8 @@ use crate::wire::{Limit, Reason, Target};
 pub(super) struct Admitted<'a> {
     pub context: &'a RequestContext<'a>,
     pub environment: &'a Environment,
+    /// Only [`admit`] can set this.
+    _within_limits: (),
 }
 
 /// The limits come before any other refusal, so that no kind of bad request can flood the log.
@@ -40,7 +42,7 @@ pub(super) fn admit<'a>(context: &'a RequestContext<'a>) -> Result<Admitted<'a>,
     state.identity = Some(context.identity.clone());
     state.idle_limit = limits.idle;
     state.watch(context.epoch, None);
-    Ok(Admitted { context, environment })
+    Ok(Admitted { context, environment, _within_limits: () })
 }
 
 impl Admitted<'_> {
@@ -66,7 +68,7 @@ impl Admitted<'_> {
 
     /// Whether an operator's yes is all that the request lacks.
     pub fn lacks_answer(&self, target: &Target) -> bool {
-        let Self { context, environment } = self;
+        let Self { context, environment, .. } = self;
         environment.mode == Mode::Ask
             && context.client.proxy.takes_grants(context.client.proxy.run_of(&context.identity))
             && self.judge(|judge| judge.would_ask(target))

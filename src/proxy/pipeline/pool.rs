@@ -88,6 +88,11 @@ impl Pool {
         }
     }
 
+    /// Call it whenever a stream ends, with the number of those that were open.
+    pub fn trim(&self, most: usize) {
+        self.idle.lock().truncate(most);
+    }
+
     /// It drops the connections that it finds to be of no more use.
     fn take_ready(&self, key: &PoolKey, only_shared: bool) -> Option<Carrier> {
         let mut all = self.idle.lock();

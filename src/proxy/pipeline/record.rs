@@ -17,7 +17,7 @@ use crate::net::{self, Direction, Link, Meter, Moved, Upstream};
 use crate::policy::{Denial, Hop};
 use crate::proxy::Proxy;
 use crate::proxy::conn::{ConnectionHandle, Flow, Passage};
-use crate::state::{Identity, Repeated};
+use crate::state::{Account, Identity, Repeated};
 use crate::wire::handshake::Watch;
 use crate::wire::http::Method;
 use crate::wire::{Limit, Reason, Target, Verdict};
@@ -207,6 +207,10 @@ impl OpenFlow {
     /// From here on, nobody knows whether an answer is due.
     pub fn set_relayed(&self) {
         self.flow.set_relayed();
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.flow.account
     }
 
     pub fn has_heard_from_origin(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::net::http::Requester;
 use crate::net::{Forwarding, Traffic};
 use crate::policy::{Denial, Permit, Route};
 use crate::proxy::Proxy;
-use crate::proxy::conn::{Passage, Scrutiny};
+use crate::proxy::conn::Passage;
 use crate::proxy::inspect::{self, Asker, Order, Outgoing, Scope, Screened};
 use crate::wire::http::{Destination, Invalid, RequestHead, Version};
 use crate::wire::{Reason, Target};
@@ -91,7 +91,7 @@ impl HttpPayload<'_, '_> {
 impl Payload for HttpPayload<'_, '_> {
     type Incoming = RequestHead;
     type Screened = Screened;
-    type Outgoing = (Outgoing, Scrutiny);
+    type Outgoing = Outgoing;
     type Checked = Outgoing;
 
     async fn client_left(&mut self) {
@@ -127,24 +127,23 @@ impl Payload for HttpPayload<'_, '_> {
         screened: Screened,
         admitted: &Admitted<'_>,
         route: &Route,
-    ) -> Result<(Self::Outgoing, Traffic), Denial> {
+    ) -> Result<(Outgoing, Traffic), Denial> {
         let traffic = self.traffic(screened.head());
         let order = |repository, writes| order(admitted, route.permit().target(), repository, writes);
         let inspector = &admitted.context.snapshot.inspector;
-        let (outgoing, scrutiny) =
-            screened.authorize(route, self.destination.secure, inspector, order).await?;
+        let outgoing = screened.authorize(route, self.destination.secure, inspector, order).await?;
         self.observed.brokered = outgoing.is_brokered();
-        Ok(((outgoing, scrutiny), traffic))
+        Ok((outgoing, traffic))
     }
 
     /// The head has been validated, and is written afresh from what was judged.
     async fn check_first_bytes(
         &mut self,
-        (outgoing, scrutiny): Self::Outgoing,
+        mut outgoing: Outgoing,
         _: &Admitted<'_>,
         origin: &mut Origin,
     ) -> Result<(Passage, Outgoing), Denial> {
-        Ok((Passage::new(origin.route(), scrutiny), outgoing))
+        Ok((Passage::new(origin.route(), outgoing.take_scrutiny()), outgoing))
     }
 
     fn observed(&self) -> Observed {

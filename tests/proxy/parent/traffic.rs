@@ -89,6 +89,23 @@ fn a_websocket_and_a_trace_get_tunnels_so_the_client_never_hears_from_the_parent
 }
 
 #[test]
+fn a_request_that_lost_its_tunnel_is_sent_again_in_a_tunnel() {
+    let origin = Origin::raw(|mut conn| {
+        // It closes on a connection's second request, without an answer.
+        conn.request();
+        conn.send(Response::ok("").bytes()).request();
+    });
+    let parent = Parent::start();
+    let proxy = behind(&parent, LOGIN, &origin);
+    let url = origin.url(OK, "/");
+    let mut client = proxy.client();
+    client.exchange(format!("TRACE {url} HTTP/1.1\r\nHost: {OK}\r\n\r\n")).assert_status(200);
+    client.get(&url, "").assert_status(200);
+    let methods: Vec<_> = parent.requests().into_iter().map(|request| request.method).collect();
+    assert_eq!(methods, ["CONNECT", "CONNECT"]);
+}
+
+#[test]
 fn a_greeting_that_comes_with_the_parents_answer_is_passed_on_and_counted() {
     let parent =
         Parent::answering(|_| Some("HTTP/1.1 100 Wait\r\n\r\nHTTP/1.1 200 OK\r\n\r\nSSH-2.0-x\r\n".into()));

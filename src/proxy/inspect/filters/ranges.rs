@@ -8,7 +8,7 @@ use super::{Filter, unpack};
 use crate::net::http::{Body, Response, Transform};
 use crate::wire::Reason;
 use crate::wire::http::range::{ContentRange, Narrowed, Range};
-use crate::wire::http::{Framing, Headers, ResponseHead};
+use crate::wire::http::{Framing, Headers, RequestHead, ResponseHead};
 
 /// Azure's storage prefers its own field.
 const RANGE_FIELDS: [&str; 2] = ["x-ms-range", "range"];
@@ -26,12 +26,14 @@ struct Trim {
 
 impl Ranges {
     /// Several ranges at once are not asked for, so the origin sends everything. Other units, such as a list's items,
-    /// stay as they are.
-    pub fn widen(fields: &mut Headers, margin: usize) -> Self {
+    /// stay as they are. So does the range of a write, which says where to write.
+    pub fn widen(head: &mut RequestHead, margin: usize) -> Self {
+        let only_reads = matches!(&*head.method, "GET" | "HEAD");
+        let fields = &mut head.headers;
         let margin = margin as u64;
         let mut wanted = None;
         for field in RANGE_FIELDS {
-            if !fields.all(field).any(is_in_bytes) {
+            if !only_reads || !fields.all(field).any(is_in_bytes) {
                 continue;
             }
             let range = fields.all(field).next().and_then(Range::parse);

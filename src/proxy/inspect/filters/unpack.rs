@@ -31,7 +31,7 @@ enum Content {
 }
 
 /// It holds each compressed message until that is whole, and lets the others stream.
-struct Messages {
+struct PackedMessages {
     /// `None` for a coding that cannot be read. An origin may name one and never use it.
     coding: Option<Coding>,
     /// This is the envelope so far, and after it the payload of a compressed message.
@@ -83,7 +83,7 @@ pub(super) fn messages(response: &mut Response<'_>) -> Result<bool, Reason> {
     MESSAGE_CODINGS.into_iter().for_each(|field| fields.remove(field));
     forget_content(fields);
     response.body.framing = Framing::Chunked;
-    response.body.transform(Messages { coding, held: Vec::new(), passing: 0 });
+    response.body.transform(PackedMessages { coding, held: Vec::new(), passing: 0 });
     Ok(true)
 }
 
@@ -158,7 +158,7 @@ impl Transform for Content {
     }
 }
 
-impl Messages {
+impl PackedMessages {
     /// Says whether `held` now has `length` bytes.
     fn hold_up_to(&mut self, length: usize, input: &mut Bytes) -> bool {
         let missing = length.saturating_sub(self.held.len());
@@ -167,7 +167,7 @@ impl Messages {
     }
 }
 
-impl Transform for Messages {
+impl Transform for PackedMessages {
     fn piece(&mut self, input: &mut Bytes) -> Result<Bytes, Reason> {
         if self.passing > 0 {
             let payload = input.split_to(self.passing.min(input.len()));

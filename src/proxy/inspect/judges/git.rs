@@ -64,14 +64,14 @@ async fn find_rule(
         Service::Discovery(access) | Service::Lfs(access) => access,
         Service::UploadPack | Service::UploadArchive => Access::Fetch,
         Service::ReceivePack => Access::Push,
-        Service::LfsBatch => read_batch(Coding::of(headers)?, body).await?,
+        Service::LfsBatch => read_batch(BodyCoding::of(headers)?, body).await?,
     };
     let rule = rules.allowing(&endpoint.repository, access).ok_or(Denial::request(match access {
         Access::Fetch => "Fetching from this repository is not allowed.",
         Access::Push => "Pushing to this repository is not allowed.",
     }))?;
     if endpoint.service == Service::ReceivePack && rules.protects_any() {
-        check_push(rules, &read_push(Coding::of(headers)?, body).await?)?;
+        check_push(rules, &read_push(BodyCoding::of(headers)?, body).await?)?;
     }
     Ok((rule.clone(), access))
 }
@@ -93,7 +93,7 @@ fn in_lfs_form(denial: Denial) -> Denial {
     denial.with_reply(reason.status(), git::LFS_MEDIA_TYPE, body)
 }
 
-async fn read_push(coding: Coding, body: &mut Preview<'_, '_>) -> Result<Push, Denial> {
+async fn read_push(coding: BodyCoding, body: &mut Preview<'_, '_>) -> Result<Push, Denial> {
     let mut tries = 0;
     let mut more = true;
     loop {
@@ -110,7 +110,7 @@ async fn read_push(coding: Coding, body: &mut Preview<'_, '_>) -> Result<Push, D
     }
 }
 
-async fn read_batch(coding: Coding, body: &mut Preview<'_, '_>) -> Result<Access, Denial> {
+async fn read_batch(coding: BodyCoding, body: &mut Preview<'_, '_>) -> Result<Access, Denial> {
     let more = body.read_past(MAX_PREVIEW).await?;
     let batch = coding.decode(body.seen())?;
     if more || batch.len() > MAX_PREVIEW {
@@ -120,12 +120,12 @@ async fn read_batch(coding: Coding, body: &mut Preview<'_, '_>) -> Result<Access
 }
 
 #[derive(Clone, Copy)]
-enum Coding {
+enum BodyCoding {
     Identity,
     Gzip,
 }
 
-impl Coding {
+impl BodyCoding {
     fn of(headers: &Headers) -> Result<Self, Malformed> {
         let mut codings = headers.list("content-encoding");
         match (codings.next(), codings.next()) {
