@@ -36,7 +36,7 @@ fn no_post_is_lost_or_doubled_when_nginx_ends_a_connection_or_limits_its_streams
             wait_until("nginx to listen", || lab.path("nginx.pid").exists());
 
             let posts = format!(
-                "curl -s --http2 --parallel --parallel-max 50 -d body -w '%{{http_code}} %{{http_version}}\\n' \
+                "curl -s --http2 --parallel --parallel-max 50 -d body -w '%{{http_code}} %{{http_version}}%{{errormsg}}\\n' \
                  'https://{HOST}/[1-{REQUESTS}]' | sort | uniq -c | xargs"
             );
             assert_eq!(

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use super::reply;
 use crate::net::Link;
-use crate::net::http::{Body, Requester, accept_http2};
+use crate::net::http::{Body, Piece, Requester, accept_http2};
 use crate::proxy::exchange::{self, Refusal};
 use crate::proxy::pipeline::{Caller, Client, InterceptedTunnel, Pool};
 use crate::wire::Reason;
@@ -27,6 +27,8 @@ use crate::wire::http::Method;
 
 /// A connection that is to close has this long to send what its last streams have left.
 const LINGER: Duration = Duration::from_secs(2);
+const STREAM_LINGER: Duration = Duration::from_secs(1);
+const MAX_DISCARDED: usize = 1 << 20;
 
 struct Streams<'a> {
     client: &'a Client,
@@ -106,7 +108,22 @@ async fn serve_stream(
     if let Err(refusal) = outcome {
         Box::pin(refuse(&client, &mut requester, &refusal, head_only)).await;
     }
+    if !requester.body.has_arrived() {
+        // The stream is reset if the request goes on.
+        let _ = Box::pin(timeout(STREAM_LINGER, discard_rest(&mut requester.body))).await;
+    }
     pool.trim(client.requests_at_once());
+}
+
+/// A stream whose response is complete before its request is reset with NO_ERROR (RFC 9113 §8.1). curl takes that for
+/// a failure and drops the response, so the end of a short request is waited for.
+async fn discard_rest(body: &mut Body<'_>) {
+    let mut discarded = 0;
+    while discarded < MAX_DISCARDED
+        && let Ok(Piece::Data(payload)) = body.next().await
+    {
+        discarded += payload.len();
+    }
 }
 
 async fn refuse(client: &Client, requester: &mut Requester<'_>, refusal: &Refusal, head_only: bool) {
