@@ -202,6 +202,10 @@ impl Reader<'_> {
         self.unread
     }
 
+    pub fn is_tls(&self) -> bool {
+        matches!(self.half, Either::Tls(_))
+    }
+
     pub fn consume(&mut self, len: usize) {
         self.unread.drain(..len);
         if self.unread.is_empty() && self.unread.capacity() > KEPT_CAPACITY {

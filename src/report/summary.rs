@@ -85,6 +85,9 @@ pub struct Row {
     /// This counts the cuts in `cut` that were refusals.
     #[serde(skip)]
     pub refused_midway: BTreeMap<String, u64>,
+    /// The requests that got no whole response, by the reason.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed: BTreeMap<String, u64>,
     /// How many ended with `CLIENT_TLS_FAILED`, as those of a client that does not trust the CA do.
     #[serde(skip_serializing_if = "is_zero")]
     pub untrusted: u64,
@@ -114,8 +117,12 @@ impl Tally {
                     let row = &mut self.groups.rows[request.tag];
                     *row.refused_midway.entry(reason_and_limit(record)).or_default() += 1;
                 }
-                self.groups.rows[request.tag].untrusted +=
-                    u64::from(record.code() == Some(Reason::ClientTlsFailed));
+                let row = &mut self.groups.rows[request.tag];
+                // Many servers end a tunnel with a reset, after all has been said.
+                if has_failed(record) && row.method.as_deref() != Some("CONNECT") {
+                    *row.failed.entry(reason_and_limit(record)).or_default() += 1;
+                }
+                row.untrusted += u64::from(record.code() == Some(Reason::ClientTlsFailed));
                 self.count_bytes(&request);
             }
             EventKind::Suppressed if record.repeated => {
@@ -337,6 +344,7 @@ impl Row {
     pub(super) fn notes(&self) -> Vec<String> {
         let mut parts = Vec::from_iter((self.unclosed > 0).then(|| format!("{} not closed", self.unclosed)));
         parts.extend(self.cut.iter().map(|(why, number)| format!("{number} cut by {why}")));
+        parts.extend(self.failed.iter().map(|(why, number)| format!("{number} failed with {why}")));
         match self.reason.as_str() {
             "" => parts.push("opened before this input begins".into()),
             reason if reason != Reason::Allowed.code() => parts.push(reason.into()),
@@ -349,6 +357,11 @@ impl Row {
 /// Whether a `close` tells of a refusal in mid-stream.
 pub(super) fn is_cut(close: &Record<'_>) -> bool {
     close.code().is_some_and(|reason| reason.verdict() == Verdict::Deny || reason == Reason::LogUnavailable)
+}
+
+/// Whether a `close` tells of a fault on the origin's side.
+fn has_failed(close: &Record<'_>) -> bool {
+    close.reason.as_deref().is_some_and(|code| code.starts_with("UPSTREAM_") || code.starts_with("PARENT_"))
 }
 
 /// Whether it is the `close` of something that was allowed at first and then refused. A connection that fell
@@ -392,6 +405,7 @@ fn position(groups: &mut Groups<Row>, record: &Record<'_>, verdict: Verdict, rea
         unclosed: 0,
         cut: BTreeMap::new(),
         refused_midway: BTreeMap::new(),
+        failed: BTreeMap::new(),
         untrusted: 0,
     })
 }

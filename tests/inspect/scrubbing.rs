@@ -81,12 +81,21 @@ fn a_compressed_reply_is_unpacked_or_else_cut() {
             "deflate" => zlib.write_all(text.as_bytes()).and_then(|()| zlib.finish()).unwrap(),
             _ => [gzip(b"one, "), gzip(text.as_bytes())].concat(),
         };
-        Response::ok(body).with("Content-Encoding", coding)
+        Response::ok(body)
+            .with("Content-Encoding", coding)
+            .with("ETag", "\"1\"")
+            .with("Accept-Ranges", "bytes")
     });
     for coding in ["gzip", "deflate", "GZIP"] {
         let reply = host.ask(&format!("GET /{coding}"), "Accept-Encoding: br, zstd, gzip\r\n");
         assert!(reply.text().ends_with(MASK) && reply.header("content-encoding").is_none(), "{coding}");
         assert_eq!(host.received("accept-encoding"), ["gzip"]);
+        let head = host.open().send(host.head(&format!("HEAD /{coding}"), "")).reply_head();
+        for reply in [reply, head] {
+            let fields = ["etag", "accept-ranges", "content-encoding", "content-length"]
+                .map(|name| reply.header(name));
+            assert_eq!(fields, [Some("W/\"1\""), None, None, None]);
+        }
     }
     for coding in ["br", "zstd", "gzip,gzip"] {
         host.ask(&format!("GET /{coding}"), "Accept-Encoding: br\r\n").assert_refused(502, "UPSTREAM_FAILED");

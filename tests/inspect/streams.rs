@@ -125,3 +125,23 @@ fn an_upload_budget_holds_inside_inspection() {
     host.proxy.record(json!({"event": "close", "reason": "RESOURCE_LIMIT_EXCEEDED", "limit": "upload"}));
     assert!(host.origin.received().len() <= 64 << 10);
 }
+
+#[test]
+fn a_client_that_gives_up_on_a_silent_origin_takes_its_request_back() {
+    let host = Inspected::with("", |at| at.raw(|mut conn| drop(conn.rest())), |setup| setup);
+    let mut client = host.open();
+    client.send(host.head("GET /slow", ""));
+    wait_until("the request to arrive", || !host.origin.received().is_empty());
+    drop(client);
+    host.proxy.record(json!({"event": "close", "reason": "CLIENT_RESET"}));
+    host.origin.finished(1);
+}
+
+#[test]
+fn a_request_that_the_origin_drops_is_sent_once_and_shows_in_the_summary() {
+    let mut host = Inspected::with("", |at| at.raw(|mut conn| drop(conn.request())), |setup| setup);
+    host.ask("GET /", "").assert_refused(502, "UPSTREAM_RESET");
+    assert_eq!(host.origin.connections().len(), 1);
+    host.proxy.stop();
+    host.proxy.read_log(&["summary"]).success().says("1 failed with UPSTREAM_RESET");
+}

@@ -78,10 +78,13 @@ impl<'a> Source<'a> {
         self.from.ended().await;
     }
 
-    /// A client that only ends its side, or sends its next request, is still waiting for the response.
-    /// Nothing is read behind a request that waits, or a client could fill the memory with them.
+    /// A client that sends its next request is still waiting for the response. So is one that only ends its side, as
+    /// `nc` does, unless it speaks TLS, where clients do that only to leave.
     pub async fn broken_off(&mut self) {
-        if !self.from.unread().is_empty() || self.from.fill().await.is_ok() {
+        // Nothing is read behind a request that waits, or a client could fill the memory with them.
+        let is_waiting = !self.from.unread().is_empty()
+            || self.from.fill().await.is_ok_and(|has_more| has_more || !self.from.is_tls());
+        if is_waiting {
             std::future::pending().await
         }
     }

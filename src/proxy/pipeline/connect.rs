@@ -61,7 +61,10 @@ pub(super) async fn connect(
     context.left_to_parent.store(route.first().way() == Way::ParentByName, Ordering::Relaxed);
     // Fetching a credential takes time, in which the origin may have left.
     let open = pooled.carrier.take_if(|carrier| carrier.is_ready() && can_carry(carrier, traffic));
-    let is_reused = open.is_some();
+    // A handshake shows that a connection which was opened earlier is still alive.
+    let needs_handshake =
+        pooled.key.destination.secure && matches!(&open, Some(Carrier::Bytes(open)) if !open.is_tls());
+    let is_reused = open.is_some() && !needs_handshake;
     let was_shared = matches!(open, Some(Carrier::Http2(..)));
     let carrier = reach(&context.snapshot, &route, open, &pooled.key.destination, traffic).await?;
     route.narrow_to(carrier.way());
@@ -96,7 +99,7 @@ impl Origin {
         self.carrier.forwarding()
     }
 
-    /// Whether the connection was open before this request came.
+    /// Whether the connection has been idle, so that the origin may have closed it meanwhile.
     pub fn is_reused(&self) -> bool {
         self.is_reused
     }

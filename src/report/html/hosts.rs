@@ -73,7 +73,11 @@ impl Bar {
             Ok(Reason::ReportOnly) => Some("report mode"),
             _ => None,
         };
-        let ends = [(!row.cut.is_empty()).then_some("cut"), (row.untrusted > 0).then_some("CA not trusted")];
+        let ends = [
+            (!row.cut.is_empty()).then_some("cut"),
+            (!row.failed.is_empty()).then_some("failed"),
+            (row.untrusted > 0).then_some("CA not trusted"),
+        ];
         for tag in tag.into_iter().chain(ends.into_iter().flatten()) {
             if !self.tags.contains(&tag) {
                 self.tags.push(tag);

@@ -31,6 +31,10 @@ impl Filter for Scrub {
     async fn apply(mut self: Box<Self>, response: &mut Response<'_>) -> Result<(), Reason> {
         self.scrubber.head(&mut response.head);
         if !response.body.framing.has_body() {
+            // The answer to a HEAD describes what a GET would bring.
+            if response.head.headers.lists_a_coding("content-encoding") {
+                unpack::describe_unpacked(&mut response.head.headers);
+            }
             return Ok(());
         }
         let protocol = if response.head.status == 101 {

@@ -64,10 +64,20 @@ pub(super) fn content(response: &mut Response<'_>) -> Result<(), Reason> {
         [Some(Coding::Deflate)] => Content::Deflate(ZlibDecoder::new(Vec::new())),
         _ => return Err(Reason::UpstreamUnreadable),
     };
-    forget_content(fields);
+    describe_unpacked(fields);
     response.body.framing = Framing::Chunked;
     response.body.transform(content);
     Ok(())
+}
+
+/// The client gets other bytes than the origin has, so it must not resume them or take them for the origin's own.
+pub(super) fn describe_unpacked(fields: &mut Headers) {
+    forget_content(fields);
+    fields.remove("accept-ranges");
+    let strong = fields.all("etag").next().filter(|tag| tag.starts_with(b"\""));
+    if let Some(weak) = strong.map(|tag| [b"W/", tag].concat()) {
+        fields.set("ETag", &weak);
+    }
 }
 
 /// Undoes the compression of single messages, and says whether the reply names any.
