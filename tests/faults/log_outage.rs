@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Resource;
 
@@ -92,6 +94,42 @@ fn a_tunnel_that_was_dialled_before_the_log_failed_keeps_its_decision() {
 
     pipe.recover();
     proxy.record(json!({"event": "decision", "host": "early.example.test", "reason": "LOG_UNAVAILABLE"}));
+}
+
+#[test]
+fn a_request_that_was_admitted_before_the_log_failed_is_neither_resolved_nor_dialled() {
+    let site = Site::new();
+    let inspect = "inspect: [{host: unresolved.example.test, graphql: {mutations: []}}]";
+    let top = format!("{TO_STDOUT}\ndns: {{servers: ['$DNS'], timeout: 60s}}");
+    let (pipe, proxy) = LogPipe::start(site.proxy(&top, inspect));
+    let body = r#"{"query": "{a}"}"#;
+    let mut unresolved = proxy.client();
+    let fields = format!("Expect: 100-continue\r\nContent-Length: {}\r\n", body.len());
+    unresolved
+        .exchange(format!("POST http://unresolved.example.test/graphql HTTP/1.1\r\n{fields}\r\n"))
+        .assert_status(100);
+
+    let is_released = Arc::new(AtomicBool::new(false));
+    let released = is_released.clone();
+    proxy.dns.script(move |query| {
+        while query.name.starts_with("undialled") && !released.load(Ordering::SeqCst) {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        Answer::addresses(&["127.0.0.1"])
+    });
+    proxy.get(&site.url()).assert_status(200);
+    let mut undialled = proxy.client();
+    undialled.send(format!("GET {} HTTP/1.1\r\n\r\n", site.echo.url("undialled.example.test", "/")));
+    wait_until("the look-up", || proxy.dns.names().iter().any(|name| name.starts_with("undialled")));
+
+    pipe.stall();
+    proxy.get(&site.url()).assert_refused(503, "LOG_UNAVAILABLE");
+    is_released.store(true, Ordering::SeqCst);
+    undialled.reply().assert_status(503);
+    unresolved.send(body);
+    unresolved.reply().assert_status(503);
+    assert!(!proxy.dns.names().iter().any(|name| name.starts_with("unresolved")));
+    assert!(site.echo.connections().is_empty());
 }
 
 fn assert_stream_is_whole(pipe: &LogPipe, mut proxy: Proxy) {

@@ -474,3 +474,30 @@ async fn streams_that_have_ended_leave_no_crowd_of_connections_to_the_origin() {
         origin.connections().iter().filter(|seen| !seen.finished).count() <= 1
     });
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stop_reaches_a_stream_that_is_still_being_judged() {
+    let Site { proxy, authority, .. } = site("graphql: {mutations: []}", "").await;
+    let run = proxy.start_run(json!({"env": "default"}));
+    let mut client = client(&proxy, &authority, &run.authorization()).await.ready().await.unwrap();
+    let request =
+        hyper::Request::post(format!("https://{authority}/graphql")).header("expect", "100-continue");
+    let (mut response, _kept_open) = client.send_request(request.body(()).unwrap(), false).unwrap();
+    std::future::poll_fn(|cx| response.poll_informational(cx)).await.unwrap().unwrap();
+    proxy.control(&["run", "stop", &run.id]).success();
+    assert!(read(response.await.unwrap()).await.body.unwrap().contains("RUN_ENDED"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn streams_count_against_the_limit_on_descriptors() {
+    let launcher = ["sh", "-c", r#"ulimit -n 200; exec "$@""#, "sh"];
+    let Inspected { proxy, origin } =
+        Inspected::with("graphql: {mutations: []}", answering, |setup| setup.through(&launcher));
+    let client = client(&proxy, &origin.authority(HOST), "").await;
+    let mut waiting = Vec::new();
+    for _ in 0..100 {
+        waiting.push(open(&client, &format!("{HOST}/graphql")).await);
+    }
+    let last = tokio::time::timeout(PATIENCE, waiting.pop().unwrap().0).await.unwrap();
+    assert_eq!(last.unwrap_err().reason(), Some(h2::Reason::ENHANCE_YOUR_CALM));
+}

@@ -192,3 +192,54 @@ fn waiting_for_a_turn_is_no_part_of_a_commands_time() {
         client.reply().assert_status(200);
     }
 }
+
+#[test]
+fn a_connection_that_the_origin_closes_while_a_token_is_minted_is_not_used() {
+    let credential = "credential: {from: {command: [/bin/sh, mint.sh]}, timeout: 60s}";
+    let script =
+        "[ $OUTGATE_ACCESS = read ] || { touch waiting; until [ -e go ]; do sleep 0.02; done; }; echo token";
+    let (close, closing) = std::sync::mpsc::channel::<()>();
+    let closing = parking_lot::Mutex::new(closing);
+    let serve = move |mut conn: Conn| {
+        conn.request();
+        conn.send(Response::ok("").bytes());
+        closing.lock().recv().ok();
+        conn.close_write();
+    };
+    let ca = Ca::generate();
+    let origin = Origin::at("127.0.0.1:0").tls(&ca, &[HOST]).raw(serve);
+    let proxy = setup(&policy(credential, &origin), &origin, &ca).file("mint.sh", script).start();
+    let host = Inspected { proxy, origin };
+    let mut client = host.open_http1();
+    client.exchange(host.head("GET /", "")).assert_status(200);
+    client.send(host.head("POST /", "Content-Length: 0\r\n"));
+    wait_until("the command to wait", || host.proxy.path("waiting").exists());
+    drop(close);
+    host.origin.finished(1);
+    write(host.proxy.path("go"), "");
+    client.reply().assert_status(200);
+}
+
+#[test]
+fn an_exception_that_expires_while_a_token_is_minted_lets_nothing_out() {
+    let host = minting("", "60s", "until [ -e go ]; do sleep 0.02; done; echo token");
+    let end = jiff::Timestamp::now() + std::time::Duration::from_secs(3);
+    let policy = fs::read_to_string(host.proxy.path("policy.yaml")).unwrap();
+    host.proxy.reload(&policy.replace("2999-01-01", &format!("'{end}'")));
+    // Outside a tunnel the sweep has nothing to cut before the decision.
+    let mut client = host.proxy.client();
+    client.send(format!("GET {} HTTP/1.1\r\n\r\n", host.origin.url(HOST, "/")));
+    wait_until("the exception to expire", || jiff::Timestamp::now() > end);
+    write(host.proxy.path("go"), "");
+    client.reply().assert_status(403);
+    assert!(host.seen().is_empty());
+}
+
+#[test]
+fn the_name_of_a_repository_counts_as_an_upload_before_a_command_gets_it() {
+    let host = minting(FETCH, "60s", "echo token");
+    let policy = fs::read_to_string(host.proxy.path("policy.yaml")).unwrap();
+    host.proxy.reload(&policy.replace("    inspect:", "    limits: {upload: 100}\n    inspect:"));
+    discover(&host, "", &"a".repeat(100)).reply().assert_refused(429, "RESOURCE_LIMIT_EXCEEDED");
+    assert!(calls(&host).is_empty());
+}

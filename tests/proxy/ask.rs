@@ -242,3 +242,29 @@ fn a_yes_that_races_with_the_timeout_either_holds_or_is_refused() {
         assert_eq!(connect(proxy, &run, TARGET).status, if said_yes { 200 } else { 403 });
     }
 }
+
+#[test]
+fn a_no_stands_while_the_run_has_no_room_for_another_question() {
+    let Behind { proxy, .. } = &behind(ASKING);
+    let run = start(proxy, "a");
+    let mut client = send(proxy, &run, TARGET);
+    proxy.control(&["ask", "deny", &question(proxy, 1)]).success();
+    client.connect_reply().assert_refused(403, "APPROVAL_DENIED");
+    let waiting: Vec<_> =
+        (0..16).map(|number| send(proxy, &run, &format!("host{number}.example.test:443"))).collect();
+    wait_until("every question", || questions(proxy).len() == waiting.len());
+    connect(proxy, &run, "more.example.test:443").assert_status(429);
+    connect(proxy, &run, TARGET).assert_refused(403, "APPROVAL_DENIED");
+}
+
+#[test]
+fn nobody_is_asked_about_a_run_whose_budget_is_spent() {
+    let origin = sink();
+    let policy = policy(&origin, "clients: [], mode: ask, ask: {timeout: 10m}, limits: {upload: 4KiB}");
+    let proxy = setup(&policy).start();
+    let run = proxy.start_run(json!({"env": "default"}));
+    upload(&proxy, &origin, OK, &run.authorization(), 10_000);
+    proxy.record(json!({"event": "close", "limit": "upload"}));
+    assert_ne!(connect(&proxy, &run, TARGET).status, 200);
+    assert!(questions(&proxy).is_empty());
+}

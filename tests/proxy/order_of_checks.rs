@@ -136,3 +136,27 @@ fn an_offer_of_a_protocol_that_carries_requests_is_dropped() {
         assert_eq!(proxy.client().get(&origin.url(OK, "/"), &fields).text(), passed);
     }
 }
+
+#[test]
+fn a_request_whose_answer_had_begun_is_not_sent_again() {
+    let origin = Origin::raw(|mut conn| {
+        conn.request();
+        conn.send(Response::ok("first").bytes()).request();
+        conn.send("HTTP/1.1 200");
+    });
+    let proxy = serve(&origin, "");
+    let url = origin.url(OK, "/");
+    let mut client = proxy.client();
+    client.get(&url, "").assert_status(200);
+    client.get(&url, "").assert_refused(502, "UPSTREAM_RESET");
+    assert_eq!(origin.connections().len(), 1);
+}
+
+#[test]
+fn a_connection_between_requests_closes_at_the_idle_limit() {
+    let origin = website();
+    let proxy = setup(&(policy(&origin, "limits: {idle: 3s}") + PATIENT)).start();
+    let mut client = proxy.client();
+    client.get(&origin.url(OK, "/"), "").assert_status(200);
+    client.assert_closed();
+}

@@ -106,6 +106,19 @@ fn a_request_that_lost_its_tunnel_is_sent_again_in_a_tunnel() {
 }
 
 #[test]
+fn plain_requests_in_a_tunnel_to_another_port_than_80_stay_in_tunnels() {
+    let origin = Origin::http(|_| Response::ok("").with("Connection", "close"));
+    let parent = Parent::start();
+    let proxy = behind(&parent, LOGIN, &origin);
+    let mut client = proxy.tunnel(&origin.authority(OK));
+    for _ in 0..2 {
+        client.exchange(format!("GET / HTTP/1.1\r\nHost: {OK}\r\n\r\n")).assert_status(200);
+    }
+    let methods: Vec<_> = parent.requests().into_iter().map(|request| request.method).collect();
+    assert_eq!(methods, ["CONNECT", "CONNECT"]);
+}
+
+#[test]
 fn a_greeting_that_comes_with_the_parents_answer_is_passed_on_and_counted() {
     let parent =
         Parent::answering(|_| Some("HTTP/1.1 100 Wait\r\n\r\nHTTP/1.1 200 OK\r\n\r\nSSH-2.0-x\r\n".into()));
