@@ -284,11 +284,12 @@ impl Chain {
         else {
             return Receipt::default();
         };
-        let (replica, start) = (outbox.replica(), shared.start.clone());
+        let replica = outbox.replica();
+        let start = shared.start.clone();
         let key = self.common.key.as_ref().map(|key| key.public_base64());
         let opened = Opened { key, replica: Some(replica.to_string()), ..Opened::default() };
-        (state.lines, state.totals) =
-            (LineWriter::new(&shared.run, &super::new_chain_id()), Totals::default());
+        state.lines = LineWriter::new(&shared.run, &super::new_chain_id());
+        state.totals = Totals::default();
         shared.replica = Some(replica);
         let receipt = self.write(state, Event::RunStart { opened: &opened, run: &start.record() });
         if opened.key.is_some() { self.write(state, Event::Seal {}) } else { receipt }
@@ -307,7 +308,8 @@ impl Chain {
         if let Some((_, sink)) = self.file.as_ref().filter(|_| state.lines.seq() > 0) {
             if state.segment_len >= self.common.segment_limit {
                 sink.roll(state.segment);
-                (state.segment, state.segment_len) = (state.segment + 1, 0);
+                state.segment = state.segment + 1;
+                state.segment_len = 0;
             }
             // A crash in the middle of a roll leaves an empty file too.
             if state.segment_len == 0 {
@@ -327,7 +329,8 @@ impl Chain {
         let key =
             self.common.key.as_deref().filter(|_| matches!(event, Event::Seal {} | Event::RunEnd { .. }));
         state.lines.write(super::now(), event, key);
-        let (lines, totals) = (&state.lines, state.totals);
+        let lines = &state.lines;
+        let totals = state.totals;
         let line = lines.last();
         let ends = self.sinks().map(|sink| sink.map_or(0, |sink| sink.queue(line)));
         let round = state

@@ -89,7 +89,8 @@ impl Controller {
 
     /// Do not drop the future half way: a change would then stand without its record.
     pub async fn apply(&self, command: Command, by: &Actor) -> Result<Reply, Error> {
-        let (name, is_shared) = (command.name(), command.is_shared());
+        let name = command.name();
+        let is_shared = command.is_shared();
         let lock = self.lock.lock().await;
         let outcome = async {
             if is_shared {
@@ -150,7 +151,8 @@ impl Controller {
 
     /// None without a store.
     pub fn replicas(&self) -> Option<ReplicaList> {
-        let (fleet, local) = (self.fleet.as_ref()?, self.host.lock().local(&[]));
+        let fleet = self.fleet.as_ref()?;
+        let local = self.host.lock().local(&[]);
         let own = fleet.describe(&self.proxy, local);
         Some(ReplicaList { replicas: [own].into_iter().chain(fleet.peers().iter().cloned()).collect() })
     }
@@ -227,7 +229,8 @@ impl Controller {
 
     /// Either makes the change, or fails and makes none.
     async fn change(&self, command: Command, by: &Actor) -> Result<Change, Error> {
-        let (proxy, registry) = (&*self.proxy, &self.proxy.runs);
+        let proxy = &*self.proxy;
+        let registry = &self.proxy.runs;
         // Once the chains have ended, nothing more could be recorded.
         if let (DrainState::CutAll(_), _)
         | (DrainState::Draining, Command::StartRun(_) | Command::Join { .. } | Command::Reload(_)) =
@@ -249,7 +252,8 @@ impl Controller {
                     .because("an exec's sandbox was built for its environment; use `outgate grant add`"));
             }
             Command::MoveRun { run, env } => {
-                let (run, snapshot) = (registry.find(&run)?, proxy.snapshot());
+                let run = registry.find(&run)?;
+                let snapshot = proxy.snapshot();
                 self.check_log()?;
                 registry
                     .move_run(&run, &snapshot.run_policy(runs::find_environment(&snapshot, &env)?))

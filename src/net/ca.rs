@@ -108,7 +108,8 @@ impl Authority {
 
     /// The CA in `folder`, which is made first if there is none.
     pub fn open(folder: &Path) -> Result<Self, CaError> {
-        let (certificate_path, key_path) = (folder.join(CERTIFICATE_FILE), folder.join(KEY_FILE));
+        let certificate_path = folder.join(CERTIFICATE_FILE);
+        let key_path = folder.join(KEY_FILE);
         // Two processes that start at once must end up with one CA.
         let lock = fs::create_dir_all(folder).and_then(|()| File::open(folder)).map_err(failed(folder))?;
         lock.lock().map_err(failed(folder))?;
@@ -326,7 +327,8 @@ mod tests {
     #[test]
     fn a_leaf_is_reused_until_half_its_life_is_over_or_the_clock_goes_back() {
         let authority = Authority::in_memory().unwrap();
-        let (host, start) = ("a.test".parse().unwrap(), OffsetDateTime::now_utc());
+        let host = "a.test".parse().unwrap();
+        let start = OffsetDateTime::now_utc();
         let leaves = Leaves::default();
         let at = |hours| authority.server_config_at(&host, &leaves, start + Duration::hours(hours)).unwrap();
         let first = at(0);

@@ -201,11 +201,13 @@ mod tests {
 
     #[tokio::test]
     async fn both_transports_are_served_beside_a_silent_connection() {
-        let (udp, tcp) =
-            (UdpSocket::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let (udp_address, tcp_address) = (udp.local_addr().unwrap(), tcp.local_addr().unwrap());
+        let udp = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let tcp = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let udp_address = udp.local_addr().unwrap();
+        let tcp_address = tcp.local_addr().unwrap();
         tokio::spawn(answer_dns(udp, tcp, OneName));
-        let (query, mut reply) = (query("_a.test.", RecordType::A), [0; 512]);
+        let query = query("_a.test.", RecordType::A);
+        let mut reply = [0; 512];
 
         let client = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         client.send_to(&query, udp_address).await.unwrap();

@@ -79,7 +79,8 @@ impl NameServer {
 
     /// `None` if the server could not or would not say.
     pub async fn look_up(&self, name: &Name) -> Option<Answer> {
-        let (v6, v4) = (pin!(self.query(name, RecordType::AAAA)), pin!(self.query(name, RecordType::A)));
+        let v6 = pin!(self.query(name, RecordType::AAAA));
+        let v4 = pin!(self.query(name, RecordType::A));
         let (Either::Left((first, second)) | Either::Right((first, second))) = select(v6, v4).await;
         let second = match first.as_ref().is_some_and(Answer::has_addresses) {
             true => timeout(SECOND_FAMILY_WAIT, second).await.ok().flatten(),

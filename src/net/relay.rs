@@ -29,7 +29,8 @@ pub async fn relay(
     }
     let (mut from_client, mut to_client) = client.split();
     let (mut from_origin, mut to_origin) = origin.split(meter);
-    let (broken_origin, one_ended) = (from_origin.broken(), AtomicBool::new(false));
+    let broken_origin = from_origin.broken();
+    let one_ended = AtomicBool::new(false);
     let up = pin!(one_way(&mut from_client, &mut to_origin, watch, Watch::client_sent, &one_ended));
     let down = pin!(one_way(&mut from_origin, &mut to_client, watch, Watch::origin_sent, &one_ended));
     match select(up, down).await {
@@ -115,7 +116,8 @@ fn copy_once(
     to: &mut Writer<'_>,
     limit: u64,
 ) -> impl Future<Output = Result<usize, Reason>> {
-    let (mut len, mut stalled) = (0, None::<Vec<u8>>);
+    let mut len = 0;
+    let mut stalled = None::<Vec<u8>>;
     poll_fn(move |cx| {
         with_scratch(|scratch| {
             if stalled.is_none() {

@@ -30,7 +30,9 @@ impl ResolvConf {
 
     /// A line that cannot be read costs only that line.
     pub fn parse(text: &str) -> Self {
-        let (mut servers, mut untidy, mut tcp_only) = (Vec::new(), Vec::new(), false);
+        let mut servers = Vec::new();
+        let mut untidy = Vec::new();
+        let mut tcp_only = false;
         for line in text.split('\n') {
             // glibc skips a line that is indented, or whose address runs into a comment or a carriage
             // return. Its meaning is plain all the same.

@@ -162,7 +162,8 @@ impl Resolver {
         let mut cache = self.cache.write();
         if cache.len() >= MAX_CACHED_NAMES {
             // Half goes at once, so that a stream of new names pays for a sweep only now and then.
-            let (now, mut room) = (Instant::now(), MAX_CACHED_NAMES / 2);
+            let now = Instant::now();
+            let mut room = MAX_CACHED_NAMES / 2;
             cache.retain(|_, answer| {
                 room = room.saturating_sub(1);
                 room > 0 && answer.until > now

@@ -62,8 +62,8 @@ impl Proof {
         if !head.is_connect() {
             return Err(Invalid::Form.into());
         }
-        let (environment, local) =
-            (self.policy.environments.first().ok_or(Reason::InternalError)?, Local::default());
+        let environment = self.policy.environments.first().ok_or(Reason::InternalError)?;
+        let local = Local::default();
         let permit =
             self.policy.judge(environment, &local, crate::audit::now()).permit(&head.connect_target()?)?;
         Ok(permit.target().clone())

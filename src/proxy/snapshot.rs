@@ -106,7 +106,8 @@ fn asks_through_parent(Config { policy, dns, .. }: &Config) -> bool {
 }
 
 fn most_generous(environments: &[Arc<Environment>]) -> Limits {
-    let (limits, default) = (environments.iter().map(|environment| &environment.limits), Limits::default());
+    let limits = environments.iter().map(|environment| &environment.limits);
+    let default = Limits::default();
     Limits {
         connections: limits.clone().map(|each| each.connections).max().unwrap_or(default.connections),
         requests_per_second: limits

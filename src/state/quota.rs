@@ -180,7 +180,8 @@ impl Quota {
         if stored {
             state.balance.stored = usage;
         }
-        (state.renewing, state.renewal_failed) = (false, !stored);
+        state.renewing = false;
+        state.renewal_failed = !stored;
         state.wake();
     }
 

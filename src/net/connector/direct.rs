@@ -38,7 +38,9 @@ pub(super) async fn race<T, E, F: Future<Output = Result<T, E>>>(
     stagger: Duration,
     attempt: impl Fn(SocketAddr) -> F,
 ) -> Result<T, Option<E>> {
-    let (mut waiting, mut attempts, mut failure) = (addresses.into_iter(), Vec::new(), None);
+    let mut waiting = addresses.into_iter();
+    let mut attempts = Vec::new();
+    let mut failure = None;
     loop {
         if let Some(address) = waiting.next() {
             if attempts.len() == MAX_ATTEMPTS {

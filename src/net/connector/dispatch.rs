@@ -106,7 +106,8 @@ impl Connector {
     }
 
     async fn through_parent(&self, route: &Route, traffic: Traffic) -> Result<Upstream, Reason> {
-        let (parent, target) = (self.parent.as_ref().ok_or(Reason::InternalError)?, route.permit().target());
+        let parent = self.parent.as_ref().ok_or(Reason::InternalError)?;
+        let target = route.permit().target();
         // IPv4 first, since outgate cannot see whether the parent has IPv6, and many have not.
         let addresses = direct::interleave(addresses(route), SocketAddr::is_ipv4);
         let way = |address: Option<SocketAddr>| address.map_or(Way::ParentByName, Way::ParentByAddress);
@@ -130,9 +131,11 @@ impl Connector {
 
     fn tunneller(&self, server: &DnsServer) -> Option<Tunneller> {
         let parent = self.parent.clone().filter(|parent| server.is_behind(&parent.settings))?;
-        let (target, limit) = (Target::from(server.address), self.limit);
+        let target = Target::from(server.address);
+        let limit = self.limit;
         Some(Arc::new(move || {
-            let (parent, target) = (parent.clone(), target.clone());
+            let parent = parent.clone();
+            let target = target.clone();
             Box::pin(async move {
                 let outcome = timeout(limit, parent.tunnel(&target)).await.unwrap_or(Err(Fault::Silent));
                 outcome.map_err(|fault| io::Error::other(parent.report(&fault, &target).code()))

@@ -103,9 +103,11 @@ impl ParentProxy {
 
 /// Reads a head and not a byte more. What follows it is the origin's, and must meet the download budget.
 async fn read_head(stream: &mut Stream) -> Option<ResponseHead> {
-    let (mut seen, mut piece) = (Vec::new(), [0; 512]);
+    let mut seen = Vec::new();
+    let mut piece = [0; 512];
     loop {
-        let (before, peeked) = (seen.len(), stream.peek(&mut piece).await.ok().filter(|&len| len > 0)?);
+        let before = seen.len();
+        let peeked = stream.peek(&mut piece).await.ok().filter(|&len| len > 0)?;
         seen.extend_from_slice(&piece[..peeked]);
         let parsed = ResponseHead::parse(&seen).ok()?;
         let end = parsed.as_ref().map_or(seen.len(), |&(_, len)| len);

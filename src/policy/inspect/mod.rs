@@ -196,7 +196,8 @@ impl Inspection {
     /// For a request that [`judge`](Self::judge) has allowed. One that only a rule of the entry's own allows, and that is no
     /// download, has no known shape.
     pub fn strictly<'a>(&'a self, request: &Request<'a>, ruling: &Ruling<'_>) -> Option<Strictly<'a>> {
-        let (shapes, sent) = (self.shapes()?, path::split(request.target).0);
+        let shapes = self.shapes()?;
+        let sent = path::split(request.target).0;
         let plain = self.without_flat_repository(sent);
         let path = Path::parse(&plain).ok()?;
         match (shapes, ruling) {
@@ -241,7 +242,8 @@ impl Inspection {
             entry.strict = entry.strict.or(other.strict);
         }
         if entry.profile.is_none() {
-            (entry.profile, entry.base) = (other.profile, other.base.clone());
+            entry.profile = other.profile;
+            entry.base = other.base.clone();
         }
         entry.features.extend(other.features.iter().cloned());
         if let Some(other) = &other.credential {

@@ -43,7 +43,8 @@ impl InspectedRequest {
 
 impl Passage {
     pub fn new(route: &Route, scrutiny: Scrutiny) -> Self {
-        let (target, hop) = (route.permit().target().clone(), route.first());
+        let target = route.permit().target().clone();
+        let hop = route.first();
         Self {
             target,
             expires: hop.expires(),

@@ -124,7 +124,8 @@ impl Sealer {
         let value = value.chars().filter(|character| matches!(character, ' '..='~')).collect();
         let token =
             IssuedToken { field: field.into(), value, issuer: self.host.to_string(), kind: self.kind };
-        let (nonce, mut bytes) = (random::<NONCE_LEN>(), serde_json::json!(token).to_string().into_bytes());
+        let nonce = random::<NONCE_LEN>();
+        let mut bytes = serde_json::json!(token).to_string().into_bytes();
         KEY.seal_in_place_append_tag(
             Nonce::assume_unique_for_key(nonce),
             Aad::from(self.run.as_str()),
@@ -142,7 +143,9 @@ mod tests {
     #[test]
     fn only_a_registrys_token_opens_at_another_host_and_only_within_its_domain() {
         let opens = |kind, host: &str| {
-            let (field, value, issuer) = (String::new(), String::new(), "auth.example.com".into());
+            let field = String::new();
+            let value = String::new();
+            let issuer = "auth.example.com".into();
             let host = Target::parse(host, Some(443)).expect("a host").host;
             IssuedToken { field, value, issuer, kind }.is_for(kind, &host)
         };

@@ -27,7 +27,8 @@ pub(super) async fn route(admitted: &Admitted<'_>, permit: Permit) -> Result<Rou
 }
 
 async fn look_up(admitted: &Admitted<'_>, permit: &Permit) -> Result<Arc<[IpAddr]>, Reason> {
-    let (RequestContext { client, snapshot, account, .. }, target) = (admitted.context, permit.target());
+    let RequestContext { client, snapshot, account, .. } = admitted.context;
+    let target = permit.target();
     let turn = tokio::time::timeout(snapshot.config.dns.timeout, account.lookup_permit());
     let _turn = turn.await.map_err(|_| Reason::DnsFailed)?;
     client.proxy.check_log()?;

@@ -235,7 +235,9 @@ mod tests {
 
     /// Feeds `wire` in pieces of `step` bytes. Gives the payload, and what followed the body.
     fn decode(framing: Framing, wire: &[u8], step: usize) -> Result<(Vec<u8>, Vec<u8>), Invalid> {
-        let (mut decoder, mut payload, mut unread) = (Decoder::new(framing), Vec::new(), Vec::new());
+        let mut decoder = Decoder::new(framing);
+        let mut payload = Vec::new();
+        let mut unread = Vec::new();
         for piece in wire.chunks(step) {
             unread.extend(piece);
             let used = decoder.decode(&unread, |piece| payload.extend(piece))?;
@@ -270,7 +272,8 @@ mod tests {
 
     #[test]
     fn an_empty_piece_does_not_end_a_chunked_body() {
-        let (encoder, mut out) = (Encoder::new(Framing::Chunked), Vec::new());
+        let encoder = Encoder::new(Framing::Chunked);
+        let mut out = Vec::new();
         encoder.piece(b"", &mut out);
         encoder.piece(b"0123456789", &mut out);
         encoder.end(&Headers::default(), &mut out);

@@ -215,7 +215,8 @@ mod tests {
 
     fn forwarded(text: &str) -> Result<String, Invalid> {
         let mut head = head(text);
-        let (framing, destination) = (head.framing()?, head.take_destination()?.ok_or(Invalid::Form)?);
+        let framing = head.framing()?;
+        let destination = head.take_destination()?.ok_or(Invalid::Form)?;
         let mut out = Vec::new();
         head.headers.remove_hop_by_hop(head.headers.upgrades());
         head.encode(&destination, framing, &mut out);
