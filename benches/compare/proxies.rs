@@ -84,7 +84,7 @@ impl Proxy {
         Ok(number.unwrap_or("of unknown version").to_owned())
     }
 
-    /// A relay gets no CONNECT, and has no policy and no log.
+    /// A relay gets no CONNECT, and passes everything to one origin.
     pub fn is_relay(self) -> bool {
         self == Self::Haproxy
     }
@@ -95,13 +95,20 @@ impl Proxy {
 
     /// Writes its files into `folder`, and returns its arguments.
     pub fn configure(self, workload: &Workload, folder: &Path) -> io::Result<Vec<String>> {
-        let rules = allow_list(workload.rules, self == Self::SquidDstdomain);
+        let rules = allow_list(workload.rules, matches!(self, Self::SquidDstdomain | Self::Haproxy));
         fs::write(folder.join("allow"), rules.join("\n") + "\n")?;
         let (config, arguments) = match self {
             Self::Haproxy if workload.operation.is_inspected() => {
                 fs::create_dir(folder.join("ca"))?;
                 fs::write(folder.join(CA_FILE), common::tls::self_signed(INSPECTED_HOST)?)?;
                 (haproxy_with_tls(CA_FILE), "-db -f config".into())
+            }
+            Self::Haproxy if workload.operation == Operation::Get => {
+                let (domains, names): (Vec<_>, Vec<_>) =
+                    rules.into_iter().partition(|rule| rule.starts_with('.'));
+                fs::write(folder.join("domains"), domains.join("\n") + "\n")?;
+                fs::write(folder.join("names"), names.join("\n") + "\n")?;
+                (haproxy_with_http(), "-db -f config".into())
             }
             Self::Haproxy => (haproxy(workload.operation), "-db -f config".into()),
             Self::Tinyproxy => (tinyproxy(folder), "-d -c config".into()),
@@ -146,11 +153,7 @@ fn allow_list(rules: Rules, as_domains: bool) -> Vec<String> {
 }
 
 fn haproxy(operation: Operation) -> String {
-    let (port, splice) = match operation {
-        Operation::Get => (80, ""), // 1 KiB is cheaper to copy.
-        Operation::Upload => (443, "option splice-request"),
-        _ => (443, "option splice-response"),
-    };
+    let spliced = if operation == Operation::Upload { "request" } else { "response" };
     format!(
         "global
            nbthread 1
@@ -162,8 +165,30 @@ fn haproxy(operation: Operation) -> String {
            timeout client 10m
            timeout server 10m
            bind {LISTEN}
-           {splice}
-           server origin {ORIGIN}:{port}\n"
+           option splice-{spliced}
+           server origin {ORIGIN}:443\n"
+    )
+}
+
+/// It parses each request, matches its host and logs it, as outgate does. It resolves nothing.
+fn haproxy_with_http() -> String {
+    format!(
+        "global
+           nbthread 1
+           maxconn {MAX_CLIENTS}
+           log stdout format raw local0
+         listen http
+           mode http
+           timeout connect 10s
+           timeout client 10m
+           timeout server 10m
+           bind {LISTEN}
+           log global
+           option httplog
+           acl listed hdr(host),field(1,:) -i -m str -f names
+           acl listed hdr(host),field(1,:) -i -m end -f domains
+           http-request deny unless listed
+           server origin {ORIGIN}:80\n"
     )
 }
 

@@ -19,7 +19,7 @@ pub struct Workload {
     pub parent: bool,
     /// The inspected host is strict.
     pub strict: bool,
-    /// Its secret is read from a file for each request, and not from a variable at the start.
+    /// Its secret is in a file, which each request checks for a change, and not in a variable.
     pub secret_in_file: bool,
     pub beside: Beside,
     /// Only those that a target, or a reader's sense of scale, needs.
@@ -247,8 +247,8 @@ pub const TARGETS: &[Target] = {
     }
     &[
         target("CPU per tunnel", "setup", Cpu, Peer(Haproxy), 1.15),
-        target("CPU per GB", "download", CpuPerGb, Peer(Haproxy), 1.1),
-        target("CPU per HTTP request", "http", Cpu, Peer(Haproxy), 1.4),
+        target("CPU per GB", "download", CpuPerGb, Peer(Haproxy), 1.05),
+        target("CPU per HTTP request", "http", Cpu, Peer(Haproxy), 0.95),
         target("Memory per idle tunnel", "idle", MemoryEach, Peer(Haproxy), 1.0),
         target("p99 beside a download", "neighbour", P99, Peer(Haproxy), 1.0),
         target("CPU per tunnel through a parent", "parent", Cpu, BestPeer, 0.6),
@@ -274,10 +274,10 @@ pub const TARGETS: &[Target] = {
         target("Tunnel, with a store", "store", Cpu, Own("runs100"), 1.5),
         target("CPU per GB, with a store", "store-download", CpuPerGb, Own("folder-download"), 1.1),
         target("Commits per tunnel", "store", Commits, Nothing, 0.1),
-        target("CPU per inspected request", "inspect", Cpu, Peer(Haproxy), 1.5),
-        target("The same, with the secret in a file", "inspect-file", Cpu, Peer(Haproxy), 1.5),
+        target("CPU per inspected request", "inspect", Cpu, Peer(Haproxy), 1.1),
+        target("The same, with the secret in a file", "inspect-file", Cpu, Peer(Haproxy), 1.1),
         target("CPU per inspected GB", "inspect-download", CpuPerGb, Peer(Haproxy), 1.3),
-        target("A 1 MB prompt under `strict`", "prompt-strict", Cpu, Own("prompt"), 2.0),
+        target("A 1 MB prompt under `strict`", "prompt-strict", Cpu, Own("prompt"), 1.5),
         target("Growth in a 1 GB inspected upload, MB", "inspect-upload", Growth, Nothing, 20.0),
     ]
 };

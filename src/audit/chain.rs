@@ -308,7 +308,7 @@ impl Chain {
         if let Some((_, sink)) = self.file.as_ref().filter(|_| state.lines.seq() > 0) {
             if state.segment_len >= self.common.segment_limit {
                 sink.roll(state.segment);
-                state.segment = state.segment + 1;
+                state.segment += 1;
                 state.segment_len = 0;
             }
             // A crash in the middle of a roll leaves an empty file too.

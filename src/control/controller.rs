@@ -176,7 +176,9 @@ impl Controller {
         let expired: Vec<_> = live.iter().filter(|run| run.notice_expiry(now)).collect();
         if !expired.is_empty() {
             // Their connections are cut now, since a command that waits for the disk may hold the lock.
-            expired.into_iter().for_each(|run| self.sweep_run(run));
+            for run in expired {
+                self.sweep_run(run);
+            }
             let controller = self.clone();
             tokio::spawn(async move { controller.apply(Command::ExpireRuns, &Actor::outgate()).await });
         }
@@ -207,7 +209,9 @@ impl Controller {
         }
         // If the log is failing, each `run_end` stays queued.
         join_all(ended.iter().map(|(run, why)| self.end_run(run, *why, None))).await;
-        followed?.into_iter().for_each(|revision| fleet.has_followed(revision));
+        if let Some(revision) = followed? {
+            fleet.has_followed(revision);
+        }
         Ok(())
     }
 
@@ -432,7 +436,9 @@ impl Controller {
         host.listeners = listeners.iter().map(|(listener, _)| listener.clone()).collect();
         self.update_guard(&host);
         self.proxy.replace_snapshot(snapshot);
-        listeners.into_iter().for_each(|(listener, owner)| *listener.owner.write() = owner);
+        for (listener, owner) in listeners {
+            *listener.owner.write() = owner;
+        }
     }
 
     fn update_guard(&self, host: &Host) {

@@ -16,7 +16,7 @@ use super::accept::{BACK_OFF, serve_each};
 use crate::policy::RecordKind;
 use crate::wire::{Name, Reason};
 
-/// In seconds.
+/// How many seconds a client may keep an answer.
 const TTL: u32 = 60;
 /// A query has one name of at most 255 bytes, and a few options.
 const MAX_QUERY: usize = 1024;

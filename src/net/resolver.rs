@@ -29,7 +29,7 @@ pub struct Resolver {
     cache: RwLock<HashMap<Name, Answer>>,
     lookups: Semaphore,
     timeout: Duration,
-    /// In the order in which they are asked. Never empty.
+    /// They are asked in this order, and there is at least one.
     servers: Vec<NameServer>,
 }
 

@@ -66,7 +66,7 @@ impl Service {
             .header(header::HOST, self.target.to_string())
     }
 
-    /// On a connection of its own. The caller sets the deadline.
+    /// Sends the request on a connection of its own. The caller sets the deadline.
     #[expect(clippy::disallowed_methods, reason = "the operator names the service")]
     pub async fn send(
         &self,

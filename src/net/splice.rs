@@ -145,7 +145,7 @@ impl Pipe {
         })
     }
 
-    /// Only for an empty pipe.
+    /// The pipe must be empty, since another connection gets it next.
     fn give_back(self) {
         // The queue has room for every pipe.
         let _ = IDLE.push(self);

@@ -53,7 +53,7 @@ impl Trust {
         })
     }
 
-    /// For a client that will open no TLS.
+    /// Trusts no root, which suits a client that will open no TLS.
     pub fn nobody() -> ClientConfig {
         trusting(RootCertStore::empty())
     }

@@ -37,7 +37,7 @@ pub struct Proxy {
     pub(super) changed: Notify,
     /// How many connections the limit on open files leaves room for.
     capacity: AtomicUsize,
-    /// Set under `exec`'s capture.
+    /// Finds the name behind an address that `exec`'s capture handed out.
     stand_ins: OnceLock<FindName>,
 }
 

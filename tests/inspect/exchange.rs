@@ -49,7 +49,10 @@ fn site(version: Http) -> (Proxy, String, Origin) {
 fn answer_in_http1(mut conn: Conn) -> std::io::Result<()> {
     let mut request = Request::read_head(&mut conn)?;
     match request.path() {
-        "/full" => return Ok(drop(conn.send(Response::new(413, "").bytes()).rest())),
+        "/full" => {
+            conn.send(Response::new(413, "").bytes()).rest();
+            return Ok(());
+        }
         "/mute" => {}
         _ => drop(conn.send("HTTP/1.1 100 Continue\r\n\r\n")),
     }

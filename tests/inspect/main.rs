@@ -1,5 +1,5 @@
 //! Inspection, through the real binary: TLS, request rules, credentials, git and profiles.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "tests connect, and fail by panicking")]
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -47,7 +47,7 @@ pub(super) enum Challenge {
 pub(super) struct Warnings(Mutex<HashMap<Discriminant<Fault>, Instant>>);
 
 impl Fault {
-    /// Of an answer that is the parent's own, and no success.
+    /// The fault that the parent reports with an error response of its own.
     pub fn of_answer(head: &ResponseHead) -> Self {
         match head.status {
             // tinyproxy says 401 to a wrong password.

@@ -59,7 +59,7 @@ impl Forwarding {
     }
 }
 
-/// By the marks of Squid, of tinyproxy, and of RFC 9209.
+/// Whether a proxy wrote the response itself. Squid, tinyproxy and RFC 9209 each mark such responses.
 fn is_a_proxys_own(headers: &Headers) -> bool {
     headers.contains("x-squid-error")
         || headers.all("server").any(|server| server.starts_with(b"tinyproxy"))

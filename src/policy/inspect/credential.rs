@@ -84,7 +84,7 @@ pub struct Credential {
     pub variable: Option<String>,
     pub stand_in: String,
     pub from: Source,
-    /// In lower case.
+    /// The field's name, in lower case.
     pub header: String,
     pub form: Form,
     /// How long a command may take.

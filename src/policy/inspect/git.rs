@@ -26,7 +26,7 @@ pub(super) struct RepositoryRule {
 pub(super) struct BranchRule {
     pub text: String,
     source: Arc<str>,
-    /// For the full name of a ref, in lower case.
+    /// It is in lower case, and is matched against the full name of a ref.
     pattern: String,
 }
 
@@ -124,7 +124,7 @@ impl BranchRule {
     }
 }
 
-/// As in a `.gitignore` or a CI system's filter.
+/// Whether the pattern would be a negation in a `.gitignore` or a CI system's filter.
 fn is_negated(pattern: &str) -> bool {
     pattern.split('/').any(|part| part.starts_with('!'))
 }

@@ -283,7 +283,7 @@ impl Inspection {
         if is_apt { path.replacen("/./", "/", 1).into() } else { path.into() }
     }
 
-    /// For a request that no rule allows.
+    /// The refusal of a request that no rule allows.
     fn refusal(&self, request: &Request<'_>, path: &Path<'_>) -> Denial {
         let websocket = request.asks_for_websocket();
         let mut denial = Denial::request(if websocket {

@@ -32,7 +32,7 @@ pub struct GitSpec {
     pub fetch: Vec<Sourced>,
     pub push: Vec<Sourced>,
     pub protect: Vec<Sourced>,
-    /// On unless it is `false`.
+    /// Git LFS is allowed unless this is `false`.
     pub lfs: Option<bool>,
 }
 

@@ -96,7 +96,7 @@ impl Flow {
         self.started.elapsed()
     }
 
-    /// Up and down.
+    /// The bytes that went up, and then those that came down.
     pub fn bytes(&self) -> [u64; 2] {
         let Counts { up, down } = self.moved();
         [up, down]

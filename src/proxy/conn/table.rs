@@ -10,7 +10,7 @@ use slab::Slab;
 
 use super::{ConnectionHandle, CutSwitch, Party, State};
 
-/// With this many, accepting seldom waits for the sweep.
+/// The table has this many parts, so that accepting seldom waits for a sweep.
 const SHARDS: usize = 32;
 
 /// The connections that have made a request, by their party and their own address in memory.

@@ -26,7 +26,7 @@ const MAX_COMMANDS: usize = 8;
 const MAX_WAIT: Duration = Duration::from_mins(5);
 /// Under a repository pattern the client chooses the scopes.
 const MAX_TOKENS: NonZeroUsize = NonZeroUsize::new(4096).expect("not zero");
-/// For a token that does not say when it expires.
+/// How long a token is used if it does not say when it expires.
 const ASSUMED_LIFETIME: SignedDuration = SignedDuration::from_mins(5);
 /// A token is renewed this much before it expires, or a tenth of its life if that is less.
 const MARGIN: SignedDuration = SignedDuration::from_secs(60);

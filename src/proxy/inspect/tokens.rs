@@ -38,7 +38,7 @@ pub enum Kind {
     Registry,
 }
 
-/// For the reply to one request.
+/// Seals the tokens in the reply to one request.
 pub struct Sealer {
     pub kind: Kind,
     pub run: RunId,
@@ -70,7 +70,7 @@ impl IssuedToken {
         self.kind == kind && (self.issuer == host.to_string() || may_differ)
     }
 
-    /// Without its scheme, as an origin might quote it.
+    /// The token without its scheme, as an origin might quote it.
     pub fn secret(&self) -> &str {
         self.value.rsplit(' ').next().unwrap_or_default()
     }

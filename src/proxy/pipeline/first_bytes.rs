@@ -21,7 +21,7 @@ const HTTP2_LINE: &[u8] = b"PRI * HTTP/2.0\r\n";
 /// What a tunnel turns out to carry.
 pub enum FirstBytes {
     Tls(Hello),
-    /// In either version, each request is checked in its turn.
+    /// Each request is checked in its turn, in HTTP/1 and in HTTP/2.
     Http1,
     Http2,
 }

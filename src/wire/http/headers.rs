@@ -99,7 +99,7 @@ impl Headers {
         self.fields.retain(|field| stays(&self.text[field.name..field.value]));
     }
 
-    /// In place of any fields of that name.
+    /// Replaces any fields of that name.
     pub fn set(&mut self, name: &str, value: &[u8]) {
         self.remove(name);
         self.push(name, value);

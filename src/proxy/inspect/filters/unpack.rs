@@ -36,7 +36,7 @@ struct PackedMessages {
     coding: Option<Coding>,
     /// This is the envelope so far, and after it the payload of a compressed message.
     held: Vec<u8>,
-    /// So much of an uncompressed message is still to come.
+    /// This many bytes of an uncompressed message are still to come.
     passing: usize,
 }
 
