@@ -22,7 +22,8 @@ const KINDS: [(u16, &[(&str, &str)]); 5] = [
 fn scrubbed((status, fields): (u16, &[(&str, &str)]), body: &[u8], size: usize) -> Option<Vec<u8>> {
     let mut headers = Headers::default();
     fields.iter().for_each(|(name, value)| headers.push(name, value.as_bytes()));
-    let mut response = Response { head: ResponseHead::new(status, "", headers), body: Body::buffered("".into()) };
+    let mut response =
+        Response { head: ResponseHead::new(status, "", headers), body: Body::buffered("".into()) };
     response.body.framing = Framing::Chunked;
     body.chunks(size).rev().for_each(|piece| response.body.put_back(piece.to_vec().into()));
 
