@@ -2,6 +2,7 @@
 //!
 //! An [`inbound`] protocol turns what a client sends into a target, and the [`pipeline`] takes it from
 //! there. A request that outgate reads then takes one [`exchange`]. Every open connection has a handle in [`conn`], through which the [`sweep`] can cut it.
+#![warn(clippy::large_futures)]
 
 pub mod conn;
 mod connector;
