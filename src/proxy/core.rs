@@ -133,8 +133,12 @@ impl Proxy {
 
     /// The open questions. Those that a change has settled, or that nobody asks any more, are closed first.
     pub fn questions(&self) -> Vec<Arc<Question>> {
-        self.runs.questions.retain(|question| self.would_ask(&question.run, &question.env, &question.target));
+        self.runs.questions.retain(|question| self.is_unsettled(question));
         self.runs.questions.list()
+    }
+
+    pub(super) fn is_unsettled(&self, question: &Question) -> bool {
+        self.would_ask(&question.run, &question.env, &question.target)
     }
 
     /// `env` counts only for the own run of `serve`, since any other run knows its own.

@@ -61,40 +61,38 @@ pub struct Waiter<'a> {
 }
 
 impl Questions {
-    /// Joins the question for `target`, which is opened if there is none.
+    /// Joins the question for `target`, which is opened if there is none. A question that
+    /// [`retain`](Self::retain) would close with `stays` does not count against the run's limit.
     pub fn join(
         &self,
         run: &Arc<Run>,
         env: &Arc<str>,
         target: &Target,
         timeout: Duration,
+        stays: impl Fn(&Question) -> bool,
     ) -> Result<Waiter<'_>, Limit> {
         let id = Question::id_of(run, env, target);
         let now = audit::now();
         let mut open = self.open.lock();
         let of_run = open.entry(run.id().clone()).or_default();
+        if of_run.len() >= MAX_QUESTIONS {
+            of_run.retain(|question| question.is_wanted(now) && stays(question));
+        }
         let question = match of_run.iter().find(|question| question.id == id) {
             Some(question) => question.clone(),
             None if of_run.len() >= MAX_QUESTIONS => return Err(Limit::Questions),
             None => {
-                let run = run.clone();
-                let env = env.clone();
-                let target = target.clone();
-                let hints = OnceLock::new();
-                let approval = OnceLock::new();
-                let demand = Mutex::new((0, now));
-                of_run
-                    .push_mut(Arc::new(Question {
-                        id,
-                        run,
-                        env,
-                        target,
-                        asked: now,
-                        hints,
-                        approval,
-                        demand,
-                    }))
-                    .clone()
+                let question = Question {
+                    id,
+                    run: run.clone(),
+                    env: env.clone(),
+                    target: target.clone(),
+                    asked: now,
+                    hints: OnceLock::new(),
+                    approval: OnceLock::new(),
+                    demand: Mutex::new((0, now)),
+                };
+                of_run.push_mut(Arc::new(question)).clone()
             }
         };
         let mut demand = question.demand.lock();
@@ -112,7 +110,7 @@ impl Questions {
     pub fn retain(&self, stays: impl Fn(&Question) -> bool) {
         let now = audit::now();
         self.open.lock().retain(|_, of_run| {
-            of_run.retain(|question| (question.waiting() > 0 || now < question.expires()) && stays(question));
+            of_run.retain(|question| question.is_wanted(now) && stays(question));
             !of_run.is_empty()
         });
     }
@@ -154,6 +152,10 @@ impl Question {
 
     pub fn expires(&self) -> Timestamp {
         self.demand.lock().1
+    }
+
+    fn is_wanted(&self, now: Timestamp) -> bool {
+        self.waiting() > 0 || now < self.expires()
     }
 
     pub fn approval(&self) -> Option<&Arc<Grant>> {

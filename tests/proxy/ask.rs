@@ -258,6 +258,20 @@ fn a_no_stands_while_the_run_has_no_room_for_another_question() {
 }
 
 #[test]
+fn questions_that_have_timed_out_leave_room_for_more_though_nobody_lists_them() {
+    let Behind { proxy, .. } = &behind("clients: [], mode: ask, ask: {timeout: 1s}");
+    let run = start(proxy, "a");
+    for round in 0..2 {
+        let waiting: Vec<_> = (0..16)
+            .map(|number| send(proxy, &run, &format!("host{round}-{number}.example.test:443")))
+            .collect();
+        for mut client in waiting {
+            client.connect_reply().assert_refused(403, "APPROVAL_TIMEOUT");
+        }
+    }
+}
+
+#[test]
 fn nobody_is_asked_about_a_run_whose_budget_is_spent() {
     let origin = sink();
     let policy = policy(&origin, "clients: [], mode: ask, ask: {timeout: 10m}, limits: {upload: 4KiB}");

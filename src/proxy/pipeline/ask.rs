@@ -24,7 +24,9 @@ pub(super) async fn wait(
         return Err(Reason::ApprovalDenied);
     }
     let deadline = Instant::now() + environment.ask.timeout;
-    let waiter = proxy.runs.questions.join(&run, &environment.name, target, environment.ask.timeout)?;
+    let stays = |question: &Question| proxy.is_unsettled(question);
+    let waiter =
+        proxy.runs.questions.join(&run, &environment.name, target, environment.ask.timeout, stays)?;
     let question = waiter.question.clone();
     let answer = async {
         loop {
