@@ -150,11 +150,8 @@ async fn read(response: hyper::Response<RecvStream>) -> Received {
     let ((head, mut down), mut text) = (response.into_parts(), Ok(String::new()));
     while let (Ok(so_far), Some(data)) = (&text, down.data().await) {
         text = data.map(|data| {
-            (
-                down.flow_control().release_capacity(data.len()),
-                format!("{so_far}{}", String::from_utf8_lossy(&data)),
-            )
-                .1
+            down.flow_control().release_capacity(data.len()).ok();
+            format!("{so_far}{}", String::from_utf8_lossy(&data))
         });
     }
     Received {
@@ -231,7 +228,11 @@ async fn streams_count_as_connections_and_keep_to_the_budget() {
     drop(open_streams);
     proxy.await_records(3, json!({"event": "close", "reason": "CLIENT_RESET"}));
 
-    assert!(post(&client, &url, &"a".repeat(60_000)).await.body.is_err());
+    // The response has to begin first, or the budget could be reported with a whole refusal.
+    let (response, mut up) = open(&client, &url).await;
+    let response = response.await.unwrap();
+    up.send_data("a".repeat(60_000).into(), true).unwrap();
+    assert!(read(response).await.body.is_err());
     let closes = [proxy.record(json!({"event": "close", "limit": "upload"}))];
     assert!((50_000..=50 << 10).contains(&closes[0]["bytes_up"].as_u64().unwrap()), "{closes:?}");
 }
