@@ -113,11 +113,11 @@ impl Outbox {
         let before = queue.is_failing();
         queue.failing[duty as usize] = is_failing;
         self.health.update(before, queue.is_failing());
-        let has_changed = before != queue.is_failing();
-        if has_changed {
+        // Those who wait for a round must hear of this even if the other duty has failed before.
+        if is_failing {
             self.changed.notify_waiters();
         }
-        has_changed
+        before != queue.is_failing()
     }
 
     /// Takes a new name, after the other replicas have closed this one's chains. What is queued is lost, as
@@ -189,4 +189,26 @@ impl Queue {
 
 fn new_name() -> Arc<str> {
     hex::encode(super::random::<6>()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_for_a_round_ends_when_writing_fails_whichever_duty_failed_first() {
+        for is_following_failing in [false, true] {
+            let outbox = Outbox::new(Arc::default());
+            let mut waiting = pin!(outbox.write_through(1));
+            outbox.report(Duty::Following, is_following_failing);
+            assert!(waiting.as_mut().now_or_never().is_none());
+
+            outbox.report(Duty::Writing, true);
+            assert!(matches!(waiting.now_or_never(), Some(Err(LogUnavailable))));
+        }
+    }
 }
