@@ -152,18 +152,26 @@ fn allow_list(rules: Rules, as_domains: bool) -> Vec<String> {
     (2..count).map(filler).chain([name(MANY_DOMAIN, true), last]).collect()
 }
 
-fn haproxy(operation: Operation) -> String {
-    let spliced = if operation == Operation::Upload { "request" } else { "response" };
+/// What every configuration of HAProxy begins with. It ends inside its one `listen` section.
+fn haproxy_preamble(mode: &str) -> String {
     format!(
         "global
            nbthread 1
            maxconn {MAX_CLIENTS}
            tune.pipesize 524288
-         listen relay
-           mode tcp
+         listen bench
+           mode {mode}
            timeout connect 10s
            timeout client 10m
-           timeout server 10m
+           timeout server 10m"
+    )
+}
+
+fn haproxy(operation: Operation) -> String {
+    let preamble = haproxy_preamble("tcp");
+    let spliced = if operation == Operation::Upload { "request" } else { "response" };
+    format!(
+        "{preamble}
            bind {LISTEN}
            option splice-{spliced}
            server origin {ORIGIN}:443\n"
@@ -172,18 +180,11 @@ fn haproxy(operation: Operation) -> String {
 
 /// It parses each request, matches its host and logs it, as outgate does. It resolves nothing.
 fn haproxy_with_http() -> String {
+    let preamble = haproxy_preamble("http");
     format!(
-        "global
-           nbthread 1
-           maxconn {MAX_CLIENTS}
-           log stdout format raw local0
-         listen http
-           mode http
-           timeout connect 10s
-           timeout client 10m
-           timeout server 10m
+        "{preamble}
            bind {LISTEN}
-           log global
+           log stdout format raw local0
            option httplog
            acl listed hdr(host),field(1,:) -i -m str -f names
            acl listed hdr(host),field(1,:) -i -m end -f domains
@@ -194,17 +195,12 @@ fn haproxy_with_http() -> String {
 
 /// It ends TLS, puts in the key, and opens verified TLS to the origin.
 fn haproxy_with_tls(certificate: &str) -> String {
+    let preamble = haproxy_preamble("http");
     format!(
-        "global
-            nbthread 1
-        listen inspect
-            mode http
-            timeout connect 10s
-            timeout client 10m
-            timeout server 10m
-            bind {LISTEN} ssl crt {certificate}
-            http-request set-header {KEY_HEADER} {SECRET}
-            server origin {SECOND_ORIGIN}:443 ssl ca-file {ORIGIN_ROOT} verifyhost {INSPECTED_HOST}\n"
+        "{preamble}
+           bind {LISTEN} ssl crt {certificate}
+           http-request set-header {KEY_HEADER} {SECRET}
+           server origin {SECOND_ORIGIN}:443 ssl ca-file {ORIGIN_ROOT} verifyhost {INSPECTED_HOST}\n"
     )
 }
 

@@ -76,7 +76,7 @@ impl Questions {
         let mut open = self.open.lock();
         let of_run = open.entry(run.id().clone()).or_default();
         if of_run.len() >= MAX_QUESTIONS {
-            of_run.retain(|question| question.is_wanted(now) && stays(question));
+            close_unwanted(of_run, now, stays);
         }
         let question = match of_run.iter().find(|question| question.id == id) {
             Some(question) => question.clone(),
@@ -110,7 +110,7 @@ impl Questions {
     pub fn retain(&self, stays: impl Fn(&Question) -> bool) {
         let now = audit::now();
         self.open.lock().retain(|_, of_run| {
-            of_run.retain(|question| question.is_wanted(now) && stays(question));
+            close_unwanted(of_run, now, &stays);
             !of_run.is_empty()
         });
     }
@@ -154,10 +154,6 @@ impl Question {
         self.demand.lock().1
     }
 
-    fn is_wanted(&self, now: Timestamp) -> bool {
-        self.waiting() > 0 || now < self.expires()
-    }
-
     pub fn approval(&self) -> Option<&Arc<Grant>> {
         self.approval.get()
     }
@@ -179,4 +175,8 @@ impl Drop for Waiter<'_> {
         drop(demand);
         self.questions.changed.notify_one();
     }
+}
+
+fn close_unwanted(questions: &mut Vec<Arc<Question>>, now: Timestamp, stays: impl Fn(&Question) -> bool) {
+    questions.retain(|question| (question.waiting() > 0 || now < question.expires()) && stays(question));
 }

@@ -39,10 +39,11 @@ pub async fn screen(
 
     let sent = as_sent.request();
     let ruling = inspection.judge(&sent)?;
+    let strictly = inspection.strictly(&sent, &ruling);
     let mut case = Case {
         inspection,
         sent: &sent,
-        strictly: inspection.strictly(&sent, &ruling),
+        strictly: strictly.as_ref(),
         ruling: &ruling,
         asker,
         head: &mut head,

@@ -15,9 +15,8 @@ use crate::wire::{Host, RunId};
 
 #[async_trait]
 pub trait RequestJudge: Sync {
-    fn concerns(&self, case: &Case<'_, '_>) -> bool;
-
-    /// It can refuse the request, read its body, change its head, and add filters for its reply.
+    /// It can refuse the request, read its body, change its head, and add filters for its reply. Every judge sees
+    /// every request, and leaves alone those that do not concern it.
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial>;
 }
 
@@ -26,7 +25,7 @@ pub struct Case<'c, 'a> {
     /// This is the request as the client sent it.
     pub sent: &'c Request<'c>,
     pub ruling: &'c Ruling<'c>,
-    pub strictly: Option<Strictly<'c>>,
+    pub strictly: Option<&'c Strictly<'c>>,
     pub asker: Asker<'c>,
     /// This becomes what the origin gets, without a credential.
     pub head: &'c mut RequestHead,

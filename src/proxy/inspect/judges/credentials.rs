@@ -10,10 +10,6 @@ pub struct OwnCredentials;
 
 #[async_trait]
 impl RequestJudge for OwnCredentials {
-    fn concerns(&self, case: &Case<'_, '_>) -> bool {
-        case.inspection.credential.is_some()
-    }
-
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial> {
         let Some(credential) = &case.inspection.credential else { return Ok(()) };
         case.head.headers.retain(|name| !credential.is_key_field(name));

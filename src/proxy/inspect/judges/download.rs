@@ -48,12 +48,8 @@ pub struct Download;
 
 #[async_trait]
 impl RequestJudge for Download {
-    fn concerns(&self, case: &Case<'_, '_>) -> bool {
-        matches!(case.strictly, Some(Strictly::Download(_)))
-    }
-
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial> {
-        let Some(Strictly::Download(download)) = case.strictly.take() else { return Ok(()) };
+        let Some(Strictly::Download(download)) = case.strictly else { return Ok(()) };
         let account = case.asker.account;
         let host = case.asker.host.to_string();
         let head = &mut *case.head;

@@ -27,10 +27,6 @@ pub struct Git;
 
 #[async_trait]
 impl RequestJudge for Git {
-    fn concerns(&self, case: &Case<'_, '_>) -> bool {
-        matches!(case.ruling, Ruling::Git { .. })
-    }
-
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial> {
         let Ruling::Git { rules, endpoint } = case.ruling else { return Ok(()) };
         let mut body = Preview::new(case.requester, case.asker, MAX_PREVIEW);

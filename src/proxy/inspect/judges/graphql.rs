@@ -15,10 +15,6 @@ pub struct Graphql;
 
 #[async_trait]
 impl RequestJudge for Graphql {
-    fn concerns(&self, case: &Case<'_, '_>) -> bool {
-        matches!(case.ruling, Ruling::Graphql(_))
-    }
-
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial> {
         let Ruling::Graphql(rules) = *case.ruling else { return Ok(()) };
         let checked = async {

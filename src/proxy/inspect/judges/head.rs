@@ -11,10 +11,6 @@ pub struct Head;
 
 #[async_trait]
 impl RequestJudge for Head {
-    fn concerns(&self, _: &Case<'_, '_>) -> bool {
-        true
-    }
-
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial> {
         limit_upgrade(&mut case.head.headers, matches!(case.ruling, Ruling::Allowed { websocket: true, .. }));
         if let Ruling::Allowed { rule, only_reads, .. } = *case.ruling {

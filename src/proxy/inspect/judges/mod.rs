@@ -32,9 +32,7 @@ const JUDGES: &[&dyn RequestJudge] = &[
 /// A request is allowed only if a judge has found a rule for it, and none has refused it.
 pub(super) async fn judge(case: &mut Case<'_, '_>) -> Result<Finding, Denial> {
     for judge in JUDGES {
-        if judge.concerns(case) {
-            judge.judge(case).await?;
-        }
+        judge.judge(case).await?;
     }
     Ok(case.finding.take().ok_or(Reason::InternalError)?)
 }

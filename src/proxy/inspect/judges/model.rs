@@ -16,12 +16,8 @@ pub struct Model;
 
 #[async_trait]
 impl RequestJudge for Model {
-    fn concerns(&self, case: &Case<'_, '_>) -> bool {
-        matches!(case.strictly, Some(Strictly::Model(_)))
-    }
-
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial> {
-        let Some(Strictly::Model(shape)) = case.strictly.take() else { return Ok(()) };
+        let Some(Strictly::Model(shape)) = case.strictly else { return Ok(()) };
         case.head.target = keep_parameters(case.sent.target, ModelBody::PARAMETERS).0;
         let checked = async {
             let body = read_json(case, MAX_BODY).await?;

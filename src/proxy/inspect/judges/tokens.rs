@@ -15,10 +15,6 @@ pub struct Tokens;
 
 #[async_trait]
 impl RequestJudge for Tokens {
-    fn concerns(&self, case: &Case<'_, '_>) -> bool {
-        tokens_of(case).is_some()
-    }
-
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial> {
         let Some((kind, issues_tokens)) = tokens_of(case) else { return Ok(()) };
         if issues_tokens {
