@@ -33,6 +33,17 @@ struct Job {
     stopped: Mutex<Option<Instant>>,
 }
 
+impl Job {
+    fn own<'a>(&self, arrivals: &'a [Arrival]) -> impl Iterator<Item = &'a Arrival> {
+        let label = format!(".{}.", self.run.id);
+        arrivals.iter().filter(move |arrival| arrival.host.contains(&label))
+    }
+
+    fn spent(&self, arrivals: &[Arrival]) -> usize {
+        self.own(arrivals).map(|arrival| arrival.bytes).sum()
+    }
+}
+
 fn number(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
@@ -173,6 +184,11 @@ fn the_promises_hold_through_kills_crashes_and_cut_links() {
                 let job = new_job(&replicas[victim], round + 3);
                 jobs.lock().unwrap().push(job);
             }
+            // On a slow machine, the faults are over before any run has come near its budget.
+            wait_until("a budget to be put to the test", || {
+                let (jobs, arrivals) = (jobs.lock().unwrap(), arrivals.lock().unwrap());
+                jobs.iter().any(|job| job.spent(&arrivals) > BUDGET * 8 / 10)
+            });
         });
 
         let jobs = jobs.into_inner().unwrap();
@@ -183,33 +199,29 @@ fn the_promises_hold_through_kills_crashes_and_cut_links() {
         origin.finished(origin.connections().len());
         haproxy.kill().and(haproxy.wait()).unwrap();
 
-        let (arrivals, mut spent) = (arrivals.lock().unwrap(), BTreeMap::new());
-        for Job { run, stopped } in jobs.iter().map(Arc::as_ref) {
+        let arrivals = arrivals.lock().unwrap();
+        for job @ Job { run, stopped } in jobs.iter().map(Arc::as_ref) {
             let export = fleet.export(&run.id);
             fleet.verify(&export).success();
             let mut decisions = log::parse(&export);
             decisions.retain(|record| record["verdict"] == "allow");
             let allowed = column(&decisions, "host");
-            for arrival in arrivals.iter().filter(|arrival| arrival.host.contains(&format!(".{}.", run.id))) {
+            for arrival in job.own(&arrivals) {
                 assert!(allowed.contains(&arrival.host), "{} arrived without a decision", arrival.host);
                 assert!(
                     stopped.lock().unwrap().is_none_or(|at| arrival.last < at + STATED_TIME),
                     "{} outlived its stop",
                     arrival.host
                 );
-                *spent.entry(&run.id).or_insert(0) += arrival.bytes;
             }
         }
+        let spent = BTreeMap::from_iter(jobs.iter().map(|job| (&job.run.id, job.spent(&arrivals))));
         println!(
             "{} requests, {} arrivals, bytes of each run: {spent:?}",
             requests.into_inner(),
             arrivals.len()
         );
         assert!(spent.values().all(|&bytes| bytes <= BUDGET), "{spent:?}");
-        assert!(
-            spent.values().any(|&bytes| bytes > BUDGET * 8 / 10),
-            "no budget was put to the test: {spent:?}"
-        );
     });
 }
 
