@@ -77,8 +77,10 @@ def catcher(binaries: dict[str, str], mutant: Mutant, name: str) -> str | None:
 
 def main() -> None:
     mutants: dict[str, Mutant] = tomllib.loads((PROJECT / "fuzz/pipeline_mutants.toml").read_text())
-    binaries = build(mutants)
     names = sys.argv[1:] or list(mutants)
+    if unknown := [name for name in names if name not in mutants]:
+        sys.exit(f"{unknown[0]} is no mutant; name some of fuzz/pipeline_mutants.toml, or none to run them all")
+    binaries = build(mutants)
     with ThreadPoolExecutor(3) as pool:
         catchers = list(pool.map(lambda name: catcher(binaries, mutants[name], name), names))
     for name, test in zip(names, catchers, strict=True):
