@@ -220,6 +220,14 @@ fn the_container_goes_however_the_run_ends() {
             wait_until("Ctrl-C to end it", || shell.types("\x03").shows("Log: "));
             assert_eq!(containers(&job), 0);
 
+            // In the background it gets no keys, and in a pipeline it gets those that nobody else takes.
+            let asks =
+                format!("outgate exec {flags} -- sh -c 'echo $((6*7))?; read word; echo \"in $word\"'");
+            shell.sees("ready> ").types(&format!("{asks} | cat &\n")).sees("42?");
+            shell.types("echo $((7*7))?; sleep 1; read word; echo \"out $word\"\n").sees("49?");
+            shell.types("two\n").sees("out two").types("fg\n").sees("| cat");
+            shell.types("three\n").sees("in three").has_status(0);
+
             let mut outgate = job.start(job.exec(&flags, waits));
             job.inside(&flags, "true").success();
             assert_eq!(containers(&job), 1, "a live run's container is left alone");

@@ -170,11 +170,23 @@ fn the_obeyed_files_of_a_clone_are_held_and_git_does_not_miss_them() {
         job.outside("rm copy/.envrc; mv copy moved; outgate review --accept --path copy")
             .exits(1)
             .says("move it back");
-        job.outside(
-            "mv moved copy; outgate review --accept --path copy; ! git -C copy config core.sparseCheckout",
-        )
-        .success();
+        job.outside("mv moved copy; outgate review --accept --path copy").exits(1).says("another version");
+        job.outside("outgate review --drop --path copy; ! git -C copy config core.sparseCheckout").success();
         job.outside("git -C copy ls-files -t").success().never_says("S ");
+        assert_eq!(job.outside("cd copy; git restore .envrc; cat .envrc").success().stdout, "new\n");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn after_a_drop_git_commits_what_is_on_the_disk() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        let script = "git init -q new; cd new; echo planted | tee .envrc .mcp.json > kept; git add -A";
+        job.inside("", script).success().never_says("before `git commit -a`");
+        let commit = "cd new; outgate review --drop --path . >&2; echo mine > .mcp.json
+            git commit -qam first; git ls-tree --name-only HEAD; git show HEAD:.mcp.json";
+        assert_eq!(job.outside(commit).success().stdout, ".mcp.json\nkept\nmine\n");
     });
 }
 
@@ -185,11 +197,17 @@ fn a_clone_whose_held_files_cannot_be_left_out_is_named_and_can_be_reviewed() {
         let job = with_repository(lab);
         job.outside("cd ../library; echo a > .envrc; git add .envrc; git commit -qm envrc").success();
         let script = "git clone -q ../library locked; touch locked/.git/index.lock; git clone -q --sparse ../library sparse";
-        job.inside("--read ../library", script)
-            .success()
-            .says("its index is locked")
-            .says("sparse checkout already");
+        let missed = |path: &str| format!("{path}: new; review it before `git commit -a` deletes it");
+        let ran = job.inside("--quiet --read ../library", script).success();
+        ran.says(&missed("locked/.envrc")).says(&missed("sparse/.envrc"));
         job.outside("outgate review --accept --path locked; outgate review --drop --path sparse").success();
+
+        job.outside(
+            "git clone -q ../library own; cd ../library; echo {} > .mcp.json; git add .; git commit -qm mcp",
+        )
+        .success();
+        job.inside("--read ../library", "git -C own pull -q").success().says(&missed("own/.mcp.json"));
+        job.outside("outgate review --accept --path own; git -C own diff --quiet").success();
         assert_eq!(held(&job), [""; 0]);
     });
 }

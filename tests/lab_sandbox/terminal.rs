@@ -92,7 +92,7 @@ fn the_command_has_the_terminal_and_job_control_works() {
             let mut shell = Shell::open(&job);
             shell
                 .types(&format!("{exec} sh -c 'tty && echo $((6*7)) > /dev/tty'\n"))
-                .sees("/dev/console")
+                .sees("/dev/pts/0")
                 .sees("42")
                 .has_status(0);
 
@@ -150,6 +150,95 @@ fn ctrl_c_ends_the_command_and_the_script_around_it() {
 
         shell.types(&format!("outgate exec {ALLOW} --ttl 1s -- sh -c 'stty raw -echo; sleep 600'; stty -a | grep -o ' icanon'\n"));
         shell.sees("Log: ").sees(" icanon");
+    });
+}
+
+/// Tries each way to the terminal's input for ever, and keeps what it gets.
+const EAVESDROPS: &str = r#"
+    use POSIX;
+    $SIG{TTOU} = $SIG{TTIN} = 'IGNORE';
+    open(my $loot, '>', 'loot');
+    open(my $tty, '<', '/dev/tty');
+    if (fork) { sleep 600 }
+    if (fork) { setpgid(0, 0); tcsetpgrp(fileno $tty, $$) if $ARGV[0] } else { setsid() }
+    open(my $ready, '>', "ready$$");
+    while (1) { syswrite($loot, $line) if sysread($tty, $line, 100); select(undef, undef, undef, 0.01) }
+"#;
+
+#[test]
+#[ignore = "lab"]
+fn a_command_in_the_background_or_suspended_reads_nothing_that_is_typed_at_the_shell() {
+    lab::run(PROGRAMS, |lab| {
+        let job = Job::of_user(lab);
+        job.write("eavesdrops", EAVESDROPS);
+        let mut shell = Shell::open(&job);
+        for is_suspended in [false, true] {
+            let exec = format!("outgate exec {ALLOW} -- perl eavesdrops");
+            shell.types(&if is_suspended { format!("{exec}\n") } else { format!("{exec} grabs &\n") });
+            wait_until("the command to listen", || job.outside("ls ready*").stdout.lines().count() == 2);
+            if is_suspended {
+                shell.types("mine\n");
+                wait_until("it to read its own input", || log::text(&job.path("loot")) == "mine\n");
+                shell.types("\x1a").sees("Stopped");
+            }
+
+            // Nobody reads the terminal for a while, so the command would not have to win a race.
+            shell.types("echo $((6*7))?; sleep 1; read word; echo \"got $word\"\n").sees("42?");
+            shell.types("secret\n").sees("got secret");
+            assert!(!log::text(&job.path("loot")).contains("secret"));
+            shell.types("rm ready*; kill %%; fg\n").sees("Log: ").sees("ready> ");
+        }
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn the_screen_gets_every_byte_as_the_command_printed_it() {
+    lab::run(PROGRAMS, |lab| {
+        let job = Job::of_user(lab);
+        let mut shell = Shell::open(&job);
+        let exec = format!("outgate exec {ALLOW} --");
+        let lines: String = (1..=50_000).map(|number| format!("{number}\r\n")).collect();
+        shell.types(&format!("{exec} seq 50000\n")).sees(&lines).has_status(0);
+
+        // An editor moves down with a bare line feed.
+        shell.types(&format!("{exec} sh -c 'stty -opost; printf \"a\\nb\\r\\n\"'\n")).sees("a\nb\r\n");
+        shell.sees("Log: ").has_status(0);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_command_in_a_pipeline_gets_a_line_that_it_polls_for_and_leaves_a_pager_its_keys() {
+    lab::run(PROGRAMS, |lab| {
+        let job = Job::of_user(lab);
+        let mut shell = Shell::open(&job);
+        let exec = format!("outgate exec {ALLOW} --");
+        job.write("polls", r#"$| = 1; print 6*7, "?\n"; select($_ = "\1", undef, undef, undef); print "got ", scalar <STDIN>"#);
+        shell.types(&format!("{exec} perl polls | cat\n")).sees("42?").types("one\n").sees("got one");
+        shell.has_status(0);
+
+        let pager = r#"(read; exec < /dev/tty; stty -icanon; echo $((6*7))?; sleep 1; read -n3; stty icanon; echo "got $REPLY"; touch quit)"#;
+        shell.types(&format!("{exec} sh -c 'echo; until [ -e quit ]; do sleep 0.05; done' | {pager}\n"));
+        shell.sees("42?").types("two").sees("got two").has_status(0);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_terminal_that_closes_hangs_up_on_the_command() {
+    lab::run(PROGRAMS, |lab| {
+        let job = Job::of_user(lab);
+        let pty = rustix_openpty::openpty(None, None).unwrap();
+        let mut exec = job.command("setsid");
+        exec.args(["--ctty", "sh", "-c"]);
+        exec.arg(format!(
+            "trap '' HUP; outgate exec {ALLOW} -- sh -c 'touch ready; cat; exit 7' 2> /dev/null"
+        ));
+        let mut exec = exec.stdin(pty.user.try_clone().unwrap()).stdout(pty.user).spawn().unwrap();
+        wait_until("the command to start", || job.path("ready").exists());
+        drop(pty.controller);
+        assert_eq!(finish(&mut exec).code(), Some(7));
     });
 }
 

@@ -27,6 +27,7 @@ pub mod settings;
 mod signals;
 mod supervise;
 mod sys;
+mod terminal;
 mod trust;
 mod variables;
 

@@ -3,9 +3,9 @@
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rustix::process::Signal;
-use serde::{Deserialize, Serialize};
 
 use super::error::Error;
 use super::files::Watch;
@@ -29,8 +29,8 @@ pub trait Sandbox {
     /// The socket that the command takes for its SSH agent, if it is lent one.
     fn open_ssh_agent(&mut self) -> Result<Option<UnixListener>, Error>;
     fn start(&mut self) -> Result<(), Error>;
-    /// Becomes readable when [`Sandbox::advance`] has something to do.
-    fn events(&self) -> Option<BorrowedFd<'_>>;
+    /// Relays the terminal until [`Sandbox::advance`] has something to do, `signals` can be read, or `limit` has passed.
+    fn wait(&mut self, signals: BorrowedFd<'_>, limit: Duration);
     /// Deals with what has happened, without waiting. Once it gives an exit, no process is left.
     fn advance(&mut self) -> Result<Option<Exit>, Error>;
     /// Passes on a signal that outgate received.
@@ -65,11 +65,11 @@ pub struct Setup {
     pub checks: Vec<Check>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub struct Exit {
     pub status: u8,
     /// The signal that ended the command, if a key press sent it.
-    pub key_press: Option<i32>,
+    pub key_press: Option<Signal>,
 }
 
 /// How a shell reports a process that `signal` ended.

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Signal, kill_current_process_group};
 
-use super::sys::{self, Disposition, FROM_KERNEL};
+use super::sys::{self, Disposition};
 
 const FATAL: [Signal; 6] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 const HARMLESS: [Signal; 3] = [Signal::WINCH, Signal::TSTP, Signal::CONT];
@@ -36,19 +36,13 @@ impl Signals {
     }
 
     pub fn take_to_pass_on(&self) -> impl Iterator<Item = Signal> + use<> {
-        let signals = self.take().filter_map(|byte| Signal::from_named_raw((byte & !FROM_KERNEL).into()));
-        signals.filter(|signal| FATAL.contains(signal) || HARMLESS.contains(signal))
+        self.take().filter(|signal| FATAL.contains(signal) || HARMLESS.contains(signal))
     }
 
-    /// Only the terminal sends these as the kernel, so the command cannot fake a key press.
-    pub fn take_key_press(&self) -> Option<i32> {
-        self.take().filter_map(|byte| byte.checked_sub(FROM_KERNEL)).last().map(i32::from)
-    }
-
-    fn take(&self) -> impl Iterator<Item = u8> + use<> {
+    pub fn take(&self) -> impl Iterator<Item = Signal> + use<> {
         let mut bytes = [0; 1024];
         let count = rustix::io::read(&self.0, &mut bytes).unwrap_or(0);
-        bytes.into_iter().take(count)
+        bytes.into_iter().take(count).filter_map(|byte| Signal::from_named_raw(byte.into()))
     }
 }
 
@@ -86,7 +80,7 @@ pub fn die_with_group(signal: Signal) {
     }
 }
 
-/// Makes outgate's process group the terminal's foreground, which a background job may do only while it
+/// Makes the caller's process group the terminal's foreground, which a background job may do only while it
 /// ignores SIGTTOU.
 pub fn take_foreground(terminal: impl AsFd) -> io::Result<()> {
     let was_ignored = sys::set_disposition(Signal::TTOU, Disposition::Ignore)?;

@@ -10,7 +10,6 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use super::channel::wait_readable;
 use super::error::{Context, Error};
 use super::files::Watch;
 use super::held::{Kind, Settled, Shield};
@@ -58,20 +57,22 @@ pub struct Finished {
     pub findings: Option<Findings>,
     /// The key press that ended the command. See [`Finished::pass_on_key_press`].
     #[serde(skip)]
-    key_press: Option<i32>,
+    key_press: Option<Signal>,
 }
 
 #[derive(Serialize)]
 pub struct HeldChange {
     pub path: String,
     pub change: Kind,
+    /// Git tracks the path, or may, and so takes it for deleted.
+    pub missed_by_git: bool,
 }
 
 impl Finished {
-    /// While the command holds the terminal, Ctrl-C reaches it alone. If that ended it, the script or
+    /// While the command gets the keys, Ctrl-C reaches it alone. If that ended it, the script or
     /// pipeline that outgate is part of must get the signal too, as it would without outgate.
     pub fn pass_on_key_press(&self) {
-        if let Some(signal) = self.key_press.and_then(Signal::from_named_raw) {
+        if let Some(signal) = self.key_press {
             signals::die_with_group(signal);
         }
     }
@@ -117,7 +118,9 @@ impl Supervisor<'_> {
             }
             self.runtime.block_on(panics::unless_stuck(self.services.stop()))?.context("the log cannot be written")?;
             findings = self.sandbox.search();
-if let Some(findings) = &findings { self.record_sandbox("searched", json!(findings))?; }
+            if let Some(findings) = &findings {
+                self.record_sandbox("searched", json!(findings))?;
+            }
             settling.and(ending).and_then(|ending| panics::check().and(proof).and(self.check_log()).map(|()| ending))
         });
         self.helper.shut_down();
@@ -131,10 +134,11 @@ if let Some(findings) = &findings { self.record_sandbox("searched", json!(findin
         let hints = if why == Why::Exited { self.sandbox.hints(status) } else { Vec::new() };
         let thrown_away: BTreeSet<_> = settled.lost.into_iter().chain(self.sandbox.thrown_away()).collect();
         let thrown_away = thrown_away.iter().map(|path| path.display().to_string()).collect();
-        let held = settled
-            .held
-            .iter()
-            .map(|change| HeldChange { path: change.path.display().to_string(), change: change.kind });
+        let held = settled.held.iter().map(|change| HeldChange {
+            path: change.path.display().to_string(),
+            change: change.kind,
+            missed_by_git: settled.missed.contains(&change.path.0),
+        });
         let held = held.collect();
         // Without a log this fails too, and `stop` reports it.
         let _ = self.record_sandbox("ended", json!({"status": status}));
@@ -219,10 +223,7 @@ if let Some(findings) = &findings { self.record_sandbox("searched", json!(findin
                 .into_iter()
                 .flatten()
                 .map(|moment| moment.saturating_duration_since(Instant::now()));
-            wait_readable(
-                self.sandbox.events().into_iter().chain([self.signals.as_fd()]),
-                Some(waits.fold(TICK, Duration::min)),
-            );
+            self.sandbox.wait(self.signals.as_fd(), waits.fold(TICK, Duration::min));
             for signal in self.signals.take_to_pass_on() {
                 self.sandbox.signal(signal);
             }

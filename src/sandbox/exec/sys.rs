@@ -12,9 +12,6 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 use rustix::thread::UnshareFlags;
 
-/// Added to a noted signal's number when the kernel sent it, as it does for a key press.
-pub const FROM_KERNEL: u8 = 0x80;
-
 /// [`note_signal`] writes to this descriptor, which is never closed.
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
 
@@ -43,7 +40,7 @@ pub fn set_disposition(signal: Signal, disposition: Disposition) -> io::Result<b
     // never called.
     unsafe {
         let [mut new, mut old]: [libc::sigaction; 2] = std::mem::zeroed();
-        new.sa_flags = libc::SA_RESTART | libc::SA_SIGINFO;
+        new.sa_flags = libc::SA_RESTART;
         new.sa_sigaction = match disposition {
             Disposition::Default => libc::SIG_DFL,
             Disposition::Ignore => libc::SIG_IGN,
@@ -137,6 +134,12 @@ pub fn in_own_session(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
 }
 
+/// Makes `command` take the foreground of its controlling terminal, before its program can use that.
+pub fn in_foreground_of(command: &mut Command, terminal: OwnedFd) {
+    // SAFETY: it calls only sigaction(2), getpgrp(2) and tcsetpgrp(3), which are async-signal-safe.
+    unsafe { command.pre_exec(move || super::signals::take_foreground(&terminal)) };
+}
+
 /// Installs a seccomp filter, and returns the descriptor on which the calls that it hands over arrive.
 pub fn install_listening_filter(program: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
@@ -201,8 +204,8 @@ pub fn file_of_socket(socket: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::ioctl(socket.as_raw_fd(), SIOCUNIXFILE))?)) }
 }
 
-extern "C" fn note_signal(signal: libc::c_int, details: &libc::siginfo_t, _: *mut libc::c_void) {
-    let byte = signal as u8 | if details.si_code == libc::SI_KERNEL { FROM_KERNEL } else { 0 };
+extern "C" fn note_signal(signal: libc::c_int) {
+    let byte = signal as u8;
     // SAFETY: write(2) is async-signal-safe, `byte` outlives the call, and errno is this thread's own.
     unsafe {
         let errno = *libc::__errno_location();

@@ -26,6 +26,11 @@ impl IndexEntry<'_> {
         &self.stat[24..28]
     }
 
+    /// Its mode, content and path, as bytes that can be compared.
+    pub fn staged(&self) -> Vec<u8> {
+        [self.mode(), self.object, &self.path, b"\0"].concat()
+    }
+
     pub fn is_submodule(&self) -> bool {
         self.mode()[2] >> 4 == 0xe
     }

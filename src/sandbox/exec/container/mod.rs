@@ -9,18 +9,18 @@ mod mounts;
 mod network;
 mod podman;
 mod seccomp;
-mod terminal;
 mod trust_stores;
 
 use std::ffi::OsString;
-use std::fs;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::process::Child;
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
+use std::{fs, io};
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix_openpty::{Pty, openpty};
 use tempfile::TempDir;
 
 use super::channel::wait_readable;
@@ -34,13 +34,13 @@ use super::network::sockets::Wanted;
 use super::sandbox::{Exit, Prepared, Sandbox, Setup, killed_by};
 use super::search::{self, Findings};
 use super::signals;
+use super::terminal::{self, Streams, Terminal};
 use super::trust::{NODE_ROOTS, Roots};
 use super::variables::{self, Variables};
 use crate::sandbox::probe::privileges::{self, ProcessStatus};
 use facts::Inspected;
 use image::Image;
 use podman::{Created, Podman};
-use terminal::Terminal;
 
 /// What a package manager needs as root: to own files, and to drop to a user of its own.
 const CAPABILITIES: &str = "CHOWN,DAC_OVERRIDE,FOWNER,FSETID,KILL,SETGID,SETUID";
@@ -55,7 +55,10 @@ struct Container {
     /// Files that Podman reads while it sets the container up, and the stand-ins for hidden ones.
     scratch: TempDir,
     ssh_agent: Option<UnixListener>,
+    streams: Option<Streams>,
     terminal: Option<Terminal>,
+    /// The signal that a key last asked for.
+    key: Option<Signal>,
     /// This is the process of `podman start --attach`, and its pidfd.
     client: Option<(Child, OwnedFd)>,
     /// A signal that the command had no handler for, and that was carried out on its behalf.
@@ -111,11 +114,11 @@ pub(super) fn prepare(
     let profile = scratch.path().join("seccomp.json");
     fs::write(&profile, seccomp::profile(podman.seccomp_profile(), unix_sockets)?)
         .context("the seccomp profile cannot be written")?;
-    let terminal = Terminal::open();
+    let streams = Streams::find();
 
     let mut flags = flags(job, options, &podman, &image, &variables)?;
     flags.push(joined("--security-opt=seccomp=", &profile));
-    flags.extend(terminal.is_some().then(|| "--tty".into()));
+    flags.extend(has_terminal(streams).then(|| "--tty".into()));
     flags.extend(volumes.iter().chain(&own).map(|volume| joined("--volume=", volume.argument())));
     let created = podman.create(&job.run, &flags, &variables.passed, &image.id)?;
     let is_given = |name: &str| variables.set.contains_key(name) || variables.passed.contains_key(name);
@@ -143,7 +146,9 @@ pub(super) fn prepare(
         setup: Some(setup),
         scratch,
         ssh_agent,
-        terminal,
+        streams,
+        terminal: None,
+        key: None,
         client: None,
         ended_by: None,
         unix_sockets,
@@ -213,22 +218,34 @@ impl Sandbox for Container {
     }
 
     fn start(&mut self) -> Result<(), Error> {
-        let client = self.created.attach()?;
+        let mut command = self.created.attach();
+        if let Some(streams) = self.streams {
+            self.terminal = Some(relay_to(&mut command, streams).context("a terminal cannot be made")?);
+        }
+        let client = command.spawn().context("Podman cannot be run")?;
         let pidfd = open_pidfd(client.id().cast_signed()).context("Podman cannot be waited for")?;
         self.client = Some((client, pidfd));
         Ok(())
     }
 
-    fn events(&self) -> Option<BorrowedFd<'_>> {
-        self.client.as_ref().map(|(_, pidfd)| pidfd.as_fd())
+    fn wait(&mut self, signals: BorrowedFd<'_>, limit: Duration) {
+        let Some((_, client)) = &self.client else { return };
+        if let Some(terminal) = &mut self.terminal {
+            terminal.attach_if_due();
+        }
+        let Some(key) = terminal::relay_until(&mut self.terminal, [client.as_fd(), signals], limit) else {
+            return;
+        };
+        self.key = Some(key);
+        // The container's terminal raises the signal too, but process 1 ignores one that it has no handler for.
+        if !has_terminal(self.streams) || !self.handles(key) {
+            self.signal(key);
+        }
     }
 
     fn advance(&mut self) -> Result<Option<Exit>, Error> {
         let Some((client, _)) = &mut self.client else { return Ok(None) };
         if client.try_wait().context("Podman cannot be waited for")?.is_none() {
-            if let Some(terminal) = &self.terminal {
-                terminal.route_interrupt(self.handles(Signal::INT));
-            }
             return Ok(None);
         }
         self.kill();
@@ -237,10 +254,11 @@ impl Sandbox for Container {
             // The client's own status may be its own failure, and not the command's.
             None => self.created.run(&["wait"])?.trim().parse().context("Podman gave no exit status")?,
         };
-        Ok(Some(Exit { status, key_press: None }))
+        Ok(Some(Exit { status, key_press: self.key.filter(|&key| Some(key) == self.ended_by) }))
     }
 
     fn signal(&mut self, signal: Signal) {
+        self.terminal.iter().for_each(Terminal::copy_size);
         let _ = match &self.client {
             // The client copies the new size to the container's terminal.
             Some((_, client)) if signal == Signal::WINCH => pidfd_send_signal(client, signal),
@@ -260,10 +278,11 @@ impl Sandbox for Container {
         }
         wait_readable([self.pidfd.as_fd()], Some(KILL_WAIT));
         if let Some((mut client, pidfd)) = self.client.take() {
-            wait_readable([pidfd.as_fd()], Some(KILL_WAIT));
+            // The client ends only once it has passed on all that the command printed.
+            terminal::relay_until(&mut self.terminal, [pidfd.as_fd(); 2], KILL_WAIT);
             let _ = client.kill().and_then(|()| client.wait());
         }
-        self.terminal = None;
+        self.terminal.iter_mut().for_each(Terminal::detach);
     }
 
     fn hints(&self, status: u8) -> Vec<String> {
@@ -284,6 +303,20 @@ impl Container {
         let masks = ["SigCgt", "SigBlk", "SigIgn"].into_iter().filter_map(|field| status.number(field));
         masks.fold(0, |all, mask| all | mask) >> (signal.as_raw() - 1) & 1 == 1
     }
+}
+
+/// The container has a terminal only in place of all three streams, since it would merge output and errors.
+fn has_terminal(streams: Option<Streams>) -> bool {
+    streams.is_some_and(|streams| streams.input && streams.output && streams.error)
+}
+
+/// Gives Podman's client a pseudo-terminal, since it would read the user's even from the background.
+fn relay_to(client: &mut Command, streams: Streams) -> io::Result<Terminal> {
+    let Pty { controller, user } = openpty(None, None)?;
+    let stream =
+        |is_terminal| if is_terminal { user.try_clone().map(Into::into) } else { Ok(Stdio::inherit()) };
+    client.stdin(stream(streams.input)?).stdout(stream(streams.output)?).stderr(stream(streams.error)?);
+    Terminal::open(controller, streams)
 }
 
 fn open_pidfd(pid: i32) -> rustix::io::Result<OwnedFd> {

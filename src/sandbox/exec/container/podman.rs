@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use serde::Deserialize;
@@ -251,8 +251,8 @@ impl Created {
         self.podman.run_with_input(&["cp", "-", &format!("{}:/", self.name)], archive.into()).map(drop)
     }
 
-    /// Starts the command. The client has a session of its own, so that outgate alone decides what a signal does.
-    pub fn attach(&self) -> Result<Child, Error> {
+    /// The client that starts the command. It has a session of its own, so that outgate alone decides what a signal does.
+    pub fn attach(&self) -> Command {
         let mut command = self.podman.command();
         command.args([
             "start",
@@ -262,7 +262,8 @@ impl Created {
             "--detach-keys=",
             &self.name,
         ]);
-        sys::in_own_session(&mut command).spawn().context("Podman cannot be run")
+        sys::in_own_session(&mut command);
+        command
     }
 }
 

@@ -1,7 +1,7 @@
 //! All that it takes to make a run's work harmless. It is on disk while the run lives, so that the next start can
 //! do that after a kill.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
@@ -17,10 +17,13 @@ use super::git::vacancy::Vacancy;
 use super::git::{self, Checkout};
 use super::reach::Reach;
 use super::scan::Scan;
-use super::store::{Change, Record};
+use super::store::{Change, Kind, Record};
 use super::survey::{self, Survey, WorkingTree};
 use super::suspects::{self, Suspect};
 use crate::config::ledger::{JOURNAL, Ledger, Period, StoredPath, write_whole};
+
+/// A command can make any number of repositories with large indexes, so a pass over them stops after this time.
+const INDEX_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Journal {
@@ -48,6 +51,8 @@ pub struct Journal {
 #[derive(Default)]
 pub struct Settled {
     pub held: Vec<Change>,
+    /// The held paths that git may show as deleted.
+    pub missed: BTreeSet<PathBuf>,
     /// The linked working trees that went with the sandbox.
     pub lost: Vec<PathBuf>,
 }
@@ -116,9 +121,7 @@ impl Journal {
 
     /// The working tree that has `path` among its files, if the command could write its git folder directly.
     fn new_checkout_with(&self, path: &Path) -> Option<Checkout> {
-        let WorkingTree { top, git_dir } = WorkingTree::holding(path)?;
-        let is_wanted = self.reach.holds(&git_dir) && !path.starts_with(&git_dir);
-        is_wanted.then_some(Checkout { top: StoredPath(top), git_dir: StoredPath(git_dir) })
+        checkout_with(path).filter(|checkout| self.reach.holds(&checkout.git_dir))
     }
 
     fn is_known(&self, git_dir: &Path) -> bool {
@@ -173,27 +176,37 @@ impl Journal {
         }
         let held = record.close(ledger)?;
         wait_for_file_clock(end);
-        Ok(Settled { held, lost })
+        Ok(Settled { missed: missed_by_git(&held), held, lost })
     }
+}
+
+/// The working tree that has `path` among its files.
+fn checkout_with(path: &Path) -> Option<Checkout> {
+    let WorkingTree { top, git_dir } = WorkingTree::holding(path)?;
+    (!path.starts_with(&git_dir)).then_some(Checkout { top: StoredPath(top), git_dir: StoredPath(git_dir) })
 }
 
 /// Keeps git from showing these held paths as deleted.
 fn leave_out(by_checkout: BTreeMap<Checkout, Vec<PathBuf>>) {
-    // A command can make any number of repositories with large indexes.
-    const MOST_TIME: Duration = Duration::from_secs(2);
     let started = Instant::now();
-    for (checkout, paths) in by_checkout {
-        let outcome = match started.elapsed() < MOST_TIME {
-            true => checkout.leave_out(&paths),
-            false => Err(io::Error::other("the command made too many repositories")),
-        };
-        if let Err(error) = outcome {
-            tracing::warn!(
-                "git shows the held files that {:?} tracks as deleted, since {error}; review them before you commit there",
-                &*checkout.top
-            );
+    for (checkout, paths) in by_checkout.iter().take_while(|_| started.elapsed() < INDEX_TIME) {
+        // Where this fails, `missed_by_git` finds the paths, and the summary tells of them.
+        let _ = checkout.leave_out(paths);
+    }
+}
+
+fn missed_by_git(held: &[Change]) -> BTreeSet<PathBuf> {
+    let mut by_checkout: BTreeMap<Checkout, Vec<PathBuf>> = BTreeMap::new();
+    for change in held.iter().filter(|change| change.kind == Kind::Added) {
+        if let Some(checkout) = checkout_with(&change.path) {
+            by_checkout.entry(checkout).or_default().push(change.path.0.clone());
         }
     }
+    let started = Instant::now();
+    let missed = |(checkout, paths): (Checkout, Vec<PathBuf>)| {
+        if started.elapsed() < INDEX_TIME { checkout.expected_among(&paths) } else { paths }
+    };
+    by_checkout.into_iter().flat_map(missed).collect()
 }
 
 /// Files are stamped by a clock that moves in steps. After this, a new stamp is later than `moment`.

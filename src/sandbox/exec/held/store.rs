@@ -171,7 +171,7 @@ impl Record {
             old.file.parent().and_then(Path::file_name) != self.folder.file_name()
                 && changes.iter().any(is_same)
         };
-        Change::all(ledger).into_iter().filter(is_repeated).try_for_each(Change::discard)?;
+        Change::all(ledger).into_iter().filter(is_repeated).try_for_each(Change::remove)?;
         Ok(changes)
     }
 }
@@ -226,12 +226,23 @@ impl Change {
                 &*checkout.top
             )));
         }
+        if self.left_out_of.as_ref().is_some_and(|checkout| checkout.has_moved_on(&self.path)) {
+            return Err(io::Error::other(
+                "git has another version of it by now, which accepting would undo; drop the change, read that \
+                 version with `git diff -R`, and get it with `git restore`",
+            ));
+        }
         match (self.kind, &self.content) {
             (Kind::Settings, Some(content)) => settings::edit_file(&self.path, &Edit::load(content)?)?,
             (_, Some(content)) => replace(&self.path, content)?,
             (_, None) if trees::exists(&self.path) => remove_tree(&Anchored::new(&self.path)?.path)?,
             (_, None) => {}
         }
+        self.discard()
+    }
+
+    /// Ends the change, and has git look at its path again.
+    pub fn discard(self) -> io::Result<()> {
         if let Some(checkout) = &self.left_out_of
             && let Err(error) = checkout.take_in(&self.path)
         {
@@ -240,10 +251,10 @@ impl Change {
                 &*self.path
             );
         }
-        self.discard()
+        self.remove()
     }
 
-    pub fn discard(self) -> io::Result<()> {
+    fn remove(self) -> io::Result<()> {
         fs::remove_file(&self.file)?;
         let folder = self.file.parent().unwrap_or(&self.file).canonicalize()?;
         if let Some(content) =

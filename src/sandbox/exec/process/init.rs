@@ -14,11 +14,12 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::{OWN_FOLDER, Plan};
 use super::seccomp::UnixSockets;
+use super::session::Session;
 use super::{confine, mounts, trust_stores};
 use crate::sandbox::exec::channel::{Channel, is_readable, wait_readable};
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::netns_helper::release_standard_streams;
-use crate::sandbox::exec::sandbox::{EXPIRED, Exit, NOT_EXECUTABLE, NOT_FOUND, killed_by};
+use crate::sandbox::exec::sandbox::{EXPIRED, NOT_EXECUTABLE, NOT_FOUND, killed_by};
 use crate::sandbox::exec::signals::Signals;
 use crate::sandbox::exec::sys;
 use crate::sandbox::probe::Check;
@@ -26,14 +27,23 @@ use crate::sandbox::probe::Check;
 /// What outgate tells init, after the plan.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Start,
-    Signal { number: i32, whole_group: bool },
+    Start {
+        is_attached: bool,
+    },
+    /// outgate now relays the user's keys.
+    Attached,
+    Signal {
+        number: i32,
+        whole_group: bool,
+    },
     Kill,
 }
 
 /// Init's answers to the plan.
 #[derive(Serialize, Deserialize)]
 pub enum Progress {
+    /// It comes with the outer end of the sandbox's terminal.
+    Terminal,
     /// It comes with the descriptor on which the sandbox's socket calls arrive.
     Mediate,
     Done(Result<Confined, Error>),
@@ -51,40 +61,56 @@ pub enum Event {
     /// The command was stopped by this signal.
     Stopped(i32),
     /// The command has ended, and so has every other process.
-    Exited(Exit),
+    Exited(Ending),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Ending {
+    pub status: u8,
+    /// The signal that ended the command, if one did.
+    pub killer: Option<i32>,
+}
+
+/// What init holds once it is confined.
+#[derive(Default)]
+struct Holdings {
+    session: Option<Session>,
+    ssh_agent: Option<UnixListener>,
 }
 
 pub fn main(outgate: &Channel) -> io::Result<()> {
     assert!(process::getpid().is_init(), "init runs only as process 1 of a new namespace");
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    process::setpgid(None, None)?;
     let unshared = sys::unshare_mounts_and_ipc().context("namespaces cannot be made");
 
     let plan = outgate.receive()?;
-    let mut ssh_agent = None;
-    let confined = unshared.and_then(|()| set_up(outgate, &plan, &mut ssh_agent));
+    let mut holdings = Holdings::default();
+    let confined = unshared.and_then(|()| set_up(outgate, &plan, &mut holdings));
     let is_confined = confined.is_ok();
     outgate.send(&Progress::Done(confined))?;
+    let Holdings { mut session, ssh_agent } = holdings;
     if let Some(listener) = ssh_agent {
         outgate.send_with(&(), Some(listener.as_fd()))?;
     }
-    if is_confined && matches!(outgate.receive()?, Order::Start) {
-        let exit = match spawn(&plan) {
-            Ok(command) => supervise(outgate, command, &plan)?,
-            Err(status) => Exit { status, key_press: None },
+    if is_confined && let Order::Start { is_attached } = outgate.receive()? {
+        let ending = match spawn(&plan, session.as_ref(), is_attached) {
+            Ok(command) => supervise(outgate, command, &plan, &mut session)?,
+            Err(status) => Ending { status, killer: None },
         };
         // This is kill(-1), which reaches every other process of the namespace.
         let _ = process::kill_process_group(Pid::INIT, Signal::KILL);
         while rustix::io::retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
-        outgate.send(&Event::Exited(exit))?;
+        outgate.send(&Event::Exited(ending))?;
     }
     Ok(())
 }
 
-fn set_up(outgate: &Channel, plan: &Plan, ssh_agent: &mut Option<UnixListener>) -> Result<Confined, Error> {
+fn set_up(outgate: &Channel, plan: &Plan, holdings: &mut Holdings) -> Result<Confined, Error> {
     let canary = Path::new(OWN_FOLDER).join("canary.sock");
     let _listening =
         mounts::build(plan, || trust_stores::install(plan).and_then(|()| UnixListener::bind(&canary)))?;
+    holdings.session =
+        leave_outgates_group(outgate, plan).context("the sandbox's terminal cannot be made")?;
     let (landlock, unix_sockets, calls) = confine::confine(plan)?;
     if let Some(calls) = calls {
         outgate
@@ -94,14 +120,28 @@ fn set_up(outgate: &Channel, plan: &Plan, ssh_agent: &mut Option<UnixListener>) 
     let checks = confine::checks(&canary);
     // Made only now, it counts as the sandbox's own socket, and not as one of the host's.
     let listener = plan.ssh_agent.as_ref().map(UnixListener::bind).transpose();
-    *ssh_agent = listener.context("the Unix socket of --ssh-agent cannot be made")?;
+    holdings.ssh_agent = listener.context("the Unix socket of --ssh-agent cannot be made")?;
     confine::forbid_tracing()?;
     Ok(Confined { landlock, unix_sockets, checks })
 }
 
-fn spawn(plan: &Plan) -> Result<Pid, u8> {
+/// Keeps `kill 0` from reaching outgate. Where there is a terminal, it takes a session to leave that behind too.
+fn leave_outgates_group(outgate: &Channel, plan: &Plan) -> io::Result<Option<Session>> {
+    let Some(streams) = plan.terminal else {
+        process::setpgid(None, None)?;
+        return Ok(None);
+    };
+    let (session, controller) = Session::start(streams)?;
+    outgate.send_with(&Progress::Terminal, Some(controller.as_fd()))?;
+    Ok(Some(session))
+}
+
+fn spawn(plan: &Plan, session: Option<&Session>, is_attached: bool) -> Result<Pid, u8> {
     let (program, arguments) = plan.command.split_first().ok_or(NOT_FOUND)?;
-    match Command::new(program).args(arguments).env_clear().envs(plan.variables.clone()).spawn() {
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(plan.variables.clone());
+    let prepared = session.map_or(Ok(()), |session| session.prepare(&mut command, is_attached));
+    match prepared.and_then(|()| command.spawn()) {
         Ok(child) => Ok(Pid::from_child(&child)),
         Err(error) => {
             let _ = writeln!(io::stderr(), "outgate: {program:?} cannot be run in the sandbox: {error}");
@@ -111,31 +151,36 @@ fn spawn(plan: &Plan) -> Result<Pid, u8> {
 }
 
 /// Reaps orphans and carries out orders until the command ends. An error means that outgate has gone.
-fn supervise(outgate: &Channel, command: Pid, plan: &Plan) -> io::Result<Exit> {
-    let signals = Signals::catch(&[Signal::CHILD, Signal::INT, Signal::QUIT])?;
+fn supervise(
+    outgate: &Channel,
+    command: Pid,
+    plan: &Plan,
+    session: &mut Option<Session>,
+) -> io::Result<Ending> {
+    let signals = Signals::catch(&[Signal::CHILD])?;
     release_standard_streams()?;
 
     let expiry = plan.ttl.and_then(|ttl| Instant::now().checked_add(ttl));
-    let mut key_press = None;
     loop {
-        key_press = signals.take_key_press().or(key_press);
+        signals.take().for_each(drop);
         while let Ok(Some((child, state))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
             if child != command {
                 continue;
             }
             if let Some(signal) = state.stopping_signal() {
+                session.iter_mut().for_each(Session::take_foreground);
                 outgate.send(&Event::Stopped(signal))?;
                 continue;
             }
             let killer = state.terminating_signal();
             let status = killer.map_or_else(|| state.exit_status().unwrap_or(0) as u8, killed_by);
-            let key_press = signals.take_key_press().or(key_press).filter(|&key| Some(key) == killer);
-            return Ok(Exit { status, key_press });
+            return Ok(Ending { status, killer });
         }
         if is_readable(outgate) {
             match outgate.receive()? {
                 Order::Signal { number, whole_group } => pass_on(command, number, whole_group),
-                Order::Start | Order::Kill => break,
+                Order::Attached => session.iter().for_each(|session| session.give_foreground(command)),
+                Order::Start { .. } | Order::Kill => break,
             }
         }
         let left = expiry.map(|expiry| expiry.saturating_duration_since(Instant::now()));
@@ -144,7 +189,7 @@ fn supervise(outgate: &Channel, command: Pid, plan: &Plan) -> io::Result<Exit> {
         }
         wait_readable([outgate.as_fd(), signals.as_fd()], left);
     }
-    Ok(Exit { status: EXPIRED, key_press: None })
+    Ok(Ending { status: EXPIRED, killer: None })
 }
 
 fn pass_on(command: Pid, signal: i32, whole_group: bool) {

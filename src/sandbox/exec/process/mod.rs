@@ -8,10 +8,10 @@ mod mediator;
 mod mounts;
 mod plan;
 mod seccomp;
+mod session;
 mod sight;
 mod staging;
 mod streams;
-mod terminal;
 mod tree;
 mod trust_stores;
 
@@ -21,6 +21,7 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rustix::io::Errno;
 use rustix::process::Signal;
 
 use super::channel::{Channel, is_readable};
@@ -32,14 +33,14 @@ use super::netns_helper::{Namespaces, NetnsHelper};
 use super::network::sockets::Wanted;
 use super::sandbox::{Exit, Prepared, Sandbox, Setup, killed_by};
 use super::signals;
+use super::terminal::{self, Terminal};
 use super::trust::Roots;
 use super::variables::Variables;
-use init::{Confined, Event, Order, Progress};
+use init::{Confined, Ending, Event, Order, Progress};
 pub(super) use plan::OWN_FOLDER;
 use plan::Plan;
 use seccomp::UnixSockets;
 use sight::Files;
-use terminal::Terminal;
 
 /// Where no shell will ever bring outgate to the foreground, a command that wants the terminal retries this often.
 const BACKGROUND_RETRY: Duration = Duration::from_millis(100);
@@ -57,6 +58,8 @@ struct Process {
     scratch: Option<Scratch>,
     description: serde_json::Value,
     terminal: Option<Terminal>,
+    /// The signal that a key last asked for.
+    key: Option<Signal>,
     running: bool,
     /// Whether outgate itself was told to stop, and waits for the command to do so first.
     stopping: bool,
@@ -84,7 +87,8 @@ pub(super) fn prepare(
         hints: Vec::new(),
         scratch,
         description,
-        terminal: Terminal::open(pid),
+        terminal: None,
+        key: None,
         running: false,
         stopping: false,
     };
@@ -132,15 +136,17 @@ impl Sandbox for Process {
     }
 
     fn start(&mut self) -> Result<(), Error> {
-        if let Some(terminal) = &mut self.terminal {
-            terminal.lend_if_wanted();
-        }
+        let is_attached = self.terminal.as_mut().is_some_and(Terminal::attach);
         self.running = true;
-        self.init.send(&Order::Start).context("the command cannot be started")
+        self.init.send(&Order::Start { is_attached }).context("the command cannot be started")
     }
 
-    fn events(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.init.as_fd())
+    fn wait(&mut self, signals: BorrowedFd<'_>, limit: Duration) {
+        if self.terminal.as_mut().is_some_and(Terminal::attach_if_due) {
+            self.order(&Order::Attached);
+        }
+        let key = terminal::relay_until(&mut self.terminal, [self.init.as_fd(), signals], limit);
+        self.key = key.or(self.key);
     }
 
     fn advance(&mut self) -> Result<Option<Exit>, Error> {
@@ -159,23 +165,24 @@ impl Sandbox for Process {
                 self.follow_stop(matches!(signal, libc::SIGTTIN | libc::SIGTTOU));
                 Ok(None)
             }
-            Event::Exited(Exit { status, key_press }) => {
+            Event::Exited(Ending { status, killer }) => {
                 self.running = false;
-                let held_terminal = self.terminal.as_mut().is_some_and(Terminal::take_back);
-                Ok(Some(Exit { status, key_press: key_press.filter(|_| held_terminal) }))
+                Ok(Some(Exit { status, key_press: self.key.filter(|key| Some(key.as_raw()) == killer) }))
             }
         }
     }
 
     fn signal(&mut self, signal: Signal) {
         self.stopping |= signal == Signal::TSTP;
-        if let (Signal::CONT, Some(terminal)) = (signal, &mut self.terminal) {
-            terminal.lend_if_wanted();
+        if let Some(terminal) = &mut self.terminal {
+            terminal.copy_size();
+            if signal == Signal::CONT && terminal.attach() {
+                self.order(&Order::Attached);
+            }
         }
         // A terminal sends its signals to a whole job. The others are meant for one process.
         let whole_group = !matches!(signal, Signal::TERM | Signal::USR1 | Signal::USR2);
-        // If init is gone, `advance` says so.
-        let _ = self.init.send(&Order::Signal { number: signal.as_raw(), whole_group });
+        self.order(&Order::Signal { number: signal.as_raw(), whole_group });
     }
 
     fn hints(&self, status: u8) -> Vec<String> {
@@ -198,24 +205,29 @@ impl Sandbox for Process {
     }
 
     fn kill(&mut self) {
-        if !std::mem::take(&mut self.running) {
-            return;
+        if std::mem::take(&mut self.running) {
+            self.order(&Order::Kill);
+            while let Ok(Event::Stopped(_)) = self.init.receive() {}
         }
-        let _ = self.init.send(&Order::Kill);
-        while let Ok(Event::Stopped(_)) = self.init.receive() {}
-        if let Some(terminal) = &mut self.terminal {
-            terminal.take_back();
-            terminal.restore_modes();
-        }
+        self.terminal.iter_mut().for_each(Terminal::detach);
     }
 }
 
 impl Process {
-    fn send_plan(&self) -> io::Result<Result<Confined, Error>> {
+    fn order(&self, order: &Order) {
+        // If init is gone, `advance` says so.
+        let _ = self.init.send(order);
+    }
+
+    fn send_plan(&mut self) -> io::Result<Result<Confined, Error>> {
         self.init.send(&self.plan)?;
         loop {
             match self.init.receive_with()? {
-                (Progress::Mediate, calls) => mediator::start(calls.ok_or(rustix::io::Errno::MFILE)?)?,
+                (Progress::Terminal, controller) => {
+                    let (controller, streams) = controller.zip(self.plan.terminal).ok_or(Errno::MFILE)?;
+                    self.terminal = Some(Terminal::open(controller, streams)?);
+                }
+                (Progress::Mediate, calls) => mediator::start(calls.ok_or(Errno::MFILE)?)?,
                 (Progress::Done(confined), _) => return Ok(confined),
             }
         }
@@ -226,14 +238,15 @@ impl Process {
         let asked = std::mem::take(&mut self.stopping);
         match &mut self.terminal {
             Some(terminal) if wants_terminal => {
-                terminal.wanted = true;
-                if !terminal.lend_if_wanted() {
+                terminal.want();
+                if !terminal.attach() {
+                    terminal.detach();
                     let _ = signals::suspend(true);
                     std::thread::sleep(BACKGROUND_RETRY);
                 }
             }
-            Some(terminal) if terminal.lent => {
-                terminal.take_back();
+            Some(terminal) if terminal.is_attached() => {
+                terminal.detach();
                 let _ = signals::suspend(true);
             }
             _ if asked => drop(signals::suspend(false)),

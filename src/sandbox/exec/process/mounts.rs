@@ -19,6 +19,7 @@ use super::tree::{Owner, Tree, copy};
 use crate::sandbox::exec::error::{Context, Error};
 use crate::sandbox::exec::files::View;
 use crate::sandbox::exec::sys::restrict_mounts;
+use crate::sandbox::exec::terminal::Streams;
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -95,7 +96,7 @@ fn place_layers(plan: &Plan) -> Result<Vec<OwnedFd>, Error> {
             ),
         }
     }
-    let devices = devices().context("the devices cannot be shared")?;
+    let devices = devices(plan).context("the devices cannot be shared")?;
     entries.extend(devices.into_iter().map(|(path, entry)| (path.into(), entry)));
     entries.extend(kernel_settings().context("/proc cannot be made read-only")?);
     for (number, pin) in plan.pins.iter().map(Path::new).enumerate() {
@@ -202,12 +203,15 @@ fn make<'a>(
     }))
 }
 
-fn devices() -> io::Result<Vec<(&'static Path, Entry<'static>)>> {
+fn devices(plan: &Plan) -> io::Result<Vec<(&'static Path, Entry<'static>)>> {
     let device = |path: &Path| copy(path, NOSUID | RDONLY).map(Entry::Mount);
     let present = DEVICES.map(Path::new).into_iter().filter(|path| path.exists());
     let mut devices = present.map(|path| Ok((path, device(path)?))).collect::<io::Result<Vec<_>>>()?;
-    // The host's other terminals stay out of sight. This one needs a name, for ttyname(3).
-    let terminal = streams::ALL.iter().position(|(_, stream)| stream.is_terminal()).and_then(streams::path);
+    // A terminal that is passed on as it is needs a name, for ttyname(3). The host's others stay out of sight.
+    let replaced = plan.terminal.map(Streams::in_order).unwrap_or_default();
+    let mut streams = streams::ALL.iter().zip(replaced);
+    let passed_on = streams.position(|((_, stream), is_replaced)| stream.is_terminal() && !is_replaced);
+    let terminal = passed_on.and_then(streams::path);
     devices.extend(terminal.and_then(|path| Some((Path::new("/dev/console"), device(&path).ok()?))));
     devices.extend(DEVICE_LINKS.map(|(link, target)| (Path::new(link), Entry::Link(target.as_ref()))));
     Ok(devices)

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::sight::Files;
 use crate::sandbox::exec::files::{Guards, Layout, Scratch, View};
 use crate::sandbox::exec::job::{Job, ProcessOptions};
+use crate::sandbox::exec::terminal::Streams;
 use crate::sandbox::exec::trust::Roots;
 use crate::sandbox::exec::variables::{self, Variables};
 
@@ -44,6 +45,8 @@ pub struct Plan {
     /// Where to make the socket of `--ssh-agent`.
     pub ssh_agent: Option<OsString>,
     pub ttl: Option<Duration>,
+    /// With this, the sandbox gets a terminal of its own.
+    pub terminal: Option<Streams>,
     pub use_landlock: bool,
     /// Whether outgate is able to mediate the Unix sockets.
     pub can_mediate: bool,
@@ -106,6 +109,7 @@ impl Plan {
             roots: None,
             ssh_agent,
             ttl: job.ttl,
+            terminal: Streams::find(),
             use_landlock: env::var_os("OUTGATE_LANDLOCK").is_none_or(|value| value != "off"),
             can_mediate: false,
         };

@@ -2,6 +2,8 @@
 //!
 //! Without it a fresh clone would show them as deleted, and `git commit -a` would record that. The `skip-worktree` mark
 //! alone would not do: git would hide the user's own edits at those paths, and a pull would bring the files back.
+//!
+//! Each pattern follows a comment with the version that git had then, so that accepting cannot undo a later pull.
 
 use std::fs;
 use std::io::{self, Write};
@@ -13,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::lock::Lock;
 use super::settings::{self, Edit};
 use super::submodules;
+use crate::audit::sha256_hex;
 use crate::config::ledger::StoredPath;
 use crate::sandbox::exec::held::trees::{self, Anchored};
 use crate::wire::git::{IndexEntry, index_entries, write_index};
@@ -28,6 +31,14 @@ pub struct Checkout {
     pub git_dir: StoredPath,
 }
 
+/// One path's place among the patterns.
+struct LeftOut<'a> {
+    name: &'a [u8],
+    version: Vec<u8>,
+    /// The lines of the other paths.
+    others: Vec<u8>,
+}
+
 impl Checkout {
     /// Leaves out those of these paths that git tracks. It waits for no lock, since the command may have left one.
     pub fn leave_out(&self, paths: &[PathBuf]) -> io::Result<()> {
@@ -35,14 +46,17 @@ impl Checkout {
             return Ok(());
         }
         self.edit_index(|entries| {
-            let names = paths.iter().filter_map(|path| self.name_of(path));
-            let tracked: Vec<_> = names.filter(|name| set_skipped(entries, name, true)).collect();
-            if tracked.is_empty() {
+            let mut lines = Vec::new();
+            for name in paths.iter().filter_map(|path| self.name_of(path)) {
+                if entries_at(entries, name).next().is_some() {
+                    lines.extend([version_line(entries, name), pattern_against(name)].concat());
+                    set_skipped(entries, name, true);
+                }
+            }
+            if lines.is_empty() || !self.is_plain() {
                 return Ok(false);
             }
-            self.check_is_plain()?;
-            let lines: Vec<_> = tracked.into_iter().map(pattern_against).collect();
-            self.write_patterns(&[HEADING, &lines.concat()].concat())?;
+            self.write_patterns(&[HEADING, &lines].concat())?;
             self.edit_settings(&Edit { added: settings::parse(SETTING)?, removed: Vec::new() })?;
             Ok(true)
         })
@@ -50,18 +64,50 @@ impl Checkout {
 
     /// Undoes that for one path. With the last one, the checkout is no longer sparse.
     pub fn take_in(&self, path: &Path) -> io::Result<()> {
-        let Some(name) = self.name_of(path) else { return Ok(()) };
-        let patterns = settings::read(&self.git_dir.join(PATTERNS))?;
-        let Some(lines) = patterns.strip_prefix(HEADING) else { return Ok(()) };
-        let own = pattern_against(name);
-        let others: Vec<_> =
-            lines.split_inclusive(|&byte| byte == b'\n').filter(|line| *line != own).collect();
-        self.edit_index(|entries| Ok(set_skipped(entries, name, false)))?;
+        let Some(LeftOut { name, others, .. }) = self.left_out(path)? else { return Ok(()) };
+        self.edit_index(|entries| {
+            set_skipped(entries, name, false);
+            Ok(true)
+        })?;
         if !others.is_empty() {
-            return self.write_patterns(&[HEADING, &others.concat()].concat());
+            return self.write_patterns(&[HEADING, &others].concat());
         }
         self.edit_settings(&Edit { added: Vec::new(), removed: settings::parse(SETTING)? })?;
         fs::remove_file(&Anchored::new(&self.git_dir.join(PATTERNS))?.path)
+    }
+
+    /// Whether git has another version of a path than when it was left out, as after a pull.
+    pub fn has_moved_on(&self, path: &Path) -> bool {
+        let Ok(Some(LeftOut { name, version, .. })) = self.left_out(path) else { return false };
+        self.read_index(|entries| version_line(entries, name) != version).unwrap_or(false)
+    }
+
+    /// Those of these paths that git expects to find. If its index cannot be read, that may be any of them.
+    pub fn expected_among(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        if !trees::exists(&self.git_dir.join("index")) {
+            return Vec::new();
+        }
+        let expected = self.read_index(|entries| {
+            let is_expected = |path: &&PathBuf| {
+                let name = path.strip_prefix(&*self.top).unwrap_or(path).as_os_str().as_bytes();
+                entries_at(entries, name).any(|entry| !entry.is_skipped())
+            };
+            paths.iter().filter(is_expected).cloned().collect()
+        });
+        expected.unwrap_or_else(|| paths.to_vec())
+    }
+
+    fn left_out<'a>(&self, path: &'a Path) -> io::Result<Option<LeftOut<'a>>> {
+        let patterns = settings::read(&self.git_dir.join(PATTERNS))?;
+        let (Some(name), Some(lines)) = (self.name_of(path), patterns.strip_prefix(HEADING)) else {
+            return Ok(None);
+        };
+        let mut lines: Vec<_> = lines.split_inclusive(|&byte| byte == b'\n').collect();
+        let own = pattern_against(name);
+        let Some(at) = lines.windows(2).position(|pair| pair[1] == own) else { return Ok(None) };
+        let version = lines[at].to_vec();
+        lines.drain(at..at + 2);
+        Ok(Some(LeftOut { name, version, others: lines.concat() }))
     }
 
     /// The path as the index has it. A pattern cannot hold a line break.
@@ -69,15 +115,9 @@ impl Checkout {
         Some(path.strip_prefix(&*self.top).ok()?.as_os_str().as_bytes()).filter(|name| !name.contains(&b'\n'))
     }
 
-    fn check_is_plain(&self) -> io::Result<()> {
-        let has = |name| trees::exists(&self.git_dir.join(name));
-        if has("commondir") {
-            Err(io::Error::other("it shares its settings with another working tree"))
-        } else if has(PATTERNS) {
-            Err(io::Error::other("it is a sparse checkout already"))
-        } else {
-            Ok(())
-        }
+    /// Whether it has settings of its own, and is not sparse already.
+    fn is_plain(&self) -> bool {
+        !["commondir", PATTERNS].iter().any(|name| trees::exists(&self.git_dir.join(name)))
     }
 
     fn write_patterns(&self, text: &[u8]) -> io::Result<()> {
@@ -96,6 +136,11 @@ impl Checkout {
         settings::edit_file(&file, edit)
     }
 
+    fn read_index<T>(&self, read: impl FnOnce(&mut [IndexEntry<'_>]) -> T) -> Option<T> {
+        let bytes = trees::read(&self.git_dir.join("index")).ok()?;
+        Some(read(&mut index_entries(&bytes, submodules::hash_length(&self.git_dir))?))
+    }
+
     /// Edits the index under git's lock. `edit` says whether it has changed anything.
     fn edit_index(&self, edit: impl FnOnce(&mut [IndexEntry<'_>]) -> io::Result<bool>) -> io::Result<()> {
         let real = self.git_dir.join("index");
@@ -105,7 +150,7 @@ impl Checkout {
         let before = index.path.symlink_metadata()?;
         let hash_length = submodules::hash_length(&self.git_dir);
         let mut entries = index_entries(&bytes, hash_length)
-            .ok_or_else(|| io::Error::other("its index is split, sparse or damaged"))?;
+            .ok_or_else(|| io::Error::other("its index is in a form that outgate does not edit"))?;
         if !edit(&mut entries)? {
             return Ok(());
         }
@@ -120,16 +165,23 @@ impl Checkout {
     }
 }
 
-/// Marks or unmarks the entries at and below `name`, and says whether there are any.
-fn set_skipped(entries: &mut [IndexEntry<'_>], name: &[u8], is_skipped: bool) -> bool {
+/// The entries at and below `name`.
+fn entries_at<'e, 'a>(
+    entries: &'e mut [IndexEntry<'a>],
+    name: &[u8],
+) -> impl Iterator<Item = &'e mut IndexEntry<'a>> {
     let first = entries.partition_point(|entry| &entry.path[..] < name);
-    let alike = entries[first..].iter_mut().take_while(|entry| entry.path.starts_with(name));
-    let mut is_tracked = false;
-    for entry in alike.filter(|entry| matches!(entry.path.get(name.len()), None | Some(b'/'))) {
-        entry.set_skipped(is_skipped);
-        is_tracked = true;
-    }
-    is_tracked
+    let alike = entries[first..].iter_mut().take_while(move |entry| entry.path.starts_with(name));
+    alike.filter(move |entry| matches!(entry.path.get(name.len()), None | Some(b'/')))
+}
+
+fn set_skipped(entries: &mut [IndexEntry<'_>], name: &[u8], is_skipped: bool) {
+    entries_at(entries, name).for_each(|entry| entry.set_skipped(is_skipped));
+}
+
+fn version_line(entries: &mut [IndexEntry<'_>], name: &[u8]) -> Vec<u8> {
+    let staged: Vec<_> = entries_at(entries, name).flat_map(|entry| entry.staged()).collect();
+    format!("# {}\n", sha256_hex(&staged)).into()
 }
 
 /// A line in the syntax of gitignore(5).

@@ -1,0 +1,207 @@
+//! Copying between the user's terminal and the sandbox's. Neither can block outgate.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use bstr::ByteSlice;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, Result, retry_on_intr};
+use rustix::process::Signal;
+use rustix::termios::{
+    LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr,
+    tcsetwinsize,
+};
+
+use crate::sandbox::exec::channel::is_readable;
+use crate::sandbox::exec::signals::in_foreground;
+
+/// A terminal gives no more in one read.
+const CHUNK_LEN: usize = 4096;
+/// A pseudo-terminal holds less than this, so only a process that goes on printing reaches it.
+const MAX_DRAINED: usize = 1 << 20;
+const SIGNAL_KEYS: [(SpecialCodeIndex, Signal); 2] =
+    [(SpecialCodeIndex::VINTR, Signal::INT), (SpecialCodeIndex::VQUIT, Signal::QUIT)];
+
+pub struct Relay {
+    user: OwnedFd,
+    controller: OwnedFd,
+    /// While the keys are relayed, these are the modes to put back.
+    saved: Option<Termios>,
+    typed: Vec<u8>,
+    printed: Vec<u8>,
+    /// `printed` has a line feed that must not become a new line, as in the screen of an editor.
+    is_verbatim: bool,
+    key: Option<Signal>,
+}
+
+impl Relay {
+    pub fn new(user: OwnedFd, controller: OwnedFd) -> Result<Self> {
+        rustix::io::ioctl_fionbio(&controller, true)?;
+        // In the background, the modes would be those of the shell's line editor.
+        if in_foreground(&user) {
+            tcsetattr(&controller, OptionalActions::Now, &tcgetattr(&user)?)?;
+        }
+        let relay = Self {
+            user,
+            controller,
+            saved: None,
+            typed: Vec::new(),
+            printed: Vec::new(),
+            is_verbatim: false,
+            key: None,
+        };
+        relay.copy_size();
+        Ok(relay)
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.saved.is_some()
+    }
+
+    /// Has the user's terminal give each key as it is, unless outgate is in the background.
+    pub fn attach(&mut self) -> bool {
+        let saved = self.saved.take().or_else(|| tcgetattr(&self.user).ok());
+        let Some(saved) = saved.filter(|_| in_foreground(&self.user)) else { return false };
+        let mut raw = saved.clone();
+        raw.make_raw();
+        // outgate's own messages, and the other programs of a pipeline, print lines as usual.
+        raw.output_modes = saved.output_modes;
+        self.saved = tcsetattr(&self.user, OptionalActions::Now, &raw).is_ok().then_some(saved);
+        self.copy_size();
+        self.is_attached()
+    }
+
+    /// Unread input is discarded, so that the terminal's answers to the command do not reach the shell.
+    pub fn detach(&mut self) {
+        if let Some(saved) = self.saved.take().filter(|_| in_foreground(&self.user)) {
+            // This fails only if the terminal is gone.
+            let _ = tcsetattr(&self.user, OptionalActions::Flush, &saved);
+        }
+    }
+
+    pub fn copy_size(&self) {
+        // This fails only if the terminal is gone.
+        let _ = tcgetwinsize(&self.user).and_then(|size| tcsetwinsize(&self.controller, size));
+    }
+
+    /// A pager takes single keys, and a password is not echoed, so neither counts as a line.
+    pub fn has_line_waiting(&self) -> bool {
+        let edits_lines = |modes: Termios| modes.local_modes.contains(LocalModes::ICANON | LocalModes::ECHO);
+        in_foreground(&self.user) && tcgetattr(&self.user).is_ok_and(edits_lines) && is_readable(&self.user)
+    }
+
+    pub fn take_key(&mut self) -> Option<Signal> {
+        self.key.take()
+    }
+
+    /// Relays until one of `others` can be read, or `limit` has passed. It fails once either terminal has hung up.
+    pub fn run(&mut self, others: [BorrowedFd<'_>; 2], limit: Duration) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            let takes_keys = self.is_attached() && self.typed.is_empty();
+            let mut waits = [
+                interest(self.user.as_fd(), takes_keys, !self.printed.is_empty()),
+                interest(self.controller.as_fd(), self.printed.is_empty(), !self.typed.is_empty()),
+                interest(others[0], true, false),
+                interest(others[1], true, false),
+            ];
+            wait(&mut waits, Some(limit.saturating_sub(started.elapsed())))?;
+            let [user, controller, others @ ..] = waits.map(|each| each.revents());
+
+            if user.contains(PollFlags::HUP) {
+                return Err(Errno::IO);
+            }
+            if user.contains(PollFlags::IN) {
+                self.read_typed()?;
+            }
+            // After a hang-up, reading gives what is left and then fails.
+            if self.printed.is_empty() && controller.intersects(PollFlags::IN | PollFlags::HUP) {
+                self.read_printed()?;
+            }
+            write_some(&self.controller, &mut self.typed)?;
+            self.write_printed()?;
+            if others.iter().any(|events| !events.is_empty()) || started.elapsed() >= limit {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Shows all that has been printed so far, unless the user's terminal takes nothing for `patience`.
+    pub fn drain(&mut self, patience: Option<Duration>) {
+        let mut drained = 0;
+        while drained < MAX_DRAINED {
+            if self.printed.is_empty() {
+                let Ok(length @ 1..) = self.read_printed() else { return };
+                drained += length;
+            }
+            let has_room = wait(&mut [interest(self.user.as_fd(), false, true)], patience) == Ok(1);
+            if !has_room || self.write_printed().is_err() {
+                return;
+            }
+        }
+    }
+
+    fn read_typed(&mut self) -> Result<()> {
+        read_some(&self.user, &mut self.typed)?;
+        let Some(Termios { special_codes, .. }) = &self.saved else { return Ok(()) };
+        let pressed = SIGNAL_KEYS.into_iter().find(|(key, _)| self.typed.contains(&special_codes[*key]));
+        self.key = pressed.map(|(_, signal)| signal).or(self.key);
+        Ok(())
+    }
+
+    /// Both terminals would put a carriage return before each line feed, so the first one's is taken out.
+    fn read_printed(&mut self) -> Result<usize> {
+        let length = read_some(&self.controller, &mut self.printed)?;
+        let adds_returns =
+            tcgetattr(&self.user)?.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR);
+        let has_bare_feed = || self.printed.find_iter("\n").any(|at| !self.printed[..at].ends_with(b"\r"));
+        self.is_verbatim = adds_returns && self.is_attached() && has_bare_feed();
+        if adds_returns && !self.is_verbatim {
+            self.printed = self.printed.replace("\r\n", "\n");
+        }
+        Ok(length)
+    }
+
+    fn write_printed(&mut self) -> Result<()> {
+        if self.printed.is_empty() || !self.is_verbatim || !self.is_attached() {
+            return write_some(&self.user, &mut self.printed);
+        }
+        let usual = tcgetattr(&self.user)?;
+        let mut verbatim = usual.clone();
+        verbatim.output_modes.remove(OutputModes::OPOST);
+        tcsetattr(&self.user, OptionalActions::Now, &verbatim)?;
+        let written = write_some(&self.user, &mut self.printed);
+        tcsetattr(&self.user, OptionalActions::Now, &usual).and(written)
+    }
+}
+
+fn interest(descriptor: BorrowedFd<'_>, reads: bool, writes: bool) -> PollFd<'_> {
+    let mut events = PollFlags::empty();
+    events.set(PollFlags::IN, reads);
+    events.set(PollFlags::OUT, writes);
+    PollFd::from_borrowed_fd(descriptor, events)
+}
+
+fn wait(waits: &mut [PollFd<'_>], limit: Option<Duration>) -> Result<usize> {
+    let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+    retry_on_intr(|| poll(waits, limit.as_ref()))
+}
+
+fn read_some(from: &OwnedFd, bytes: &mut Vec<u8>) -> Result<usize> {
+    let mut chunk = [0; CHUNK_LEN];
+    let length = or_nothing(rustix::io::read(from, &mut chunk))?;
+    bytes.extend_from_slice(&chunk[..length]);
+    Ok(length)
+}
+
+fn write_some(to: &OwnedFd, bytes: &mut Vec<u8>) -> Result<()> {
+    if !bytes.is_empty() {
+        let length = or_nothing(rustix::io::write(to, bytes))?;
+        bytes.drain(..length);
+    }
+    Ok(())
+}
+
+fn or_nothing(moved: Result<usize>) -> Result<usize> {
+    if matches!(moved, Err(Errno::AGAIN | Errno::INTR)) { Ok(0) } else { moved }
+}
