@@ -183,7 +183,8 @@ fn after_a_drop_git_commits_what_is_on_the_disk() {
     lab::run(&["git"], |lab| {
         let job = with_repository(lab);
         let script = "git init -q new; cd new; echo planted | tee .envrc .mcp.json > kept; git add -A";
-        job.inside("", script).success().never_says("before `git commit -a`");
+        job.inside("", script).success().never_says("take it for deleted");
+        job.inside("", "echo planted > new/.mcp.json").success();
         let commit = "cd new; outgate review --drop --path . >&2; echo mine > .mcp.json
             git commit -qam first; git ls-tree --name-only HEAD; git show HEAD:.mcp.json";
         assert_eq!(job.outside(commit).success().stdout, ".mcp.json\nkept\nmine\n");
@@ -197,7 +198,7 @@ fn a_clone_whose_held_files_cannot_be_left_out_is_named_and_can_be_reviewed() {
         let job = with_repository(lab);
         job.outside("cd ../library; echo a > .envrc; git add .envrc; git commit -qm envrc").success();
         let script = "git clone -q ../library locked; touch locked/.git/index.lock; git clone -q --sparse ../library sparse";
-        let missed = |path: &str| format!("{path}: new; review it before `git commit -a` deletes it");
+        let missed = |path: &str| format!("{path}: new; git may take it for deleted");
         let ran = job.inside("--quiet --read ../library", script).success();
         ran.says(&missed("locked/.envrc")).says(&missed("sparse/.envrc"));
         job.outside("outgate review --accept --path locked; outgate review --drop --path sparse").success();

@@ -218,9 +218,69 @@ fn a_command_in_a_pipeline_gets_a_line_that_it_polls_for_and_leaves_a_pager_its_
         shell.types(&format!("{exec} perl polls | cat\n")).sees("42?").types("one\n").sees("got one");
         shell.has_status(0);
 
+        // Only the child reads here, and Ctrl-D is typed before anything is relayed.
+        shell.types(&format!("{exec} timeout 600 sh -c 'echo $((6*7))?; exec wc -c' | cat\n")).sees("42?");
+        shell.types("three\n\x04").sees("6\r\n").has_status(0);
+
         let pager = r#"(read; exec < /dev/tty; stty -icanon; echo $((6*7))?; sleep 1; read -n3; stty icanon; echo "got $REPLY"; touch quit)"#;
         shell.types(&format!("{exec} sh -c 'echo; until [ -e quit ]; do sleep 0.05; done' | {pager}\n"));
         shell.sees("42?").types("two").sees("got two").has_status(0);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn runs_that_overlap_leave_the_terminals_modes_as_they_were() {
+    lab::run(PROGRAMS, |lab| {
+        let job = Job::of_user(lab);
+        let exec = format!("outgate exec {ALLOW} --quiet -- sh -c");
+        let script = format!(
+            "await() {{ until [ -e $1 ]; do sleep 0.05; done; }}
+             stty erase ^H; stty -g > before
+             {{ {exec} 'stty -g > inside; touch 1; until [ -e 2 ]; do sleep 0.05; done'; touch 3; }} < /dev/tty &
+             await 1; {exec} 'touch 2; until [ -e 3 ]; do sleep 0.05; done'
+             stty -g | cmp before && cmp before inside"
+        );
+        job.write("script", script);
+        Shell::open(&job).types("bash script\n").has_status(0);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_terminal_that_takes_no_output_loses_none_and_does_not_outlast_the_ttl() {
+    lab::run(PROGRAMS, |lab| {
+        let job = Job::of_user(lab);
+        let start = |arguments: &str| {
+            let pty = rustix_openpty::openpty(None, None).unwrap();
+            rustix::termios::tcflow(&pty.user, rustix::termios::Action::OOff).unwrap();
+            let mut exec = job.command("setsid");
+            exec.args(["--ctty", "sh", "-c", &format!("outgate exec {ALLOW} {arguments} 2> /dev/null")]);
+            let stream = || pty.user.try_clone().unwrap();
+            (exec.stdin(stream()).stdout(stream()).spawn().unwrap(), pty)
+        };
+        let (mut slow, pty) = start("-- sh -c 'echo last; touch done'");
+        wait_until("the command to end", || job.path("done").exists());
+        let (mut expiring, _pty) = start("--ttl 2s -- yes");
+        assert_eq!(finish(&mut expiring).code(), Some(124));
+
+        rustix::termios::tcflow(&pty.user, rustix::termios::Action::OOn).unwrap();
+        assert!(finish(&mut slow).success());
+        drop(pty.user);
+        let mut screen = Vec::new();
+        File::from(pty.controller).read_to_end(&mut screen).unwrap_err();
+        assert_eq!(screen, b"last\r\n");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_terminal_without_job_control_is_named_as_not_enforced() {
+    lab::run(PROGRAMS, |lab| {
+        let job = Job::of_user(lab);
+        let mut shell = Shell::open(&job);
+        shell.types(&format!("setsid --wait outgate exec {ALLOW} -- tty\n")).sees("/dev/console");
+        shell.sees("reading what is typed on a terminal").has_status(0);
     });
 }
 

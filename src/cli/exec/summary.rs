@@ -74,8 +74,11 @@ impl Summary<'_> {
         let line = |change: &HeldChange| {
             let path = Path::new(&change.path);
             let path = path.strip_prefix(&here).unwrap_or(path).to_string_lossy();
-            let advice =
-                if change.missed_by_git { "; review it before `git commit -a` deletes it" } else { "" };
+            let advice = if change.missed_by_git {
+                "; git may take it for deleted, so review it before you commit"
+            } else {
+                ""
+            };
             format!("  {}: {}{advice}", printable(&path), change.change.meaning())
         };
         let title = format!("Held, since they could run by themselves; `outgate review {run}` shows each:");

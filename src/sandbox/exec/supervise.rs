@@ -19,6 +19,7 @@ use super::panics;
 use super::sandbox::{EXPIRED, Exit, Sandbox, killed_by};
 use super::search::Findings;
 use super::signals::{self, Signals};
+use super::terminal;
 use super::trust::Bundle;
 use crate::audit::record::Phase;
 use crate::audit::{Action, Event, Totals, Why};
@@ -170,6 +171,7 @@ impl Supervisor<'_> {
         let roots = trust.read(self.server.ca_pem().as_deref(), self.server.refusal_ca_pem().as_deref())?;
         let mut setup = self.sandbox.finish_setup(roots, &mut self.shield)?;
         setup.not_enforced.extend(self.watch.not_enforced());
+        setup.not_enforced.extend(terminal::not_enforced());
         setup.not_enforced.extend(self.services.not_enforced.take());
         setup.description["capture"] = json!(self.services.capture);
         setup.description["not_enforced"] = json!(setup.not_enforced);

@@ -245,7 +245,8 @@ impl Sandbox for Container {
 
     fn advance(&mut self) -> Result<Option<Exit>, Error> {
         let Some((client, _)) = &mut self.client else { return Ok(None) };
-        if client.try_wait().context("Podman cannot be waited for")?.is_none() {
+        let has_ended = client.try_wait().context("Podman cannot be waited for")?.is_some();
+        if !has_ended || !self.terminal.as_mut().is_none_or(Terminal::finish) {
             return Ok(None);
         }
         self.kill();
@@ -258,7 +259,7 @@ impl Sandbox for Container {
     }
 
     fn signal(&mut self, signal: Signal) {
-        self.terminal.iter().for_each(Terminal::copy_size);
+        self.terminal.iter_mut().for_each(|terminal| terminal.note(signal));
         let _ = match &self.client {
             // The client copies the new size to the container's terminal.
             Some((_, client)) if signal == Signal::WINCH => pidfd_send_signal(client, signal),
@@ -282,7 +283,7 @@ impl Sandbox for Container {
             terminal::relay_until(&mut self.terminal, [pidfd.as_fd(); 2], KILL_WAIT);
             let _ = client.kill().and_then(|()| client.wait());
         }
-        self.terminal.iter_mut().for_each(Terminal::detach);
+        self.terminal = None;
     }
 
     fn hints(&self, status: u8) -> Vec<String> {
@@ -316,7 +317,9 @@ fn relay_to(client: &mut Command, streams: Streams) -> io::Result<Terminal> {
     let stream =
         |is_terminal| if is_terminal { user.try_clone().map(Into::into) } else { Ok(Stdio::inherit()) };
     client.stdin(stream(streams.input)?).stdout(stream(streams.output)?).stderr(stream(streams.error)?);
-    Terminal::open(controller, streams)
+    let mut terminal = Terminal::open(controller, streams)?;
+    terminal.attach();
+    Ok(terminal)
 }
 
 fn open_pidfd(pid: i32) -> rustix::io::Result<OwnedFd> {

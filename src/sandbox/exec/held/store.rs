@@ -159,19 +159,24 @@ impl Record {
 
     /// Ends the run's use of the folder, and returns its changes.
     pub fn close(self, ledger: &Ledger) -> io::Result<Vec<Change>> {
-        let changes = Change::all_in(&self.folder);
+        let mut changes = Change::all_in(&self.folder);
         if changes.is_empty() {
             remove_tree(&self.folder)?;
             return Ok(changes);
         }
         fs::remove_file(self.folder.join(JOURNAL))?;
         // A job that is run every day makes the same change every day.
-        let is_repeated = |old: &Change| {
-            let is_same = |new: &Change| (&new.path, &new.fingerprint) == (&old.path, &old.fingerprint);
-            old.file.parent().and_then(Path::file_name) != self.folder.file_name()
-                && changes.iter().any(is_same)
-        };
-        Change::all(ledger).into_iter().filter(is_repeated).try_for_each(Change::remove)?;
+        let is_earlier =
+            |old: &Change| old.file.parent().and_then(Path::file_name) != self.folder.file_name();
+        for mut old in Change::all(ledger).into_iter().filter(is_earlier) {
+            let is_same = |new: &&mut Change| new.path == old.path && new.fingerprint == old.fingerprint;
+            let Some(new) = changes.iter_mut().find(is_same) else { continue };
+            if new.left_out_of.is_none() && old.left_out_of.is_some() {
+                new.left_out_of = old.left_out_of.take();
+                write_whole(&new.file, &serde_json::to_vec(new)?)?;
+            }
+            old.remove()?;
+        }
         Ok(changes)
     }
 }

@@ -61,6 +61,8 @@ struct Process {
     /// The signal that a key last asked for.
     key: Option<Signal>,
     running: bool,
+    /// The command has ended, and its last output may still be on its way to the terminal.
+    exit: Option<Exit>,
     /// Whether outgate itself was told to stop, and waits for the command to do so first.
     stopping: bool,
 }
@@ -90,6 +92,7 @@ pub(super) fn prepare(
         terminal: None,
         key: None,
         running: false,
+        exit: None,
         stopping: false,
     };
     Ok(Prepared { sandbox: Box::new(process), helper, sockets, watch })
@@ -157,25 +160,23 @@ impl Sandbox for Process {
                     .into(),
             ));
         }
-        if !is_readable(&self.init) {
-            return Ok(None);
-        }
-        match self.init.receive().context("the sandbox's first process was lost")? {
-            Event::Stopped(signal) => {
-                self.follow_stop(matches!(signal, libc::SIGTTIN | libc::SIGTTOU));
-                Ok(None)
-            }
-            Event::Exited(Ending { status, killer }) => {
-                self.running = false;
-                Ok(Some(Exit { status, key_press: self.key.filter(|key| Some(key.as_raw()) == killer) }))
+        if self.running && is_readable(&self.init) {
+            match self.init.receive().context("the sandbox's first process was lost")? {
+                Event::Stopped(signal) => self.follow_stop(matches!(signal, libc::SIGTTIN | libc::SIGTTOU)),
+                Event::Exited(Ending { status, killer }) => {
+                    let key_press = self.key.filter(|key| Some(key.as_raw()) == killer);
+                    self.running = false;
+                    self.exit = Some(Exit { status, key_press });
+                }
             }
         }
+        Ok(self.exit.filter(|_| self.terminal.as_mut().is_none_or(Terminal::finish)))
     }
 
     fn signal(&mut self, signal: Signal) {
         self.stopping |= signal == Signal::TSTP;
         if let Some(terminal) = &mut self.terminal {
-            terminal.copy_size();
+            terminal.note(signal);
             if signal == Signal::CONT && terminal.attach() {
                 self.order(&Order::Attached);
             }
@@ -209,7 +210,7 @@ impl Sandbox for Process {
             self.order(&Order::Kill);
             while let Ok(Event::Stopped(_)) = self.init.receive() {}
         }
-        self.terminal.iter_mut().for_each(Terminal::detach);
+        self.terminal = None;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -208,10 +208,7 @@ fn devices(plan: &Plan) -> io::Result<Vec<(&'static Path, Entry<'static>)>> {
     let present = DEVICES.map(Path::new).into_iter().filter(|path| path.exists());
     let mut devices = present.map(|path| Ok((path, device(path)?))).collect::<io::Result<Vec<_>>>()?;
     // A terminal that is passed on as it is needs a name, for ttyname(3). The host's others stay out of sight.
-    let replaced = plan.terminal.map(Streams::in_order).unwrap_or_default();
-    let mut streams = streams::ALL.iter().zip(replaced);
-    let passed_on = streams.position(|((_, stream), is_replaced)| stream.is_terminal() && !is_replaced);
-    let terminal = passed_on.and_then(streams::path);
+    let terminal = Streams::other_terminal(plan.terminal).and_then(streams::path);
     devices.extend(terminal.and_then(|path| Some((Path::new("/dev/console"), device(&path).ok()?))));
     devices.extend(DEVICE_LINKS.map(|(link, target)| (Path::new(link), Entry::Link(target.as_ref()))));
     Ok(devices)

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::process::{self, Pid};
+use rustix::process::{self, Pid, Signal};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use rustix_openpty::{Pty, openpty};
@@ -48,9 +48,12 @@ impl Session {
         Ok(())
     }
 
-    /// It does nothing if the command has the foreground already.
+    /// It does nothing if the command has the foreground already. A child that read too early has stopped unseen, so
+    /// the whole group is continued.
     pub fn give_foreground(&self, command: Pid) {
-        let give = |group| tcsetpgrp(&self.terminal, group);
+        let give = |group| {
+            tcsetpgrp(&self.terminal, group).and_then(|()| process::kill_process_group(group, Signal::CONT))
+        };
         if self.last_group.is_none_or(|group| give(group).is_err()) {
             // The command may have ended in the meantime.
             let _ = process::getpgid(Some(command)).and_then(give);

@@ -5,7 +5,7 @@
 
 mod relay;
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
@@ -17,10 +17,11 @@ use rustix::termios::tcgetpgrp;
 use serde::{Deserialize, Serialize};
 
 use super::channel::wait_readable;
+use super::signals::is_fatal;
 use relay::Relay;
 
-/// A terminal that takes no output may hold up a stop, or the end of the run, for this long.
-const SCREEN_WAIT: Duration = Duration::from_secs(1);
+/// A terminal that takes no output holds up outgate for this long at a time.
+const SCREEN_WAIT: Duration = Duration::from_millis(500);
 
 /// Which standard streams are the controlling terminal. The pseudo-terminal takes their place.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub struct Terminal {
     is_wanted: bool,
     /// A typed line was waiting at the last look.
     line_was_waiting: bool,
+    /// outgate has been told to end.
+    is_hurried: bool,
 }
 
 impl Streams {
@@ -52,6 +55,13 @@ impl Streams {
     pub fn in_order(self) -> [bool; 3] {
         [self.input, self.output, self.error]
     }
+
+    /// The number of a stream that is a terminal, and that is not replaced.
+    pub fn other_terminal(streams: Option<Self>) -> Option<usize> {
+        let replaced = streams.map(Self::in_order).unwrap_or_default();
+        let mut all = [stdin(), stdout(), stderr()].into_iter().zip(replaced);
+        all.position(|(stream, is_replaced)| stream.is_terminal() && !is_replaced)
+    }
 }
 
 impl Terminal {
@@ -60,7 +70,7 @@ impl Terminal {
         // In a pipeline another program, such as a pager, may need the keys.
         let is_wanted = streams.input && streams.output;
         let relay = Relay::new(open_controlling()?, controller)?;
-        Ok(Self { relay, streams, is_wanted, line_was_waiting: false })
+        Ok(Self { relay, streams, is_wanted, line_was_waiting: false, is_hurried: false })
     }
 
     pub fn is_attached(&self) -> bool {
@@ -92,19 +102,25 @@ impl Terminal {
 
     /// Shows what the command has printed, and leaves the terminal as it was found.
     pub fn detach(&mut self) {
-        self.relay.drain(Some(SCREEN_WAIT));
+        self.relay.drain(SCREEN_WAIT);
         self.relay.detach();
     }
 
-    pub fn copy_size(&self) {
+    /// Shows what a command that has ended has printed. False if the terminal needs more time, and may have it.
+    pub fn finish(&mut self) -> bool {
+        self.is_hurried || self.relay.drain(SCREEN_WAIT)
+    }
+
+    /// Call it for each signal that outgate receives, before the command gets it.
+    pub fn note(&mut self, signal: Signal) {
+        self.is_hurried |= is_fatal(signal);
         self.relay.copy_size();
     }
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        self.relay.drain(None);
-        self.relay.detach();
+        self.detach();
     }
 }
 
@@ -126,6 +142,13 @@ pub fn relay_until(
         *terminal = None;
     }
     key
+}
+
+/// Without job control, outgate cannot tell whether a key is meant for the command.
+pub fn not_enforced() -> Option<String> {
+    let gap =
+        "reading what is typed on a terminal that is a standard stream, and not outgate's controlling one";
+    Streams::other_terminal(Streams::find()).map(|_| gap.into())
 }
 
 /// It is opened afresh, so that making it non-blocking affects no other program.

@@ -8,8 +8,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::process::Signal;
 use rustix::termios::{
-    LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr,
-    tcsetwinsize,
+    LocalModes, OptionalActions, OutputModes, QueueSelector, SpecialCodeIndex, Termios, tcflush, tcgetattr,
+    tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
 use crate::sandbox::exec::channel::is_readable;
@@ -17,8 +17,6 @@ use crate::sandbox::exec::signals::in_foreground;
 
 /// A terminal gives no more in one read.
 const CHUNK_LEN: usize = 4096;
-/// A pseudo-terminal holds less than this, so only a process that goes on printing reaches it.
-const MAX_DRAINED: usize = 1 << 20;
 const SIGNAL_KEYS: [(SpecialCodeIndex, Signal); 2] =
     [(SpecialCodeIndex::VINTR, Signal::INT), (SpecialCodeIndex::VQUIT, Signal::QUIT)];
 
@@ -27,6 +25,7 @@ pub struct Relay {
     controller: OwnedFd,
     /// While the keys are relayed, these are the modes to put back.
     saved: Option<Termios>,
+    was_ever_attached: bool,
     typed: Vec<u8>,
     printed: Vec<u8>,
     /// `printed` has a line feed that must not become a new line, as in the screen of an editor.
@@ -37,14 +36,11 @@ pub struct Relay {
 impl Relay {
     pub fn new(user: OwnedFd, controller: OwnedFd) -> Result<Self> {
         rustix::io::ioctl_fionbio(&controller, true)?;
-        // In the background, the modes would be those of the shell's line editor.
-        if in_foreground(&user) {
-            tcsetattr(&controller, OptionalActions::Now, &tcgetattr(&user)?)?;
-        }
         let relay = Self {
             user,
             controller,
             saved: None,
+            was_ever_attached: false,
             typed: Vec::new(),
             printed: Vec::new(),
             is_verbatim: false,
@@ -62,20 +58,26 @@ impl Relay {
     pub fn attach(&mut self) -> bool {
         let saved = self.saved.take().or_else(|| tcgetattr(&self.user).ok());
         let Some(saved) = saved.filter(|_| in_foreground(&self.user)) else { return false };
-        let mut raw = saved.clone();
-        raw.make_raw();
-        // outgate's own messages, and the other programs of a pipeline, print lines as usual.
-        raw.output_modes = saved.output_modes;
-        self.saved = tcsetattr(&self.user, OptionalActions::Now, &raw).is_ok().then_some(saved);
+        if edits_lines(&self.user) {
+            // A program that has begun in the background may have chosen modes of its own by now.
+            if !self.was_ever_attached && edits_lines(&self.controller) {
+                let _ = tcsetattr(&self.controller, OptionalActions::Now, &saved);
+            }
+            self.take_lines(saved.special_codes[SpecialCodeIndex::VEOF]);
+        }
+        self.was_ever_attached = true;
+        self.saved = tcsetattr(&self.user, OptionalActions::Now, &raw(&saved)).is_ok().then_some(saved);
         self.copy_size();
         self.is_attached()
     }
 
-    /// Unread input is discarded, so that the terminal's answers to the command do not reach the shell.
     pub fn detach(&mut self) {
-        if let Some(saved) = self.saved.take().filter(|_| in_foreground(&self.user)) {
-            // This fails only if the terminal is gone.
-            let _ = tcsetattr(&self.user, OptionalActions::Flush, &saved);
+        let Some(saved) = self.saved.take().filter(|_| in_foreground(&self.user)) else { return };
+        // If another program has put back its own modes meanwhile, those are older than the saved ones.
+        if tcgetattr(&self.user).is_ok_and(|modes| modes.local_modes == raw(&saved).local_modes) {
+            // The terminal's answers to the command must not reach the shell. This fails only if it is gone.
+            let _ = tcflush(&self.user, QueueSelector::IFlush);
+            let _ = tcsetattr(&self.user, OptionalActions::Now, &saved);
         }
     }
 
@@ -84,10 +86,8 @@ impl Relay {
         let _ = tcgetwinsize(&self.user).and_then(|size| tcsetwinsize(&self.controller, size));
     }
 
-    /// A pager takes single keys, and a password is not echoed, so neither counts as a line.
     pub fn has_line_waiting(&self) -> bool {
-        let edits_lines = |modes: Termios| modes.local_modes.contains(LocalModes::ICANON | LocalModes::ECHO);
-        in_foreground(&self.user) && tcgetattr(&self.user).is_ok_and(edits_lines) && is_readable(&self.user)
+        in_foreground(&self.user) && edits_lines(&self.user) && is_readable(&self.user)
     }
 
     pub fn take_key(&mut self) -> Option<Signal> {
@@ -105,7 +105,7 @@ impl Relay {
                 interest(others[0], true, false),
                 interest(others[1], true, false),
             ];
-            wait(&mut waits, Some(limit.saturating_sub(started.elapsed())))?;
+            wait(&mut waits, limit.saturating_sub(started.elapsed()))?;
             let [user, controller, others @ ..] = waits.map(|each| each.revents());
 
             if user.contains(PollFlags::HUP) {
@@ -126,17 +126,32 @@ impl Relay {
         }
     }
 
-    /// Shows all that has been printed so far, unless the user's terminal takes nothing for `patience`.
-    pub fn drain(&mut self, patience: Option<Duration>) {
-        let mut drained = 0;
-        while drained < MAX_DRAINED {
-            if self.printed.is_empty() {
-                let Ok(length @ 1..) = self.read_printed() else { return };
-                drained += length;
+    /// Shows all that has been printed so far. False if the user's terminal has not taken it within `limit`.
+    pub fn drain(&mut self, limit: Duration) -> bool {
+        let started = Instant::now();
+        loop {
+            if self.printed.is_empty() && !matches!(self.read_printed(), Ok(1..)) {
+                return true;
             }
-            let has_room = wait(&mut [interest(self.user.as_fd(), false, true)], patience) == Ok(1);
-            if !has_room || self.write_printed().is_err() {
-                return;
+            let Some(left) = limit.checked_sub(started.elapsed()) else { return false };
+            if wait(&mut [interest(self.user.as_fd(), false, true)], left)
+                .and_then(|()| self.write_printed())
+                .is_err()
+            {
+                return true;
+            }
+        }
+    }
+
+    /// Takes the lines that were typed ahead. In raw mode, the key that ends the input would be read as a NUL.
+    fn take_lines(&mut self, end_key: u8) {
+        let mut line = [0; CHUNK_LEN];
+        while self.typed.len() < CHUNK_LEN
+            && let Ok(length) = rustix::io::read(&self.user, &mut line)
+        {
+            self.typed.extend(&line[..length]);
+            if !line[..length].ends_with(b"\n") {
+                self.typed.push(end_key);
             }
         }
     }
@@ -144,7 +159,8 @@ impl Relay {
     fn read_typed(&mut self) -> Result<()> {
         read_some(&self.user, &mut self.typed)?;
         let Some(Termios { special_codes, .. }) = &self.saved else { return Ok(()) };
-        let pressed = SIGNAL_KEYS.into_iter().find(|(key, _)| self.typed.contains(&special_codes[*key]));
+        let is_typed = |key: u8| key != libc::_POSIX_VDISABLE && self.typed.contains(&key);
+        let pressed = SIGNAL_KEYS.into_iter().find(|(key, _)| is_typed(special_codes[*key]));
         self.key = pressed.map(|(_, signal)| signal).or(self.key);
         Ok(())
     }
@@ -175,6 +191,19 @@ impl Relay {
     }
 }
 
+/// Whether a terminal is in its ordinary mode. A pager takes single keys, and a password is not echoed.
+fn edits_lines(terminal: &OwnedFd) -> bool {
+    tcgetattr(terminal).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON | LocalModes::ECHO))
+}
+
+fn raw(usual: &Termios) -> Termios {
+    let mut raw = usual.clone();
+    raw.make_raw();
+    // outgate's own messages, and the other programs of a pipeline, print lines as before.
+    raw.output_modes = usual.output_modes;
+    raw
+}
+
 fn interest(descriptor: BorrowedFd<'_>, reads: bool, writes: bool) -> PollFd<'_> {
     let mut events = PollFlags::empty();
     events.set(PollFlags::IN, reads);
@@ -182,9 +211,9 @@ fn interest(descriptor: BorrowedFd<'_>, reads: bool, writes: bool) -> PollFd<'_>
     PollFd::from_borrowed_fd(descriptor, events)
 }
 
-fn wait(waits: &mut [PollFd<'_>], limit: Option<Duration>) -> Result<usize> {
-    let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
-    retry_on_intr(|| poll(waits, limit.as_ref()))
+fn wait(waits: &mut [PollFd<'_>], limit: Duration) -> Result<()> {
+    let limit = Timespec::try_from(limit).ok();
+    retry_on_intr(|| poll(waits, limit.as_ref())).map(drop)
 }
 
 fn read_some(from: &OwnedFd, bytes: &mut Vec<u8>) -> Result<usize> {
