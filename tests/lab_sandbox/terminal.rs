@@ -114,6 +114,17 @@ fn the_command_has_the_terminal_and_job_control_works() {
                 .sees("got three")
                 .has_status(0);
 
+            shell.types(&format!("word=$({exec} sh -c 'echo $((6*7))? >&2; head -n1')\n")).sees("42?");
+            shell
+                .types("five\n")
+                .sees("ready> ")
+                .types("echo \"got $word\"\n")
+                .sees("got five")
+                .sees("ready> ");
+
+            // Commands that are pasted together all reach the shell.
+            shell.types(&format!("{exec} sleep 0.5\necho $((7*7))?\n")).sees("49?").sees("ready> ");
+
             let resized =
                 r#"sh -c 'trap "stty size; exit" WINCH; echo $((6*7))?; while :; do sleep 0.05; done'"#;
             shell
@@ -142,6 +153,11 @@ fn ctrl_c_ends_the_command_and_the_script_around_it() {
         shell.types("bash script\n").sees("42?").types("\x03").has_status(130);
         assert!(!job.path("went-on").exists());
         assert_eq!(job.proofs("key"), ["before: true", "after: true"]);
+
+        // Redirected, the command does not get the keys, and outgate has the signal from the terminal.
+        job.write("script", format!("outgate exec {ALLOW} -- {waits} < /dev/null\ntouch went-on\n"));
+        shell.types("bash script\n").sees("42?").types("\x03").has_status(130);
+        assert!(!job.path("went-on").exists());
 
         // The command cannot do that to the script by itself.
         job.write("script", format!("outgate exec {ALLOW} -- sh -c 'kill -INT 0'\ntouch went-on\n"));

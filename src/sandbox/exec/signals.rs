@@ -72,6 +72,13 @@ pub fn suspend(whole_group: bool) -> io::Result<()> {
     Ok(())
 }
 
+/// A shell goes on with its loop or script after Ctrl-C, unless the program that it waited for has died of that.
+pub fn die_if_interrupted() {
+    if sys::was_interrupted_by_key() && sys::set_disposition(Signal::INT, Disposition::Default).is_ok() {
+        sys::raise(Signal::INT);
+    }
+}
+
 pub fn die_with_group(signal: Signal) {
     // SIGQUIT would dump outgate's memory, secrets included.
     let own = if signal == Signal::QUIT { Disposition::Ignore } else { Disposition::Default };

@@ -75,6 +75,8 @@ impl Finished {
     pub fn pass_on_key_press(&self) {
         if let Some(signal) = self.key_press {
             signals::die_with_group(signal);
+        } else if self.status == killed_by(libc::SIGINT) {
+            signals::die_if_interrupted();
         }
     }
 }

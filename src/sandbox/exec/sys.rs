@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
@@ -14,6 +14,7 @@ use rustix::thread::UnshareFlags;
 
 /// [`note_signal`] writes to this descriptor, which is never closed.
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
+static WAS_INTERRUPTED_BY_KEY: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
 pub enum Disposition {
@@ -40,7 +41,7 @@ pub fn set_disposition(signal: Signal, disposition: Disposition) -> io::Result<b
     // never called.
     unsafe {
         let [mut new, mut old]: [libc::sigaction; 2] = std::mem::zeroed();
-        new.sa_flags = libc::SA_RESTART;
+        new.sa_flags = libc::SA_RESTART | libc::SA_SIGINFO;
         new.sa_sigaction = match disposition {
             Disposition::Default => libc::SIG_DFL,
             Disposition::Ignore => libc::SIG_IGN,
@@ -49,6 +50,11 @@ pub fn set_disposition(signal: Signal, disposition: Disposition) -> io::Result<b
         check(libc::sigaction(signal.as_raw(), &new, &mut old))?;
         Ok(old.sa_sigaction == libc::SIG_IGN)
     }
+}
+
+/// Whether a SIGINT has come from the terminal, and not from another program.
+pub fn was_interrupted_by_key() -> bool {
+    WAS_INTERRUPTED_BY_KEY.load(Ordering::Relaxed)
 }
 
 /// Signals the calling thread, so that the signal has taken effect on return.
@@ -204,7 +210,10 @@ pub fn file_of_socket(socket: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::ioctl(socket.as_raw_fd(), SIOCUNIXFILE))?)) }
 }
 
-extern "C" fn note_signal(signal: libc::c_int) {
+extern "C" fn note_signal(signal: libc::c_int, details: &libc::siginfo_t, _: *mut libc::c_void) {
+    if signal == libc::SIGINT && details.si_code == libc::SI_KERNEL {
+        WAS_INTERRUPTED_BY_KEY.store(true, Ordering::Relaxed);
+    }
     let byte = signal as u8;
     // SAFETY: write(2) is async-signal-safe, `byte` outlives the call, and errno is this thread's own.
     unsafe {

@@ -318,6 +318,10 @@ fn relay_to(client: &mut Command, streams: Streams) -> io::Result<Terminal> {
         |is_terminal| if is_terminal { user.try_clone().map(Into::into) } else { Ok(Stdio::inherit()) };
     client.stdin(stream(streams.input)?).stdout(stream(streams.output)?).stderr(stream(streams.error)?);
     let mut terminal = Terminal::open(controller, streams)?;
+    // The client reads all the time, so nothing would show that the command wants the keys.
+    if streams.are_interactive() {
+        terminal.want();
+    }
     terminal.attach();
     Ok(terminal)
 }

@@ -14,7 +14,7 @@ use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use rustix_openpty::{Pty, openpty};
 
 use crate::sandbox::exec::signals::take_foreground;
-use crate::sandbox::exec::sys;
+use crate::sandbox::exec::sys::{self, Disposition};
 use crate::sandbox::exec::terminal::Streams;
 
 pub struct Session {
@@ -29,6 +29,10 @@ impl Session {
         let Pty { controller, user: terminal } = openpty(None, None)?;
         process::setsid()?;
         process::ioctl_tiocsctty(&terminal)?;
+        // A shell ignores these within `$(…)`, and the command's read would then fail where it should stop.
+        for signal in [Signal::TTIN, Signal::TTOU] {
+            sys::set_disposition(signal, Disposition::Default)?;
+        }
         for (replace, is_terminal) in
             [dup2_stdin, dup2_stdout, dup2_stderr].into_iter().zip(streams.in_order())
         {

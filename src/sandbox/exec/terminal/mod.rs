@@ -36,6 +36,8 @@ pub struct Terminal {
     streams: Streams,
     /// The sandbox gets the keys whenever outgate is in the foreground.
     is_wanted: bool,
+    /// The lines that were waiting at the start. They may be further commands for the shell, pasted with this one.
+    typed_ahead: Option<u64>,
     /// A typed line was waiting at the last look.
     line_was_waiting: bool,
     /// outgate has been told to end.
@@ -50,6 +52,11 @@ impl Streams {
             output: is_controlling(stdout()),
             error: is_controlling(stderr()),
         })
+    }
+
+    /// In a pipeline another program, such as a pager, may need the keys.
+    pub fn are_interactive(self) -> bool {
+        self.input && self.output
     }
 
     pub fn in_order(self) -> [bool; 3] {
@@ -67,10 +74,10 @@ impl Streams {
 impl Terminal {
     /// `controller` is the outer end of the sandbox's pseudo-terminal.
     pub fn open(controller: OwnedFd, streams: Streams) -> io::Result<Self> {
-        // In a pipeline another program, such as a pager, may need the keys.
-        let is_wanted = streams.input && streams.output;
         let relay = Relay::new(open_controlling()?, controller)?;
-        Ok(Self { relay, streams, is_wanted, line_was_waiting: false, is_hurried: false })
+        let typed_ahead = relay.waiting_lines();
+        let is_wanted = streams.are_interactive() && typed_ahead.is_none();
+        Ok(Self { relay, streams, is_wanted, typed_ahead, line_was_waiting: false, is_hurried: false })
     }
 
     pub fn is_attached(&self) -> bool {
@@ -93,8 +100,10 @@ impl Terminal {
         if self.is_attached() {
             return false;
         }
-        // A program that polls its input before it reads never asks for it. So it gets a line that no other takes.
-        let line_is_waiting = self.streams.input && self.relay.has_line_waiting();
+        // A program that polls its input before it reads never asks for it. So it gets a new line that no other takes.
+        let waiting = self.relay.waiting_lines();
+        self.typed_ahead = self.typed_ahead.min(waiting);
+        let line_is_waiting = self.streams.input && waiting > self.typed_ahead;
         self.is_wanted |= line_is_waiting && self.line_was_waiting;
         self.line_was_waiting = line_is_waiting;
         self.attach()

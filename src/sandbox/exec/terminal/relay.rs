@@ -86,8 +86,10 @@ impl Relay {
         let _ = tcgetwinsize(&self.user).and_then(|size| tcsetwinsize(&self.controller, size));
     }
 
-    pub fn has_line_waiting(&self) -> bool {
-        in_foreground(&self.user) && edits_lines(&self.user) && is_readable(&self.user)
+    /// The length of the lines that have been typed, and that no program has read. `None` if there is no line.
+    pub fn waiting_lines(&self) -> Option<u64> {
+        let has_line = in_foreground(&self.user) && edits_lines(&self.user) && is_readable(&self.user);
+        has_line.then(|| rustix::io::ioctl_fionread(&self.user).unwrap_or(0))
     }
 
     pub fn take_key(&mut self) -> Option<Signal> {
@@ -150,7 +152,7 @@ impl Relay {
             && let Ok(length) = rustix::io::read(&self.user, &mut line)
         {
             self.typed.extend(&line[..length]);
-            if !line[..length].ends_with(b"\n") {
+            if !matches!(line[..length].last(), Some(b'\n' | b'\r')) {
                 self.typed.push(end_key);
             }
         }
