@@ -17,7 +17,9 @@ from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", PROJECT / "target"))
-COPY = TARGET / "pipeline-mutants"
+COPY = TARGET / "pipeline-mutants/source"
+# In the project's own folder, cargo would afterwards take the mutants' build for the project's.
+BUILD = TARGET / "pipeline-mutants/build"
 SWITCH = """
 pub fn mutant(name: &str) -> bool {
     static CHOSEN: std::sync::LazyLock<String> =
@@ -46,7 +48,7 @@ def build(mutants: dict[str, Mutant]) -> dict[str, str]:
     harness = COPY / "tests/support/mod.rs"
     harness.write_text(harness.read_text().replace("from_secs(60)", "from_secs(15)"))
 
-    command = ["cargo", "test", "--no-run", "--message-format=json-render-diagnostics", f"--target-dir={TARGET}"]
+    command = ["cargo", "test", "--no-run", "--message-format=json-render-diagnostics", f"--target-dir={BUILD}"]
     command += ["--test=proxy", "--test=faults", "--test=inspect"]
     lines = subprocess.run(command, cwd=COPY, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     built = [json.loads(line) for line in lines]
