@@ -21,6 +21,8 @@ macro_rules! reasons {
         impl Reason {
             /// One reason for each code. Reading a code gives one of these.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
+            const CODES: &[&str] = &[$($code,)*];
+            const STATUSES: &[u16] = &[$($status,)*];
 
             /// Gives the place of the reason's code in [`ALL`](Self::ALL).
             pub const fn index(self) -> usize {
@@ -32,12 +34,12 @@ macro_rules! reasons {
             }
 
             pub const fn code(self) -> &'static str {
-                [$($code,)*][self.index()]
+                Self::CODES[self.index()]
             }
 
             /// The status of the reply, for a client that is still waiting for one.
             pub const fn status(self) -> u16 {
-                [$($status,)*][self.index()]
+                Self::STATUSES[self.index()]
             }
         }
     };
@@ -185,8 +187,8 @@ impl FromStr for Reason {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let found = Self::ALL.iter().find(|reason| reason.code().eq_ignore_ascii_case(text));
-        found.copied().ok_or("not a reason code; they look like HOST_NOT_ALLOWED")
+        let found = Self::CODES.iter().position(|code| code.eq_ignore_ascii_case(text));
+        found.map(|index| Self::ALL[index]).ok_or("not a reason code; they look like HOST_NOT_ALLOWED")
     }
 }
 

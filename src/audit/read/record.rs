@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde::de::value::{Error as CodeError, StrDeserializer};
 use serde_json::value::RawValue;
 
 use super::Text;
@@ -94,7 +93,7 @@ impl<'a> Record<'a> {
 
     /// Parses `reason`, if this version knows the code.
     pub fn code(&self) -> Option<Reason> {
-        Reason::deserialize(StrDeserializer::<CodeError>::new(self.reason.as_ref()?)).ok()
+        self.reason.as_ref()?.parse().ok()
     }
 
     /// Whether it tells of an SRV, TXT or MX question that went to DNS.
