@@ -87,17 +87,6 @@ pub fn die_with_group(signal: Signal) {
     }
 }
 
-/// Makes the caller's process group the terminal's foreground, which a background job may do only while it
-/// ignores SIGTTOU.
-pub fn take_foreground(terminal: impl AsFd) -> io::Result<()> {
-    let was_ignored = sys::set_disposition(Signal::TTOU, Disposition::Ignore)?;
-    let taken = sys::own_group().map_or(Ok(()), |group| rustix::termios::tcsetpgrp(terminal, group));
-    if !was_ignored {
-        sys::set_disposition(Signal::TTOU, Disposition::Default)?;
-    }
-    Ok(taken?)
-}
-
 pub fn in_foreground(terminal: impl AsFd) -> bool {
     match rustix::termios::tcgetpgrp(terminal) {
         // rustix gives this error for a group whose leader is outside this PID namespace.

@@ -3,7 +3,7 @@
 #![expect(unsafe_code, reason = "namespaces and signals need it")]
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
@@ -140,10 +140,21 @@ pub fn in_own_session(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
 }
 
+/// Makes the caller's process group the terminal's foreground, which a background job may do only while it
+/// ignores SIGTTOU.
+pub fn take_foreground(terminal: impl AsFd) -> io::Result<()> {
+    let was_ignored = set_disposition(Signal::TTOU, Disposition::Ignore)?;
+    let taken = own_group().map_or(Ok(()), |group| rustix::termios::tcsetpgrp(terminal, group));
+    if !was_ignored {
+        set_disposition(Signal::TTOU, Disposition::Default)?;
+    }
+    Ok(taken?)
+}
+
 /// Makes `command` take the foreground of its controlling terminal, before its program can use that.
 pub fn in_foreground_of(command: &mut Command, terminal: OwnedFd) {
     // SAFETY: it calls only sigaction(2), getpgrp(2) and tcsetpgrp(3), which are async-signal-safe.
-    unsafe { command.pre_exec(move || super::signals::take_foreground(&terminal)) };
+    unsafe { command.pre_exec(move || take_foreground(&terminal)) };
 }
 
 /// Installs a seccomp filter, and returns the descriptor on which the calls that it hands over arrive.

@@ -13,7 +13,6 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use rustix_openpty::{Pty, openpty};
 
-use crate::sandbox::exec::signals::take_foreground;
 use crate::sandbox::exec::sys::{self, Disposition};
 use crate::sandbox::exec::terminal::Streams;
 
@@ -67,6 +66,6 @@ impl Session {
     pub fn take_foreground(&mut self) {
         self.last_group = tcgetpgrp(&self.terminal).ok().filter(|group| !group.is_init()).or(self.last_group);
         // This fails only if the terminal has hung up.
-        let _ = take_foreground(&self.terminal);
+        let _ = sys::take_foreground(&self.terminal);
     }
 }
