@@ -70,11 +70,15 @@ def first_failure(binaries: dict[str, str], tests: str, name: str) -> str | None
     return None
 
 
-def catcher(binaries: dict[str, str], mutant: Mutant, name: str) -> str | None:
+def outcome(binaries: dict[str, str], mutant: Mutant, name: str) -> str:
     """A failure counts only if the same test passes without the mutant."""
     test = first_failure(binaries, mutant["tests"], name)
+    if test is None:
+        return "SURVIVED"
     binary = mutant["tests"].split()[0]
-    return test if test and not first_failure(binaries, f"{binary} --exact {test}", "") else None
+    if first_failure(binaries, f"{binary} --exact {test}", ""):
+        return f"UNPROVEN, since {test} fails without it too"
+    return f"caught by {test}"
 
 
 def main() -> None:
@@ -84,10 +88,10 @@ def main() -> None:
         sys.exit(f"{unknown[0]} is no mutant; name some of fuzz/pipeline_mutants.toml, or none to run them all")
     binaries = build(mutants)
     with ThreadPoolExecutor(3) as pool:
-        catchers = list(pool.map(lambda name: catcher(binaries, mutants[name], name), names))
-    for name, test in zip(names, catchers, strict=True):
-        print(f"{name}: {test or 'SURVIVED'}")
-    sys.exit(None in catchers)
+        outcomes = list(pool.map(lambda name: outcome(binaries, mutants[name], name), names))
+    for name, text in zip(names, outcomes, strict=True):
+        print(f"{name}: {text}")
+    sys.exit(not all(text.startswith("caught") for text in outcomes))
 
 
 main()
