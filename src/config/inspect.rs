@@ -13,20 +13,26 @@ use crate::policy::inspect::{
 
 impl Loader<'_> {
     pub fn inspections(&mut self, field: Option<Field>) -> Vec<Arc<Inspection>> {
-        let mut earlier: HashMap<String, Vec<_>> = HashMap::new();
+        let mut earlier: HashMap<String, Vec<(usize, Arc<Inspection>)>> = HashMap::new();
         let mut inspections = Vec::new();
         for item in self.items(field, bounds::ITEMS) {
-            let Some(inspection) = self.inspection(item) else { continue };
+            let Some(inspection) = self.inspection(item).map(Arc::new) else { continue };
             let Rule { pattern, ports, .. } = &inspection.rule;
             let same_host = earlier.entry(pattern.to_string()).or_default();
-            if let Some((line, _)) = same_host.iter().find(|(_, other)| overlap(ports, other)) {
+            let clash = same_host.iter().find(|(_, other)| {
+                overlap(ports, &other.rule.ports) && !inspection.can_share_its_host_with(other)
+            });
+            if let Some((line, _)) = clash {
                 self.error(
                     item.line,
-                    format_args!("{pattern} is already inspected on line {line}; merge the two entries"),
+                    format_args!(
+                        "{pattern} is already inspected on line {line}; merge the two entries, or give them the same \
+                         ports, and each a `profile` and a `base` of its own"
+                    ),
                 );
             }
-            same_host.push((item.line, ports.clone()));
-            inspections.push(Arc::new(inspection));
+            same_host.push((item.line, inspection.clone()));
+            inspections.push(inspection);
         }
         inspections
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inspect::Inspection;
 use super::{Rule, RuleSet};
-use crate::wire::Target;
+use crate::wire::{Host, Target};
 
 #[derive(Debug)]
 pub struct Environment {
@@ -119,6 +119,17 @@ impl Environment {
             inspect: Vec::new(),
             pods: None,
         }
+    }
+
+    /// Whether the rules allow `host` on some port, and hold no request to it to a shape.
+    pub fn leaves_open(&self, host: &Host) -> bool {
+        let is_in = |rules: &RuleSet| rules.best(host, |_| Some(())).is_some();
+        let mut entries = self.inspect.iter().filter(|entry| entry.rule.matches_host(host));
+        let is_allowed = self.mode == Mode::Report
+            || is_in(&self.allow)
+            || self.exceptions.iter().any(|exception| exception.rule.matches_host(host))
+            || entries.clone().next().is_some();
+        is_allowed && !is_in(&self.deny) && !entries.any(|entry| entry.is_strict())
     }
 
     /// The ports that an allowing `rule` opens here.

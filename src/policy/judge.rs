@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::inspect::Inspection;
+use super::inspect::{Inspection, Request};
 use super::{Denial, Environment, Exception, Grant, Local, Mode, Policy, Rule};
 use crate::wire::{Host, Reason, Target};
 
@@ -93,6 +93,11 @@ impl<'a> Judge<'a> {
             inspection: inspection.cloned(),
             approval: self.approval.cloned(),
         })
+    }
+
+    /// The entry that judges a request to the permit's host.
+    pub fn entry_for<'p>(&'p self, permit: &'p Permit, request: &Request<'_>) -> Option<&'p Inspection> {
+        Some(permit.inspection()?.sharer_for(&self.environment.inspect, request))
     }
 
     pub(super) fn is_host_port(&self, target: &Target) -> bool {

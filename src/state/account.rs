@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::quota::Backing;
-use super::{Issued, Quota, Repeats, Usage};
+use super::{Issued, Misses, Quota, Repeats, Usage};
 use crate::audit::record::Suppressed;
 use crate::audit::{Chain, Event};
 use crate::net::ca::Leaves;
@@ -47,6 +47,9 @@ pub struct Account {
     /// It parses one large body at a time, so that it takes no more than one core from the others.
     pub parser: Arc<Semaphore>,
     pub issued: Issued,
+    /// Listings have so many links that these would crowd the other facts out.
+    pub links: Issued,
+    pub misses: Arc<Misses>,
     pub leaves: Leaves,
 }
 
@@ -89,6 +92,8 @@ impl Account {
             kept_bodies: Arc::new(Semaphore::new(MAX_KEPT_BYTES)),
             parser: Arc::new(Semaphore::new(1)),
             issued: Issued::default(),
+            links: Issued::default(),
+            misses: Arc::default(),
             leaves: Leaves::default(),
         })
     }

@@ -55,10 +55,10 @@ struct Reservation<'a> {
 }
 
 /// The length of a path that may turn out to be a miss. It is spent unless the origin is seen to have the path.
-pub struct PossibleMiss {
+pub(super) struct PossibleMiss {
     quota: Arc<Quota>,
     bytes: u64,
-    is_hit: bool,
+    spent: u64,
 }
 
 impl Quota {
@@ -137,10 +137,14 @@ impl Quota {
     }
 
     /// Waits while other requests hold the rest of the budget, so that parallel ones cannot overrun it.
-    pub async fn risk_miss(self: &Arc<Self>, budgets: &Budgets, bytes: u64) -> Result<PossibleMiss, Reason> {
+    pub(super) async fn risk_miss(
+        self: &Arc<Self>,
+        budgets: &Budgets,
+        bytes: u64,
+    ) -> Result<PossibleMiss, Reason> {
         let mut reservation =
             poll_fn(|cx| self.reserve(cx.waker(), budgets, Counter::Misses, bytes..=bytes)).await?;
-        Ok(PossibleMiss { quota: self.clone(), bytes: std::mem::take(&mut reservation.bytes), is_hit: false })
+        Ok(PossibleMiss { quota: self.clone(), bytes: std::mem::take(&mut reservation.bytes), spent: bytes })
     }
 
     pub fn has_log_room(&self, limit: u64) -> bool {
@@ -304,25 +308,14 @@ impl Drop for Reservation<'_> {
 }
 
 impl PossibleMiss {
-    /// Takes `bytes` out of it, to be settled apart.
-    pub fn split_off(&mut self, bytes: u64) -> Self {
-        self.bytes -= bytes;
-        Self { quota: self.quota.clone(), bytes, is_hit: false }
-    }
-
-    /// Gives the bytes back.
-    pub fn refund(mut self) {
-        self.is_hit = true;
+    /// Spends so many of its bytes, and gives the rest back.
+    pub fn settle(mut self, spent: u64) {
+        self.spent = spent;
     }
 }
 
 impl Drop for PossibleMiss {
     fn drop(&mut self) {
-        self.quota.release(
-            &Budgets::default(),
-            &Counter::Misses,
-            self.bytes,
-            if self.is_hit { 0 } else { self.bytes },
-        );
+        self.quota.release(&Budgets::default(), &Counter::Misses, self.bytes, self.spent);
     }
 }

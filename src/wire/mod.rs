@@ -7,12 +7,14 @@ pub mod hello;
 mod host;
 pub mod http;
 pub mod json;
+pub mod listing;
 pub mod path;
 mod proxy_address;
 pub mod proxy_protocol;
 mod reason;
 mod run_id;
 pub mod socks5;
+pub mod spelling;
 mod target;
 pub mod text;
 

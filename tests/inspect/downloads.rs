@@ -67,7 +67,7 @@ fn each_registry_has_its_grammar() {
         (
             "maven",
             &["/maven2/org/a/b/1.0/b-1.0.jar.sha1", "/org/a/maven-metadata.xml"],
-            &["/org/a/", "/org/a/b.php"],
+            &["/org/", "/org/a/b.php"],
         ),
         (
             "apt",
@@ -87,7 +87,7 @@ fn each_registry_has_its_grammar() {
         (
             "github",
             &["/repos/acme/app/pulls?state=open&per_page=5", "/acme/app/archive/v1.tar.gz"],
-            &["/search/code?q=a", "/%61cme"],
+            &["/search/code?access_token=a", "/%61cme"],
         ),
     ];
     for (profile, allowed, refused) in cases {
@@ -139,7 +139,7 @@ fn a_target_that_the_origin_issued_may_be_followed() {
 fn misses_keep_to_their_budget_however_many_are_sent_at_once_and_hits_are_free() {
     let host = registry("npm", "");
     let ask = |path: String| host.ask(&format!("GET {path}"), "");
-    (0..50).for_each(|index| _ = ask(format!("/{index:0199}")).assert_status(200));
+    (0..50).for_each(|index| _ = ask(format!("/a/{index:0193}.tgz")).assert_status(200));
     (0..50).for_each(|_| _ = ask(format!("/missing{:0192}", 0)).assert_status(404));
     thread::scope(|scope| {
         (1..60).for_each(|index| _ = scope.spawn(move || ask(format!("/missing{index:0192}"))))
@@ -149,7 +149,7 @@ fn misses_keep_to_their_budget_however_many_are_sent_at_once_and_hits_are_free()
         host.seen().into_iter().filter(|line| line.contains("missing")).collect();
     assert_eq!(missed.len(), 8192 / 200);
     assert_eq!(host.proxy.records(json!({"event": "decision", "limit": "misses"})).len(), 60 - missed.len());
-    ask(format!("/{:0199}", 7)).assert_status(200);
+    ask(format!("/a/{:0193}.tgz", 7)).assert_status(200);
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn a_named_query_always_counts_as_a_miss() {
     let host = registry("oci", "");
     let statuses =
         Vec::from_iter((0..40).map(|index| host.ask(&format!("GET /token?scope={index:0250}"), "").status));
-    assert_eq!(statuses.iter().filter(|&&status| status == 200).count(), 31);
+    assert_eq!(statuses.iter().filter(|&&status| status == 200).count(), 8192 / 256);
 }
 
 #[test]

@@ -63,7 +63,13 @@ fn judge(entry: &Inspection, request: &str) -> Result<String, Denial> {
     for (name, value) in request.lines().skip(1).filter_map(|field| field.split_once(':')) {
         headers.push(name, value.trim().as_bytes());
     }
-    let request = Request { method, target, headers: &headers, has_body: request.ends_with("\nbody") };
+    let request = Request {
+        method,
+        target,
+        headers: &headers,
+        has_body: request.ends_with("\nbody"),
+        is_own_link: false,
+    };
     Ok(match entry.judge(&request)? {
         Ruling::Allowed { rule, websocket, only_reads } => {
             format!(
@@ -177,8 +183,13 @@ fn a_credential_takes_its_form_from_its_keys_or_else_its_profile() {
 fn git_rules_name_repositories_and_branches() {
     let entry = entry(git(&["Acme/*"], &["/acme/app.git/"], &["Main", "release/*", "refs/tags/*"]));
     let headers = Headers::default();
-    let request =
-        Request { method: "POST", target: "/a/git-receive-pack", headers: &headers, has_body: true };
+    let request = Request {
+        method: "POST",
+        target: "/a/git-receive-pack",
+        headers: &headers,
+        has_body: true,
+        is_own_link: false,
+    };
     let Ok(Ruling::Git { rules, .. }) = entry.judge(&request) else { panic!("not a git request") };
     let allowing = |repository, access| rules.allowing(repository, access).map(|rule| &**rule);
     assert_eq!(allowing("acme/lib", Access::Fetch), Some("Acme/*"));
@@ -289,7 +300,7 @@ fn a_request_under_way_outlasts_a_reload_only_if_no_body_could_be_refused() {
     let headers = Headers::default();
     let upheld = |request: &str, old: &Spec, new: Option<&Spec>| {
         let (method, target) = request.split_once(' ').unwrap();
-        let request = Request { method, target, headers: &headers, has_body: false };
+        let request = Request { method, target, headers: &headers, has_body: false, is_own_link: false };
         let outcome = entry(old.clone()).upheld_by(new.cloned().map(entry).as_ref(), &request);
         assert!(matches!(outcome, Ok(()) | Err(Reason::RequestNotAllowed)), "{outcome:?}");
         outcome.is_ok()

@@ -133,6 +133,13 @@ impl<'a> Body<'a> {
         }
     }
 
+    /// Puts `payload` in the place of a body that has been read whole.
+    pub fn replace(&mut self, payload: Bytes) {
+        self.framing = Framing::Length(payload.len() as u64);
+        self.buffered.clear();
+        self.put_back(payload);
+    }
+
     /// Has the payload pass through `transform`, after any earlier one. If that changes the length, set `framing`.
     pub fn transform(&mut self, transform: impl Transform + 'static) {
         self.stages.push_back(Stage { transform: Box::new(transform), input: Bytes::new() });

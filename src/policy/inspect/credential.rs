@@ -144,11 +144,12 @@ impl Credential {
             let protocol = String::from_utf8_lossy(protocol).to_ascii_lowercase();
             protocol.contains("api-key.") || protocol.contains("bearer")
         };
+        let in_query = path::parameters(request.query()).any(|(name, value)| {
+            is_one_of(&name, KEY_PARAMETERS) && !value.is_empty() && *value != *self.stand_in.as_bytes()
+        });
         request.headers.iter().any(in_field)
             || request.headers.list("sec-websocket-protocol").any(in_protocol)
-            || path::parameters(request.query()).any(|(name, value)| {
-                is_one_of(&name, KEY_PARAMETERS) && !value.is_empty() && *value != *self.stand_in.as_bytes()
-            })
+            || (in_query && !request.is_own_link)
     }
 
     /// Clients wrap one variable in different ways. The wrapping is dropped with the field.

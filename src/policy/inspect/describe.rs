@@ -84,7 +84,7 @@ impl Inspection {
 
     /// A strict entry refuses the audits that its profile has.
     fn open_requests(&self) -> impl Iterator<Item = &RequestRule> {
-        let only_downloads = matches!(self.shapes(), Some(Shapes::Downloads(_)));
+        let only_downloads = self.only_downloads();
         self.requests.iter().filter(move |rule| !(only_downloads && rule.from_profile && rule.takes_a_body()))
     }
 
@@ -110,7 +110,7 @@ impl Inspection {
         if self.graphql.is_some() {
             ways.push("the arguments of GraphQL queries and of the allowed mutations".into());
         }
-        let only_downloads = matches!(self.shapes(), Some(Shapes::Downloads(_)));
+        let only_downloads = self.only_downloads();
         ways.push(match self.limited {
             true if only_downloads => {
                 "the choice among the files that exist, and `limits.misses` bytes of other paths".into()
@@ -147,6 +147,7 @@ impl Serialize for Inspection {
             ("source", Some(json!(self.rule.source))),
             ("ports", self.rule.ports.as_ref().map(|ports| json!(ports))),
             ("profile", self.profile.map(|profile| json!(profile.name))),
+            ("base", (!self.base.is_empty()).then(|| json!(self.base))),
             ("strict", self.is_strict().then_some(Value::Bool(true))),
             ("allow_features", (!self.features.is_empty()).then(|| json!(self.features))),
             ("requests", self.limited.then(|| rules(&self.requests))),

@@ -1,78 +1,152 @@
 //! What a strict entry makes of a download: a request that says which file it wants, and nothing else.
 
-use super::registry::Registry;
+use super::credential::KEY_PARAMETERS;
+use super::registry::{Listings, Query, Registry};
+use super::request::is_one_of;
 use crate::policy::Denial;
-use crate::wire::http::{Headers, RequestHead};
-use crate::wire::path;
+use crate::wire::git::{LFS_MEDIA_TYPE, Service};
+use crate::wire::http::Headers;
+use crate::wire::http::range::Range;
+use crate::wire::{path, spelling};
 
 /// Some forges serve git only to a client whose name begins so.
 const GIT_AGENT: &str = "git/2.0 (outgate)";
 const AGENT: &str = concat!("outgate/", env!("CARGO_PKG_VERSION"));
 /// Each is sent if the client's own is the same.
-const FIXED: [(&str, &str); 3] =
-    [("Git-Protocol", "version=2"), ("Content-Encoding", "gzip"), ("Cache-Control", "no-cache")];
+const FIXED: [(&str, &str); 2] = [("Git-Protocol", "version=2"), ("Cache-Control", "no-cache")];
 /// A reply's field, and the field in which a client may send its value back.
 pub const VALIDATORS: [(&str, &str); 2] = [("etag", "If-None-Match"), ("last-modified", "If-Modified-Since")];
-const MAX_VALUE: usize = 256;
+const MAX_VALUE: usize = 1024;
 
-pub struct Download<'a> {
-    pub registry: &'static Registry,
-    /// Without the entry's `base`. `None` if a rule of the entry's own, or its git rules, vouch for the path.
-    pub(super) unvouched_path: Option<&'a str>,
-    pub(super) is_git: bool,
+pub struct Download {
+    pub(super) registry: &'static Registry,
+    pub(super) wanted: Wanted,
 }
 
-impl Download<'_> {
+pub(super) enum Wanted {
+    /// The registry's grammar must have this path, which is without the entry's `base`.
+    File(String),
+    /// A rule of the entry's own allows the path, or the origin has led out of `base` with it.
+    Other,
+    Git(Service),
+    Graphql,
+}
+
+/// The header fields that go up.
+#[derive(Default)]
+pub struct Fields {
+    pub headers: Headers,
+    /// The values among them that the client chose.
+    pub texts: Vec<String>,
+}
+
+impl Download {
     /// Gives the target with only the parameters that may stay. Do not ask for one that the origin has issued.
     pub fn target(&self, target: &str) -> Result<String, Denial> {
-        let registry = self.registry;
-        if self.unvouched_path.is_some_and(|path| !registry.has(path)) {
-            let what = registry.name;
-            return Err(Denial::request(format!(
-                "This is not the path of a download from {what}. A mirror's own prefix belongs in `base`."
-            )));
-        }
-        let names = if self.is_git { &["service", "refspec"] } else { registry.parameters };
-        let (kept, dropped) = keep_parameters(target, names);
-        if dropped && registry.refuses_other_parameters {
-            return Err(Denial::request(format!(
-                "A query on this host may have only these parameters: {}.",
-                names.join(", ")
-            )));
-        }
-        Ok(kept)
+        let Registry { name, query, respells_paths, .. } = self.registry;
+        let query = match &self.wanted {
+            Wanted::File(path) if !self.registry.has(path) => {
+                return Err(Denial::request(format!(
+                    "This is not the path of a download from {name}. The operator can put a mirror's prefix in \
+                     `base`, or allow the path under `requests`."
+                )));
+            }
+            Wanted::Git(_) => &Query::Only(&["service", "refspec"]),
+            _ => query,
+        };
+        let kept = match query {
+            Query::Only(names) => keep_parameters(target, names),
+            Query::Any => check_parameters(target)?.to_owned(),
+        };
+        Ok(if *respells_paths { spelling::canonical(&kept) } else { kept })
     }
 
-    /// The fields that go up. `is_issued` says whether the origin gave this value in a reply's field of that name.
-    pub fn fields(
-        &self,
-        RequestHead { headers: asked, .. }: &RequestHead,
-        is_issued: impl Fn(&str, &[u8]) -> bool,
-    ) -> Headers {
+    /// `None` unless it asks for a package's listing.
+    pub fn listings(&self) -> Option<&'static Listings> {
+        if let Wanted::File(path) = &self.wanted { self.registry.listings_at(path) } else { None }
+    }
+
+    pub fn git_service(&self) -> Option<Service> {
+        if let Wanted::Git(service) = self.wanted { Some(service) } else { None }
+    }
+
+    /// `is_issued` says whether the origin gave this value in a reply's field of that name.
+    pub fn fields(&self, asked: &Headers, is_issued: impl Fn(&str, &[u8]) -> bool) -> Fields {
+        let mut fields = Fields { headers: self.own_fields(asked), texts: Vec::new() };
+        for (issued_in, name) in VALIDATORS {
+            if let Some(value) = asked.all(name).next().filter(|value| is_issued(issued_in, value)) {
+                fields.headers.push(name, value);
+            }
+        }
+        for name in self.registry.passed_fields.iter().filter(|_| self.git_service().is_none()) {
+            let value = asked.all(name).next().and_then(|value| str::from_utf8(value).ok());
+            if let Some(value) = value.filter(|value| value.len() <= MAX_VALUE) {
+                fields.pass(name, value.to_owned());
+            }
+        }
+        fields.resume(asked, is_issued);
+        fields
+    }
+
+    /// The fields whose values outgate writes.
+    fn own_fields(&self, asked: &Headers) -> Headers {
         let accepts = |media_type: &str| {
             asked.all("accept").any(|value| memchr::memmem::find(value, media_type.as_bytes()).is_some())
         };
-        let accept = self.registry.accepts.iter().find(|(wanted, _)| accepts(wanted) && !self.is_git);
+        let accept = match self.wanted {
+            Wanted::Git(Service::LfsBatch | Service::Lfs(_)) if accepts(LFS_MEDIA_TYPE) => {
+                Some(LFS_MEDIA_TYPE)
+            }
+            Wanted::Git(_) => None,
+            _ => self.registry.accepts.iter().find(|(wanted, _)| accepts(wanted)).map(|(_, value)| *value),
+        };
+        let (agent, media_type) = match self.wanted {
+            Wanted::Git(service) => (GIT_AGENT, service.media_type()),
+            Wanted::Graphql => (AGENT, Some("application/json")),
+            Wanted::File(_) | Wanted::Other => (AGENT, None),
+        };
         let mut fields = Headers::default();
-        fields.push("User-Agent", if self.is_git { GIT_AGENT } else { AGENT }.as_bytes());
-        fields.push("Accept", accept.map_or("*/*", |(_, value)| value).as_bytes());
+        fields.push("User-Agent", agent.as_bytes());
+        fields.push("Accept", accept.unwrap_or("*/*").as_bytes());
         fields.push("Accept-Encoding", if asked.accepts_gzip() { b"gzip" } else { b"identity" });
+        if let Some(media_type) = media_type {
+            fields.push("Content-Type", media_type.as_bytes());
+        }
         for (name, value) in FIXED.iter().filter(|(name, value)| asked.lists(name, value)) {
             fields.push(name, value.as_bytes());
-        }
-        for (issued_in, name) in VALIDATORS {
-            asked
-                .all(name)
-                .take(1)
-                .filter(|value| is_issued(issued_in, value))
-                .for_each(|value| fields.push(name, value));
         }
         fields
     }
 }
 
-/// `target` with only the parameters of these names, and whether any were dropped.
-pub fn keep_parameters(target: &str, names: &[&str]) -> (String, bool) {
+impl Fields {
+    /// Passes on a range that asks for the rest of a file. Without the client's condition the rest could be another
+    /// file's, so if that cannot go up too, the whole file is asked for.
+    fn resume(&mut self, asked: &Headers, is_issued: impl Fn(&str, &[u8]) -> bool) {
+        let Some(range @ Range::From { last: None, .. }) = asked.all("range").next().and_then(Range::parse)
+        else {
+            return;
+        };
+        if asked.contains("if-match") || asked.contains("if-unmodified-since") {
+            return;
+        }
+        if let Some(validator) = asked.all("if-range").next() {
+            if !VALIDATORS.iter().any(|(issued_in, _)| is_issued(issued_in, validator)) {
+                return;
+            }
+            self.headers.push("If-Range", validator);
+        }
+        self.pass("Range", range.to_string());
+    }
+
+    fn pass(&mut self, name: &str, value: String) {
+        self.headers.set(name, value.as_bytes());
+        self.texts.push(value);
+    }
+}
+
+/// `target` with only the parameters of these names.
+pub fn keep_parameters(target: &str, names: &[&str]) -> String {
     let (path, query) = path::split(target);
     let is_plain = |value: &str| {
         value.len() <= MAX_VALUE
@@ -81,9 +155,14 @@ pub fn keep_parameters(target: &str, names: &[&str]) -> (String, bool) {
     let stays = |pair: &&str| {
         pair.split_once('=').is_some_and(|(name, value)| names.contains(&name) && is_plain(value))
     };
-    let (kept, dropped): (Vec<_>, Vec<_>) = query.split('&').filter(|pair| !pair.is_empty()).partition(stays);
-    (
-        if kept.is_empty() { path.to_owned() } else { format!("{path}?{}", kept.join("&")) },
-        !dropped.is_empty(),
-    )
+    let kept: Vec<_> = query.split('&').filter(stays).collect();
+    if kept.is_empty() { path.to_owned() } else { format!("{path}?{}", kept.join("&")) }
+}
+
+/// A key of the sandbox's own would file the request under somebody's account.
+fn check_parameters(target: &str) -> Result<&str, Denial> {
+    match path::parameters(path::split(target).1).any(|(name, _)| is_one_of(&name, KEY_PARAMETERS)) {
+        true => Err(Denial::request("A query on this host may not carry a credential.")),
+        false => Ok(target),
+    }
 }

@@ -1,5 +1,6 @@
 //! The rules for a host whose TLS outgate opens. See `docs/reference/inspection.md`.
 
+mod bases;
 mod credential;
 mod describe;
 mod doubts;
@@ -18,12 +19,14 @@ use std::sync::Arc;
 
 pub use credential::{Credential, DEFAULT_STAND_IN, Form, KEY_FIELDS, KEY_PARAMETERS, SEALED};
 pub use describe::Exposure;
-pub use download::{Download, VALIDATORS, keep_parameters};
+use download::Wanted;
+pub use download::{Download, Fields, VALIDATORS, keep_parameters};
 pub use git::GitRules;
 pub use graphql::GraphqlRules;
 pub use model::{FEATURES, ModelBody, Provider};
 use profile::Shapes;
 pub use profile::{PROFILES, Profile};
+pub use registry::Listings;
 pub use request::Request;
 use request::RequestRule;
 use spec::Problems;
@@ -39,6 +42,8 @@ use crate::wire::path::{self, Path};
 pub struct Inspection {
     /// The entry's `host`.
     pub rule: Rule,
+    /// The rule in its normal spelling, which is the same for the entries that share a host.
+    host: String,
     pub credential: Option<Credential>,
     profile: Option<&'static Profile>,
     /// As written, so that a recipe can tell `false` from silence.
@@ -71,10 +76,20 @@ pub enum Ruling<'a> {
     Graphql(&'a GraphqlRules),
 }
 
+/// What the reply of a container registry may hold.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RegistryPath {
+    /// It is an image's own, and holds no token.
+    Content,
+    Login,
+    /// It could be a login under another name.
+    Unknown,
+}
+
 /// What `strict` adds for one request.
-pub enum Strictly<'a> {
+pub enum Strictly {
     Model(ModelBody),
-    Download(Download<'a>),
+    Download(Download),
 }
 
 impl Inspection {
@@ -114,6 +129,7 @@ impl Inspection {
         let credential = spec.credential.and_then(|credential| Credential::new(credential, &mut problems));
         match problems.0 {
             none if none.is_empty() => Ok(Self {
+                host: rule.to_string(),
                 rule,
                 credential,
                 profile,
@@ -134,9 +150,21 @@ impl Inspection {
         self.strict == Some(true)
     }
 
-    pub fn is_container_registry(&self) -> bool {
-        let shapes = self.profile.map(|profile| profile.shapes);
-        shapes == Some(Shapes::Downloads(&registry::OCI))
+    /// `None` unless the entry is for a container registry.
+    pub fn registry_path(&self, target: &str) -> Option<RegistryPath> {
+        self.profile.filter(|profile| profile.shapes == Shapes::Downloads(&registry::OCI))?;
+        let path = path::split(target).0;
+        Some(if path.strip_prefix(&self.base).is_some_and(registry::is_image_content) {
+            RegistryPath::Content
+        } else if registry::is_registry_login(path) {
+            RegistryPath::Login
+        } else {
+            RegistryPath::Unknown
+        })
+    }
+
+    fn only_downloads(&self) -> bool {
+        matches!(self.shapes(), Some(Shapes::Downloads(_)))
     }
 
     /// What its requests are held to, if it is strict.
@@ -161,7 +189,7 @@ impl Inspection {
         }
 
         let (path, query) = path::split(request.target);
-        let path = self.without_flat_repository(path);
+        let path = self.as_servers_read(path);
         let path = Path::parse(&path).map_err(|_| {
             Denial::request("The path has a dot segment, or an encoding that servers read differently.")
         })?;
@@ -176,11 +204,7 @@ impl Inspection {
         // The entry's own rules come before its profile's, so the first match is the most generous.
         match self.requests.iter().find(|rule| rule.matches(request.method, &path)) {
             // An audit names packages of the client's choice, and is answered whatever they are.
-            Some(rule)
-                if rule.from_profile
-                    && !request.only_reads()
-                    && matches!(self.shapes(), Some(Shapes::Downloads(_))) =>
-            {
+            Some(rule) if rule.from_profile && !request.only_reads() && self.only_downloads() => {
                 let detail = "A strict entry sends no audit. The operator can allow it under `requests`.";
                 Err(Denial::new(Reason::BackgroundCall, detail).by_rule(&rule.source))
             }
@@ -189,16 +213,19 @@ impl Inspection {
                 Err(self.refusal(request, &path))
             }
             Some(rule) if !(websocket && rule.from_profile) => Ok(allowed(&rule.source)),
+            // A mirror may keep its files outside the `base` of its index.
+            None if request.is_own_link && request.only_reads() && !websocket && self.only_downloads() => {
+                Ok(allowed(&self.rule.source))
+            }
             _ => Err(self.refusal(request, &path)),
         }
     }
 
     /// For a request that [`judge`](Self::judge) has allowed. One that only a rule of the entry's own allows, and that is no
     /// download, has no known shape.
-    pub fn strictly<'a>(&'a self, request: &Request<'a>, ruling: &Ruling<'_>) -> Option<Strictly<'a>> {
+    pub fn strictly(&self, request: &Request<'_>, ruling: &Ruling<'_>) -> Option<Strictly> {
         let shapes = self.shapes()?;
-        let sent = path::split(request.target).0;
-        let plain = self.without_flat_repository(sent);
+        let plain = self.as_servers_read(path::split(request.target).0);
         let path = Path::parse(&plain).ok()?;
         match (shapes, ruling) {
             (Shapes::Model(provider), Ruling::Allowed { .. })
@@ -214,13 +241,20 @@ impl Inspection {
                     .requests
                     .iter()
                     .any(|rule| !rule.from_profile && rule.matches(request.method, &path));
-                let unvouched_path = (!is_own).then(|| sent.strip_prefix(&self.base).unwrap_or("-"));
-                Some(Strictly::Download(Download { registry, unvouched_path, is_git: false }))
+                let wanted = match plain.strip_prefix(&self.base) {
+                    _ if is_own => Wanted::Other,
+                    Some(path) => Wanted::File(path.to_owned()),
+                    None if request.is_own_link => Wanted::Other,
+                    // `base` is spelled in another way, which no grammar has.
+                    None => Wanted::File(String::new()),
+                };
+                Some(Strictly::Download(Download { registry, wanted }))
             }
-            (Shapes::Downloads(registry), Ruling::Git { endpoint, .. })
-                if endpoint.service.only_fetches() =>
-            {
-                Some(Strictly::Download(Download { registry, unvouched_path: None, is_git: true }))
+            (Shapes::Downloads(registry), Ruling::Git { endpoint, .. }) if endpoint.service.may_fetch() => {
+                Some(Strictly::Download(Download { registry, wanted: Wanted::Git(endpoint.service) }))
+            }
+            (Shapes::Downloads(registry), Ruling::Graphql(_)) => {
+                Some(Strictly::Download(Download { registry, wanted: Wanted::Graphql }))
             }
             _ => None,
         }
@@ -277,10 +311,11 @@ impl Inspection {
         self.requests.iter().any(|rule| rule.from_profile && rule.matches(method, path))
     }
 
-    /// apt asks a flat repository for `/./Release`, which no server reads as anything but `/Release`.
-    fn without_flat_repository<'a>(&self, path: &'a str) -> Cow<'a, str> {
+    /// apt asks a flat repository for `/./Release`, and keeps a source's doubled slash. Every server reads those as one
+    /// slash. More of them would be a way to spell out data.
+    fn as_servers_read<'a>(&self, path: &'a str) -> Cow<'a, str> {
         let is_apt = self.profile.is_some_and(|profile| profile.shapes == Shapes::Downloads(&registry::APT));
-        if is_apt { path.replacen("/./", "/", 1).into() } else { path.into() }
+        if is_apt { path.replacen("/./", "/", 1).replacen("//", "/", 2).into() } else { path.into() }
     }
 
     /// The refusal of a request that no rule allows.

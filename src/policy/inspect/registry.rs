@@ -1,185 +1,256 @@
-//! What a download from each kind of registry looks like: its paths, its query and the media types that it asks for.
+//! What a download from each kind of registry looks like: its paths, its query and its header fields.
+//!
+//! A grammar goes by the kind of file. Registries put their files at any depth, and `limits.misses` bounds what
+//! the folders of a path can carry.
 
 use std::fmt;
 use std::sync::OnceLock;
 
 use regex::Regex;
 
+use crate::wire::listing::KeyPath;
+
 const MAX_PATH: usize = 512;
 
-/// The words that the grammars are written in. None has a second spelling that a client could choose freely.
-const WORDS: [(&str, &str); 6] = [
-    ("DIRS", "(?:/SEGMENT)"),
+/// The words that the grammars are written in. None lets a letter or a digit be escaped.
+const WORDS: [(&str, &str); 7] = [
+    ("FOLDER", "(?:/(?:SEGMENT|%2[Ff])+)"),
+    ("NPM_NAME", "(?:(?:@|%40)PACKAGE(?:%2[Ff]|/))?PACKAGE"),
     ("PACKAGE", "[A-Za-z0-9_~-][A-Za-z0-9._~-]*"),
-    ("MODULE", "(?:/(?:[a-z0-9._~-]|(?:!|%21)[a-z])+){1,16}"),
+    ("MODULE", "(?:/(?:[a-z0-9._~-]|(?:!|%21)[a-z])+)+"),
     ("DIGEST", "(?:sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})"),
-    ("SEGMENT", "(?:[A-Za-z0-9._~+!:=,-]|%2[1Bb]|%7[Ee]|%3[Aa])+"),
+    ("SEGMENT", "(?:[A-Za-z0-9._~+!:=,@-]|%2[01Bb]|%3[Aa]|%40|%7[Ee])+"),
     ("VERSION", "(?:[A-Za-z0-9.!_+-]|%2[1Bb])+"),
 ];
 
 pub struct Registry {
-    /// Completes "This path is not one of …".
+    /// Completes "This is not the path of a download from …".
     pub(super) name: &'static str,
-    paths: &'static [&'static str],
-    /// The query parameters that may stay.
-    pub(super) parameters: &'static [&'static str],
-    /// Set where dropping another parameter would change the answer unseen.
-    pub(super) refuses_other_parameters: bool,
+    /// Its paths, but for those of its listings.
+    paths: Grammar,
+    listings: Option<Listings>,
+    pub(super) query: Query,
     /// For the first of these types that the client accepts, what outgate asks for.
     pub(super) accepts: &'static [(&'static str, &'static str)],
+    /// These fields choose the answer in too many ways to list, so they go up as they are, and count as misses.
+    pub(super) passed_fields: &'static [&'static str],
+    /// Its paths hold so much that can be escaped that the choice would carry data, and it reads all spellings alike.
+    pub(super) respells_paths: bool,
+}
+
+/// The documents that say where a package's files are.
+pub struct Listings {
+    paths: Grammar,
+    /// Where the links stand if it is JSON.
+    pub links: &'static [KeyPath],
+    /// A package's file has one of these endings.
+    endings: &'static [&'static str],
+}
+
+pub(super) enum Query {
+    /// Any other parameter is dropped.
+    Only(&'static [&'static str]),
+    /// Dropping a parameter would change the answer unseen.
+    Any,
+}
+
+struct Grammar {
+    patterns: &'static [&'static str],
     compiled: OnceLock<Regex>,
 }
 
-pub(super) static NPM: Registry = Registry::new(
-    "an npm registry",
-    &[
-        "/(?:(?:@|%40)PACKAGE(?:%2[Ff]|/))?PACKAGE(?:/(?:latest|next|v?[0-9]VERSION))?",
-        r"/(?:(?:@|%40)PACKAGE(?:%2[Ff]|/))?PACKAGE/-/(?:@PACKAGE/)?SEGMENT\.tgz",
-        "/-/(?:ping|npm/v1/keys|package/(?:@PACKAGE%2[Ff])?PACKAGE/dist-tags)",
-    ],
-    &[],
-    &[
+pub(super) static NPM: Registry = Registry {
+    name: "an npm registry",
+    paths: Grammar::of(&[
+        r"FOLDER+/(?:SEGMENT|%2[Ff])+\.(?:tgz|tar\.gz)",
+        "/download/NPM_NAME/VERSION/[0-9a-f]{40,128}",
+        "/-/(?:ping|npm/v1/keys|npm/v1/attestations/NPM_NAME@VERSION|package/NPM_NAME/dist-tags)",
+    ]),
+    listings: Some(Listings {
+        paths: Grammar::of(&["/NPM_NAME(?:/(?:latest|next|v?[0-9]VERSION))?"]),
+        links: &[&["versions", "*", "dist", "tarball"], &["dist", "tarball"]],
+        endings: &[".tgz"],
+    }),
+    accepts: &[
         (
             "application/vnd.npm.install-v1+json",
             "application/vnd.npm.install-v1+json; q=1.0, application/json; q=0.8, */*",
         ),
         ("application/json", "application/json"),
     ],
-);
+    query: Query::Only(&[]),
+    passed_fields: &[],
+    respells_paths: false,
+};
 
-pub(super) static PYPI: Registry = Registry::new(
-    "a Python package index",
-    &[
-        r"(?:DIRS{0,4}/\+?simple)(?:/[a-z0-9][a-z0-9._-]*)?/?",
-        "/[a-z0-9][a-z0-9-]*/",
-        "DIRS{0,4}/pypi/PACKAGE(?:/VERSION)?/json",
-        r"DIRS{0,8}/SEGMENT\.(?:whl|tar\.gz|tar\.bz2|tgz|zip|egg)(?:\.metadata)?",
-    ],
-    &[],
-    &[
+pub(super) static PYPI: Registry = Registry {
+    name: "a Python package index",
+    paths: Grammar::of(&[
+        r"FOLDER*/SEGMENT\.(?:whl|egg|zip|tar|tgz|tbz|txz|tar\.(?:gz|bz2|xz))(?:\.(?:metadata|asc|provenance)|/provenance)?",
+    ]),
+    listings: Some(Listings {
+        paths: Grammar::of(&[
+            r"(?:FOLDER*/\+?[a-z0-9][a-z0-9._-]*)?/",
+            r"FOLDER*/\+?simple(?:/[a-z0-9][a-z0-9._-]*)?",
+            r"FOLDER*/SEGMENT\.html?",
+            "FOLDER*/pypi/PACKAGE(?:/VERSION)?/json",
+        ]),
+        links: &[&["files", "*", "url"], &["urls", "*", "url"], &["releases", "*", "*", "url"]],
+        endings: &[".whl", ".egg", ".zip", ".tar", ".tgz", ".tbz", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz"],
+    }),
+    query: Query::Only(&[]),
+    accepts: &[
         (
             "application/vnd.pypi.simple.v1+json",
             "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01",
         ),
         ("text/html", "text/html"),
     ],
-);
+    passed_fields: &[],
+    respells_paths: false,
+};
 
-pub(super) static RUBYGEMS: Registry = Registry::new(
+pub(super) static RUBYGEMS: Registry = Registry::of_files(
     "a gem server",
     &[
-        r"/(?:|versions|names|info/PACKAGE|api/v1/dependencies|(?:latest_|prerelease_)?specs\.4\.8(?:\.gz)?)",
-        r"/(?:quick/Marshal\.4\.8/SEGMENT\.gemspec\.rz|gems/SEGMENT\.gem)",
+        r"/|FOLDER*/(?:versions|names|info/PACKAGE|api/v1/dependencies|(?:latest_|prerelease_)?specs\.4\.8(?:\.gz)?)",
+        r"FOLDER*/SEGMENT\.(?:gem|gemspec\.rz)",
     ],
     &["gems"],
-    &[],
 );
 
-pub(super) static CARGO: Registry = Registry::new(
+pub(super) static CARGO: Registry = Registry::of_files(
     "a Cargo registry",
     &[
-        r"DIRS{0,4}/config\.json",
-        "DIRS{0,4}/(?:1/[a-z0-9]|2/[a-z0-9_-]{2}|3/[a-z0-9]/[a-z0-9_-]{3}|[a-z0-9_-]{2}/[a-z0-9_-]{2}/[a-z0-9_-]{4,})",
-        r"DIRS{0,6}/[A-Za-z0-9_-]+/(?:[0-9]VERSION/download|SEGMENT\.crate)",
+        r"FOLDER*/config\.json",
+        "FOLDER*/(?:1/[a-z0-9]|2/[a-z0-9_-]{2}|3/[a-z0-9]/[a-z0-9_-]{3}|[a-z0-9_-]{2}/[a-z0-9_-]{2}/[a-z0-9_-]{4,})",
+        r"FOLDER*/(?:[0-9]VERSION/download|SEGMENT\.(?:crate|tar\.gz|tgz)|[0-9a-f]{64})",
     ],
-    &[],
     &[],
 );
 
-pub(super) static GO: Registry = Registry::new(
+pub(super) static GO: Registry = Registry::of_files(
     "a Go module proxy",
     &[
         r"MODULE/(?:@latest|@v/(?:list|VERSION\.(?:info|mod|zip)))",
-        r"(?:/sumdb/SEGMENT)?/(?:supported|latest|lookupMODULE@VERSION|tile/[0-9]{1,2}/(?:[0-9]{1,2}|data)(?:/x?[0-9]{3}){1,6}(?:\.p/[0-9]{1,3})?)",
+        r"(?:FOLDER*/sumdb/SEGMENT)?/(?:supported|latest|lookupMODULE@VERSION|tile/[0-9]{1,2}/(?:[0-9]{1,2}|data)(?:/x?[0-9]{3})+(?:\.p/[0-9]{1,3})?)",
     ],
-    &[],
     &[],
 );
 
-pub(super) static MAVEN: Registry = Registry::new(
+pub(super) static MAVEN: Registry = Registry::of_files(
     "a Maven repository",
     &[
-        r"DIRS{1,20}/SEGMENT\.(?:pom|jar|xml|module|aar|war|ear|zip|klib|exe|json|toml|tar\.gz)(?:\.(?:sha1|sha256|sha512|md5|asc))?",
-        r"DIRS{0,4}/(?:archetype-catalog\.xml|\.meta/prefixes\.txt)(?:\.(?:sha1|md5))?",
+        // An artifact is NAME-VERSION with any ending, below its group, name and version.
+        "FOLDER{3,}/SEGMENT-SEGMENT",
+        // Metadata, and the files of an Ivy layout, are named in other ways.
+        r"FOLDER*/SEGMENT\.(?:pom|jar|xml|module|aar|war|ear|zip|klib|exe|json|toml|tar\.gz)(?:\.(?:sha1|sha256|sha512|md5|asc))?",
+        r"FOLDER*/\.meta/prefixes\.txt(?:\.(?:sha1|md5))?",
+        // Gradle lists a folder to find the versions of a module that has no metadata.
+        "FOLDER{2,}/",
     ],
-    &[],
     &[],
 );
 
-pub(super) static APT: Registry = Registry::new(
+pub(super) static APT: Registry = Registry::of_files(
     "an apt repository",
     &[
-        r"DIRS{0,12}/(?:InRelease|Release(?:\.gpg)?|by-hash/(?:MD5Sum|SHA1|SHA256|SHA512)/[0-9a-f]{32,128})",
-        r"DIRS{0,12}/(?:Packages|Sources|(?:Translation|Contents|Components|Commands|icons)-SEGMENT)(?:\.(?:gz|xz|bz2|lzma|lz4|zst|diff/SEGMENT))?",
-        r"DIRS{0,12}/SEGMENT\.(?:deb|udeb|ddeb|dsc|diff\.gz|tar\.(?:gz|xz|bz2|zst)(?:\.asc)?)",
+        r"FOLDER*/(?:InRelease|Release|by-hash/(?:MD5Sum|SHA1|SHA256|SHA512)/[0-9a-f]{32,128})",
+        r"FOLDER*/(?:Packages|Sources|Index|(?:Translation|Contents|Components|Commands|CID-Index|icons)-SEGMENT)(?:\.(?:gz|xz|bz2|lzma|lz4|zst|diff/SEGMENT))?",
+        r"FOLDER*/SEGMENT\.(?:deb|udeb|ddeb|dsc|diff\.gz|tar\.(?:gz|xz|bz2|lzma|zst))",
+        // Signatures, and the keys that make them.
+        r"FOLDER*/(?:SEGMENT\.(?:gpg|pgp|asc|key|pub)|gpg|gpgkey|key|(?:SEGMENT)?GPG-KEY(?:SEGMENT)?)",
     ],
-    &[],
     &[],
 );
 
-pub(super) static OCI: Registry = Registry::new(
-    "a container registry",
-    &[
-        "/v2/?",
-        "/v2(?:/[a-z0-9][a-z0-9._-]*){1,8}/(?:manifests/(?:[A-Za-z0-9_][A-Za-z0-9._-]*|DIGEST)|(?:blobs|referrers)/DIGEST|tags/list)",
-        "DIRS{0,4}/(?:token|auth|proxy_auth)/?",
-    ],
-    &["scope", "service", "n", "last"],
-    &[(
+pub(super) static OCI: Registry = Registry {
+    name: "a container registry",
+    paths: Grammar::of(&["FOLDER*/v2/?", OCI_CONTENT, OCI_LOGIN]),
+    listings: None,
+    query: Query::Only(&["scope", "service", "n", "last", "ns"]),
+    accepts: &[(
         "manifest",
         "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
          application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json",
     )],
-);
+    passed_fields: &[],
+    respells_paths: false,
+};
 
-pub(super) static GITHUB: Registry = Registry::new(
-    "GitHub's",
-    &["(?:/(?:[A-Za-z0-9._~+!:=,@-]|%(?:20|23|2B|2F|3A|40|5B|5D))+){0,32}/?"],
-    &[
-        "page",
-        "per_page",
-        "ref",
-        "sha",
-        "path",
-        "state",
-        "base",
-        "head",
-        "sort",
-        "direction",
-        "recursive",
-        "refspec",
-    ],
-    &[
-        ("diff", "application/vnd.github.diff"),
-        ("patch", "application/vnd.github.patch"),
-        ("raw", "application/vnd.github.raw"),
-        ("application/octet-stream", "application/octet-stream"),
-        ("application/vnd.github", "application/vnd.github+json"),
-    ],
-)
-.refusing_other_parameters();
+const OCI_CONTENT: &str = "/v2(?:/[a-z0-9][a-z0-9._-]*)+/(?:manifests/(?:[A-Za-z0-9_][A-Za-z0-9._-]*|DIGEST)|(?:blobs|referrers)/DIGEST|tags/list)";
+/// Registries name their login `/token`, `/jwt/auth`, `/v2/proxy_auth` and the like.
+const OCI_LOGIN: &str = r"FOLDER*/[a-z_-]*(?:token|auth|login)(?:\.json)?/?";
+
+pub(super) static GITHUB: Registry = Registry {
+    name: "GitHub",
+    // Any file of a repository has a path here, so anything may be escaped but a letter, a digit and a control.
+    paths: Grammar::of(&[
+        r"(?:/(?:[A-Za-z0-9._~+!:=,@$&'()*\[\]-]|%(?i:2[0-9a-cf]|3[a-f]|40|5[bde]|60|7[b-e]|[89a-f][0-9a-f]))+)*/?",
+    ]),
+    listings: None,
+    query: Query::Any,
+    accepts: &[],
+    passed_fields: &["Accept", "X-GitHub-Api-Version", "GraphQL-Features"],
+    respells_paths: true,
+};
 
 impl Registry {
-    const fn new(
+    const fn of_files(
         name: &'static str,
         paths: &'static [&'static str],
         parameters: &'static [&'static str],
-        accepts: &'static [(&'static str, &'static str)],
     ) -> Self {
-        Self { name, paths, parameters, refuses_other_parameters: false, accepts, compiled: OnceLock::new() }
-    }
-
-    const fn refusing_other_parameters(mut self) -> Self {
-        self.refuses_other_parameters = true;
-        self
+        Self {
+            name,
+            paths: Grammar::of(paths),
+            listings: None,
+            query: Query::Only(parameters),
+            accepts: &[],
+            passed_fields: &[],
+            respells_paths: false,
+        }
     }
 
     /// `path` is as it was sent, without the entry's `base`.
     pub(super) fn has(&self, path: &str) -> bool {
+        self.paths.has(path) || self.listings.as_ref().is_some_and(|listings| listings.paths.has(path))
+    }
+
+    /// `None` unless `path` is that of a listing.
+    pub(super) fn listings_at(&self, path: &str) -> Option<&Listings> {
+        self.listings.as_ref().filter(|listings| listings.paths.has(path) && !self.paths.has(path))
+    }
+}
+
+impl Listings {
+    pub fn names_a_package(&self, path: &str) -> bool {
+        self.endings.iter().any(|ending| path.ends_with(ending))
+    }
+}
+
+/// Whether the path, without the entry's `base`, is that of an image's manifest, blob or tags.
+pub(super) fn is_image_content(path: &str) -> bool {
+    static CONTENT: Grammar = Grammar::of(&[OCI_CONTENT]);
+    CONTENT.has(path)
+}
+
+/// Whether the path is named as a container registry's login is.
+pub(super) fn is_registry_login(path: &str) -> bool {
+    static LOGIN: Grammar = Grammar::of(&[OCI_LOGIN]);
+    LOGIN.has(path)
+}
+
+impl Grammar {
+    const fn of(patterns: &'static [&'static str]) -> Self {
+        Self { patterns, compiled: OnceLock::new() }
+    }
+
+    fn has(&self, path: &str) -> bool {
         let compile = || {
             let pattern = WORDS
                 .iter()
-                .fold(self.paths.join("|"), |pattern, (word, meaning)| pattern.replace(word, meaning));
+                .fold(self.patterns.join("|"), |pattern, (word, meaning)| pattern.replace(word, meaning));
             Regex::new(&format!("^(?:{pattern})$")).expect("the grammars are tested")
         };
         path.len() <= MAX_PATH && self.compiled.get_or_init(compile).is_match(path)

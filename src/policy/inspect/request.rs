@@ -51,6 +51,8 @@ pub struct Request<'a> {
     pub target: &'a str,
     pub headers: &'a Headers,
     pub has_body: bool,
+    /// This very host has given the target to the client, in a redirect or as a package's file.
+    pub is_own_link: bool,
 }
 
 /// Such as `GET,HEAD /v1/models/**`.

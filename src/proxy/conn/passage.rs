@@ -32,12 +32,13 @@ pub struct InspectedRequest {
     pub by: Arc<Inspection>,
     pub head: RequestHead,
     pub has_body: bool,
+    pub is_own_link: bool,
 }
 
 impl InspectedRequest {
     pub fn request(&self) -> Request<'_> {
         let RequestHead { method, target, headers, .. } = &self.head;
-        Request { method, target, headers, has_body: self.has_body }
+        Request { method, target, headers, has_body: self.has_body, is_own_link: self.is_own_link }
     }
 }
 
@@ -58,8 +59,9 @@ impl Passage {
     pub fn revalidate(&self, judge: &Judge<'_>) -> Result<Hop, Denial> {
         let permit = judge.with_approval(self.approval.as_ref()).permit(&self.target)?;
         match (&self.scrutiny, permit.inspection()) {
-            (Scrutiny::InspectedRequest(request), now) => {
-                request.by.upheld_by(now.map(Arc::as_ref), &request.request())?;
+            (Scrutiny::InspectedRequest(inspected), _) => {
+                let request = inspected.request();
+                inspected.by.upheld_by(judge.entry_for(&permit, &request), &request)?;
             }
             (Scrutiny::Raw | Scrutiny::FirstBytes, Some(_)) => return Err(Reason::RequestNotAllowed.into()),
             (Scrutiny::Raw, None) if !permit.raw() => return Err(Reason::ProtocolNotAllowed.into()),

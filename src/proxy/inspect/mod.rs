@@ -5,6 +5,7 @@
 mod broker;
 pub mod filters;
 mod judges;
+mod links;
 mod mint;
 mod needles;
 mod outgoing;

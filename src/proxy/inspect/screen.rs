@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::filters::Filters;
 use super::judges::{self, Asker, Case, Finding};
+use super::links::IssuedLink;
 use super::tokens::IssuedToken;
 use crate::net::http::Requester;
+use crate::policy::inspect::Request;
 use crate::policy::{Denial, Permit};
 use crate::proxy::conn::InspectedRequest;
 use crate::wire::http::{Headers, RequestHead};
@@ -33,9 +35,15 @@ pub async fn screen(
     asker: Asker<'_>,
 ) -> Result<Screened, Denial> {
     head.headers.remove_hop_by_hop(may_upgrade(&head.headers));
-    let Some(inspection) = permit.inspection() else { return Ok(Screened { head, inspected: None }) };
+    let Some(of_host) = permit.inspection() else { return Ok(Screened { head, inspected: None }) };
+    let link = IssuedLink::find(asker.account, asker.host, &head.target);
     let has_body = requester.body.framing.has_body();
-    let as_sent = Box::new(InspectedRequest { by: inspection.clone(), head: head.clone(), has_body });
+    let is_own_link = link.as_ref().is_some_and(|link| link.is_own);
+    let RequestHead { method, target, headers, .. } = &head;
+    let request = Request { method, target, headers, has_body, is_own_link };
+    let inspection = of_host.sharer_for(&asker.environment.inspect, &request);
+    let as_sent =
+        Box::new(InspectedRequest { by: inspection.clone(), head: head.clone(), has_body, is_own_link });
 
     let sent = as_sent.request();
     let ruling = inspection.judge(&sent)?;
@@ -45,6 +53,7 @@ pub async fn screen(
         sent: &sent,
         strictly: strictly.as_ref(),
         ruling: &ruling,
+        link: link.as_ref(),
         asker,
         head: &mut head,
         requester,

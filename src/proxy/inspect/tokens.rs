@@ -1,22 +1,23 @@
 //! Tokens that an origin issues in a reply: an LFS server's for a transfer, a container registry's for a pull.
 //!
 //! The sandbox gets each one sealed, with a key that never leaves this process. It is opened again when it comes
-//! back, in the same run and for the same host, so nothing need be remembered.
+//! back, in the same run and at the place that it is for, so nothing need be remembered.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use http::Uri;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use url::Url;
 use zeroize::Zeroizing;
 
 use crate::audit::random;
-use crate::policy::inspect::{KEY_FIELDS, SEALED};
+use crate::policy::inspect::{Credential, KEY_FIELDS, SEALED};
 use crate::wire::http::Headers;
-use crate::wire::{Host, RunId, Target};
+use crate::wire::{Host, Reason, RunId, spelling};
 
 static KEY: LazyLock<LessSafeKey> = LazyLock::new(|| {
     LessSafeKey::new(UnboundKey::new(&AES_256_GCM_SIV, &random::<32>()).expect("the key has its length"))
@@ -27,22 +28,44 @@ static KEY: LazyLock<LessSafeKey> = LazyLock::new(|| {
 pub struct IssuedToken {
     pub field: String,
     pub value: String,
-    pub issuer: String,
-    /// An LFS token serves only LFS, and a registry's only a registry.
-    pub kind: Kind,
+    pub audience: Audience,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Kind {
-    Lfs,
-    Registry,
+/// What a token may be sent to.
+#[derive(Serialize, Deserialize)]
+pub enum Audience {
+    /// It is for one action of an LFS batch. The path is in its canonical spelling.
+    Transfer { host: String, path: String },
+    /// `login` is the host that gave it, in return for the credential with this [`fingerprint`].
+    Registry { login: String, credential: Option<u64> },
+}
+
+/// A registry has told the account to log in at this host.
+#[derive(Hash)]
+pub struct NamedLogin<'a> {
+    pub registry: &'a Host,
+    pub login: &'a str,
 }
 
 /// Seals the tokens in the reply to one request.
 pub struct Sealer {
-    pub kind: Kind,
+    pub issuer: Issuer,
+    /// If the request is not known to issue tokens, only a reply that says it is JSON is searched.
+    pub is_expected: bool,
     pub run: RunId,
-    pub host: Host,
+    pub host: String,
+}
+
+#[derive(Clone, Copy)]
+pub enum Issuer {
+    Lfs,
+    Registry { credential: Option<u64> },
+}
+
+/// It is the same for the credentials that have the same source.
+pub fn fingerprint(credential: &Credential) -> u64 {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    KEY.hash_one(&credential.from)
 }
 
 impl IssuedToken {
@@ -59,17 +82,6 @@ impl IssuedToken {
         .ok()
     }
 
-    /// A registry may log clients in on another host of its domain. Its own word on where it does is no evidence,
-    /// since any registry could name another's.
-    pub fn is_for(&self, kind: Kind, host: &Host) -> bool {
-        let is_sibling = |name: &str| {
-            psl::domain_str(name).is_some_and(|domain| psl::domain_str(&self.issuer) == Some(domain))
-        };
-        let may_differ =
-            kind == Kind::Registry && matches!(host, Host::Name(name) if is_sibling(name.as_str()));
-        self.kind == kind && (self.issuer == host.to_string() || may_differ)
-    }
-
     /// The token without its scheme, as an origin might quote it.
     pub fn secret(&self) -> &str {
         self.value.rsplit(' ').next().unwrap_or_default()
@@ -77,53 +89,67 @@ impl IssuedToken {
 }
 
 impl Sealer {
-    /// `None` if no client would take a token from the reply, which can then stay as it is.
-    pub fn seal_in(&self, body: &[u8]) -> Option<Vec<u8>> {
-        let mut reply: Value = serde_json::from_slice(body).ok()?;
-        match self.kind {
-            Kind::Lfs => {
-                let objects = reply.get_mut("objects")?.as_array_mut()?.iter_mut();
-                let actions = objects.filter_map(|object| object.get_mut("actions")?.as_object_mut());
-                actions
-                    .flat_map(|actions| actions.values_mut())
-                    .for_each(|action| _ = self.seal_action(action));
-            }
-            Kind::Registry => {
-                let fields = reply.as_object_mut()?;
-                fields.keys().find(|name| name.ends_with("token"))?;
-                fields.remove("refresh_token");
-                for (_, token) in
-                    fields.iter_mut().filter(|(name, _)| ["token", "access_token"].contains(&name.as_str()))
-                {
-                    *token = self
-                        .seal("Authorization", &format!("Bearer {}", token.as_str().unwrap_or_default()))
-                        .into();
+    /// A client may find a token in what outgate cannot read, so such a reply does not pass.
+    pub fn seal_in(&self, body: Vec<u8>) -> Result<Vec<u8>, Reason> {
+        if body.is_empty() {
+            return Ok(body);
+        }
+        let mut reply: Value = serde_json::from_slice(&body).or(Err(Reason::UpstreamUnreadable))?;
+        match self.issuer {
+            Issuer::Lfs => self.seal_batch(&mut reply)?,
+            Issuer::Registry { credential } => {
+                let is_token = |name: &str| name.to_ascii_lowercase().ends_with("token");
+                // Whatever else it is may have a digest, and so must stay as it is.
+                let Some(fields) =
+                    reply.as_object_mut().filter(|fields| fields.keys().any(|name| is_token(name)))
+                else {
+                    return Ok(body);
+                };
+                fields.retain(|name, _| !is_token(name) || name == "token" || name == "access_token");
+                for (_, token) in fields.iter_mut().filter(|(name, _)| is_token(name)) {
+                    let value = format!("Bearer {}", token.as_str().unwrap_or_default());
+                    let audience = Audience::Registry { login: self.host.clone(), credential };
+                    *token = self.seal("Authorization", &value, audience).into();
                 }
             }
         }
-        Some(reply.to_string().into_bytes())
+        Ok(reply.to_string().into_bytes())
     }
 
-    /// A token for another host stays as it is, since outgate may never see that transfer.
-    fn seal_action(&self, action: &mut Value) -> Option<()> {
-        let url: Uri = action.get("href")?.as_str()?.parse().ok()?;
-        let is_here = url
-            .host()
-            .is_none_or(|host| Target::parse(host, Some(443)).is_ok_and(|target| target.host == self.host));
-        let fields = action.get_mut("header")?.as_object_mut().filter(|_| is_here)?;
-        for (name, value) in
-            fields.iter_mut().filter(|(name, _)| KEY_FIELDS.iter().any(|key| key.eq_ignore_ascii_case(name)))
+    /// Older servers call an object's actions `_links`.
+    fn seal_batch(&self, reply: &mut Value) -> Result<(), Reason> {
+        let objects = reply.get_mut("objects").and_then(Value::as_array_mut).into_iter().flatten();
+        let members = objects.filter_map(Value::as_object_mut).flatten();
+        let actions = members.filter(|(name, _)| *name == "actions" || *name == "_links");
+        for action in
+            actions.filter_map(|(_, actions)| actions.as_object_mut()).flat_map(|all| all.values_mut())
         {
-            *value = format!("Bearer {}", self.seal(name, value.as_str().unwrap_or_default())).into();
+            self.seal_action(action)?;
         }
-        Some(())
+        Ok(())
     }
 
-    fn seal(&self, field: &str, value: &str) -> String {
+    fn seal_action(&self, action: &mut Value) -> Result<(), Reason> {
+        let own = Url::parse(&format!("https://{}/", self.host)).ok();
+        let url =
+            action["href"].as_str().and_then(|href| Url::options().base_url(own.as_ref()).parse(href).ok());
+        let fields = action.get_mut("header").and_then(Value::as_object_mut).into_iter().flatten();
+        for (name, value) in
+            fields.filter(|(name, _)| KEY_FIELDS.iter().any(|key| key.eq_ignore_ascii_case(name)))
+        {
+            let url = url.as_ref().ok_or(Reason::UpstreamUnreadable)?;
+            let host = url.host_str().unwrap_or_default().to_owned();
+            let audience = Audience::Transfer { host, path: spelling::canonical(url.path()) };
+            *value =
+                format!("Bearer {}", self.seal(name, value.as_str().unwrap_or_default(), audience)).into();
+        }
+        Ok(())
+    }
+
+    fn seal(&self, field: &str, value: &str, audience: Audience) -> String {
         // A line break would let the origin write other fields.
         let value = value.chars().filter(|character| matches!(character, ' '..='~')).collect();
-        let token =
-            IssuedToken { field: field.into(), value, issuer: self.host.to_string(), kind: self.kind };
+        let token = IssuedToken { field: field.into(), value, audience };
         let nonce = random::<NONCE_LEN>();
         let mut bytes = serde_json::json!(token).to_string().into_bytes();
         KEY.seal_in_place_append_tag(
@@ -133,23 +159,5 @@ impl Sealer {
         )
         .expect("a token is far shorter than the cipher's limit");
         format!("{SEALED}{}", URL_SAFE_NO_PAD.encode([&nonce[..], &bytes].concat()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_registrys_token_opens_at_another_host_and_only_within_its_domain() {
-        let opens = |kind, host: &str| {
-            let field = String::new();
-            let value = String::new();
-            let issuer = "auth.example.com".into();
-            let host = Target::parse(host, Some(443)).expect("a host").host;
-            IssuedToken { field, value, issuer, kind }.is_for(kind, &host)
-        };
-        assert!(opens(Kind::Lfs, "auth.example.com") && opens(Kind::Registry, "registry.example.com"));
-        assert!(!opens(Kind::Lfs, "registry.example.com") && !opens(Kind::Registry, "auth.example.net"));
     }
 }

@@ -1,5 +1,6 @@
 //! The limits, and then the rules.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::identify::RequestContext;
@@ -11,7 +12,7 @@ use crate::wire::{Limit, Reason, Target};
 /// A request that is within its limits, from a client whose environment is open.
 pub(super) struct Admitted<'a> {
     pub context: &'a RequestContext<'a>,
-    pub environment: &'a Environment,
+    pub environment: &'a Arc<Environment>,
     /// Only [`admit`] can set this.
     _within_limits: (),
 }

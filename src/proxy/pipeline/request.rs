@@ -112,7 +112,7 @@ impl Payload for HttpPayload<'_, '_> {
         let asker = Asker {
             run: context.run().id(),
             account: &context.account,
-            limits: &admitted.environment.limits,
+            environment: admitted.environment,
             host: &permit.target().host,
             memory: &context.client.proxy.body_memory,
             patience: context.snapshot.config.timeouts.head,

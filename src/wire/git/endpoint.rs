@@ -58,15 +58,9 @@ impl Service {
         }
     }
 
-    /// Whether its head alone shows that it sends no objects.
-    pub fn only_fetches(self) -> bool {
-        matches!(
-            self,
-            Self::Discovery(Access::Fetch)
-                | Self::UploadPack
-                | Self::UploadArchive
-                | Self::Lfs(Access::Fetch)
-        )
+    /// Whether it is a part of a fetch, or for an LFS batch can be.
+    pub fn may_fetch(self) -> bool {
+        !matches!(self, Self::Discovery(Access::Push) | Self::ReceivePack | Self::Lfs(Access::Push))
     }
 
     /// A POST may have no query, since web frameworks let one override the body's fields.

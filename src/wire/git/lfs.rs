@@ -3,10 +3,46 @@
 use std::fmt;
 
 use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
+use super::packet::is_object_id;
 use super::{Access, Malformed};
 
 pub const LFS_MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
+
+/// A batch request that downloads, without anything but the objects that it names.
+#[derive(Deserialize)]
+pub struct DownloadBatch {
+    objects: Vec<Object>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Object {
+    oid: String,
+    size: u64,
+}
+
+impl DownloadBatch {
+    pub fn parse(body: &[u8]) -> Result<Self, Malformed> {
+        let batch: Self = serde_json::from_slice(body).or(Err(Malformed))?;
+        if batch.object_ids().all(|id| is_object_id(id.as_bytes())) { Ok(batch) } else { Err(Malformed) }
+    }
+
+    pub fn object_ids(&self) -> impl Iterator<Item = &str> {
+        self.objects.iter().map(|object| object.oid.as_str())
+    }
+
+    pub fn body(&self) -> Vec<u8> {
+        json!({"operation": "download", "transfers": ["basic"], "objects": self.objects}).to_string().into()
+    }
+}
+
+/// The id and the URL of each object that the reply to a batch has a download for.
+pub fn offered_downloads(reply: &Value) -> impl Iterator<Item = (&str, &str)> {
+    let objects = reply["objects"].as_array().into_iter().flatten();
+    objects.filter_map(|object| object["oid"].as_str().zip(object["actions"]["download"]["href"].as_str()))
+}
 
 /// Whether a whole batch request downloads or uploads.
 pub fn batch_access(body: &[u8]) -> Result<Access, Malformed> {
@@ -18,7 +54,7 @@ pub fn batch_access(body: &[u8]) -> Result<Access, Malformed> {
 
 /// A reply whose message git-lfs shows to its user.
 pub fn lfs_error(message: &str) -> Vec<u8> {
-    serde_json::json!({ "message": message }).to_string().into_bytes()
+    json!({ "message": message }).to_string().into_bytes()
 }
 
 /// Finds the one `operation`. Parsers differ on which of two counts, and Go's ignores case.

@@ -1,14 +1,12 @@
 //! The list of ref updates that opens a push, and the report that answers it.
 
 use super::Malformed;
+use super::packet::{FLUSH, MAX_PACKET, is_object_id, packet, payload_length};
 
 pub const PUSH_RESULT_MEDIA_TYPE: &str = "application/x-git-receive-pack-result";
 
-/// Git's own limit on a pkt-line, with its four-digit length.
-const MAX_PACKET: usize = 65520;
 /// Fits a side band's packet, and leaves room for a reason beside it in a report.
 const MAX_REF_NAME: usize = 4096;
-const FLUSH: &[u8] = b"0000";
 
 /// What a push would change. The probe that git sends before a large push changes nothing.
 #[derive(Default)]
@@ -111,25 +109,6 @@ impl Push {
             _ => Err(Malformed),
         }
     }
-}
-
-fn payload_length(digits: &[u8; 4]) -> Result<usize, Malformed> {
-    let mut length = [0; 2];
-    hex::decode_to_slice(digits, &mut length).map_err(|_| Malformed)?;
-    match usize::from(u16::from_be_bytes(length)) {
-        length @ 5..=MAX_PACKET => Ok(length - 4),
-        _ => Err(Malformed),
-    }
-}
-
-fn packet(parts: &[&[u8]]) -> Vec<u8> {
-    let payload = parts.concat();
-    [format!("{:04x}", payload.len() + 4).into_bytes(), payload].concat()
-}
-
-/// Tells whether the text is a SHA-1 or a SHA-256 in hex.
-fn is_object_id(text: &[u8]) -> bool {
-    matches!(text.len(), 40 | 64) && text.iter().all(u8::is_ascii_hexdigit)
 }
 
 /// Checks a ref's name, after git-check-ref-format(1). A lax server could resolve `HEAD` or

@@ -3,7 +3,10 @@
 //! A judge or the credential adds a [`Filter`] to a request's [`Filters`], and the reply passes them in that order.
 
 mod chain;
+mod challenge;
 mod cookies;
+mod download;
+mod listing;
 mod messages;
 mod ranges;
 mod scrub;
@@ -12,7 +15,9 @@ mod seal;
 mod unpack;
 
 pub use chain::{Filter, Filters};
+pub(super) use challenge::NoteLogin;
 pub(super) use cookies::DropCookies;
+pub(super) use download::{Fact, PendingDownload};
 pub(super) use ranges::Ranges;
 pub use scrub::Scrub;
 pub(super) use unpack::ask_for_a_readable_reply;

@@ -7,22 +7,22 @@ use crate::net::http::{Body, Response};
 use crate::proxy::inspect::tokens::Sealer;
 use crate::wire::Reason;
 
-/// An LFS batch takes about a kilobyte for each object.
-const MAX_DOCUMENT: usize = 4 << 20;
-
 #[async_trait]
 impl Filter for Sealer {
     async fn apply(self: Box<Self>, response: &mut Response<'_>) -> Result<(), Reason> {
+        let is_json =
+            |media_type: &[u8]| memchr::memmem::find(&media_type.to_ascii_lowercase(), b"json").is_some();
+        if !self.is_expected && !response.head.headers.all("content-type").any(is_json) {
+            return Ok(());
+        }
         match response.head.status {
-            200 if response.body.framing.has_body() => {}
-            // No range was asked for, and a part of the document could hold a token.
+            // A part of the document could hold a token.
             206 => return Err(Reason::UpstreamUnreadable),
+            200..300 if response.body.framing.has_body() => {}
             _ => return Ok(()),
         }
-        unpack::content(response)?;
-        let document = response.body.whole(MAX_DOCUMENT).await?.ok_or(Reason::UpstreamUnreadable)?;
-        unpack::forget_content(&mut response.head.headers);
-        response.body = Body::buffered(self.seal_in(&document).unwrap_or(document).into());
+        let document = unpack::document(response).await?;
+        response.body = Body::buffered(self.seal_in(document)?.into());
         Ok(())
     }
 }

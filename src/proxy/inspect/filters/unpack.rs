@@ -12,6 +12,8 @@ use crate::wire::http::{Framing, Headers};
 /// Compressed bytes are taken so many at a time, which unpack to at most a thousand times as much.
 const PACKED_STEP: usize = 256;
 const ENOUGH_OUTPUT: usize = 32 << 10;
+/// An LFS batch takes about a kilobyte for each object.
+const MAX_DOCUMENT: usize = 4 << 20;
 /// gRPC's clients take no larger message by default.
 const MAX_MESSAGE: usize = 4 << 20;
 /// A message of gRPC, gRPC-Web or Connect comes after a byte of flags and four of length.
@@ -25,7 +27,7 @@ enum Coding {
     Deflate,
 }
 
-enum Content {
+pub(super) enum Content {
     Gzip(Box<MultiGzDecoder<Vec<u8>>>),
     Deflate(ZlibDecoder<Vec<u8>>),
 }
@@ -55,19 +57,18 @@ pub fn ask_for_a_readable_reply(headers: &mut Headers) {
 /// Undoes `Content-Encoding`. outgate asks for gzip or nothing, so any other coding is the origin's own idea.
 pub(super) fn content(response: &mut Response<'_>) -> Result<(), Reason> {
     let fields = &mut response.head.headers;
-    let is_coding = |name: &&[u8]| !name.is_empty() && !name.eq_ignore_ascii_case(b"identity");
-    let codings: Vec<_> = fields.list("content-encoding").filter(is_coding).map(Coding::named).collect();
-    let content = match codings[..] {
-        [] => return Ok(()),
-        _ if fields.contains("content-range") => return Err(Reason::UpstreamUnreadable),
-        [Some(Coding::Gzip)] => Content::Gzip(Box::new(MultiGzDecoder::new(Vec::new()))),
-        [Some(Coding::Deflate)] => Content::Deflate(ZlibDecoder::new(Vec::new())),
-        _ => return Err(Reason::UpstreamUnreadable),
-    };
+    let Some(content) = Content::of(fields)? else { return Ok(()) };
     describe_unpacked(fields);
     response.body.framing = Framing::Chunked;
     response.body.transform(content);
     Ok(())
+}
+
+/// Reads a whole document, unpacked. The caller must give the response another body.
+pub(super) async fn document(response: &mut Response<'_>) -> Result<Vec<u8>, Reason> {
+    content(response)?;
+    forget_content(&mut response.head.headers);
+    response.body.whole(MAX_DOCUMENT).await?.ok_or(Reason::UpstreamUnreadable)
 }
 
 /// The client gets other bytes than the origin has, so it must not resume them or take them for the origin's own.
@@ -132,6 +133,19 @@ impl Coding {
 }
 
 impl Content {
+    /// `None` if the fields name no coding.
+    pub fn of(fields: &Headers) -> Result<Option<Self>, Reason> {
+        let is_coding = |name: &&[u8]| !name.is_empty() && !name.eq_ignore_ascii_case(b"identity");
+        let codings: Vec<_> = fields.list("content-encoding").filter(is_coding).map(Coding::named).collect();
+        match codings[..] {
+            [] => Ok(None),
+            _ if fields.contains("content-range") => Err(Reason::UpstreamUnreadable),
+            [Some(Coding::Gzip)] => Ok(Some(Self::Gzip(Box::new(MultiGzDecoder::new(Vec::new()))))),
+            [Some(Coding::Deflate)] => Ok(Some(Self::Deflate(ZlibDecoder::new(Vec::new())))),
+            _ => Err(Reason::UpstreamUnreadable),
+        }
+    }
+
     fn decoder(&mut self) -> &mut dyn Write {
         match self {
             Self::Gzip(decoder) => decoder,

@@ -6,12 +6,13 @@ use async_trait::async_trait;
 
 use crate::net::http::Requester;
 use crate::policy::inspect::{Inspection, Request, Ruling, Strictly};
-use crate::policy::{Denial, Limits};
+use crate::policy::{Denial, Environment};
 use crate::proxy::inspect::filters::Filters;
+use crate::proxy::inspect::links::IssuedLink;
 use crate::proxy::inspect::tokens::IssuedToken;
-use crate::state::{Account, BodyMemory};
+use crate::state::{Account, BodyMemory, Budgets, Stake};
 use crate::wire::http::RequestHead;
-use crate::wire::{Host, RunId};
+use crate::wire::{Host, Reason, RunId};
 
 #[async_trait]
 pub trait RequestJudge: Sync {
@@ -25,7 +26,9 @@ pub struct Case<'c, 'a> {
     /// This is the request as the client sent it.
     pub sent: &'c Request<'c>,
     pub ruling: &'c Ruling<'c>,
-    pub strictly: Option<&'c Strictly<'c>>,
+    pub strictly: Option<&'c Strictly>,
+    /// This is set if a reply has led the client to the request's target.
+    pub link: Option<&'c IssuedLink>,
     pub asker: Asker<'c>,
     /// This becomes what the origin gets, without a credential.
     pub head: &'c mut RequestHead,
@@ -41,7 +44,7 @@ pub struct Case<'c, 'a> {
 pub struct Asker<'a> {
     pub run: &'a RunId,
     pub account: &'a Arc<Account>,
-    pub limits: &'a Limits,
+    pub environment: &'a Arc<Environment>,
     pub host: &'a Host,
     pub memory: &'a Arc<BodyMemory>,
     /// The client may be silent for this long while its body is read.
@@ -53,4 +56,12 @@ pub struct Finding {
     pub rule: Arc<str>,
     pub repository: Option<String>,
     pub writes: bool,
+}
+
+impl Asker<'_> {
+    /// Holds `bytes` of the account's `limits.misses` back for a request.
+    pub(super) async fn stake(&self, bytes: u64) -> Result<Stake, Reason> {
+        let limit = Budgets::of_misses(&self.environment.limits);
+        self.account.misses.stake(&self.account.quota, &limit, bytes).await
+    }
 }

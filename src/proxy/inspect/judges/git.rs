@@ -1,12 +1,11 @@
 //! Judging a git request, with as much of its body as that takes.
 
-use std::borrow::Cow;
-use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::case::{Case, Finding, RequestJudge};
+use super::coding::BodyCoding;
 use super::preview::Preview;
 use crate::policy::Denial;
 use crate::policy::inspect::{GitRules, Ruling};
@@ -93,7 +92,7 @@ async fn read_push(coding: BodyCoding, body: &mut Preview<'_, '_>) -> Result<Pus
     let mut tries = 0;
     let mut more = true;
     loop {
-        let start = coding.decode(body.seen())?;
+        let start = coding.decode(body.seen(), MAX_PREVIEW)?;
         if let Some(push) = Push::parse(&start)? {
             return Ok(push);
         }
@@ -108,37 +107,9 @@ async fn read_push(coding: BodyCoding, body: &mut Preview<'_, '_>) -> Result<Pus
 
 async fn read_batch(coding: BodyCoding, body: &mut Preview<'_, '_>) -> Result<Access, Denial> {
     let more = body.read_past(MAX_PREVIEW).await?;
-    let batch = coding.decode(body.seen())?;
+    let batch = coding.decode(body.seen(), MAX_PREVIEW)?;
     if more || batch.len() > MAX_PREVIEW {
         return Err(Malformed.into());
     }
     Ok(git::batch_access(&batch)?)
-}
-
-#[derive(Clone, Copy)]
-enum BodyCoding {
-    Identity,
-    Gzip,
-}
-
-impl BodyCoding {
-    fn of(headers: &Headers) -> Result<Self, Malformed> {
-        let mut codings = headers.list("content-encoding");
-        match (codings.next(), codings.next()) {
-            (None | Some(b"identity"), None) => Ok(Self::Identity),
-            (Some(b"gzip" | b"x-gzip"), None) => Ok(Self::Gzip),
-            _ => Err(Malformed),
-        }
-    }
-
-    /// As much as these first bytes of a body give, up to just over the bound.
-    fn decode(self, bytes: &[u8]) -> Result<Cow<'_, [u8]>, Malformed> {
-        let Self::Gzip = self else { return Ok(bytes.into()) };
-        let mut plain = Vec::new();
-        match flate2::bufread::MultiGzDecoder::new(bytes).take(MAX_PREVIEW as u64 + 1).read_to_end(&mut plain)
-        {
-            Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(Malformed),
-            _ => Ok(plain.into()),
-        }
-    }
 }

@@ -3,8 +3,10 @@
 //! A new judge is a file in this folder, and a line in [`JUDGES`].
 
 mod case;
+mod coding;
 mod credentials;
 mod download;
+mod fetch;
 mod git;
 mod graphql;
 mod head;
@@ -22,9 +24,9 @@ use crate::wire::Reason;
 const JUDGES: &[&dyn RequestJudge] = &[
     &head::Head,
     &model::Model,
-    &download::Download,
     &git::Git,
     &graphql::Graphql,
+    &download::Download,
     &credentials::OwnCredentials,
     &tokens::Tokens,
 ];

@@ -18,7 +18,7 @@ pub struct Model;
 impl RequestJudge for Model {
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial> {
         let Some(Strictly::Model(shape)) = case.strictly else { return Ok(()) };
-        case.head.target = keep_parameters(case.sent.target, ModelBody::PARAMETERS).0;
+        case.head.target = keep_parameters(case.sent.target, ModelBody::PARAMETERS);
         let checked = async {
             let body = read_json(case, MAX_BODY).await?;
             let shape = shape.clone();

@@ -1,53 +1,78 @@
 //! Opening the sealed token that a request brings, and having those in its reply sealed.
 
 use async_trait::async_trait;
-use percent_encoding::percent_decode_str;
 
 use super::case::{Case, RequestJudge};
 use crate::policy::Denial;
-use crate::policy::inspect::Ruling;
-use crate::proxy::inspect::filters::ask_for_a_readable_reply;
-use crate::proxy::inspect::tokens::{IssuedToken, Kind, Sealer};
+use crate::policy::inspect::{RegistryPath, Ruling};
+use crate::proxy::inspect::filters::{NoteLogin, ask_for_a_readable_reply};
+use crate::proxy::inspect::tokens::{Audience, IssuedToken, Issuer, NamedLogin, Sealer, fingerprint};
 use crate::wire::git::Service;
-use crate::wire::path;
+use crate::wire::{Reason, path, spelling};
 
 pub struct Tokens;
 
 #[async_trait]
 impl RequestJudge for Tokens {
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial> {
-        let Some((kind, issues_tokens)) = tokens_of(case) else { return Ok(()) };
-        if issues_tokens {
-            // Only a whole document can be sealed.
-            case.head.headers.remove("range");
-            case.filters.push(Sealer { kind, run: case.asker.run.clone(), host: case.asker.host.clone() });
+        let registry_path = case.inspection.registry_path(case.sent.target);
+        if registry_path.is_some() {
+            case.filters
+                .push(NoteLogin { account: case.asker.account.clone(), registry: case.asker.host.clone() });
         }
-        ask_for_a_readable_reply(&mut case.head.headers);
-        let token = IssuedToken::in_request(case.sent.headers, case.asker.run);
-        case.token = token.filter(|token| token.is_for(kind, case.asker.host));
+        if let Some(sealer) = sealer_for(case, registry_path) {
+            // Only a whole document can be sealed.
+            if sealer.is_expected {
+                case.head.headers.remove("range");
+            }
+            ask_for_a_readable_reply(&mut case.head.headers);
+            case.filters.push(sealer);
+        }
+        let Some(token) = IssuedToken::in_request(case.sent.headers, case.asker.run) else { return Ok(()) };
+        if opens(&token.audience, case, registry_path.is_some()) {
+            case.token = Some(token);
+        } else if matches!(token.audience, Audience::Registry { .. })
+            && registry_path == Some(RegistryPath::Content)
+        {
+            return Err(Denial::new(
+                Reason::ForeignCredential,
+                "This token is not for this registry. If the registry logs in at another host, the operator must give \
+                 both entries the same `credential`, or neither one.",
+            ));
+        }
         Ok(())
     }
 }
 
-/// The kind of token that the request can take, and whether its reply issues some that the sandbox may not have.
-fn tokens_of(case: &Case<'_, '_>) -> Option<(Kind, bool)> {
-    let keeps_tokens = case.inspection.credential.is_some() || case.inspection.is_strict();
-    match case.ruling {
-        Ruling::Git { endpoint, .. }
-            if keeps_tokens && matches!(endpoint.service, Service::LfsBatch | Service::Lfs(_)) =>
-        {
-            Some((Kind::Lfs, endpoint.service == Service::LfsBatch))
-        }
-        _ if case.inspection.is_container_registry() => {
-            Some((Kind::Registry, keeps_tokens && is_login(case.sent.target)))
-        }
-        _ => None,
+/// `None` unless the reply may issue tokens that the sandbox may not have.
+fn sealer_for(case: &Case<'_, '_>, registry_path: Option<RegistryPath>) -> Option<Sealer> {
+    let credential = case.inspection.credential.as_ref();
+    if credential.is_none() && !case.inspection.is_strict() {
+        return None;
     }
+    let (issuer, is_expected) = match (case.ruling, registry_path) {
+        (Ruling::Git { endpoint, .. }, _) if endpoint.service == Service::LfsBatch => (Issuer::Lfs, true),
+        (_, Some(path @ (RegistryPath::Login | RegistryPath::Unknown))) => {
+            (Issuer::Registry { credential: credential.map(fingerprint) }, path == RegistryPath::Login)
+        }
+        _ => return None,
+    };
+    Some(Sealer { issuer, is_expected, run: case.asker.run.clone(), host: case.asker.host.to_string() })
 }
 
-/// Registries name their login `/token`, `/v2/auth`, `/proxy_auth` and the like.
-fn is_login(target: &str) -> bool {
-    let path = percent_decode_str(path::split(target).0).decode_utf8_lossy().to_ascii_lowercase();
-    let path = path.split(';').next().unwrap_or_default().trim_end_matches('/');
-    path.ends_with("token") || path.ends_with("auth")
+fn opens(audience: &Audience, case: &Case<'_, '_>, is_registry: bool) -> bool {
+    let here = case.asker.host.to_string();
+    match audience {
+        Audience::Transfer { host, path } => {
+            *host == here && *path == spelling::canonical(path::split(case.sent.target).0)
+        }
+        // Any registry could name another's login, so its word alone is not enough.
+        Audience::Registry { login, credential } => {
+            let is_named =
+                || case.asker.account.issued.knows(NamedLogin { registry: case.asker.host, login });
+            is_registry
+                && *credential == case.inspection.credential.as_ref().map(fingerprint)
+                && (*login == here || is_named())
+        }
+    }
 }
