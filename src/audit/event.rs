@@ -1,7 +1,8 @@
 //! Every event that the log can hold. A chain takes nothing else.
 //!
 //! Text from a client can enter an event only as a [`Host`] or a [`Method`](crate::wire::http::Method), so
-//! no record has room for a path, a header value or a secret.
+//! no record has room for a path, a header value or a secret. A package is named only where the operator has
+//! asked for that, and only as its registry has confirmed it.
 
 use std::net::SocketAddr;
 

@@ -130,6 +130,8 @@ record! {
             port: u16,
             bytes_up: u64,
             bytes_down: u64,
+            #[serde(flatten)]
+            packages: Option<&'a PackageNote>,
         }
         optional {
             duration_ms: u64,
@@ -140,6 +142,20 @@ record! {
         flags {
             scrubbed,
         }
+    }
+}
+
+record! {
+    /// What a `close` says of a package's file or listing.
+    #[derive(Default)]
+    pub struct PackageNote {
+        always {}
+        optional {
+            purl: String,
+            sha256: String,
+            withheld: usize,
+        }
+        flags { partial, undated, }
     }
 }
 
@@ -180,6 +196,8 @@ pub struct GrantRecord {
     /// It holds only for the requests that waited for it, or else for the next one.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub once: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub downloads_only: bool,
 }
 
 record! {
@@ -227,6 +245,8 @@ pub enum Via {
     Socks5,
     Transparent,
     Capture,
+    /// outgate has fetched a listing itself, to date a file that the client asked for.
+    Outgate,
 }
 
 #[derive(Serialize)]

@@ -14,7 +14,7 @@ use super::output::{answer, print_json};
 use super::policy_args::PolicyArgs;
 use super::{Failure, Outcome};
 use crate::config::agent::{Agent, Key};
-use crate::config::exposure::{Exposure, KnownHosts, ListedHost, Tunnels};
+use crate::config::exposure::{Exposure, Inspected, KnownHosts, ListedHost, Tunnels};
 use crate::config::setup::Setup;
 use crate::config::values::{format_expiry, format_size};
 use crate::config::{self, Config};
@@ -31,6 +31,9 @@ pub struct Args {
     /// Exit with status 1 if there is a warning. Exposure is not a warning
     #[arg(long)]
     strict: bool,
+    /// Show the policy as `exec` would enforce it, and not as `serve` would
+    #[arg(long)]
+    exec: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -39,7 +42,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let config = match config::load(&args.policy.sources_or_saved(None)?) {
+    let config = match config::load(&args.policy.sources_or_saved(None, args.exec)?) {
         Ok(config) => config,
         Err(errors) if args.json => {
             print_json(&json!({"valid": false, "errors": errors.errors, "truncated": errors.truncated}))?;
@@ -56,6 +59,9 @@ pub fn run(args: Args) -> Outcome {
     if args.json {
         let mut report =
             json!({"valid": true, "errors": [], "warnings": warnings, "environments": exposures});
+        if !config.notes.is_empty() {
+            report["notes"] = json!(config.notes);
+        }
         if let Some(parent) = &config.policy.parent {
             report["parent"] = config::parent::describe(parent);
             report["parent"]["guarded"] = json!(parent.is_guarded());
@@ -86,6 +92,7 @@ pub fn run(args: Args) -> Outcome {
     writeln!(page.out)?;
     page.out.flush()?;
     let mut stderr = BufWriter::new(io::stderr().lock());
+    config.notes.iter().try_for_each(|note| writeln!(stderr, "note: {}", printable(note)))?;
     warnings.iter().try_for_each(|warning| writeln!(stderr, "warning: {warning}"))?;
     stderr.flush()?;
     match (warnings.len(), args.strict) {
@@ -246,15 +253,42 @@ impl<W: Write> Page<W> {
         }
     }
 
-    fn inspected(&mut self, exposure: &Exposure) -> io::Result<()> {
+    /// A preset has many entries that are all alike, so each host gets one row.
+    fn downloads(&mut self, entries: &[&Inspected]) -> io::Result<()> {
+        let hosts: Vec<_> = entries.chunk_by(|one, other| one.exposure.host == other.exposure.host).collect();
         self.heading(
             Green,
-            "Inspected",
-            exposure.inspected.len(),
-            "outgate opens TLS and judges each request",
+            "Downloads only",
+            hosts.len(),
+            "what is asked for can leave, and no body; --json has the rules",
         )?;
+        let width = column(entries.iter().map(|entry| entry.exposure.host.as_str()));
         let dim = self.style(Style::new().dimmed());
-        for entry in &exposure.inspected {
+        for entries in hosts {
+            let first = &entries[0].exposure;
+            let brokered = entries.iter().any(|entry| entry.exposure.brokered).then_some("with your login");
+            let lax =
+                entries.iter().any(|entry| !entry.exposure.strict).then_some("any query and header fields");
+            let facts: Vec<_> =
+                brokered.into_iter().chain(lax).chain(first.packages.iter().map(String::as_str)).collect();
+            let rest = format!("{}  {}", first.source, facts.join("; "));
+            writeln!(
+                self.out,
+                "    {:width$}  {dim}{}{dim:#}",
+                printable(&first.host),
+                printable(rest.trim_end())
+            )?;
+        }
+        Ok(())
+    }
+
+    fn inspected(&mut self, exposure: &Exposure) -> io::Result<()> {
+        let (of_presets, own): (Vec<_>, Vec<_>) =
+            exposure.inspected.iter().partition(|entry| entry.exposure.preset);
+        self.downloads(&of_presets)?;
+        self.heading(Green, "Inspected", own.len(), "outgate opens TLS and judges each request")?;
+        let dim = self.style(Style::new().dimmed());
+        for entry in own {
             let kind = entry.kind;
             let entry = &entry.exposure;
             let strict = if entry.strict { ", strict" } else { "" };
@@ -271,6 +305,7 @@ impl<W: Write> Page<W> {
             for (label, lines) in [
                 ("allows", &entry.allows),
                 ("background", &entry.background),
+                ("packages", &entry.packages),
                 ("can leave", &entry.can_leave),
                 ("to narrow", &would_close),
             ] {

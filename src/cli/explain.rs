@@ -11,7 +11,8 @@ use tokio::runtime::Runtime;
 use super::output::{answer, print_json};
 use super::policy_args::{self, PolicyArgs};
 use super::{Failure, Outcome};
-use crate::config::{Allowed, Config, Offline, registries};
+use crate::config::registries::advice;
+use crate::config::{Allowed, Config, Offline};
 use crate::net::{self, Resolver};
 use crate::policy::{Denial, Environment, Hop, Rule, Way, address};
 use crate::proxy::load_connector;
@@ -35,6 +36,9 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Answer as `exec` would, and not as `serve` would
+    #[arg(long)]
+    exec: bool,
     #[command(flatten)]
     policy: PolicyArgs,
 }
@@ -62,7 +66,7 @@ struct Explanation {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let config = policy_args::load(&args.policy.sources_or_saved(args.env.as_deref())?)?;
+    let config = policy_args::load(&args.policy.sources_or_saved(args.env.as_deref(), args.exec)?)?;
     for warning in &config.warnings {
         writeln!(io::stderr(), "outgate: {warning}")?;
     }
@@ -224,8 +228,8 @@ fn remedy(environment: &Environment, target: &Target, reason: Reason) -> Option<
     let rule = if environment.ports.contains(port) { host.to_string() } else { target.to_string() };
     let is_inspected = || environment.inspect.iter().any(|entry| entry.rule.matches_host(host));
     Some(match reason {
-        Reason::HostNotAllowed if registries::is_named_like_one(&host.to_string()) => {
-            format!("no rule matches; `{rule}` would. {}", registries::ADVICE)
+        Reason::HostNotAllowed if advice::is_named_like_one(&host.to_string()) => {
+            format!("no rule matches; `{rule}` would. {}", advice::ADVICE)
         }
         Reason::HostNotAllowed => format!("no rule matches; `{rule}` would"),
         Reason::BackgroundCall => {

@@ -88,7 +88,15 @@ fn table(GrantList { grants }: &GrantList) -> String {
         return "no grant holds".into();
     }
     let row = |grant: &GrantState| {
-        let rule = format!("{}{}", grant.rule, if grant.raw { " (raw)" } else { "" });
+        let rule = format!(
+            "{}{}",
+            grant.rule,
+            match (grant.raw, grant.downloads_only) {
+                (true, _) => " (raw)",
+                (_, true) => " (downloads only)",
+                _ => "",
+            }
+        );
         [
             grant.id.clone(),
             grant.run.to_string(),

@@ -24,6 +24,7 @@ mod policy_args;
 mod presets;
 mod probe;
 mod proxy_args;
+mod registries;
 mod reload;
 mod replicas;
 #[cfg(target_os = "linux")]
@@ -59,6 +60,8 @@ enum Command {
     Homes(homes::Args),
     /// Write a first policy file
     Init(init::Args),
+    /// Find the hosts of your npm, pip, cargo and apt, which the presets of those names allow
+    Registries(registries::Args),
     /// Validate a policy, and show what each environment exposes
     Check(check::Args),
     /// Give the verdict, reason and rule that a host would get
@@ -115,6 +118,7 @@ pub fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Review(args) => review::run(args),
         Command::Init(args) => init::run(args),
+        Command::Registries(args) => registries::run(args),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Presets(args) => presets::run(args),

@@ -1,14 +1,20 @@
 //! The `POLICY` arguments that several commands share.
 
 use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 use super::Failure;
 use crate::config::agent::RECIPES;
 use crate::config::ledger::Ledger;
-use crate::config::{self, Config, Overrides, Sources, folders};
+use crate::config::registries::Lookup;
+use crate::config::{self, Config, Overrides, Sources, folders, values};
 use crate::policy::Resolve;
+use crate::policy::packages::{CutOff, PackagePattern, PackageRules};
 
 const HEADING: &str = "Policy";
+const PACKAGES: &str = "Packages";
 
 #[derive(clap::Args)]
 pub struct PolicyArgs {
@@ -39,6 +45,48 @@ pub struct PolicyArgs {
     /// Who resolves names. With `parent`, the address guard is left to it [default: local]
     #[arg(long, help_heading = HEADING, value_name = "local|parent", value_parser = config::parent::resolve)]
     parent_resolve: Option<Resolve>,
+    #[command(flatten)]
+    packages: PackageArgs,
+}
+
+#[derive(clap::Args)]
+struct PackageArgs {
+    /// Withhold younger versions from npm, PyPI and Cargo; 0 for none [default for their presets: 1d]
+    #[arg(long, help_heading = PACKAGES, value_name = "AGE", value_parser = values::min_age)]
+    min_age: Option<Duration>,
+    /// Withhold the versions that were published on this date or later
+    #[arg(long, help_heading = PACKAGES, value_name = "DATE", value_parser = values::cut_off_date)]
+    before: Option<Timestamp>,
+    /// Let NAME or NAME@VERSION pass the cut-off. May be repeated
+    #[arg(long, help_heading = PACKAGES, value_name = "PACKAGE")]
+    allow_package: Vec<PackagePattern>,
+    /// Refuse NAME or NAME@VERSION, where * stands for anything. May be repeated
+    #[arg(long, help_heading = PACKAGES, value_name = "PACKAGE")]
+    deny_package: Vec<PackagePattern>,
+    /// Log the name and SHA-256 of each package that comes in
+    #[arg(long, help_heading = PACKAGES)]
+    record_packages: bool,
+    /// Take the hosts of npm, pypi, cargo and apt from this output of `outgate registries --json` [env: OUTGATE_REGISTRIES]
+    #[arg(long, help_heading = PACKAGES, value_name = "FILE")]
+    registries: Option<PathBuf>,
+}
+
+impl PackageArgs {
+    fn rules(&self) -> PackageRules {
+        PackageRules {
+            cut_off: CutOff::asked_for(self.min_age, self.before),
+            deny: self.deny_package.clone(),
+            except: self.allow_package.clone(),
+            record: self.record_packages.then_some(true),
+            indexes: Vec::new(),
+        }
+    }
+
+    /// Compose passes a variable that is not set as an empty one.
+    fn lookup(&self) -> Lookup {
+        let in_variable = std::env::var_os("OUTGATE_REGISTRIES").filter(|path| !path.is_empty());
+        self.registries.clone().or(in_variable.map(PathBuf::from)).map_or(Lookup::Saved, Lookup::File)
+    }
 }
 
 impl PolicyArgs {
@@ -66,10 +114,11 @@ impl PolicyArgs {
         sources
     }
 
-    /// Works as [`Self::sources_here`] does, but fails if that finds no policy.
-    pub fn sources_or_saved(&self, environment: Option<&str>) -> Result<Sources, Failure> {
+    /// Works as [`Self::sources_here`] does, but fails if that finds no policy. The saved policy is always for `exec`.
+    pub fn sources_or_saved(&self, environment: Option<&str>, is_exec: bool) -> Result<Sources, Failure> {
         let sources = self.sources_here(environment);
-        if sources.config.is_some() { Ok(sources) } else { self.sources(environment) }
+        let sources = if sources.config.is_some() { sources } else { self.sources(environment)? };
+        Ok(Sources { is_exec: is_exec || sources.is_saved(), ..sources })
     }
 
     pub fn names_agent(&self) -> bool {
@@ -87,7 +136,10 @@ impl PolicyArgs {
             environment: environment.map(String::from),
             working_folder: None,
             ledger: Ledger::find(None),
+            registries: self.packages.lookup(),
+            is_exec: false,
             overrides: Overrides {
+                packages: self.packages.rules(),
                 parent: self.parent.clone(),
                 parent_resolve: self.parent_resolve,
                 ask: self.ask,

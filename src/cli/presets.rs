@@ -58,12 +58,12 @@ fn list() -> io::Result<()> {
     )?;
     writeln!(
         out,
-        "`outgate presets NAME` prints a preset. For any other registry or mirror, see `outgate init --registries` and `outgate exec --learn`."
+        "`outgate presets NAME` prints a preset. `outgate registries` shows the hosts of npm, pypi, cargo and apt. For any other host, see `outgate exec --learn`."
     )
 }
 
 fn describe(preset: &Preset) -> Value {
-    let rule = |Entry { rule, note }| json!({"rule": rule.to_string(), "source": rule.source, "marks": rule.marks, "note": note});
+    let rule = |Entry { rule, note, .. }| json!({"rule": rule.to_string(), "source": rule.source, "marks": rule.marks, "note": note});
     json!({
         "name": preset.name,
         "summary": preset.summary(),

@@ -80,12 +80,13 @@ pub fn run(
         key,
         ..sources.overrides
     };
+    sources.search_with(super::registries::quietly);
+    let _diagnostics = diagnostics::print_in_background();
     let (config, versions) = config::load_with_versions(&sources);
     let mut config = config.map_err(Failure::usage)?;
     activated.fill_in(&mut config, &mut sources.overrides).map_err(Failure::usage)?;
     let service = Service { config, run, files: PolicyFiles::new(sources, versions), watch, activated };
 
-    let _diagnostics = diagnostics::print_in_background();
     crate::control::descriptors::raise_limit();
     let outcome = runtime.block_on(serve(service, hangup));
     // A write to a stalled standard output may never return.
@@ -98,6 +99,7 @@ async fn serve(service: Service, hangup: Signal) -> Outcome {
         .map_err(|error| Failure::no(format_args!("cannot handle signals: {error}")))?;
     let config = &service.config;
     server::warnings(config).iter().for_each(|warning| warn!("{warning}"));
+    config.notes.iter().for_each(|note| info!("{note}"));
     warn_of_ignored_proxy(config);
     refuse_own_parent(config)?;
     let control = config.control.clone();

@@ -4,16 +4,19 @@ use std::collections::HashMap;
 
 use ipnet::IpNet;
 
+use super::draft::{Allowed, Draft};
 use super::listeners::Listeners;
 use super::loader::{Field, Fields, Loader};
+use super::presets::tokens;
 use super::setup::{self, Setup};
 use super::yaml::{Node, Value};
 use super::{DEFAULT_ENVIRONMENT, Overrides, Place, bounds, schema, values};
-use crate::policy::{Ask, Environment, Exception, HostBudget, Limits, Mode, Pattern, Rule};
+use crate::policy::packages::PackageRules;
+use crate::policy::{Ask, Environment, Exception, HostBudget, Limits, Mode, Pattern};
 use crate::wire::Host;
 
 impl Loader<'_> {
-    pub fn environments(&mut self, field: Field, listeners: &mut Listeners) -> Vec<Environment> {
+    pub fn environments(&mut self, field: Field, listeners: &mut Listeners) -> Vec<Draft> {
         let (unindented, entries): (Vec<_>, Vec<_>) =
             self.entries(Some(field)).into_iter().partition(is_unindented_key);
         for Field { key, line, .. } in unindented {
@@ -48,7 +51,10 @@ impl Loader<'_> {
         let mut claimed = HashMap::new();
         let mut environments = Vec::new();
         for (&entry, fields) in entries.iter().zip(&all_fields) {
-            let mut environment = self.environment(entry, fields, selected == Some(entry.key), listeners);
+            let mut draft = self.environment(entry, fields, selected == Some(entry.key), listeners);
+            draft.is_in_use = !self.sources.is_exec || selected.is_none_or(|name| name == entry.key);
+            draft.tokens.retain(|_| draft.is_in_use);
+            let environment = &mut draft.environment;
             let serves_anyone =
                 environment.clients.is_none() && fields.get("listen").is_none_or(|f| f.is_empty_list());
             if entries.len() > 1 && serves_anyone && is_for_exec {
@@ -59,30 +65,38 @@ impl Loader<'_> {
                     "with several environments, each must say whom it serves; add `clients` (`[]` for tokens only) or `listen`",
                 );
             }
-            self.warn_about_missing_clients(&environment, entry, fields);
-            self.claim_clients(&environment, fields, &environments, &mut claimed);
-            environments.push(environment);
+            self.warn_about_missing_clients(environment, entry, fields);
+            self.claim_clients(environment, fields, &environments, &mut claimed);
+            environments.push(draft);
         }
         if selected == Some(DEFAULT_ENVIRONMENT)
             && entries.iter().all(|entry| entry.key != DEFAULT_ENVIRONMENT)
         {
-            environments.push(Environment { clients: Some(Vec::new()), ..self.environment_from_flags() });
+            let mut draft = self.environment_from_flags();
+            draft.environment.clients = Some(Vec::new());
+            environments.push(draft);
         }
         environments
     }
 
-    pub fn environment_from_flags(&mut self) -> Environment {
-        let rules = self.flag_rules();
+    pub fn environment_from_flags(&mut self) -> Draft {
+        let allowed = self.flag_rules();
         let mut environment = Environment {
             mode: self.mode(None, true),
-            allow: self.rule_set(rules, &self.file.place.clone()),
             host_ports: self.overrides.host_ports.clone(),
             ..Environment::new(DEFAULT_ENVIRONMENT)
         };
         if let Some(agent) = &self.sources.agent {
             self.add_recipe(agent, &mut environment);
         }
-        environment
+        Draft {
+            environment,
+            place: self.file.place.clone(),
+            allowed,
+            packages: PackageRules::default(),
+            tokens: self.overrides.tokens.clone(),
+            is_in_use: true,
+        }
     }
 
     /// The environment that the rules of flags are added to, and whose `sandbox` applies. Flags never widen several
@@ -114,7 +128,7 @@ impl Loader<'_> {
         fields: &Fields,
         is_selected: bool,
         listeners: &mut Listeners,
-    ) -> Environment {
+    ) -> Draft {
         let takes_flags = is_selected && self.sources.has_rules();
         let applies = is_selected && self.sources.working_folder.is_some();
         let setup = self.setups.get(entry.key).filter(|_| applies).cloned().unwrap_or_default();
@@ -123,11 +137,11 @@ impl Loader<'_> {
         host_ports.sort_unstable();
         host_ports.dedup();
         let place = self.file.place.at(entry.line);
-        let mut allow = self.allowed(fields);
+        let mut allowed = self.allowed(fields);
         let allowing = ["allow", "allowlists", "presets", "exceptions", "inspect", "sandbox"];
         let is_blank = !takes_flags && allowing.iter().all(|key| fields.get(key).is_none());
         if takes_flags {
-            allow.extend(self.flag_rules());
+            allowed.extend(self.flag_rules());
         }
         let deny = self.optional(fields, "deny");
         let deny = self.inline_rules(deny);
@@ -138,7 +152,6 @@ impl Loader<'_> {
         let exceptions = self.items(exceptions, bounds::ITEMS);
         let takes_grants = self.value(fields.get("grants"), values::boolean).unwrap_or(true);
         let mut environment = Environment {
-            name: entry.key.into(),
             clients: fields.get("clients").map(|field| self.list(Some(field), values::network)),
             listen: self.listeners(fields.get("listen"), listeners),
             mode: self.mode(fields.get("mode"), takes_grants),
@@ -147,7 +160,6 @@ impl Loader<'_> {
             ports: fields
                 .get("ports")
                 .map_or(Environment::DEFAULT_PORTS.into(), |field| self.list(Some(field), values::port)),
-            allow: self.rule_set(allow, &place),
             deny: self.rule_set(deny, &place),
             background: self.rule_set(background, &place),
             exceptions: exceptions.into_iter().filter_map(|item| self.exception(item)).collect(),
@@ -155,6 +167,7 @@ impl Loader<'_> {
             limits: self.limits(fields),
             inspect: self.inspections(inspect),
             pods: self.pods(fields),
+            ..Environment::new(entry.key)
         };
         if let Some(agent) = agent {
             self.add_recipe(agent, &mut environment);
@@ -162,11 +175,12 @@ impl Loader<'_> {
         if is_blank && environment.mode == Mode::Enforce {
             self.warn(entry.line, "this environment allows nothing; add rules, or say so with `allow: []`");
         }
-        environment
+        // The flags' tokens come first, since they win over those of the set-up.
+        let tokens = [self.overrides.tokens.clone(), tokens::among(&setup.pass_env)].concat();
+        Draft { environment, place, allowed, packages: self.package_rules(fields), tokens, is_in_use: true }
     }
 
-    /// The operator's own rules come first, so that a decision names one of those where it can.
-    fn allowed(&mut self, fields: &Fields) -> Vec<Rule> {
+    fn allowed(&mut self, fields: &Fields) -> Allowed {
         let [allow, lists, presets] =
             ["allow", "allowlists", "presets"].map(|key| self.optional(fields, key));
         let mut rules = self.inline_rules(allow);
@@ -181,8 +195,7 @@ impl Loader<'_> {
             .into_iter()
             .filter_map(|item| Some((self.file.place.at(item.line), self.text(item)?)))
             .collect();
-        rules.extend(self.presets(names));
-        rules
+        Allowed { rules, ..self.presets(names) }
     }
 
     fn mode(&mut self, field: Option<Field>, takes_grants: bool) -> Mode {
@@ -271,13 +284,13 @@ impl Loader<'_> {
         &mut self,
         environment: &Environment,
         fields: &Fields,
-        earlier: &[Environment],
+        earlier: &[Draft],
         claimed: &mut HashMap<IpNet, usize>,
     ) {
         let Some(Field { line, .. }) = fields.get("clients") else { return };
         for &range in environment.clients.iter().flatten() {
             let Some(first) = earlier.get(*claimed.entry(range).or_insert(earlier.len())) else { continue };
-            let cause = format!("{range} is also in the `clients` of `{}`", first.name);
+            let cause = format!("{range} is also in the `clients` of `{}`", first.environment.name);
             let fix = "give each its own range, or use tokens and `clients: []`";
             if environment.listen.is_empty() {
                 self.error(line, format_args!("{cause}; {fix}"));

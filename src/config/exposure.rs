@@ -133,9 +133,21 @@ impl<'a> Exposure<'a> {
 impl<'a> Tunnels<'a> {
     fn of(environment: &'a Environment, known_hosts: &KnownHosts, now: Timestamp) -> Self {
         // An entry closes the ports that it does not inspect, so its host is a tunnel on none.
-        let inspected = environment.inspect.iter().map(|entry| Rule { ports: None, ..entry.rule.clone() });
+        // A preset's entry gives way to a rule.
+        let own_entries = environment.inspect.iter().filter(|entry| !entry.is_preset);
+        let inspected = own_entries.map(|entry| Rule { ports: None, ..entry.rule.clone() });
         let inspected = RuleSet::new(inspected.collect()).unwrap_or_default();
-        let live = environment.exceptions.iter().filter(|exception| now < exception.expires);
+        let has_preset_entry = |rule: &Rule| {
+            let is_for = |entry: &Arc<Inspection>| {
+                entry.rule.pattern == rule.pattern
+                    && environment.ports_of(rule).iter().all(|&port| entry.rule.restricts_port(port))
+            };
+            environment.inspect.iter().any(is_for)
+        };
+        let live = environment
+            .exceptions
+            .iter()
+            .filter(|exception| now < exception.expires && !has_preset_entry(&exception.rule));
 
         let mut tunnels = Self::default();
         for rule in environment.allow.rules().iter().chain(live.map(|exception| &exception.rule)) {

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
+use std::sync::Arc;
 
+use super::draft::Draft;
 use super::listeners::Listeners;
 use super::loader::{Field, Fields, File, Loader, absolute};
+use super::registries::{Gap, Registry, WayOut};
 use super::yaml::{self, Node, Value};
 use super::{Config, DnsSettings, Errors, FileVersion, LogSettings, Sources, Timeouts, TlsSettings};
 use super::{bounds, schema, values};
@@ -60,7 +63,7 @@ impl Loader<'_> {
             }
             (None, None) => Vec::new(),
         };
-        let own_listeners = environments.iter().any(|environment| !environment.listen.is_empty());
+        let own_listeners = environments.iter().any(|draft| !draft.environment.listen.is_empty());
         if let Some(field) = top.get("listen").filter(|field| field.is_empty_list())
             && shared.is_empty()
             && !own_listeners
@@ -102,19 +105,26 @@ impl Loader<'_> {
         &mut self,
         top: &Fields,
         listen: Vec<SocketAddr>,
-        environments: Vec<Environment>,
+        drafts: Vec<Draft>,
         listeners: &mut Listeners,
     ) -> Config {
-        environments.iter().for_each(|environment| self.warn_about_loopback(environment));
         let block = self.optional(top, "block");
         let metrics = match self.overrides.metrics {
             Some(flag) => Some(flag).or(self.value(top.get("metrics"), values::listener)),
             None => top.get("metrics").and_then(|field| self.listener(field, listeners)),
         };
         let store = self.store(top);
+        let way_out = WayOut {
+            dns: self.dns(top),
+            parent: self.parent(top).map(Arc::new),
+            exceptions: drafts.iter().flat_map(|draft| draft.environment.exceptions.clone()).collect(),
+            block: self.list(block, values::network),
+        };
+        let tls = self.tls(top);
+        let (environments, registries) = self.complete_all(drafts, &way_out, &tls);
         self.check_service_accounts(top, &environments);
         Config {
-            policy: Policy::new(environments, self.list(block, values::network)).behind(self.parent(top)),
+            policy: Policy::new(environments, way_out.block).behind(way_out.parent),
             listen,
             transparent: self.transparent(top, listeners),
             advertise: self.value(top.get("advertise"), values::authority),
@@ -125,17 +135,41 @@ impl Loader<'_> {
             store,
             balancers: self.balancers(top),
             kubernetes: self.kubernetes(top, listeners),
-            dns: self.dns(top),
-            tls: self.tls(top),
+            dns: way_out.dns,
+            tls,
             timeouts: self.timeouts(top),
             agent: self.agent.take(),
             setups: std::mem::take(&mut self.setups),
             selected: self.selected.take(),
             is_saved: self.sources.is_saved(),
             unused_secrets: Vec::new(),
+            registries,
+            withheld_variables: std::mem::take(&mut self.withheld_variables),
             warnings: Vec::new(),
+            notes: Vec::new(),
             files: Vec::new(),
         }
+    }
+
+    fn complete_all(
+        &mut self,
+        drafts: Vec<Draft>,
+        way_out: &WayOut,
+        tls: &TlsSettings,
+    ) -> (Vec<Environment>, Vec<Registry>) {
+        let has_ca = self.sources.is_exec || self.overrides.hands_over_ca || tls.ca.is_some();
+        let registries = self.user_registries(&drafts, way_out);
+        let in_use: Vec<_> = drafts.iter().map(|draft| draft.is_in_use).collect();
+        let environments: Vec<_> =
+            drafts.into_iter().map(|draft| self.complete(draft, &registries, has_ca)).collect();
+        environments.iter().for_each(|environment| self.warn_about_loopback(environment));
+        if registries.iter().all(|each| each.finding.gap != Some(Gap::NotSearched)) && self.error_count() == 0
+        {
+            self.check_package_flags(
+                environments.iter().zip(in_use).filter_map(|(each, is_in_use)| is_in_use.then_some(each)),
+            );
+        }
+        (environments, registries.into_iter().flat_map(|each| each.finding.registries).collect())
     }
 
     fn log(&mut self, top: &Fields, has_store: bool) -> LogSettings {

@@ -4,12 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::loader::{Field, Fields, Loader};
+use super::registries::Kind;
+use super::registries::login::Logins;
+use super::registries::settings::Settings;
 use super::yaml::Value;
 use super::{bounds, schema, values};
 use crate::policy::Rule;
 use crate::policy::inspect::{
     CredentialSpec, GitSpec, GraphqlSpec, Inspection, Problem, Source, Sourced, Spec,
 };
+use crate::wire::Target;
 
 impl Loader<'_> {
     pub fn inspections(&mut self, field: Option<Field>) -> Vec<Arc<Inspection>> {
@@ -43,14 +47,17 @@ impl Loader<'_> {
         let git = self.fields(fields.get("git"), &schema::GIT);
         let graphql = self.fields(fields.get("graphql"), &schema::GRAPHQL);
         let rule = self.long_rule(item, &fields);
+        let base = self.value(fields.get("base"), values::text);
         let (credential, credential_spec) = self.without_quoting(|loader| {
             let credential = loader.fields(fields.get("credential"), &schema::CREDENTIAL);
-            let spec = fields.get("credential").map(|_| loader.credential(&credential));
+            let spec = fields
+                .get("credential")
+                .map(|_| loader.credential(&credential, rule.as_ref(), base.as_deref()));
             (credential, spec)
         });
         let spec = Spec {
             profile: fields.get("profile").and_then(|field| self.sourced(field)),
-            base: self.value(fields.get("base"), values::text),
+            base,
             strict: self.value(fields.get("strict"), values::boolean),
             allow_features: self.sourced_list(fields.get("allow_features")),
             requests: fields.get("requests").map(|field| self.sourced_list(Some(field))),
@@ -67,6 +74,8 @@ impl Loader<'_> {
                 path: self.value(graphql.get("path"), values::text),
             }),
             credential: credential_spec,
+            packages: self.package_rules(&fields),
+            is_preset: false,
         };
         // A value that was just refused is missing from `spec`, which is not worth a second error.
         let complete = self.error_count() == errors_before;
@@ -86,33 +95,48 @@ impl Loader<'_> {
         None
     }
 
-    fn credential(&mut self, fields: &Fields) -> CredentialSpec {
+    fn credential(&mut self, fields: &Fields, rule: Option<&Rule>, base: Option<&str>) -> CredentialSpec {
         let [header, value, basic, variable, stand_in] = ["header", "value", "basic", "variable", "stand_in"]
             .map(|key| self.value(fields.get(key), values::text));
-        CredentialSpec {
-            header,
-            value,
-            basic,
-            from: fields.get("from").and_then(|field| self.secret_source(field)),
-            variable,
-            stand_in,
-            timeout: self.value(fields.get("timeout"), values::duration),
-        }
+        let timeout = self.value(fields.get("timeout"), values::duration);
+        let mut spec = CredentialSpec { header, value, basic, from: None, variable, stand_in, timeout };
+        let Some(field) = fields.get("from").and_then(|from| self.only_source(from)) else { return spec };
+        spec.from = match field.key {
+            "env" => self.value(Some(field), values::text).map(Source::Env),
+            "file" => self.path(Some(field)).map(Source::File),
+            "command" => self.command(field).map(Source::Command),
+            _ => return self.login_from_settings(field, rule, base.unwrap_or_default(), spec),
+        };
+        spec
     }
 
-    fn secret_source(&mut self, from: Field) -> Option<Source> {
-        const FORMS: &str =
-            "`from` takes one of {env: NAME}, {file: PATH} and {command: [PROGRAM, ARGUMENT]}";
+    fn only_source<'y>(&mut self, from: Field<'y>) -> Option<Field<'y>> {
+        const FORMS: &str = "`from` takes one of {env: NAME}, {file: PATH}, {command: [PROGRAM, ARGUMENT]} and {settings: MANAGER}";
         if !matches!(&from.node.value, Value::Map(pairs) if pairs.len() == 1) {
             self.error(from.line, FORMS);
             return None;
         }
-        let field = *self.fields(Some(from), &schema::SOURCE).all().first()?;
-        match field.key {
-            "env" => self.value(Some(field), values::text).map(Source::Env),
-            "file" => self.path(Some(field)).map(Source::File),
-            _ => self.command(field).map(Source::Command),
-        }
+        self.fields(Some(from), &schema::SOURCE).all().first().copied()
+    }
+
+    fn login_from_settings(
+        &mut self,
+        field: Field,
+        rule: Option<&Rule>,
+        base: &str,
+        written: CredentialSpec,
+    ) -> CredentialSpec {
+        let kind = self.value(Some(field), |text| {
+            let is_named = |kind: &Kind| {
+                [kind.manager(), kind.name()].iter().any(|name| name.eq_ignore_ascii_case(text))
+            };
+            Kind::ALL.into_iter().find(is_named).ok_or_else(|| "is none of npm, pip, cargo and apt".into())
+        });
+        let (Some(kind), Some(rule)) = (kind, rule) else { return written };
+        let port = rule.ports.iter().flatten().copied().find(|&port| port != 80).unwrap_or(443);
+        let Ok(target) = Target::parse(&rule.pattern.to_string(), Some(port)) else { return written };
+        let logins = Logins::of(&Settings::read(kind, self.sources.ledger.as_ref()));
+        logins.credential(&target, base.trim_end_matches('/'), written)
     }
 
     /// Arguments are kept exactly as written. A program with a `/` is a path, and so starts at the policy file.

@@ -28,6 +28,8 @@ pub struct Loader<'a> {
     pub setups: BTreeMap<String, Setup>,
     pub selected: Option<String>,
     pub rules_read: usize,
+    pub notes: Vec<String>,
+    pub withheld_variables: Vec<&'static str>,
     pub versions: Vec<FileVersion>,
     links: PinnedLinks,
     bytes_read: usize,
@@ -88,6 +90,8 @@ impl<'a> Loader<'a> {
             setups: BTreeMap::new(),
             selected: None,
             rules_read: 0,
+            notes: Vec::new(),
+            withheld_variables: Vec::new(),
             versions: Vec::new(),
             links: PinnedLinks::default(),
             bytes_read: 0,
@@ -103,7 +107,7 @@ impl<'a> Loader<'a> {
         diagnostic::tidy(&mut self.errors.errors);
         let config = config.filter(|_| self.errors.errors.is_empty()).ok_or(self.errors)?;
         diagnostic::tidy(&mut self.warnings);
-        Ok(Config { warnings: self.warnings, files: self.files, ..config })
+        Ok(Config { warnings: self.warnings, notes: self.notes, files: self.files, ..config })
     }
 
     /// Reads a file that the command line names.
@@ -175,6 +179,12 @@ impl<'a> Loader<'a> {
 
     pub fn warn_at(&mut self, place: Place, message: impl Display) {
         self.warnings.push(Diagnostic::new(place, message));
+    }
+
+    pub fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
     }
 
     pub fn warn_about_clients(&mut self, line: usize, message: impl Display) {

@@ -9,13 +9,17 @@ pub mod bounds;
 pub mod console;
 mod console_section;
 mod diagnostic;
+mod dns;
+mod draft;
 mod environment;
+mod expansion;
 pub mod exposure;
 mod file;
 mod fleet;
 pub mod folders;
 pub mod import;
 mod in_force;
+pub mod ini;
 mod inspect;
 pub mod ledger;
 pub mod links;
@@ -23,7 +27,9 @@ mod lint;
 pub mod list;
 mod listeners;
 mod loader;
+pub mod logins;
 mod offline;
+mod packages;
 pub mod parent;
 pub mod presets;
 mod recipe;
@@ -34,6 +40,7 @@ pub mod setup;
 mod setup_section;
 pub mod store;
 pub mod text;
+mod user_registries;
 pub mod values;
 mod version;
 pub(crate) mod yaml;
@@ -44,14 +51,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use diagnostic::{Diagnostic, Errors, Place};
+pub use dns::{DnsServer, DnsSettings, Transport};
 pub use file::{load, load_with_versions, parse};
 pub use offline::{Allowed, NoEnvironment, Offline};
 pub use setup::DEFAULT_ENVIRONMENT;
 pub use version::{FileVersion, Stamp};
 
 use crate::policy::inspect::Source;
-use crate::policy::{Parent, Policy, Resolve};
-use crate::wire::{Name, Target};
+use crate::policy::packages::PackageRules;
+use crate::policy::{Policy, Resolve};
 
 pub const DEFAULT_LISTENER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8888);
 
@@ -70,6 +78,9 @@ pub struct Sources {
     pub working_folder: Option<PathBuf>,
     /// It knows which files a sandbox may have written.
     pub ledger: Option<ledger::Ledger>,
+    pub registries: registries::Lookup,
+    /// The policy is for a command under `exec`, which trusts the CA and may use its user's logins.
+    pub is_exec: bool,
     pub overrides: Overrides,
 }
 
@@ -94,6 +105,11 @@ pub struct Overrides {
     pub report: bool,
     /// Puts every environment that takes grants in ask mode. No rule is then needed.
     pub ask: bool,
+    pub packages: PackageRules,
+    /// The clients are given the CA, although `tls.ca` may not be set.
+    pub hands_over_ca: bool,
+    /// These are the forges' tokens among the variables that the command is to get.
+    pub tokens: Vec<presets::tokens::Token>,
 }
 
 /// A policy and the settings of the process that enforces it. Every path is absolute.
@@ -123,7 +139,13 @@ pub struct Config {
     pub is_saved: bool,
     /// The secrets of settings that were dropped, since they are for `serve`.
     pub unused_secrets: Vec<Source>,
+    /// The presets stand for these.
+    pub registries: Vec<registries::Registry>,
+    /// These variables were to be passed to the command, and are brokered instead.
+    pub withheld_variables: Vec<&'static str>,
     pub warnings: Vec<Diagnostic>,
+    /// These say what the presets do here. None is about a mistake.
+    pub notes: Vec<String>,
     /// Every file that was read: the policy file, if there is one, and then the lists.
     pub files: Vec<PathBuf>,
 }
@@ -158,28 +180,6 @@ pub struct LogSettings {
     pub retain: Option<Duration>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct DnsSettings {
-    /// If this is empty, the servers of resolv.conf are used.
-    pub servers: Vec<DnsServer>,
-    pub hosts: BTreeMap<Name, Vec<IpAddr>>,
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct DnsServer {
-    pub address: SocketAddr,
-    pub transport: Transport,
-}
-
-/// How a DNS server is spoken to. `name` is the one that its certificate must hold.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Transport {
-    Plain,
-    Tls { name: String },
-    Https { name: String },
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TlsSettings {
     pub trust: Vec<PathBuf>,
@@ -202,6 +202,13 @@ impl Sources {
         self.config.is_some() && self.config == folders::saved_policy()
     }
 
+    /// Lets a load search for the registries that nobody has listed or saved.
+    pub fn search_with(&mut self, searcher: registries::Searcher) {
+        if matches!(self.registries, registries::Lookup::Saved) {
+            self.registries = registries::Lookup::Search(searcher);
+        }
+    }
+
     pub fn has_rules(&self) -> bool {
         [&self.allow, &self.allow_raw, &self.presets].iter().any(|flag| !flag.is_empty())
             || !self.allowlists.is_empty()
@@ -219,6 +226,20 @@ impl Config {
             .chain(transparent)
             .map(|address| address.port())
             .collect()
+    }
+
+    pub fn way_out(&self) -> registries::WayOut {
+        registries::WayOut {
+            dns: self.dns.clone(),
+            parent: self.policy.parent.clone(),
+            exceptions: self
+                .policy
+                .environments
+                .iter()
+                .flat_map(|environment| environment.exceptions.clone())
+                .collect(),
+            block: self.policy.block.clone(),
+        }
     }
 
     /// Where each secret comes from, in every environment.
@@ -245,12 +266,6 @@ impl Default for LogSettings {
     }
 }
 
-impl Default for DnsSettings {
-    fn default() -> Self {
-        Self { servers: Vec::new(), hosts: BTreeMap::new(), timeout: Duration::from_secs(5) }
-    }
-}
-
 impl Default for Timeouts {
     fn default() -> Self {
         // The drain ends within the ten seconds that container engines wait before they kill.
@@ -259,25 +274,6 @@ impl Default for Timeouts {
             connect: Duration::from_secs(10),
             drain: Duration::from_secs(8),
             drain_idle: Duration::from_secs(60),
-        }
-    }
-}
-
-impl DnsServer {
-    /// DNS over HTTPS goes through the parent, unless `bypass` has the server's address or name.
-    pub fn is_behind(&self, parent: &Parent) -> bool {
-        let Transport::Https { name } = &self.transport else { return false };
-        let by_name = Target::parse(name, Some(self.address.port()));
-        parent.carries(&self.address.into()) && by_name.iter().all(|target| parent.carries(target))
-    }
-}
-
-impl std::fmt::Display for DnsServer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.transport {
-            Transport::Plain => self.address.fmt(f),
-            Transport::Tls { name } => write!(f, "tls://{}#{name}", self.address),
-            Transport::Https { name } => write!(f, "https://{}#{name}", self.address),
         }
     }
 }

@@ -104,7 +104,7 @@ impl Loader<'_> {
 fn key_variable(entry: &Inspection) -> Option<&str> {
     match &entry.credential.as_ref()?.from {
         Source::Env(name) => Some(name),
-        Source::File(_) | Source::Command(_) => None,
+        Source::File(_) | Source::Command(_) | Source::Held(_) => None,
     }
 }
 

@@ -1,7 +1,8 @@
 //! Rules, from wherever they are written: the policy file, list files, presets and flags.
 
+use super::draft::Allowed;
 use super::loader::{Field, Fields, File, Loader};
-use super::presets::{self, Preset};
+use super::presets;
 use super::yaml::{self, Node, Value};
 use super::{Place, Sources, bounds, list, schema, text, values};
 use crate::policy::{Rule, RuleSet};
@@ -14,7 +15,7 @@ impl Loader<'_> {
     }
 
     /// The rules of `--allow`, `--allow-raw`, `--allowlist` and `--preset`.
-    pub fn flag_rules(&mut self) -> Vec<Rule> {
+    pub fn flag_rules(&mut self) -> Allowed {
         let Sources { allow, allow_raw, allowlists, presets, .. } = self.sources;
         let mut rules: Vec<_> =
             allow.iter().zip(1..).filter_map(|(text, n)| self.flag_rule(text.trim(), n)).collect();
@@ -24,8 +25,7 @@ impl Loader<'_> {
                 rules.extend(self.list_file(&file, &text));
             }
         }
-        rules.extend(self.presets(presets.iter().map(|name| (Place::whole("--preset"), name))));
-        rules
+        Allowed { rules, ..self.presets(presets.iter().map(|name| (Place::whole("--preset"), name))) }
     }
 
     /// Without a port it would switch off the check of first bytes on 80 and 443, which nobody means.
@@ -129,22 +129,17 @@ impl Loader<'_> {
         rules
     }
 
-    /// The rules of the named presets, each preset once.
-    pub fn presets(&mut self, names: impl IntoIterator<Item = (Place, impl AsRef<str>)>) -> Vec<Rule> {
-        let mut chosen: Vec<&Preset> = Vec::new();
+    pub fn presets(&mut self, names: impl IntoIterator<Item = (Place, impl AsRef<str>)>) -> Allowed {
+        let mut allowed = Allowed::default();
         for (place, name) in names {
             match presets::find(name.as_ref()) {
-                Ok(preset) if chosen.iter().any(|other| other.name == preset.name) => {}
-                Ok(preset) => chosen.push(preset),
+                Ok(preset) => allowed.add_preset(preset),
                 Err(unknown) => self.error_at(place, unknown),
             }
         }
-        let list =
-            |preset: &Preset| self.list_file(&File::named(&format!("preset:{}", preset.name)), preset.text);
-        chosen.into_iter().flat_map(list).collect()
+        allowed
     }
 
-    /// Every rule passes through here, so this is where they are counted.
     pub fn rule(&mut self, text: &str, file: &File, line: usize) -> Option<Rule> {
         let place = || file.place.at(line);
         if self.has_stopped_reading_rules() {
@@ -159,15 +154,20 @@ impl Loader<'_> {
         for warning in warnings {
             self.warn_at(place(), warning);
         }
-        self.rules_read += rule.pattern.weight();
-        if self.rules_read > bounds::RULES {
+        self.count_rules([&rule], &place());
+        Some(rule)
+    }
+
+    pub fn count_rules<'r>(&mut self, rules: impl IntoIterator<Item = &'r Rule>, place: &Place) {
+        let was_within_limit = self.rules_read <= bounds::RULES;
+        self.rules_read += rules.into_iter().map(|rule| rule.pattern.weight()).sum::<usize>();
+        if was_within_limit && self.rules_read > bounds::RULES {
             let limit = bounds::RULES;
             let message = format!(
                 "the policy passes the limit of {limit} rules here, where a regex counts once for each alternative; use `*.domain` rules"
             );
-            self.error_at(place(), message);
+            self.error_at(place.clone(), message);
         }
-        Some(rule)
     }
 
     /// Indexes `rules`, unless the policy has failed already.

@@ -71,6 +71,7 @@ pub const ENVIRONMENT: Section = Section {
         "exceptions",
         "limits",
         "inspect",
+        "packages",
         "kubernetes",
         "projects",
         "sandbox",
@@ -112,15 +113,18 @@ pub const INSPECT: Section = Section {
         "git",
         "graphql",
         "credential",
+        "packages",
     ],
 };
+pub const PACKAGES: Section =
+    Section { place: "under `packages`", keys: &["min_age", "before", "deny", "except", "record", "index"] };
 pub const GRAPHQL: Section = Section { place: "under `graphql`", keys: &["mutations", "path"] };
 pub const GIT: Section = Section { place: "under `git`", keys: &["fetch", "push", "protect", "lfs"] };
 pub const CREDENTIAL: Section = Section {
     place: "under `credential`",
     keys: &["header", "value", "basic", "from", "variable", "stand_in", "timeout"],
 };
-pub const SOURCE: Section = Section { place: "under `from`", keys: &["env", "file", "command"] };
+pub const SOURCE: Section = Section { place: "under `from`", keys: &["env", "file", "command", "settings"] };
 
 const ALL: &[&Section] = &[
     &TOP,
@@ -144,6 +148,7 @@ const ALL: &[&Section] = &[
     &KUBERNETES,
     &PODS,
     &SANDBOX,
+    &PACKAGES,
 ];
 
 impl Section {

@@ -7,7 +7,9 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
+use url::Url;
 
+use super::registries::check_url;
 use super::{DnsServer, Transport, bounds};
 use crate::policy::{Mode, networks};
 use crate::wire::{Host, Name, Target};
@@ -145,6 +147,32 @@ pub fn age(text: &str) -> Parsed<Duration> {
     }
     humantime::parse_duration(&text)
         .map_err(|_| "is not an age; write a number and a unit, as 90d or 7y".into())
+}
+
+/// How old a package's version must be. `0` switches the cut-off off.
+pub fn min_age(text: &str) -> Parsed<Duration> {
+    let text = text.to_ascii_lowercase();
+    if text.ends_with('m') {
+        return Err("could mean minutes or months; write 30min or 90d".into());
+    }
+    humantime::parse_duration(&text)
+        .map_err(|_| "is not an age; write a number and a unit, as 12h or 3d, or 0 for none".into())
+}
+
+/// The first moment that is too late: for a date, its own midnight in UTC.
+pub fn cut_off_date(text: &str) -> Parsed<Timestamp> {
+    match date(text) {
+        Ok(date) => Offset::UTC
+            .to_timestamp(date.at(0, 0, 0, 0))
+            .map_err(|_| "is too far off; write an earlier date".into()),
+        Err(_) => expiry(text),
+    }
+}
+
+pub fn index(text: &str) -> Parsed<Url> {
+    let url = Url::parse(text).map_err(|_| "is not a URL; write it as https://pypi.example.com/simple")?;
+    check_url(&url).map_err(|cause| format!("{cause}; write it as https://pypi.example.com/simple"))?;
+    Ok(url)
 }
 
 /// The first moment at which something no longer holds: for a date, the next midnight in UTC.

@@ -76,6 +76,7 @@ pub(super) fn check(
         expires: ttl.as_deref().map(runs::parse_ttl).transpose()?.map(|ttl| given + ttl),
         env: (run.kind == RunKind::Process).then(|| environment.name.clone()),
         once: false,
+        downloads_only: false,
     })
 }
 

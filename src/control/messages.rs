@@ -126,6 +126,8 @@ pub struct GrantState {
     pub rule: String,
     pub reason: String,
     pub raw: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub downloads_only: bool,
     pub by: Actor,
     pub given: Timestamp,
     /// This is `None` if the grant ends only with the run.
@@ -134,8 +136,8 @@ pub struct GrantState {
 
 impl GrantState {
     pub(super) fn of(run: &RunId, record: &GrantRecord) -> Self {
-        let GrantRecord { id, rule, raw, reason, by, given, expires, .. } = record.clone();
-        Self { id, run: run.clone(), rule, reason, raw, by, given, expires }
+        let GrantRecord { id, rule, raw, downloads_only, reason, by, given, expires, .. } = record.clone();
+        Self { id, run: run.clone(), rule, reason, raw, downloads_only, by, given, expires }
     }
 }
 
@@ -175,6 +177,9 @@ pub struct Allow {
     pub ttl: Option<String>,
     #[serde(default)]
     pub raw: bool,
+    /// The host is opened under the strict entry that a preset has for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub downloads_only: bool,
     pub reason: Option<String>,
 }
 

@@ -15,7 +15,9 @@ use crate::wire::{RunId, Target};
 pub(super) fn describe(proxy: &Proxy, question: &Question) -> QuestionState {
     let Question { id, run, env, target: Target { host, port }, asked, .. } = question;
     let hints = || match proxy.snapshot().config.policy.environment(env) {
-        Some(environment) => run.with_grants(|grants| crate::report::hints(host, environment, grants)),
+        Some(environment) => {
+            run.with_grants(|grants| crate::report::hints(&question.target, environment, grants))
+        }
         None => Hints::default(),
     };
     QuestionState {
@@ -42,7 +44,7 @@ pub(super) fn find(open: Vec<QuestionState>, id: &str) -> Result<QuestionState, 
 pub(super) async fn allow(
     proxy: &Proxy,
     question: QuestionState,
-    Allow { once, ttl, raw, reason }: Allow,
+    Allow { once, ttl, raw, downloads_only, reason }: Allow,
     by: &Actor,
 ) -> Result<Answered, Error> {
     let QuestionState { id, run, env, host, port, waiting, .. } = question;
@@ -51,10 +53,16 @@ pub(super) async fn allow(
     }
     let run = runs::find(proxy, &run)?;
     let environment = grants::environment_of(proxy, &env)?;
-    let rule = Grant::of(&Target { host: host.clone(), port }).rule.to_string();
+    let target = Target { host: host.clone(), port };
+    if downloads_only && (raw || environment.offer_for(&target).is_none()) {
+        return Err(ErrorKind::Invalid.because(
+            "`downloads_only` needs a host that a preset knows and a sandbox that trusts outgate's CA, and cannot be `raw`",
+        ));
+    }
+    let rule = Grant::of(&target).rule.to_string();
     let reason = reason.unwrap_or_else(|| "allowed when asked".into());
     let request = AddGrant { run: run.id().clone(), rule, reason, ttl, raw };
-    let grant = GrantRecord { once, ..grants::check(&run, &environment, &request, by)? };
+    let grant = GrantRecord { once, downloads_only, ..grants::check(&run, &environment, &request, by)? };
     grants::give(proxy, &run, &grant, |answers| match grant.clone() {
         grant if once => {
             answers.approvals.push(Approval { question: id.clone(), grant, for_retry: waiting == 0 })

@@ -153,7 +153,7 @@ impl Database {
         let read = |source: &Source| match source {
             Source::File(path) => text::read_utf8(path).map_err(std::io::Error::other),
             Source::Env(name) => std::env::var(name).map_err(std::io::Error::other),
-            Source::Command(_) => Err(std::io::ErrorKind::Unsupported.into()),
+            Source::Command(_) | Source::Held(_) => Err(std::io::ErrorKind::Unsupported.into()),
         };
         let password = match &self.settings.password {
             Some(source) => {

@@ -33,6 +33,8 @@ pub struct Environment {
     pub host_ports: Vec<u16>,
     pub limits: Limits,
     pub inspect: Vec<Arc<Inspection>>,
+    /// These entries are for the hosts that an operator may open for downloads only, when asked.
+    pub offered: Vec<Arc<Inspection>>,
     pub pods: Option<Pods>,
 }
 
@@ -95,6 +97,8 @@ pub struct HostBudget {
     pub key: Arc<str>,
     pub bytes: u64,
     pub rule: Rule,
+    /// A preset's budget leaves alone what the operator's own rules name.
+    pub spared: Vec<Rule>,
 }
 
 impl Environment {
@@ -117,19 +121,34 @@ impl Environment {
             host_ports: Vec::new(),
             limits: Limits::default(),
             inspect: Vec::new(),
+            offered: Vec::new(),
             pods: None,
         }
     }
 
-    /// Whether the rules allow `host` on some port, and hold no request to it to a shape.
+    /// Whether the rules allow `host`, and hold no request to it to a shape.
     pub fn leaves_open(&self, host: &Host) -> bool {
-        let is_in = |rules: &RuleSet| rules.best(host, |_| Some(())).is_some();
-        let mut entries = self.inspect.iter().filter(|entry| entry.rule.matches_host(host));
+        let is_listed = self.allow.best(host, |rule| (!rule.raw).then_some(())).is_some();
+        let entries = self.inspect.iter().filter(|entry| entry.rule.matches_host(host));
+        let mut entries = entries.filter(|entry| !(entry.is_preset && is_listed));
         let is_allowed = self.mode == Mode::Report
-            || is_in(&self.allow)
+            || is_listed
             || self.exceptions.iter().any(|exception| exception.rule.matches_host(host))
             || entries.clone().next().is_some();
-        is_allowed && !is_in(&self.deny) && !entries.any(|entry| entry.is_strict())
+        is_allowed && self.deny.find(host).is_none() && !entries.any(|entry| entry.is_strict())
+    }
+
+    /// Whether its clients may meet a certificate of outgate's.
+    pub fn inspects(&self) -> bool {
+        !self.inspect.is_empty() || !self.offered.is_empty()
+    }
+
+    /// Gives the entry under which a grant for downloads only would put the target.
+    pub fn offer_for(&self, target: &Target) -> Option<&Arc<Inspection>> {
+        let is_for_target = |entry: &&Arc<Inspection>| {
+            entry.rule.matches_host(&target.host) && self.ports_of(&entry.rule).contains(&target.port)
+        };
+        self.offered.iter().find(is_for_target)
     }
 
     /// The ports that an allowing `rule` opens here.
@@ -161,11 +180,12 @@ impl Default for Limits {
 
 impl HostBudget {
     pub fn new(rule: Rule, bytes: u64) -> Self {
-        Self { key: rule.to_string().into(), bytes, rule }
+        Self { key: rule.to_string().into(), bytes, rule, spared: Vec::new() }
     }
 
     /// A budget holds on every port, unless its rule names one.
     pub fn covers(&self, target: &Target) -> bool {
-        self.rule.restricts_port(target.port) && self.rule.matches_host(&target.host)
+        let has_target = |rule: &Rule| rule.restricts_port(target.port) && rule.matches_host(&target.host);
+        has_target(&self.rule) && !self.spared.iter().any(has_target)
     }
 }

@@ -41,8 +41,8 @@ impl Policy {
         }
     }
 
-    pub fn behind(self, parent: Option<Parent>) -> Self {
-        Self { parent: parent.map(Arc::new), ..self }
+    pub fn behind(self, parent: Option<Arc<Parent>>) -> Self {
+        Self { parent, ..self }
     }
 
     pub fn environment(&self, name: &str) -> Option<&Arc<Environment>> {

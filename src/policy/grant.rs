@@ -14,6 +14,8 @@ pub struct Grant {
     pub expires: Option<Timestamp>,
     /// This is set for the own run of `serve`, whose clients are in several environments.
     pub environment: Option<Arc<str>>,
+    /// It opens the host only under the entry that a preset has for it.
+    pub downloads_only: bool,
 }
 
 impl Grant {
@@ -25,6 +27,6 @@ impl Grant {
         };
         let ports = Some(vec![target.port]);
         let rule = Rule { pattern, ports, raw: false, source: "grant".into(), marks: Vec::new() };
-        Self { rule, expires: None, environment: None }
+        Self { rule, expires: None, environment: None, downloads_only: false }
     }
 }

@@ -84,8 +84,9 @@ impl<'a> Judge<'a> {
             return Err(deny(Reason::HostDenied, rule));
         }
         // Settled before anything can allow the target, so that no other rule is a way round it.
-        let inspection = self.inspection(target)?;
+        let inspection = self.own_entry(target)?.or_else(|| self.preset_entry(target));
         let (grounds, raw) = self.grounds(target, inspection.map(|entry| &entry.rule))?;
+        let inspection = inspection.or_else(|| self.offered_entry(target));
         Ok(Permit {
             target: target.clone(),
             grounds,
@@ -97,7 +98,7 @@ impl<'a> Judge<'a> {
 
     /// The entry that judges a request to the permit's host.
     pub fn entry_for<'p>(&'p self, permit: &'p Permit, request: &Request<'_>) -> Option<&'p Inspection> {
-        Some(permit.inspection()?.sharer_for(&self.environment.inspect, request))
+        Some(permit.inspection()?.sharer_for(self.environment, request))
     }
 
     pub(super) fn is_host_port(&self, target: &Target) -> bool {
@@ -128,8 +129,9 @@ impl<'a> Judge<'a> {
     ///
     /// An entry that names its ports closes the others. Its credential was not meant for them, and
     /// without it they would be uninspected.
-    fn inspection(&self, target: &Target) -> Result<Option<&'a Arc<Inspection>>, Denial> {
-        let entries = self.environment.inspect.iter().filter(|entry| entry.rule.matches_host(&target.host));
+    fn own_entry(&self, target: &Target) -> Result<Option<&'a Arc<Inspection>>, Denial> {
+        let entries = self.environment.inspect.iter();
+        let entries = entries.filter(|entry| !entry.is_preset && entry.rule.matches_host(&target.host));
         let closest = entries.min_by_key(|entry| {
             let rule = &entry.rule;
             (!rule.restricts_port(target.port), rule.pattern.is_wildcard(), rule.ports.is_none())
@@ -140,6 +142,28 @@ impl<'a> Judge<'a> {
             }
             closest => Ok(closest),
         }
+    }
+
+    fn preset_entry(&self, target: &Target) -> Option<&'a Arc<Inspection>> {
+        let entries = self.environment.inspect.iter().filter(|entry| {
+            entry.is_preset && entry.rule.matches_host(&target.host) && entry.rule.restricts_port(target.port)
+        });
+        let closest =
+            entries.min_by_key(|entry| (entry.rule.pattern.is_wildcard(), entry.rule.ports.is_none()));
+        closest.filter(|_| !self.is_opened_by_name(target))
+    }
+
+    fn offered_entry(&self, target: &Target) -> Option<&'a Arc<Inspection>> {
+        self.granted(target).filter(|grant| grant.downloads_only && !self.is_opened_by_name(target))?;
+        self.environment.offer_for(target)
+    }
+
+    /// Whether the operator has opened the target for every request. An exception opens only its addresses.
+    fn is_opened_by_name(&self, target: &Target) -> bool {
+        let opens = |rule: &Rule| self.opens(rule, target.port).then_some(());
+        self.is_host_port(target)
+            || self.environment.allow.best(&target.host, opens).is_some()
+            || self.granted(target).is_some_and(|grant| !grant.downloads_only)
     }
 
     /// Finds what allows the target, and whether that is `raw`.
@@ -176,7 +200,7 @@ impl<'a> Judge<'a> {
         Ok((self.unlisted(target)?, false))
     }
 
-    /// Finds a grant that allows the target. It prefers a raw one, and then the one that lasts longest.
+    /// Finds a grant that allows the target. It prefers the one that opens most, and then the one that lasts longest.
     fn granted(&self, target: &Target) -> Option<&'a Grant> {
         let holds = |grant: &&Grant| {
             self.environment.grants
@@ -184,9 +208,12 @@ impl<'a> Judge<'a> {
                 && grant.expires.is_none_or(|expires| self.now < expires)
                 && self.opens(&grant.rule, target.port)
                 && grant.rule.matches_host(&target.host)
+                && (!grant.downloads_only || self.environment.offer_for(target).is_some())
         };
         let grants = self.grants.iter().chain(self.approval.map(Arc::as_ref)).filter(holds);
-        grants.max_by_key(|grant| (grant.rule.raw, grant.expires.unwrap_or(Timestamp::MAX)))
+        grants.max_by_key(|grant| {
+            (grant.rule.raw, !grant.downloads_only, grant.expires.unwrap_or(Timestamp::MAX))
+        })
     }
 
     fn unlisted(&self, target: &Target) -> Result<Grounds, Denial> {

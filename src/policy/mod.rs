@@ -14,8 +14,10 @@ mod judge;
 mod local;
 mod lookup;
 pub mod networks;
+pub mod packages;
 mod parent;
 mod rules;
+mod wildcard;
 
 pub use denial::Denial;
 pub use environment::{Ask, Environment, Exception, HostBudget, Limits, Mode, Pods};

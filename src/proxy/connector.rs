@@ -30,7 +30,7 @@ fn authorization(Login { user, source, from_url }: &Login) -> Result<Zeroizing<S
         (Some(password), _) => return Ok(basic(user, password)),
         (None, Source::Env(name)) => Secret::from_variable(name),
         (None, Source::File(path)) => Secret::from_file(path),
-        (None, Source::Command(_)) => Err(Unavailable::Unset),
+        (None, Source::Command(_) | Source::Held(_)) => Err(Unavailable::Unset),
     };
     Ok(password.map_err(|why| ConnectorError::Password(source.clone(), why))?.as_password_of(user))
 }

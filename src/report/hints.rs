@@ -7,7 +7,7 @@ use crate::config::exposure::KnownHosts;
 use crate::config::presets;
 use crate::policy::{Environment, Grant, Mark, RuleSet};
 use crate::state::Hints;
-use crate::wire::Host;
+use crate::wire::Target;
 
 static KNOWN_HOSTS: LazyLock<KnownHosts> = LazyLock::new(KnownHosts::built_in);
 static PRESETS: LazyLock<Vec<(&str, RuleSet)>> = LazyLock::new(|| {
@@ -15,7 +15,8 @@ static PRESETS: LazyLock<Vec<(&str, RuleSet)>> = LazyLock::new(|| {
     presets.map(|preset| (preset.name, RuleSet::new(preset.rules()).unwrap_or_default())).collect()
 });
 
-pub fn hints(host: &Host, environment: &Environment, grants: &[Grant]) -> Hints {
+pub fn hints(target: &Target, environment: &Environment, grants: &[Grant]) -> Hints {
+    let host = &target.host;
     let uploads = KNOWN_HOSTS.marks(host).first().map(|mark| match mark {
         Mark::Upload => "anyone with an account can store data there",
         Mark::Relay => "it fetches from other hosts for its clients",
@@ -31,5 +32,6 @@ pub fn hints(host: &Host, environment: &Environment, grants: &[Grant]) -> Hints 
         presets: presets.map(|(name, _)| (*name).to_owned()).collect(),
         uploads: uploads.map(String::from),
         looks_like: lookalikes.find(&host.to_string()).map(|(name, _)| name.to_owned()),
+        downloads_only: environment.offer_for(target).is_some(),
     }
 }

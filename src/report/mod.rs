@@ -37,7 +37,7 @@ pub use hints::hints;
 pub use suggest::Suggestion;
 
 use crate::audit::read::{Entry, Order, ReadError, Reader, Signatures, Sources};
-use crate::config::registries;
+use crate::config::registries::advice::{ADVICE, were_refused};
 use crate::wire::{Reason, RunId};
 use format::Style;
 
@@ -58,7 +58,7 @@ pub fn summary_text(log: &Path, run: &RunId, command: &[OsString]) -> Result<Str
     let unlisted = summary.rows.iter().filter(|row| row.reason == Reason::HostNotAllowed.code());
     let unlisted: Vec<_> =
         unlisted.filter_map(|row| row.destination.host.as_deref()).take(EXEC_ROWS).collect();
-    let advice = if registries::were_refused(&unlisted, command) { registries::ADVICE } else { "" };
+    let advice = if were_refused(&unlisted, command) { ADVICE } else { "" };
     Ok(summary.text(Style::PLAIN, EXEC_ROWS) + &causes.text() + advice)
 }
 

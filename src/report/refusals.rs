@@ -15,7 +15,7 @@ use super::observe::{Listed, Observation, observe};
 use super::sandbox::Sandbox;
 use super::summary::{self, Summary, Tally, Totals};
 use crate::audit::read::{Entry, EventKind, Record, count};
-use crate::config::registries;
+use crate::config::registries::advice;
 use crate::policy::address;
 use crate::wire::{Limit, Reason, Verdict};
 
@@ -190,7 +190,7 @@ impl Refusals {
         text +=
             &format!("\nAllowed meanwhile: {requests}, {traffic}. `outgate log summary` says where to.\n");
         if self.groups.iter().any(Group::is_like_a_registry) {
-            text += &format!("{}\n", registries::ADVICE);
+            text += &format!("{}\n", advice::ADVICE);
         }
         if self.condensed {
             text += &format!("{}\n", condensed_note());
@@ -265,7 +265,7 @@ impl Group {
 
     fn is_like_a_registry(&self) -> bool {
         self.reason == Reason::HostNotAllowed.code()
-            && self.destination.host.as_deref().is_some_and(registries::is_named_like_one)
+            && self.destination.host.as_deref().is_some_and(advice::is_named_like_one)
     }
 
     /// A rule that `--allow` takes, for `ports` with commas between them.
@@ -312,6 +312,11 @@ impl Group {
             }
             Ok(SniMissing) => "no rule; the client must name the host in its TLS hello".into(),
             Ok(ForeignCredential) => "no rule; only the brokered credential may be used there".into(),
+            Ok(RequestNotAllowed)
+                if self.source.as_deref().is_some_and(|source| source.starts_with("preset:")) =>
+            {
+                format!("`--allow {}`, since its preset only downloads", self.destination)
+            }
             Ok(RequestNotAllowed) => format!("a `requests` or `git` rule in the inspect entry{at}"),
             Ok(ResourceLimitExceeded) if self.limit.as_deref() == Some(Limit::Questions.as_str()) => {
                 "answers to the run's open questions".into()

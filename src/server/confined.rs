@@ -38,7 +38,7 @@ impl Guarded {
                 config.tls.ca.clone(),
                 console.and_then(|console| console.tls.clone()),
             ),
-            inspects: config.policy.environment(environment).is_some_and(|own| !own.inspect.is_empty()),
+            inspects: config.policy.environment(environment).is_some_and(|own| own.inspects()),
         }
     }
 

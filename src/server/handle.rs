@@ -11,6 +11,7 @@ use super::listeners::{self, Listeners};
 use crate::audit::{Actor, Event, LogUnavailable, Totals, Why};
 use crate::control::{Command, Controller, Reply};
 use crate::proxy::{FindTarget, Listener, Owner, Proof};
+use crate::state::Withheld;
 use crate::wire::RunId;
 
 /// How long the connections of a sandbox that has exited get to close by themselves.
@@ -34,6 +35,11 @@ impl Server {
 
     pub fn log_path(&self) -> Option<PathBuf> {
         self.controller.proxy.journal.path_of(self.run_id())
+    }
+
+    /// Lists the versions that package rules have kept from the process's own run.
+    pub fn withheld_packages(&self) -> Vec<Withheld> {
+        self.controller.proxy.process.account.packages.withheld()
     }
 
     /// Whether an operator has stopped the process's own run.

@@ -68,7 +68,7 @@ pub fn warnings(config: &Config) -> Vec<String> {
     }
     if config.tls.ca.is_none()
         && config.store.is_none()
-        && config.policy.environments.iter().any(|each| !each.inspect.is_empty())
+        && config.policy.environments.iter().any(|each| each.inspect.iter().any(|entry| !entry.is_preset))
     {
         warnings.push(
             "the inspection CA lives in memory, so clients must fetch /ca.pem after each start; set tls.ca to keep it"

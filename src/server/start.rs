@@ -159,8 +159,6 @@ impl Service {
 impl SingleRun {
     pub async fn start(self) -> Result<Server, StartError> {
         let Self { config, files, control, run, labels, environment, expires, listener } = self;
-        // The limit is raised only now that the sandbox exists, so that the sandbox keeps the user's own.
-        descriptors::raise_limit();
         let guarded = Guarded::of(&config, &environment);
         let listeners = Listeners::new(ActivatedSockets::default());
         let console = config

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::quota::Backing;
-use super::{Issued, Misses, Quota, Repeats, Usage};
+use super::{Issued, ListingMemory, Misses, PackageFacts, Quota, Repeats, Usage};
 use crate::audit::record::Suppressed;
 use crate::audit::{Chain, Event};
 use crate::net::ca::Leaves;
@@ -50,6 +50,8 @@ pub struct Account {
     /// Listings have so many links that these would crowd the other facts out.
     pub links: Issued,
     pub misses: Arc<Misses>,
+    pub packages: PackageFacts,
+    pub listings: ListingMemory,
     pub leaves: Leaves,
 }
 
@@ -94,6 +96,8 @@ impl Account {
             issued: Issued::default(),
             links: Issued::default(),
             misses: Arc::default(),
+            packages: PackageFacts::default(),
+            listings: ListingMemory::default(),
             leaves: Leaves::default(),
         })
     }

@@ -75,5 +75,10 @@ impl Approval {
 fn rule_of(record: &GrantRecord) -> Option<Grant> {
     let (rule, _) = Rule::parse(&record.rule, format!("grant:{}", record.id).into()).ok()?;
     let rule = Rule { raw: record.raw, ..rule };
-    Some(Grant { rule, expires: record.expires, environment: record.env.clone() })
+    Some(Grant {
+        rule,
+        expires: record.expires,
+        environment: record.env.clone(),
+        downloads_only: record.downloads_only,
+    })
 }

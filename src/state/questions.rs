@@ -51,6 +51,9 @@ pub struct Hints {
     pub uploads: Option<String>,
     /// An allowed name that the host could be mistaken for.
     pub looks_like: Option<String>,
+    /// The host can be opened for downloads only.
+    #[serde(default)]
+    pub downloads_only: bool,
 }
 
 /// One request's place at a question. Dropping it leaves the question open for a retry.

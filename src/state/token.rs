@@ -15,6 +15,7 @@ pub struct Token(String);
 pub struct TokenHash(String);
 
 /// What a client says that it is.
+#[derive(Clone)]
 pub struct Credentials {
     pub user: String,
     password: TokenHash,

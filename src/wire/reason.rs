@@ -83,6 +83,8 @@ reasons! {
     RequestNotAllowed = "REQUEST_NOT_ALLOWED", 403;
     BackgroundCall = "BACKGROUND_CALL", 403;
     ForeignCredential = "FOREIGN_CREDENTIAL", 403;
+    PackageTooNew = "PACKAGE_TOO_NEW", 403;
+    PackageDenied = "PACKAGE_DENIED", 403;
     ResourceLimitExceeded = "RESOURCE_LIMIT_EXCEEDED", 429;
     DnsFailed = "DNS_FAILED", 502;
     UpstreamFailed = "UPSTREAM_FAILED", 502;

@@ -24,6 +24,8 @@ pub const OUTGATE: &str = match option_env!("OUTGATE_UNDER_TEST") {
 /// Compilers and container engines are slow on a busy machine.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(300);
 
+pub const NO_REGISTRIES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/no_registries.json");
+
 /// The binary under test, without the caller's proxy settings.
 pub fn outgate() -> Command {
     let mut command = Command::new(OUTGATE);
@@ -31,6 +33,8 @@ pub fn outgate() -> Command {
     // The caller's own saved set-up and held changes stay out of the tests.
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     command.env("XDG_CONFIG_HOME", folder.join("config")).env("XDG_STATE_HOME", folder.join("state"));
+    // A search would send this machine's package managers to their real registries.
+    command.env("OUTGATE_REGISTRIES", NO_REGISTRIES);
     command
 }
 

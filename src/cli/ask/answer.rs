@@ -15,6 +15,11 @@ use crate::wire::text::printable;
 
 pub fn allow(proxy: &Client, id: &str, how: &Allow, list: Option<&Path>) -> Result<Answered, Failure> {
     if let Some(list) = list {
+        if how.downloads_only {
+            return Err(Failure::usage(
+                "--save would open the host for every request; add its preset to the policy",
+            ));
+        }
         check_list(list)?;
     }
     let answered: Answered = proxy.call(Method::POST, &format!("/v1/questions/{id}/allow"), Some(how))?;
@@ -44,21 +49,24 @@ pub fn target(question: &QuestionState) -> String {
 }
 
 pub fn hints(question: &QuestionState) -> Vec<String> {
-    let Hints { presets, uploads, looks_like } = &question.hints;
+    let Hints { presets, uploads, looks_like, downloads_only } = &question.hints;
     let notes = [
         looks_like.as_ref().map(|name| format!("looks like {name}, which is allowed, and is not it")),
         uploads.clone(),
         (!presets.is_empty()).then(|| format!("in the preset {}", presets.join(", "))),
+        downloads_only.then(|| "can be opened for downloads only".into()),
     ];
     notes.into_iter().flatten().map(|note| printable(&note).into_owned()).collect()
 }
 
 pub fn outcome(Answered { run, host, port, grant, .. }: &Answered, once: bool) -> String {
+    let reach =
+        if grant.as_ref().is_some_and(|grant| grant.downloads_only) { "download from" } else { "reach" };
     match grant {
         None => format!("{host}:{port} is refused to {run} until the run ends"),
-        Some(_) if once => format!("{run} may reach {host}:{port} once"),
+        Some(_) if once => format!("{run} may {reach} {host}:{port} once"),
         Some(grant) => {
-            format!("grant {}: {run} may reach {host}:{port} until {}", grant.id, grant::end(grant))
+            format!("grant {}: {run} may {reach} {host}:{port} until {}", grant.id, grant::end(grant))
         }
     }
 }

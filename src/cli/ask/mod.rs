@@ -39,6 +39,9 @@ enum Action {
         /// Let its tunnels carry any protocol, as for SSH
         #[arg(long)]
         raw: bool,
+        /// Only for downloads, where a preset knows the host
+        #[arg(long, conflicts_with = "raw")]
+        downloads_only: bool,
         /// Why, for the run's log
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
@@ -62,8 +65,9 @@ pub fn run(Args { action, save, control }: Args) -> Outcome {
             control
                 .print(&QuestionList { requests: lists.flat_map(|(_, list)| list.requests).collect() }, table)
         }
-        Some(Action::Allow { id, once, ttl, raw, reason }) => {
-            let answered = allow(&asker(&id)?, &id, &Allow { once, ttl, raw, reason }, save.as_deref())?;
+        Some(Action::Allow { id, once, ttl, raw, downloads_only, reason }) => {
+            let answered =
+                allow(&asker(&id)?, &id, &Allow { once, ttl, raw, downloads_only, reason }, save.as_deref())?;
             control.print(&answered, |answered| outcome(answered, once))
         }
         Some(Action::Deny { id }) => {

@@ -54,15 +54,23 @@ pub fn run(control: &ControlArgs, list: Option<&Path>) -> Outcome {
         if let Some((_, question)) = current.filter(|_| shown.is_none()) {
             keyboard.settle()?;
             writeln!(out, "\n\x07{} asks for {}", question.run, target(question))?;
+            let keys = if question.hints.downloads_only {
+                format!("[d] downloads only  {keys}")
+            } else {
+                keys.clone()
+            };
             hints(question).iter().chain([&keys]).try_for_each(|line| writeln!(out, "  {line}"))?;
             shown = Some(question.id.clone());
         }
-        let (key, (proxy, QuestionState { id, .. })) = match (keyboard.key()?, current) {
+        let (key, (proxy, QuestionState { id, hints, .. })) = match (keyboard.key()?, current) {
             (Some(key), _) if QUIT.contains(&key) => return Ok(ExitCode::SUCCESS),
             (Some(key), Some(current)) => (key, current),
             _ => continue,
         };
         let answered = match key {
+            b'd' if hints.downloads_only => {
+                allow(proxy, id, &Allow { downloads_only: true, ..Allow::default() }, None)
+            }
             b'y' => allow(proxy, id, &Allow::default(), None),
             b'o' => allow(proxy, id, &Allow { once: true, ..Allow::default() }, None),
             b't' => allow(proxy, id, &Allow { ttl: Some(TTL.into()), ..Allow::default() }, None),

@@ -15,6 +15,8 @@ use super::{Args, NetworkArgs, agent, unavailable};
 use crate::audit;
 use crate::cli::{Failure, policy_args};
 use crate::config::ledger::Ledger;
+use crate::config::presets::tokens;
+use crate::config::registries::Lookup;
 use crate::config::setup::Setup;
 use crate::config::{self, Config, NoEnvironment, Sources, append, folders, values};
 use crate::policy::Mode;
@@ -115,7 +117,14 @@ fn load_policy(args: &Args) -> Result<(Config, Sources, Ledger), Failure> {
     sources.overrides.key = args.log.key.clone();
     sources.overrides.log_dir = args.log.log_dir.clone();
     sources.overrides.console = args.console;
+    sources.overrides.tokens =
+        tokens::among(&Vec::from_iter(args.pass_env.iter().map(|each| each.to_string_lossy().into())));
+    sources.is_exec = true;
+    sources.search_with(crate::cli::registries::quietly);
     let mut config = policy_args::load(&sources)?;
+    if !matches!(sources.registries, Lookup::File(_)) {
+        sources.registries = Lookup::Known(config.registries.clone());
+    }
     if config.log.dir.is_none() {
         config.log.dir = Some(default_log_folder()?);
         sources.overrides.log_dir = config.log.dir.clone();
@@ -182,6 +191,7 @@ fn warn_about(config: &Config) {
     for warning in config.warnings.iter().filter(|warning| !warning.about_clients) {
         warn!("{warning}");
     }
+    config.notes.iter().for_each(|note| info!("{note}"));
     if config.store.is_some() {
         warn!("`store` is for `serve`; this run is logged to a folder");
     }
@@ -247,8 +257,12 @@ fn container_options(image: &str, args: &Args) -> Result<ContainerOptions, Failu
 /// `None` also if it does not load, which is reported when it is used.
 fn saved_policy() -> Option<Config> {
     let path = folders::saved_policy().filter(|path| path.is_file())?;
-    let sources =
-        Sources { config: Some(path), working_folder: env::current_dir().ok(), ..Sources::default() };
+    let sources = Sources {
+        config: Some(path),
+        working_folder: env::current_dir().ok(),
+        registries: Lookup::Known(Vec::new()),
+        ..Sources::default()
+    };
     let mut config = config::load(&sources).ok()?;
     server::confine(&mut config, false);
     Some(config)
@@ -261,7 +275,7 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 fn secrets_of(config: &Config) -> Vec<PathBuf> {
     let files = config.secret_sources().filter_map(|source| match source {
         Source::File(path) => Some(path),
-        Source::Env(_) | Source::Command(_) => None,
+        Source::Env(_) | Source::Command(_) | Source::Held(_) => None,
     });
     files.chain(&config.log.key).chain(&config.tls.ca).cloned().collect()
 }

@@ -7,9 +7,12 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::audit::Why;
+use crate::audit::read::count;
 use crate::cli::Failure;
 use crate::report;
 use crate::sandbox::exec::{Finished, HeldChange};
+use crate::state::Withheld;
+use crate::wire::Reason;
 use crate::wire::text::printable;
 
 /// At most this many are listed. `--json` has them all.
@@ -40,6 +43,7 @@ impl Summary<'_> {
             report::summary_text(log_folder, run, command)
                 .unwrap_or_else(|error| format!("No summary: {error}")),
         );
+        lines.extend(withheld(self.finished.withheld.iter().collect()));
         lines.extend(findings.iter().map(ToString::to_string));
         lines.extend(self.held());
         lines.extend(self.thrown_away());
@@ -60,6 +64,9 @@ impl Summary<'_> {
         let refusals = report::refusal_lines(log_folder, &self.finished.run);
         let refusals = refusals.unwrap_or_else(|error| vec![format!("no summary: {error}")]);
         let mut lines: Vec<_> = refusals.iter().map(|line| format!("outgate: {line}")).collect();
+        // A version that only left a listing matters if the command then failed.
+        let Finished { withheld: all, status, .. } = self.finished;
+        lines.extend(withheld(all.iter().filter(|each| each.refused || *status != 0).collect()));
         lines.extend(self.held());
         lines.extend(self.thrown_away());
         joined(&lines)
@@ -98,6 +105,30 @@ impl Summary<'_> {
 
 pub fn cannot_learn(list: &Path, error: impl Display) -> Failure {
     Failure::usage(format_args!("rules cannot be added to {list:?}: {error}"))
+}
+
+fn withheld(all: Vec<&Withheld>) -> Vec<String> {
+    let line = |Withheld { package, reason, published, refused, others }: &Withheld| {
+        let what = if *refused { "refused" } else { "left out of its listing" };
+        let others = if *others > 0 {
+            format!(" with {}", count(*others as u64, "other version"))
+        } else {
+            String::new()
+        };
+        let why = match (reason, published) {
+            (Reason::PackageDenied, _) => "it is denied".into(),
+            (_, Some(time)) => {
+                format!("it was published at {time:.0}; --allow-package '{package}' allows it")
+            }
+            (_, None) => format!("it has no date; --allow-package '{package}' allows it"),
+        };
+        format!("  {package} was {what}{others}: {why}")
+    };
+    if all.is_empty() {
+        Vec::new()
+    } else {
+        listed("Packages that were withheld:".into(), all.into_iter().map(line))
+    }
 }
 
 fn listed(title: String, items: impl ExactSizeIterator<Item = String>) -> Vec<String> {

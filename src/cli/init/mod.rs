@@ -1,8 +1,5 @@
 //! `outgate init`: a first policy file.
 
-mod discover;
-mod managers;
-mod project;
 mod template;
 
 use std::fs::{self, File};
@@ -12,7 +9,7 @@ use std::process::ExitCode;
 
 use tracing::info;
 
-use super::{Failure, Outcome, policy_args};
+use super::{Failure, Outcome};
 use crate::config::ledger::Ledger;
 use crate::config::{self, Overrides, Sources, folders};
 use crate::policy::Resolve;
@@ -50,13 +47,10 @@ pub fn run(Args { file, registries, parent, parent_resolve }: Args) -> Outcome {
     }
     let sources = Sources {
         overrides: Overrides { parent, parent_resolve, ..Overrides::default() },
+        ledger: Ledger::find(None),
         ..Sources::default()
     };
-    let found = registries.then(|| {
-        policy_args::warn_of_ignored_proxy(&policy_args::load(&sources)?);
-        discover::registries(&sources).map_err(Failure::no)
-    });
-    let found = found.transpose()?;
+    let found = registries.then(|| super::registries::find_anew(sources)).transpose()?;
     let policy = template::policy(found.as_deref(), jiff::Timestamp::now());
     if to_stdout {
         io::stdout().write_all(policy.as_bytes())?;

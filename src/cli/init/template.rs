@@ -6,8 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::Offset;
 
-use super::discover::Registry;
-use crate::report::Suggestion;
+use crate::config::registries::login::Logins;
+use crate::config::registries::settings::Settings;
+use crate::config::registries::{Finding, Inside, entries};
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -23,7 +24,7 @@ version: 1
 
 environments:
   default:
-    # Built-in lists, such as [github, anthropic]. `outgate presets` names them all.
+    # Built-in lists, such as [github, npm, anthropic]. `outgate presets` names them all.
     presets: []
 
     # Your own hosts, on ports 80 and 443 unless a rule names one: api.example.com, '*.example.com',
@@ -36,6 +37,9 @@ const INSPECT: &str = "
 ";
 
 const TAIL: &str = "
+    # The log names each package that comes in. With `min_age: 3d` here, no younger version does.
+    packages: {record: true}
+
     # A host here is refused whatever allows it.
     deny: []
 
@@ -49,73 +53,55 @@ const TAIL: &str = "
   # shop: {projects: [~/work/shop], presets: [github], sandbox: {publish: [3000]}}
 ";
 
-/// `registries` is `None` if they were not looked for.
-pub fn policy(registries: Option<&[Registry]>, now: Timestamp) -> String {
-    let (hint, registries) = match registries {
-        None => ("    # `outgate init --registries` finds those of your npm, pip, cargo and apt.\n", &[][..]),
-        Some(registries) => ("", registries),
+/// `found` is `None` if the registries were not looked for.
+pub fn policy(found: Option<&[(Finding, Settings)]>, now: Timestamp) -> String {
+    let found = found.unwrap_or_default();
+    let inspected: String = found.iter().map(|(finding, settings)| inspected(finding, settings)).collect();
+    let inspect = match inspected.is_empty() {
+        true => "    # `outgate init --registries` writes entries for your npm, pip, cargo and apt.\n    inspect: []\n".into(),
+        false => format!("    inspect:\n{inspected}"),
     };
-    let (allowed, inspected) = rules(registries);
-    let list = |key, items: String| {
-        if items.is_empty() { format!("    {key}: []\n") } else { format!("    {key}:\n{items}") }
-    };
-    [
-        HEAD,
-        hint,
-        &list("allow", allowed),
-        INSPECT,
-        &list("inspect", inspected),
-        &exceptions(registries, now),
-        TAIL,
-    ]
-    .concat()
+    [HEAD, "    allow: []\n", INSPECT, &inspect, &exceptions(found, now), TAIL].concat()
 }
 
-/// The items of `allow` and of `inspect`. An entry has one profile, so a host that several managers use is only allowed.
-fn rules(registries: &[Registry]) -> (String, String) {
-    let mut seen = HashSet::new();
-    let mut allowed = String::new();
-    let mut inspected = String::new();
-    for Registry { manager, profile, base, finished, rules, .. } in registries {
-        let doubt = if *finished { "" } else { ", which did not get its package and may need more" };
-        for Suggestion { rule, host, .. } in rules.iter().filter(|suggestion| seen.insert(&suggestion.rule)) {
-            if registries
-                .iter()
-                .flat_map(|registry| &registry.rules)
-                .filter(|other| other.host == *host)
-                .count()
-                > 1
-            {
-                allowed += &format!("      - {:34}  # {manager} and others{doubt}\n", format!("'{rule}'"));
-            } else {
-                let base = base
-                    .as_ref()
-                    .map(|base| format!(", base: '{}'", base.replace('\'', "''")))
-                    .unwrap_or_default();
-                inspected += &format!(
-                    "      - {{host: '{rule}', profile: {profile}{base}, strict: true}}  # {manager}{doubt}\n"
-                );
-            }
-        }
+fn inspected(Finding { kind, registries, gap, .. }: &Finding, settings: &Settings) -> String {
+    let manager = kind.manager();
+    let doubt = if gap.is_some() { ", which did not get its package and may need more" } else { "" };
+    let indexes: Vec<_> = entries::indexes(registries).iter().map(|url| quoted(url.as_str())).collect();
+    let mut text = String::new();
+    for entry in entries::plan(registries, &Logins::of(settings)) {
+        let keys = [
+            Some(format!("host: {}, profile: {kind}", quoted(&entry.rule()))),
+            (!entry.base.is_empty()).then(|| format!("base: {}", quoted(&entry.base))),
+            Some("strict: true".into()),
+            entry.has_login.then(|| format!("credential: {{from: {{settings: {manager}}}}}")),
+            (!indexes.is_empty()).then(|| format!("packages: {{index: [{}]}}", indexes.join(", "))),
+        ];
+        text += &format!(
+            "      - {{{}}}  # {manager}{doubt}\n",
+            Vec::from_iter(keys.into_iter().flatten()).join(", ")
+        );
     }
-    (allowed, inspected)
+    text
+}
+
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 /// Writes the exceptions as comments, since only the operator may open an inside address.
-fn exceptions(registries: &[Registry], now: Timestamp) -> String {
+fn exceptions(found: &[(Finding, Settings)], now: Timestamp) -> String {
     let mut seen = HashSet::new();
     let mut text = String::new();
     let expires = Offset::UTC.to_datetime(now + YEAR).date();
-    for Registry { manager, inside, .. } in registries {
-        for group in inside.iter().filter(|group| seen.insert(group.target())) {
-            let host = group.destination.to_string();
-            // An address that was asked for as such is its own.
-            let addresses =
-                if group.addresses.is_empty() { host.clone() } else { group.addresses.text("', '") };
+    for (Finding { kind, inside, .. }, _) in found {
+        for Inside { target, address } in inside.iter().filter(|inside| seen.insert(&inside.target)) {
             text += &format!(
-                "    #  - {{host: '{host}', ports: [{}], addresses: ['{addresses}'],\n    \
-                 #     owner: YOUR-NAME, reason: the registry of {manager}, expires: {expires}}}\n",
-                group.ports.text(", ")
+                "    #  - {{host: '{}', ports: [{}], addresses: ['{address}'],\n    \
+                 #     owner: YOUR-NAME, reason: the registry of {}, expires: {expires}}}\n",
+                target.host,
+                target.port,
+                kind.manager()
             );
         }
     }

@@ -78,6 +78,10 @@ impl<'a> Body<'a> {
         body
     }
 
+    pub(super) fn none() -> Self {
+        Self::new(None, Framing::None)
+    }
+
     pub fn of_response(source: Source<'a>, framing: Framing) -> Self {
         Self::new(Some(source), framing)
     }

@@ -17,6 +17,8 @@ pub enum Source<'a> {
 pub enum Sink<'a> {
     Http1(http1::Sink<'a>),
     Http2(http2::Sink<'a>),
+    /// It keeps the head of the response to a request of outgate's own, whose body only the filters read.
+    Own(&'a mut Option<ResponseHead>),
 }
 
 /// Begins a request to an origin. Gives where the response comes from, and where the request's body goes.
@@ -80,6 +82,7 @@ impl Sink<'_> {
         match self {
             Self::Http1(sink) => sink.interim(head).await,
             Self::Http2(sink) => sink.interim(head),
+            Self::Own(_) => Ok(()),
         }
     }
 
@@ -87,6 +90,7 @@ impl Sink<'_> {
         match self {
             Self::Http1(sink) => sink.response_head(head, framing),
             Self::Http2(sink) => sink.response_head(head, framing)?,
+            Self::Own(kept) => **kept = Some(head.clone()),
         }
         Ok(())
     }
@@ -95,6 +99,7 @@ impl Sink<'_> {
         match self {
             Self::Http1(sink) => sink.data(payload).await,
             Self::Http2(sink) => sink.data(payload).await,
+            Self::Own(_) => Ok(()),
         }
     }
 
@@ -102,13 +107,14 @@ impl Sink<'_> {
         match self {
             Self::Http1(sink) => sink.end(trailers).await,
             Self::Http2(sink) => sink.end(trailers),
+            Self::Own(_) => Ok(()),
         }
     }
 
     pub(super) async fn flush(&mut self) -> Result<(), Reason> {
         match self {
             Self::Http1(sink) => sink.flush().await,
-            Self::Http2(_) => Ok(()),
+            Self::Http2(_) | Self::Own(_) => Ok(()),
         }
     }
 
@@ -124,6 +130,7 @@ impl Sink<'_> {
         match self {
             Self::Http1(sink) => sink.has_begun(),
             Self::Http2(sink) => sink.has_begun(),
+            Self::Own(_) => false,
         }
     }
 }

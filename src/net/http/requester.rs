@@ -47,6 +47,18 @@ impl<'a> Requester<'a> {
         (head, requester)
     }
 
+    /// outgate itself asks, and the response's head goes to `kept`.
+    pub fn own(kept: &'a mut Option<ResponseHead>) -> Self {
+        let responder = Responder {
+            sink: Sink::Own(kept),
+            version: Version::Http11,
+            keeps_alive: true,
+            awaits_continue: false,
+            ends_at_close: false,
+        };
+        Self { body: Body::none(), responder }
+    }
+
     fn new(head: &RequestHead, framing: Framing, source: Source<'a>, sink: Sink<'a>) -> Self {
         let responder = Responder {
             sink,

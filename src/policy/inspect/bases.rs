@@ -2,35 +2,52 @@
 
 use std::sync::Arc;
 
-use super::{Inspection, Request};
+use super::{Inspection, Profile, Request};
+use crate::policy::Environment;
+use crate::policy::packages::Subject;
 use crate::wire::path::{self, Path, Segment};
 
 impl Inspection {
     /// Whether the two can stand together, though they are for the same host and ports.
     pub fn can_share_its_host_with(&self, other: &Self) -> bool {
+        let profiles = self.profile.zip(other.profile);
         self.host == other.host
-            && self.profile.is_some()
-            && other.profile.is_some()
-            && folders(&self.base) != folders(&other.base)
+            && profiles.is_some_and(|(own, others)| {
+                own.name != others.name || folders(&self.base) != folders(&other.base)
+            })
     }
 
-    /// Of the `entries` for this one's host, the one that judges `request`: that with the longest `base` above its
-    /// path, or else the first that allows it.
+    /// Gives the entry for this one's host that judges `request`: that with the longest `base` above its path, or else
+    /// the first that allows it.
     pub fn sharer_for<'a>(
         self: &'a Arc<Self>,
-        entries: &'a [Arc<Self>],
+        environment: &'a Environment,
         request: &Request<'_>,
     ) -> &'a Arc<Self> {
-        let mut sharing = entries.iter().filter(|entry| entry.host == self.host);
+        let mut sharing = (environment.inspect.iter().chain(&environment.offered))
+            .filter(|entry| entry.host == self.host && entry.is_preset == self.is_preset);
         if sharing.clone().nth(1).is_none() {
             return self;
         }
-        let asked = folders(path::split(request.target).0);
+        let path = path::split(request.target).0;
+        let asked = folders(path);
         let above = sharing.clone().filter(|entry| asked.starts_with(&folders(&entry.base)));
         above
-            .max_by_key(|entry| folders(&entry.base).len())
+            .rev()
+            .max_by_key(|entry| {
+                (folders(&entry.base).len(), entry.claim_to(path), entry.judge(request).is_ok())
+            })
             .or_else(|| sharing.find(|entry| entry.judge(request).is_ok()))
             .unwrap_or(self)
+    }
+
+    /// Ranks the entries under one `base`. A package's file must meet the rules of the profile that can name it.
+    fn claim_to(&self, path: &str) -> (bool, bool, bool) {
+        let subject = self.subject(path);
+        let registry = self.profile.and_then(Profile::registry);
+        let has_path =
+            registry.zip(path.strip_prefix(&self.base)).is_some_and(|(registry, path)| registry.has(path));
+        (matches!(subject, Some(Subject::File(_) | Subject::Metadata(_))), has_path, subject.is_some())
     }
 }
 

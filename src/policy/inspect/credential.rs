@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::request::{Request, is_one_of};
-use super::spec::{CredentialSpec, Problems, Source};
+use super::spec::{CredentialSpec, HeldSecret, Problems, SecretPlace, Source};
 use crate::wire::path;
 
 pub const DEFAULT_STAND_IN: &str = "outgate-stand-in";
@@ -117,7 +117,7 @@ impl Credential {
         }
         match (&spec.from, spec.timeout) {
             (_, Some(Duration::ZERO)) => problems.add("credential.timeout", "it must be more than zero"),
-            (Some(Source::Env(_) | Source::File(_)), Some(_)) => {
+            (Some(Source::Env(_) | Source::File(_) | Source::Held(_)), Some(_)) => {
                 problems.add("credential.timeout", "only `from: {command: …}` has a timeout");
             }
             _ => {}
@@ -214,6 +214,13 @@ impl Form {
 }
 
 impl Source {
+    pub fn passed_variable(&self) -> Option<&str> {
+        match self {
+            Self::Held(HeldSecret { place: SecretPlace::Passed(name), .. }) => Some(name),
+            _ => None,
+        }
+    }
+
     /// Itself, or what is wrong with it.
     pub fn checked(self) -> Result<Self, &'static str> {
         match self {

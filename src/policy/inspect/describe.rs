@@ -1,5 +1,6 @@
 //! An entry as the log records it, and as `check` explains it.
 
+use std::ops::Not;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
@@ -9,7 +10,7 @@ use super::credential::PLACEHOLDER;
 use super::git::{GitRules, RepositoryRule};
 use super::profile::Shapes;
 use super::request::RequestRule;
-use super::{Credential, Form, Inspection, Source};
+use super::{Credential, Form, Inspection, SecretPlace, Source};
 
 /// What an inspected host lets through.
 #[derive(Clone, Debug, Serialize)]
@@ -30,6 +31,11 @@ pub struct Exposure {
     /// Refused like any other request, and listed apart.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub background: Vec<String>,
+    /// It comes from a preset, and so gives way to a rule of the operator's own.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub preset: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
 }
 
 impl Exposure {
@@ -79,6 +85,8 @@ impl Inspection {
             can_leave: if self.limited && allows.is_empty() { Vec::new() } else { self.can_leave() },
             allows,
             background: self.background.iter().map(|rule| rule.text.clone()).collect(),
+            preset: self.is_preset,
+            packages: self.packages.describe(),
         }
     }
 
@@ -159,6 +167,8 @@ impl Serialize for Inspection {
                     .as_ref()
                     .map(|graphql| json!({"paths": graphql.paths, "mutations": graphql.mutations})),
             ),
+            ("packages", self.packages.has_effect().then(|| json!(self.packages))),
+            ("preset", self.is_preset.then_some(Value::Bool(true))),
             ("credential", self.credential.as_ref().map(credential)),
         ])
         .serialize(serializer)
@@ -172,6 +182,10 @@ impl Source {
             Self::Env(name) => json!({"env": name}),
             Self::File(path) => json!({"file": path.to_string_lossy()}),
             Self::Command(words) => json!({"command": words.get(..1)}),
+            Self::Held(held) => match &held.place {
+                SecretPlace::Passed(name) => json!({"env": name}),
+                SecretPlace::Settings { manager, .. } => json!({"settings": manager}),
+            },
         }
     }
 }

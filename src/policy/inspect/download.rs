@@ -1,9 +1,10 @@
 //! What a strict entry makes of a download: a request that says which file it wants, and nothing else.
 
 use super::credential::KEY_PARAMETERS;
-use super::registry::{Listings, Query, Registry};
+use super::registry::{Query, Registry};
 use super::request::is_one_of;
 use crate::policy::Denial;
+use crate::policy::packages::Ecosystem;
 use crate::wire::git::{LFS_MEDIA_TYPE, Service};
 use crate::wire::http::Headers;
 use crate::wire::http::range::Range;
@@ -17,10 +18,28 @@ const FIXED: [(&str, &str); 2] = [("Git-Protocol", "version=2"), ("Cache-Control
 /// A reply's field, and the field in which a client may send its value back.
 pub const VALIDATORS: [(&str, &str); 2] = [("etag", "If-None-Match"), ("last-modified", "If-Modified-Since")];
 const MAX_VALUE: usize = 1024;
+/// No sandbox's author runs the server of these, so a module that is made up there is a miss.
+const GO_HOSTS: [&str; 13] = [
+    "github.com",
+    "gitlab.com",
+    "bitbucket.org",
+    "codeberg.org",
+    "gopkg.in",
+    "golang.org",
+    "google.golang.org",
+    "cloud.google.com",
+    "k8s.io",
+    "sigs.k8s.io",
+    "go.uber.org",
+    "go.opentelemetry.io",
+    "go.etcd.io",
+];
 
 pub struct Download {
     pub(super) registry: &'static Registry,
     pub(super) wanted: Wanted,
+    /// The origin fetches what it lacks from the host that the path names.
+    pub(super) is_relay: bool,
 }
 
 pub(super) enum Wanted {
@@ -62,8 +81,24 @@ impl Download {
     }
 
     /// `None` unless it asks for a package's listing.
-    pub fn listings(&self) -> Option<&'static Listings> {
-        if let Wanted::File(path) = &self.wanted { self.registry.listings_at(path) } else { None }
+    pub fn listing(&self) -> Option<Ecosystem> {
+        let is_listing = matches!(&self.wanted, Wanted::File(path) if self.registry.has_listing(path));
+        self.registry.ecosystem.filter(|_| is_listing)
+    }
+
+    /// Gives the module and the version that a relay may ask a stranger's server for. Such a server can have any.
+    pub fn relayed(&self) -> Option<(&str, &str)> {
+        let Wanted::File(path) = &self.wanted else { return None };
+        let path = path
+            .split_once("/lookup/")
+            .filter(|_| !path.contains("/@"))
+            .map_or(path.trim_start_matches('/'), |(_, rest)| rest);
+        let (module, version) = path.split_once('@').or_else(|| path.split_once("%40"))?;
+        let version = version
+            .strip_prefix("v/")
+            .map_or(version, |file| file.rsplit_once('.').map_or("", |(stem, _)| stem));
+        let is_known = module.split('/').next().is_some_and(|host| GO_HOSTS.contains(&host));
+        (self.is_relay && !is_known).then_some((module.trim_end_matches('/'), version))
     }
 
     pub fn git_service(&self) -> Option<Service> {

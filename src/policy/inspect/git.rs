@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::pattern::{PathPattern, example_of, glob};
+use super::pattern::{PathPattern, example_of};
 use super::spec::{GitSpec, Problems, Sourced};
+use crate::policy::wildcard::glob;
 use crate::wire::git::{self, Access, Endpoint, Service};
 use crate::wire::path::Path;
 

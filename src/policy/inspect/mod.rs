@@ -8,6 +8,7 @@ mod download;
 mod git;
 mod graphql;
 mod model;
+mod packages;
 mod pattern;
 mod profile;
 mod registry;
@@ -26,13 +27,15 @@ pub use graphql::GraphqlRules;
 pub use model::{FEATURES, ModelBody, Provider};
 use profile::Shapes;
 pub use profile::{PROFILES, Profile};
-pub use registry::Listings;
 pub use request::Request;
 use request::RequestRule;
 use spec::Problems;
-pub use spec::{CredentialSpec, GitSpec, GraphqlSpec, Problem, Source, Sourced, Spec};
+pub use spec::{
+    CredentialSpec, GitSpec, GraphqlSpec, HeldSecret, Problem, SecretPlace, Source, Sourced, Spec,
+};
 
-use super::{Denial, Rule};
+use super::packages::PackageRules;
+use super::{Denial, Mark, Rule};
 use crate::wire::Reason;
 use crate::wire::git::Endpoint;
 use crate::wire::path::{self, Path};
@@ -45,6 +48,9 @@ pub struct Inspection {
     /// The rule in its normal spelling, which is the same for the entries that share a host.
     host: String,
     pub credential: Option<Credential>,
+    pub packages: PackageRules,
+    /// A preset's entry gives way to a rule or a grant that opens its host.
+    pub is_preset: bool,
     profile: Option<&'static Profile>,
     /// As written, so that a recipe can tell `false` from silence.
     strict: Option<bool>,
@@ -97,14 +103,16 @@ impl Inspection {
         let mut problems = Problems::default();
         let limited =
             spec.profile.is_some() || spec.requests.is_some() || spec.git.is_some() || spec.graphql.is_some();
-        let strict = spec.strict;
-        if strict == Some(true) && spec.profile.is_none() {
+        if spec.strict == Some(true) && spec.profile.is_none() {
             problems
                 .add("strict", "it holds requests to the shapes that a profile knows, so it needs `profile`");
         }
         let lines = spec.requests.take().unwrap_or_default();
         let mut requests = problems.parse_each("requests", &lines, RequestRule::parse);
         let profile = expand_profile(&mut spec, &mut requests, &mut problems);
+        spec.check_packages(profile, &mut problems);
+        // Package rules go by a download's path, which only a strict entry holds to a grammar.
+        let strict = spec.strict.or(spec.packages.has_effect().then_some(true));
         let features = problems
             .parse_each("allow_features", &spec.allow_features, |line| model::parse_feature(&line.text));
         if !features.is_empty()
@@ -132,6 +140,8 @@ impl Inspection {
                 host: rule.to_string(),
                 rule,
                 credential,
+                packages: spec.packages,
+                is_preset: spec.is_preset,
                 profile,
                 strict,
                 features,
@@ -174,7 +184,10 @@ impl Inspection {
 
     pub fn judge(&self, request: &Request<'_>) -> Result<Ruling<'_>, Denial> {
         // A foreign key is the more telling finding, so it is named even where no rule would match.
-        if self.credential.as_ref().is_some_and(|credential| credential.finds_foreign(request)) {
+        // A preset's entry only drops one, as it does where it has no credential.
+        if !self.is_preset
+            && self.credential.as_ref().is_some_and(|credential| credential.finds_foreign(request))
+        {
             return Err(Denial::new(
                 Reason::ForeignCredential,
                 "The request carries a credential of its own. Send the stand-in or none: the proxy adds the real one.",
@@ -205,7 +218,7 @@ impl Inspection {
         match self.requests.iter().find(|rule| rule.matches(request.method, &path)) {
             // An audit names packages of the client's choice, and is answered whatever they are.
             Some(rule) if rule.from_profile && !request.only_reads() && self.only_downloads() => {
-                let detail = "A strict entry sends no audit. The operator can allow it under `requests`.";
+                let detail = "A strict entry sends no audit and no statistics. The operator can allow it under `requests`.";
                 Err(Denial::new(Reason::BackgroundCall, detail).by_rule(&rule.source))
             }
             // Its messages would get around the shapes.
@@ -227,6 +240,8 @@ impl Inspection {
         let shapes = self.shapes()?;
         let plain = self.as_servers_read(path::split(request.target).0);
         let path = Path::parse(&plain).ok()?;
+        let is_relay = self.rule.marks.contains(&Mark::Relay);
+        let download = |registry, wanted| Some(Strictly::Download(Download { registry, wanted, is_relay }));
         match (shapes, ruling) {
             (Shapes::Model(provider), Ruling::Allowed { .. })
                 if !request.only_reads() && self.profile_takes("POST", &path) =>
@@ -248,14 +263,12 @@ impl Inspection {
                     // `base` is spelled in another way, which no grammar has.
                     None => Wanted::File(String::new()),
                 };
-                Some(Strictly::Download(Download { registry, wanted }))
+                download(registry, wanted)
             }
             (Shapes::Downloads(registry), Ruling::Git { endpoint, .. }) if endpoint.service.may_fetch() => {
-                Some(Strictly::Download(Download { registry, wanted: Wanted::Git(endpoint.service) }))
+                download(registry, Wanted::Git(endpoint.service))
             }
-            (Shapes::Downloads(registry), Ruling::Graphql(_)) => {
-                Some(Strictly::Download(Download { registry, wanted: Wanted::Graphql }))
-            }
+            (Shapes::Downloads(registry), Ruling::Graphql(_)) => download(registry, Wanted::Graphql),
             _ => None,
         }
     }
@@ -304,7 +317,13 @@ impl Inspection {
             self.shapes() == now.shapes()
                 && self.features.iter().all(|feature| now.features.contains(feature))
         });
-        if keeps_credential && keeps_rules && keeps_shapes { Ok(()) } else { Err(Reason::RequestNotAllowed) }
+        let keeps_packages =
+            now.is_none_or(|now| !now.packages.refuses_any() || now.packages == self.packages);
+        if keeps_credential && keeps_rules && keeps_shapes && keeps_packages {
+            Ok(())
+        } else {
+            Err(Reason::RequestNotAllowed)
+        }
     }
 
     fn profile_takes(&self, method: &str, path: &Path<'_>) -> bool {

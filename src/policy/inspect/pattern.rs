@@ -1,5 +1,6 @@
 //! Patterns for paths, repositories and branches.
 
+use crate::policy::wildcard::wildcard;
 use crate::wire::path::{self, InvalidPath, Path, Segment};
 
 /// `*` stands for any part of one segment, and `**` for any number of whole segments.
@@ -67,11 +68,6 @@ impl PathPattern {
     }
 }
 
-/// `*` stands for any text, slashes included.
-pub(super) fn glob(pattern: &[u8], text: &[u8]) -> bool {
-    wildcard(pattern, text, false, |&byte| byte == b'*', |&wanted, &byte| wanted == b'*' || wanted == byte)
-}
-
 /// What a pattern must match if it matches anything. No escape takes the letter for a digit.
 pub(super) fn example_of(pattern: &str) -> String {
     pattern.replace('*', "x")
@@ -90,39 +86,13 @@ fn segment_matches(pattern: &[u8], segment: &Segment<'_>) -> bool {
         && wildcard(pattern, text, false, |&byte| byte == b'*', fits)
 }
 
-/// Whether `pattern` covers all of `items`, or with `prefix` their start. A star takes any run of items
-/// that fit it. The work is at most the product of the two lengths, whatever the client sends.
-fn wildcard<P, T>(
-    pattern: &[P],
-    items: &[T],
-    prefix: bool,
-    is_star: impl Fn(&P) -> bool,
-    fits: impl Fn(&P, &T) -> bool,
-) -> bool {
-    if !pattern.iter().any(&is_star) {
-        let lengths_fit = if prefix { items.len() >= pattern.len() } else { items.len() == pattern.len() };
-        return lengths_fit && pattern.iter().zip(items).all(|(part, item)| fits(part, item));
-    }
-    // `covered[n]`: the parts so far can cover exactly the first n items.
-    let mut covered: Vec<bool> = (0..=items.len()).map(|count| count == 0).collect();
-    for part in pattern {
-        let star = is_star(part);
-        let mut carry = false;
-        for (slot, next) in covered.iter_mut().zip(items.iter().map(Some).chain([None])) {
-            let before = *slot;
-            *slot = carry || (star && before);
-            carry = (if star { *slot } else { before }) && next.is_some_and(|item| fits(part, item));
-        }
-    }
-    if prefix { covered.contains(&true) } else { covered.last() == Some(&true) }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::policy::wildcard::glob;
 
     fn matches(pattern: &str, path: &str) -> bool {
         PathPattern::parse(pattern).unwrap().matches(&Path::parse(path).unwrap())

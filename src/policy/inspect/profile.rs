@@ -88,6 +88,8 @@ pub static PROFILES: &[Profile] = &[
         variable: Some("GH_TOKEN"),
         ..Profile::downloads("github", &registry::GITHUB, Key::Basic("x-access-token"))
     },
+    // Groups may be nested.
+    Profile { fetch: &["**"], ..Profile::downloads("gitlab", &registry::GITLAB, Key::Basic("oauth2")) },
     Profile {
         requests: &[
             DOWNLOADS,
@@ -103,7 +105,14 @@ pub static PROFILES: &[Profile] = &[
     Profile::downloads("go", &registry::GO, Key::Bearer),
     Profile::downloads("maven", &registry::MAVEN, Key::Bearer),
     Profile::downloads("apt", &registry::APT, Key::Bearer),
+    Profile::downloads("apk", &registry::APK, Key::Bearer),
+    Profile::downloads("nuget", &registry::NUGET, Key::Bearer),
+    Profile {
+        requests: &[DOWNLOADS, ("POST", "/downloads/"), ("POST", "/api/security-advisories/")],
+        ..Profile::downloads("composer", &registry::COMPOSER, Key::Bearer)
+    },
     Profile::downloads("oci", &registry::OCI, Key::Bearer),
+    Profile::downloads("files", &registry::FILES, Key::Bearer),
 ];
 
 impl Profile {
@@ -112,6 +121,10 @@ impl Profile {
             let names: Vec<_> = PROFILES.iter().map(|profile| profile.name).collect();
             format!("there is no profile {name:?}; the profiles are {}", names.join(", "))
         })
+    }
+
+    pub(super) fn registry(&self) -> Option<&'static Registry> {
+        if let Shapes::Downloads(registry) = self.shapes { Some(registry) } else { None }
     }
 
     /// Its request rules under `base`, as if they stood at `line`.

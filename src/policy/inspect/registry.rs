@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use regex::Regex;
 
-use crate::wire::listing::KeyPath;
+use crate::policy::packages::Ecosystem;
 
 const MAX_PATH: usize = 512;
 
@@ -28,7 +28,10 @@ pub struct Registry {
     pub(super) name: &'static str,
     /// Its paths, but for those of its listings.
     paths: Grammar,
-    listings: Option<Listings>,
+    /// These documents say where a package's files are.
+    listings: Option<Grammar>,
+    /// `None` if its paths name no packages.
+    pub(super) ecosystem: Option<Ecosystem>,
     pub(super) query: Query,
     /// For the first of these types that the client accepts, what outgate asks for.
     pub(super) accepts: &'static [(&'static str, &'static str)],
@@ -36,15 +39,6 @@ pub struct Registry {
     pub(super) passed_fields: &'static [&'static str],
     /// Its paths hold so much that can be escaped that the choice would carry data, and it reads all spellings alike.
     pub(super) respells_paths: bool,
-}
-
-/// The documents that say where a package's files are.
-pub struct Listings {
-    paths: Grammar,
-    /// Where the links stand if it is JSON.
-    pub links: &'static [KeyPath],
-    /// A package's file has one of these endings.
-    endings: &'static [&'static str],
 }
 
 pub(super) enum Query {
@@ -66,11 +60,8 @@ pub(super) static NPM: Registry = Registry {
         "/download/NPM_NAME/VERSION/[0-9a-f]{40,128}",
         "/-/(?:ping|npm/v1/keys|npm/v1/attestations/NPM_NAME@VERSION|package/NPM_NAME/dist-tags)",
     ]),
-    listings: Some(Listings {
-        paths: Grammar::of(&["/NPM_NAME(?:/(?:latest|next|v?[0-9]VERSION))?"]),
-        links: &[&["versions", "*", "dist", "tarball"], &["dist", "tarball"]],
-        endings: &[".tgz"],
-    }),
+    listings: Some(Grammar::of(&["/NPM_NAME(?:/(?:latest|next|v?[0-9]VERSION))?"])),
+    ecosystem: Some(Ecosystem::Npm),
     accepts: &[
         (
             "application/vnd.npm.install-v1+json",
@@ -88,16 +79,13 @@ pub(super) static PYPI: Registry = Registry {
     paths: Grammar::of(&[
         r"FOLDER*/SEGMENT\.(?:whl|egg|zip|tar|tgz|tbz|txz|tar\.(?:gz|bz2|xz))(?:\.(?:metadata|asc|provenance)|/provenance)?",
     ]),
-    listings: Some(Listings {
-        paths: Grammar::of(&[
-            r"(?:FOLDER*/\+?[a-z0-9][a-z0-9._-]*)?/",
-            r"FOLDER*/\+?simple(?:/[a-z0-9][a-z0-9._-]*)?",
-            r"FOLDER*/SEGMENT\.html?",
-            "FOLDER*/pypi/PACKAGE(?:/VERSION)?/json",
-        ]),
-        links: &[&["files", "*", "url"], &["urls", "*", "url"], &["releases", "*", "*", "url"]],
-        endings: &[".whl", ".egg", ".zip", ".tar", ".tgz", ".tbz", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz"],
-    }),
+    listings: Some(Grammar::of(&[
+        r"(?:FOLDER*/\+?[a-z0-9][a-z0-9._-]*)?/",
+        r"FOLDER*/\+?simple(?:/[a-z0-9][a-z0-9._-]*)?",
+        r"FOLDER*/SEGMENT\.html?",
+        "FOLDER*/pypi/PACKAGE(?:/VERSION)?/json",
+    ])),
+    ecosystem: Some(Ecosystem::Pypi),
     query: Query::Only(&[]),
     accepts: &[
         (
@@ -112,6 +100,7 @@ pub(super) static PYPI: Registry = Registry {
 
 pub(super) static RUBYGEMS: Registry = Registry::of_files(
     "a gem server",
+    Ecosystem::Gem,
     &[
         r"/|FOLDER*/(?:versions|names|info/PACKAGE|api/v1/dependencies|(?:latest_|prerelease_)?specs\.4\.8(?:\.gz)?)",
         r"FOLDER*/SEGMENT\.(?:gem|gemspec\.rz)",
@@ -121,6 +110,7 @@ pub(super) static RUBYGEMS: Registry = Registry::of_files(
 
 pub(super) static CARGO: Registry = Registry::of_files(
     "a Cargo registry",
+    Ecosystem::Cargo,
     &[
         r"FOLDER*/config\.json",
         "FOLDER*/(?:1/[a-z0-9]|2/[a-z0-9_-]{2}|3/[a-z0-9]/[a-z0-9_-]{3}|[a-z0-9_-]{2}/[a-z0-9_-]{2}/[a-z0-9_-]{4,})",
@@ -131,8 +121,9 @@ pub(super) static CARGO: Registry = Registry::of_files(
 
 pub(super) static GO: Registry = Registry::of_files(
     "a Go module proxy",
+    Ecosystem::Go,
     &[
-        r"MODULE/(?:@latest|@v/(?:list|VERSION\.(?:info|mod|zip)))",
+        r"MODULE/(?:@|%40)(?:latest|v/(?:list|VERSION\.(?:info|mod|zip)))",
         r"(?:FOLDER*/sumdb/SEGMENT)?/(?:supported|latest|lookupMODULE@VERSION|tile/[0-9]{1,2}/(?:[0-9]{1,2}|data)(?:/x?[0-9]{3})+(?:\.p/[0-9]{1,3})?)",
     ],
     &[],
@@ -140,6 +131,7 @@ pub(super) static GO: Registry = Registry::of_files(
 
 pub(super) static MAVEN: Registry = Registry::of_files(
     "a Maven repository",
+    Ecosystem::Maven,
     &[
         // An artifact is NAME-VERSION with any ending, below its group, name and version.
         "FOLDER{3,}/SEGMENT-SEGMENT",
@@ -154,6 +146,7 @@ pub(super) static MAVEN: Registry = Registry::of_files(
 
 pub(super) static APT: Registry = Registry::of_files(
     "an apt repository",
+    Ecosystem::Deb,
     &[
         r"FOLDER*/(?:InRelease|Release|by-hash/(?:MD5Sum|SHA1|SHA256|SHA512)/[0-9a-f]{32,128})",
         r"FOLDER*/(?:Packages|Sources|Index|(?:Translation|Contents|Components|Commands|CID-Index|icons)-SEGMENT)(?:\.(?:gz|xz|bz2|lzma|lz4|zst|diff/SEGMENT))?",
@@ -168,6 +161,7 @@ pub(super) static OCI: Registry = Registry {
     name: "a container registry",
     paths: Grammar::of(&["FOLDER*/v2/?", OCI_CONTENT, OCI_LOGIN]),
     listings: None,
+    ecosystem: None,
     query: Query::Only(&["scope", "service", "n", "last", "ns"]),
     accepts: &[(
         "manifest",
@@ -182,22 +176,44 @@ const OCI_CONTENT: &str = "/v2(?:/[a-z0-9][a-z0-9._-]*)+/(?:manifests/(?:[A-Za-z
 /// Registries name their login `/token`, `/jwt/auth`, `/v2/proxy_auth` and the like.
 const OCI_LOGIN: &str = r"FOLDER*/[a-z_-]*(?:token|auth|login)(?:\.json)?/?";
 
-pub(super) static GITHUB: Registry = Registry {
-    name: "GitHub",
-    // Any file of a repository has a path here, so anything may be escaped but a letter, a digit and a control.
-    paths: Grammar::of(&[
-        r"(?:/(?:[A-Za-z0-9._~+!:=,@$&'()*\[\]-]|%(?i:2[0-9a-cf]|3[a-f]|40|5[bde]|60|7[b-e]|[89a-f][0-9a-f]))+)*/?",
-    ]),
+/// Any file of a repository has a path at a forge, so anything may be escaped but a letter, a digit and a control.
+const ANY_PATH: &str = r"(?:/(?:[A-Za-z0-9._~+!:=,@$&'()*\[\]-]|%(?i:2[0-9a-f]|3[a-f]|40|5[b-f]|60|7[b-e]|[89a-f][0-9a-f]))+)*/?";
+
+pub(super) static GITHUB: Registry =
+    Registry::of_any_path("GitHub", &["Accept", "X-GitHub-Api-Version", "GraphQL-Features"]);
+pub(super) static GITLAB: Registry = Registry::of_any_path("GitLab", &["Accept"]);
+pub(super) static FILES: Registry = Registry::of_any_path("a file server", &["Accept"]);
+
+pub(super) static APK: Registry = Registry::of_files(
+    "an Alpine repository",
+    Ecosystem::Apk,
+    &[r"FOLDER*/SEGMENT\.(?:apk|adb|tar\.gz|pub|yaml|json|sha256|sha512|asc)"],
+    &[],
+);
+
+pub(super) static NUGET: Registry = Registry::of_files(
+    "a NuGet feed",
+    Ecosystem::Nuget,
+    &[r"FOLDER*/(?:SEGMENT\.(?:json|nupkg|nuspec|crt)|icon|readme|license|query|autocomplete)"],
+    &["q", "id", "skip", "take", "prerelease", "semVerLevel", "packageType", "packageVersion"],
+);
+
+/// A package's files come from its forge, so no path here names one.
+pub(super) static COMPOSER: Registry = Registry {
+    name: "a Composer repository",
+    paths: Grammar::of(&[r"FOLDER*/(?:SEGMENT|\$|%24)+\.(?:json|zip|tar|tar\.gz)"]),
     listings: None,
-    query: Query::Any,
+    ecosystem: None,
+    query: Query::Only(&["q", "type", "vendor", "filter", "page"]),
     accepts: &[],
-    passed_fields: &["Accept", "X-GitHub-Api-Version", "GraphQL-Features"],
-    respells_paths: true,
+    passed_fields: &[],
+    respells_paths: false,
 };
 
 impl Registry {
     const fn of_files(
         name: &'static str,
+        ecosystem: Ecosystem,
         paths: &'static [&'static str],
         parameters: &'static [&'static str],
     ) -> Self {
@@ -205,6 +221,7 @@ impl Registry {
             name,
             paths: Grammar::of(paths),
             listings: None,
+            ecosystem: Some(ecosystem),
             query: Query::Only(parameters),
             accepts: &[],
             passed_fields: &[],
@@ -212,20 +229,26 @@ impl Registry {
         }
     }
 
+    const fn of_any_path(name: &'static str, passed_fields: &'static [&'static str]) -> Self {
+        Self {
+            name,
+            paths: Grammar::of(&[ANY_PATH]),
+            listings: None,
+            ecosystem: None,
+            query: Query::Any,
+            accepts: &[],
+            passed_fields,
+            respells_paths: true,
+        }
+    }
+
     /// `path` is as it was sent, without the entry's `base`.
     pub(super) fn has(&self, path: &str) -> bool {
-        self.paths.has(path) || self.listings.as_ref().is_some_and(|listings| listings.paths.has(path))
+        self.paths.has(path) || self.listings.as_ref().is_some_and(|listings| listings.has(path))
     }
 
-    /// `None` unless `path` is that of a listing.
-    pub(super) fn listings_at(&self, path: &str) -> Option<&Listings> {
-        self.listings.as_ref().filter(|listings| listings.paths.has(path) && !self.paths.has(path))
-    }
-}
-
-impl Listings {
-    pub fn names_a_package(&self, path: &str) -> bool {
-        self.endings.iter().any(|ending| path.ends_with(ending))
+    pub(super) fn has_listing(&self, path: &str) -> bool {
+        self.listings.as_ref().is_some_and(|listings| listings.has(path)) && !self.paths.has(path)
     }
 }
 

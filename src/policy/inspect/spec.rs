@@ -1,9 +1,14 @@
 //! An `inspect` entry as it was written, and what can be wrong with one.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+
+use zeroize::Zeroizing;
+
+use crate::policy::packages::PackageRules;
 
 /// An entry's keys other than `host`.
 #[derive(Clone, Default)]
@@ -18,6 +23,8 @@ pub struct Spec {
     pub git: Option<GitSpec>,
     pub graphql: Option<GraphqlSpec>,
     pub credential: Option<CredentialSpec>,
+    pub packages: PackageRules,
+    pub is_preset: bool,
 }
 
 /// Some text of a policy, and where it stands, such as `policy.yaml:14`.
@@ -63,6 +70,23 @@ pub enum Source {
     File(PathBuf),
     /// A program and its arguments.
     Command(Vec<String>),
+    Held(HeldSecret),
+}
+
+/// A secret that was read along with the policy. Two are the same if they have the same place.
+#[derive(Clone)]
+pub struct HeldSecret {
+    pub place: SecretPlace,
+    /// `None` if the place has none.
+    pub text: Option<Arc<Zeroizing<String>>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum SecretPlace {
+    /// The command was to get this variable.
+    Passed(String),
+    /// It is the login that the user's settings for a package manager have for one registry.
+    Settings { manager: &'static str, registry: String },
 }
 
 /// A fault in an entry. It never quotes anything under `credential`.
@@ -106,6 +130,12 @@ impl fmt::Display for Source {
             Self::Env(name) => write!(f, "the variable {name}"),
             Self::File(path) => write!(f, "the file {}", path.display()),
             Self::Command(words) => write!(f, "the command {}", words.first().map_or("", String::as_str)),
+            Self::Held(held) => match &held.place {
+                SecretPlace::Passed(name) => write!(f, "--pass-env {name}"),
+                SecretPlace::Settings { manager, registry } => {
+                    write!(f, "your {manager} settings for {registry}")
+                }
+            },
         }
     }
 }
@@ -113,5 +143,19 @@ impl fmt::Display for Source {
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+impl PartialEq for HeldSecret {
+    fn eq(&self, other: &Self) -> bool {
+        self.place == other.place
+    }
+}
+
+impl Eq for HeldSecret {}
+
+impl Hash for HeldSecret {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.place.hash(state);
     }
 }

@@ -62,7 +62,7 @@ impl Rule {
     }
 
     /// Whether the rule holds on `port` where it takes something away: in `deny`, `inspect` or a budget.
-    pub(super) fn restricts_port(&self, port: u16) -> bool {
+    pub fn restricts_port(&self, port: u16) -> bool {
         self.ports.as_ref().is_none_or(|ports| ports.contains(&port))
     }
 }

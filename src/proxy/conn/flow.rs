@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Passage;
 use super::cut::CutSwitch;
-use crate::audit::record::Transfer;
+use crate::audit::record::{PackageNote, Transfer};
 use crate::audit::{Chain, Event, Receipt};
 use crate::net::{Direction, Moved};
 use crate::policy::Limits;
@@ -163,13 +163,20 @@ impl Flow {
         }
     }
 
-    pub fn report_close(&self, reason: Reason, offered: Option<&Host>, scrubbed: bool) {
+    pub fn report_close(
+        &self,
+        reason: Reason,
+        offered: Option<&Host>,
+        scrubbed: bool,
+        packages: Option<&PackageNote>,
+    ) {
         let close = Transfer {
             duration_ms: Some(self.started.elapsed().as_millis() as u64),
             reason: Some(reason),
             limit: reason.limit(),
             offered,
             scrubbed,
+            packages,
             ..self.transfer(self.moved())
         };
         self.charge(self.chain.append(Event::Close(&close)).ok());
@@ -191,6 +198,7 @@ impl Flow {
             limit: None,
             offered: None,
             scrubbed: false,
+            packages: None,
         }
     }
 

@@ -41,6 +41,7 @@ pub(super) async fn forward(
     if let Some(forwarding) = origin.forwarding() {
         forwarding.address(&mut head);
     }
+    flow.packages = filters.package_note.take();
     let outcome = flow.unless_cut(pin!(send(&head, &mut filters, requester, &mut origin, &flow, pool))).await;
     flow.scrubbed = filters.has_scrubbed();
 

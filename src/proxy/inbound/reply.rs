@@ -229,11 +229,15 @@ fn advice(reason: Reason) -> (&'static str, &'static str) {
             "On this host, only the credential that the operator provides may be used.",
             "Send the stand-in that the sandbox was given, or ask the operator for it.",
         ),
+        Reason::PackageTooNew => {
+            ("Only packages that are old enough may come in.", "An older version may do.")
+        }
+        Reason::PackageDenied => ("This package may not come in.", "Another version or package may do."),
         Reason::DnsFailed => ("The name did not resolve.", "Check its spelling."),
         Reason::UpstreamFailed => ("The origin did not accept the connection.", ""),
         Reason::UpstreamInvalid => ("The origin's answer was not valid HTTP.", ""),
         Reason::UpstreamUnreadable => {
-            ("The origin's answer was in a form that the proxy cannot search for its secret.", TELL)
+            ("The origin's answer was in a form that the proxy cannot check.", TELL)
         }
         Reason::UpstreamTimeout | Reason::IdleTimeout => ("The origin did not answer in time.", ""),
         Reason::UpstreamReset => ("The origin closed the connection before it answered.", ""),
@@ -269,7 +273,9 @@ fn limit_advice(limit: Limit) -> (&'static str, &'static str) {
         Limit::Upload => ("The `upload` budget is used up.", RAISE),
         Limit::UploadPerHost => ("The `upload_per_host` budget for this host is used up.", RAISE),
         Limit::Download => ("The `download` budget is used up.", RAISE),
-        Limit::Misses => ("The `misses` budget, for paths that a registry does not have, is used up.", RAISE),
+        Limit::Misses => {
+            ("The `misses` budget, for queries and for paths that name no file, is used up.", RAISE)
+        }
         Limit::Questions => {
             ("Too many of this run's questions wait for the operator.", "Try again once some are answered.")
         }

@@ -19,7 +19,8 @@ use crate::wire::{Reason, RunId};
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Broker {
-    variables: HashMap<String, Secret>,
+    /// These never change while a policy is in force.
+    fixed: HashMap<Source, Secret>,
     /// Outlives a reload, so that one does not mint every token again.
     mint: Arc<Mint>,
     /// The policy file's folder, where commands run.
@@ -40,15 +41,15 @@ impl Broker {
     /// Tries each variable and file now, so that a mistake shows at start and not in mid-run. The saved set-up
     /// serves every command, and most of them need no credential, so there a missing one is only a warning.
     pub fn load(config: &Config, previous: Option<&Self>) -> Result<Self, NoSecret> {
-        let mut variables = HashMap::new();
+        let mut fixed = HashMap::new();
         let mut files = HashMap::new();
         for environment in &config.policy.environments {
             for inspection in &environment.inspect {
                 let Some(Credential { from, .. }) = &inspection.credential else { continue };
+                let keep = |secret| drop(fixed.insert(from.clone(), secret));
                 let tried = match from {
-                    Source::Env(name) => Secret::from_variable(name).map(|secret| {
-                        variables.insert(name.clone(), secret);
-                    }),
+                    Source::Env(name) => Secret::from_variable(name).map(keep),
+                    Source::Held(held) => Secret::from_held(held).map(keep),
                     Source::File(path) => {
                         files.insert(path.clone(), SecretFile::default());
                         Secret::from_file(path).map(drop)
@@ -69,7 +70,7 @@ impl Broker {
             }
         }
         Ok(Self {
-            variables,
+            fixed,
             files,
             mint: previous.map_or_else(|| Arc::new(Mint::new()), |previous| previous.mint.clone()),
             folder: config.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("/")).to_owned(),
@@ -85,7 +86,7 @@ impl Broker {
     ) -> Result<Secret, Reason> {
         let Credential { from, timeout: patience, .. } = credential;
         let secret = match from {
-            Source::Env(name) => self.variables.get(name).cloned().ok_or(Unavailable::Unset),
+            Source::Env(_) | Source::Held(_) => self.fixed.get(from).cloned().ok_or(Unavailable::Unset),
             Source::File(path) => match self.files.get(path) {
                 Some(file) if let Some(secret) = file.unchanged(path) => Ok(secret),
                 Some(file) => {

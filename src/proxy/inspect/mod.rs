@@ -17,7 +17,7 @@ mod tokens;
 use std::sync::Arc;
 
 use broker::{Broker, NoSecret};
-pub use judges::Asker;
+pub use judges::{Asker, Fetcher};
 pub use mint::{Order, Scope};
 pub use needles::Needles;
 pub use outgoing::Outgoing;
@@ -52,7 +52,7 @@ impl Inspector {
     pub fn load(config: &Config, previous: Option<&Self>, shared: Option<Authority>) -> Result<Self, Error> {
         let broker = Broker::load(config, previous.map(|previous| &previous.broker))?;
         let mut in_memory = shared.map(Arc::new).or_else(|| previous?.in_memory.clone());
-        let inspects = config.policy.environments.iter().any(|environment| !environment.inspect.is_empty());
+        let inspects = config.policy.environments.iter().any(|environment| environment.inspects());
         let authority = match (&config.tls.ca, &in_memory) {
             _ if !inspects => None,
             (Some(folder), _) => Some(Arc::new(Authority::open(folder)?)),

@@ -41,12 +41,13 @@ pub async fn screen(
     let is_own_link = link.as_ref().is_some_and(|link| link.is_own);
     let RequestHead { method, target, headers, .. } = &head;
     let request = Request { method, target, headers, has_body, is_own_link };
-    let inspection = of_host.sharer_for(&asker.environment.inspect, &request);
+    let inspection = of_host.sharer_for(asker.environment, &request);
     let as_sent =
         Box::new(InspectedRequest { by: inspection.clone(), head: head.clone(), has_body, is_own_link });
 
     let sent = as_sent.request();
-    let ruling = inspection.judge(&sent)?;
+    let explain = |denial| inspection.explain(denial, asker.host);
+    let ruling = inspection.judge(&sent).map_err(explain)?;
     let strictly = inspection.strictly(&sent, &ruling);
     let mut case = Case {
         inspection,
@@ -59,9 +60,10 @@ pub async fn screen(
         requester,
         finding: None,
         token: None,
+        package: None,
         filters: Filters::default(),
     };
-    let finding = judges::judge(&mut case).await?;
+    let finding = judges::judge(&mut case).await.map_err(explain)?;
     let Case { token, filters, .. } = case;
     Ok(Screened { head, inspected: Some(Inspected { as_sent, finding, token, filters }) })
 }

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
 use super::needles::Needles;
-use crate::policy::inspect::{Credential, Form};
+use crate::policy::inspect::{Credential, Form, HeldSecret};
 
 /// For a file, and for all that a command prints. The longest real tokens have a few KiB.
 pub const MAX_SECRET: usize = 16 << 10;
@@ -77,6 +77,10 @@ impl Secret {
 
     pub fn from_variable(name: &str) -> Result<Self, Unavailable> {
         Self::new(&Zeroizing::new(std::env::var_os(name).ok_or(Unavailable::Unset)?.into_encoded_bytes()))
+    }
+
+    pub fn from_held(held: &HeldSecret) -> Result<Self, Unavailable> {
+        Self::new(held.text.as_ref().ok_or(Unavailable::Unset)?.as_bytes())
     }
 
     pub fn from_file(path: &Path) -> Result<Self, Unavailable> {

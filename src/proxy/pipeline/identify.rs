@@ -11,6 +11,7 @@ use crate::state::{Account, Credentials, Identity, Run};
 use crate::wire::Reason;
 
 /// Who a client says that it is.
+#[derive(Clone)]
 pub enum Claim {
     /// It is known by its address.
     Nothing,

@@ -1,7 +1,7 @@
 //! The connections to origins that one client connection may use again.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ pub struct Pool {
     idle: Mutex<Vec<Idle>>,
     /// This is set if the client has many requests under way at once.
     sharing: Option<Box<Sharing>>,
+    aside: OnceLock<Box<Pool>>,
 }
 
 #[derive(Default)]
@@ -48,6 +49,11 @@ pub(super) struct PoolKey {
 impl Pool {
     pub fn shared_by_streams(self) -> Self {
         Self { sharing: Some(Box::default()), ..self }
+    }
+
+    /// Gives the pool for outgate's own requests to another origin, which would drive the client's connections out.
+    pub fn aside(&self) -> &Self {
+        self.aside.get_or_init(|| Box::new(Self::default().shared_by_streams()))
     }
 
     /// Gives a connection that can serve `key`. If that is not one that all can share, the caller may get the turn to

@@ -11,7 +11,7 @@ use super::connect::Origin;
 use super::identify::RequestContext;
 use super::payload::Observed;
 use super::repeats;
-use crate::audit::record::{Decision, Grounds, RunKind};
+use crate::audit::record::{Decision, Grounds, PackageNote, RunKind};
 use crate::audit::{self, ChainEnded, Receipt};
 use crate::net::{self, Direction, Link, Meter, Moved, Upstream};
 use crate::policy::{Denial, Hop};
@@ -39,6 +39,7 @@ pub struct OpenFlow {
     hellos: Mutex<Watch>,
     /// The origin sent a secret, which was kept from the client.
     pub scrubbed: bool,
+    pub packages: Option<Arc<Mutex<PackageNote>>>,
 }
 
 /// A request that has passed every check.
@@ -232,6 +233,7 @@ impl OpenFlow {
             ending: Reason::InternalError,
             hellos: Mutex::default(),
             scrubbed: false,
+            packages: None,
         }
     }
 }
@@ -254,6 +256,12 @@ impl Drop for OpenFlow {
         self.connection.remove_flow(&self.flow);
         self.flow.count(&self.proxy.counters);
         self.proxy.counters.closed(self.ending);
-        self.flow.report_close(self.ending, self.hellos.get_mut().offered(), self.scrubbed);
+        let packages = self.packages.as_ref().map(|note| note.lock());
+        self.flow.report_close(
+            self.ending,
+            self.hellos.get_mut().offered(),
+            self.scrubbed,
+            packages.as_deref(),
+        );
     }
 }

@@ -14,7 +14,7 @@ use crate::net::{Forwarding, Traffic};
 use crate::policy::{Denial, Permit, Route};
 use crate::proxy::Proxy;
 use crate::proxy::conn::Passage;
-use crate::proxy::inspect::{self, Asker, Order, Outgoing, Scope, Screened};
+use crate::proxy::inspect::{self, Asker, Fetcher, Order, Outgoing, Scope, Screened};
 use crate::wire::http::{Destination, Invalid, RequestHead, Version};
 use crate::wire::{Reason, Target};
 
@@ -32,6 +32,7 @@ struct HttpPayload<'r, 'a> {
     requester: &'r mut Requester<'a>,
     destination: &'r Destination,
     is_in_tunnel: bool,
+    fetcher: Option<&'r dyn Fetcher>,
     observed: Observed,
 }
 
@@ -54,6 +55,7 @@ impl Incoming {
         caller: Caller<'_>,
         requester: &mut Requester<'_>,
         pool: &Pool,
+        fetcher: Option<&dyn Fetcher>,
     ) -> Result<(Allowed, Outgoing), Denial> {
         let Self { head, destination, is_in_tunnel, fault } = self;
         let protocol = match &destination {
@@ -63,7 +65,7 @@ impl Incoming {
         let observed = Observed { protocol, ..Observed::default() };
         match (&destination, fault) {
             (Some(destination), None) => {
-                let mut payload = HttpPayload { requester, destination, is_in_tunnel, observed };
+                let mut payload = HttpPayload { requester, destination, is_in_tunnel, fetcher, observed };
                 steps::run(caller, destination, pool, &mut payload, head).await
             }
             (destination, fault) => {
@@ -114,6 +116,8 @@ impl Payload for HttpPayload<'_, '_> {
             account: &context.account,
             environment: admitted.environment,
             host: &permit.target().host,
+            destination: self.destination,
+            fetcher: self.fetcher,
             memory: &context.client.proxy.body_memory,
             patience: context.snapshot.config.timeouts.head,
         };

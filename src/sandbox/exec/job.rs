@@ -129,6 +129,8 @@ impl Job {
         let environment = self.config.policy.environment(&self.environment);
         let inspections = environment.into_iter().flat_map(|environment| &environment.inspect);
         let credentials = inspections.filter_map(|inspection| inspection.credential.as_ref());
+        // The command gets a stand-in for a passed token only under the name that it was passed by.
+        let credentials = credentials.filter(|credential| credential.from.passed_variable().is_none());
         credentials.filter_map(|credential| Some((credential.variable.as_deref()?, &*credential.stand_in)))
     }
 }

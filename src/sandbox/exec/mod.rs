@@ -86,6 +86,8 @@ fn run_job(job: Job) -> Result<Finished, Error> {
     let files = PolicyFiles::new(sources, Vec::new());
     let listener =
         sockets.take(Role::Proxy).ok_or(Error::Unavailable("the listener was lost".into()))?.into();
+    // The limit is raised only now that the sandbox exists, so that the sandbox keeps the user's own.
+    crate::control::descriptors::raise_limit();
     let single_run = SingleRun { config, files, control, run, labels, environment, expires, listener };
     let server = runtime.block_on(single_run.start()).context("the proxy cannot start")?;
     if let Some(link) = &server.console_link {

@@ -26,6 +26,7 @@ use crate::audit::{Action, Event, Totals, Why};
 use crate::sandbox::UNAVAILABLE;
 use crate::sandbox::probe::{Check, Report, Status};
 use crate::server::Server;
+use crate::state::Withheld;
 use crate::wire::RunId;
 
 /// How often the guarded files, and whether the run was stopped, are looked at.
@@ -51,6 +52,9 @@ pub struct Finished {
     /// The changes that wait for `outgate review`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub held: Vec<HeldChange>,
+    /// The versions that package rules kept out, one for each package.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<Withheld>,
     /// What looked like work, and went with the sandbox.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub thrown_away: Vec<String>,
@@ -148,6 +152,7 @@ impl Supervisor<'_> {
         let run = self.server.run_id().clone();
         let log = self.server.log_path();
         let proofs = self.proofs;
+        let withheld = self.server.withheld_packages();
         let totals = self.runtime.block_on(panics::unless_stuck(self.server.stop(why)))?;
         let totals = totals.context("the run's log is incomplete")?;
         Ok(Finished {
@@ -161,6 +166,7 @@ impl Supervisor<'_> {
             not_enforced,
             hints,
             held,
+            withheld,
             thrown_away,
             findings,
             key_press,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Context, Error};
 use super::job::Job;
 use super::settings::Settings;
-use super::settings::formats::npmrc;
+use crate::config::ini;
 use crate::wire::text;
 
 /// The names of the files that variables point to.
@@ -86,7 +86,7 @@ pub struct Stores {
 /// Whether the job has roots that the machine's stores lack. If not, the stores are left alone.
 pub fn replaces_stores(job: &Job) -> bool {
     let environment = job.config.policy.environment(&job.environment);
-    environment.is_some_and(|found| !found.inspect.is_empty()) || !job.config.tls.trust.is_empty()
+    environment.is_some_and(|found| found.inspects()) || !job.config.tls.trust.is_empty()
 }
 
 impl Bundle {
@@ -122,7 +122,7 @@ impl Bundle {
                 *path = bundle.into();
             }
         } else if let Some(text) = files.get(Path::new(".npmrc"))
-            && let Some((_, path)) = npmrc::entries(text).into_iter().rfind(|(key, _)| key == "cafile")
+            && let Some((_, path)) = ini::npmrc_entries(text).into_iter().rfind(|(key, _)| key == "cafile")
             && let Some(roots) = read(path.as_ref())
         {
             self.chosen.for_npm = roots;

@@ -9,7 +9,7 @@ use super::error::Error;
 use super::job::Job;
 use super::network::{local_names, sockets};
 use super::trust::{self, NODE_ROOTS, NPM_ROOTS};
-use crate::policy::inspect::Source;
+use crate::policy::inspect::{DEFAULT_STAND_IN, Source};
 use crate::sandbox::client_variables;
 
 /// Inherited by a container too.
@@ -55,7 +55,13 @@ impl Variables {
         set.extend(job.stand_ins().map(|(name, value)| (name.into(), value.into())));
 
         let mut passed = BTreeMap::new();
+        let withheld =
+            job.pass_env.iter().filter(|(name, _)| job.config.withheld_variables.contains(&name.as_str()));
         for (name, value) in job.pass_env.iter().cloned() {
+            if !value.is_empty() && withheld.clone().any(|(_, token)| *token == value) {
+                set.insert(name, DEFAULT_STAND_IN.into());
+                continue;
+            }
             if holds_secret(job, &value) {
                 return Err(Error::Usage(format!(
                     "--pass-env {name} would hand over a secret that the policy keeps out of the sandbox; leave it out"
@@ -71,6 +77,10 @@ impl Variables {
         let mut variables = Self { passed, set, has_trust };
         for (name, value) in job.config.agent.iter().flat_map(|agent| &agent.variables) {
             variables.offer(name, value);
+        }
+        // Cargo sends no request to a registry that needs a login, unless it is told where its token is.
+        if job.stand_ins().any(|(name, _)| name.starts_with("CARGO_REGISTRIES_")) {
+            variables.offer("CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS", "cargo:token");
         }
         Ok(variables)
     }
@@ -122,8 +132,15 @@ impl Variables {
 }
 
 fn holds_secret(job: &Job, value: &OsStr) -> bool {
-    let mut known = job.config.secret_sources().filter_map(|source| match source {
+    let is_kept_out = |source: &&Source| {
+        source.passed_variable().is_none_or(|name| job.config.withheld_variables.contains(&name))
+    };
+    let mut known = job.config.secret_sources().filter(is_kept_out).filter_map(|source| match source {
         Source::Env(name) => env::var_os(name).map(OsString::into_encoded_bytes),
+        // A user's password may be a word that other values hold by chance.
+        Source::Held(held) => {
+            held.text.as_ref().filter(|text| text.len() >= 16).map(|text| text.as_bytes().into())
+        }
         // Reading a pipe would take the secret from the proxy.
         Source::File(path) if path.is_file() => std::fs::read(path).ok(),
         Source::File(_) | Source::Command(_) => None,

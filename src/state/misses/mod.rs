@@ -48,6 +48,10 @@ impl Misses {
         self.state.lock().pricing.quote(path)
     }
 
+    pub fn price_alone(&self, path: &str) -> u64 {
+        self.state.lock().pricing.price_alone(path)
+    }
+
     /// Tells the pricing of a reply. `learn` gives the bytes that come back for it.
     pub fn learn(&self, learn: impl FnOnce(&mut Pricing) -> u64) {
         let state = &mut *self.state.lock();

@@ -77,6 +77,18 @@ impl Pricing {
         self.debts.push_back(Debt { number: self.misses, price, words, leads_to });
     }
 
+    /// Gives the price of a path that no hit can explain.
+    pub fn price_alone(&self, path: &str) -> u64 {
+        let words = self.words(path);
+        self.price(&words, &[0..words.len(), 0..0], u64::MAX)
+    }
+
+    pub fn paid_alone(&mut self, path: &str) {
+        let words = self.words(path);
+        self.misses += 1;
+        self.note_paid(&words, &[0..words.len(), 0..0], self.misses);
+    }
+
     /// The place that one redirect has named answers with another.
     pub fn lead_on(&mut self, from: impl Hash, to: impl Hash) {
         let from = Some(self.key.hash_one(from));

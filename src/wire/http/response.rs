@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::{Framing, Headers, Invalid, MAX_FIELDS, Version};
 
+#[derive(Clone)]
 pub struct ResponseHead {
     pub status: u16,
     pub phrase: String,

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
+use crate::audit::record::PackageNote;
 use crate::net::http::Response;
 use crate::wire::Reason;
 use crate::wire::http::ResponseHead;
@@ -27,6 +29,8 @@ pub struct Filters {
     filters: Vec<Box<dyn Filter>>,
     is_sent: bool,
     has_scrubbed: Option<Arc<AtomicBool>>,
+    /// A filter notes here what the `close` record is to say of a package.
+    pub package_note: Option<Arc<Mutex<PackageNote>>>,
 }
 
 impl Filters {

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use url::Url;
 
-use super::listing::{LinkReceiver, ListingReader};
+use super::listing::{Passing, Reader, format_of};
 use super::{Filter, unpack};
 use crate::net::http::{Body, Response};
 use crate::policy::Environment;
-use crate::policy::inspect::{Listings, VALIDATORS};
+use crate::policy::inspect::VALIDATORS;
+use crate::policy::packages::{Ecosystem, has_package_ending};
 use crate::proxy::inspect::links::IssuedLink;
 use crate::state::{Account, Quote, Stake};
 use crate::wire::http::{Headers, ResponseHead};
+use crate::wire::listing::{Edit, Format, ListedFile, Member};
 use crate::wire::{Host, Reason, Target, git, path, spelling};
 
 const MAX_NEXT_PAGES: usize = 8;
@@ -28,6 +30,12 @@ pub enum Fact<'a> {
         path: &'a str,
     },
     SentText(&'a str),
+    /// A listing without links has had this name and version.
+    Listed(&'a str, &'a str),
+    /// The host has dated a file of this kind.
+    GivesDates(&'a str, Ecosystem),
+    /// The operator has been told that this entry lacks a login.
+    ToldOfLogin(&'a str),
     /// A link has led to a file here.
     Arrived(&'a Place),
     Validator {
@@ -47,10 +55,14 @@ pub struct Place {
 
 /// A request that waits for its reply. If it is dropped before that has shown a file, its path was a miss.
 pub struct PendingDownload {
-    pub listings: Option<&'static Listings>,
+    /// This is set if it asks for a package's listing.
+    pub listing: Option<Ecosystem>,
+    /// This is where the entry stands, if it has no credential.
+    pub entry_without_login: Option<Arc<str>>,
     pub stake: Option<Stake>,
-    account: Arc<Account>,
-    environment: Arc<Environment>,
+    pub(super) account: Arc<Account>,
+    pub(super) environment: Arc<Environment>,
+    pub(super) url: Url,
     host: Host,
     target: String,
     is_linked: bool,
@@ -60,6 +72,8 @@ pub struct PendingDownload {
     texts: Vec<String>,
     /// Each is paid for unless the LFS server has it.
     objects: Vec<String>,
+    /// A relay passes this module's name on, at this price.
+    relayed: Option<(String, u64)>,
 }
 
 impl PendingDownload {
@@ -67,13 +81,17 @@ impl PendingDownload {
         account: &Arc<Account>,
         environment: &Arc<Environment>,
         host: &Host,
+        url: Url,
         target: &str,
         is_linked: bool,
     ) -> Self {
         let path = path::split(target).0;
         let is_free = is_linked || account.issued.knows(Fact::SentPath { host, path });
         Self {
-            listings: None,
+            listing: None,
+            entry_without_login: None,
+            url,
+            relayed: None,
             stake: None,
             account: account.clone(),
             environment: environment.clone(),
@@ -94,18 +112,22 @@ impl PendingDownload {
         self.objects.extend(objects);
     }
 
+    pub fn add_relayed(&mut self, module: &str, version: &str) {
+        self.add_texts(vec![version.to_owned()]);
+        if !self.account.issued.knows(Fact::SentText(module)) {
+            self.relayed = Some((module.to_owned(), self.account.misses.price_alone(module)));
+        }
+    }
+
     pub fn most_cost(&self) -> u64 {
         let of_path = self.quote.as_ref().map_or(0, |quote| quote.price);
         let of_texts: usize = self.texts.iter().map(String::len).sum();
-        of_path + of_texts as u64 + OBJECT_COST * self.objects.len() as u64
+        let of_module = self.relayed.as_ref().map_or(0, |(_, price)| *price);
+        of_path + of_module + of_texts as u64 + OBJECT_COST * self.objects.len() as u64
     }
 
     fn path(&self) -> &str {
         path::split(&self.target).0
-    }
-
-    fn url(&self) -> Option<Url> {
-        Url::parse(&format!("https://{}{}", Target { host: self.host.clone(), port: 443 }, self.target)).ok()
     }
 
     fn place(&self) -> Place {
@@ -120,6 +142,13 @@ impl PendingDownload {
         for text in &self.texts {
             issued.remember(Fact::SentText(text));
         }
+        if let Some((module, _)) = &self.relayed {
+            issued.remember(Fact::SentText(module));
+            self.account.misses.learn(|pricing| {
+                pricing.paid_alone(module);
+                0
+            });
+        }
         for (field, _) in VALIDATORS {
             if let Some(value) = fields.all(field).next() {
                 issued.remember(Fact::Validator { host, path, field, value });
@@ -129,10 +158,28 @@ impl PendingDownload {
 
     /// Gives the URL, if the origin's text is one.
     fn remember_link(&self, link: &[u8]) -> Option<Url> {
-        let own = self.url()?;
-        let url = own.join(str::from_utf8(link).ok()?).ok()?;
-        IssuedLink::remember(&self.account, &url, url.host() == own.host());
+        let url = self.url.join(str::from_utf8(link).ok()?).ok()?;
+        IssuedLink::remember(&self.account, &url, url.host() == self.url.host());
         Some(url)
+    }
+
+    fn read_head(&self, head: &mut ResponseHead) {
+        self.remember_what_was_sent(&head.headers);
+        for link in next_pages(&head.headers).take(MAX_NEXT_PAGES) {
+            self.remember_link(link);
+        }
+        // Only the rest of a file can be asked for, so no client should count on other ranges.
+        head.headers.remove("accept-ranges");
+
+        if let Some(entry) = self.entry_without_login.as_deref().filter(|_| head.status == 401)
+            && self.account.issued.remember(Fact::ToldOfLogin(entry))
+        {
+            tracing::warn!(
+                "{} asks for a login, and no login of the sandbox's own is passed on there ({entry}); \
+                 docs/reference/presets.md#logins says how outgate can add yours",
+                self.host
+            );
+        }
     }
 
     fn found_file(&mut self) {
@@ -188,24 +235,23 @@ impl PendingDownload {
 impl Filter for PendingDownload {
     async fn apply(mut self: Box<Self>, response: &mut Response<'_>) -> Result<(), Reason> {
         let head = &mut response.head;
-        self.remember_what_was_sent(&head.headers);
-        for link in next_pages(&head.headers).take(MAX_NEXT_PAGES) {
-            self.remember_link(link);
+        if let Some(ecosystem) =
+            self.listing.filter(|_| head.status == 200 && response.body.framing.has_body())
+        {
+            let format = format_of(ecosystem, head);
+            let mut files = ListedFiles::new(self, head, format);
+            let visit = move |member| {
+                files.add(&member);
+                Edit::Keep
+            };
+            response.body.transform(Passing { reader: Reader::new(head, format).ok(), visit });
+            return Ok(());
         }
-        // Only the rest of a file can be asked for, so no client should count on other ranges.
-        head.headers.remove("accept-ranges");
-
+        self.read_head(head);
         let location = head.headers.all("location").next().and_then(|link| self.remember_link(link));
-        match (head.status, location, self.listings) {
-            (300..400, Some(url), _) => self.found_redirect(&url),
-            (200, _, Some(listings)) => {
-                if let Some(url) = self.url() {
-                    let is_html = is_page(head);
-                    let receiver = ListedFiles { download: self, listings, url, is_html, is_settled: false };
-                    ListingReader::attach(response, is_html, listings, receiver);
-                }
-            }
-            (200..300, _, None) if !is_page(head) => {
+        match (head.status, location) {
+            (300..400, Some(url)) => self.found_redirect(&url),
+            (200..300, _) if self.listing.is_none() && !is_page(head) => {
                 self.found_file();
                 if !self.objects.is_empty() {
                     self.read_batch(response).await?;
@@ -237,23 +283,32 @@ impl Drop for PendingDownload {
 }
 
 /// A listing is a hit only if it has a file that no other has had, since some origins answer every path with one page.
-struct ListedFiles {
+pub(super) struct ListedFiles {
     download: Box<PendingDownload>,
-    listings: &'static Listings,
-    url: Url,
-    is_html: bool,
+    is_page: bool,
     is_settled: bool,
 }
 
-impl LinkReceiver for ListedFiles {
-    fn found(&mut self, link: &str) {
-        let Ok(url) = self.url.join(link) else { return };
-        let is_package = self.listings.names_a_package(url.path());
-        if self.is_html && !is_package {
-            return;
-        }
-        let is_new =
-            IssuedLink::remember(&self.download.account, &url, is_package && url.host() == self.url.host());
+impl ListedFiles {
+    pub fn new(download: Box<PendingDownload>, head: &mut ResponseHead, format: Format) -> Self {
+        download.read_head(head);
+        Self { download, is_page: format == Format::Html, is_settled: false }
+    }
+
+    pub fn add(&mut self, member: &Member) {
+        let PendingDownload { account, url: own, .. } = &*self.download;
+        let is_new = match member {
+            Member::File(ListedFile { link: Some(link), .. }) => {
+                let Ok(url) = own.join(link) else { return };
+                let is_package = has_package_ending(url.path());
+                (is_package || !self.is_page)
+                    && IssuedLink::remember(account, &url, is_package && url.host() == own.host())
+            }
+            Member::File(ListedFile { name: Some(name), id, .. }) if !self.is_settled => {
+                account.issued.remember(Fact::Listed(name, id))
+            }
+            _ => false,
+        };
         if is_new && !self.is_settled {
             self.is_settled = true;
             self.download.found_file();
@@ -262,7 +317,11 @@ impl LinkReceiver for ListedFiles {
     }
 }
 
-fn is_page(head: &ResponseHead) -> bool {
+pub(super) fn location(head: &ResponseHead, of: &Url) -> Option<Url> {
+    of.join(str::from_utf8(head.headers.all("location").next()?).ok()?).ok()
+}
+
+pub(super) fn is_page(head: &ResponseHead) -> bool {
     let is_html = |media_type: &[u8]| {
         let family = media_type.split(|&byte| byte == b';').next().unwrap_or_default().to_ascii_lowercase();
         memchr::memmem::find(&family, b"html").is_some()

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use url::Url;
 
 use crate::net::http::Requester;
 use crate::policy::inspect::{Inspection, Request, Ruling, Strictly};
 use crate::policy::{Denial, Environment};
-use crate::proxy::inspect::filters::Filters;
+use crate::proxy::inspect::filters::{Filters, PackageRequest};
 use crate::proxy::inspect::links::IssuedLink;
 use crate::proxy::inspect::tokens::IssuedToken;
 use crate::state::{Account, BodyMemory, Budgets, Stake};
-use crate::wire::http::RequestHead;
+use crate::wire::http::{Destination, RequestHead, ResponseHead};
 use crate::wire::{Host, Reason, RunId};
 
 #[async_trait]
@@ -21,8 +22,15 @@ pub trait RequestJudge: Sync {
     async fn judge(&self, case: &mut Case<'_, '_>) -> Result<(), Denial>;
 }
 
+/// Makes a request of outgate's own, through the pipeline and on the record.
+#[async_trait]
+pub trait Fetcher: Sync {
+    /// The response's body has passed its filters when this returns.
+    async fn get(&self, url: &Url, accept: &str) -> Result<ResponseHead, Denial>;
+}
+
 pub struct Case<'c, 'a> {
-    pub inspection: &'c Inspection,
+    pub inspection: &'c Arc<Inspection>,
     /// This is the request as the client sent it.
     pub sent: &'c Request<'c>,
     pub ruling: &'c Ruling<'c>,
@@ -36,6 +44,8 @@ pub struct Case<'c, 'a> {
     pub finding: Option<Finding>,
     /// A token that the origin issued, and that the request brings back sealed.
     pub token: Option<IssuedToken>,
+    /// This is set for a download that package rules are about.
+    pub package: Option<PackageRequest>,
     pub filters: Filters,
 }
 
@@ -46,6 +56,9 @@ pub struct Asker<'a> {
     pub account: &'a Arc<Account>,
     pub environment: &'a Arc<Environment>,
     pub host: &'a Host,
+    pub destination: &'a Destination,
+    /// `None` if the request is outgate's own.
+    pub fetcher: Option<&'a dyn Fetcher>,
     pub memory: &'a Arc<BodyMemory>,
     /// The client may be silent for this long while its body is read.
     pub patience: std::time::Duration,
@@ -59,6 +72,12 @@ pub struct Finding {
 }
 
 impl Asker<'_> {
+    pub(super) fn url_of(&self, target: &str) -> Result<Url, Reason> {
+        let scheme = if self.destination.secure { "https" } else { "http" };
+        Url::parse(&format!("{scheme}://{}{target}", self.destination.authority()))
+            .or(Err(Reason::RequestInvalid))
+    }
+
     /// Holds `bytes` of the account's `limits.misses` back for a request.
     pub(super) async fn stake(&self, bytes: u64) -> Result<Stake, Reason> {
         let limit = Budgets::of_misses(&self.environment.limits);

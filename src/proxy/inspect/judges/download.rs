@@ -24,7 +24,7 @@ impl RequestJudge for Download {
         let host = case.asker.host;
         let target = match case.link {
             Some(link) => link.target.clone(),
-            None => download.target(case.sent.target)?,
+            None => download.target(&case.head.target)?,
         };
         let (path, query) = path::split(&target);
         let Fields { headers, mut texts } = download.fields(case.sent.headers, |field, value| {
@@ -41,15 +41,26 @@ impl RequestJudge for Download {
             texts.push(query.to_owned());
         }
 
+        let url = case.asker.url_of(&target)?;
         let mut pending =
-            PendingDownload::new(account, case.asker.environment, host, &target, case.link.is_some());
+            PendingDownload::new(account, case.asker.environment, host, url, &target, case.link.is_some());
         pending.add_texts(texts);
         pending.add_objects(objects);
-        pending.listings = download.listings();
+        if let Some((module, version)) = download.relayed() {
+            pending.add_relayed(module, version);
+        }
+        pending.listing = download.listing();
+        // A container registry answers 401 to every client at first.
+        let needs_hint =
+            case.inspection.credential.is_none() && case.inspection.registry_path(&target).is_none();
+        pending.entry_without_login = needs_hint.then(|| case.inspection.rule.source.clone());
         // There is one stake for all of it, since two could wait for each other.
         pending.stake = Some(case.asker.stake(pending.most_cost()).await?);
         case.head.target = target;
-        case.filters.push(pending);
+        match case.package.take() {
+            Some(package) => package.attach(pending, case.head, &mut case.filters),
+            None => case.filters.push(pending),
+        }
         Ok(())
     }
 }

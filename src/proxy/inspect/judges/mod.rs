@@ -11,11 +11,12 @@ mod git;
 mod graphql;
 mod head;
 mod model;
+mod packages;
 mod preview;
 mod tokens;
 
-pub use case::Asker;
 use case::RequestJudge;
+pub use case::{Asker, Fetcher};
 pub(super) use case::{Case, Finding};
 
 use crate::policy::Denial;
@@ -26,6 +27,7 @@ const JUDGES: &[&dyn RequestJudge] = &[
     &model::Model,
     &git::Git,
     &graphql::Graphql,
+    &packages::Packages,
     &download::Download,
     &credentials::OwnCredentials,
     &tokens::Tokens,

@@ -143,7 +143,7 @@ impl Guards {
         let policy_folder = config.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("."));
         for source in job.config.secret_sources() {
             match source {
-                Source::Env(_) => {}
+                Source::Env(_) | Source::Held(_) => {}
                 // A folder that is in sight is frozen, so one that appears later is not seen either.
                 Source::File(path) if config.is_saved && !path.exists() => {
                     guards.add(path, Kind::MissingSecret, "the secret");

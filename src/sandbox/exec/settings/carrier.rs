@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::archives::Archives;
 use super::formats::Format;
-use super::logins::REMOVED;
 use super::rules::Rules;
 use super::sieve::{self, Findings, Sieve};
 use super::user::{Author, Found, User, is_own};
+use crate::config::logins::REMOVED;
 use crate::wire::text;
 
 /// Stands for a file that could not be read. No format allows it, so the tool stops, where it would otherwise

@@ -1,7 +1,7 @@
 //! Command lines and lists of flags. A password can be any word of one, so only known shapes pass.
 
-use super::logins;
 use super::rules::{is_listed, is_plain};
+use crate::config::logins;
 
 /// Programs whose arguments have no use for a login, unless one's name says so.
 const KNOWN_PROGRAMS: &str = "less more vi vim nvim nano emacs emacsclient code subl delta diff-so-fancy difft \

@@ -6,7 +6,6 @@ mod archives;
 mod carrier;
 mod commands;
 pub mod formats;
-pub mod logins;
 pub mod rules;
 pub mod sieve;
 #[cfg(test)]

@@ -3,7 +3,7 @@
 //! An allow-list alone would lose each new safety setting, and a list of logins alone would leak each new
 //! login. So a setting that no list names is kept only if its value has no room for a secret.
 
-use super::logins;
+use crate::config::logins;
 
 /// A tool's settings, as names with spaces between them. `*` stands for any text, and case, `-` and `_` do
 /// not count, so one name serves for the file's spellings and the variable's.

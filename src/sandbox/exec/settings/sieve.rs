@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::commands;
 use super::rules::{Base, Kind, Rules, is_listed, is_plain};
 use super::user::{Author, Found, User};
-use super::{commands, logins};
+use crate::config::logins;
 use crate::wire::text;
 
 /// The largest settings file, list of constraints or bundle of certificates that is read.

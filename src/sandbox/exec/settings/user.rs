@@ -5,8 +5,8 @@ use std::env;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::logins;
 use crate::config::links::resolve;
+use crate::config::logins;
 
 /// What `HOME` stands for if the user has none. Nothing is found below it.
 const NO_HOME: &str = "/dev/null/home";

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Format, is_comment};
+use super::Format;
+use crate::config::ini::{PipEntry, is_comment, pip_entries};
 use crate::sandbox::exec::settings::sieve::Sieve;
 
 /// The values, by section and key.
@@ -12,7 +13,7 @@ pub struct Ini(BTreeMap<String, BTreeMap<String, String>>);
 impl Format for Ini {
     fn sift(text: &str, sieve: &mut Sieve<'_>) -> Option<Self> {
         let mut kept = Self::default();
-        for Entry { section, key, value, .. } in entries(text)? {
+        for PipEntry { section, key, value, .. } in pip_entries(text)? {
             if let Some(value) = sieve.value(&key, value.trim()) {
                 kept.0.entry(section.into()).or_default().insert(key, value);
             }
@@ -37,32 +38,4 @@ impl Format for Ini {
         }
         text
     }
-}
-
-struct Entry<'a> {
-    section: &'a str,
-    key: String,
-    value: String,
-    indent: usize,
-}
-
-fn entries(text: &str) -> Option<Vec<Entry<'_>>> {
-    let mut entries: Vec<Entry<'_>> = Vec::new();
-    let mut section = None;
-    for line in text.split(['\r', '\n']).filter(|line| !line.trim().is_empty() && !is_comment(line)) {
-        let indent = line.len() - line.trim_start().len();
-        let line = line.trim();
-        if let Some(last) =
-            entries.last_mut().filter(|last| Some(last.section) == section && indent > last.indent)
-        {
-            last.value += &format!("\n{line}");
-        } else if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']')) {
-            section = Some(name);
-        } else {
-            let (key, value) = line.split_once(['=', ':'])?;
-            let key = key.trim().trim_start_matches("--").to_lowercase().replace('_', "-");
-            entries.push(Entry { section: section?, key, value: value.trim().into(), indent });
-        }
-    }
-    Some(entries)
 }

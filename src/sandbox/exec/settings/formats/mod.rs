@@ -16,8 +16,3 @@ pub trait Format: Default {
     fn merge(&mut self, later: Self);
     fn text(&self) -> String;
 }
-
-/// Tells whether a line is a comment in the INI files of pip and npm.
-fn is_comment(line: &str) -> bool {
-    line.trim_start().starts_with([';', '#'])
-}

@@ -1,6 +1,7 @@
 //! `.npmrc`, as npm's `ini` package reads it.
 
-use super::{Format, is_comment};
+use super::Format;
+use crate::config::ini::{is_comment, is_heading, npmrc_entries};
 use crate::sandbox::exec::settings::sieve::Sieve;
 
 /// The key of a list's item ends in `[]`.
@@ -10,7 +11,7 @@ pub struct Npmrc(pub Vec<(String, String)>);
 impl Format for Npmrc {
     fn sift(text: &str, sieve: &mut Sieve<'_>) -> Option<Self> {
         let mut kept = Vec::new();
-        for (key, value) in entries(text) {
+        for (key, value) in npmrc_entries(text) {
             if let Some(value) = sieve.value(key.trim_end_matches("[]"), &value) {
                 kept.push((sieve.text(&key), value));
             }
@@ -29,37 +30,6 @@ impl Format for Npmrc {
     fn text(&self) -> String {
         self.0.iter().map(|(key, value)| format!("{}={}\n", encode(key), encode(value))).collect()
     }
-}
-
-/// What follows a heading belongs to that section, and npm has no setting in any.
-pub fn entries(text: &str) -> Vec<(String, String)> {
-    let lines = text.split(['\r', '\n']).take_while(|line| !is_heading(line));
-    let entry = |line: &str| {
-        let (key, value) = line.split_once('=').unwrap_or((line, "true"));
-        (decode(key), decode(value))
-    };
-    lines.filter(|line| !is_comment(line)).map(entry).filter(|(key, _)| !key.is_empty()).collect()
-}
-
-fn is_heading(line: &str) -> bool {
-    line.starts_with('[') && line.trim_end().ends_with(']')
-}
-
-fn decode(text: &str) -> String {
-    let text = text.trim();
-    if let Some(inner) = text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) {
-        return inner.into();
-    }
-    if text.starts_with('"') && text.ends_with('"') {
-        return serde_json::from_str(text).unwrap_or_else(|_| text.into());
-    }
-    let mut decoded = String::new();
-    let mut letters = text.chars().peekable();
-    while let Some(letter) = letters.next().filter(|letter| !";#".contains(*letter)) {
-        let escaped = letters.next_if(|next| letter == '\\' && "\\;#".contains(*next));
-        decoded.push(escaped.unwrap_or(letter));
-    }
-    decoded.trim().into()
 }
 
 fn encode(text: &str) -> String {

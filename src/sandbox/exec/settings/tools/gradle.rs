@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use crate::config::logins;
 use crate::sandbox::exec::settings::carrier::{Carrier, Role};
 use crate::sandbox::exec::settings::formats::properties::Properties;
-use crate::sandbox::exec::settings::logins;
 use crate::sandbox::exec::settings::rules::Rules;
 use crate::sandbox::exec::settings::user::Author;
 use crate::wire::text;

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
+use crate::config::ini;
 use crate::sandbox::exec::settings::carrier::{Carrier, Outer, Role};
 use crate::sandbox::exec::settings::formats::Format;
-use crate::sandbox::exec::settings::formats::npmrc::{self, Npmrc};
+use crate::sandbox::exec::settings::formats::npmrc::Npmrc;
 use crate::sandbox::exec::settings::formats::tree::{self, Yaml};
 use crate::sandbox::exec::settings::rules::{Rules, is_listed, is_plain};
 use crate::sandbox::exec::settings::sieve::Sieve;
@@ -149,7 +150,7 @@ fn own_variable<'a>(user: &'a User, key: &str) -> Option<&'a str> {
 fn global_file(carrier: &mut Carrier<'_>, own_file: &Path) -> Option<PathBuf> {
     let user = carrier.user;
     let file = carrier.open(own_file, Author::User, Role::Unused).filter(|file| file.author == Author::User);
-    let entries = npmrc::entries(&text::decode(&file.and_then(|file| file.bytes).unwrap_or_default()));
+    let entries = ini::npmrc_entries(&text::decode(&file.and_then(|file| file.bytes).unwrap_or_default()));
     let sieve = Sieve::new(user, &RULES, Author::User, None);
     let path = |key: &str| {
         let in_file = entries.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.as_str());

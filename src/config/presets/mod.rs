@@ -1,5 +1,8 @@
 //! The lists in `allowlists/`, built into the binary.
 
+pub mod downloads;
+pub mod tokens;
+
 use super::diagnostic::{closest, quoted};
 use super::list;
 use crate::policy::Rule;
@@ -14,6 +17,8 @@ pub struct Preset {
 pub struct Entry {
     pub rule: Rule,
     pub note: &'static str,
+    /// This is the preset that the rule comes from, which in a bundle is not the bundle.
+    pub part: &'static str,
 }
 
 /// No preset has this name. The message says what to do instead.
@@ -23,7 +28,7 @@ pub struct UnknownPreset(String);
 
 macro_rules! presets {
     ($($name:literal),* $(,)?) => {
-        &[$(Preset { name: $name, text: include_str!(concat!("../../allowlists/", $name, ".txt")) }),*]
+        &[$(Preset { name: $name, text: include_str!(concat!("../../../allowlists/", $name, ".txt")) }),*]
     };
 }
 
@@ -31,6 +36,8 @@ pub const ALL: &[Preset] = presets![
     "alpine",
     "analysis",
     "anthropic",
+    "apt",
+    "cargo",
     "claude-code",
     "claude-code-optional",
     "codex",
@@ -47,11 +54,13 @@ pub const ALL: &[Preset] = presets![
     "gradle",
     "huggingface",
     "maven",
+    "npm",
     "nuget",
     "nvd",
     "openai",
     "osv",
     "packagist",
+    "pypi",
     "rubygems",
     "rustup",
     "ubuntu",
@@ -59,26 +68,23 @@ pub const ALL: &[Preset] = presets![
     "vertex",
 ];
 
-/// Registries and their tools that have no preset on purpose, each with a command that would show its hosts.
-const LEFT_OUT: [(&[&str], &str); 5] = [
-    (&["npm", "node", "nodejs", "yarn", "pnpm", "bun", "javascript"], "npm ci"),
-    (&["pypi", "pip", "pip3", "pipx", "python", "uv", "poetry"], "pip install -r requirements.txt"),
-    (&["cargo", "crates", "crate", "rust"], "cargo fetch"),
-    (&["debian", "apt", "apt-get", "deb"], "apt-get download PACKAGE"),
-    (&["conda", "miniconda", "mamba", "micromamba", "pixi"], "conda create -p ./env PACKAGE"),
-];
+/// Conda has no preset, since its channels are each user's own.
+const CONDA: [&str; 5] = ["conda", "miniconda", "mamba", "micromamba", "pixi"];
 
 /// Names that people try for a preset, which no spelling check would find.
-const SYNONYMS: [(&str, &str); 9] = [
-    ("composer", "packagist"),
-    ("php", "packagist"),
-    ("java", "maven"),
-    ("gem", "rubygems"),
-    ("dotnet", "nuget"),
-    ("golang", "go"),
-    ("apk", "alpine"),
-    ("hf", "huggingface"),
-    ("chatgpt", "codex"),
+const SYNONYMS: [(&str, &[&str]); 12] = [
+    ("npm", &["npm", "node", "nodejs", "yarn", "pnpm", "bun", "javascript"]),
+    ("pypi", &["pypi", "pip", "pip3", "pipx", "python", "uv", "poetry"]),
+    ("cargo", &["cargo", "crates", "crate", "rust"]),
+    ("apt", &["apt", "debian", "deb"]),
+    ("packagist", &["composer", "php"]),
+    ("maven", &["java"]),
+    ("rubygems", &["gem"]),
+    ("nuget", &["dotnet"]),
+    ("go", &["golang"]),
+    ("alpine", &["apk"]),
+    ("huggingface", &["hf"]),
+    ("codex", &["chatgpt"]),
 ];
 
 /// The preset called `name`, in any case.
@@ -107,17 +113,30 @@ impl Preset {
     }
 
     pub fn entries(&self) -> Vec<Entry> {
+        let parts: Vec<_> = self.headings().collect();
         let entry = |list::Entry { line, rule, marks, note }| {
             let source = format!("preset:{}:{line}", self.name).into();
             let (rule, _) = Rule::parse(rule, source).expect("the tests load every preset");
-            Entry { rule: Rule { marks, ..rule }, note }
+            let part = parts.iter().rfind(|(start, _)| *start < line).map_or(self.name, |(_, part)| part);
+            Entry { rule: Rule { marks, ..rule }, note, part }
         };
         list::entries(self.text).map(entry).collect()
     }
 
     /// Whether it only gathers the rules of other presets.
     pub fn is_bundle(&self) -> bool {
-        self.text.contains("\n# From ")
+        self.headings().next().is_some()
+    }
+
+    /// Gives its own name, and those of the presets that it gathers.
+    pub fn parts(&self) -> impl Iterator<Item = &'static str> {
+        self.headings().map(|(_, part)| part).chain([self.name])
+    }
+
+    fn headings(&self) -> impl Iterator<Item = (usize, &'static str)> {
+        (1..)
+            .zip(self.text.lines())
+            .filter_map(|(number, line)| Some((number, line.strip_prefix("# From ")?)))
     }
 
     fn header(&self, label: &'static str) -> impl Iterator<Item = &'static str> {
@@ -136,16 +155,15 @@ impl UnknownPreset {
                 "{shown} reads as several presets; write a list, as [github, go], or repeat --preset"
             ));
         }
-        let left_out =
-            |(names, _): &&(&[&str], _)| name.split(['.', '-', '_']).any(|word| names.contains(&word));
-        if let Some((_, command)) = LEFT_OUT.iter().find(left_out) {
+        let has_any = |words: &[&str]| name.split(['.', '-', '_']).any(|word| words.contains(&word));
+        if has_any(&CONDA) {
             return Self(format!(
-                "there is no preset for {shown}. To add the hosts of your registry or mirror, run one install that \
-                 you trust as `outgate exec --learn allow.txt -- {command}`, then use `--allowlist allow.txt` \
-                 or `allowlists: [allow.txt]`. For npm, pip, cargo and apt, `outgate init --registries` needs no project"
+                "there is no preset for {shown}. To add the hosts of your channels, run one install that you trust as \
+                 `outgate exec --learn allow.txt -- conda create -p ./env PACKAGE`, then use `--allowlist allow.txt` \
+                 or `allowlists: [allow.txt]`"
             ));
         }
-        let synonym = SYNONYMS.iter().find(|(synonym, _)| *synonym == name).map(|&(_, preset)| preset);
+        let synonym = SYNONYMS.iter().find(|(_, words)| has_any(words)).map(|&(preset, _)| preset);
         Self(match synonym.or_else(|| closest(name, ALL.iter().map(|preset| preset.name))) {
             Some(preset) => format!("unknown preset {shown}; did you mean `{preset}`?"),
             None => format!("unknown preset {shown}; `outgate presets` lists them"),

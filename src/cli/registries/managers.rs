@@ -1,20 +1,12 @@
 //! How each package manager is made to fetch one small package through a given proxy.
 //!
-//! Each starts in an empty folder with an empty cache, so that it must ask every host. None installs or runs
+//! Each starts in an empty folder with an empty cache, so that it must ask every host. None runs
 //! what it fetched. The proxy is given by flag, since the user's settings may name another.
 
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{fs, io};
 
-pub struct Manager {
-    pub name: &'static str,
-    /// The profile that knows its registry.
-    pub profile: &'static str,
-    /// The first of these on `PATH` is used.
-    pub programs: &'static [&'static str],
-    /// Readies the empty folder, for the proxy at this URL.
-    pub prepare: fn(&Path, &str) -> io::Result<Fetch>,
-}
+use crate::config::registries::settings::Settings;
 
 #[derive(Default)]
 pub struct Fetch {
@@ -23,12 +15,17 @@ pub struct Fetch {
     pub variables: Vec<(&'static str, PathBuf)>,
 }
 
-pub const ALL: [Manager; 4] = [
-    Manager { name: "npm", profile: "npm", programs: &["npm"], prepare: npm },
-    Manager { name: "pip", profile: "pypi", programs: &["pip", "pip3"], prepare: pip },
-    Manager { name: "cargo", profile: "cargo", programs: &["cargo"], prepare: cargo },
-    Manager { name: "apt", profile: "apt", programs: &["apt-get"], prepare: apt },
-];
+/// Readies the empty `folder` for one of the programs of `settings`, and the proxy at this URL.
+pub fn prepare(program: &str, settings: &Settings, folder: &Path, proxy: &str) -> io::Result<Fetch> {
+    match program {
+        "npm" => npm(folder, proxy),
+        "yarn" => yarn(folder, proxy),
+        "pip" => Ok(pip(proxy)),
+        "uv" => Ok(uv()),
+        "cargo" => cargo(&settings.cargo_home(), folder, proxy),
+        _ => apt(folder, proxy),
+    }
+}
 
 fn npm(folder: &Path, proxy: &str) -> io::Result<Fetch> {
     // Without this, npm looks for a project, and for its settings, in the folders above.
@@ -40,23 +37,36 @@ fn npm(folder: &Path, proxy: &str) -> io::Result<Fetch> {
     Ok(Fetch { steps: vec![words(&step)], ..Fetch::default() })
 }
 
-fn pip(_: &Path, proxy: &str) -> io::Result<Fetch> {
+/// Yarn has a default registry of its own.
+fn yarn(folder: &Path, proxy: &str) -> io::Result<Fetch> {
+    fs::write(folder.join("package.json"), "{}")?;
+    let step = format!(
+        "info ms version --silent --non-interactive --cache-folder=cache --proxy={proxy} --https-proxy={proxy}"
+    );
+    // Otherwise Corepack's stand-in for Yarn would download and run it.
+    Ok(Fetch { steps: vec![words(&step)], variables: vec![("COREPACK_ENABLE_NETWORK", "0".into())] })
+}
+
+fn pip(proxy: &str) -> Fetch {
     let step = format!(
         "download six --quiet --no-deps --only-binary=:all: --no-cache-dir --no-input --retries=0 \
          --disable-pip-version-check --proxy={proxy}"
     );
-    Ok(Fetch { steps: vec![words(&step)], variables: vec![("PIP_REQUIRE_VIRTUALENV", "0".into())] })
+    Fetch { steps: vec![words(&step)], variables: vec![("PIP_REQUIRE_VIRTUALENV", "0".into())] }
+}
+
+fn uv() -> Fetch {
+    let step =
+        "pip install six --quiet --no-deps --only-binary=:all: --no-cache --target=out --no-python-downloads";
+    Fetch { steps: vec![words(step)], variables: vec![("UV_HTTP_RETRIES", "0".into())] }
 }
 
 /// Cargo keeps its cache and its settings in one folder, so it gets a new one with links to the settings.
-fn cargo(folder: &Path, proxy: &str) -> io::Result<Fetch> {
-    let own = env::var_os("CARGO_HOME").map(PathBuf::from);
+fn cargo(own: &Path, folder: &Path, proxy: &str) -> io::Result<Fetch> {
     let scratch = folder.join("home");
-    let own = own.filter(|own| !super::project::holds(own));
-    let own = own.or_else(|| Some(env::home_dir()?.join(".cargo"))).unwrap_or_default();
     fs::create_dir(&scratch)?;
     for file in ["config.toml", "config", "credentials.toml", "credentials"] {
-        if own.join(file).is_file() {
+        if own.is_absolute() && own.join(file).is_file() {
             std::os::unix::fs::symlink(own.join(file), scratch.join(file))?;
         }
     }

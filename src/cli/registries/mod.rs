@@ -1,0 +1,55 @@
+//! `outgate registries`: what the presets `npm`, `pypi`, `cargo` and `apt` stand for.
+
+mod managers;
+mod search;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use tracing::warn;
+
+use super::output::print_json;
+use super::policy_args::{self, PolicyArgs};
+use super::{Failure, Outcome};
+use crate::config::Sources;
+use crate::config::registries::settings::Settings;
+use crate::config::registries::{Document, Finder, Finding, Kind, Lookup};
+
+pub use search::quietly;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON, which --registries takes
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+pub fn run(Args { json, policy }: Args) -> Outcome {
+    let findings = find_anew(policy.sources_here(None))?;
+    let registries = findings.into_iter().flat_map(|(finding, _)| finding.registries);
+    if json {
+        print_json(&Document::new(registries.collect()))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut out = io::stdout().lock();
+    for registry in registries {
+        let role = if registry.index { "index" } else { "files" };
+        writeln!(out, "{:5}  {role}  {}", registry.preset.name(), registry.url)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Searches whatever was saved, and saves what it finds. The policy says only how to reach the outside.
+pub fn find_anew(sources: Sources) -> Result<Vec<(Finding, Settings)>, Failure> {
+    let config = policy_args::load(&Sources { registries: Lookup::Saved, is_exec: true, ..sources.clone() })?;
+    policy_args::warn_of_ignored_proxy(&config);
+    let ledger = sources.ledger.as_ref();
+    let settings = Kind::ALL.map(|kind| Settings::read(kind, ledger));
+    let finder =
+        Finder { ledger, searcher: Some(search::aloud), way_out: &config.way_out(), is_forced: true };
+    let findings = finder.find_all(&settings);
+    findings.iter().filter_map(Finding::note).for_each(|note| warn!("{note}"));
+    Ok(findings.into_iter().zip(settings).collect())
+}

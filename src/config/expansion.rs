@@ -1,0 +1,256 @@
+//! Turning an environment's presets into entries where its sandboxes trust the CA, and into tunnels elsewhere.
+
+use std::sync::Arc;
+
+use super::draft::{self, Draft};
+use super::exposure::covering;
+use super::loader::Loader;
+use super::presets::downloads::{self, Service};
+use super::presets::tokens::Token;
+use super::presets::{self, Preset};
+use super::registries::entries;
+use super::user_registries::UserRegistries;
+use super::values::format_size;
+use crate::policy::inspect::{CredentialSpec, Inspection, Sourced, Spec};
+use crate::policy::packages::{CutOff, PackageRules};
+use crate::policy::{Environment, HostBudget, Mark, Mode, Rule};
+use crate::wire::Host;
+
+/// This covers the handshakes and requests of a large build, and few source trees.
+const TUNNEL_BUDGET: u64 = 1 << 20;
+/// A registry is asked once for each package, and npm sends it the whole tree for an audit.
+const REGISTRY_BUDGET: u64 = 4 << 20;
+
+/// A host of a preset for downloads.
+struct Download {
+    rule: Rule,
+    services: Vec<Service>,
+}
+
+impl Loader<'_> {
+    /// `has_ca` says whether every sandbox is given the CA. A pod is given it when it joins.
+    pub fn complete(&mut self, draft: Draft, registries: &[UserRegistries], has_ca: bool) -> Environment {
+        let Draft { mut environment, place, allowed, packages, tokens, is_in_use } = draft;
+        let kinds = allowed.kinds();
+        let own_registries: Vec<_> =
+            registries.iter().filter(|each| kinds.contains(&each.finding.kind)).collect();
+        let (tunnels, hosts) = split(&allowed.presets);
+        self.count_rules(tunnels.iter().chain(hosts.iter().map(|host| &host.rule)), &place);
+        let mut rules = [allowed.rules, tunnels].concat();
+
+        if !has_ca && environment.pods.is_none() {
+            let registries = own_registries
+                .into_iter()
+                .flat_map(registry_entries)
+                .map(|entry| (entry.rule, REGISTRY_BUDGET));
+            let hosts = hosts.into_iter().map(|host| (host.rule, TUNNEL_BUDGET)).chain(registries);
+            self.leave_as_tunnels(hosts, &mut rules, &mut environment);
+            environment.allow = self.rule_set(rules, &place);
+        } else {
+            environment.allow = self.rule_set(rules, &place);
+            let entries = self.preset_entries(&mut environment, &hosts, &own_registries, &tokens, is_in_use);
+            environment.inspect.extend(entries);
+            self.withhold_tokens(&environment, &hosts, &tokens);
+            if environment.mode == Mode::Ask {
+                environment.offered = offers(&mut environment, registries);
+            }
+        }
+        self.apply_package_rules(&mut environment, &packages, &place);
+        environment
+    }
+
+    fn preset_entries(
+        &mut self,
+        environment: &mut Environment,
+        hosts: &[Download],
+        registries: &[&UserRegistries],
+        tokens: &[Token],
+        is_in_use: bool,
+    ) -> Vec<Arc<Inspection>> {
+        let of_registries: Vec<_> = registries.iter().copied().flat_map(registry_entries).collect();
+        let lost = of_registries
+            .iter()
+            .filter(|entry| entry.packages.has_cut_off() && is_opened(environment, &entry.rule));
+        for entry in lost.filter(|_| is_in_use) {
+            self.note(format!(
+                "your own rule for {} wins over {}, so that preset's cut-off does not hold there",
+                entry.rule,
+                entry.rule.source.replace(':', " ")
+            ));
+        }
+        entries_for(environment, of_registries, hosts, tokens)
+    }
+
+    /// Where the operator has opened one of a forge's hosts, the command needs the token itself there.
+    fn withhold_tokens(&mut self, environment: &Environment, hosts: &[Download], tokens: &[Token]) {
+        for token in tokens {
+            let takes_it = |service: &Service| service.token.is_some_and(|form| form.forge() == token.forge);
+            let mut own_hosts = hosts.iter().filter(|host| host.services.iter().any(takes_it)).peekable();
+            if own_hosts.peek().is_none() {
+                continue;
+            }
+            let is_open = |host: &&Download| {
+                host_of(&host.rule).is_some_and(|host| needs_own_token(environment, &host))
+            };
+            match own_hosts.find(is_open) {
+                Some(open) => self.note(format!(
+                    "the command gets the real {}, since your own rule opens {}",
+                    token.variable, open.rule
+                )),
+                None => self.withheld_variables.push(token.variable),
+            }
+        }
+    }
+
+    fn leave_as_tunnels(
+        &mut self,
+        hosts: impl Iterator<Item = (Rule, u64)>,
+        rules: &mut Vec<Rule>,
+        environment: &mut Environment,
+    ) {
+        let own_rules = rules.len();
+        let mut budgets: Vec<HostBudget> = Vec::new();
+        for (rule, bytes) in hosts {
+            if rules[own_rules..].iter().any(|other| other.to_string() == rule.to_string()) {
+                continue;
+            }
+            if let Some(host) = host_of(&rule).filter(|_| rule.marks.contains(&Mark::Upload)) {
+                let entries = environment.inspect.iter().map(|entry| &entry.rule);
+                let own_budgets = environment.limits.upload_per_host.iter().map(|budget| &budget.rule);
+                let own = rules[..own_rules].iter().chain(entries).chain(own_budgets);
+                let spared: Vec<_> = own.filter(|own| own.matches_host(&host)).cloned().collect();
+                if spared.iter().all(|own| own.ports.is_some() && own.ports != rule.ports) {
+                    budgets.push(HostBudget { spared, ..HostBudget::new(rule.clone(), bytes) });
+                }
+            }
+            rules.push(rule);
+        }
+        if !budgets.is_empty() {
+            self.note(format!(
+                "without tls.ca the presets' hosts are tunnels, and each that takes uploads has a budget of {} ({} for a registry); \
+                 set tls.ca, and have clients trust it, to allow downloads only",
+                format_size(TUNNEL_BUDGET),
+                format_size(REGISTRY_BUDGET)
+            ));
+        }
+        environment.limits.upload_per_host.extend(budgets);
+    }
+}
+
+/// Gives the presets' rules that stay tunnels everywhere, and their hosts for downloads, each once.
+fn split(chosen: &[&'static Preset]) -> (Vec<Rule>, Vec<Download>) {
+    let parts: Vec<_> = chosen.iter().flat_map(|preset| preset.parts()).collect();
+    let mut tunnels = Vec::new();
+    let mut hosts: Vec<Download> = Vec::new();
+    for presets::Entry { rule, part, .. } in chosen.iter().flat_map(|preset| preset.entries()) {
+        let host = rule.to_string();
+        if !downloads::is_for_downloads(part, &host) {
+            tunnels.push(rule);
+        } else if !hosts.iter().any(|other| other.rule.pattern == rule.pattern) {
+            hosts.push(Download { services: downloads::services(part, &host, &parts), rule });
+        }
+    }
+    (tunnels, hosts)
+}
+
+fn registry_entries(UserRegistries { finding, logins }: &UserRegistries) -> Vec<Inspection> {
+    let source = draft::source_of(finding.kind);
+    let entry = |planned: entries::Entry| {
+        let rule = Rule { marks: vec![Mark::Upload], ..Rule::parse(&planned.rule(), source.clone()).ok()?.0 };
+        let spec = Spec {
+            profile: Some(Sourced { text: finding.kind.name().into(), source: source.clone() }),
+            strict: Some(true),
+            credential: planned
+                .has_login
+                .then(|| logins.credential(&planned.target, &planned.base, CredentialSpec::default())),
+            base: Some(planned.base),
+            packages: PackageRules {
+                cut_off: finding.kind.has_dates().then_some(CutOff::OF_PRESETS),
+                indexes: entries::indexes(&finding.registries),
+                ..PackageRules::default()
+            },
+            is_preset: true,
+            ..Spec::default()
+        };
+        Inspection::new(rule, spec).ok()
+    };
+    entries::plan(&finding.registries, logins).into_iter().filter_map(entry).collect()
+}
+
+/// Leaves out the hosts that the operator's own rules and entries have opened.
+fn entries_for(
+    environment: &mut Environment,
+    of_registries: Vec<Inspection>,
+    hosts: &[Download],
+    tokens: &[Token],
+) -> Vec<Arc<Inspection>> {
+    let build = |environment: &Environment, takes_any_link: &dyn Fn(&Service) -> bool| {
+        let of_presets = hosts.iter().flat_map(|Download { rule, services }| {
+            let entry = move |service: &Service| {
+                Inspection::new(rule.clone(), service.spec(&rule.source, tokens, takes_any_link(service)))
+            };
+            services.iter().map(entry).map(|entry| entry.expect("the tests load every preset"))
+        });
+        let mut entries: Vec<Inspection> = Vec::new();
+        for entry in of_registries
+            .iter()
+            .cloned()
+            .chain(of_presets)
+            .filter(|entry| !is_opened(environment, &entry.rule))
+        {
+            let is_same = |other: &&mut Inspection| {
+                other.rule.pattern == entry.rule.pattern
+                    && other.rule.ports == entry.rule.ports
+                    && !other.can_share_its_host_with(&entry)
+            };
+            match entries.iter_mut().find(is_same) {
+                Some(same) => same.credential = same.credential.take().or(entry.credential),
+                None => entries.push(entry),
+            }
+        }
+        Vec::from_iter(entries.into_iter().map(Arc::new))
+    };
+    // Whether a host is left open depends on the presets' entries too.
+    let own = environment.inspect.len();
+    let strict = build(environment, &|_| false);
+    environment.inspect.extend(strict);
+    let referrers = hosts.iter().flat_map(|host| &host.services).flat_map(|service| service.linked_from);
+    let open: Vec<_> =
+        referrers.filter(|name| name.parse().is_ok_and(|host| environment.leaves_open(&host))).collect();
+    let strict = environment.inspect.split_off(own);
+    if open.is_empty() {
+        strict
+    } else {
+        build(environment, &|service| service.linked_from.iter().any(|name| open.contains(&name)))
+    }
+}
+
+/// Gives an entry for each host that some preset knows, and that the environment has none for.
+fn offers(environment: &mut Environment, registries: &[UserRegistries]) -> Vec<Arc<Inspection>> {
+    let (_, hosts) = split(&Vec::from_iter(presets::ALL.iter().filter(|preset| !preset.is_bundle())));
+    let mut offers =
+        entries_for(environment, registries.iter().flat_map(registry_entries).collect(), &hosts, &[]);
+    offers.retain(|offer| !environment.inspect.iter().any(|entry| entry.rule.pattern == offer.rule.pattern));
+    offers
+}
+
+fn is_opened(environment: &Environment, rule: &Rule) -> bool {
+    let has_own_entry = |host: Host| {
+        environment.inspect.iter().any(|entry| !entry.is_preset && entry.rule.matches_host(&host))
+    };
+    covering(&environment.allow, &rule.pattern, environment.ports_of(rule)).is_some()
+        || host_of(rule).is_some_and(has_own_entry)
+}
+
+fn needs_own_token(environment: &Environment, host: &Host) -> bool {
+    let is_brokered = environment
+        .inspect
+        .iter()
+        .any(|entry| !entry.is_preset && entry.rule.matches_host(host) && entry.credential.is_some());
+    environment.leaves_open(host) && !is_brokered
+}
+
+/// `None` unless the rule is for one host.
+fn host_of(rule: &Rule) -> Option<Host> {
+    rule.pattern.to_string().parse().ok().filter(|_| !rule.pattern.is_wildcard())
+}

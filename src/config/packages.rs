@@ -1,0 +1,64 @@
+//! The key `packages`, on an entry and on an environment.
+
+use std::sync::Arc;
+
+use super::loader::{Fields, Loader};
+use super::{Place, schema, values};
+use crate::policy::Environment;
+use crate::policy::packages::{CutOff, PackageRules};
+
+impl Loader<'_> {
+    pub fn package_rules(&mut self, parent: &Fields) -> PackageRules {
+        let fields = self.section(parent, "packages", &schema::PACKAGES);
+        let min_age = self.value(fields.get("min_age"), values::min_age);
+        let before = self.value(fields.get("before"), values::cut_off_date);
+        let [deny, except] = ["deny", "except"].map(|key| {
+            let field = self.optional(&fields, key);
+            self.list(field, str::parse)
+        });
+        PackageRules {
+            cut_off: CutOff::asked_for(min_age, before),
+            deny,
+            except,
+            record: self.value(fields.get("record"), values::boolean),
+            indexes: self.without_quoting(|loader| loader.list(fields.get("index"), values::index)),
+        }
+    }
+
+    /// Puts each entry that names packages under the environment's rules, and those of the flags.
+    pub fn apply_package_rules(&mut self, environment: &mut Environment, own: &PackageRules, place: &Place) {
+        let flags = &self.overrides.packages;
+        if [own, flags].iter().all(|rules| **rules == PackageRules::default()) {
+            return;
+        }
+        for entry in environment.inspect.iter_mut().chain(&mut environment.offered) {
+            if let Some(ruled) = entry.under(own, flags) {
+                *entry = Arc::new(ruled);
+            }
+        }
+        if own.refuses_any() && !has_entry_for(environment, own) {
+            self.warn_at(place.clone(), format_args!("`packages` has no effect here: {NO_ENTRY}"));
+        }
+    }
+
+    /// A flag that asks for a safeguard must not be passed over in silence.
+    pub fn check_package_flags<'e>(&mut self, mut in_use: impl Iterator<Item = &'e Environment>) {
+        let flags = &self.overrides.packages;
+        if flags.has_effect() && !in_use.any(|environment| has_entry_for(environment, flags)) {
+            self.error_at(
+                Place::whole("the command line"),
+                format_args!("the flags about packages would have no effect: {NO_ENTRY}"),
+            );
+        }
+    }
+}
+
+const NO_ENTRY: &str = "no inspected host is a registry that they apply to. Add the preset npm, pypi or cargo, or an \
+    `inspect` entry with such a profile. Under `serve`, a preset also needs tls.ca";
+
+fn has_entry_for(environment: &Environment, rules: &PackageRules) -> bool {
+    let mut entries = environment.inspect.iter().chain(&environment.offered);
+    entries.any(
+        |entry| if rules.has_cut_off() { entry.packages.has_cut_off() } else { entry.packages.has_effect() },
+    )
+}
