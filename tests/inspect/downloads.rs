@@ -1,12 +1,10 @@
-//! Registries under `strict`.
-
-use std::thread;
+//! The paths, queries and fields of a download under `strict`.
 
 use crate::fixture::*;
 use crate::support::*;
 
 /// It has whatever does not say `missing`.
-fn registry(profile: &str, more: &str) -> Inspected {
+pub fn registry(profile: &str, more: &str) -> Inspected {
     let respond = |request: &Request| match request.path() {
         path if path.contains("missing") => Response::new(404, ""),
         "/moved" => Response::new(302, "").with("Location", "/any/where?sig=issued"),
@@ -101,6 +99,128 @@ fn each_registry_has_its_grammar() {
         .assert_splits(&["GET /repository/npm/ms", "GET /own/a/b/c"], &["GET /ms"]);
 }
 
+/// Each of `paths` must reach the origin as it is, and `refused` must not.
+#[track_caller]
+fn assert_serves(profile: &str, paths: &[&str], refused: &str) {
+    let lines = Vec::from_iter(paths.iter().map(|path| format!("GET {path}")));
+    let lines = Vec::from_iter(lines.iter().map(String::as_str));
+    registry(profile, "").assert_splits(&lines, &[&format!("GET {refused}")]);
+}
+
+#[test]
+fn a_maven_artifact_may_have_any_ending() {
+    let paths = [
+        "/maven2/io/quarkus/platform/quarkus-bom-quarkus-platform-properties/3.8.1/quarkus-bom-quarkus-platform-properties-3.8.1.properties",
+        "/maven2/io/quarkus/bom-descriptor/3.8.1/bom-descriptor-3.8.1-3.8.1.json.sha1",
+        "/maven2/com/almworks/sqlite4java/libsqlite4java-linux-amd64/1.0.392/libsqlite4java-linux-amd64-1.0.392.so",
+        "/releases/org/jenkins-ci/plugins/git/5.2.1/git-5.2.1.hpi",
+        "/maven2/org/apache/nifi/nifi-standard-nar/1.25.0/nifi-standard-nar-1.25.0.nar",
+        "/maven2/org/apache/karaf/config/4.4.5/config-4.4.5-logging.cfg",
+        "/maven2/org/acme/tool/1.0-SNAPSHOT/tool-1.0-20260101.120000-3-install.sh",
+    ];
+    assert_serves("maven", &paths, "/maven2/org/acme/tool/1.0/install.sh");
+}
+
+#[test]
+fn a_python_index_and_its_files_may_lie_at_any_depth() {
+    let hash = "0123456789abcdef".repeat(4);
+    let paths = [
+        &format!(
+            "/artifactory/api/pypi/pypi-remote/packages/packages/d9/5a/{}/six-1.16.0.tar.gz",
+            &hash[4..]
+        ),
+        "/api/v4/projects/42/packages/pypi/simple/six/",
+        "/api/v4/groups/7/-/packages/pypi/simple/six/",
+        &format!("/api/v4/projects/42/packages/pypi/files/{hash}/six-1.16.0-py2.py3-none-any.whl"),
+        "/acme/My%20Project/_packaging/feed/pypi/simple/six/",
+        "/acme/_packaging/feed@Release/pypi/download/six/1.16/six-1.16.0-py2.py3-none-any.whl",
+        "/whl/cpu/torch/",
+        "/whl/cpu/torch-2.2.0%2Bcpu-cp311-cp311-linux_x86_64.whl",
+        "/whl/Jinja2-3.1.2-py3-none-any.whl",
+    ];
+    assert_serves("pypi", &paths, "/acme/_packaging/feed/pypi/upload");
+}
+
+#[test]
+fn npm_tarballs_and_attestations_have_other_layouts_too() {
+    let paths = [
+        "/~/11/@jsr/std__path/1.0.8.tgz",
+        "/-/npm/v1/attestations/ms@2.1.3",
+        "/-/npm/v1/attestations/@lab%2fhello@1.0.0",
+        "/api/v4/projects/42/packages/npm/@lab/hello/-/@lab/hello-1.0.0.tgz",
+    ];
+    assert_serves("npm", &paths, "/-/npm/v1/tokens");
+}
+
+#[test]
+fn apt_gets_its_icons_and_keys_and_may_double_a_slash() {
+    let paths = [
+        "/debian//dists/stable/InRelease",
+        "/debian/dists/stable/main/dep11/icons-64x64%402.tar.gz",
+        "/linux/debian/gpg",
+        "/keys/archive-key.asc",
+        "/apt/doc/apt-key.gpg",
+        "/GPG-KEY-acme",
+    ];
+    assert_serves("apt", &paths, "/a//b//c//dists/stable/InRelease");
+}
+
+#[test]
+fn a_container_registrys_login_may_lie_at_any_depth() {
+    let paths =
+        ["/artifactory/api/docker/remote/v2/token?scope=repository%3Aa%3Apull&service=lab", "/jwt/auth"];
+    assert_serves("oci", &paths, "/artifactory/api/security/users");
+}
+
+#[test]
+fn githubs_api_keeps_its_parameters_and_any_files_name() {
+    let paths = [
+        "/repos/acme/app/actions/runs?per_page=20&exclude_pull_requests=true",
+        "/repos/acme/app/actions/runs/7/jobs?per_page=100",
+        "/search/repositories?page=1&per_page=30&q=proxy+language%3Arust",
+        "/repos/acme/app/contents/app/(shop)/%5Bid%5D/page.tsx?ref=main",
+        "/repos/acme/app/contents/docs/r%C3%A9sum%C3%A9%201.md",
+    ];
+    assert_serves("github", &paths, "/search/repositories?q=proxy&access_token=mine");
+}
+
+#[test]
+fn github_gets_the_media_type_that_was_asked_for_and_one_spelling_of_a_path() {
+    let host = registry("github", "");
+    host.ask("GET /repos/acme/app/commits/v1.0%7e1", "Accept: application/vnd.github.sha\r\n");
+    assert_eq!(host.seen(), ["GET /repos/acme/app/commits/v1.0~1"]);
+    assert_eq!(host.received("accept"), ["application/vnd.github.sha"]);
+}
+
+#[test]
+fn the_rest_of_a_file_may_be_asked_for_and_no_other_range() {
+    let host = registry("pypi", "");
+    let sent_for = |fields: &str| {
+        host.ask("GET /big-1.0.tar.gz", fields).assert_status(200);
+        [host.received("range"), host.received("if-range")].concat()
+    };
+    assert_eq!(sent_for("Range: bytes=002000-\r\n"), ["bytes=2000-"]);
+    assert_eq!(sent_for("Range: bytes=2000-\r\nIf-Range: \"issued\"\r\n"), ["bytes=2000-", "\"issued\""]);
+    for fields in [
+        "Range: bytes=2000-3000\r\n",
+        "Range: bytes=-2000\r\n",
+        "Range: bytes=1-,2000-\r\n",
+        "Range: bytes=2000-\r\nIf-Range: \"forged\"\r\n",
+        "Range: bytes=2000-\r\nIf-Match: \"issued\"\r\n",
+    ] {
+        assert_eq!(sent_for(fields), [""; 0], "{fields}");
+    }
+}
+
+#[test]
+fn a_private_registry_gets_the_entrys_login_and_not_the_clients() {
+    let host = registry("npm", "credential: {from: {env: REAL_KEY}}");
+    host.ask("GET /ms", "Authorization: Bearer mine\r\n").assert_refused(403, "FOREIGN_CREDENTIAL");
+    host.ask("GET /ms", "").assert_status(200);
+    assert_eq!(host.seen(), ["GET /ms"]);
+    assert_eq!(host.received("authorization"), [format!("Bearer {SECRET}")]);
+}
+
 #[test]
 fn only_fields_that_outgate_writes_or_the_origin_issued_go_up() {
     let host = registry("npm", "");
@@ -128,73 +248,8 @@ fn only_fields_that_outgate_writes_or_the_origin_issued_go_up() {
 }
 
 #[test]
-fn a_target_that_the_origin_issued_may_be_followed() {
-    let host = registry("npm", "");
-    host.assert_splits(&[], &["GET /any/where?sig=issued"]);
-    host.ask("GET /moved", "").assert_status(302);
-    host.assert_splits(&["GET /any/where?sig=issued"], &["GET /any/where?sig=forged"]);
-}
-
-#[test]
-fn misses_keep_to_their_budget_however_many_are_sent_at_once_and_hits_are_free() {
-    let host = registry("npm", "");
-    let ask = |path: String| host.ask(&format!("GET {path}"), "");
-    (0..50).for_each(|index| _ = ask(format!("/a/{index:0193}.tgz")).assert_status(200));
-    (0..50).for_each(|_| _ = ask(format!("/missing{:0192}", 0)).assert_status(404));
-    thread::scope(|scope| {
-        (1..60).for_each(|index| _ = scope.spawn(move || ask(format!("/missing{index:0192}"))))
-    });
-
-    let missed: std::collections::BTreeSet<_> =
-        host.seen().into_iter().filter(|line| line.contains("missing")).collect();
-    assert_eq!(missed.len(), 8192 / 200);
-    assert_eq!(host.proxy.records(json!({"event": "decision", "limit": "misses"})).len(), 60 - missed.len());
-    ask(format!("/a/{:0193}.tgz", 7)).assert_status(200);
-}
-
-#[test]
-fn a_named_query_always_counts_as_a_miss() {
-    let host = registry("oci", "");
-    let statuses =
-        Vec::from_iter((0..40).map(|index| host.ask(&format!("GET /token?scope={index:0250}"), "").status));
-    assert_eq!(statuses.iter().filter(|&&status| status == 200).count(), 8192 / 256);
-}
-
-#[test]
 fn an_audit_is_refused_unless_the_entry_allows_it_itself() {
     const AUDIT: &str = "POST /-/npm/v1/security/advisories/bulk";
     registry("npm", "").send(AUDIT, "", "{}").assert_refused(403, "BACKGROUND_CALL");
     registry("npm", &format!("requests: ['{AUDIT}']")).send(AUDIT, "", "{}").assert_status(200);
-}
-
-#[test]
-fn a_registrys_token_stays_outside_and_serves_its_own_run_alone() {
-    keeps_a_registrys_token("strict: true");
-    keeps_a_registrys_token("strict: false");
-}
-
-fn keeps_a_registrys_token(strict: &str) {
-    let respond = |request: &Request| match (request.path(), request.header("authorization")) {
-        ("/token", Some(login)) if login.contains(SECRET) => {
-            Response::ok(r#"{"token": "fresh-0123", "refresh_token": "fresh-long"}"#)
-        }
-        ("/v2/a/manifests/token", _) => Response::ok("{ \"as\": \"it was\" }"),
-        (_, Some("Bearer fresh-0123")) => Response::ok("pulled with fresh-0123"),
-        _ => Response::new(401, ""),
-    };
-    let host = Inspected::with(
-        &format!("profile: oci\n{strict}\ncredential: {{from: {{env: REAL_KEY}}}}"),
-        |binding| binding.http(respond),
-        |setup| setup,
-    );
-    let issued = host.ask("GET /token?scope=a&x=/manifests/", "");
-    assert!(!issued.text().contains("fresh"), "{}", issued.text());
-
-    let bearer = format!("Authorization: Bearer {}\r\n", issued.json()["token"].as_str().unwrap());
-    assert_eq!(host.ask("GET /v2/a/manifests/1", &bearer).text(), "pulled with outgate-st");
-    assert_eq!(host.ask("GET /v2/a/manifests/token", &bearer).text(), "{ \"as\": \"it was\" }");
-    let other = host.proxy.start_run(json!({"env": "default"}));
-    host.open_with(&other.authorization())
-        .exchange(host.head("GET /v2/a/manifests/1", &bearer))
-        .assert_status(401);
 }

@@ -9,6 +9,8 @@ use crate::versions;
 
 pub const HOST: &str = "api.example.test";
 pub const SECRET: &str = "canary-7f3a9c51e2";
+/// [`Inspected::several`] has it in `OTHER_KEY`.
+pub const OTHER_SECRET: &str = "canary-20d8b6e4a7";
 pub const STAND_IN: &str = "outgate-stand-in";
 /// Brokers [`SECRET`] in `x-api-key`.
 pub const KEYED: &str = "credential: {header: x-api-key, from: {env: REAL_KEY}}";
@@ -32,6 +34,26 @@ impl Inspected {
         let ca = Ca::generate();
         let origin = serve(versions::origin(versions::under_test().1, &ca, &[HOST]));
         Self { proxy: adjust(setup(&policy(keys, &origin), &origin, &ca)).start(), origin }
+    }
+
+    /// Each of `entries` is a host and the rest of its entry, on one line. One origin serves all the hosts.
+    pub fn several(
+        entries: &[(&str, &str)],
+        respond: impl Fn(&Request) -> Response + Send + Sync + 'static,
+    ) -> Self {
+        let ca = Ca::generate();
+        let mut hosts = Vec::from_iter(entries.iter().map(|(host, _)| *host));
+        hosts.dedup();
+        let origin = versions::origin(versions::under_test().1, &ca, &hosts).http(respond);
+        let exceptions = Vec::from_iter(hosts.iter().map(|host| exception(host, &origin))).join(", ");
+        let entries = Vec::from_iter(entries.iter().map(|(host, keys)| format!("{{host: {host}, {keys}}}")));
+        let policy = format!(
+            "tls: {{ca: ca, trust: [origin-ca.pem]}}\n\
+             environments: {{default: {{exceptions: [{exceptions}], inspect: [{}]}}}}",
+            entries.join(", ")
+        );
+        let setup = setup(&policy, &origin, &ca).env("OTHER_KEY", OTHER_SECRET);
+        Self { proxy: hosts.iter().fold(setup, |setup, host| setup.resolve(host, &origin)).start(), origin }
     }
 
     pub fn ca_pem(&self) -> String {
@@ -71,6 +93,13 @@ impl Inspected {
         let body = body.as_ref();
         let head = self.head(line, &format!("{fields}Content-Length: {}\r\n", body.len()));
         self.open().exchange([head.as_bytes(), body].concat())
+    }
+
+    /// As [`Self::ask`], for one of [`several`](Self::several) hosts.
+    pub fn ask_at(&self, host: &'static str, line: &str, fields: &str) -> Response {
+        let authority = self.origin.authority(host);
+        versions::client(self.proxy.tunnel(&authority), &self.ca_pem(), host)
+            .exchange(format!("{line} HTTP/1.1\r\nHost: {authority}\r\n{fields}\r\n"))
     }
 
     /// Asserts that each of `allowed` reaches the origin unchanged, and that none of `refused` does.

@@ -19,6 +19,7 @@ mod channels;
 mod clock;
 mod dials;
 mod disk;
+mod download_channels;
 mod full_disk;
 mod hanging_disk;
 mod power;

@@ -10,6 +10,8 @@ mod canary;
 mod git;
 mod grpc;
 mod job;
+mod large_builds;
+mod layouts;
 mod models;
 mod nginx;
 mod packages;

@@ -18,7 +18,7 @@ pub fn tools(lab: &Lab) -> String {
 
 /// It must say `GREETING`, and outgate may have refused nothing but an audit.
 #[track_caller]
-fn works(lab: &Lab, job: &Job<'_>, flags: &[&str], script: &str) {
+pub fn works(lab: &Lab, job: &Job<'_>, flags: &[&str], script: &str) {
     job.exec(&[&["--read", lab.path("").to_str().unwrap()], flags].concat(), script)
         .run()
         .success()
@@ -27,7 +27,7 @@ fn works(lab: &Lab, job: &Job<'_>, flags: &[&str], script: &str) {
     assert!(refusals.iter().all(|refusal| refusal["reason"] == "BACKGROUND_CALL"), "{refusals:?}");
 }
 
-fn serving(lab: &Lab, host: &str, files: HashMap<String, Vec<u8>>) -> Origin {
+pub fn serving(lab: &Lab, host: &str, files: HashMap<String, Vec<u8>>) -> Origin {
     lab.https(host, move |request| {
         files.get(request.path()).map_or(Response::new(404, ""), |file| Response::ok(file.clone()))
     })

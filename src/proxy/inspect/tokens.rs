@@ -50,7 +50,7 @@ pub struct NamedLogin<'a> {
 /// Seals the tokens in the reply to one request.
 pub struct Sealer {
     pub issuer: Issuer,
-    /// If the request is not known to issue tokens, only a reply that says it is JSON is searched.
+    /// If the request is not known to issue tokens, only a reply that may be JSON is searched.
     pub is_expected: bool,
     pub run: RunId,
     pub host: String,
@@ -89,31 +89,28 @@ impl IssuedToken {
 }
 
 impl Sealer {
-    /// A client may find a token in what outgate cannot read, so such a reply does not pass.
-    pub fn seal_in(&self, body: Vec<u8>) -> Result<Vec<u8>, Reason> {
-        if body.is_empty() {
-            return Ok(body);
-        }
-        let mut reply: Value = serde_json::from_slice(&body).or(Err(Reason::UpstreamUnreadable))?;
+    /// `None` if the reply is no login after all. It may then have a digest, and so must stay as it is.
+    pub fn seal_in(&self, mut reply: Value) -> Result<Option<Value>, Reason> {
         match self.issuer {
-            Issuer::Lfs => self.seal_batch(&mut reply)?,
-            Issuer::Registry { credential } => {
-                let is_token = |name: &str| name.to_ascii_lowercase().ends_with("token");
-                // Whatever else it is may have a digest, and so must stay as it is.
-                let Some(fields) =
-                    reply.as_object_mut().filter(|fields| fields.keys().any(|name| is_token(name)))
-                else {
-                    return Ok(body);
-                };
-                fields.retain(|name, _| !is_token(name) || name == "token" || name == "access_token");
-                for (_, token) in fields.iter_mut().filter(|(name, _)| is_token(name)) {
-                    let value = format!("Bearer {}", token.as_str().unwrap_or_default());
-                    let audience = Audience::Registry { login: self.host.clone(), credential };
-                    *token = self.seal("Authorization", &value, audience).into();
-                }
-            }
+            Issuer::Lfs => self.seal_batch(&mut reply).map(|()| Some(reply)),
+            Issuer::Registry { credential } => Ok(self.seal_login(reply, credential)),
         }
-        Ok(reply.to_string().into_bytes())
+    }
+
+    /// A pull needs only the tokens that are sealed, so any other is taken out.
+    fn seal_login(&self, mut reply: Value, credential: Option<u64>) -> Option<Value> {
+        let is_token = |name: &str| name.to_ascii_lowercase().ends_with("token");
+        let is_for_pulls = |name: &str| name == "token" || name == "access_token";
+        // An artifact's own file can have a key such as `eos_token`.
+        let shows_login = |name: &str| if self.is_expected { is_token(name) } else { is_for_pulls(name) };
+        let fields = reply.as_object_mut().filter(|fields| fields.keys().any(|name| shows_login(name)))?;
+        fields.retain(|name, _| !is_token(name) || is_for_pulls(name));
+        for (_, token) in fields.iter_mut().filter(|(name, _)| is_for_pulls(name)) {
+            let value = format!("Bearer {}", token.as_str().unwrap_or_default());
+            let audience = Audience::Registry { login: self.host.clone(), credential };
+            *token = self.seal("Authorization", &value, audience).into();
+        }
+        Some(reply)
     }
 
     /// Older servers call an object's actions `_links`.

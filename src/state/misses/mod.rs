@@ -14,11 +14,15 @@ use tokio::time::{Instant, sleep_until};
 
 pub use self::pricing::{Pricing, Quote};
 use super::quota::{PossibleMiss, Quota};
-use super::usage::Budgets;
+use super::usage::{Budget, Budgets};
 use crate::wire::Reason;
 
 /// With the budget used up, a request waits this long after the last miss for a hit that explains it.
 const GRACE: Duration = Duration::from_secs(3);
+/// Parallel misses could use up the budget before any of the hits that would explain them had left. Such a hit is
+/// much like its miss, and so has a small stake. Larger stakes leave this much for it, for as long as one may come.
+const HEADROOM: u64 = 256;
+const SMALL_STAKE: u64 = 32;
 
 #[derive(Default)]
 pub struct Misses {
@@ -66,14 +70,34 @@ impl Misses {
         limit: &Budgets,
         bytes: u64,
     ) -> Result<Stake, Reason> {
+        if bytes > SMALL_STAKE
+            && let Ok(stake) = self.stake_leaving(HEADROOM, quota, limit, bytes).await
+        {
+            return Ok(stake);
+        }
+        self.stake_leaving(0, quota, limit, bytes).await
+    }
+
+    async fn stake_leaving(
+        self: &Arc<Self>,
+        spare: u64,
+        quota: &Arc<Quota>,
+        limit: &Budgets,
+        bytes: u64,
+    ) -> Result<Stake, Reason> {
+        let lower = |budget: &Budget| Budget {
+            counter: budget.counter.clone(),
+            bytes: budget.bytes.saturating_sub(spare),
+        };
+        let limit = Budgets(limit.0.iter().map(lower).collect());
         loop {
             let mut changed = std::pin::pin!(self.changed.notified());
-            if self.take_credit(bytes) {
+            if self.take_credit(bytes, spare) {
                 return Ok(self.open_stake(bytes, None));
             }
             let refusal = tokio::select! {
                 biased;
-                reserved = quota.risk_miss(limit, bytes) => match reserved {
+                reserved = quota.risk_miss(&limit, bytes) => match reserved {
                     Ok(reserved) => return Ok(self.open_stake(bytes, Some(reserved))),
                     Err(refusal) => refusal,
                 },
@@ -92,9 +116,13 @@ impl Misses {
         }
     }
 
-    fn take_credit(&self, bytes: u64) -> bool {
+    fn take_credit(&self, bytes: u64, spare: u64) -> bool {
         let credit = &mut self.state.lock().credit;
-        credit.checked_sub(bytes).map(|rest| *credit = rest).is_some()
+        let is_enough = *credit >= bytes + spare;
+        if is_enough {
+            *credit -= bytes;
+        }
+        is_enough
     }
 
     fn open_stake(self: &Arc<Self>, bytes: u64, reserved: Option<PossibleMiss>) -> Stake {

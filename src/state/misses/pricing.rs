@@ -8,9 +8,10 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::ops::Range;
 
-/// These three bound the work for one request. A path with more words is not compared with any.
+/// These four bound the work for one request. A path with more words is not compared with any.
 const MAX_WORDS: usize = 32;
 const MAX_HITS: usize = 256;
+const MAX_MISSES: usize = 256;
 const MAX_REPRICED: usize = 128;
 const MAX_DEBTS: usize = 1024;
 const MAX_PAID: usize = 8192;
@@ -60,7 +61,9 @@ impl Pricing {
     pub fn quote(&self, path: &str) -> Quote {
         let words = self.words(path);
         let alone = [0..words.len(), 0..0];
-        let explained = self.hits.iter().filter_map(|hit| unexplained(&words, hit));
+        // What an earlier miss has paid for is no news either.
+        let missed = self.debts.iter().rev().take(MAX_MISSES).map(|debt| &debt.words);
+        let explained = self.hits.iter().chain(missed).filter_map(|known| unexplained(&words, known));
         let cheapest = explained.min_by_key(|phrases| len_of(&words, phrases));
         let unexplained = cheapest.unwrap_or(alone);
         Quote { price: self.price(&words, &unexplained, u64::MAX), words, unexplained }
@@ -232,6 +235,13 @@ mod tests {
         assert_eq!(run.paid, REUSED_PHRASE);
         run.miss("/central/com/second/2.0/second-2.0.pom.sha512");
         assert_eq!(run.paid, REUSED_PHRASE + ".sha512".len() as u64);
+    }
+
+    #[test]
+    fn a_file_that_was_missed_costs_only_its_root_in_the_next_repository() {
+        let mut run = Run::default();
+        run.miss("/private/releases/org/first/1.0/first-1.0.pom");
+        assert_eq!(run.pricing.quote("/central/org/first/1.0/first-1.0.pom").price, "/central".len() as u64);
     }
 
     #[test]

@@ -63,8 +63,8 @@ impl Fetch {
             }
             let (line, rest) = body.split_at_checked(payload_length(digits)?).ok_or(Malformed)?;
             body = rest;
-            let line = str::from_utf8(line).ok().filter(|line| line.len() <= MAX_LINE).ok_or(Malformed)?;
-            fetch.add(line.strip_suffix('\n').unwrap_or(line))?;
+            let line = line.strip_suffix(b"\n").unwrap_or(line);
+            fetch.add(str::from_utf8(line).ok().filter(|line| line.len() <= MAX_LINE).ok_or(Malformed)?)?;
         }
         Ok(fetch)
     }

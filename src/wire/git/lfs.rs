@@ -25,8 +25,15 @@ struct Object {
 
 impl DownloadBatch {
     pub fn parse(body: &[u8]) -> Result<Self, Malformed> {
-        let batch: Self = serde_json::from_slice(body).or(Err(Malformed))?;
-        if batch.object_ids().all(|id| is_object_id(id.as_bytes())) { Ok(batch) } else { Err(Malformed) }
+        let Self { mut objects } = serde_json::from_slice(body).or(Err(Malformed))?;
+        if !objects.iter().all(|object| is_object_id(object.oid.as_bytes())) {
+            return Err(Malformed);
+        }
+        // The case of an id, the order, and the sizes of an object that is named again could all carry data.
+        objects.iter_mut().for_each(|object| object.oid.make_ascii_lowercase());
+        objects.sort_by(|one, other| one.oid.cmp(&other.oid));
+        objects.dedup_by(|one, other| one.oid == other.oid);
+        Ok(Self { objects })
     }
 
     pub fn object_ids(&self) -> impl Iterator<Item = &str> {
