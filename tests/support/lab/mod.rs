@@ -31,6 +31,7 @@
 
 pub mod browser;
 pub mod engine;
+pub mod mirror;
 mod namespaces;
 mod podman;
 pub mod registries;

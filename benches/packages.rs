@@ -1,0 +1,131 @@
+//! What the default preset and its cut-off add to an install: each job with empty caches, straight against the lab's
+//! mirror, through plain tunnels of `exec`, and through `exec --preset developer`.
+//!
+//! `cargo bench --bench packages [-- --rounds N]`, as root: it runs in a lab.
+
+#![allow(clippy::unwrap_used, clippy::disallowed_methods)]
+
+#[path = "common/mod.rs"]
+mod common;
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Instant;
+use std::{env, fs};
+
+use common::table::{figure, median, print};
+use support::lab::mirror::{self, Mirror};
+use support::{json, lab};
+
+const ROUNDS: usize = 9;
+/// The most that a job may take under the preset, as a multiple of its time without outgate.
+const GOAL: f64 = 1.2;
+
+struct Job {
+    name: &'static str,
+    project: &'static str,
+    script: &'static str,
+    /// How the path of each of its package files ends.
+    ending: &'static str,
+}
+
+/// npm's audit is left out, since the preset would answer it without asking the mirror.
+const JOBS: [Job; 4] = [
+    Job { name: "`npm ci`", project: "npm", script: "npm ci --no-audit", ending: ".tgz" },
+    Job {
+        name: "`npm install`, without a lockfile",
+        project: "npm",
+        script: "rm package-lock.json; npm install --no-audit",
+        ending: ".tgz",
+    },
+    Job { name: "`uv sync`", project: "python", script: "uv sync --python /usr/bin/python3", ending: ".whl" },
+    Job { name: "`cargo fetch`", project: "cargo", script: "cargo fetch --locked", ending: "/download" },
+];
+
+#[derive(Clone, Copy)]
+enum Way {
+    Direct,
+    Tunnels,
+    Preset,
+}
+
+const WAYS: [Way; 3] = [Way::Direct, Way::Tunnels, Way::Preset];
+
+fn main() -> ExitCode {
+    let rounds = env::args().skip_while(|argument| argument != "--rounds").nth(1);
+    let rounds = rounds.map_or(ROUNDS, |number| number.parse().expect("--rounds takes a number"));
+    common::main(|| {
+        lab::main(mirror::PROGRAMS, |lab| {
+            let mirror = Mirror::start(lab);
+            let head = [
+                "Job",
+                "Files",
+                "Direct, ms",
+                "Tunnels, ms",
+                "Preset, ms",
+                "Tunnels / direct",
+                "Preset / direct",
+            ];
+            let mut rows = vec![head.map(String::from).to_vec()];
+            let mut worst = 0.0_f64;
+            for job in &JOBS {
+                let (files, [direct, tunnels, preset]) = measure(&mirror, job, rounds);
+                let mut row = vec![job.name.into(), files.to_string()];
+                row.extend([direct, tunnels, preset, tunnels / direct, preset / direct].map(figure));
+                rows.push(row);
+                worst = worst.max(preset / direct);
+            }
+            print(&rows);
+            println!(
+                "Under the preset a job takes up to {worst:.2} times as long; the goal is at most {GOAL}."
+            );
+            println!("Medians of {rounds} rounds, on {}.", common::process::machine().unwrap());
+            assert!(worst <= GOAL, "the goal was missed");
+        });
+        Ok(true)
+    })
+}
+
+/// How many package files the job fetches, and its median milliseconds in each of [`WAYS`].
+fn measure(mirror: &Mirror<'_>, job: &Job, rounds: usize) -> (usize, [f64; 3]) {
+    // This lets outgate find the registries, and brings the programs and the packages into memory.
+    run(mirror, job, Way::Preset);
+    let (_, files) = run(mirror, job, Way::Direct);
+    assert!(files > 0, "{} fetched nothing", job.name);
+
+    let mut times = WAYS.map(|_| Vec::new());
+    for round in 0..rounds {
+        // The order rotates, so that no way always follows the same other one.
+        for way in (0..WAYS.len()).map(|turn| (round + turn) % WAYS.len()) {
+            let (milliseconds, fetched) = run(mirror, job, WAYS[way]);
+            assert_eq!(fetched, files, "{} did other work this time", job.name);
+            times[way].push(milliseconds);
+        }
+    }
+    (files, times.map(|times| median(&times).unwrap()))
+}
+
+/// The milliseconds that one run took, and how many package files the mirror served.
+fn run(mirror: &Mirror<'_>, job: &Job, way: Way) -> (f64, usize) {
+    let project = mirror.project(job.project);
+    let hosts = [mirror::NPM, mirror::PYPI, mirror::PYPI_FILES, mirror::CARGO, mirror::CARGO_FILES];
+    let mut command = match way {
+        Way::Direct => project.direct(job.script),
+        Way::Tunnels => project.exec(&hosts.map(|host| format!("--allow {host} ")).concat(), job.script),
+        Way::Preset => project.exec("--preset developer", job.script),
+    };
+    // The run before must not leave its writes for this one to pay for.
+    Command::new("sync").arg("--file-system").arg(project.path("")).status().unwrap();
+    let started = Instant::now();
+    let output = command.stdin(Stdio::null()).output().unwrap();
+    let elapsed = started.elapsed();
+
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    if matches!(way, Way::Preset) {
+        assert!(project.refusals().is_empty() && !project.records(json!({"inspected": true})).is_empty());
+        assert!(project.records(json!({"undated": true})).is_empty(), "the cut-off was not enforced");
+    }
+    fs::remove_dir_all(project.path("")).unwrap();
+    (elapsed.as_secs_f64() * 1000.0, mirror.served().iter().filter(|path| path.ends_with(job.ending)).count())
+}
