@@ -4,7 +4,8 @@
 #   docker compose run --rm probe
 #   docker compose run --rm sandbox COMMAND
 #
-# For apt-get, run ./allow-apt once before.
+# For npm, pip, cargo and apt, write `outgate registries --json` to a file beside the policy, and name it in REGISTRIES.
+# For an image whose apt has other mirrors, run ./allow-apt once before.
 
 # The probe runs with the sandbox's settings, so that it proves the same boundary. Add yours here.
 x-sandbox: &sandbox
@@ -20,6 +21,26 @@ x-sandbox: &sandbox
     https_proxy: *proxy
     HTTP_PROXY: *proxy
     HTTPS_PROXY: *proxy
+    # The bundle has outgate's CA, the policy's `tls.trust`, and the roots of outgate's image.
+    SSL_CERT_FILE: &roots /run/outgate-trust/ca-bundle.pem
+    CURL_CA_BUNDLE: *roots
+    GIT_SSL_CAINFO: *roots
+    REQUESTS_CA_BUNDLE: *roots
+    PIP_CERT: *roots
+    NODE_EXTRA_CA_CERTS: *roots
+    npm_config_cafile: *roots
+    CARGO_HTTP_CAINFO: *roots
+    AWS_CA_BUNDLE: *roots
+    CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE: *roots
+    DENO_CERT: *roots
+    GRPC_DEFAULT_SSL_ROOTS_FILE_PATH: *roots
+    HEX_CACERTS_PATH: *roots
+    HTTPLIB2_CA_CERTS: *roots
+    PERL_LWP_SSL_CA_FILE: *roots
+    APT_CONFIG: /run/outgate-trust/apt.conf
+    JAVA_TOOL_OPTIONS: -Djavax.net.ssl.trustStore=/run/outgate-trust/cacerts
+  volumes:
+    - trust:/run/outgate-trust:ro,z
 
 services:
   outgate:
@@ -30,6 +51,9 @@ services:
       - --config=/etc/outgate/policy.yaml
       - --listen=${OUTGATE_NET:-10.89.77}.2:8888
       - --transparent=${OUTGATE_NET:-10.89.77}.2
+      - --trust-dir=/run/outgate-trust
+    environment:
+      OUTGATE_REGISTRIES: ${REGISTRIES:+/etc/outgate/}${REGISTRIES:-}
     restart: unless-stopped
     # podman-compose does not wait for the fence's health, so the fence is raised long before a sandbox.
     depends_on: [fence]
@@ -43,6 +67,7 @@ services:
       # The folder, since a mounted file keeps its old text when an editor replaces it.
       - ${POLICY_DIR:-.}:/etc/outgate:ro,z
       - data:/var/lib/outgate
+      - trust:/run/outgate-trust:z
     networks:
       outside: {}
       inside: {ipv4_address: "${OUTGATE_NET:-10.89.77}.2"}
@@ -94,3 +119,6 @@ networks:
 
 volumes:
   data: {}
+  # Sandboxes mount this one, and never `data`, which holds the CA's key. A tmpfs can be given to outgate's user.
+  trust:
+    driver_opts: {type: tmpfs, device: tmpfs, o: "uid=65532,gid=65532,mode=755"}

@@ -17,6 +17,7 @@ use super::probe::Checks;
 use super::{Failure, Outcome};
 use crate::config::{text, values};
 use crate::control::messages::{Join, Joined};
+use crate::net::trust_folder::{self, JAVA_OPTIONS};
 use crate::net::{Service, Trust};
 use crate::sandbox::client_variables;
 use crate::server::api::client::{CallError, Client};
@@ -118,15 +119,13 @@ fn call<T: DeserializeOwned>(
 fn hand_over(folder: &Path, joined: &Joined, proxy_url: &str) -> io::Result<()> {
     let mut variables = client_variables::for_proxy(proxy_url, "localhost,127.0.0.1,::1", &joined.run);
     if let Some(ca) = &joined.ca {
-        let bundle = std::path::absolute(folder.join("ca-bundle.pem"))?;
-        let roots = rustls_native_certs::load_native_certs().certs;
-        let roots: Vec<_> = roots.iter().map(|root| pem::Pem::new("CERTIFICATE", root.to_vec())).collect();
-        fs::write(&bundle, [ca.as_str(), &pem::encode_many(&roots)].concat())?;
-        variables.extend(client_variables::TRUST.map(|name| (name.to_owned(), bundle.display().to_string())));
+        variables.extend(trust_folder::write(&std::path::absolute(folder)?, Some(ca), joined.roots.clone())?);
     }
     fs::write(folder.join("proxy-url"), format!("{proxy_url}\n"))?;
     let mut env = File::create(folder.join("env"))?;
-    variables
-        .iter()
-        .try_for_each(|(name, value)| writeln!(env, "export {name}='{}'", value.replace('\'', r"'\''")))
+    variables.iter().try_for_each(|(name, value)| {
+        // The job may have options of its own for Java.
+        let kept = if name == JAVA_OPTIONS { format!(r#""${{{name}:+${name} }}""#) } else { String::new() };
+        writeln!(env, "export {name}={kept}'{}'", value.replace('\'', r"'\''"))
+    })
 }

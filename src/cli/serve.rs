@@ -46,6 +46,9 @@ pub struct Args {
     /// Sign the log with this key, from `outgate keygen`
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    /// Keep the roots that sandboxes must trust in this folder, for them to mount at the same path
+    #[arg(long, value_name = "DIR")]
+    trust_dir: Option<PathBuf>,
     /// Reload whenever the policy file or a list changes
     #[arg(long)]
     watch: bool,
@@ -60,7 +63,20 @@ struct Signals {
 }
 
 pub fn run(
-    Args { listen, transparent, metrics, control, console, run, log_dir, store, key, watch, policy }: Args,
+    Args {
+        listen,
+        transparent,
+        metrics,
+        control,
+        console,
+        run,
+        log_dir,
+        store,
+        key,
+        trust_dir,
+        watch,
+        policy,
+    }: Args,
 ) -> Outcome {
     let activated = ActivatedSockets::take().map_err(Failure::usage)?;
     let cannot_start = |error| Failure::no(format_args!("cannot start: {error}"));
@@ -78,6 +94,7 @@ pub fn run(
         log_dir,
         store,
         key,
+        hands_over_ca: trust_dir.is_some(),
         ..sources.overrides
     };
     sources.search_with(super::registries::quietly);
@@ -85,7 +102,8 @@ pub fn run(
     let (config, versions) = config::load_with_versions(&sources);
     let mut config = config.map_err(Failure::usage)?;
     activated.fill_in(&mut config, &mut sources.overrides).map_err(Failure::usage)?;
-    let service = Service { config, run, files: PolicyFiles::new(sources, versions), watch, activated };
+    let service =
+        Service { config, run, files: PolicyFiles::new(sources, versions), watch, trust_dir, activated };
 
     crate::control::descriptors::raise_limit();
     let outcome = runtime.block_on(serve(service, hangup));

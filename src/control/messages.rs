@@ -209,6 +209,9 @@ pub struct Joined {
     pub advertise: Option<String>,
     pub port: Option<u16>,
     pub ca: Option<String>,
+    /// The roots of `tls.trust`, each in base64. The pod's bundle replaces its own roots, so it needs these too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub roots: Vec<String>,
 }
 
 /// What a replica says of itself. Adjacent releases read each other's, so a new field needs a default.

@@ -62,6 +62,8 @@ pub(super) async fn join(proxy: &Proxy, pod: &Pod, token: TokenHash) -> Result<(
         Err(ended) => return Err(ended.into()),
     };
     let snapshot = proxy.snapshot();
+    let roots = crate::net::roots::in_files(&snapshot.config.tls.trust)
+        .inspect_err(|error| tracing::warn!("a pod gets none of the roots of `tls.trust`: {error}"));
     let joined = Joined {
         run: run.id().clone(),
         env: run.environment().to_string(),
@@ -69,6 +71,7 @@ pub(super) async fn join(proxy: &Proxy, pod: &Pod, token: TokenHash) -> Result<(
         advertise: snapshot.config.advertise.clone(),
         port: snapshot.config.listen.first().map(|address| address.port()),
         ca: snapshot.inspector.ca_pem().map(str::to_owned),
+        roots: roots.unwrap_or_default(),
     };
     Ok((joined, is_new))
 }

@@ -12,11 +12,13 @@ mod name_server;
 mod relay;
 pub mod resolv_conf;
 mod resolver;
+pub mod roots;
 mod service;
 #[cfg(target_os = "linux")]
 mod splice;
 mod stream;
 mod trust;
+pub mod trust_folder;
 
 pub use accept::serve_each;
 pub use connector::{Carrier, Connector, Forwarding, Traffic, Upstream, is_out_of_descriptors};

@@ -11,7 +11,7 @@ use crate::wire::Verdict;
 /// way and is written when it ends.
 const MAX_WAITING: usize = 20_000;
 
-const HEADER: [&str; 24] = [
+const HEADER: [&str; 30] = [
     "seq",
     "time",
     "run",
@@ -36,6 +36,12 @@ const HEADER: [&str; 24] = [
     "bytes_down",
     "duration_ms",
     "ended",
+    "via",
+    "purl",
+    "sha256",
+    "partial",
+    "withheld",
+    "undated",
 ];
 
 /// The `ended` of a request that has no `close`.
@@ -56,8 +62,11 @@ pub struct Export<W: Write> {
 
 struct Row {
     cells: csv::StringRecord,
-    /// The last four cells, which `progress` and `close` fill.
+    /// The next four cells, which `progress` and `close` fill.
     outcome: [String; 4],
+    via: String,
+    /// The last cells, which the `close` of a request to a registry fills.
+    package: [String; 5],
     done: bool,
 }
 
@@ -126,9 +135,8 @@ impl<W: Write> Export<W> {
     }
 
     fn write(&mut self, row: &Row) -> io::Result<()> {
-        self.out
-            .write_record(row.cells.iter().chain(row.outcome.iter().map(String::as_str)))
-            .map_err(io_error)
+        let rest = row.outcome.iter().chain([&row.via]).chain(&row.package);
+        self.out.write_record(row.cells.iter().chain(rest.map(String::as_str))).map_err(io_error)
     }
 }
 
@@ -136,9 +144,6 @@ impl Row {
     fn new(entry: &Entry<'_>) -> Self {
         let record = entry.record;
         let is_lookup = record.is_lookup();
-        let text = |text: &Option<Text<'_>>| inert(text.as_deref().unwrap_or("")).into_owned();
-        // Hex such as 12e45678 would be read as a number.
-        let hex = |hex: Option<&str>| hex.map(|hex| format!("#{}", inert(hex))).unwrap_or_default();
         let (verdict, requests) = match record.event {
             EventKind::Decision => (record.verdict, 1),
             EventKind::Suppressed => (Some(Verdict::Deny), record.count),
@@ -158,7 +163,7 @@ impl Row {
             text(&record.rule),
             if record.guarded == Some(false) { UNGUARDED.into() } else { text(&record.address) },
             if is_lookup { "dns".into() } else { text(&record.protocol) },
-            if record.inspected { "yes" } else { "" }.to_owned(),
+            flag(record.inspected),
             text(&record.would_deny),
             text(&record.offered),
             text(&record.limit),
@@ -168,7 +173,13 @@ impl Row {
         ];
         let done = is_lookup || verdict != Some(Verdict::Allow);
         let outcome = if done { [""; 4] } else { ["0", "0", "", NOT_CLOSED] };
-        Self { cells: cells.iter().collect(), outcome: outcome.map(str::to_owned), done }
+        Self {
+            cells: cells.iter().collect(),
+            outcome: outcome.map(str::to_owned),
+            via: text(&record.via),
+            package: Default::default(),
+            done,
+        }
     }
 
     fn update(&mut self, record: &Record<'_>) {
@@ -180,9 +191,29 @@ impl Row {
         if record.event == EventKind::Close {
             *duration = record.duration_ms.map(|ms| ms.to_string()).unwrap_or_default();
             *ended = inert(&super::summary::reason_and_limit(record)).into_owned();
+            self.package = [
+                text(&record.purl),
+                hex(record.sha256.as_deref()),
+                flag(record.partial),
+                if record.withheld > 0 { record.withheld.to_string() } else { String::new() },
+                flag(record.undated),
+            ];
             self.done = true;
         }
     }
+}
+
+fn text(text: &Option<Text<'_>>) -> String {
+    inert(text.as_deref().unwrap_or("")).into_owned()
+}
+
+/// Hex such as 12e45678 would be read as a number.
+fn hex(hex: Option<&str>) -> String {
+    hex.map(|hex| format!("#{}", inert(hex))).unwrap_or_default()
+}
+
+fn flag(is_set: bool) -> String {
+    if is_set { "yes" } else { "" }.to_owned()
 }
 
 /// Puts an apostrophe wherever a formula could begin: a valid host may start with `-`. That includes

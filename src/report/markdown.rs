@@ -5,14 +5,16 @@
 use super::format::{self, bytes_at_least};
 use super::grants::Granted;
 use super::groups::condensed_note;
+use super::packages::{Fetched, Packages};
 use super::summary::{BACKGROUND, Row, Summary, Totals, UNTRUSTED, UNTRUSTED_ADVICE, traffic};
-use super::unenforced;
+use super::{unenforced, withheld};
 use crate::audit::read::{count, list, thousands};
 use crate::wire::Verdict;
 use crate::wire::text::printable;
 
-/// Every allowed row, and up to `most` of the refused and of the failed. `warnings` are about the input.
-pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
+/// Every allowed row, and up to `most` of the refused, of the failed and of the package files. `warnings` are
+/// about the input.
+pub fn summary(summary: &Summary, packages: &Packages, warnings: &[String], most: usize) -> String {
     let runs = list(summary.runs.iter().map(|run| code(run)), 5);
     let mut blocks = vec![format!("## Egress of {runs}")];
     if let Some((first, last)) = summary.first.zip(summary.last) {
@@ -61,6 +63,15 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
     if let Some(table) = table("| Requests | Target |\n|--:|---|", background) {
         blocks.extend([format!("### {BACKGROUND}"), table]);
     }
+    if packages.was_asked_for() {
+        blocks.extend(package_blocks(packages, most));
+    }
+    let withheld = summary.withheld.hosts().iter().map(|row| {
+        format!("| {} | {} | {} |", code(&row.host), thousands(row.versions), thousands(row.listings))
+    });
+    if let Some(table) = table("| Host | Versions | Listings |\n|---|--:|--:|", withheld) {
+        blocks.extend([format!("### {}: {}", withheld::TITLE, summary.withheld.total()), table]);
+    }
     let grants = summary.grants.0.iter().map(granted);
     if let Some(table) = table("| Requests | Rule | By | Reason |\n|--:|---|---|---|", grants) {
         blocks.extend(["### Grants".into(), table]);
@@ -84,6 +95,22 @@ pub fn summary(summary: &Summary, warnings: &[String], most: usize) -> String {
     }
     blocks.extend(summary.condensed.then(|| format!("> **Note:** {}", code(&condensed_note()))));
     blocks.join("\n\n") + "\n"
+}
+
+fn package_blocks(packages: &Packages, most: usize) -> Vec<String> {
+    let row = |Fetched { file, count }: &Fetched| {
+        let purl = file.purl.as_deref().map_or("unnamed".into(), code);
+        let hash = file.sha256.as_deref().map_or("broken off or resumed".into(), code);
+        format!("| {} | {purl} | {hash} | {} |", thousands(*count), code(&file.host))
+    };
+    let mut blocks = vec![format!("### {}", packages.headline())];
+    let rows = packages.files().take(most).map(row);
+    blocks.extend(table("| Times | Package | SHA-256 | Host |\n|--:|---|---|---|", rows));
+    if let more @ 1.. = packages.files().skip(most).count() {
+        blocks.push(format!("And {}; `--all` prints them.", count(more as u64, "more file")));
+    }
+    blocks.extend(packages.left_out.iter().map(|line| format!("> **Left out:** {}", code(line))));
+    blocks
 }
 
 fn table(head: &str, rows: impl Iterator<Item = String>) -> Option<String> {

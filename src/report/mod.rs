@@ -21,6 +21,7 @@ pub mod markdown;
 mod observe;
 mod ocsf;
 pub mod otlp;
+pub mod packages;
 pub mod refusals;
 pub mod replay;
 mod requests;
@@ -29,6 +30,7 @@ pub mod show;
 pub mod suggest;
 pub mod summary;
 mod unenforced;
+mod withheld;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -70,6 +70,7 @@ impl Export {
                 "correlation_uid": &*record.run,
                 "sequence": record.seq,
             },
+            "unmapped": unmapped(record, &fields),
             "raw_data": entry.line,
         });
         if let (Value::Object(event), Value::Object(common)) = (&mut event, common) {
@@ -128,6 +129,17 @@ impl Export {
             "duration": record.duration_ms,
         })
     }
+}
+
+/// The network classes have no attribute for these fields of traffic.
+fn unmapped(record: &Record<'_>, fields: &Map<String, Value>) -> Option<Map<String, Value>> {
+    let names: &[&str] = match record.event {
+        EventKind::Decision => &["via"],
+        EventKind::Close => &["purl", "sha256", "partial", "withheld", "undated"],
+        _ => &[],
+    };
+    let found = names.iter().filter_map(|&name| Some((name.to_owned(), fields.get(name)?.clone())));
+    Some(found.collect::<Map<_, _>>()).filter(|found| !found.is_empty())
 }
 
 /// OCSF's `hostname` is stricter than DNS, so a name that it would not take stands in `name` alone.

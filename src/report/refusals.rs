@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::causes::met_fake_address;
-use super::format::{self, Style, Tone, columns};
+use super::format::{self, Style, Tone, columns, is_zero};
 use super::groups::{Destination, Groups, Key, condensed_note, is_address};
 use super::inside::looks_inside;
 use super::lookup::Lookup;
@@ -48,6 +48,9 @@ pub struct Group {
     pub destination: Destination,
     pub reason: String,
     pub count: u64,
+    /// How many of `count` outgate made itself, to date or name a package.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub by_outgate: u64,
     pub first: Timestamp,
     pub last: Timestamp,
     /// The rules that would have allowed it, where there are any.
@@ -110,6 +113,7 @@ impl Collector {
             destination,
             reason: reason.to_owned(),
             count: 0,
+            by_outgate: 0,
             first: record.time,
             last: record.time,
             rules: Vec::new(),
@@ -125,6 +129,7 @@ impl Collector {
         });
         group.met_fake_address |= met_fake_address(record);
         summary::add_to(&mut group.count, if record.repeated { record.count } else { 1 });
+        group.by_outgate += u64::from(record.is_by_outgate());
         group.first = group.first.min(record.time);
         group.last = group.last.max(record.time);
         group.ports.add(record.port.as_ref());
@@ -244,7 +249,8 @@ impl Group {
             [("address", &self.addresses), ("offered", &self.offered), ("DNS look-up", &self.dns_query)];
         let samples = samples.into_iter().filter(|(_, samples)| !samples.is_empty());
         let facts = samples.map(|(name, samples)| format!("{name} {}", samples.text(", ")));
-        facts.chain(self.limit.iter().map(|limit| format!("limit {limit}"))).collect()
+        let limit = self.limit.iter().map(|limit| format!("limit {limit}"));
+        facts.chain(limit).chain(summary::by_outgate(self.by_outgate)).collect()
     }
 
     fn text(&self, style: Style, with_runs: bool) -> String {
@@ -274,6 +280,8 @@ impl Group {
         let host = self.destination.host.as_ref().filter(|_| !self.destination.is_condensed())?;
         match self.reason.parse() {
             _ if self.class == Class::Inside || ports.is_empty() => None,
+            // A rule would open to the sandbox a host that it never asked for.
+            _ if self.by_outgate == self.count => None,
             Ok(
                 HostNotAllowed | PortNotAllowed | IpLiteralNotAllowed | ReportOnly | ApprovalDenied
                 | ApprovalTimeout,
@@ -333,6 +341,9 @@ impl Group {
             }
             Ok(RequestInvalid | HostInvalid | RequestTooLarge | ClientTimeout) => {
                 "a well-formed request".into()
+            }
+            _ if self.by_outgate == self.count => {
+                "an inspect entry for the registry's index, whose listings outgate reads".into()
             }
             _ => "a rule for each host".into(),
         }

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
-use super::format::{Style, Tone, columns};
+use super::format::{Style, Tone, columns, is_zero};
 use super::groups::{Destination, Groups, Key, condensed_note};
 use super::inside::parse_address;
 use super::lookup::Lookup;
@@ -47,6 +47,10 @@ pub struct Totals {
     pub unsettled: u64,
     /// Requests that the log only counted. They are not among the decisions.
     pub suppressed: u64,
+    /// Requests that outgate made itself, to check packages. Another policy would make others, so they are
+    /// not among the decisions either.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub by_outgate: u64,
 }
 
 #[derive(Serialize)]
@@ -100,6 +104,7 @@ impl<'a> Replayer<'a> {
                 self.by_address.insert(record.run.to_string());
             }
             EventKind::Suppressed => add_to(&mut self.totals.suppressed, record.count),
+            EventKind::Decision if record.is_by_outgate() => self.totals.by_outgate += 1,
             EventKind::Decision => self.decide(entry),
             _ if record.is_lookup() => self.decide(entry),
             _ => {}
@@ -256,7 +261,7 @@ impl Ruling {
 
 impl Replay {
     pub fn text(&self, style: Style) -> String {
-        let Totals { decisions, unchanged, changed, unsettled, suppressed } = self.totals;
+        let Totals { decisions, unchanged, changed, unsettled, suppressed, by_outgate } = self.totals;
         let [unchanged, changed, unsettled] = [unchanged, changed, unsettled].map(thousands);
         let decisions = count(decisions, "decision");
         let mut text =
@@ -274,6 +279,10 @@ impl Replay {
                 "The log only counted {}, which cannot be replayed.\n",
                 count(suppressed, "more request")
             );
+        }
+        if by_outgate > 0 {
+            let requests = count(by_outgate, "more request");
+            text += &format!("Not replayed: {requests} that outgate made itself, to check packages.\n");
         }
         if self.condensed {
             text += &format!("{}\n", condensed_note());

@@ -92,8 +92,8 @@ impl Needs {
             _ if lookup.is_some() => 0,
             _ => return,
         };
-        // A flag opened it, and no rule could.
-        if reason == Reason::AllowedByOpening {
+        // No rule could have made an opening, and the sandbox needs none for outgate's own requests.
+        if reason == Reason::AllowedByOpening || record.is_by_outgate() {
             return;
         }
         let address = record.address.as_deref().and_then(parse_address);

@@ -12,6 +12,7 @@ use super::groups::{Destination, Groups, Key, condensed_note};
 use super::requests::{LoggedRequest, Requests};
 use super::sandbox::Sandbox;
 use super::unenforced::Unenforced;
+use super::withheld::Withheld;
 use crate::audit;
 use crate::audit::read::{Entry, EventKind, Record, count, list, thousands};
 use crate::wire::{Reason, Verdict};
@@ -47,6 +48,8 @@ pub struct Summary {
     pub lookups: Vec<Row>,
     /// Requests that were refused and only counted, by reason and limit. Repeats are in `rows` instead.
     pub suppressed: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "Withheld::is_empty")]
+    pub withheld: Withheld,
     #[serde(flatten)]
     pub unenforced: Unenforced,
     pub condensed: bool,
@@ -76,6 +79,9 @@ pub struct Row {
     /// How many of `count` repeated the others, and have no record of their own.
     #[serde(skip_serializing_if = "is_zero")]
     pub repeated: u64,
+    /// How many of `count` outgate made itself, to date or name a package.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub by_outgate: u64,
     pub bytes_up: u64,
     pub bytes_down: u64,
     pub unclosed: u64,
@@ -105,6 +111,7 @@ impl Tally {
         summary.sandbox.add(entry);
         summary.grants.add(entry);
         summary.unenforced.add(entry);
+        summary.withheld.add(record);
         match record.event {
             EventKind::Decision => self.decide(entry),
             EventKind::Progress | EventKind::Close => {
@@ -172,6 +179,7 @@ impl Tally {
         }
         let row = position(&mut self.groups, record, verdict, record.reason.as_deref().unwrap_or(""));
         add_to(&mut self.groups.rows[row].count, 1);
+        self.groups.rows[row].by_outgate += u64::from(record.is_by_outgate());
         if verdict == Verdict::Allow
             && let Some(displaced) = self.requests.open(entry, row)
         {
@@ -234,6 +242,7 @@ impl Summary {
             text += &columns(self.suppressed.iter().map(|(why, number)| (format!("{number}x"), why.clone())));
         }
         text += &self.background_text(style);
+        text += &self.withheld.text(style);
         text += &self.grants.text(style);
         text += &self.sandbox.text(style, most);
         text += &self.unenforced.text(style);
@@ -327,10 +336,10 @@ impl Row {
 
     /// The reason of a refusal or a failure.
     pub(super) fn cause(&self) -> String {
-        match self.repeated {
-            0 => self.reason.clone(),
-            repeated => format!("{}; {} only counted", self.reason, count(repeated, "repeat")),
-        }
+        let mut parts = vec![self.reason.clone()];
+        parts.extend((self.repeated > 0).then(|| format!("{} only counted", count(self.repeated, "repeat"))));
+        parts.extend(by_outgate(self.by_outgate));
+        parts.join("; ")
     }
 
     fn detail(&self) -> String {
@@ -343,6 +352,7 @@ impl Row {
     /// What is unusual about an allowed row.
     pub(super) fn notes(&self) -> Vec<String> {
         let mut parts = Vec::from_iter((self.unclosed > 0).then(|| format!("{} not closed", self.unclosed)));
+        parts.extend(by_outgate(self.by_outgate));
         parts.extend(self.cut.iter().map(|(why, number)| format!("{number} cut by {why}")));
         parts.extend(self.failed.iter().map(|(why, number)| format!("{number} failed with {why}")));
         match self.reason.as_str() {
@@ -384,6 +394,11 @@ pub(super) fn traffic(up: u64, down: u64, unclosed: u64) -> String {
     format!("{} up, {} down", bytes_at_least(up, unclosed > 0), bytes_at_least(down, unclosed > 0))
 }
 
+/// Says how many of a row's requests the sandbox did not make.
+pub(super) fn by_outgate(requests: u64) -> Option<String> {
+    (requests > 0).then(|| format!("{} by outgate itself, to check packages", thousands(requests)))
+}
+
 /// A file can claim any number.
 pub(super) fn add_to(total: &mut u64, more: u64) {
     *total = total.saturating_add(more);
@@ -400,6 +415,7 @@ fn position(groups: &mut Groups<Row>, record: &Record<'_>, verdict: Verdict, rea
         verdict,
         reason: reason.to_owned(),
         repeated: 0,
+        by_outgate: 0,
         bytes_up: 0,
         bytes_down: 0,
         unclosed: 0,

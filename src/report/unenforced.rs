@@ -25,6 +25,9 @@ pub struct Unenforced {
     sandbox: Gaps,
     /// The checks of its proofs that did not hold.
     checks: Gaps,
+    /// Requests that the default cut-off let through, since the registry gave no dates.
+    undated: u64,
+    undated_hosts: Gaps,
 }
 
 #[derive(Default)]
@@ -47,6 +50,10 @@ impl Unenforced {
         self.tokenless |= record.tokenless;
         match (record.event, record.action) {
             (EventKind::Decision, _) => self.add_decision(record),
+            (EventKind::Close, _) if record.undated => {
+                self.undated += 1;
+                self.undated_hosts.add(record.host.as_deref().unwrap_or("A registry").to_owned());
+            }
             (EventKind::Control, ActionKind::Sandbox) => {
                 for gap in entry.fields().get::<Vec<Text<'_>>>("not_enforced").unwrap_or_default() {
                     self.sandbox.add(gap.to_string());
@@ -91,6 +98,12 @@ impl Unenforced {
         if self.unguarded > 0 {
             let requests = count(self.unguarded, "request");
             lines.push(format!("The address guard was left to the parent proxy for {requests}."));
+        }
+        for host in &self.undated_hosts.listed {
+            lines.push(format!("{host} gave no dates, so packages of any age could come from it."));
+        }
+        if self.undated_hosts.has_more {
+            lines.push("More registries gave no dates than can be listed; read one run at a time.".into());
         }
         if self.raw > 0 {
             lines.push(format!("{} could carry any protocol, for any site.", count(self.raw, "raw tunnel")));
@@ -158,7 +171,10 @@ impl Serialize for Unenforced {
             unguarded: u64,
             #[serde(skip_serializing_if = "is_zero")]
             ech: u64,
+            #[serde(skip_serializing_if = "is_zero")]
+            undated: u64,
         }
-        Json { not_enforced: self.lines(), unguarded: self.unguarded, ech: self.ech }.serialize(serializer)
+        Json { not_enforced: self.lines(), unguarded: self.unguarded, ech: self.ech, undated: self.undated }
+            .serialize(serializer)
     }
 }

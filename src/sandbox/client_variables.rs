@@ -1,25 +1,6 @@
-//! The variables that tell a sandbox's programs of the proxy, and of the roots to trust.
+//! The variables that tell a sandbox's programs of the proxy.
 
 use crate::wire::RunId;
-
-/// Most of these replace the client's own roots, which is why the bundle holds the machine's too.
-pub const TRUST: [&str; 15] = [
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "NODE_EXTRA_CA_CERTS",
-    "npm_config_cafile",
-    "CARGO_HTTP_CAINFO",
-    "AWS_CA_BUNDLE",
-    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
-    "DENO_CERT",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "HEX_CACERTS_PATH",
-    "HTTPLIB2_CA_CERTS",
-    "PERL_LWP_SSL_CA_FILE",
-];
 
 pub fn for_proxy(url: &str, no_proxy: &str, run: &RunId) -> Vec<(String, String)> {
     let proxy = [("http_proxy", url), ("https_proxy", url), ("all_proxy", url), ("no_proxy", no_proxy)];

@@ -18,6 +18,7 @@ use crate::audit::{Actor, Event, PolicyChange};
 use crate::config::Config;
 use crate::control::messages::Reloaded;
 use crate::control::{self, Command, Controller, Reload};
+use crate::net::trust_folder;
 use crate::proxy::{PolicySnapshot, SnapshotError};
 
 const WATCH_EVERY: Duration = Duration::from_millis(500);
@@ -32,6 +33,8 @@ pub struct Reloader {
     pub(super) counter: IntCounterVec,
     /// This is set under `exec`, where a reload may add nothing that the sandbox was not built to guard.
     pub(super) guarded: Option<Guarded>,
+    /// A reload may bring a CA or other roots, so this folder is written again.
+    pub(super) trust_dir: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -102,7 +105,7 @@ impl Reloader {
 
     async fn try_reload(&self, files: &mut PolicyFiles, by: &Actor) -> Result<Reloaded, ReloadError> {
         let loaded = block_in_place(|| catch_unwind(AssertUnwindSafe(|| self.load(files))));
-        let (snapshot, warnings) = loaded.unwrap_or(Err(ReloadError::Crashed))?;
+        let (snapshot, mut warnings) = loaded.unwrap_or(Err(ReloadError::Crashed))?;
         let policy = snapshot.in_force.name.clone();
         let before = self.listening();
         // The listeners of `exec` are its sandbox's, and no policy names them.
@@ -112,6 +115,11 @@ impl Reloader {
         self.controller.apply(Command::Reload(reload), by).await.map_err(ReloadError::Refused)?;
         if let Some(plan) = plan {
             self.listeners.accept_on(plan, &self.controller.proxy);
+        }
+        if let Some(folder) = &self.trust_dir {
+            let now = self.controller.proxy.snapshot();
+            let publish = || trust_folder::publish(folder, now.inspector.ca_pem(), &now.config.tls.trust);
+            warnings.extend(block_in_place(publish).err());
         }
         warnings.iter().for_each(|warning| warn!("{warning}"));
         self.listening().iter().filter(|each| !before.contains(each)).for_each(|added| info!("{added}"));

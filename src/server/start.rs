@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -21,6 +22,7 @@ use crate::audit::{self, Journal, Receipt, StartMode};
 use crate::config::Config;
 use crate::control::{Controller, Host, Services, descriptors};
 use crate::net::ca::Authority;
+use crate::net::trust_folder;
 use crate::proxy::{Listener, Owner, PolicySnapshot, Proof, Proxy};
 use crate::state::{Account, Clients, NewRun, RunError, RunSpec, Runs, Storage, Store, StoreError};
 use crate::wire::RunId;
@@ -34,6 +36,8 @@ pub struct Service {
     pub files: PolicyFiles,
     /// Whether a change to the files starts a reload.
     pub watch: bool,
+    /// The folder in which sandboxes find the roots to trust.
+    pub trust_dir: Option<PathBuf>,
     pub activated: ActivatedSockets,
 }
 
@@ -81,6 +85,11 @@ impl Service {
         let join =
             config.kubernetes.as_ref().map(|each| listeners::bind(each.listen, false, &listeners.activated));
         let (join_listener, join_address) = join.transpose()?.unzip();
+
+        // This comes after the CA and the control socket, so that a folder which holds either is refused.
+        if let Some(folder) = &self.trust_dir {
+            trust_folder::publish(folder, snapshot.inspector.ca_pem(), &config.tls.trust)?;
+        }
 
         let journal = Arc::new(if database.is_some() {
             Journal::open_shared(&config.log)
@@ -134,6 +143,7 @@ impl Service {
             files,
             counter: metrics::reload_counter(),
             guarded: None,
+            trust_dir: self.trust_dir,
         });
         open_controls(&mut server, reloader.clone(), socket.into_iter().collect(), console)?;
         if let Some(listener) = metrics_listener {
@@ -203,7 +213,7 @@ impl SingleRun {
         let guarded = Some(guarded);
         open_controls(
             &mut server,
-            Arc::new(Reloader { controller, listeners, files, counter, guarded }),
+            Arc::new(Reloader { controller, listeners, files, counter, guarded, trust_dir: None }),
             control,
             console,
         )?;

@@ -10,6 +10,7 @@ mod export;
 mod folder;
 mod keys;
 mod live;
+mod packages;
 mod policies;
 mod prune;
 mod reports;

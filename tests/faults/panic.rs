@@ -27,7 +27,8 @@ fn a_panic_ends_only_its_connection_with_a_close_record() {
     let sources =
         Sources { config: Some(write(folder.path().join("policy.yaml"), policy)), ..Sources::default() };
     let (config, files) = (config::load(&sources).unwrap(), PolicyFiles::new(sources, Vec::new()));
-    let service = Service { config, run: None, files, watch: false, activated: Default::default() };
+    let service =
+        Service { config, run: None, files, watch: false, trust_dir: None, activated: Default::default() };
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let server = runtime.block_on(service.start()).unwrap().0;
     let (hello, authority) = (Hello::new(HOST).bytes(), origin.authority(HOST));

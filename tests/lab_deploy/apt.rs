@@ -26,15 +26,48 @@ fn apt_installs_on_docker_26() {
     Engine::Docker26.run(registries::APT, apt_installs);
 }
 
+#[test]
+#[ignore = "lab"]
+fn run_job_finds_the_mirror_of_the_hosts_apt() {
+    Engine::Podman.run(registries::APT, |lab, engine| {
+        let mirror = registries::apt_with(lab, "hello");
+        add_apt(lab);
+        let _site = prepare_on(lab, engine.program());
+        let _forge = lab.https("github.com", |_| Response::ok(""));
+        fs::copy(shipped("deploy/policy.yaml"), lab.path("policy.yaml")).unwrap();
+        lab.write("host-apt/sources.list", APT_SOURCE);
+        lab.sh("mkdir host-apt/apt.conf.d host-apt/preferences.d; mount --bind host-apt /etc/apt").success();
+        let install = INSTALL.replace("-y lab-hello", "-y hello");
+        let job = |run: &str| {
+            let mut command = run_job_command(lab, &[run, "--", "localhost/job", "sh", "-c", &install]);
+            command.env_remove("ALLOWED_HOST");
+            command
+        };
+
+        job("missing").env("OUTGATE_REGISTRIES", "absent.json").run().exits(125).says("OUTGATE_REGISTRIES");
+        assert!(mirror.requests().is_empty());
+        job("found").run().success().says(GREETING).never_says("W: ");
+        let pattern = json!({"event": "decision", "host": "apt.example.test", "inspected": true});
+        assert!(!log::records(&lab.path("found/export.jsonl"), &pattern).is_empty());
+
+        // This stands for a host on which the image's binary does not run, such as a Mac.
+        lab.sh("mkdir no-exec; mount -t tmpfs -o noexec none no-exec").success();
+        let mut elsewhere = job("elsewhere");
+        elsewhere.current_dir(lab.path("no-exec")).env("POLICY", lab.path("policy.yaml"));
+        elsewhere.run().says("does not run on this host; set OUTGATE_REGISTRIES");
+    });
+}
+
 fn apt_installs(lab: &Lab, engine: Engine) {
     let mirror = registries::apt(lab);
     add_apt(lab);
     let _site = prepare_on(lab, engine.program());
     let presets = "presets: [developer]";
     lab.write("policy.yaml", edited("deploy/policy.yaml", presets, &format!("{presets}\n    allow: [{OK}]")));
+    let none = lab.write("none.json", r#"{"version": 1, "registries": []}"#);
     let job = |run: &str| {
         let args = [run, "--", "localhost/job", "sh", "-c", INSTALL];
-        run_job_command(lab, &args).env("ENGINE", engine.program()).run()
+        run_job_command(lab, &args).env("ENGINE", engine.program()).env("OUTGATE_REGISTRIES", &none).run()
     };
     let allow_apt = |image: &str| {
         let mut command = Command::new(shipped("deploy/allow-apt"));
@@ -52,13 +85,18 @@ fn apt_installs(lab: &Lab, engine: Engine) {
     for image in ["localhost/with-login", "localhost/job"] {
         allow_apt(image).success().says("apt.example.test").never_says("CANARY");
     }
-    let list = fs::read_to_string(lab.path("apt.txt")).unwrap();
-    assert_eq!(list.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>(), ["apt.example.test"]);
+    let policy = fs::read_to_string(lab.path("policy.yaml")).unwrap();
+    assert_eq!(policy.matches("{host: 'apt.example.test', profile: apt, strict: true}").count(), 1);
     assert!(mirror.requests().is_empty());
 
     job("allowed").success().says(GREETING).never_says("allow-apt").never_says("W: ");
     engine.compose_up(lab, 78);
     engine.compose(lab, 78, &format!("run --rm -T sandbox sh -c '{INSTALL}'")).success().says(GREETING);
+
+    let upload = "run --rm -T sandbox wget -qO- --post-data=MARKER http://apt.example.test/Release";
+    engine.compose(lab, 78, upload).says("403");
+    assert!(mirror.requests().iter().all(|request| request.starts_with("GET")));
+    lab.write("policy.yaml", crate::policy());
 
     // Root has what the guide lists, and no other user has anything.
     for (user, capabilities) in [(0, "00000000000004fb"), (1000, "0000000000000000")] {

@@ -144,9 +144,12 @@ pub fn prepare_on(lab: &Lab, engine: &str) -> [Origin; 2] {
     lab.sh("strip root/outgate; install -d -o 65532 -g 65532 root/var/lib/outgate").success();
     lab.import_image(Command::new(engine), "job", &root, &[]);
 
+    // Only outgate's image has roots, so a job verifies nothing but by what it is handed.
+    let roots = lab.write(&format!("root{}", lab::SYSTEM_ROOTS), lab.ca.pem());
     let containerfile = fs::read_to_string(shipped("Containerfile")).unwrap();
     let settings: Vec<_> = containerfile.lines().skip_while(|line| !line.starts_with("USER")).collect();
     lab.import_image(Command::new(engine), "outgate", &root, &settings);
+    fs::remove_file(roots).unwrap();
     site(lab)
 }
 

@@ -48,11 +48,12 @@ impl Engine {
         });
     }
 
-    /// `args` are words for a shell.
+    /// `args` are words for a shell. If the lab has a `registries.json`, outgate is given it.
     pub fn compose(self, lab: &Lab, net: u8, args: &str) -> Ran {
         let flag = if self.docker_release().is_some() { "" } else { "--in-pod=false" };
+        let registries = if lab.path("registries.json").exists() { "REGISTRIES=registries.json" } else { "" };
         lab.sh(&format!(
-            "OUTGATE_NET=10.89.{net} ALLOWED_HOST={OK} SANDBOX_IMAGE=localhost/job {} {flag} --project-name=lab{net} {args}",
+            "{registries} OUTGATE_NET=10.89.{net} ALLOWED_HOST={OK} SANDBOX_IMAGE=localhost/job {} {flag} --project-name=lab{net} {args}",
             self.compose_program().display()
         ))
     }

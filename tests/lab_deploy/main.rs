@@ -12,6 +12,7 @@ mod host;
 mod image;
 mod nftables;
 mod package;
+mod presets;
 mod service;
 mod side_by_side;
 mod signals;

@@ -46,10 +46,11 @@ pub fn programs() -> [PathBuf; 2] {
     ["kubectl", "helm"].map(|program| shipped(TOOLS).join("kubernetes/bin").join(program))
 }
 
-/// It has the images `localhost/outgate` and `localhost/job`, which is busybox.
+/// It has the images `localhost/outgate` and `localhost/job`, which is busybox and curl.
 pub fn start(lab: &Lab) -> Engine {
     programs().iter().for_each(|program| lab.put_on_path(program));
     let (busybox, own) = (lab.busybox_root("job"), lab.path("outgate-root"));
+    lab.install_program("/usr/bin/curl".as_ref(), &busybox, "bin/curl");
     lab.install_program(&lab.outgate(), &own, "outgate");
     lab.image_archive(
         "job",

@@ -12,20 +12,23 @@ use crate::{cluster, shipped};
 const SERVICE: &str = "10.96.0.88";
 const CONTROL: &str = "kubectl exec deploy/outgate -- /outgate";
 const SOCKET: &str = "--control /tmp/control.sock";
-/// A fetch that is allowed, and one that is not. It says so if the pod's identity is within its reach.
-const JOB: &str =
-    "wget -qO- http://ok.example.test/; wget -qO- http://no.example.test/ || true; ls /var/run/secrets/*";
+/// Fetches through a tunnel and from a preset's host, an upload, and a fetch that is not allowed. It says so
+/// if the pod's identity is within its reach.
+const JOB: &str = "wget -qO- http://ok.example.test/; curl -sS https://ok.example.test/; \
+    curl -sS https://github.com/acme/app/archive/main.zip; curl -sS -d MARKER https://github.com/acme/app/issues; \
+    wget -qO- http://no.example.test/ || true; ls /var/run/secrets/*";
 
 #[test]
 #[ignore = "lab"]
 fn the_chart_serves_jobs_through_a_rollout_and_keeps_their_record() {
     let programs = cluster::programs();
     let programs = programs.each_ref().map(|program| program.to_str().unwrap());
-    lab::run(&[&programs[..], &["runc", "iptables", "nft", "openssl", "busybox"]].concat(), |lab| {
+    lab::run(&[&programs[..], &["runc", "iptables", "nft", "openssl", "busybox", "curl"]].concat(), |lab| {
         let secure = lab.https(OK, |_| Response::ok("hello"));
         let plain = lab.in_world(|| {
             Origin::at((secure.address().ip().to_string()) + ":80").http(|_| Response::ok("hello"))
         });
+        let forge = lab.https("github.com", |_| Response::ok("an archive"));
         let slow = lab.in_world(|| Origin::at(lab.name(OK2).to_string() + ":443").echo());
         let store = Postgres::start_with(Port::at("11.0.0.1:5432".parse().unwrap()), |data| {
             write(
@@ -43,6 +46,8 @@ fn the_chart_serves_jobs_through_a_rollout_and_keeps_their_record() {
         let open = run_job(lab, "job", "open", "Failed", || ());
         assert_eq!(plain.requests().len(), 1, "the job ran behind an open fence");
         let late = run_job(lab, "job", "late", "Complete", || enforce_policy(lab, "late"));
+        assert_eq!(secure.requests().len(), 2);
+        assert_eq!(Vec::from_iter(forge.requests().iter().map(|request| &request.method)), ["GET"; 2]);
         joining_twice_gives_one_run(lab);
         a_rollout_fails_no_request(lab, &slow);
 
@@ -62,12 +67,14 @@ fn the_chart_serves_jobs_through_a_rollout_and_keeps_their_record() {
             has_one(json!({"event": "probe", "held": true}));
             has_one(json!({"event": "decision", "host": OK, "port": 80, "verdict": "allow"}));
             has_one(json!({"event": "decision", "host": NO, "verdict": "deny"}));
+            has_one(json!({"event": "decision", "method": "POST", "reason": "REQUEST_NOT_ALLOWED"}));
             has_one(json!({"action": "chain_list", "why": "exited"}));
             assert_has(
                 &log::records(&lab.path("run.jsonl"), &json!({}))[0],
                 json!({"labels": {"k8s.service_account": "sandbox"}}),
             );
         }
+        assert!(fs::read_to_string(lab.path("run.jsonl")).unwrap().contains("npm.example.test"));
         let has_one = export(&open);
         has_one(json!({"event": "probe", "held": false}));
         has_one(json!({"action": "chain_list", "why": "proof_failed"}));
@@ -97,8 +104,9 @@ fn install(lab: &Lab) {
         "resources": {"requests": {"cpu": "10m"}},
         "console": {"enabled": true, "front": true, "tokens": [{"name": "ada", "role": "operator", "sha256": token["sha256"]}]},
         "monitoring": {"dashboard": true},
-        "files": {"allow.txt": format!("{OK}\n{OK2}\n")},
-        "policy": {"environments": {"sandbox": {"allowlists": ["allow.txt"], "limits": {"upload": 50_000_000}}}},
+        "files": {"allow.txt": format!("{OK}\n{OK2}\n"), "roots.pem": lab.ca.pem()},
+        "registries": [{"preset": "npm", "url": "https://npm.example.test/", "index": true}],
+        "policy": {"tls": {"trust": ["roots.pem"]}, "environments": {"sandbox": {"presets": ["developer"], "allowlists": ["allow.txt"], "limits": {"upload": 50_000_000}}}},
     });
     lab.write("values.json", values.to_string());
     lab.sh("outgate keygen signing.key; kubectl create namespace sandboxes
@@ -134,7 +142,7 @@ fn run_job(lab: &Lab, example: &str, name: &str, condition: &str, meanwhile: imp
     for (from, to) in [
         ("registry.example.com/outgate:0.1.0", "localhost/outgate\n          imagePullPolicy: Never"),
         ("registry.example.com/job:1", "localhost/job\n          imagePullPolicy: Never"),
-        ("--allowed=github.com", &format!("--allowed={OK}\n            - --wait={wait}")),
+        ("--allowed=github.com", &format!("--allowed=github.com\n            - --wait={wait}")),
         ("git ls-remote https://github.com/git/git HEAD", &format!("{JOB} || true")),
     ] {
         assert!(text.contains(from), "the example no longer holds {from}");

@@ -41,3 +41,4 @@ mod shipping;
 mod socks5;
 mod stored_state;
 mod transparent;
+mod trust_dir;

@@ -32,6 +32,9 @@ policy:
 # Files beside the policy, such as allow-lists, by name.
 files: {}
 
+# What the presets npm, pypi, cargo and apt stand for: the list `registries` that `outgate registries --json` prints.
+registries: []
+
 # Secrets that are mounted at /etc/outgate-secrets/NAME, for the policy's credentials and `tls.ca`.
 secrets: []
 

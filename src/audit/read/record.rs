@@ -39,6 +39,7 @@ pub struct Record<'a> {
     pub address: Option<Text<'a>>,
     /// This is false if the address was left to a parent proxy.
     pub guarded: Option<bool>,
+    pub via: Option<Text<'a>>,
     pub protocol: Option<Text<'a>>,
     #[serde(default)]
     pub ech: bool,
@@ -55,6 +56,17 @@ pub struct Record<'a> {
     #[serde(default)]
     pub bytes_down: u64,
     pub duration_ms: Option<u64>,
+    pub purl: Option<Text<'a>>,
+    pub sha256: Option<Text<'a>>,
+    /// A package file was broken off or resumed, so it has no `sha256`.
+    #[serde(default)]
+    pub partial: bool,
+    /// This counts the versions or files that were taken out of a listing.
+    #[serde(default)]
+    pub withheld: u64,
+    /// The registry gave no dates, so the default cut-off was not enforced.
+    #[serde(default)]
+    pub undated: bool,
     #[serde(default)]
     pub count: u64,
     /// A `suppressed` record counts the repeats of one decision.
@@ -99,6 +111,11 @@ impl<'a> Record<'a> {
     /// Whether it tells of an SRV, TXT or MX question that went to DNS.
     pub fn is_lookup(&self) -> bool {
         self.event == EventKind::Control && self.action == ActionKind::DnsQuery
+    }
+
+    /// Whether it decides a request that outgate made itself, to date or name a package.
+    pub fn is_by_outgate(&self) -> bool {
+        self.via.as_deref() == Some("outgate")
     }
 
     /// Gives `verdict`, or the one that goes without saying for this kind of record.

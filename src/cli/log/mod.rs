@@ -20,6 +20,8 @@ pub enum Command {
     Summary(reports::SummaryArgs),
     /// Group what was refused, and point out patterns
     Refusals(reports::ListArgs),
+    /// List the package files that came in, also as CycloneDX
+    Packages(reports::PackagesArgs),
     /// Print the narrowest allow-list that would have served the requests
     Suggest(reports::SuggestArgs),
     /// List the decisions that another policy would change
@@ -39,6 +41,7 @@ pub fn run(command: Command) -> Outcome {
         Command::Show(args) => show::run(args),
         Command::Summary(args) => reports::summary(args),
         Command::Refusals(args) => reports::refusals(args),
+        Command::Packages(args) => reports::packages(args),
         Command::Suggest(args) => reports::suggest(args),
         Command::Replay(args) => reports::replay(args),
         Command::Export(args) => export::run(args),

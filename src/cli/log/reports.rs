@@ -1,4 +1,4 @@
-//! `log summary`, `refusals`, `suggest` and `replay`: read everything, then print one report.
+//! `log summary`, `refusals`, `packages`, `suggest` and `replay`: read everything, then print one report.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -12,7 +12,7 @@ use crate::cli::output::print_json;
 use crate::cli::policy_args::{self, PolicyArgs};
 use crate::cli::{Failure, Outcome};
 use crate::report::filter::EnvironmentFilter;
-use crate::report::{markdown, refusals, replay, suggest, summary};
+use crate::report::{markdown, packages, refusals, replay, suggest, summary};
 
 /// Rows in one section, without `--all`.
 const MAX_ROWS: usize = 50;
@@ -56,6 +56,23 @@ enum Format {
 }
 
 #[derive(clap::Args)]
+pub struct PackagesArgs {
+    #[command(flatten)]
+    scope: Scope,
+    /// How to print the list
+    #[arg(long, value_enum, default_value = "text", ignore_case = true, conflicts_with = "json")]
+    format: PackagesFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum PackagesFormat {
+    Text,
+    Json,
+    /// A bill of materials in CycloneDX 1.6, as JSON
+    Cyclonedx,
+}
+
+#[derive(clap::Args)]
 pub struct SuggestArgs {
     #[command(flatten)]
     scope: Scope,
@@ -80,10 +97,18 @@ pub struct ReplayArgs {
 
 pub fn summary(SummaryArgs { mut list, format }: SummaryArgs) -> Outcome {
     let mut tally = summary::Tally::default();
-    let reading = list.scope.read(|entry| tally.add(entry))?;
+    let mut files = packages::Collector::default();
+    let reading = list.scope.read(|entry| {
+        tally.add(entry);
+        if format == Format::Markdown {
+            files.add(entry);
+        }
+    })?;
     let summary = tally.finish();
     print(&reading, list.scope.json || format == Format::Json, &summary, || match format {
-        Format::Markdown => markdown::summary(&summary, &reading.warnings(), list.rows()),
+        Format::Markdown => {
+            markdown::summary(&summary, &files.finish(&reading), &reading.warnings(), list.rows())
+        }
         Format::Text | Format::Json => summary.text(style(), list.rows()),
     })
 }
@@ -93,6 +118,22 @@ pub fn refusals(mut args: ListArgs) -> Outcome {
     let reading = args.scope.read(|entry| collector.add(entry))?;
     let refusals = collector.finish();
     print(&reading, args.scope.json, &refusals.json(), || refusals.text(style(), args.rows()))
+}
+
+pub fn packages(PackagesArgs { mut scope, format }: PackagesArgs) -> Outcome {
+    let mut collector = packages::Collector::default();
+    let reading = scope.read(|entry| collector.add(entry))?;
+    let packages = collector.finish(&reading);
+    if format != PackagesFormat::Cyclonedx {
+        let json = scope.json || format == PackagesFormat::Json;
+        return print(&reading, json, &packages, || packages.text(style()));
+    }
+    let warnings = reading.warnings();
+    let printed = print_json(&packages.cyclonedx(&warnings));
+    // Few programs that read the document show its properties, so a person is told as well.
+    tell(warnings.into_iter().chain(packages.left_out.iter().map(|line| format!("left out: {line}"))));
+    printed?;
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn suggest(mut args: SuggestArgs) -> Outcome {

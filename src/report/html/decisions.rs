@@ -80,6 +80,12 @@ impl Table {
         [row.sent, row.received] =
             [request.bytes_up, request.bytes_down].map(|n| format!("{at_least}{}", bytes(n)));
         row.detail.extend(close.and_then(|close| close.duration_ms).map(duration));
+        if let Some(close) = close {
+            row.detail.extend(close.purl.as_deref().map(str::to_owned));
+            row.detail.extend(close.partial.then(|| "broken off or resumed".into()));
+            row.detail.extend((close.withheld > 0).then(|| format!("{} withheld", close.withheld)));
+            row.detail.extend(close.undated.then(|| "undated".into()));
+        }
         row.detail.extend(match close {
             Some(close) if close.code() != Some(Reason::Closed) => {
                 Some(format!("ended by {}", reason_and_limit(close)))
@@ -102,6 +108,7 @@ impl Row {
         let flags = [
             ("inspected", record.inspected),
             ("brokered", record.brokered),
+            ("by outgate itself", record.is_by_outgate()),
             ("ECH", record.ech),
             ("guard left to the parent", record.guarded == Some(false)),
         ];

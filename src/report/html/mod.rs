@@ -21,8 +21,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use jiff::Timestamp;
 
+use super::packages::{self, Packages};
 use super::refusals::{self, Refusals};
 use super::show::{Check, pairs};
+use super::withheld::HOW_COUNTED;
 use crate::audit::read::{
     ActionKind, Assurance, Entry, EventKind, PolicyChangeKind, Reading, Start, Text, Verification, list,
 };
@@ -34,11 +36,16 @@ const SCRIPT: &str = include_str!("../../../templates/filter.js");
 
 /// Boundary proofs that held, and as many that did not.
 const MAX_PROBES: usize = 10;
+/// A large project installs about this many package files.
+const MAX_PACKAGES: usize = 2000;
+/// A longer table of packages starts folded, so that the rest of the page stays in reach.
+const MAX_UNFOLDED: usize = 25;
 
 #[derive(Default)]
 pub struct Collector {
     about: Option<About>,
     refusals: refusals::Collector,
+    packages: packages::Collector,
     decisions: decisions::Table,
     timeline: timeline::Timeline,
     policies: policy::Policies,
@@ -69,6 +76,7 @@ struct Page<'a> {
     tokenless: bool,
     export_sha256: String,
     refusals: Refusals,
+    packages: Packages,
     hosts: hosts::Chart,
     timeline: timeline::Chart,
     decisions: decisions::Table,
@@ -108,6 +116,7 @@ impl Collector {
         lines.update(b"\n");
         self.about.get_or_insert_with(|| About::of(entry));
         self.refusals.add(entry);
+        self.packages.add(entry);
         self.decisions.add(entry);
         self.timeline.add(entry.record);
         self.policies.add(entry);
@@ -166,6 +175,7 @@ impl Collector {
             hosts: hosts::Chart::of(&refusals.summary),
             timeline: self.timeline.chart(),
             refusals,
+            packages: self.packages.finish(reading),
             decisions: self.decisions.finish(),
             policies: self.policies,
             probes: self.probes,

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::capped::{Capped, MAX_ROWS};
-use crate::audit::read::{Entry, EventKind, Record, Text};
+use crate::audit::read::{Entry, EventKind, Record, Text, list};
 use crate::policy::Rule;
 use crate::report::refusals::Samples;
 use crate::wire::Reason;
@@ -16,6 +16,8 @@ use crate::wire::text::printable;
 const MAX_POLICIES: usize = 10;
 /// Rules shown of one policy. A list can have a million.
 const MAX_RULES: usize = 500;
+/// The most hosts that are named for one set of package rules.
+const MAX_HOSTS: usize = 12;
 /// At most this many characters of one setting are shown.
 const MAX_SETTING: usize = 2000;
 
@@ -43,6 +45,8 @@ pub struct Environment {
     pub reports_only: bool,
     pub settings: Vec<(String, String)>,
     pub rules: Capped<RuleRow>,
+    /// The entries that presets bring. There may be a hundred, so the page folds them away.
+    pub preset_entries: Vec<RuleRow>,
 }
 
 /// One rule, exception or inspect entry.
@@ -50,6 +54,9 @@ pub struct RuleRow {
     pub effect: &'static str,
     pub host: String,
     pub terms: String,
+    /// An entry's package rules stand apart, where long terms cannot crowd them out.
+    pub packages: Option<String>,
+    is_from_preset: bool,
     pub source: String,
 }
 
@@ -156,17 +163,47 @@ impl Policies {
 impl Environment {
     fn new(name: &str, mut keys: Raw<'_>, room: &mut usize) -> Self {
         let mut rules = Capped::default();
+        let mut from_presets = Capped::default();
         // What opens most comes first, in case there is no room for all.
         for (key, effect) in
             [("exceptions", "exception"), ("inspect", "inspect"), ("allow", "allow"), ("deny", "deny")]
         {
             for rule in take::<Vec<&RawValue>>(&mut keys, key) {
-                rules.push(*room > 0, || RuleRow::new(effect, rule));
+                match (*room > 0).then(|| RuleRow::new(effect, rule)) {
+                    Some(row) if row.is_from_preset => {
+                        from_presets.push(from_presets.shown.len() < MAX_RULES, || row);
+                        continue;
+                    }
+                    Some(row) => rules.shown.push(row),
+                    None => rules.more += 1,
+                }
                 *room = room.saturating_sub(1);
             }
         }
+        // The presets' entries get only the room that the operator's own rules leave.
+        let Capped { shown: mut from_presets, more } = from_presets;
+        rules.more += more + from_presets.len().saturating_sub(*room) as u64;
+        from_presets.truncate(*room);
+        *room -= from_presets.len();
         let reports_only = keys.get("mode").is_some_and(|mode| mode.get() == "\"report\"");
-        Self { name: name.into(), reports_only, settings: settings(&keys), rules }
+        Self {
+            name: name.into(),
+            reports_only,
+            settings: settings(&keys),
+            rules,
+            preset_entries: from_presets,
+        }
+    }
+
+    /// Gives each set of package rules that the presets' entries have, with the hosts that have it.
+    pub fn preset_packages(&self) -> Vec<(&str, String)> {
+        let mut hosts = BTreeMap::<&str, Vec<&str>>::new();
+        for row in &self.preset_entries {
+            if let Some(packages) = &row.packages {
+                hosts.entry(packages).or_default().push(&row.host);
+            }
+        }
+        hosts.into_iter().map(|(packages, hosts)| (packages, list(hosts, MAX_HOSTS))).collect()
     }
 }
 
@@ -176,7 +213,9 @@ impl RuleRow {
         let mut take = |key| terms.shift_remove(key).as_ref().map(text);
         let host = take("rule").or_else(|| take("host")).unwrap_or_default();
         let source = take("source").unwrap_or_default();
-        Self { effect, host, source, terms: text(&Value::Object(terms)) }
+        let packages = take("packages");
+        let is_from_preset = take("preset").is_some_and(|flag| flag == "true");
+        Self { effect, host, source, packages, is_from_preset, terms: text(&Value::Object(terms)) }
     }
 }
 

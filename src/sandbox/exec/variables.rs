@@ -9,6 +9,8 @@ use super::error::Error;
 use super::job::Job;
 use super::network::{local_names, sockets};
 use super::trust::{self, NODE_ROOTS, NPM_ROOTS};
+use crate::net::trust_folder;
+pub use crate::net::trust_folder::JAVA_OPTIONS;
 use crate::policy::inspect::{DEFAULT_STAND_IN, Source};
 use crate::sandbox::client_variables;
 
@@ -27,8 +29,6 @@ pub const HOST: [&str; 10] = [
     "JAVA_HOME",
     "RUSTUP_HOME",
 ];
-
-pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
 pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 
@@ -108,7 +108,7 @@ impl Variables {
         if !self.has_trust {
             return self.offer(NODE_ROOTS, trust::NODE_BUNDLE);
         }
-        for name in client_variables::TRUST {
+        for name in trust_folder::VARIABLES {
             let bundle = match name {
                 NODE_ROOTS | NPM_ROOTS => trust::NODE_BUNDLE.into(),
                 _ => format!("{folder}/{}", trust::BUNDLE),

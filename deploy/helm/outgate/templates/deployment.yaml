@@ -40,7 +40,7 @@ spec:
         - name: outgate
           image: {{ required "set image.name to the image that you built from the Containerfile" .Values.image.name | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [serve, --config, /etc/outgate/policy.yaml, --watch]
+          args: [serve, --config, /etc/outgate/policy.yaml, --registries, /etc/outgate/outgate-registries.json, --watch]
           ports:
             - {name: proxy, containerPort: 8888}
             - {name: join, containerPort: 8889}

@@ -10,6 +10,7 @@ metadata:
 data:
   # Helm reads every number as a float, and only its JSON writes a large one whole.
   policy.yaml: {{ toPrettyJson $policy | quote }}
+  outgate-registries.json: {{ dict "version" 1 "registries" .Values.registries | toJson | quote }}
   {{- range $name, $text := .Values.files }}
   {{ $name | quote }}: {{ $text | quote }}
   {{- end }}
