@@ -1,5 +1,5 @@
 //! What the default preset and its cut-off add to an install: each job with empty caches, straight against the lab's
-//! mirror, through plain tunnels of `exec`, and through `exec --preset developer`.
+//! mirror, through plain tunnels of `exec`, and through `exec --preset developer`. Also, what it costs to filter a large listing.
 //!
 //! `cargo bench --bench packages [-- --rounds N]`, as root: it runs in a lab.
 
@@ -16,7 +16,7 @@ use std::{env, fs};
 
 use common::table::{figure, median, print};
 use support::lab::mirror::{self, Mirror};
-use support::{json, lab};
+use support::{Origin, Proxy, Response, exception, json, lab};
 
 const ROUNDS: usize = 9;
 /// The most that a job may take under the preset, as a multiple of its time without outgate.
@@ -57,6 +57,7 @@ fn main() -> ExitCode {
     let rounds = rounds.map_or(ROUNDS, |number| number.parse().expect("--rounds takes a number"));
     common::main(|| {
         lab::main(mirror::PROGRAMS, |lab| {
+            large_listings();
             let mirror = Mirror::start(lab);
             let head = [
                 "Job",
@@ -85,6 +86,43 @@ fn main() -> ExitCode {
         });
         Ok(true)
     })
+}
+
+/// Each version is about 5 KB, of which a tenth does not compress. One of them is withheld.
+fn large_listings() {
+    const HOST: &str = "npm.example.test";
+    let mut rows =
+        vec![["Listing, MB", "Time, ms", "Peak memory before, MiB", "After, MiB"].map(String::from).to_vec()];
+    for versions in [200, 10_000, 40_000] {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut document = json!({"name": "app", "versions": {}, "time": {}});
+        for patch in 0..versions {
+            let version = format!("1.0.{patch}");
+            let signature: String = (0..500).map(|_| random.alphanumeric()).collect();
+            let dist =
+                json!({"tarball": format!("http://{HOST}/app/-/app-{version}.tgz"), "signature": signature});
+            document["versions"][&version] = json!({"dist": dist, "readme": "What it is for. ".repeat(270)});
+            document["time"][&version] =
+                if patch == 0 { "2999-01-01T00:00:00Z" } else { "2020-01-01T00:00:00Z" }.into();
+        }
+        let text = document.to_string();
+        let megabytes = text.len() as f64 / 1e6;
+        let origin = Origin::http(move |_| Response::ok(&*text).with("Content-Type", "application/json"));
+        let entry = format!("{{host: {HOST}, profile: npm, packages: {{min_age: 1d}}}}");
+        let policy = format!(
+            "environments: {{default: {{exceptions: [{}], inspect: [{entry}]}}}}",
+            exception(HOST, &origin)
+        );
+        let proxy = Proxy::with(&policy).resolve(HOST, &origin).start();
+        let peak = || common::process::Family::alone(proxy.pid()).peak_kib().unwrap() / 1024.0;
+        let before = peak();
+        let started = Instant::now();
+        let response = proxy.get(&origin.url(HOST, "/app"));
+        let milliseconds = started.elapsed().as_secs_f64() * 1000.0;
+        assert_eq!(response.json()["versions"].as_object().unwrap().len(), versions - 1);
+        rows.push([megabytes, milliseconds, before, peak()].map(figure).to_vec());
+    }
+    print(&rows);
 }
 
 /// How many package files the job fetches, and its median milliseconds in each of [`WAYS`].

@@ -260,7 +260,7 @@ impl<W: Write> Page<W> {
             Green,
             "Downloads only",
             hosts.len(),
-            "what is asked for can leave, and no body; --json has the rules",
+            "what is asked for can leave, and no upload; --json has the rules",
         )?;
         let width = column(entries.iter().map(|entry| entry.exposure.host.as_str()));
         let dim = self.style(Style::new().dimmed());

@@ -48,37 +48,50 @@ impl Loader<'_> {
             environment.allow = self.rule_set(rules, &place);
         } else {
             environment.allow = self.rule_set(rules, &place);
-            let entries = self.preset_entries(&mut environment, &hosts, &own_registries, &tokens, is_in_use);
-            environment.inspect.extend(entries);
+            let of_registries: Vec<_> = own_registries.into_iter().flat_map(registry_entries).collect();
+            let strict = all_entries(&of_registries, &hosts, &tokens, &[]);
+            if is_in_use {
+                self.note_openings(&environment, &strict, &packages);
+            }
+            environment.inspect.extend(unopened(&environment, strict));
+            // Whether a host is left open depends on the presets' entries too.
+            let open = open_referrers(&environment, &hosts);
+            if !open.is_empty() {
+                environment.inspect.retain(|entry| !entry.is_preset);
+                let loosened = all_entries(&of_registries, &hosts, &tokens, &open);
+                environment.inspect.extend(unopened(&environment, loosened));
+            }
             self.withhold_tokens(&environment, &hosts, &tokens);
             if environment.mode == Mode::Ask {
-                environment.offered = offers(&mut environment, registries);
+                environment.offered = offers(&environment, registries);
             }
         }
         self.apply_package_rules(&mut environment, &packages, &place);
         environment
     }
 
-    fn preset_entries(
-        &mut self,
-        environment: &mut Environment,
-        hosts: &[Download],
-        registries: &[&UserRegistries],
-        tokens: &[Token],
-        is_in_use: bool,
-    ) -> Vec<Arc<Inspection>> {
-        let of_registries: Vec<_> = registries.iter().copied().flat_map(registry_entries).collect();
-        let lost = of_registries
-            .iter()
-            .filter(|entry| entry.packages.has_cut_off() && is_opened(environment, &entry.rule));
-        for entry in lost.filter(|_| is_in_use) {
-            self.note(format!(
-                "your own rule for {} wins over {}, so that preset's cut-off does not hold there",
-                entry.rule,
-                entry.rule.source.replace(':', " ")
-            ));
+    /// An operator who opens a host may not know what else that switches off, or that a preset of tunnels has opened it.
+    fn note_openings(&mut self, environment: &Environment, entries: &[Inspection], packages: &PackageRules) {
+        for entry in entries.iter().filter(|entry| is_opened(environment, &entry.rule)) {
+            let host = &entry.rule;
+            let opening = covering(&environment.allow, &host.pattern, environment.ports_of(host));
+            let has_own_entry = has_own_entry(environment, host);
+            let lost = entry
+                .under(packages, &self.overrides.packages)
+                .map(|ruled| ruled.packages)
+                .unwrap_or_default();
+            if let Some(preset) =
+                opening.and_then(|rule| rule.source.strip_prefix("preset:")?.split(':').next())
+            {
+                self.note(format!("the preset {preset} opens {host} for every request, uploads included"));
+            } else if has_own_entry && lost.cut_off.is_some_and(|cut_off| cut_off.is_default) {
+                self.note(format!("your own entry for {host} wins over its preset, so the default cut-off does not hold there"));
+            } else if !has_own_entry && lost.has_effect() {
+                self.note(format!(
+                    "your own rule makes {host} a tunnel, so no cut-off or other package rule holds there"
+                ));
+            }
         }
-        entries_for(environment, of_registries, hosts, tokens)
     }
 
     /// Where the operator has opened one of a forge's hosts, the command needs the token itself there.
@@ -177,69 +190,62 @@ fn registry_entries(UserRegistries { finding, logins }: &UserRegistries) -> Vec<
     entries::plan(&finding.registries, logins).into_iter().filter_map(entry).collect()
 }
 
-/// Leaves out the hosts that the operator's own rules and entries have opened.
-fn entries_for(
-    environment: &mut Environment,
-    of_registries: Vec<Inspection>,
+/// `open` are the hosts whose signed links outgate will not see.
+fn all_entries(
+    of_registries: &[Inspection],
     hosts: &[Download],
     tokens: &[Token],
-) -> Vec<Arc<Inspection>> {
-    let build = |environment: &Environment, takes_any_link: &dyn Fn(&Service) -> bool| {
-        let of_presets = hosts.iter().flat_map(|Download { rule, services }| {
-            let entry = move |service: &Service| {
-                Inspection::new(rule.clone(), service.spec(&rule.source, tokens, takes_any_link(service)))
-            };
-            services.iter().map(entry).map(|entry| entry.expect("the tests load every preset"))
-        });
-        let mut entries: Vec<Inspection> = Vec::new();
-        for entry in of_registries
-            .iter()
-            .cloned()
-            .chain(of_presets)
-            .filter(|entry| !is_opened(environment, &entry.rule))
-        {
+    open: &[&str],
+) -> Vec<Inspection> {
+    let mut entries = of_registries.to_vec();
+    for Download { rule, services } in hosts {
+        for service in services {
+            let spec = service.spec(
+                &rule.source,
+                tokens,
+                service.linked_from.iter().any(|host| open.contains(host)),
+            );
+            let entry = Inspection::new(rule.clone(), spec).expect("the tests load every preset");
+            // One of the user's registries may be a preset's host too.
             let is_same = |other: &&mut Inspection| {
-                other.rule.pattern == entry.rule.pattern
-                    && other.rule.ports == entry.rule.ports
+                (&other.rule.pattern, &other.rule.ports) == (&rule.pattern, &rule.ports)
                     && !other.can_share_its_host_with(&entry)
             };
-            match entries.iter_mut().find(is_same) {
+            match entries[..of_registries.len()].iter_mut().find(is_same) {
                 Some(same) => same.credential = same.credential.take().or(entry.credential),
                 None => entries.push(entry),
             }
         }
-        Vec::from_iter(entries.into_iter().map(Arc::new))
-    };
-    // Whether a host is left open depends on the presets' entries too.
-    let own = environment.inspect.len();
-    let strict = build(environment, &|_| false);
-    environment.inspect.extend(strict);
-    let referrers = hosts.iter().flat_map(|host| &host.services).flat_map(|service| service.linked_from);
-    let open: Vec<_> =
-        referrers.filter(|name| name.parse().is_ok_and(|host| environment.leaves_open(&host))).collect();
-    let strict = environment.inspect.split_off(own);
-    if open.is_empty() {
-        strict
-    } else {
-        build(environment, &|service| service.linked_from.iter().any(|name| open.contains(&name)))
     }
+    entries
+}
+
+fn unopened(environment: &Environment, entries: Vec<Inspection>) -> Vec<Arc<Inspection>> {
+    entries.into_iter().filter(|entry| !is_opened(environment, &entry.rule)).map(Arc::new).collect()
+}
+
+fn open_referrers(environment: &Environment, hosts: &[Download]) -> Vec<&'static str> {
+    let referrers = hosts.iter().flat_map(|host| &host.services).flat_map(|service| service.linked_from);
+    referrers.copied().filter(|name| name.parse().is_ok_and(|host| environment.leaves_open(&host))).collect()
 }
 
 /// Gives an entry for each host that some preset knows, and that the environment has none for.
-fn offers(environment: &mut Environment, registries: &[UserRegistries]) -> Vec<Arc<Inspection>> {
+fn offers(environment: &Environment, registries: &[UserRegistries]) -> Vec<Arc<Inspection>> {
     let (_, hosts) = split(&Vec::from_iter(presets::ALL.iter().filter(|preset| !preset.is_bundle())));
-    let mut offers =
-        entries_for(environment, registries.iter().flat_map(registry_entries).collect(), &hosts, &[]);
+    let of_registries: Vec<_> = registries.iter().flat_map(registry_entries).collect();
+    let mut offers = all_entries(&of_registries, &hosts, &[], &open_referrers(environment, &hosts));
     offers.retain(|offer| !environment.inspect.iter().any(|entry| entry.rule.pattern == offer.rule.pattern));
-    offers
+    unopened(environment, offers)
 }
 
 fn is_opened(environment: &Environment, rule: &Rule) -> bool {
-    let has_own_entry = |host: Host| {
-        environment.inspect.iter().any(|entry| !entry.is_preset && entry.rule.matches_host(&host))
-    };
     covering(&environment.allow, &rule.pattern, environment.ports_of(rule)).is_some()
-        || host_of(rule).is_some_and(has_own_entry)
+        || has_own_entry(environment, rule)
+}
+
+fn has_own_entry(environment: &Environment, rule: &Rule) -> bool {
+    let own = || environment.inspect.iter().filter(|entry| !entry.is_preset);
+    host_of(rule).is_some_and(|host| own().any(|entry| entry.rule.matches_host(&host)))
 }
 
 fn needs_own_token(environment: &Environment, host: &Host) -> bool {

@@ -16,6 +16,7 @@ use crate::wire::{Host, Name};
 /// Hosts that no preset holds, and that a user's own rule may reach.
 const BEYOND_PRESETS: &str = "
 uploads.github.com                    # [upload]
+*.storage.googleapis.com              # [upload]
 central.sonatype.com                  # [upload]
 www.nuget.org                         # [upload]
 hub.docker.com                        # [upload]

@@ -31,7 +31,7 @@ impl Loader<'_> {
                     item.line,
                     format_args!(
                         "{pattern} is already inspected on line {line}; merge the two entries, or give them the same \
-                         ports, and each a `profile` and a `base` of its own"
+                         ports, and different profiles or a `base` each"
                     ),
                 );
             }

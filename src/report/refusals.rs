@@ -319,6 +319,8 @@ impl Group {
                 "nothing; only outgoing TCP is carried".into()
             }
             Ok(SniMissing) => "no rule; the client must name the host in its TLS hello".into(),
+            Ok(PackageTooNew) => "`--allow-package`, or `packages.except`, for that version".into(),
+            Ok(PackageDenied) => "its removal from `packages.deny`, or from `--deny-package`".into(),
             Ok(ForeignCredential) => "no rule; only the brokered credential may be used there".into(),
             Ok(RequestNotAllowed)
                 if self.source.as_deref().is_some_and(|source| source.starts_with("preset:")) =>
@@ -374,7 +376,8 @@ impl Class {
             }
             Some(
                 HostNotAllowed | HostDenied | PortNotAllowed | IpLiteralNotAllowed | ExceptionExpired
-                | ProtocolNotAllowed | RequestNotAllowed | ApprovalDenied | ApprovalTimeout,
+                | ProtocolNotAllowed | RequestNotAllowed | ApprovalDenied | ApprovalTimeout | PackageTooNew
+                | PackageDenied,
             ) => Self::Rules,
             _ => Self::Other,
         })

@@ -234,6 +234,9 @@ fn after_the_rules(record: &Record<'_>, was: Reason, allowed: &Allowed) -> Outco
         _ if first_bytes && !(permit.raw() && is_tunnel) => Outcome::Same,
         ResourceLimitExceeded => unsettled("limits are not replayed"),
         AddressSelf => unsettled("the address may still be the proxy's own"),
+        PackageTooNew | PackageDenied if permit.inspection().is_some() => {
+            Outcome::Unsettled(None, "the log does not name a refused package")
+        }
         // The tunnel to an inspected host is allowed as such; the requests in it have their own records.
         _ if permit.inspection().is_some()
             && !(is_tunnel && record.inspected && was.verdict() == Verdict::Allow) =>

@@ -221,6 +221,8 @@ impl Need {
             "a deny rule names it".into()
         } else if has(&[ApprovalDenied]) && !served {
             "an operator said no to it".into()
+        } else if has(&[PackageTooNew, PackageDenied]) {
+            "its package rules refused a version, and a rule would switch them off".into()
         } else if self.inspected {
             "it is inspected; keep its `inspect` entry, which is narrower than a rule".into()
         } else if has(&[BackgroundCall]) && !(refused || served) {

@@ -31,7 +31,7 @@ fn exposure_is_shown_and_is_not_a_warning() {
         "the bodies of POST /v1/messages",
         "files.example.test: limited by request ",
         "expires     2127-01-31",
-        "upload 50MiB (256KiB to plain.example.test), download unlimited",
+        "upload 50MiB (256KiB to plain.example.test, 1MiB to storage.googleapis.com), download unlimited",
         "report: every name that is not denied passes",
         "The policy is valid.",
     ] {
@@ -63,7 +63,10 @@ fn an_upload_host_is_found_however_it_is_allowed() {
         ("allowlists: [allow.txt]", &["paste.example.test"]),
         ("presets: [ghcr], deny: ['.ghcr.io']", &[]),
         ("presets: [ghcr], deny: ['ghcr.io:80']", &["ghcr.io"]),
-        ("presets: [github-packages], deny: [maven.pkg.github.com]", &["*.pkg.github.com"]),
+        (
+            "presets: [github-packages], deny: [maven.pkg.github.com, nuget.pkg.github.com]",
+            &["npm.pkg.github.com", "rubygems.pkg.github.com"],
+        ),
         ("presets: [github-packages], deny: ['.github.com']", &[]),
     ];
     for (keys, expected) in cases {

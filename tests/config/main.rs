@@ -14,6 +14,7 @@ mod import;
 mod init;
 mod limits;
 mod presets;
+mod registries;
 mod saved;
 mod squid;
 mod stored;

@@ -27,7 +27,9 @@ fn the_presets_are_the_files_in_allowlists_and_load_without_a_warning() {
                 "{name} has a misspelt mark or no note: {note}"
             );
         }
-        elsewhere.run(&format!("check --strict --preset {name}")).success();
+        for view in ["--json", "--exec", "--exec --ask"] {
+            elsewhere.run(&format!("check --strict {view} --preset {name}")).success();
+        }
     }
 }
 
@@ -89,7 +91,7 @@ fn check_shows_the_upload_host_that_a_preset_pulls_in() {
     for (preset, host) in [
         ("go", "storage.googleapis.com"),
         ("osv", "storage.googleapis.com"),
-        ("gitlab-registry", ".storage.googleapis.com"),
+        ("gitlab-registry", "storage.googleapis.com"),
         ("packagist", "api.github.com"),
         ("gradle", "github.com"),
     ] {
@@ -111,7 +113,7 @@ fn a_rule_of_a_preset_names_its_line() {
 
 #[test]
 fn a_registry_without_a_preset_gets_the_way_to_learn_its_hosts() {
-    for name in ["npm", "pypi", "pip", "cargo", "crates", "debian", "conda", "PyPI"] {
+    for name in ["conda", "Mamba"] {
         Folder::new().run(&format!("presets {name}")).exits(2).says("outgate exec --learn allow.txt -- ");
         environment(&format!("presets: [{name}]")).check().exits(2).says("policy.yaml:1: ").says("--learn");
     }
@@ -119,13 +121,33 @@ fn a_registry_without_a_preset_gets_the_way_to_learn_its_hosts() {
 
 #[test]
 fn a_near_miss_gets_a_suggestion() {
-    for (name, meant) in
-        [("antropic", "anthropic"), ("docker", "dockerhub"), ("composer", "packagist"), ("dev", "developer")]
-    {
+    for (name, meant) in [
+        ("antropic", "anthropic"),
+        ("docker", "dockerhub"),
+        ("composer", "packagist"),
+        ("dev", "developer"),
+        ("pip", "pypi"),
+        ("debian", "apt"),
+    ] {
         Folder::new()
             .run(&format!("check --preset {name}"))
             .exits(2)
             .says(&format!("did you mean `{meant}`?"));
     }
     Folder::new().run("presets zzz").exits(2).says("`outgate presets` lists them");
+}
+
+#[test]
+fn under_exec_a_forge_or_package_source_has_no_tunnel_and_a_model_api_does_not_change() {
+    let exposure = |arguments: &str| {
+        Folder::new().run(&format!("check --json {arguments}")).success().json()["environments"][0].take()
+    };
+    let developer = exposure("--exec --preset developer,dockerhub");
+    assert_eq!(developer["tunnels"], json!([]));
+    for entry in developer["inspected"].as_array().unwrap() {
+        assert_has(entry, json!({"strict": true, "takes_uploads": false}));
+    }
+    let models = "--preset anthropic,openai,gemini,vertex,claude-code,codex,gemini-cli";
+    assert_eq!(exposure(&format!("--exec {models}")), exposure(models));
+    assert_has(&exposure(models)["limits"], json!({"upload_per_host": null}));
 }

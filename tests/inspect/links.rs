@@ -44,7 +44,8 @@ fn a_target_that_the_origin_issued_may_be_followed() {
 fn a_link_keeps_its_query_however_it_is_escaped_and_the_choice_of_escapes_does_not_go_up() {
     const LINK: &str = "/b%7Eb/a-1.0%2bcpu.whl?sig=x%3d%7E&v=1";
     const CANONICAL: &str = "/b~b/a-1.0%2Bcpu.whl?sig=x%3D~&v=1";
-    let json = Response::ok(json!({"files": [{"url": LINK}]}).to_string());
+    let json = Response::ok(json!({"files": [{"url": LINK}]}).to_string())
+        .with("Content-Type", "application/vnd.pypi.simple.v1+json");
     let html = page(&format!("<a href=\"{}#sha256=00\">", LINK.replace('&', "&amp;")));
     let packed = Response { body: gzip(&html.body), ..html.clone() }.with("Content-Encoding", "gzip");
     for reply in [redirect(LINK), json, html, packed] {

@@ -20,6 +20,8 @@ mod minting;
 mod misses;
 mod models;
 mod neighbours;
+mod packages;
+mod presets;
 mod profiles;
 mod recipes;
 mod requests;

@@ -130,7 +130,7 @@ fn compressed_messages_are_unpacked_and_searched_or_else_cut() {
         assert_eq!((&reply.body, reply.header("grpc-encoding")), (&plain, None), "{path}");
     }
     let reply = host.ask("GET /grpc-encoding/gzip/grpc-web-text", "");
-    assert!(reply.assert_refused(502, "UPSTREAM_FAILED").text().contains("cannot search"));
+    assert!(reply.assert_refused(502, "UPSTREAM_FAILED").text().contains("cannot check"));
 
     let mut client = host.open();
     client.send(host.head("GET /grpc-encoding/snappy/grpc", "Connection: close\r\n"));

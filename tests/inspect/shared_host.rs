@@ -52,7 +52,7 @@ fn a_path_under_neither_base_needs_a_link_or_a_rule_of_either_entry() {
 }
 
 #[test]
-fn entries_with_one_base_or_without_a_profile_do_not_load() {
+fn entries_with_one_profile_and_base_or_without_a_profile_do_not_load() {
     let check = |second: &str| {
         let folder = tempfile::tempdir().unwrap();
         let entries = format!("{{host: {HOST}, {PYPI}}}, {{host: {HOST}, {second}}}");
@@ -60,7 +60,7 @@ fn entries_with_one_base_or_without_a_profile_do_not_load() {
         outgate().args(["check", "--config"]).arg(write(folder.path().join("policy.yaml"), policy)).run()
     };
     check("profile: npm, base: /repository/npm").success();
-    for second in ["profile: npm, base: /Repository/pypi/", "requests: ['GET /repository/npm/**']"] {
+    for second in ["profile: pypi, base: /Repository/pypi/", "requests: ['GET /repository/npm/**']"] {
         check(second).failure().says("already inspected");
     }
 }

@@ -6,6 +6,7 @@
 mod support;
 
 mod incidents;
+mod registries;
 mod releases;
 mod work;
 

@@ -11,6 +11,7 @@ use crate::audit::read::{Entry, Reading, Signatures, Skipped, count, list};
 use crate::cli::output::print_json;
 use crate::cli::policy_args::{self, PolicyArgs};
 use crate::cli::{Failure, Outcome};
+use crate::config::Sources;
 use crate::report::filter::EnvironmentFilter;
 use crate::report::{markdown, packages, refusals, replay, suggest, summary};
 
@@ -91,6 +92,9 @@ pub struct ReplayArgs {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    /// Judge as `exec` would, and not as `serve` would
+    #[arg(long)]
+    exec: bool,
     #[command(flatten)]
     policy: PolicyArgs,
 }
@@ -156,7 +160,8 @@ pub fn suggest(mut args: SuggestArgs) -> Outcome {
 }
 
 pub fn replay(mut args: ReplayArgs) -> Outcome {
-    let config = policy_args::load(&args.policy.sources(args.env.as_deref())?)?;
+    let config =
+        policy_args::load(&Sources { is_exec: args.exec, ..args.policy.sources(args.env.as_deref())? })?;
     let environment = args.env.as_deref().map(|name| config.environment(Some(name)).map(|found| &**found));
     let mut replayer = replay::Replayer::new(&config, environment.transpose().map_err(Failure::usage)?);
     let reading = read(&mut args.input, |entry| replayer.add(entry))?;

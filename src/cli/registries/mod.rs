@@ -27,10 +27,17 @@ pub struct Args {
 }
 
 pub fn run(Args { json, policy }: Args) -> Outcome {
-    let findings = find_anew(policy.sources_here(None))?;
-    let registries = findings.into_iter().flat_map(|(finding, _)| finding.registries);
+    let sources = policy.sources_here(None);
+    let registries = match &sources.registries {
+        Lookup::File(_) => {
+            let presets = Kind::ALL.map(|kind| kind.name().into()).into();
+            policy_args::load(&Sources { presets, registries: sources.registries, ..Sources::default() })?
+                .registries
+        }
+        _ => find_anew(sources)?.into_iter().flat_map(|(finding, _)| finding.registries).collect(),
+    };
     if json {
-        print_json(&Document::new(registries.collect()))?;
+        print_json(&Document::new(registries))?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut out = io::stdout().lock();

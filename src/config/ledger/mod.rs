@@ -7,6 +7,7 @@
 //! | `periods` | For each folder, when sandboxes could write to it |
 //! | `policies` | For each policy or list, the text that was last obeyed |
 //! | `held` | For each run, the changes that wait for a review |
+//! | `registries` | For each set of settings, the hosts that the package managers were seen to use |
 //! | `scans` | For each folder, an index of its subfolders. It is only a cache. |
 
 mod periods;

@@ -24,7 +24,7 @@ pub struct PackageRules {
 /// A version must meet both limits. An age of zero is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CutOff {
-    pub min_age: Duration,
+    pub min_age: Option<Duration>,
     pub before: Option<Timestamp>,
     /// Nobody has asked for a preset's default, so it gives way where a registry has no dates at all.
     pub is_default: bool,
@@ -50,7 +50,10 @@ impl PackageRules {
     /// Gives these rules where `stronger` has none of its own. The lists add up.
     pub fn overridden_by(&self, stronger: &Self) -> Self {
         Self {
-            cut_off: stronger.cut_off.or(self.cut_off),
+            cut_off: stronger
+                .cut_off
+                .map(|cut_off| cut_off.over(self.cut_off.unwrap_or_default()))
+                .or(self.cut_off),
             deny: [&self.deny[..], &stronger.deny].concat(),
             except: [&self.except[..], &stronger.except].concat(),
             record: stronger.record.or(self.record),
@@ -101,33 +104,38 @@ impl PackageRules {
 }
 
 impl CutOff {
-    pub const OF_PRESETS: Self = Self { min_age: Duration::from_hours(24), before: None, is_default: true };
+    pub const OF_PRESETS: Self =
+        Self { min_age: Some(Duration::from_hours(24)), before: None, is_default: true };
 
     /// `None` if neither limit was given.
     pub fn asked_for(min_age: Option<Duration>, before: Option<Timestamp>) -> Option<Self> {
-        (min_age.is_some() || before.is_some()).then(|| Self {
-            min_age: min_age.unwrap_or_default(),
-            before,
-            is_default: false,
-        })
+        (min_age.is_some() || before.is_some()).then_some(Self { min_age, before, is_default: false })
     }
 
     /// Completes "a version must be …".
     pub fn describe(self) -> String {
-        let age = (!self.min_age.is_zero()).then(|| format!("at least {} old", format_age(self.min_age)));
+        let age = (!self.age().is_zero()).then(|| format!("at least {} old", format_age(self.age())));
         let date = self.before.map(|before| format!("published before {before}"));
         age.into_iter().chain(date).collect::<Vec<_>>().join(" and ")
     }
 
+    fn age(self) -> Duration {
+        self.min_age.unwrap_or_default()
+    }
+
+    /// A date does not lift an age, nor an age a date.
+    fn over(self, weaker: Self) -> Self {
+        Self { min_age: self.min_age.or(weaker.min_age), before: self.before.or(weaker.before), ..self }
+    }
+
     fn limits(self) -> bool {
-        !self.min_age.is_zero() || self.before.is_some()
+        !self.age().is_zero() || self.before.is_some()
     }
 
     fn admits(self, date: Date, now: Timestamp) -> bool {
         let Date::Known(published) = date else { return date == Date::NeverGiven && self.is_default };
-        let is_old =
-            || Duration::try_from(now.duration_since(published)).is_ok_and(|age| age >= self.min_age);
-        (self.min_age.is_zero() || is_old()) && self.before.is_none_or(|before| published < before)
+        let is_old = || Duration::try_from(now.duration_since(published)).is_ok_and(|age| age >= self.age());
+        (self.age().is_zero() || is_old()) && self.before.is_none_or(|before| published < before)
     }
 }
 
@@ -162,7 +170,7 @@ impl Serialize for PackageRules {
         let cut_off = self.cut_off.unwrap_or_default();
         let texts = |texts: Vec<String>| (!texts.is_empty()).then(|| texts.into());
         let fields: [(_, Option<serde_json::Value>); 6] = [
-            ("min_age", (!cut_off.min_age.is_zero()).then(|| format_age(cut_off.min_age).into())),
+            ("min_age", (!cut_off.age().is_zero()).then(|| format_age(cut_off.age()).into())),
             ("before", cut_off.before.map(|before| before.to_string().into())),
             ("deny", texts(self.deny.iter().map(ToString::to_string).collect())),
             ("except", texts(self.except.iter().map(ToString::to_string).collect())),

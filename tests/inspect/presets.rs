@@ -1,0 +1,153 @@
+//! Presets under `serve`: downloads only where clients have the CA, and tunnels with a budget elsewhere.
+
+use std::io::{Read, Write};
+
+use crate::fixture::*;
+use crate::support::*;
+use crate::versions;
+
+const API: &str = "api.github.com";
+const STORAGE: &str = "storage.googleapis.com";
+const ASSETS: &str = "release-assets.githubusercontent.com";
+const HOSTS: [&str; 5] = [API, "github.com", STORAGE, ASSETS, HOST];
+
+/// `keys` are the environment's, and `PORT` in them is the origin's. [`HOST`] is the user's registry for npm.
+fn with_ca(keys: &str, respond: fn(&Request) -> Response) -> Inspected {
+    let ca = Ca::generate();
+    let origin = versions::origin(versions::under_test().1, &ca, &HOSTS).http(respond);
+    let exceptions = HOSTS.map(|host| exception(host, &origin)).join(", ");
+    let keys = keys.replace("PORT", &origin.port().to_string());
+    let policy = format!(
+        "tls: {{ca: ca, trust: [origin-ca.pem]}}\nenvironments: {{default: {{exceptions: [{exceptions}], {keys}}}}}"
+    );
+    let registries = json!({"version": 1, "registries": [{"preset": "npm", "url": format!("https://{}/", origin.authority(HOST)), "index": true}]});
+    let setup = setup(&policy, &origin, &ca)
+        .file("registries.json", registries.to_string())
+        .args(&["--registries", "registries.json"]);
+    Inspected { proxy: HOSTS.iter().fold(setup, |setup, host| setup.resolve(host, &origin)).start(), origin }
+}
+
+fn anything(_: &Request) -> Response {
+    Response::ok("")
+}
+
+#[test]
+fn a_forge_serves_downloads_without_the_sandboxs_token_and_a_refusal_names_the_rule() {
+    let host = with_ca("presets: [developer]", anything);
+    host.ask_at(API, "GET /repos/a/b", "Authorization: Bearer thief\r\nX-Loot: 1\r\n").assert_status(200);
+    assert_eq!([host.received("authorization"), host.received("x-loot")].concat(), [""; 0]);
+    for (name, line) in [(API, "POST /gists"), (API, "POST /graphql"), (HOST, "PUT /loot")] {
+        let refusal = host.ask_at(name, line, "Content-Length: 0\r\n");
+        assert!(
+            refusal.status == 403 && refusal.text().contains(&format!("--allow {name}")),
+            "{}",
+            refusal.text()
+        );
+    }
+    assert_eq!(host.seen().len(), 1);
+    host.proxy.read_log(&["refusals"]).says("`--allow api.github.com`");
+}
+
+#[test]
+fn shared_storage_is_open_only_at_the_buckets_of_the_presets_in_use() {
+    let host = with_ca("presets: [go]", anything);
+    host.ask_at(STORAGE, "GET /proxy-golang-org-prod/a.zip", "").assert_status(200);
+    for path in [
+        "/thief/loot",
+        "/osv-vulnerabilities/all.zip",
+        "/proxy-golang-org-prod2/a",
+        "/proxy-golang-org-prod/../thief/a",
+    ] {
+        host.ask_at(STORAGE, &format!("GET {path}"), "").assert_status(403);
+    }
+}
+
+#[test]
+fn the_operators_own_rule_or_entry_opens_a_host_as_it_says() {
+    let host = with_ca(
+        &format!("presets: [github], inspect: [{{host: {API}, requests: ['POST /gists']}}]"),
+        anything,
+    );
+    host.ask_at(API, "POST /gists", "Content-Length: 0\r\n").assert_status(200);
+    host.ask_at(API, "GET /user", "").assert_status(403);
+
+    let host = with_ca(&format!("presets: [github], allow: ['{API}:PORT']"), anything);
+    let mut tunnel = host.proxy.tunnel(&host.origin.authority(API));
+    tunnel.send(Hello::new(API).bytes());
+    host.proxy.record(
+        json!({"event": "decision", "host": API, "verdict": "allow", "inspected": null}),
+    );
+}
+
+/// outgate never sees the redirect that has the signature.
+#[test]
+fn a_signed_link_keeps_its_query_where_the_host_that_issues_it_is_a_tunnel() {
+    for (keys, forwarded) in
+        [("presets: [github]", "GET /asset"), ("presets: [github], allow: [github.com]", "GET /asset?se=1")]
+    {
+        let host = with_ca(keys, anything);
+        host.ask_at(ASSETS, "GET /asset?se=1", "").assert_status(200);
+        assert_eq!(host.seen(), [forwarded]);
+    }
+}
+
+#[test]
+fn the_default_cut_off_gives_way_to_a_registry_without_dates_and_one_that_was_asked_for_does_not() {
+    let undated: fn(&Request) -> Response = |request| match request.path() {
+        "/app" => Response::ok(r#"{"name": "app", "versions": {"1.0.0": {}}}"#)
+            .with("Content-Type", "application/json"),
+        _ => Response::ok("bytes"),
+    };
+    let host = with_ca("presets: [npm]", undated);
+    host.ask("GET /app/-/app-1.0.0.tgz", "").assert_status(200);
+    host.proxy.record(json!({"undated": true}));
+    let host = with_ca("presets: [npm], packages: {min_age: 1d}", undated);
+    assert_eq!(host.ask("GET /app/-/app-1.0.0.tgz", "").phrase, "PACKAGE_TOO_NEW");
+}
+
+#[test]
+fn without_a_ca_a_host_that_takes_uploads_is_a_tunnel_with_a_small_budget() {
+    let sink = Origin::echo();
+    let policy = |keys: &str| {
+        format!(
+            "environments: {{default: {{presets: [github], exceptions: [{}], {keys}}}}}",
+            exception(API, &sink)
+        )
+    };
+    for (keys, is_cut) in [("", true), ("allow: [api.github.com]", false)] {
+        let proxy = Proxy::with(&policy(keys)).resolve(API, &sink).start();
+        assert_eq!(proxy.stderr().matches("budget of 1MiB").count(), 1);
+        let mut tunnel = proxy.tunnel(&sink.authority(API));
+        tunnel.assert_echoes(Hello::new(API).bytes());
+        let piece = [0x17; 16 << 10];
+        let echoes = |_: &usize| {
+            let mut echo = [0; 16 << 10];
+            tunnel.write_all(&piece).and_then(|()| tunnel.read_exact(&mut echo)).is_ok()
+        };
+        let pieces = (0..100).take_while(echoes).count();
+        assert_eq!(pieces <= 64, is_cut, "{keys}: {pieces}");
+    }
+}
+
+#[test]
+fn a_yes_for_downloads_only_lets_no_upload_through() {
+    let parent = Origin::http(|_| Response::new(502, ""));
+    let policy = format!(
+        "tls: {{ca: ca}}\nparent: {{url: 'http://{}', resolve: parent}}\nenvironments: {{default: {{mode: ask}}}}",
+        parent.address()
+    );
+    let proxy = Proxy::start(&policy);
+    let mut client = proxy.client();
+    client.send(format!("CONNECT {API}:443 HTTP/1.1\r\nHost: {API}:443\r\n\r\n"));
+    let question =
+        wait_for("the question", || proxy.api("GET", "/v1/questions", "").json()["requests"].get(0).cloned());
+    assert_eq!(question["downloads_only"], true, "{question}");
+    proxy.control(&["ask", "allow", question["id"].as_str().unwrap(), "--downloads-only"]).success();
+    client.connect_reply().assert_status(200);
+    let mut client = client.tls(&std::fs::read_to_string(proxy.path("ca/ca.pem")).unwrap(), API);
+    let refusal =
+        client.exchange(format!("POST /gists HTTP/1.1\r\nHost: {API}\r\nContent-Length: 0\r\n\r\n"));
+    assert_eq!(refusal.phrase, "REQUEST_NOT_ALLOWED");
+    assert!(parent.connections().is_empty());
+    proxy.control(&["grant", "list"]).says("(downloads only)");
+}
