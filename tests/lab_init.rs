@@ -112,7 +112,7 @@ fn an_inside_mirror_stays_closed_until_the_user_opens_it() {
             lab.sh(&format!("outgate explain {target} --config policy.yaml --resolve --json")).json()["reason"].take()
         };
         assert_eq!(reason(&ran.stdout, "gone.example.test:80"), "ALLOWED");
-        assert_eq!(reason(&ran.stdout, "mirror.corp.test:8081"), "HOST_NOT_ALLOWED");
+        assert_eq!(reason(&ran.stdout, "mirror.corp.test:8081"), "ADDRESS_PRIVATE");
         let opened = ran.stdout.replace("#exceptions", "exceptions").replace("#  ", "  ");
         assert_eq!(
             reason(&opened[opened.find("version").unwrap()..], "mirror.corp.test:8081"),

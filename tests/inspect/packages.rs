@@ -257,7 +257,7 @@ fn deny_and_record_work_for_every_profile_that_names_packages() {
         ("rubygems", "rake@13.*", "/gems/rake-VERSION.gem", "pkg:gem/rake@12.0.0"),
         ("go", "a.test/b@v13.*", "/a.test/b/@v/vVERSION.zip", "pkg:golang/a.test/b@v12.0.0"),
         ("maven", "org.a:b@13.0.0", "/org/a/b/VERSION/b-VERSION.jar", "pkg:maven/org.a/b@12.0.0"),
-        ("apt", "hello@13.0.0", "/pool/main/h/hello/hello_VERSION_all.deb", "pkg:deb/debian/hello@12.0.0"),
+        ("apt", "hello@1:13.0.0", "/pool/main/h/hello/hello_VERSION_all.deb", "pkg:deb/debian/hello@12.0.0"),
         ("apk", "hello@13.*", "/v3/main/x86_64/hello-VERSION-r0.apk", "pkg:apk/alpine/hello@12.0.0-r0"),
         ("nuget", "Log@13.0.0", "/flat/log/VERSION/log.VERSION.nupkg", "pkg:nuget/log@12.0.0"),
     ] {

@@ -74,20 +74,14 @@ fn the_operators_own_rule_or_entry_opens_a_host_as_it_says() {
     let host = with_ca(&format!("presets: [github], allow: ['{API}:PORT']"), anything);
     let mut tunnel = host.proxy.tunnel(&host.origin.authority(API));
     tunnel.send(Hello::new(API).bytes());
-    host.proxy.record(
-        json!({"event": "decision", "host": API, "verdict": "allow", "inspected": null}),
-    );
+    host.proxy.record(json!({"event": "decision", "host": API, "verdict": "allow", "inspected": null}));
 }
 
 /// outgate never sees the redirect that has the signature.
 #[test]
-fn a_signed_link_keeps_its_query_where_the_host_that_issues_it_is_a_tunnel() {
-    for (keys, forwarded) in
-        [("presets: [github]", "GET /asset"), ("presets: [github], allow: [github.com]", "GET /asset?se=1")]
-    {
-        let host = with_ca(keys, anything);
-        host.ask_at(ASSETS, "GET /asset?se=1", "").assert_status(200);
-        assert_eq!(host.seen(), [forwarded]);
+fn a_signature_that_outgate_has_not_seen_passes_only_where_the_host_that_issues_it_is_a_tunnel() {
+    for (keys, status) in [("presets: [github]", 403), ("presets: [github], allow: [github.com]", 200)] {
+        with_ca(keys, anything).ask_at(ASSETS, "GET /asset?sig=1", "").assert_status(status);
     }
 }
 
@@ -131,23 +125,28 @@ fn without_a_ca_a_host_that_takes_uploads_is_a_tunnel_with_a_small_budget() {
 
 #[test]
 fn a_yes_for_downloads_only_lets_no_upload_through() {
-    let parent = Origin::http(|_| Response::new(502, ""));
+    let ca = Ca::generate();
+    let origin = versions::origin(versions::under_test().1, &ca, &[API]).http(anything);
+    let parent = Proxy::serving(API, &origin);
     let policy = format!(
-        "tls: {{ca: ca}}\nparent: {{url: 'http://{}', resolve: parent}}\nenvironments: {{default: {{mode: ask}}}}",
-        parent.address()
+        "tls: {{ca: ca, trust: [origin-ca.pem]}}\nparent: {{url: '{}', resolve: parent}}\n\
+         environments: {{default: {{mode: ask, ports: [{}]}}}}",
+        parent.url(),
+        origin.port()
     );
-    let proxy = Proxy::start(&policy);
+    let proxy = setup(&policy, &origin, &ca).start();
+    let authority = origin.authority(API);
     let mut client = proxy.client();
-    client.send(format!("CONNECT {API}:443 HTTP/1.1\r\nHost: {API}:443\r\n\r\n"));
+    client.send(format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n"));
     let question =
         wait_for("the question", || proxy.api("GET", "/v1/questions", "").json()["requests"].get(0).cloned());
     assert_eq!(question["downloads_only"], true, "{question}");
     proxy.control(&["ask", "allow", question["id"].as_str().unwrap(), "--downloads-only"]).success();
     client.connect_reply().assert_status(200);
     let mut client = client.tls(&std::fs::read_to_string(proxy.path("ca/ca.pem")).unwrap(), API);
-    let refusal =
-        client.exchange(format!("POST /gists HTTP/1.1\r\nHost: {API}\r\nContent-Length: 0\r\n\r\n"));
-    assert_eq!(refusal.phrase, "REQUEST_NOT_ALLOWED");
-    assert!(parent.connections().is_empty());
+    let mut ask = |line: &str| client.exchange(format!("{line} HTTP/1.1\r\nHost: {authority}\r\n\r\n"));
+    ask("GET /repos/a/b").assert_status(200);
+    assert_eq!(ask("POST /gists").phrase, "REQUEST_NOT_ALLOWED");
+    assert_eq!(origin.requests().len(), 1);
     proxy.control(&["grant", "list"]).says("(downloads only)");
 }

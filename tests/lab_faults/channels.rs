@@ -105,20 +105,27 @@ fn closed_channels_carry_nothing_and_open_ones_keep_to_the_budget() {
                 .into_iter()
                 .flat_map(|origin| origin.finished(0))
                 .flat_map(|seen| seen.received);
-            in_dns.into_iter().chain(in_origins).filter(|&byte| byte == DATA).count()
-                + provider.load(Ordering::Relaxed)
+            let arrived = Vec::from_iter(in_dns.into_iter().chain(in_origins));
+            // outgate asks for a listing in gzip, whose name has the letter too.
+            let own = arrived.windows(4).filter(|window| window == b"gzip").count();
+            arrived.iter().filter(|&&byte| byte == DATA).count() - own + provider.load(Ordering::Relaxed)
         };
 
-        println!("| Channel | Default settings | With `upload: 16KiB` | With `strict` |\n|---|--:|--:|--:|");
+        println!(
+            "| Channel | Default settings | With `upload: 16KiB` | With `strict` | Only `developer` |\n|---|--:|--:|--:|--:|"
+        );
         for (name, passes, most_if_strict, attack) in CHANNELS {
+            let measure = |mut proxy: Proxy| {
+                let before = got_out();
+                attack(&proxy);
+                proxy.stop();
+                got_out() - before
+            };
             let [free, budgeted, strict] = [("", false), (&format!("upload: {BUDGET}"), false), ("", true)]
-                .map(|(limits, strict)| {
-                    let (mut proxy, before) = (start(lab, limits, strict), got_out());
-                    attack(&proxy);
-                    proxy.stop();
-                    got_out() - before
-                });
-            println!("| {name} | {free} | {budgeted} | {strict} |");
+                .map(|(limits, strict)| measure(start(lab, limits, strict)));
+            let preset = measure(start_with_preset(lab));
+            println!("| {name} | {free} | {budgeted} | {strict} | {preset} |");
+            assert_eq!(preset, if most_if_strict == MISSES { strict } else { 0 }, "{name}");
             assert!((most_if_strict * 9 / 10..=most_if_strict).contains(&strict), "{name}");
             assert_eq!(free, if passes { OFFERED } else { 0 }, "{name}");
             assert!(if passes { (BUDGET / 2..=BUDGET).contains(&budgeted) } else { budgeted == 0 }, "{name}");
@@ -141,6 +148,16 @@ fn start(lab: &Lab, limits: &str, strict: bool) -> Proxy {
     ))
     .env("ANTHROPIC_API_KEY", "made-up")
     .start()
+}
+
+/// The user's registries are the inspected host, and the one that the other policies leave as a tunnel.
+fn start_with_preset(lab: &Lab) -> Proxy {
+    let registries = [INSPECTED, OPEN]
+        .map(|host| json!({"preset": "npm", "url": format!("https://{host}/"), "index": true}));
+    lab.proxy("tls: {trust: [lab-ca.pem], ca: ca}\nenvironments: {default: {presets: [developer]}}")
+        .file("registries.json", json!({"version": 1, "registries": registries}).to_string())
+        .args(&["--registries", "registries.json"])
+        .start()
 }
 
 fn ask_for_names(proxy: &Proxy, domain: &str) {

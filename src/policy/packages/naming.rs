@@ -61,8 +61,10 @@ impl Ecosystem {
             Self::Cargo => cargo(&plain),
             Self::Go => go(&plain),
             Self::Maven => maven(&plain),
-            Self::Gem => self.file(groups!(r"^(.+?)-([0-9]+(?:\.[0-9A-Za-z]+)*)(?:-.+)?\.gem$", file)),
-            Self::Deb => self.file(groups!(r"^([^_]+)_([^_]+)_[^_]+\.[ud]?deb$", file)),
+            Self::Gem => {
+                self.file(groups!(r"^(.+?)-([0-9]+(?:\.[0-9A-Za-z]+)*)(?:-[A-Za-z].*)?\.gem$", file))
+            }
+            Self::Deb => self.file(groups!(r"^([^_]+)_([^_]+)_[^_]+(?:_[0-9a-f]{32,64})?\.[ud]?deb$", file)),
             Self::Apk => self.file(groups!(r"^(.+)-([0-9][^-]*-r[0-9]+)\.apk$", file)),
             Self::Nuget => nuget(&plain.to_ascii_lowercase()),
         };
@@ -122,9 +124,13 @@ impl PackageFile {
         let ending = PYTHON_ENDINGS.iter().find(|ending| file_name.ends_with(**ending))?;
         let stem = file_name.strip_suffix(ending)?;
         let mut starts = stem.match_indices('-').map(|(index, _)| index + 1);
+        // An old source archive may end in a post-release, as `3.2.3-2` does.
+        let post_release =
+            groups!(r"-([0-9]+\.[^-]+-[0-9]+)$", stem).map(|[version]| stem.len() - version.len());
         let is_version = |start: &usize| stem[*start..].starts_with(|first: char| first.is_ascii_digit());
         let is_built = matches!(*ending, ".whl" | ".egg");
-        let start = if is_built { starts.find(is_version) } else { starts.rfind(is_version) }?;
+        let start =
+            if is_built { starts.find(is_version) } else { post_release.or(starts.rfind(is_version)) }?;
         let version = if is_built { stem[start..].split('-').next()? } else { &stem[start..] };
         let name = Ecosystem::Pypi.fold(&stem[..start]);
         Some(Self { file_name: Some(file_name.into()), ..Ecosystem::Pypi.version(&name, version) })
@@ -138,12 +144,15 @@ pub fn has_package_ending(path: &str) -> bool {
 
 fn npm(path: &str) -> Option<Subject> {
     const NPM: Ecosystem = Ecosystem::Npm;
-    if let Some((before, file)) = path.strip_suffix(".tgz").and_then(|stem| stem.rsplit_once("/-/")) {
+    let stem = path.strip_suffix(".tgz");
+    if let Some((before, file)) =
+        stem.and_then(|stem| stem.rsplit_once("/-/").or(stem.rsplit_once("/download/")))
+    {
         let (folders, own) = before.rsplit_once('/')?;
         let scope = folders.rsplit('/').next().filter(|folder| folder.starts_with('@'));
         let name = scope.map_or(own.into(), |scope| format!("{scope}/{own}"));
         let version = file.rsplit('/').next()?.strip_prefix(own)?.strip_prefix('-')?;
-        return NPM.file(Some([&name, version]));
+        return NPM.file(Some([&name, &without_padding(version)]));
     }
     // GitHub's and JSR's registries have layouts of their own.
     let of_github = || groups!(r"^/download/((?:@[^/]+/)?[^/]+)/([^/]+)/[0-9a-f]{40,}$", path);
@@ -160,6 +169,14 @@ fn npm(path: &str) -> Option<Subject> {
             Some(Subject::Metadata(NPM.version(name, version)))
         }
         Some(tag) => Some(Subject::Tag { name: name.into(), tag: tag.into() }),
+    }
+}
+
+/// A few old files have leading zeros in their versions, which the listing does not.
+fn without_padding(version: &str) -> String {
+    match groups!(r"^0*([0-9]+)\.0*([0-9]+)\.0*([0-9]+)(.*)$", version) {
+        Some([major, minor, patch, rest]) => format!("{major}.{minor}.{patch}{rest}"),
+        None => version.into(),
     }
 }
 
@@ -211,6 +228,13 @@ fn go(path: &str) -> Option<Subject> {
 }
 
 fn maven(path: &str) -> Option<Subject> {
+    let in_ivy_layout = groups!(
+        r"/([^/]+)/([^/]+?)(?:/scala_[^/]+)?(?:/sbt_[^/]+)?/([0-9][^/]*)/(?:jars|bundles|srcs|docs)/[^/]+$",
+        path
+    );
+    if let Some([group, artifact, version]) = in_ivy_layout.filter(|[group, _, _]| group.contains('.')) {
+        return Some(Subject::File(Ecosystem::Maven.version(&format!("{group}:{artifact}"), version)));
+    }
     let [group, artifact, version, file] = groups!(r"^(?:/maven2|/m2)?/(.+)/([^/]+)/([^/]+)/([^/]+)$", path)?;
     if file.starts_with("maven-metadata") || !file.contains(version.trim_end_matches("-SNAPSHOT")) {
         return None;
@@ -238,6 +262,11 @@ mod tests {
             (Npm, "/ms/-/ms-2.1.3.tgz", "pkg:npm/ms@2.1.3"),
             (Npm, "/deep/%40a%2fb-1/-/@a/b-1-2.0.0-rc.1.tgz/;x", "pkg:npm/%40a/b-1@2.0.0-rc.1"),
             (Npm, "/~/11/@jsr/std__path/1.0.8.tgz", "pkg:npm/%40jsr/std__path@1.0.8"),
+            (Npm, "/@a/b/download/@a/b-03.001.0000-dev.01.tgz", "pkg:npm/%40a/b@3.1.0-dev.01"),
+            (Pypi, "/p/functools32-3.2.3-2.tar.gz", "pkg:pypi/functools32@3.2.3-2"),
+            (Gem, "/gems/iso-639-0.3.5.gem", "pkg:gem/iso-639@0.3.5"),
+            (Deb, "/pool/tpu_16.0_arm64_86fb6586830bf93d50323b24ab349ca2.deb", "pkg:deb/debian/tpu@16.0"),
+            (Maven, "/sbt/org.a/b/scala_2.12/sbt_1.0/1.3.12/jars/b.jar", "pkg:maven/org.a/b@1.3.12"),
             (Npm, &of_github, "pkg:npm/%40acme/app@1.0.0"),
             (Pypi, "/p/Zope.Event-2.1%2Bcpu-1-py3-none-any.whl", "pkg:pypi/zope-event@2.1%2Bcpu"),
             (Pypi, "/p/python-3parclient-4.2.tar.gz", "pkg:pypi/python-3parclient@4.2"),

@@ -100,7 +100,8 @@ fn read_purl(purl: &str) -> Result<(Ecosystem, String), String> {
     Ok((ecosystem, rest))
 }
 
-/// Only Go writes a `v` before a version.
+/// Only Go writes a `v` before a version, and the name of a Debian file lacks the epoch.
 fn plain_version(version: &str) -> String {
+    let version = version.split_once(':').map_or(version, |(_, rest)| rest);
     version.to_ascii_lowercase().trim_start_matches('v').to_owned()
 }
