@@ -31,6 +31,7 @@ ROOT = TARGET / "lab-packages"
 # Each list holds the package that outgate fetches to find a registry: ms, six and itoa.
 NPM_PROJECT = {"eslint": "8.57.1", "express": "4.21.2", "mocha": "10.8.2", "ms": "2.1.3"}
 PYPI_PROJECT = ["flask==3.1.0", "httpx==0.28.1", "pytest==8.3.4", "requests==2.32.3", "rich==13.9.4", "six==1.17.0"]
+SCIENCE_PROJECT = ["matplotlib==3.10.0", "pandas==2.2.3", "scikit-learn==1.6.1"]
 CARGO_PROJECT = """
 clap = { version = "4", features = ["derive"] }
 itoa = "1"
@@ -121,23 +122,27 @@ def yarn() -> None:
 
 
 def pypi() -> None:
-    project = ROOT / "projects/python"
+    # pip's help shows the index that is in force, whether or not a setting names it.
+    usage = "".join(run(TARGET, TARGET / "lab-programs/bin/pip", "download", "--help").split())
+    index = usage.partition("PackageIndex(default")[2].partition(")")[0].rstrip("/")
+    pins = python_project("python", PYPI_PROJECT, index) | python_project("science", SCIENCE_PROJECT, index)
+    each(lambda pin: pypi_package(index, *pin.split("==")), pins)
+
+
+def python_project(name: str, requirements: list[str], index: str) -> set[str]:
+    project = ROOT / "projects" / name
     python = ".".join(platform.python_version_tuple()[:2])
-    save(project / "requirements.txt", "\n".join(PYPI_PROJECT))
+    save(project / "requirements.txt", "\n".join(requirements))
     save(
         project / "pyproject.toml",
-        f"[project]\nname = 'job'\nversion = '1.0.0'\nrequires-python = '=={python}.*'\ndependencies = {PYPI_PROJECT}\n"
+        f"[project]\nname = 'job'\nversion = '1.0.0'\nrequires-python = '=={python}.*'\ndependencies = {requirements}\n"
         "[tool.uv]\nenvironments = [\"sys_platform == 'linux' and implementation_name == 'cpython'\"]\n",
     )
-    # pip's help shows the index that is in force, whether or not a setting names it.
-    programs = TARGET / "lab-programs/bin"
-    usage = "".join(run(project, programs / "pip", "download", "--help").split())
-    index = usage.partition("PackageIndex(default")[2].partition(")")[0].rstrip("/")
     pins = run(
-        project, programs / "uv", "pip", "compile", "requirements.txt", "--no-header", "--no-annotate", "--no-cache",
-        "--python=/usr/bin/python3", f"--default-index={index}", f"--exclude-newer={BEFORE}",
+        project, TARGET / "lab-programs/bin/uv", "pip", "compile", "requirements.txt", "--no-header", "--no-annotate",
+        "--no-cache", "--python=/usr/bin/python3", f"--default-index={index}", f"--exclude-newer={BEFORE}",
     )  # fmt: skip
-    each(lambda pin: pypi_package(index, *pin.split("==")), pins.split())
+    return set(pins.split())
 
 
 def pypi_package(index: str, name: str, version: str) -> None:

@@ -1,7 +1,7 @@
 //! What the default preset and its cut-off add to an install: each job with empty caches, straight against the lab's
 //! mirror, through plain tunnels of `exec`, and through `exec --preset developer`. Also, what it costs to filter a large listing.
 //!
-//! `cargo bench --bench packages [-- --rounds N]`, as root: it runs in a lab.
+//! `cargo bench --bench packages [-- --rounds N --only uv]`, as root: it runs in a lab.
 
 #![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
@@ -30,8 +30,10 @@ struct Job {
     ending: &'static str,
 }
 
+const UV_SYNC: &str = "uv sync --python /usr/bin/python3";
+
 /// npm's audit is left out, since the preset would answer it without asking the mirror.
-const JOBS: [Job; 4] = [
+const JOBS: [Job; 5] = [
     Job { name: "`npm ci`", project: "npm", script: "npm ci --no-audit", ending: ".tgz" },
     Job {
         name: "`npm install`, without a lockfile",
@@ -39,7 +41,8 @@ const JOBS: [Job; 4] = [
         script: "rm package-lock.json; npm install --no-audit",
         ending: ".tgz",
     },
-    Job { name: "`uv sync`", project: "python", script: "uv sync --python /usr/bin/python3", ending: ".whl" },
+    Job { name: "`uv sync`, a web service", project: "python", script: UV_SYNC, ending: ".whl" },
+    Job { name: "`uv sync`, pandas and scikit-learn", project: "science", script: UV_SYNC, ending: ".whl" },
     Job { name: "`cargo fetch`", project: "cargo", script: "cargo fetch --locked", ending: "/download" },
 ];
 
@@ -53,11 +56,14 @@ enum Way {
 const WAYS: [Way; 3] = [Way::Direct, Way::Tunnels, Way::Preset];
 
 fn main() -> ExitCode {
-    let rounds = env::args().skip_while(|argument| argument != "--rounds").nth(1);
-    let rounds = rounds.map_or(ROUNDS, |number| number.parse().expect("--rounds takes a number"));
+    let option = |name: &str| env::args().skip_while(|argument| argument != name).nth(1);
+    let only = option("--only").unwrap_or_default();
+    let rounds = option("--rounds").map_or(ROUNDS, |number| number.parse().expect("--rounds takes a number"));
     common::main(|| {
         lab::main(mirror::PROGRAMS, |lab| {
-            large_listings();
+            if only.is_empty() {
+                large_listings();
+            }
             let mirror = Mirror::start(lab);
             let head = [
                 "Job",
@@ -70,7 +76,7 @@ fn main() -> ExitCode {
             ];
             let mut rows = vec![head.map(String::from).to_vec()];
             let mut worst = 0.0_f64;
-            for job in &JOBS {
+            for job in JOBS.iter().filter(|job| job.script.contains(&only)) {
                 let (files, [direct, tunnels, preset]) = measure(&mirror, job, rounds);
                 let mut row = vec![job.name.into(), files.to_string()];
                 row.extend([direct, tunnels, preset, tunnels / direct, preset / direct].map(figure));

@@ -91,7 +91,7 @@ impl<'a> Mirror<'a> {
         Self { lab, nginx, projects: Cell::new(0), _apt: apt }
     }
 
-    /// A copy of the saved project `npm`, `python` or `cargo`.
+    /// A copy of the saved project `npm`, `python`, `science` or `cargo`.
     pub fn project(&self, saved: &str) -> Project<'a> {
         let project = self.empty_project();
         let source = self.lab.path("packages/projects").join(saved).join(".");
