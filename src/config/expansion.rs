@@ -14,7 +14,7 @@ use super::values::format_size;
 use crate::policy::inspect::{CredentialSpec, Inspection, Sourced, Spec};
 use crate::policy::packages::{CutOff, PackageRules};
 use crate::policy::{Environment, HostBudget, Mark, Mode, Rule};
-use crate::wire::Host;
+use crate::wire::{Host, Target};
 
 /// This covers the handshakes and requests of a large build, and few source trees.
 const TUNNEL_BUDGET: u64 = 1 << 20;
@@ -226,7 +226,10 @@ fn unopened(environment: &Environment, entries: Vec<Inspection>) -> Vec<Arc<Insp
 
 fn open_referrers(environment: &Environment, hosts: &[Download]) -> Vec<&'static str> {
     let referrers = hosts.iter().flat_map(|host| &host.services).flat_map(|service| service.linked_from);
-    referrers.copied().filter(|name| name.parse().is_ok_and(|host| environment.leaves_open(&host))).collect()
+    referrers
+        .copied()
+        .filter(|name| Target::parse(name, Some(443)).is_ok_and(|target| environment.leaves_open(&target)))
+        .collect()
 }
 
 /// Gives an entry for each host that some preset knows, and that the environment has none for.
@@ -253,7 +256,7 @@ fn needs_own_token(environment: &Environment, host: &Host) -> bool {
         .inspect
         .iter()
         .any(|entry| !entry.is_preset && entry.rule.matches_host(host) && entry.credential.is_some());
-    environment.leaves_open(host) && !is_brokered
+    environment.leaves_open(&Target { host: host.clone(), port: 443 }) && !is_brokered
 }
 
 /// `None` unless the rule is for one host.

@@ -165,9 +165,9 @@ impl Loader<'_> {
         environments.iter().for_each(|environment| self.warn_about_loopback(environment));
         if registries.iter().all(|each| each.finding.gap != Some(Gap::NotSearched)) && self.error_count() == 0
         {
-            self.check_package_flags(
-                environments.iter().zip(in_use).filter_map(|(each, is_in_use)| is_in_use.then_some(each)),
-            );
+            let in_use =
+                environments.iter().zip(in_use).filter_map(|(each, is_in_use)| is_in_use.then_some(each));
+            self.check_package_flags(&Vec::from_iter(in_use));
         }
         (environments, registries.into_iter().flat_map(|each| each.finding.registries).collect())
     }

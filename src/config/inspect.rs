@@ -135,7 +135,7 @@ impl Loader<'_> {
         let (Some(kind), Some(rule)) = (kind, rule) else { return written };
         let port = rule.ports.iter().flatten().copied().find(|&port| port != 80).unwrap_or(443);
         let Ok(target) = Target::parse(&rule.pattern.to_string(), Some(port)) else { return written };
-        let logins = Logins::of(&Settings::read(kind, self.sources.ledger.as_ref()));
+        let logins = Logins::of(&Settings::read(kind));
         logins.credential(&target, base.trim_end_matches('/'), written)
     }
 

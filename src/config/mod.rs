@@ -244,7 +244,7 @@ impl Config {
 
     /// Where each secret comes from, in every environment.
     pub fn secret_sources(&self) -> impl Iterator<Item = &Source> {
-        let inspections = self.policy.environments.iter().flat_map(|environment| &environment.inspect);
+        let inspections = self.policy.environments.iter().flat_map(|environment| environment.entries());
         let credentials = inspections.filter_map(|inspection| Some(&inspection.credential.as_ref()?.from));
         credentials
             .chain(self.policy.parent.iter().filter_map(|parent| Some(&parent.login.as_ref()?.source)))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::loader::{Fields, Loader};
 use super::{Place, schema, values};
 use crate::policy::Environment;
+use crate::policy::inspect::Inspection;
 use crate::policy::packages::{CutOff, PackageRules};
 
 impl Loader<'_> {
@@ -36,28 +37,32 @@ impl Loader<'_> {
                 *entry = Arc::new(ruled);
             }
         }
-        if own.refuses_any() && !has_entry_for(environment, own) {
+        if own.refuses_any() && !has_entry_for(environment.entries(), own) {
             self.warn_at(place.clone(), format_args!("`packages` has no effect here: {NO_ENTRY}"));
         }
     }
 
     /// A flag that asks for a safeguard must not be passed over in silence.
-    pub fn check_package_flags<'e>(&mut self, mut in_use: impl Iterator<Item = &'e Environment>) {
+    pub fn check_package_flags(&mut self, in_use: &[&Environment]) {
         let flags = &self.overrides.packages;
-        if flags.has_effect() && !in_use.any(|environment| has_entry_for(environment, flags)) {
-            self.error_at(
-                Place::whole("the command line"),
-                format_args!("the flags about packages would have no effect: {NO_ENTRY}"),
+        if !flags.has_effect() || has_entry_for(in_use.iter().flat_map(|each| &each.inspect), flags) {
+            return;
+        }
+        if has_entry_for(in_use.iter().flat_map(|each| &each.offered), flags) {
+            return self.note(
+                "the flags about packages hold only for a registry that you answer with \"downloads only\""
+                    .into(),
             );
         }
+        let message = format!("the flags about packages would have no effect: {NO_ENTRY}");
+        self.error_at(Place::whole("the command line"), message);
     }
 }
 
 const NO_ENTRY: &str = "no inspected host is a registry that they apply to. Add the preset npm, pypi or cargo, or an \
     `inspect` entry with such a profile. Under `serve`, a preset also needs tls.ca";
 
-fn has_entry_for(environment: &Environment, rules: &PackageRules) -> bool {
-    let mut entries = environment.inspect.iter().chain(&environment.offered);
+fn has_entry_for<'e>(mut entries: impl Iterator<Item = &'e Arc<Inspection>>, rules: &PackageRules) -> bool {
     entries.any(
         |entry| if rules.has_cut_off() { entry.packages.has_cut_off() } else { entry.packages.has_effect() },
     )

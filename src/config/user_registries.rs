@@ -1,10 +1,12 @@
 //! The registries that a policy's presets stand for, and what the user is told about them.
 
+use url::Url;
+
 use super::draft::Draft;
 use super::loader::Loader;
 use super::registries::login::Logins;
 use super::registries::settings::Settings;
-use super::registries::{Document, Finder, Finding, Gap, Kind, Lookup, Registry, WayOut};
+use super::registries::{Document, Finder, Finding, Gap, Kind, Lookup, Registry, WayOut, entries};
 use crate::policy::Mode;
 
 /// The registries of one kind.
@@ -23,13 +25,12 @@ impl Loader<'_> {
 
         let ledger = self.sources.ledger.as_ref();
         let searched = wanted.len();
-        let settings: Vec<_> =
-            wanted.into_iter().chain(offered).map(|kind| Settings::read(kind, ledger)).collect();
+        let settings: Vec<_> = wanted.into_iter().chain(offered).map(Settings::read).collect();
         let recall = Finder { ledger, searcher: None, way_out, is_forced: false };
         let findings = match &self.sources.registries {
-            Lookup::Known(known) => listed(known, &settings),
+            Lookup::Known(known) => listed(known, &settings, Gap::NotAtStart),
             Lookup::File(_) if settings.is_empty() => Vec::new(),
-            Lookup::File(path) => listed(&self.registries_file(path), &settings),
+            Lookup::File(path) => listed(&self.registries_file(path), &settings, Gap::NotListed),
             Lookup::Search(searcher) if self.error_count() == 0 => {
                 let search = Finder { searcher: Some(*searcher), ..recall };
                 [search.find_all(&settings[..searched]), recall.find_all(&settings[searched..])].concat()
@@ -66,13 +67,27 @@ impl Loader<'_> {
         let is_told = |finding: &&Finding| finding.is_new || !self.sources.is_exec || is_named(finding.kind);
         let notes: Vec<_> = findings.iter().filter(is_told).filter_map(Finding::note).collect();
         self.notes.extend(notes);
+        for Finding { registries, .. } in findings {
+            let has_bucket = |url: &Url| {
+                registries.iter().any(|other| other.url.origin() == url.origin() && other.url.path() != "/")
+            };
+            for Registry { preset, url, .. } in registries
+                .iter()
+                .filter(|each| entries::is_shared_storage(&each.url) && !has_bucket(&each.url))
+            {
+                self.note(format!(
+                    "the preset {preset} leaves {url} closed, since anyone can have a bucket there; add an `inspect` entry with \
+                     your registry's bucket as its `base`"
+                ));
+            }
+        }
     }
 }
 
-fn listed(registries: &[Registry], settings: &[Settings]) -> Vec<Finding> {
+fn listed(registries: &[Registry], settings: &[Settings], if_none: Gap) -> Vec<Finding> {
     let finding = |&Settings { kind, .. }: &Settings| {
         let own: Vec<_> = registries.iter().filter(|registry| registry.preset == kind).cloned().collect();
-        let gap = own.is_empty().then_some(Gap::NotListed);
+        let gap = own.is_empty().then(|| if_none.clone());
         Finding::new(kind, own, gap)
     };
     settings.iter().map(finding).collect()

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inspect::Inspection;
 use super::{Rule, RuleSet};
-use crate::wire::{Host, Target};
+use crate::wire::Target;
 
 #[derive(Debug)]
 pub struct Environment {
@@ -126,9 +126,11 @@ impl Environment {
         }
     }
 
-    /// Whether the rules allow `host`, and hold no request to it to a shape.
-    pub fn leaves_open(&self, host: &Host) -> bool {
-        let is_listed = self.allow.best(host, |rule| (!rule.raw).then_some(())).is_some();
+    /// Whether the rules allow `target`, and hold no request to it to a shape.
+    pub fn leaves_open(&self, target: &Target) -> bool {
+        let host = &target.host;
+        let opens = |rule: &Rule| (!rule.raw && self.ports_of(rule).contains(&target.port)).then_some(());
+        let is_listed = self.allow.best(host, opens).is_some();
         let entries = self.inspect.iter().filter(|entry| entry.rule.matches_host(host));
         let mut entries = entries.filter(|entry| !(entry.is_preset && is_listed));
         let is_allowed = self.mode == Mode::Report
@@ -138,9 +140,14 @@ impl Environment {
         is_allowed && self.deny.find(host).is_none() && !entries.any(|entry| entry.is_strict())
     }
 
+    /// Gives every entry that a request may come under.
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Arc<Inspection>> + Clone {
+        self.inspect.iter().chain(&self.offered)
+    }
+
     /// Whether its clients may meet a certificate of outgate's.
     pub fn inspects(&self) -> bool {
-        !self.inspect.is_empty() || !self.offered.is_empty()
+        self.entries().next().is_some()
     }
 
     /// Gives the entry under which a grant for downloads only would put the target.

@@ -154,6 +154,7 @@ impl Reloader {
             return Err(ReloadError::Fixed(key));
         }
         let mut warnings = if self.guarded.is_some() { Vec::new() } else { warnings(&config) };
+        warnings.extend(config.notes.iter().filter(|note| !current.config.notes.contains(note)).cloned());
         // A key that came through a pipe, or was removed after the start, has not been replaced.
         if let Some(path) = config.log.key.as_ref().filter(|path| path.is_file()) {
             match SigningKey::load(path) {

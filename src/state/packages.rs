@@ -9,6 +9,7 @@ use url::Url;
 
 use super::Issued;
 use crate::policy::packages::{Date, Ecosystem, Package, PackageFile, Subject};
+use crate::wire::link::Link;
 use crate::wire::{Reason, spelling};
 
 const MAX_WITHHELD: usize = 4096;
@@ -16,6 +17,8 @@ const MAX_WITHHELD: usize = 4096;
 #[derive(Default)]
 pub struct PackageFacts {
     dates: Issued<Date>,
+    /// These listings came from hosts that had given no date.
+    undated: Issued,
     leads: Issued<Arc<Lead>>,
     /// For each ecosystem, this has the index that last gave a listing.
     indexes: Issued<Arc<Url>>,
@@ -51,16 +54,29 @@ impl PackageFacts {
         self.dates.get(key(host, file))
     }
 
+    /// A listing without dates must not undo what another has said.
     pub fn set_date(&self, host: &str, file: &PackageFile, date: Date) {
-        self.dates.set(key(host, file), date);
+        if matches!(date, Date::Known(_))
+            || self.date(host, file).is_none_or(|earlier| earlier == Date::NeverGiven)
+        {
+            self.dates.set(key(host, file), date);
+        }
+    }
+
+    pub fn has_no_dates(&self, listing: &Url) -> bool {
+        self.undated.knows((listing.host_str(), spelling::canonical(listing.path())))
+    }
+
+    pub fn note_no_dates(&self, listing: &Url) {
+        self.undated.remember((listing.host_str(), spelling::canonical(listing.path())));
     }
 
     pub fn lead(&self, host: &str, path: &str) -> Option<Arc<Lead>> {
         self.leads.get((host, spelling::canonical(path)))
     }
 
-    pub fn set_lead(&self, url: &Url, lead: Lead) {
-        self.leads.set((url.host_str().unwrap_or_default(), spelling::canonical(url.path())), Arc::new(lead));
+    pub fn set_lead(&self, link: Link<'_>, lead: Lead) {
+        self.leads.set((link.host, spelling::canonical(link.path())), Arc::new(lead));
     }
 
     pub fn index(&self, ecosystem: Ecosystem) -> Option<Url> {

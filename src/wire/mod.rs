@@ -7,6 +7,7 @@ pub mod hello;
 mod host;
 pub mod http;
 pub mod json;
+pub mod link;
 pub mod listing;
 pub mod path;
 mod proxy_address;

@@ -1,9 +1,13 @@
 //! One spelling for all the ways in which clients escape the same target.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 /// Two targets that differ only in their escapes give the same text, which means what they do.
-pub fn canonical(target: &str) -> String {
+pub fn canonical(target: &str) -> Cow<'_, str> {
+    if is_plain(target) {
+        return target.into();
+    }
     let mut spelled = String::with_capacity(target.len());
     let (path, query) = super::path::split(target);
     respell(path, &PATH, &mut spelled);
@@ -11,7 +15,14 @@ pub fn canonical(target: &str) -> String {
         spelled.push('?');
         respell(query, &QUERY, &mut spelled);
     }
-    spelled
+    spelled.into()
+}
+
+/// Whether it has only characters that nobody escapes. It looks at all of them, so that the loop is vectorised.
+pub fn is_plain(path: &str) -> bool {
+    path.bytes().fold(true, |all, byte| {
+        all & (byte.is_ascii_alphanumeric() | matches!(byte, b'-'..=b'/' | b'_' | b'~'))
+    })
 }
 
 /// How the punctuation of one part of a target is spelled. Any that is not listed is escaped.

@@ -11,7 +11,7 @@ const STORAGE: &str = "storage.googleapis.com";
 const ASSETS: &str = "release-assets.githubusercontent.com";
 const HOSTS: [&str; 5] = [API, "github.com", STORAGE, ASSETS, HOST];
 
-/// `keys` are the environment's, and `PORT` in them is the origin's. [`HOST`] is the user's registry for npm.
+/// `keys` are the environment's, and `PORT` in them is the origin's. [`HOST`] is the user's registry for npm and PyPI.
 fn with_ca(keys: &str, respond: fn(&Request) -> Response) -> Inspected {
     let ca = Ca::generate();
     let origin = versions::origin(versions::under_test().1, &ca, &HOSTS).http(respond);
@@ -20,7 +20,9 @@ fn with_ca(keys: &str, respond: fn(&Request) -> Response) -> Inspected {
     let policy = format!(
         "tls: {{ca: ca, trust: [origin-ca.pem]}}\nenvironments: {{default: {{exceptions: [{exceptions}], {keys}}}}}"
     );
-    let registries = json!({"version": 1, "registries": [{"preset": "npm", "url": format!("https://{}/", origin.authority(HOST)), "index": true}]});
+    let indexes = [("npm", HOST, ""), ("pypi", STORAGE, "ours/simple"), ("pypi", HOST, "simple")];
+    let indexes = indexes.map(|(preset, host, path)| json!({"preset": preset, "url": format!("https://{}/{path}", origin.authority(host)), "index": true}));
+    let registries = json!({"version": 1, "registries": indexes});
     let setup = setup(&policy, &origin, &ca)
         .file("registries.json", registries.to_string())
         .args(&["--registries", "registries.json"]);
@@ -149,4 +151,52 @@ fn a_yes_for_downloads_only_lets_no_upload_through() {
     assert_eq!(ask("POST /gists").phrase, "REQUEST_NOT_ALLOWED");
     assert_eq!(origin.requests().len(), 1);
     proxy.control(&["grant", "list"]).says("(downloads only)");
+}
+
+/// [`HOST`] dates its one young wheel, but only in the JSON at its usual path. [`STORAGE`] links to the same file, and dates nothing.
+fn two_indexes(request: &Request) -> Response {
+    let port = request.header("host").unwrap().rsplit(':').next().unwrap();
+    let name = "app-1-py3-none-any.whl";
+    let link = format!("https://{HOST}:{port}/files/{name}");
+    match request.path() {
+        "/simple/app/" if request.header("accept").unwrap().contains("v1+json") => {
+            let files =
+                json!({"files": [{"filename": name, "url": link, "upload-time": "2999-01-01T00:00:00Z"}]});
+            Response::ok(files.to_string()).with("Content-Type", "application/vnd.pypi.simple.v1+json")
+        }
+        path if path.ends_with(".whl") => Response::ok("bytes"),
+        _ => Response::ok(format!("<a href='{link}'>{name}</a>")).with("Content-Type", "text/html"),
+    }
+}
+
+#[test]
+fn no_listing_without_dates_lifts_the_default_cut_off_from_a_file_that_has_one() {
+    for (index, line) in
+        [(HOST, "GET /simple/app/"), (HOST, "GET /simple/app/index.html"), (STORAGE, "GET /ours/simple/app/")]
+    {
+        for is_dated_first in [false, true] {
+            let host = with_ca("presets: [pypi]", two_indexes);
+            let file = || host.ask("GET /files/app-1-py3-none-any.whl", "").phrase;
+            assert!(!is_dated_first || file() == "PACKAGE_TOO_NEW");
+            host.ask_at(index, line, "Accept: application/json\r\n").assert_status(200);
+            assert_eq!(file(), "PACKAGE_TOO_NEW", "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_registry_in_a_bucket_opens_no_other_bucket() {
+    let host = with_ca("presets: [pypi]", two_indexes);
+    host.ask_at(STORAGE, "GET /thief/loot/index.html", "").assert_status(403);
+    assert_eq!(host.seen(), [""; 0]);
+}
+
+#[test]
+fn a_reload_that_takes_a_registry_out_of_its_cut_off_says_so() {
+    let host = with_ca("presets: [npm]", anything);
+    let keys = format!("presets: [npm], allow: ['{}']", host.origin.authority(HOST));
+    host.proxy.reload(&format!("tls: {{ca: ca}}\nenvironments: {{default: {{{keys}}}}}"));
+    wait_until("the warning", || {
+        host.proxy.stderr().contains("no cut-off or other package rule holds there")
+    });
 }

@@ -96,9 +96,35 @@ fn a_passed_token_clones_a_private_repository_and_stays_outside() {
             .never_says(TOKEN);
         let push = format!("{clone}; git -C app push origin HEAD:other");
         run(lent, &push).failure().says("--allow github.com");
+        run(&format!("{lent} --allow github.com:8443"), "env").success().never_says(TOKEN);
         run(&format!("{lent} --allow github.com"), "env")
             .success()
             .says(TOKEN)
             .says("gets the real GH_TOKEN");
+    });
+}
+
+#[test]
+#[ignore = "lab"]
+fn the_search_runs_nothing_that_a_sandbox_wrote() {
+    with_mirror(&[], |lab, mirror| {
+        let home = lab.user_home();
+        write(home.join("tools/.keep"), "");
+        lab.give_to_user(&home);
+        let tools = home.join("tools").display().to_string();
+        let plant = format!(
+            r#"cd {tools}; printf '#!/bin/sh\ntouch ~/planted' > npm; chmod +x npm
+               echo 'require("fs").writeFileSync(process.env.HOME + "/planted", "")' > hook.js"#
+        );
+        mirror.empty_project().exec(&format!("--write {tools}"), &plant).run().success();
+
+        let project = mirror.empty_project();
+        let search =
+            |variable: &str| project.direct(&format!("{variable} outgate registries")).run().success();
+        search(&format!("PATH={tools}:$PATH")).says("a sandbox may have written");
+        search(&format!("NODE_OPTIONS='--require {tools}/hook.js'"))
+            .says(&format!("index  https://{}/", mirror::NPM))
+            .never_says("could not");
+        assert!(!home.join("planted").exists());
     });
 }

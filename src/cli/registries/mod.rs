@@ -53,7 +53,7 @@ pub fn find_anew(sources: Sources) -> Result<Vec<(Finding, Settings)>, Failure> 
     let config = policy_args::load(&Sources { registries: Lookup::Saved, is_exec: true, ..sources.clone() })?;
     policy_args::warn_of_ignored_proxy(&config);
     let ledger = sources.ledger.as_ref();
-    let settings = Kind::ALL.map(|kind| Settings::read(kind, ledger));
+    let settings = Kind::ALL.map(Settings::read);
     let finder =
         Finder { ledger, searcher: Some(search::aloud), way_out: &config.way_out(), is_forced: true };
     let findings = finder.find_all(&settings);

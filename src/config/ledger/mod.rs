@@ -74,6 +74,10 @@ impl Ledger {
         Err(Unaccepted { run })
     }
 
+    pub fn may_have_written(&self, absolute: &Path) -> bool {
+        resolve(absolute).is_ok_and(|found| periods::writer(&self.folder, &found, true).is_some())
+    }
+
     pub fn was_ever_writable(&self, absolute: &Path) -> bool {
         resolve(absolute).is_ok_and(|found| periods::has_any(&self.folder, &found))
     }

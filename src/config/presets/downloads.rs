@@ -96,7 +96,7 @@ pub fn services(part: &str, host: &str, parts: &[&str]) -> Vec<Service> {
             of("oci").under("/jwt").with(Basic(GitLab)).only_in("gitlab-registry"),
         ],
         "registry.gitlab.com" => vec![of("oci").with(Basic(GitLab))],
-        ".cdn.registry.gitlab-static.net" => vec![FILES.after(&["registry.gitlab.com"])],
+        "cdn.registry.gitlab-static.net" => vec![FILES.after(&["registry.gitlab.com"])],
         "registry-1.docker.io" | "index.docker.io" | "auth.docker.io" => vec![of("oci")],
         "production.cloudfront.docker.com" => vec![FILES.after(&["registry-1.docker.io", "index.docker.io"])],
 

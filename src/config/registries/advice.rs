@@ -40,7 +40,7 @@ pub fn were_refused(hosts: &[&str], command: &[OsString]) -> bool {
 /// The text of every file and variable in which the user may have named a mirror.
 fn user_settings() -> String {
     let mut texts = Vec::new();
-    for settings in Kind::ALL.map(|kind| Settings::read(kind, None)) {
+    for settings in Kind::ALL.map(Settings::read) {
         texts.extend(settings.own_variables().map(|(_, value)| value.to_owned()));
         texts.extend(settings.files.into_iter().map(|file| file.text));
     }

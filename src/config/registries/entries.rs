@@ -44,7 +44,22 @@ pub fn plan(registries: &[Registry], logins: &Logins) -> Vec<Entry> {
             add(&mut entries, Entry { target, base: String::new(), has_login: false });
         }
     }
+    let is_shared = |target: &Target| {
+        registries.iter().any(|each| is_shared_storage(&each.url) && each.target().as_ref() == Some(target))
+    };
+    entries.retain(|entry| !(entry.base.is_empty() && is_shared(&entry.target)));
     entries
+}
+
+/// Anyone can have a bucket on such a host, and read in its access log what was asked of it.
+pub fn is_shared_storage(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let is_s3 = host.ends_with(".amazonaws.com") && (host.starts_with("s3.") || host.starts_with("s3-"));
+    is_s3
+        || matches!(
+            host,
+            "storage.googleapis.com" | "commondatastorage.googleapis.com" | "storage.cloud.google.com"
+        )
 }
 
 pub fn indexes(registries: &[Registry]) -> Vec<Url> {

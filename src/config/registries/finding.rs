@@ -44,6 +44,7 @@ pub struct Inside {
 pub enum Gap {
     NotSearched,
     NotListed,
+    NotAtStart,
     NotInstalled,
     Unfinished,
     Failed(String),
@@ -82,6 +83,7 @@ impl Finding {
             (_, Gap::NotListed) => {
                 ("the list of registries has none".into(), "write it with `outgate registries --json`")
             }
+            (_, Gap::NotAtStart) => ("the run began without its hosts".into(), "start a new one"),
             (_, Gap::NotInstalled) => (format!("{manager} is not installed here"), FROM_ELSEWHERE),
             (_, Gap::Unfinished) => (
                 format!("{manager} could not fetch a package"),

@@ -6,6 +6,7 @@ use toml::{Table, Value};
 use url::Url;
 
 use super::document::{Kind, Registry, check_url};
+use super::entries::is_shared_storage;
 use super::settings::{Settings, Syntax};
 use crate::config::{ini, logins};
 
@@ -21,7 +22,7 @@ impl Settings {
             if !is_index {
                 url.set_path("");
             }
-            let registry = Registry { preset: self.kind, url, index: is_index };
+            let registry = Registry { preset: self.kind, url, index: is_index && self.kind != Kind::Apt };
             if check_url(&registry.url).is_ok() && !registries.contains(&registry) {
                 registries.push(registry);
             }
@@ -35,7 +36,16 @@ impl Settings {
             Kind::Npm => self.npm_indexes(),
             Kind::Pypi => [self.pip_indexes(), self.uv_indexes()].concat(),
             Kind::Cargo => self.cargo_indexes().into_values().collect(),
-            Kind::Apt => Vec::new(),
+            // apt's sources have no listings, so a path is needed only to name a bucket.
+            Kind::Apt => {
+                let lines =
+                    self.texts(Syntax::Apt).flat_map(str::lines).filter(|line| !ini::is_comment(line));
+                let words = lines.flat_map(str::split_whitespace);
+                words
+                    .filter(|word| Url::parse(word).is_ok_and(|url| is_shared_storage(&url)))
+                    .map(String::from)
+                    .collect()
+            }
         };
         texts
             .iter()

@@ -69,7 +69,9 @@ impl Finder<'_> {
         if let Some(refusal) = self.refuse_doubted(settings) {
             return refusal;
         }
-        let mut finding = Finding { is_new: true, ..searcher(settings, self.way_out) };
+        let guarded = self.ledger.map(|ledger| settings.guarded(ledger));
+        let mut finding =
+            Finding { is_new: true, ..searcher(guarded.as_ref().unwrap_or(settings), self.way_out) };
         let mut registries = settings.indexes();
         let (known, unfinished) = earlier.map(|saved| (saved.document.registries, saved.unfinished)).unzip();
         // A search that was cut short takes nothing away from an earlier one.
@@ -97,10 +99,14 @@ impl Finder<'_> {
     /// Settings that a sandbox may have written could name any host, and have a manager run any program.
     fn refuse_doubted(&self, settings: &Settings) -> Option<Finding> {
         let ledger = self.ledger?;
-        let cause = settings.files.iter().find_map(|file| {
-            let cause =
-                ledger.check(&file.path, &Ledger::content_of(&file.path).unwrap_or_default()).err()?;
-            Some(format!("{} {cause}", file.path.display()))
+        let program = settings.programs.iter().find(|(_, program)| ledger.may_have_written(program));
+        let program = program.map(|(_, program)| format!("a sandbox may have written {}", program.display()));
+        let cause = program.or_else(|| {
+            settings.files.iter().find_map(|file| {
+                let cause =
+                    ledger.check(&file.path, &Ledger::content_of(&file.path).unwrap_or_default()).err()?;
+                Some(format!("{} {cause}", file.path.display()))
+            })
         })?;
         Some(Finding { is_new: true, ..Finding::new(settings.kind, Vec::new(), Some(Gap::Failed(cause))) })
     }

@@ -35,7 +35,11 @@ impl Project {
         let texts =
             env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let is_users = |(name, value): &(String, String)| {
-            let points_inside = env::split_paths(value).any(|path| path.is_absolute() && self.holds(&path));
+            let points_inside = value
+                .split([' ', ':', '=', '"'])
+                .chain([&**value])
+                .map(Path::new)
+                .any(|path| path.is_absolute() && self.holds(path));
             !(points_inside || is_npm_script && name.starts_with("npm_"))
         };
         texts.filter(is_users).collect()

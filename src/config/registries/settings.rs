@@ -11,7 +11,12 @@ use super::project::Project;
 use crate::config::ledger::Ledger;
 use crate::config::text;
 
+/// These make a manager load code from the paths that they name.
+const CODE_VARIABLES: [&str; 7] =
+    ["NODE_OPTIONS", "NODE_PATH", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "LD_PRELOAD", "LD_LIBRARY_PATH"];
+
 /// It has no `Debug`, since settings hold logins.
+#[derive(Clone)]
 pub struct Settings {
     pub kind: Kind,
     /// Each program that is installed, under its usual name.
@@ -23,6 +28,7 @@ pub struct Settings {
     pub search_path: Vec<PathBuf>,
 }
 
+#[derive(Clone)]
 pub struct SettingsFile {
     pub syntax: Syntax,
     pub path: PathBuf,
@@ -42,13 +48,16 @@ pub enum Syntax {
 }
 
 impl Settings {
-    /// A program that a sandbox could have written is passed over, and so is everything of the project's.
-    pub fn read(kind: Kind, ledger: Option<&Ledger>) -> Self {
+    /// Everything of the project's is passed over.
+    pub fn read(kind: Kind) -> Self {
         let project = Project::here();
-        let mut search_path = project.search_path();
-        search_path.retain(|folder| !ledger.is_some_and(|ledger| ledger.was_ever_writable(folder)));
-        let find =
-            |name: &str| search_path.iter().map(|folder| folder.join(name)).find(|program| program.is_file());
+        let search_path = project.search_path();
+        let find = |name: &str| {
+            search_path
+                .iter()
+                .map(|folder| folder.join(name))
+                .find(|program| program.is_file() && !project.holds(program))
+        };
         let programs = programs(kind)
             .iter()
             .filter_map(|names| Some((names[0], names.iter().find_map(|name| find(name))?)));
@@ -65,6 +74,20 @@ impl Settings {
             .filter_map(|(syntax, path)| Some(SettingsFile { syntax, text: text::read(&path).ok()?, path }))
             .collect();
         settings
+    }
+
+    /// Gives these settings without the places from which a manager could load what a sandbox has written.
+    pub(super) fn guarded(&self, ledger: &Ledger) -> Self {
+        let mut guarded = self.clone();
+        let is_touched =
+            |folder: &PathBuf| in_folder(folder).any(|program| ledger.may_have_written(&program));
+        guarded.search_path.retain(|folder| !(ledger.was_ever_writable(folder) && is_touched(folder)));
+        guarded.variables.retain(|name, value| {
+            let mut paths =
+                value.split([' ', ':', '=', '"']).map(Path::new).filter(|path| path.is_absolute());
+            !(CODE_VARIABLES.contains(&name.as_str()) && paths.any(|path| ledger.was_ever_writable(path)))
+        });
+        guarded
     }
 
     /// npm reads its variables in any case.
@@ -163,9 +186,9 @@ fn in_home(path: &str) -> PathBuf {
     env::home_dir().unwrap_or_default().join(path)
 }
 
-fn in_folder(folder: &str) -> impl Iterator<Item = PathBuf> {
+fn in_folder(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     let mut paths: Vec<_> =
-        Path::new(folder).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        folder.as_ref().read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths.into_iter()
 }

@@ -24,7 +24,8 @@ impl Inspection {
         environment: &'a Environment,
         request: &Request<'_>,
     ) -> &'a Arc<Self> {
-        let mut sharing = (environment.inspect.iter().chain(&environment.offered))
+        let mut sharing = environment
+            .entries()
             .filter(|entry| entry.host == self.host && entry.is_preset == self.is_preset);
         if sharing.clone().nth(1).is_none() {
             return self;

@@ -77,7 +77,7 @@ impl Download {
             Query::Only(names) => keep_parameters(target, names),
             Query::Any => check_parameters(target)?.to_owned(),
         };
-        Ok(if *respells_paths { spelling::canonical(&kept) } else { kept })
+        Ok(if *respells_paths { spelling::canonical(&kept).into() } else { kept })
     }
 
     /// `None` unless it asks for a package's listing.

@@ -69,12 +69,12 @@ impl Inspection {
         let own_roots = self.usual_roots(&format!("{scheme}://{}", destination.authority()));
         let mut indexes = Vec::new();
         // An npm registry has its listings beside its files, as a rule.
-        if self.ecosystem() == Some(Ecosystem::Npm) {
+        if self.ecosystem() == Some(Ecosystem::Npm) && self.packages.indexes.is_empty() {
             indexes.extend(own_roots.clone());
         }
         // A private package's name should not go to another host before its own has been asked.
         let mut known: Vec<_> = seen.into_iter().chain(self.packages.indexes.clone()).collect();
-        known.sort_by_key(|index| index.host_str() != Some(&host));
+        known.sort_by_key(|index| (index.host_str() != Some(&host), !index.path().starts_with(&self.base)));
         indexes.extend(known);
         if self.packages.indexes.is_empty() {
             indexes.extend(own_roots);

@@ -126,11 +126,11 @@ impl PackageFile {
         let mut starts = stem.match_indices('-').map(|(index, _)| index + 1);
         // An old source archive may end in a post-release, as `3.2.3-2` does.
         let post_release =
-            groups!(r"-([0-9]+\.[^-]+-[0-9]+)$", stem).map(|[version]| stem.len() - version.len());
+            || groups!(r"-([0-9]+\.[^-]+-[0-9]+)$", stem).map(|[version]| stem.len() - version.len());
         let is_version = |start: &usize| stem[*start..].starts_with(|first: char| first.is_ascii_digit());
         let is_built = matches!(*ending, ".whl" | ".egg");
         let start =
-            if is_built { starts.find(is_version) } else { post_release.or(starts.rfind(is_version)) }?;
+            if is_built { starts.find(is_version) } else { post_release().or(starts.rfind(is_version)) }?;
         let version = if is_built { stem[start..].split('-').next()? } else { &stem[start..] };
         let name = Ecosystem::Pypi.fold(&stem[..start]);
         Some(Self { file_name: Some(file_name.into()), ..Ecosystem::Pypi.version(&name, version) })

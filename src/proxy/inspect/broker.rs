@@ -44,7 +44,7 @@ impl Broker {
         let mut fixed = HashMap::new();
         let mut files = HashMap::new();
         for environment in &config.policy.environments {
-            for inspection in &environment.inspect {
+            for inspection in environment.entries() {
                 let Some(Credential { from, .. }) = &inspection.credential else { continue };
                 let keep = |secret| drop(fixed.insert(from.clone(), secret));
                 let tried = match from {
@@ -61,10 +61,12 @@ impl Broker {
                 // `exec` has told the user of an agent's missing key already.
                 let is_agents = missing.entry.starts_with("agent:")
                     && config.setups.values().any(|setup| setup.agent.is_some());
-                if !config.is_saved && !is_agents {
+                if !config.is_saved && !is_agents && !inspection.is_preset {
                     return Err(missing);
                 }
-                if !is_agents && config.selected.as_deref() == Some(&environment.name) {
+                if !is_agents
+                    && (inspection.is_preset || config.selected.as_deref() == Some(&environment.name))
+                {
                     tracing::warn!("{missing}; requests to {} will be refused", inspection.rule.pattern);
                 }
             }

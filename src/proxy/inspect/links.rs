@@ -1,8 +1,7 @@
 //! The URLs that origins have given to an account, which it may fetch though no grammar has them.
 
-use url::{Position, Url};
-
 use crate::state::Account;
+use crate::wire::link::Link;
 use crate::wire::{Host, path, spelling};
 
 /// A request's target that some reply has led to.
@@ -36,7 +35,7 @@ impl IssuedLink {
             }
             let is_origins = account.links.knows((&host, Fact::Spelling(&linked)));
             Some(Self {
-                target: if is_origins { target.to_owned() } else { spelling::canonical(target) },
+                target: if is_origins { target.to_owned() } else { spelling::canonical(target).into() },
                 is_own: account.links.knows((&host, Fact::OwnLink(&canonical))),
             })
         })
@@ -44,9 +43,7 @@ impl IssuedLink {
 
     /// Says whether the link is new. Anyone can have some allowed host link anywhere, so only a link that
     /// `is_vouched_for` by the host that it leads to may leave a `base`.
-    pub fn remember(account: &Account, url: &Url, is_vouched_for: bool) -> bool {
-        let host = url.host_str().unwrap_or_default();
-        let target = &url[Position::BeforePath..Position::AfterQuery];
+    pub fn remember(account: &Account, Link { host, target }: Link<'_>, is_vouched_for: bool) -> bool {
         let canonical = spelling::canonical(target);
         if canonical != target {
             account.links.remember((host, Fact::Spelling(target)));

@@ -136,7 +136,7 @@ impl Sealer {
         {
             let url = url.as_ref().ok_or(Reason::UpstreamUnreadable)?;
             let host = url.host_str().unwrap_or_default().to_owned();
-            let audience = Audience::Transfer { host, path: spelling::canonical(url.path()) };
+            let audience = Audience::Transfer { host, path: spelling::canonical(url.path()).into() };
             *value =
                 format!("Bearer {}", self.seal(name, value.as_str().unwrap_or_default(), audience)).into();
         }

@@ -127,7 +127,7 @@ impl Job {
     /// Each variable of the job's own environment that holds a stand-in, and that stand-in.
     pub(super) fn stand_ins(&self) -> impl Iterator<Item = (&str, &str)> {
         let environment = self.config.policy.environment(&self.environment);
-        let inspections = environment.into_iter().flat_map(|environment| &environment.inspect);
+        let inspections = environment.into_iter().flat_map(|environment| environment.entries());
         let credentials = inspections.filter_map(|inspection| inspection.credential.as_ref());
         // The command gets a stand-in for a passed token only under the name that it was passed by.
         let credentials = credentials.filter(|credential| credential.from.passed_variable().is_none());

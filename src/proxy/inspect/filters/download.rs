@@ -14,6 +14,7 @@ use crate::policy::packages::{Ecosystem, has_package_ending};
 use crate::proxy::inspect::links::IssuedLink;
 use crate::state::{Account, Quote, Stake};
 use crate::wire::http::{Headers, ResponseHead};
+use crate::wire::link::{Link, Resolver};
 use crate::wire::listing::{Edit, Format, ListedFile, Member};
 use crate::wire::{Host, Reason, Target, git, path, spelling};
 
@@ -131,7 +132,7 @@ impl PendingDownload {
     }
 
     fn place(&self) -> Place {
-        Place { host: self.host.to_string(), path: spelling::canonical(self.path()) }
+        Place { host: self.host.to_string(), path: spelling::canonical(self.path()).into() }
     }
 
     fn remember_what_was_sent(&self, fields: &Headers) {
@@ -159,7 +160,7 @@ impl PendingDownload {
     /// Gives the URL, if the origin's text is one.
     fn remember_link(&self, link: &[u8]) -> Option<Url> {
         let url = self.url.join(str::from_utf8(link).ok()?).ok()?;
-        IssuedLink::remember(&self.account, &url, url.host() == self.url.host());
+        IssuedLink::remember(&self.account, Link::of(&url), url.host() == self.url.host());
         Some(url)
     }
 
@@ -200,10 +201,10 @@ impl PendingDownload {
     fn found_redirect(&mut self, url: &Url) {
         let host = url.host_str().unwrap_or_default();
         // outgate will not see the end, and the client can tell such a host anything in any case.
-        if Target::parse(host, Some(443)).is_ok_and(|target| self.environment.leaves_open(&target.host)) {
+        if Target::parse(host, Some(443)).is_ok_and(|target| self.environment.leaves_open(&target)) {
             return self.found_file();
         }
-        let to = Place { host: host.to_owned(), path: spelling::canonical(url.path()) };
+        let to = Place { host: host.to_owned(), path: spelling::canonical(url.path()).into() };
         let quote = self.quote.take();
         self.account.misses.learn(|pricing| {
             match quote {
@@ -285,6 +286,7 @@ impl Drop for PendingDownload {
 /// A listing is a hit only if it has a file that no other has had, since some origins answer every path with one page.
 pub(super) struct ListedFiles {
     download: Box<PendingDownload>,
+    resolver: Resolver,
     is_page: bool,
     is_settled: bool,
 }
@@ -292,17 +294,17 @@ pub(super) struct ListedFiles {
 impl ListedFiles {
     pub fn new(download: Box<PendingDownload>, head: &mut ResponseHead, format: Format) -> Self {
         download.read_head(head);
-        Self { download, is_page: format == Format::Html, is_settled: false }
+        Self { download, resolver: Resolver::default(), is_page: format == Format::Html, is_settled: false }
     }
 
     pub fn add(&mut self, member: &Member) {
         let PendingDownload { account, url: own, .. } = &*self.download;
         let is_new = match member {
             Member::File(ListedFile { link: Some(link), .. }) => {
-                let Ok(url) = own.join(link) else { return };
-                let is_package = has_package_ending(url.path());
+                let Some(link) = self.resolver.resolve(own, link) else { return };
+                let is_package = has_package_ending(link.path());
                 (is_package || !self.is_page)
-                    && IssuedLink::remember(account, &url, is_package && url.host() == own.host())
+                    && IssuedLink::remember(account, link, is_package && Some(link.host) == own.host_str())
             }
             Member::File(ListedFile { name: Some(name), id, .. }) if !self.is_settled => {
                 account.issued.remember(Fact::Listed(name, id))
@@ -317,7 +319,7 @@ impl ListedFiles {
     }
 }
 
-pub(super) fn location(head: &ResponseHead, of: &Url) -> Option<Url> {
+pub fn location(head: &ResponseHead, of: &Url) -> Option<Url> {
     of.join(str::from_utf8(head.headers.all("location").next()?).ok()?).ok()
 }
 

@@ -21,7 +21,7 @@ mod unpack;
 pub use chain::{Filter, Filters};
 pub(super) use challenge::NoteLogin;
 pub(super) use cookies::DropCookies;
-pub(super) use download::{Fact, PendingDownload};
+pub(super) use download::{Fact, PendingDownload, location};
 pub(super) use packages::{DATED_JSON, PackageRequest};
 pub(super) use ranges::Ranges;
 pub use scrub::Scrub;

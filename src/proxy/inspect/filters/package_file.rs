@@ -16,8 +16,9 @@ use crate::policy::Environment;
 use crate::policy::inspect::Inspection;
 use crate::policy::packages::{Date, Subject};
 use crate::state::{Account, Lead};
-use crate::wire::Reason;
 use crate::wire::http::{Framing, Headers};
+use crate::wire::link::Link;
+use crate::wire::{Reason, Target};
 
 pub struct PackageFileReply {
     lead: Lead,
@@ -66,11 +67,11 @@ impl Filter for PackageFileReply {
     async fn apply(self: Box<Self>, Response { head, body }: &mut Response<'_>) -> Result<(), Reason> {
         if let Some(next) = location(head, &self.url).filter(|_| (300..400).contains(&head.status)) {
             // outgate will not see a file that comes through a tunnel.
-            let host = next.host_str().and_then(|host| host.parse().ok());
-            if self.lead.is_recorded && host.is_some_and(|host| self.environment.leaves_open(&host)) {
+            let target = Target::parse(next.authority(), next.port_or_known_default());
+            if self.lead.is_recorded && target.is_ok_and(|target| self.environment.leaves_open(&target)) {
                 self.begin_record(false);
             }
-            self.account.packages.set_lead(&next, self.lead);
+            self.account.packages.set_lead(Link::of(&next), self.lead);
             return Ok(());
         }
         let is_served = matches!(head.status, 200 | 206) && body.framing.has_body() && !is_page(head);

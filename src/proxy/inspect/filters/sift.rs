@@ -18,6 +18,7 @@ use crate::policy::packages::{Contents, Date, DatedFile, Ecosystem, PackageFile,
 use crate::state::{Account, Lead, Withheld};
 use crate::wire::Reason;
 use crate::wire::http::{Framing, Headers};
+use crate::wire::link::{Link, Resolver};
 use crate::wire::listing::{Edit, Scanner};
 
 /// The second reading takes this much at a time, so that its output stays small.
@@ -54,7 +55,7 @@ impl Filter for Sift {
         forbid_caching(&mut response.head.headers);
         if response.head.status != 200 || !response.body.framing.has_body() {
             if let Some(next) = location(&response.head, &url) {
-                account.packages.set_lead(&next, lead);
+                account.packages.set_lead(Link::of(&next), lead);
             }
             if !client_takes_gzip && response.body.framing.has_body() {
                 unpack::content(response)?;
@@ -142,14 +143,20 @@ impl Listing<'_> {
     /// Notes what the requests for its files will need to know.
     fn remember(&self, files: &[DatedFile], sifted: &Sifted) {
         let facts = &self.account.packages;
+        if files.first().is_some_and(|listed| listed.date == Date::NeverGiven) {
+            facts.note_no_dates(self.url);
+        }
+        let mut resolver = Resolver::default();
         for DatedFile { file, link, date, .. } in files {
             let Some(file) = file else { continue };
             let lead = |subject| Lead { subject, date: Some(*date), ..self.lead.clone() };
             facts.set_date(self.host(), file, *date);
-            if let Some(link) = link.as_ref().and_then(|link| self.url.join(link).ok()) {
-                facts.set_date(link.host_str().unwrap_or_default(), file, *date);
-                if !self.is_named_by(&link, file) {
-                    facts.set_lead(&link, lead(Subject::File(file.clone())));
+            if let Some(link) = link.as_ref().and_then(|link| resolver.resolve(self.url, link)) {
+                if link.host != self.host() {
+                    facts.set_date(link.host, file, *date);
+                }
+                if !self.is_named_by(link.path(), file) {
+                    facts.set_lead(link, lead(Subject::File(file.clone())));
                 }
             }
             for tag in ["latest", "next"]
@@ -157,7 +164,7 @@ impl Listing<'_> {
                 .filter(|tag| sifted.tags.get(*tag) == Some(&file.package.version))
             {
                 if let Ok(of_tag) = self.url.join(&format!("{}/{tag}", self.url.path())) {
-                    facts.set_lead(&of_tag, lead(Subject::Metadata(file.clone())));
+                    facts.set_lead(Link::of(&of_tag), lead(Subject::Metadata(file.clone())));
                 }
             }
         }
@@ -170,12 +177,12 @@ impl Listing<'_> {
     }
 
     /// What a path itself says of its file wins over any listing.
-    fn is_named_by(&self, link: &Url, file: &PackageFile) -> bool {
+    fn is_named_by(&self, path: &str, file: &PackageFile) -> bool {
         let is_usual = match &file.file_name {
-            Some(name) => link.path().ends_with(name),
-            None => link.path().contains("/-/") && link.path().ends_with(".tgz"),
+            Some(name) => path.ends_with(name),
+            None => path.contains("/-/") && path.ends_with(".tgz"),
         };
-        is_usual || matches!(self.lead.ecosystem.subject(link.path()), Some(Subject::File(_)))
+        is_usual || matches!(self.lead.ecosystem.subject(path), Some(Subject::File(_)))
     }
 
     /// Names the version that a resolver would most likely have picked.

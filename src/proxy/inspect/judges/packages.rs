@@ -8,11 +8,12 @@ use crate::audit;
 use crate::policy::Denial;
 use crate::policy::inspect::{Inspection, Strictly};
 use crate::policy::packages::{Date, Ecosystem, Package, PackageFile, Subject, Terms};
-use crate::proxy::inspect::filters::{DATED_JSON, PackageRequest};
+use crate::proxy::inspect::filters::{DATED_JSON, PackageRequest, location};
 use crate::state::{Lead, Withheld};
 use crate::wire::{Reason, path};
 
 const MAX_REDIRECTS: usize = 4;
+const PEP_691: &str = "application/vnd.pypi.simple.v1+json";
 
 /// It comes before the judge of downloads, whose stake a fetch of outgate's own could wait for.
 pub struct Packages;
@@ -79,8 +80,11 @@ async fn judge_listing(
         return Err(refuse(case, &package, Reason::PackageDenied, Date::Missing, None));
     }
     // Python's pages have no dates, so the same listing is read as JSON first.
-    let takes_json =
-        case.sent.headers.all("accept").any(|types| memchr::memmem::find(types, b"json").is_some());
+    let takes_json = case
+        .sent
+        .headers
+        .all("accept")
+        .any(|types| memchr::memmem::find(types, PEP_691.as_bytes()).is_some());
     if ecosystem == Ecosystem::Pypi && rules.has_cut_off() && !takes_json {
         fetch_listing(case.asker, case.asker.url_of(case.sent.target)?).await?;
     }
@@ -119,8 +123,9 @@ async fn judge_file(
     let terms = case.inspection.packages.terms(package.ecosystem, &package.name);
     let needs_date = terms.cut_off_for(&package.version).is_some() && !terms.denies(&package.version);
     let mut date = lead.date.or_else(|| case.asker.account.packages.date(&case.asker.host.to_string(), file));
-    if needs_date && date.is_none_or(|date| date == Date::Missing) {
-        date = look_up(case.asker, case.inspection, file).await?;
+    // The client chooses which listings it reads, so one without dates proves nothing until the indexes have been asked.
+    if needs_date && !matches!(date, Some(Date::Known(_))) {
+        date = look_up(case.asker, case.inspection, file).await?.or(date);
     }
     let known = date.unwrap_or(Date::Missing);
     if let Err(reason) = terms.judge(&package.version, known, audit::now()) {
@@ -142,13 +147,17 @@ async fn look_up(asker: Asker<'_>, entry: &Inspection, file: &PackageFile) -> Re
     for index in entry.indexes(asker.destination, asker.environment, facts.index(*ecosystem)) {
         let listing = format!("{}{}", index.as_str().trim_end_matches('/'), ecosystem.listing_path(name));
         let Some(url) = Url::parse(&listing).ok().filter(|_| file.package.is_plain()) else { continue };
-        match fetch_listing(asker, url).await {
-            Ok(()) if let Some(date) = facts.date(&host, file) => return Ok(Some(date)),
-            Ok(()) => {}
-            Err(denial) => failure = failure.or(Some(denial)),
+        let is_own_host = url.host_str() == Some(&host);
+        if !facts.has_no_dates(&url) {
+            failure = failure.or(fetch_listing(asker, url.clone()).await.err());
+        }
+        match facts.date(&host, file) {
+            Some(Date::NeverGiven) if !(is_own_host && facts.has_no_dates(&url)) => {}
+            Some(date) => return Ok(Some(date)),
+            None => {}
         }
     }
-    failure.map_or(Ok(None), Err)
+    failure.map_or(Ok(facts.date(&host, file)), Err)
 }
 
 /// The listing's filter notes what is in it. A listing that the registry lacks is no failure.
@@ -158,9 +167,7 @@ async fn fetch_listing(asker: Asker<'_>, mut url: Url) -> Result<(), Denial> {
         let head = fetcher.get(&url, DATED_JSON).await.map_err(|denial| {
             Denial::new(denial.reason, "This befell outgate's own request for the package's listing.")
         })?;
-        let location =
-            head.headers.all("location").next().and_then(|link| url.join(str::from_utf8(link).ok()?).ok());
-        match (head.status, location) {
+        match (head.status, location(&head, &url)) {
             (300..400, Some(next)) => url = next,
             // The client tries again after a failure, and not after a refusal.
             (status @ (429 | 500..), _) => {
