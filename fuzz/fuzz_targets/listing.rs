@@ -40,12 +40,20 @@ fn sifted(format: Format, ecosystem: Ecosystem, listing: &[u8], step: usize) -> 
         Edit::Keep
     })?;
     let files = contents.take_files(ecosystem, Some("app")).ok()?;
-    let rules = PackageRules { cut_off: CutOff::asked_for(Some(Duration::ZERO), Some(CUT_OFF)), ..PackageRules::default() };
+    let rules = PackageRules {
+        cut_off: CutOff::asked_for(Some(Duration::ZERO), Some(CUT_OFF)),
+        ..PackageRules::default()
+    };
     let sifted: Sifted = contents.sift(&files, &rules, CUT_OFF);
     Some((read(format, listing, step, &mut |member| sifted.edit(member)).unwrap(), sifted.dropped()))
 }
 
-fn read(format: Format, listing: &[u8], step: usize, visit: &mut dyn FnMut(Member) -> Edit) -> Option<Vec<u8>> {
+fn read(
+    format: Format,
+    listing: &[u8],
+    step: usize,
+    visit: &mut dyn FnMut(Member) -> Edit,
+) -> Option<Vec<u8>> {
     let mut scanner = Scanner::new(format);
     let mut output = Vec::new();
     for piece in listing.chunks(step) {

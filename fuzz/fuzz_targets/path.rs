@@ -19,7 +19,13 @@ static INSPECTION: LazyLock<Inspection> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(|target: &str| {
     let wire = format!("GET {target} HTTP/1.1\r\n\r\n");
     let Ok(Some((head, _))) = RequestHead::parse(wire.as_bytes()) else { return };
-    let request = Request { method: "GET", target: &head.target, headers: &head.headers, has_body: false, is_own_link: false };
+    let request = Request {
+        method: "GET",
+        target: &head.target,
+        headers: &head.headers,
+        has_body: false,
+        is_own_link: false,
+    };
     if INSPECTION.judge(&request).is_err() {
         return;
     }

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use outgate::sandbox::exec::settings::formats::{Format, ini, npmrc, properties, tree, xml, yarnrc};
 use outgate::config::logins;
+use outgate::sandbox::exec::settings::formats::{Format, ini, npmrc, properties, tree, xml, yarnrc};
 use outgate::sandbox::exec::settings::rules::Rules;
 use outgate::sandbox::exec::settings::sieve::Sieve;
 use outgate::sandbox::exec::settings::user::{Author, User};

@@ -129,7 +129,8 @@ impl Search<'_> {
             let errors = if self.shows_errors { Stdio::inherit() } else { Stdio::null() };
             succeeds_by(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors), deadline)
         };
-        steps.iter().map(succeeds).fold(true, |all, this| all && this)
+        // A step after a failed one may still show a host.
+        steps.iter().filter(|step| !succeeds(step)).count() == 0
     }
 }
 

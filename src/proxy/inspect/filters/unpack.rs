@@ -29,7 +29,7 @@ enum Coding {
 
 pub(super) enum Content {
     Gzip(Box<MultiGzDecoder<Vec<u8>>>),
-    Deflate(ZlibDecoder<Vec<u8>>),
+    Deflate(Box<ZlibDecoder<Vec<u8>>>),
 }
 
 /// It holds each compressed message until that is whole, and lets the others stream.
@@ -141,7 +141,7 @@ impl Content {
             [] => Ok(None),
             _ if fields.contains("content-range") => Err(Reason::UpstreamUnreadable),
             [Some(Coding::Gzip)] => Ok(Some(Self::Gzip(Box::new(MultiGzDecoder::new(Vec::new()))))),
-            [Some(Coding::Deflate)] => Ok(Some(Self::Deflate(ZlibDecoder::new(Vec::new())))),
+            [Some(Coding::Deflate)] => Ok(Some(Self::Deflate(Box::new(ZlibDecoder::new(Vec::new()))))),
             _ => Err(Reason::UpstreamUnreadable),
         }
     }
