@@ -7,22 +7,21 @@ use regex::bytes::Regex;
 
 use super::member::{ListedFile, Pass};
 
-/// A link that is split between two pieces is found if it is no longer than this.
-const MAX_ANCHOR: usize = 16 << 10;
+const START_TAG: &[u8] = b"<a";
 const END_TAG: &[u8] = b"</a>";
 
+/// It also matches a link that the bytes end in, since a quoted value there may hold what looks like another.
 static ANCHOR: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"<a\s(?:[^<>"']|"[^"]*"|'[^']*')*>[^<]*(?:</a>)?"#));
+    LazyLock::new(|| pattern(r#"<a\s(?:[^<>"']|"[^"]*"|'[^']*')*(?:>[^<]*(?:</a>)?|(?:"[^"]*|'[^']*)?\z)"#));
 static HREF: LazyLock<Regex> = LazyLock::new(|| attribute("href"));
 static UPLOAD_TIME: LazyLock<Regex> = LazyLock::new(|| attribute("data-upload-time"));
 
 /// Gives the number of bytes that it has used.
 pub(super) fn read(bytes: &[u8], pass: &mut Pass<'_, '_>) -> usize {
     let mut used = 0;
-    let mut rest = if pass.is_last { bytes.len() } else { bytes.len().saturating_sub(MAX_ANCHOR) };
+    let mut rest = if pass.is_last { bytes.len() } else { bytes.len().saturating_sub(START_TAG.len()) };
     for anchor in ANCHOR.find_iter(bytes) {
-        let has_ended = anchor.as_bytes().ends_with(END_TAG) || anchor.end() + END_TAG.len() <= bytes.len();
-        if !has_ended && !pass.is_last {
+        if anchor.end() + END_TAG.len() > bytes.len() && !pass.is_last {
             rest = anchor.start();
             break;
         }

@@ -141,7 +141,8 @@ mod tests {
     #[test]
     fn a_link_leaves_a_page_with_its_text() {
         let kept = "<a data-requires-python=\">=3\" href=\"a.whl?b=1&amp;c=2#sha256=0\">a</a>\n<A\nHREF = ../b&#43;.zip>";
-        let (links, left) = without_new(Format::Html, &format!("<a href='/n%65w.whl'>new</a>{kept}"));
+        let (links, left) =
+            without_new(Format::Html, &format!("<a href='/n%65w.whl' title='<a href=x>y</a>'>new</a>{kept}"));
         assert_eq!(links, ["a.whl?b=1&c=2#sha256=0", "../b+.zip"]);
         assert_eq!(left, kept);
     }
