@@ -84,7 +84,7 @@ impl Loader<'_> {
                 opening.and_then(|rule| rule.source.strip_prefix("preset:")?.split(':').next())
             {
                 self.note(format!("the preset {preset} opens {host} for every request, uploads included"));
-            } else if has_own_entry && lost.cut_off.is_some_and(|cut_off| cut_off.is_default) {
+            } else if has_own_entry && !packages.has_cut_off() && lost.gives_way() {
                 self.note(format!("your own entry for {host} wins over its preset, so the default cut-off does not hold there"));
             } else if !has_own_entry && lost.has_effect() {
                 self.note(format!(
@@ -140,8 +140,8 @@ impl Loader<'_> {
         }
         if !budgets.is_empty() {
             self.note(format!(
-                "without tls.ca the presets' hosts are tunnels, and each that takes uploads has a budget of {} ({} for a registry); \
-                 set tls.ca, and have clients trust it, to allow downloads only",
+                "without tls.ca the presets' hosts are tunnels with no cut-off, and each that takes uploads has a budget of {} ({} for a registry); \
+                 set tls.ca, and have clients trust it, to allow downloads only, as `exec` does",
                 format_size(TUNNEL_BUDGET),
                 format_size(REGISTRY_BUDGET)
             ));

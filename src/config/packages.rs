@@ -11,14 +11,19 @@ use crate::policy::packages::{CutOff, PackageRules};
 impl Loader<'_> {
     pub fn package_rules(&mut self, parent: &Fields) -> PackageRules {
         let fields = self.section(parent, "packages", &schema::PACKAGES);
-        let min_age = self.value(fields.get("min_age"), values::min_age);
+        let min_age = self.value(fields.get("min_age"), |text| match text.eq_ignore_ascii_case("default") {
+            true => Ok(CutOff::OF_PRESETS),
+            false => values::min_age(text).map(|age| CutOff { min_age: Some(age), ..CutOff::default() }),
+        });
         let before = self.value(fields.get("before"), values::cut_off_date);
         let [deny, except] = ["deny", "except"].map(|key| {
             let field = self.optional(&fields, key);
             self.list(field, str::parse)
         });
         PackageRules {
-            cut_off: CutOff::asked_for(min_age, before),
+            cut_off: CutOff::asked_for(min_age.and_then(|cut_off| cut_off.min_age), before).map(|cut_off| {
+                CutOff { is_default: before.is_none() && min_age == Some(CutOff::OF_PRESETS), ..cut_off }
+            }),
             deny,
             except,
             record: self.value(fields.get("record"), values::boolean),
@@ -37,7 +42,9 @@ impl Loader<'_> {
                 *entry = Arc::new(ruled);
             }
         }
-        if own.refuses_any() && !has_entry_for(environment.entries(), own) {
+        let is_asked_for =
+            !own.deny.is_empty() || own.has_cut_off() && own.cut_off != Some(CutOff::OF_PRESETS);
+        if is_asked_for && !has_entry_for(environment.entries(), own) {
             self.warn_at(place.clone(), format_args!("`packages` has no effect here: {NO_ENTRY}"));
         }
     }
@@ -59,8 +66,8 @@ impl Loader<'_> {
     }
 }
 
-const NO_ENTRY: &str = "no inspected host is a registry that they apply to. Add the preset npm, pypi or cargo, or an \
-    `inspect` entry with such a profile. Under `serve`, a preset also needs tls.ca";
+const NO_ENTRY: &str = "no inspected host is a registry that they apply to. That takes the preset npm, pypi or cargo, which \
+    outside `exec` is inspected only with tls.ca, or an `inspect` entry with such a profile";
 
 fn has_entry_for<'e>(mut entries: impl Iterator<Item = &'e Arc<Inspection>>, rules: &PackageRules) -> bool {
     entries.any(

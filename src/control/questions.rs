@@ -56,7 +56,8 @@ pub(super) async fn allow(
     let target = Target { host: host.clone(), port };
     if downloads_only && (raw || environment.offer_for(&target).is_none()) {
         return Err(ErrorKind::Invalid.because(
-            "`downloads_only` needs a host that a preset knows and a sandbox that trusts outgate's CA, and cannot be `raw`",
+            "`downloads_only` needs a host that a preset knows and a sandbox that trusts outgate's CA, and cannot be `raw`. \
+             A preset knows your registries in the runs that start after `outgate registries`",
         ));
     }
     let rule = Grant::of(&target).rule.to_string();

@@ -22,7 +22,7 @@ pub struct PackageFacts {
     leads: Issued<Arc<Lead>>,
     /// For each ecosystem, this has the index that last gave a listing.
     indexes: Issued<Arc<Url>>,
-    withheld: Mutex<BTreeMap<(Ecosystem, String), Withheld>>,
+    withheld: Mutex<BTreeMap<(Ecosystem, String, &'static str), Withheld>>,
 }
 
 /// What a request is about. A redirect hands it on to a URL that would not say.
@@ -87,10 +87,10 @@ impl PackageFacts {
         self.indexes.set(ecosystem, Arc::new(index));
     }
 
-    /// It keeps one version of each package, and prefers one that was refused.
+    /// It keeps one version of each package for each reason, and prefers one that was refused.
     pub fn withhold(&self, package: &Package, withheld: Withheld) {
         let all = &mut *self.withheld.lock();
-        let key = (package.ecosystem, package.name.clone());
+        let key = (package.ecosystem, package.name.clone(), withheld.reason.code());
         let has_room =
             all.get(&key).map_or(all.len() < MAX_WITHHELD, |earlier| withheld.refused || !earlier.refused);
         if has_room && package.is_plain() {

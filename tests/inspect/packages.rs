@@ -282,3 +282,10 @@ fn only_a_name_that_the_registry_confirmed_is_recorded_and_only_when_asked() {
         assert!(!log.contains("loot"), "{log}");
     }
 }
+
+#[test]
+fn a_version_may_be_named_as_npm_would_take_it() {
+    for (denied, left) in [("app@1", &["2.0.0"][..]), ("app@1.1, app@v1.0.0, app@1.3", &["1.2.0", "2.0.0"])] {
+        assert_eq!(versions(&npm(&format!("deny: [{denied}]")).ask("GET /app", "").json()), left);
+    }
+}

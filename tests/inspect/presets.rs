@@ -99,6 +99,14 @@ fn the_default_cut_off_gives_way_to_a_registry_without_dates_and_one_that_was_as
     host.proxy.record(json!({"undated": true}));
     let host = with_ca("presets: [npm], packages: {min_age: 1d}", undated);
     assert_eq!(host.ask("GET /app/-/app-1.0.0.tgz", "").phrase, "PACKAGE_TOO_NEW");
+    host.ask("GET /app", "").assert_status(200);
+    host.proxy.record(json!({"withheld": 1, "undated": null}));
+    let own = with_ca(
+        &format!("inspect: [{{host: {HOST}, profile: npm}}], packages: {{min_age: default}}"),
+        undated,
+    );
+    own.ask("GET /app/-/app-1.0.0.tgz", "").assert_status(200);
+    own.proxy.record(json!({"undated": true}));
 }
 
 #[test]

@@ -18,7 +18,10 @@ fn registries_are_found_once_and_again_when_the_settings_change() {
             let ran = project.exec(PRESET, "true").run().success();
             ["npm", "pypi", "cargo", "apt"].map(|kind| ran.stderr.contains(&format!("{SEARCH} {kind}")))
         };
+        let abandoned = write(lab.user_home().join(".outgate-search-4000000-abc/npm/cache"), "");
+        lab.give_to_user(lab.user_home());
         assert_eq!(searched(), [true; 4]);
+        assert!(!abandoned.exists());
         mirror.served();
         assert_eq!(searched(), [false; 4]);
         assert_eq!(mirror.served(), [""; 0]);

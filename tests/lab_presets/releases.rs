@@ -126,6 +126,10 @@ fn stays_out(mirror: &Mirror<'_>, resolve: &str, pinned: &str) {
 
     project.exec(PRESET, pinned).run().failure().never_says(MARKER).says("lab-victim@1.0.1");
     assert!(!served_young());
+    project.direct("outgate init --registries policy.yaml").run().success();
+    mirror.served();
+    project.exec("--config policy.yaml", pinned).run().failure().never_says(MARKER);
+    fs::remove_file(project.path("policy.yaml")).unwrap();
     project.exec(&without_cut_off, pinned).run().success().says(MARKER);
     assert!(served_young());
 }

@@ -110,6 +110,10 @@ pub fn cannot_learn(list: &Path, error: impl Display) -> Failure {
 fn withheld(all: Vec<&Withheld>) -> Vec<String> {
     let line = |Withheld { package, reason, published, refused, others }: &Withheld| {
         let what = if *refused { "refused" } else { "left out of its listing" };
+        let remedy = format!(
+            "--allow-package '{package}' allows it{}",
+            if *others > 0 { ", and the bare name all of them" } else { "" }
+        );
         let others = if *others > 0 {
             format!(" with {}", count(*others as u64, "other version"))
         } else {
@@ -118,9 +122,9 @@ fn withheld(all: Vec<&Withheld>) -> Vec<String> {
         let why = match (reason, published) {
             (Reason::PackageDenied, _) => "it is denied".into(),
             (_, Some(time)) => {
-                format!("it was published at {time:.0}; --allow-package '{package}' allows it")
+                format!("it was published at {time:.0}; {remedy}")
             }
-            (_, None) => format!("it has no date; --allow-package '{package}' allows it"),
+            (_, None) => format!("it has no date; {remedy}"),
         };
         format!("  {package} was {what}{others}: {why}")
     };

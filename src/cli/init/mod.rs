@@ -50,7 +50,7 @@ pub fn run(Args { file, registries, parent, parent_resolve }: Args) -> Outcome {
         ledger: Ledger::find(None),
         ..Sources::default()
     };
-    let found = registries.then(|| super::registries::find_anew(sources)).transpose()?;
+    let found = registries.then(|| super::registries::find(sources, true)).transpose()?;
     let policy = template::policy(found.as_deref(), jiff::Timestamp::now());
     if to_stdout {
         io::stdout().write_all(policy.as_bytes())?;

@@ -37,8 +37,8 @@ const INSPECT: &str = "
 ";
 
 const TAIL: &str = "
-    # The log names each package that comes in. With `min_age: 3d` here, no younger version does.
-    packages: {record: true}
+    # The log names each package that comes in. None is younger than a day, where its registry gives dates.
+    packages: {record: true, min_age: default}
 
     # A host here is refused whatever allows it.
     deny: []

@@ -22,11 +22,14 @@ pub struct Args {
     /// Print JSON, which --registries takes
     #[arg(long)]
     json: bool,
+    /// Search only as a run would: quietly, and where nothing is saved for your settings
+    #[arg(long)]
+    cached: bool,
     #[command(flatten)]
     policy: PolicyArgs,
 }
 
-pub fn run(Args { json, policy }: Args) -> Outcome {
+pub fn run(Args { json, cached, policy }: Args) -> Outcome {
     let sources = policy.sources_here(None);
     let registries = match &sources.registries {
         Lookup::File(_) => {
@@ -34,7 +37,7 @@ pub fn run(Args { json, policy }: Args) -> Outcome {
             policy_args::load(&Sources { presets, registries: sources.registries, ..Sources::default() })?
                 .registries
         }
-        _ => find_anew(sources)?.into_iter().flat_map(|(finding, _)| finding.registries).collect(),
+        _ => find(sources, !cached)?.into_iter().flat_map(|(finding, _)| finding.registries).collect(),
     };
     if json {
         print_json(&Document::new(registries))?;
@@ -48,14 +51,18 @@ pub fn run(Args { json, policy }: Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Searches whatever was saved, and saves what it finds. The policy says only how to reach the outside.
-pub fn find_anew(sources: Sources) -> Result<Vec<(Finding, Settings)>, Failure> {
+/// The policy says only how to reach the outside. A search that `is_forced` runs whatever was saved, and shows its errors.
+pub fn find(sources: Sources, is_forced: bool) -> Result<Vec<(Finding, Settings)>, Failure> {
     let config = policy_args::load(&Sources { registries: Lookup::Saved, is_exec: true, ..sources.clone() })?;
     policy_args::warn_of_ignored_proxy(&config);
     let ledger = sources.ledger.as_ref();
     let settings = Kind::ALL.map(Settings::read);
-    let finder =
-        Finder { ledger, searcher: Some(search::aloud), way_out: &config.way_out(), is_forced: true };
+    let finder = Finder {
+        ledger,
+        searcher: Some(if is_forced { search::aloud } else { quietly }),
+        way_out: &config.way_out(),
+        is_forced,
+    };
     let findings = finder.find_all(&settings);
     findings.iter().filter_map(Finding::note).for_each(|note| warn!("{note}"));
     Ok(findings.into_iter().zip(settings).collect())

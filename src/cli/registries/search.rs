@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 use tracing::info;
 use url::Url;
 
@@ -25,6 +27,7 @@ use crate::wire::Target;
 const PATIENCE: Duration = Duration::from_secs(120);
 /// A second manager of a kind mostly goes where the first does.
 const PATIENCE_WITH_OTHERS: Duration = Duration::from_secs(20);
+const SCRATCH: &str = ".outgate-search-";
 const POLL: Duration = Duration::from_millis(10);
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
@@ -61,7 +64,9 @@ impl Search<'_> {
     fn watch_all(&self, finding: &mut Finding) -> Fallible<()> {
         // Cargo reads settings from every folder above its own, and anyone can write to /tmp.
         let home = env::home_dir().ok_or("there is no home folder")?;
-        let scratch = tempfile::Builder::new().prefix(".outgate-search-").tempdir_in(home)?;
+        remove_abandoned(&home);
+        let scratch =
+            tempfile::Builder::new().prefix(&format!("{SCRATCH}{}-", std::process::id())).tempdir_in(home)?;
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         for (index, (name, program)) in self.settings.programs.iter().enumerate() {
             let [folder, log] = [name, "log"].map(|name| scratch.path().join(name));
@@ -131,6 +136,18 @@ impl Search<'_> {
         };
         // A step after a failed one may still show a host.
         steps.iter().filter(|step| !succeeds(step)).count() == 0
+    }
+}
+
+/// A search that was interrupted has left its folder.
+fn remove_abandoned(home: &Path) {
+    for entry in home.read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let owner =
+            name.to_str().and_then(|name| name.strip_prefix(SCRATCH)?.split('-').next()?.parse().ok());
+        if owner.and_then(Pid::from_raw).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH)) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
     }
 }
 

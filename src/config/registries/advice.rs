@@ -7,8 +7,9 @@ use std::ffi::OsString;
 use super::document::Kind;
 use super::settings::Settings;
 
-pub const ADVICE: &str = "If a package manager was refused, the presets npm, pypi, cargo and apt allow downloads from your \
-    registries. `outgate registries` shows their hosts, and `outgate init --registries` writes them into a policy.";
+pub const ADVICE: &str = "If a package manager was refused: the presets npm, pypi, cargo and apt allow the registries of your own \
+    settings, and `outgate registries` looks for those again. Add one that only the project names to your settings, or give it an \
+    entry like those of `outgate init --registries`.";
 
 const CLIENTS: [&str; 12] =
     ["npm", "npx", "pnpm", "yarn", "pip", "pip3", "pipx", "uv", "poetry", "cargo", "apt", "apt-get"];

@@ -14,6 +14,7 @@ const VERSION: u32 = 1;
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Npm,
+    #[serde(alias = "pip")]
     Pypi,
     Cargo,
     Apt,

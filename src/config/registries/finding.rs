@@ -74,7 +74,7 @@ impl Finding {
         let (cause, fix) = match (self.inside.first(), self.gap.as_ref()?) {
             (Some(Inside { target, .. }), _) => (
                 format!("{target} is an inside address, which stays closed"),
-                "`outgate init --registries -` prints the exception that opens it",
+                "put the exception that `outgate init --registries -` prints into a policy, and add --config with that file",
             ),
             (_, Gap::NotSearched) => (
                 "its hosts have not been looked for yet".into(),
@@ -87,7 +87,7 @@ impl Finding {
             (_, Gap::NotInstalled) => (format!("{manager} is not installed here"), FROM_ELSEWHERE),
             (_, Gap::Unfinished) => (
                 format!("{manager} could not fetch a package"),
-                "`outgate registries` tries again, and shows its errors",
+                "check its settings and the network, and see its errors with `outgate registries`",
             ),
             (_, Gap::Failed(cause)) => (cause.clone(), FROM_ELSEWHERE),
         };

@@ -29,8 +29,13 @@ impl PackagePattern {
                 || ecosystem == Ecosystem::Maven && endings.any(|end| end.contains(':') && matches(end)))
     }
 
-    pub(super) fn has_version(&self, version: &str) -> bool {
-        self.version.as_ref().is_none_or(|own| glob(own.as_bytes(), plain_version(version).as_bytes()))
+    /// The versions of npm and Cargo have three numbers, so to their users fewer mean a range.
+    pub(super) fn has_version(&self, ecosystem: Ecosystem, version: &str) -> bool {
+        let Some(own) = &self.version else { return true };
+        let version = plain_version(version);
+        let is_range = matches!(ecosystem, Ecosystem::Npm | Ecosystem::Cargo) && own.matches('.').count() < 2;
+        glob(own.as_bytes(), version.as_bytes())
+            || is_range && version.strip_prefix(own).is_some_and(|rest| rest.starts_with('.'))
     }
 
     pub(super) fn has_every_version(&self) -> bool {

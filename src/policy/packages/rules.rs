@@ -41,6 +41,7 @@ pub enum Date {
 
 /// The rules for the versions of one package.
 pub struct Terms<'a> {
+    ecosystem: Ecosystem,
     cut_off: Option<CutOff>,
     deny: Vec<&'a PackagePattern>,
     except: Vec<&'a PackagePattern>,
@@ -65,6 +66,11 @@ impl PackageRules {
         self.cut_off.is_some_and(CutOff::limits)
     }
 
+    /// Whether a registry without dates is let off the cut-off.
+    pub fn gives_way(&self) -> bool {
+        self.cut_off.is_some_and(|cut_off| cut_off.is_default)
+    }
+
     pub fn refuses_any(&self) -> bool {
         self.has_cut_off() || !self.deny.is_empty()
     }
@@ -81,7 +87,7 @@ impl PackageRules {
         let name = ecosystem.fold(name);
         let [deny, except] = [&self.deny, &self.except]
             .map(|patterns| patterns.iter().filter(|pattern| pattern.has_name(ecosystem, &name)).collect());
-        Terms { cut_off: self.cut_off.filter(|cut_off| cut_off.limits()), deny, except }
+        Terms { ecosystem, cut_off: self.cut_off.filter(|cut_off| cut_off.limits()), deny, except }
     }
 
     /// Gives a line for each rule, as `check` shows them.
@@ -145,12 +151,13 @@ impl Terms<'_> {
     }
 
     pub fn denies(&self, version: &str) -> bool {
-        self.deny.iter().any(|pattern| pattern.has_version(version))
+        self.deny.iter().any(|pattern| pattern.has_version(self.ecosystem, version))
     }
 
     /// `None` if the version's date does not matter.
     pub fn cut_off_for(&self, version: &str) -> Option<CutOff> {
-        self.cut_off.filter(|_| !self.except.iter().any(|pattern| pattern.has_version(version)))
+        self.cut_off
+            .filter(|_| !self.except.iter().any(|pattern| pattern.has_version(self.ecosystem, version)))
     }
 
     pub fn judge(&self, version: &str, date: Date, now: Timestamp) -> Result<(), Reason> {

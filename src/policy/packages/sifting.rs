@@ -130,10 +130,6 @@ impl Sifted {
         self.dropped_ids.len()
     }
 
-    pub fn withheld_versions(&self) -> usize {
-        self.withheld.iter().map(|(file, ..)| &file.package.version).collect::<HashSet<_>>().len()
-    }
-
     pub fn edit(&self, member: Member) -> Edit {
         match member {
             Member::File(ListedFile { id, .. }) | Member::Time { version: id, .. }

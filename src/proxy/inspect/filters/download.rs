@@ -177,7 +177,7 @@ impl PendingDownload {
         {
             tracing::warn!(
                 "{} asks for a login, and no login of the sandbox's own is passed on there ({entry}); \
-                 docs/reference/presets.md#logins says how outgate can add yours",
+                 for a forge add --pass-env GH_TOKEN or GITLAB_TOKEN, and for a registry see docs/reference/presets.md#logins",
                 self.host
             );
         }

@@ -42,7 +42,7 @@ impl PackageFileReply {
         entry: &Inspection,
         note: Arc<Mutex<PackageNote>>,
     ) -> Self {
-        note.lock().undated = entry.packages.has_cut_off() && lead.date == Some(Date::NeverGiven);
+        note.lock().undated = entry.packages.gives_way() && lead.date == Some(Date::NeverGiven);
         let PendingDownload { url, account, environment, .. } = download;
         Self { lead, url: url.clone(), account: account.clone(), environment: environment.clone(), note }
     }

@@ -1,5 +1,6 @@
 //! Reading a listing's dates, and taking the versions out of it that the package rules refuse.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -94,10 +95,13 @@ impl Filter for Sift {
         };
         *note.lock() = PackageNote {
             withheld: Some(sifted.dropped()).filter(|dropped| *dropped > 0),
-            undated: files.first().is_some_and(|file| file.date == Date::NeverGiven),
+            undated: entry.packages.gives_way()
+                && files.first().is_some_and(|file| file.date == Date::NeverGiven),
             ..PackageNote::default()
         };
-        listing.tell(&sifted, &mut response.head.headers);
+        for reason in [Reason::PackageTooNew, Reason::PackageDenied] {
+            listing.tell(&sifted, reason, &mut response.head.headers);
+        }
 
         held.give_to(response)?;
         if sifted.dropped() > 0
@@ -185,16 +189,17 @@ impl Listing<'_> {
         is_usual || matches!(self.lead.ecosystem.subject(path), Some(Subject::File(_)))
     }
 
-    /// Names the version that a resolver would most likely have picked.
-    fn tell(&self, sifted: &Sifted, fields: &mut Headers) {
+    /// For each reason, it names the version that a resolver would most likely have picked.
+    fn tell(&self, sifted: &Sifted, reason: Reason, fields: &mut Headers) {
         let is_stable = |file: &PackageFile| !file.package.version.contains('-');
-        let newest = sifted.withheld.iter().max_by_key(|(file, date, _)| {
+        let all = sifted.withheld.iter().filter(|(.., own)| *own == reason);
+        let versions: HashSet<_> = all.clone().map(|(file, ..)| &file.package.version).collect();
+        let newest = all.max_by_key(|(file, date, _)| {
             (is_stable(file), if let Date::Known(time) = date { Some(*time) } else { None })
         });
-        let Some((file, date, reason)) = newest else { return };
+        let Some((file, date, _)) = newest else { return };
         let package = &file.package;
-        let withheld =
-            Withheld { others: sifted.withheld_versions() - 1, ..Withheld::new(package, *reason, *date) };
+        let withheld = Withheld { others: versions.len() - 1, ..Withheld::new(package, reason, *date) };
         self.account.packages.withhold(package, withheld);
         // Under a fixed date nearly every package has later versions, and the user knows that.
         let is_news = self.entry.packages.cut_off.is_none_or(|cut_off| cut_off.before.is_none());
