@@ -14,7 +14,7 @@ use syn::visit::{self, Visit};
 
 /// Each folder may import only from those before it.
 const FOLDERS: [&str; 13] = [
-    "wire", "policy", "config", "audit", "net", "database", "state", "proxy", "report", "control", "server",
+    "wire", "policy", "config", "audit", "net", "store", "state", "proxy", "report", "control", "server",
     "sandbox", "cli",
 ];
 

@@ -33,8 +33,9 @@ spec:
             - --allowed=github.com
             # The API server answers every pod that is not fenced.
             - --target=$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)
-            # For each range in which you have a server, name it in a --target instead.
-            - --accept-unproven=public,shared,link-local,metadata,private-v6,broadcast
+            # The gate itself tries the node, and the public address of --allowed.
+            # For each other range in which you have a server, name it in a --target instead.
+            - --accept-unproven=public-v6,shared,link-local,metadata,private-v6,broadcast
           securityContext: &unprivileged
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

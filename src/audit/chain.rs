@@ -1,17 +1,19 @@
 //! One run's records: their order, their totals, their seals and their end.
 
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::broadcast;
+use tokio::time::Instant;
 
 use super::file::LogFile;
 use super::keys::SigningKey;
 use super::outbox::Outbox;
 use super::record::{Decision, Opened, Totals, Why};
 use super::shared::Shared;
-use super::sink::Sink;
+use super::sink::{Line, Sink};
+use super::stream::Stream;
 use super::{Action, Event, LineWriter, LogUnavailable};
 use crate::wire::Verdict;
 
@@ -20,14 +22,16 @@ const SEAL_AFTER: Duration = Duration::from_millis(700);
 
 pub struct Chain {
     state: Mutex<State>,
-    file: Option<(Arc<LogFile>, Arc<Sink>)>,
+    file: Option<(Arc<LogFile>, Arc<Stream>)>,
+    /// The first is the file or the store, and the second is standard output.
+    sinks: [Option<Sink>; 2],
     common: Arc<Common>,
 }
 
 /// What the chains of one process share.
 pub(super) struct Common {
     pub key: Option<Arc<SigningKey>>,
-    pub stdout: Option<Arc<Sink>>,
+    pub stdout: Option<Arc<Stream>>,
     pub outbox: Option<Arc<Outbox>>,
     pub segment_limit: u64,
     /// Empty until someone subscribes, so that it costs nothing before.
@@ -63,9 +67,7 @@ pub struct Receipt {
     /// The line's length, for the `log` limit.
     pub len: u64,
     /// Where the line ends in each sink.
-    ends: [u64; 2],
-    /// The round of the outbox that has it.
-    round: u64,
+    marks: [u64; 2],
 }
 
 impl State {
@@ -115,8 +117,21 @@ impl Drop for ChainGuard {
 }
 
 impl Chain {
-    pub(super) fn new(state: State, file: Option<(Arc<LogFile>, Arc<Sink>)>, common: Arc<Common>) -> Self {
-        Self { state: Mutex::new(state), file, common }
+    pub(super) fn new(state: State, file: Option<(Arc<LogFile>, Arc<Stream>)>, common: Arc<Common>) -> Self {
+        let in_file = file.as_ref().map(|(_, stream)| Sink::Stream(stream.clone()));
+        let sinks =
+            [common.outbox.clone().map(Sink::Store).or(in_file), common.stdout.clone().map(Sink::Stream)];
+        Self { state: Mutex::new(state), file, sinks, common }
+    }
+
+    /// Begins a started run's chain in the store, where it would otherwise wait for its first record.
+    pub fn begin(&self) -> Receipt {
+        self.live().map(|mut state| self.begin_shared(&mut state)).unwrap_or_default()
+    }
+
+    /// Whether bytes may move. A replica that has not heard from its store for long may have missed a stop.
+    pub fn may_carry(&self) -> bool {
+        self.common.outbox.as_ref().is_none_or(|outbox| !outbox.term.has_lapsed())
     }
 
     pub fn keep_open(self: &Arc<Self>) -> Result<ChainGuard, ChainEnded> {
@@ -163,7 +178,7 @@ impl Chain {
     /// Writes `run_end` once the chain is [`quiet`](Self::quiet).
     pub async fn end(&self, why: Why) -> Result<Totals, LogUnavailable> {
         // If the log is failing, its disk may hang, and `run_end` must be queued all the same.
-        if self.flush().await.is_ok() {
+        if self.file.is_some() && self.flush().await.is_ok() {
             self.check_file();
         }
         loop {
@@ -192,13 +207,10 @@ impl Chain {
     pub async fn commit(&self, receipt: Receipt) -> Result<(), LogUnavailable> {
         // Group commit: every other task that is ready queues its line, and then one write serves all.
         tokio::task::yield_now().await;
-        for (sink, end) in self.sinks().into_iter().zip(receipt.ends) {
+        for (sink, mark) in self.sinks.iter().zip(receipt.marks) {
             if let Some(sink) = sink {
-                sink.write_through(end).await?;
+                sink.write_through(mark).await?;
             }
-        }
-        if let Some(outbox) = &self.common.outbox {
-            outbox.write_through(receipt.round).await?;
         }
         if self.is_incomplete() { Err(LogUnavailable) } else { Ok(()) }
     }
@@ -220,13 +232,10 @@ impl Chain {
 
     /// Waits until every line so far is written.
     pub async fn flush(&self) -> Result<(), LogUnavailable> {
-        for sink in self.sinks().into_iter().flatten() {
-            sink.write_through(sink.queue(&[])).await?;
+        for sink in self.sinks.iter().flatten() {
+            sink.write_through(sink.end()).await?;
         }
-        match &self.common.outbox {
-            Some(outbox) => outbox.write_through(outbox.last_round()).await,
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// Queues a signature, if there is a key and a record that needs one.
@@ -245,7 +254,7 @@ impl Chain {
         if unsealed_since.is_some_and(|since| since.elapsed() >= SEAL_AFTER) {
             self.seal();
         }
-        let waiting = self.file.as_ref().is_some_and(|(_, sink)| sink.maintain());
+        let waiting = self.file.as_ref().is_some_and(|(_, stream)| stream.maintain());
         waiting || !ended || self.is_incomplete()
     }
 
@@ -266,10 +275,6 @@ impl Chain {
 
     fn live(&self) -> Result<MutexGuard<'_, State>, ChainEnded> {
         Some(self.state.lock()).filter(|state| !state.ended).ok_or(ChainEnded)
-    }
-
-    fn sinks(&self) -> [Option<&Arc<Sink>>; 2] {
-        [self.file.as_ref().map(|(_, sink)| sink), self.common.stdout.as_ref()]
     }
 
     fn has_begun(&self, state: &State) -> bool {
@@ -295,19 +300,15 @@ impl Chain {
         if opened.key.is_some() { self.write(state, Event::Seal {}) } else { receipt }
     }
 
-    pub(super) fn begin_now(&self) -> Receipt {
-        self.begin_shared(&mut self.state.lock())
-    }
-
     fn push(&self, state: &mut State, event: Event<'_>) -> Receipt {
         self.begin_shared(state);
         if let (Some(shared), Event::Policy(change)) = (&mut state.shared, event) {
             shared.follow(change);
         }
         // Nothing may stand before a `run_start`, so a full file rolls after it.
-        if let Some((_, sink)) = self.file.as_ref().filter(|_| state.lines.seq() > 0) {
+        if let Some((_, stream)) = self.file.as_ref().filter(|_| state.lines.seq() > 0) {
             if state.segment_len >= self.common.segment_limit {
-                sink.roll(state.segment);
+                stream.roll(state.segment);
                 state.segment += 1;
                 state.segment_len = 0;
             }
@@ -329,19 +330,13 @@ impl Chain {
         let key =
             self.common.key.as_deref().filter(|_| matches!(event, Event::Seal {} | Event::RunEnd { .. }));
         state.lines.write(super::now(), event, key);
-        let lines = &state.lines;
-        let totals = state.totals;
-        let line = lines.last();
-        let ends = self.sinks().map(|sink| sink.map_or(0, |sink| sink.queue(line)));
-        let round = state
-            .shared
-            .as_mut()
-            .zip(self.common.outbox.as_ref())
-            .map_or(0, |(shared, outbox)| shared.queue(outbox, lines, totals, event));
-        let receipt = Receipt { len: line.len() as u64, ends, round };
+        let writer = &state.lines;
+        let mut line = Line { writer, event, totals: state.totals, shared: state.shared.as_deref_mut() };
+        let marks = self.sinks.each_ref().map(|sink| sink.as_ref().map_or(0, |sink| sink.queue(&mut line)));
+        let receipt = Receipt { len: writer.last().len() as u64, marks };
         if let Some(subscribers) = self.common.subscribers.get() {
             // It fails only while nobody is listening.
-            let _ = subscribers.send(line.into());
+            let _ = subscribers.send(writer.last().into());
         }
         state.lines.release();
         state.segment_len += receipt.len;

@@ -121,6 +121,8 @@ tagged! {
         LogAltered { written: u64, found: u64 },
         Prune(Prune<'a>),
         ChainList(ChainList<'a>),
+        /// The store had lost commits, and this replica has written so many `changes` and `lines` again.
+        StoreRestored { changes: u64, lines: u64 },
         /// The named replicas enforce another policy. An empty list says that all agree again.
         PolicyDiffers { replicas: &'a [String] },
     }

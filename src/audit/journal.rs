@@ -23,7 +23,7 @@ use super::output::Output;
 use super::record::{Opened, Restart, RunKind, RunStart};
 use super::retention::Retention;
 use super::shared::Shared;
-use super::sink::Sink;
+use super::stream::Stream;
 use super::{Action, Event, LineWriter, LogUnavailable, Totals, Why};
 use crate::config::LogSettings;
 use crate::wire::RunId;
@@ -53,8 +53,6 @@ pub enum StartMode {
     Fresh,
     /// An open chain is continued, and an ended one is followed by a new one.
     Resume,
-    /// The chain begins only if this replica of a fleet has something to record.
-    OnFirstRecord,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -87,7 +85,7 @@ impl Journal {
         let stdout = (settings.stdout || (settings.dir.is_none() && !is_shared))
             .then(|| Output::stdout(settings.sync));
         let stdout =
-            stdout.transpose().map_err(JournalError::Stdout)?.map(|out| Sink::new(out, health.clone()));
+            stdout.transpose().map_err(JournalError::Stdout)?.map(|out| Stream::new(out, health.clone()));
         let retention = settings.dir.clone().zip(settings.retain);
         let retention = retention.map(|(folder, retain)| Retention::new(folder, retain, key.clone()));
         let outbox = is_shared.then(|| Arc::new(Outbox::new(health.clone())));
@@ -105,7 +103,12 @@ impl Journal {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.health.is_failing()
+        self.health.is_failing() || self.has_lapsed()
+    }
+
+    /// Whether this is a replica that has not heard from its store for too long.
+    pub fn has_lapsed(&self) -> bool {
+        self.common.outbox.as_ref().is_some_and(|outbox| outbox.term.has_lapsed())
     }
 
     pub fn outbox(&self) -> Option<&Arc<Outbox>> {
@@ -143,8 +146,8 @@ impl Journal {
             state.shared = Some(Box::new(Shared::new(run, start)));
             let chain =
                 self.chains.lock().push_mut(Arc::new(Chain::new(state, None, self.common.clone()))).clone();
-            let receipt =
-                if start_mode == StartMode::OnFirstRecord { Receipt::default() } else { chain.begin_now() };
+            // A started run gets a chain only on the replicas that have something to record of it.
+            let receipt = if start.kind == RunKind::Run { Receipt::default() } else { chain.begin() };
             return Ok((chain, receipt));
         }
         let (file, history) = self.open_file(run, start_mode, start.kind)?;
@@ -237,9 +240,7 @@ impl Journal {
         let file = place.open(start_mode == StartMode::Fresh)?;
         let history = match start_mode {
             StartMode::Fresh => History::none(),
-            StartMode::Resume | StartMode::OnFirstRecord => {
-                History::recover(&file, &place, run, kind, self.public_key())?
-            }
+            StartMode::Resume => History::recover(&file, &place, run, kind, self.public_key())?,
         };
         Ok((Some(file), history))
     }
@@ -257,7 +258,7 @@ impl Journal {
         let head = Head::new(lines.chain().to_owned(), history.segment);
         let file = file.zip(self.place_of(run)).map(|(file, place)| {
             let file = LogFile::new(file, place, head, self.common.key.clone(), self.health.clone());
-            file.map(|file| (file.clone(), Sink::new(Output::File(file), self.health.clone())))
+            file.map(|file| (file.clone(), Stream::new(Output::File(file), self.health.clone())))
         });
         let mut state = State::new(lines);
         state.totals = totals;

@@ -81,6 +81,16 @@ impl LineWriter {
         &self.line
     }
 
+    /// Writes the next line, and gives it as text without its line end.
+    pub fn write_text(&mut self, time: Timestamp, event: Event<'_>, key: Option<&SigningKey>) -> String {
+        self.write(time, event, key);
+        self.last_text()
+    }
+
+    pub fn last_text(&self) -> String {
+        String::from_utf8_lossy(self.line.trim_ascii_end()).into_owned()
+    }
+
     /// The line that was just written.
     pub fn last(&self) -> &[u8] {
         &self.line

@@ -24,6 +24,8 @@ pub mod record;
 mod retention;
 mod shared;
 mod sink;
+mod stream;
+mod term;
 
 pub use actor::Actor;
 pub use chain::{Chain, ChainEnded, ChainGuard, Receipt};

@@ -9,9 +9,12 @@ use tokio::sync::Notify;
 use super::LogUnavailable;
 use super::health::Health;
 use super::record::{RunKind, Totals, Why};
+use super::term::Term;
 use crate::wire::RunId;
 
 pub struct Outbox {
+    /// While this has lapsed, no byte passes.
+    pub term: Term,
     queue: Mutex<Queue>,
     wanted: Notify,
     changed: Notify,
@@ -19,6 +22,7 @@ pub struct Outbox {
 }
 
 /// The lines of one chain in one round.
+#[derive(Clone)]
 pub struct Batch {
     pub run: RunId,
     pub chain: String,
@@ -33,6 +37,7 @@ pub struct Batch {
 }
 
 /// The facts by which the store lists a run.
+#[derive(Clone)]
 pub struct About {
     pub kind: RunKind,
     pub env: String,
@@ -82,7 +87,13 @@ impl Outbox {
             abandoned: 0,
             failing: [false; 2],
         };
-        Self { queue: Mutex::new(queue), wanted: Notify::new(), changed: Notify::new(), health }
+        Self {
+            term: Term::lapsed(),
+            queue: Mutex::new(queue),
+            wanted: Notify::new(),
+            changed: Notify::new(),
+            health,
+        }
     }
 
     pub fn replica(&self) -> Arc<str> {
@@ -105,6 +116,11 @@ impl Outbox {
     pub fn committed(&self, round: &Round) {
         self.queue.lock().committed = round.number;
         self.changed.notify_waiters();
+    }
+
+    /// The number of the last round that the store has taken.
+    pub fn last_committed(&self) -> u64 {
+        self.queue.lock().committed
     }
 
     /// Notes whether a duty is failing, and says whether that changes the outbox's health.
@@ -178,6 +194,17 @@ impl Outbox {
             }
             changed.await;
         }
+    }
+}
+
+impl Batch {
+    /// Adds the lines that follow these in their chain.
+    pub fn extend(&mut self, later: &Self) {
+        self.lines.extend_from_slice(&later.lines);
+        self.last_seq = later.last_seq;
+        self.totals = later.totals;
+        self.ended = later.ended;
+        self.about = later.about.clone().or(self.about.take());
     }
 }
 

@@ -267,7 +267,20 @@ pub struct ChainList<'a> {
     pub totals: Totals,
     pub chains: &'a [ListedChain],
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub gap: Option<Gap>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+}
+
+/// Why the replica that signed a list could not be sure that the list is complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gap {
+    /// The store may have lost commits, and some replica did not write its records again.
+    Failover,
+    /// The replica had only the store's word for the run's chains.
+    #[serde(other)]
+    Unchecked,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

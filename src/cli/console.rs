@@ -12,9 +12,9 @@ use super::{Failure, Outcome, policy_args};
 use crate::config::console::ConsoleSettings;
 use crate::config::{Overrides, Sources, values};
 use crate::control::messages::{ConsoleLink, RunList};
-use crate::database::Places;
 use crate::server::ActivatedSockets;
 use crate::server::console::{Listener, Logs};
+use crate::store::Places;
 
 #[derive(clap::Args)]
 pub struct Args {

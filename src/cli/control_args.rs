@@ -13,12 +13,13 @@ use serde::de::DeserializeOwned;
 
 use super::output::{answer, print_json};
 use super::{Failure, Outcome};
-use crate::control::messages::RunList;
+use crate::control::messages::{Confirmed, RunList};
 use crate::net::{Service, Trust};
 use crate::proxy::inspect::Secret;
 use crate::server::api::RuntimeFolder;
 use crate::server::api::client::{CallError, Client};
 use crate::wire::RunId;
+use crate::wire::text::printable;
 
 pub const NO_BODY: Option<&()> = None;
 
@@ -106,6 +107,21 @@ impl ControlArgs {
             writeln!(io::stdout(), "{}", text(value))?;
         }
         Ok(answer(true))
+    }
+
+    /// Prints a command's reply, and names the replicas that have not confirmed it.
+    pub fn print_confirmed<T: Serialize>(
+        &self,
+        confirmed: &Confirmed<T>,
+        text: impl FnOnce(&T) -> String,
+    ) -> Outcome {
+        for replica in &confirmed.unconfirmed {
+            let replica = printable(replica);
+            tracing::warn!(
+                "the replica {replica} has not confirmed this; its traffic stops until it hears from the store"
+            );
+        }
+        self.print(confirmed, |confirmed| text(&confirmed.reply))
     }
 
     fn named(&self) -> Result<Option<Client>, Failure> {

@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Outcome;
 use super::control_args::{ControlArgs, NO_BODY};
-use crate::control::messages::EnvironmentState;
+use crate::control::messages::{Confirmed, EnvironmentState};
 
 /// What an environment's name cannot hold, and so must not be read as part of the route.
 const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -32,6 +32,6 @@ pub fn run(Args { action, control }: Args) -> Outcome {
         Action::Resume { name } => (name, "resume", "being served"),
     };
     let path = format!("/v1/environments/{}/{verb}", utf8_percent_encode(name, NOT_IN_A_NAME));
-    let environment: EnvironmentState = control.call(Method::POST, &path, NO_BODY)?;
-    control.print(&environment, |environment| format!("{} is {state}", environment.env))
+    let environment: Confirmed<EnvironmentState> = control.call(Method::POST, &path, NO_BODY)?;
+    control.print_confirmed(&environment, |environment| format!("{} is {state}", environment.env))
 }

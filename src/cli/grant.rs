@@ -4,7 +4,7 @@ use hyper::Method;
 
 use super::Outcome;
 use super::control_args::{ControlArgs, NO_BODY, id};
-use crate::control::messages::{AddGrant, GrantList, GrantState};
+use crate::control::messages::{AddGrant, Confirmed, GrantList, GrantState};
 use crate::report::format;
 use crate::wire::RunId;
 use crate::wire::text::printable;
@@ -54,15 +54,18 @@ pub fn run(Args { action, control }: Args) -> Outcome {
         Action::Add { rule, run, reason, ttl, raw } => {
             let proxy = control.of_run(&run)?;
             let request = AddGrant { run, rule, reason, ttl, raw };
-            control.print(&proxy.call(Method::POST, "/v1/grants", Some(&request))?, |grant: &GrantState| {
-                format!(
-                    "grant {}: {} may reach {} until {}",
-                    grant.id,
-                    grant.run,
-                    printable(&grant.rule),
-                    end(grant)
-                )
-            })
+            control.print_confirmed(
+                &proxy.call(Method::POST, "/v1/grants", Some(&request))?,
+                |grant: &GrantState| {
+                    format!(
+                        "grant {}: {} may reach {} until {}",
+                        grant.id,
+                        grant.run,
+                        printable(&grant.rule),
+                        end(grant)
+                    )
+                },
+            )
         }
         Action::List { run } => {
             let lists = control.gather::<GrantList>("/v1/grants")?.into_iter();
@@ -73,8 +76,11 @@ pub fn run(Args { action, control }: Args) -> Outcome {
         Action::Revoke { id } => {
             let has_it = |list: &GrantList| list.grants.iter().any(|grant| grant.id == id);
             let proxy = control.find(format_args!("the grant {id}"), "/v1/grants", has_it)?;
-            let revoked: GrantState = proxy.call(Method::DELETE, &format!("/v1/grants/{id}"), NO_BODY)?;
-            control.print(&revoked, |grant| format!("grant {id} for {} is revoked", printable(&grant.rule)))
+            let revoked: Confirmed<GrantState> =
+                proxy.call(Method::DELETE, &format!("/v1/grants/{id}"), NO_BODY)?;
+            control.print_confirmed(&revoked, |grant| {
+                format!("grant {id} for {} is revoked", printable(&grant.rule))
+            })
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::net::trust_folder::{self, JAVA_OPTIONS};
 use crate::net::{Service, Trust};
 use crate::sandbox::client_variables;
 use crate::server::api::client::{CallError, Client};
-use crate::state::{Token, TokenHash};
+use crate::store::{Token, TokenHash};
 
 const TOKEN_FILE: &str = "/var/run/secrets/outgate/token";
 const DEFAULT_PORT: u16 = 8888;
@@ -62,17 +62,23 @@ pub fn run(Args { url, out, wait, checks }: Args, control: &ControlArgs) -> Outc
     };
 
     let token = own_token(&out).map_err(unwritable)?;
-    let joined: Joined = call(&outgate, "/v1/join", &Join { token_sha256: TokenHash::of(&token) }, wait)?;
+    let join = || call::<Joined>(&outgate, "/v1/join", &Join { token_sha256: TokenHash::of(&token) }, wait);
+    let mut joined = join()?;
+    if joined.node.is_empty() {
+        // The kubelet may not have reported the pod's status yet.
+        sleep(PAUSE);
+        joined = join()?;
+    }
     let address =
         joined.advertise.clone().unwrap_or_else(|| format!("{host}:{}", joined.port.unwrap_or(DEFAULT_PORT)));
     let proxy_url = format!("http://{}:{token}@{address}", joined.run);
 
     let probe = checks.through(proxy_url.parse().map_err(Failure::usage)?);
     let deadline = Instant::now() + wait;
-    let mut report = probe.run();
+    let mut report = probe.run_in_pod(&joined.node);
     while !report.held && Instant::now() < deadline {
         sleep(PAUSE);
-        report = probe.run();
+        report = probe.run_in_pod(&joined.node);
     }
     let Joined { run, env, expires, .. } = &joined;
     let summary =

@@ -13,7 +13,14 @@ pub fn run(control: &ControlArgs) -> Outcome {
     let list: ReplicaList = control.call(Method::GET, "/v1/replicas", NO_BODY)?;
     let agrees = |each: &ReplicaState| list.replicas.first().is_some_and(|asked| asked.agrees_with(each));
     let row = |each: &ReplicaState| {
-        let rules = format!("{}{}", each.rules, if agrees(each) { "" } else { " (differs)" });
+        let difference = match list.replicas.first() {
+            Some(asked) if asked.rules == each.rules && asked.has_other_tokens_than(each) => {
+                " (differs) in the console's tokens"
+            }
+            _ if agrees(each) => "",
+            _ => " (differs)",
+        };
+        let rules = format!("{}{difference}", each.rules);
         [&each.replica, &each.version, &rules, &each.connections.to_string(), &each.run]
             .map(|text| printable(text).into_owned())
     };

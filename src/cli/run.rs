@@ -8,7 +8,7 @@ use hyper::Method;
 use super::control_args::{ControlArgs, NO_BODY, where_execs_are_sought};
 use super::{Failure, Outcome, join};
 use crate::audit::Totals;
-use crate::control::messages::{MoveRun, RunList, RunState, StartRun, Started, Stopped};
+use crate::control::messages::{Confirmed, MoveRun, RunList, RunState, StartRun, Started, Stopped};
 use crate::report::format;
 use crate::wire::RunId;
 use crate::wire::text::printable;
@@ -63,26 +63,31 @@ pub fn run(Args { action, control }: Args) -> Outcome {
     match action {
         Action::Start(Start { env, id, ttl, client, label }) => {
             let request = StartRun { env, id, ttl, client, labels: labels(&label)? };
-            let started: Started = control.call(Method::POST, "/v1/runs", Some(&request))?;
-            started.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-            control.print(&started, |Started { run, proxy_url, expires, .. }| {
+            let started: Confirmed<Started> = control.call(Method::POST, "/v1/runs", Some(&request))?;
+            started.reply.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            control.print_confirmed(&started, |Started { run, proxy_url, expires, .. }| {
                 format!("run: {run}\nproxy_url: {proxy_url}\nexpires: {}", format::time(*expires))
             })
         }
         Action::Join(args) => join::run(args, &control),
         Action::Stop { id } => {
-            let stopped: Stopped =
+            let stopped: Confirmed<Stopped> =
                 control.of_run(&id)?.call(Method::DELETE, &format!("/v1/runs/{id}"), NO_BODY)?;
-            control.print(&stopped, |Stopped { run, totals }| {
+            control.print_confirmed(&stopped, |Stopped { run, totals, incomplete }| {
                 let Totals { allowed, denied, errors, suppressed, bytes_up, bytes_down } = totals;
                 let counts = format!("{allowed} allowed, {} refused, {errors} failed", denied + suppressed);
-                format!("{run} is stopped: {counts}; {bytes_up} bytes up, {bytes_down} down")
+                let doubt = if *incomplete {
+                    "; a crash or a failover may have cost records, so there may have been more"
+                } else {
+                    ""
+                };
+                format!("{run} is stopped: {counts}; {bytes_up} bytes up, {bytes_down} down{doubt}")
             })
         }
         Action::Move { id, env } => {
-            let moved: RunState =
+            let moved: Confirmed<RunState> =
                 control.call(Method::POST, &format!("/v1/runs/{id}/move"), Some(&MoveRun { env }))?;
-            control.print(&moved, |moved| format!("{} is now in {}", moved.run, moved.env))
+            control.print_confirmed(&moved, |moved| format!("{} is now in {}", moved.run, moved.env))
         }
         Action::List => {
             let lists = control.gather::<RunList>("/v1/runs")?;

@@ -12,7 +12,7 @@ use super::policy_args::{PolicyArgs, warn_of_ignored_proxy};
 use super::{Failure, Outcome, diagnostics};
 use crate::audit::{Actor, Why};
 use crate::config::{self, Config, Overrides, values};
-use crate::control::{Fleet, Services};
+use crate::control::Services;
 use crate::net;
 use crate::server::{self, ActivatedSockets, PolicyFiles, Server, Service};
 use crate::wire::{Host, RunId};
@@ -121,6 +121,7 @@ async fn serve(service: Service, hangup: Signal) -> Outcome {
     warn_of_ignored_proxy(config);
     refuse_own_parent(config)?;
     let control = config.control.clone();
+    let store = config.store.clone();
     let example = example_host(config);
     let (server, reloader) = service.start().await.map_err(Failure::usage)?;
 
@@ -132,8 +133,8 @@ async fn serve(service: Service, hangup: Signal) -> Outcome {
     if let Some(address) = join {
         info!("pods join on {address}");
     }
-    if let Some(Fleet { store, outbox, .. }) = &server.controller.fleet {
-        info!("replica {} of {}", outbox.replica(), store.database.settings);
+    if let Some((fleet, store)) = server.controller.fleet.as_ref().zip(store) {
+        info!("replica {} of {store}", fleet.replica.name());
     }
     if let Some(path) = control {
         info!("control on {}", path.display());

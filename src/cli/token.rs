@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Outcome;
 use super::output::print_json;
 use crate::config::console::{Role, token_name};
-use crate::state::Token;
+use crate::store::Token;
 
 #[derive(clap::Args)]
 pub struct Args {

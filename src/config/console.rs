@@ -1,5 +1,6 @@
 //! Where the console listens, and who may use it.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -39,6 +40,12 @@ pub enum Role {
 }
 
 impl ConsoleSettings {
+    /// Lists who may use it, in an order that does not depend on the policy's.
+    pub fn access(&self) -> String {
+        let line = |NamedToken { name, role, sha256 }: &NamedToken| format!("{name} {role:?} {sha256}\n");
+        self.tokens.iter().map(line).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     /// Whether only this machine can reach it, and with nothing in between.
     pub fn is_local(&self) -> bool {
         self.listen.ip().to_canonical().is_loopback() && self.tls != Some(ConsoleTls::Front)

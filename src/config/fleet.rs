@@ -9,7 +9,6 @@ use super::loader::{Fields, Loader, absolute};
 use super::store::StoreSettings;
 use super::yaml::Value;
 use super::{KubernetesSettings, Place, schema, values};
-use crate::policy::inspect::Source;
 use crate::policy::{Environment, Pods};
 
 /// Where Kubernetes puts a pod's own credentials.
@@ -36,15 +35,12 @@ impl Loader<'_> {
         };
         let report = |problem| self.error_at(place.clone(), format_args!("the store's URL {problem}"));
         let mut store = StoreSettings::parse(&url).map_err(report).ok()?;
-        if store.connection.get_password().is_some() {
+        if store.has_password_in_url() {
             let warning = "others could read the password in this URL; give it under `store.password`, \
                            or in PGPASSWORD";
             self.warn_at(place, warning);
         }
-        store.roots.iter_mut().for_each(|path| *path = absolute(&folder.join(&path)));
-        if let Some(Source::File(path)) = &mut store.password {
-            *path = absolute(&folder.join(&path));
-        }
+        store.paths_mut().into_iter().for_each(|path| *path = absolute(&folder.join(&path)));
         Some(StoreSettings { password: password.or(store.password), ..store })
     }
 

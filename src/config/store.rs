@@ -4,17 +4,40 @@ use std::fmt;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 
 use crate::policy::inspect::Source;
 
 /// It has no `Debug`, and its `Display` has no password.
 #[derive(Clone, PartialEq)]
 pub struct StoreSettings {
-    pub connection: tokio_postgres::Config,
+    /// Each host of the URL has settings of its own, so that they can be tried side by side. There is at least one.
+    pub hosts: Vec<Config>,
     pub password: Option<Source>,
     /// Root certificates, beside the system's.
     pub roots: Vec<PathBuf>,
+    /// This is false for `sslmode=verify-ca`.
+    pub checks_name: bool,
+    pub certificate: Option<ClientCertificate>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct ClientCertificate {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+/// The parameters of a URL that tokio-postgres does not know, or knows only in part.
+#[derive(Default)]
+struct Parameters<'a> {
+    mode: Option<&'a str>,
+    session: Option<&'a str>,
+    password: Option<Source>,
+    roots: Vec<PathBuf>,
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
+    others: Vec<&'a str>,
 }
 
 impl StoreSettings {
@@ -26,45 +49,89 @@ impl StoreSettings {
     pub fn parse(url: &str) -> Result<Self, &'static str> {
         const FORM: &str = "is not PostgreSQL's; write it as postgres://USER@HOST:5432/DATABASE";
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let mut mode = None;
-        let mut password = None;
-        let mut roots = Vec::new();
-        let mut others = Vec::new();
-        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            let path = |text| PathBuf::from(&*percent_decode_str(text).decode_utf8_lossy());
-            match parameter.split_once('=') {
-                Some(("sslmode", value)) => mode = Some(value),
-                Some(("sslrootcert", "system")) => {}
-                Some(("sslrootcert", value)) => roots.push(path(value)),
-                Some(("password_file", value)) => password = Some(Source::File(path(value))),
-                _ => others.push(parameter),
-            }
-        }
-        let parsed = format!("{base}?{}", others.join("&")).parse::<tokio_postgres::Config>();
-        let mut connection =
-            parsed.ok().filter(|parsed| Self::is_url(url) && !parsed.get_hosts().is_empty()).ok_or(FORM)?;
+        let Parameters { mode, session, password, roots, cert, key, others } = Parameters::parse(query);
+        let parse = |base: String| {
+            let parsed = format!("{base}?{}", others.join("&")).parse::<Config>();
+            parsed.ok().filter(|parsed| Self::is_url(url) && !parsed.get_hosts().is_empty()).ok_or(FORM)
+        };
+        let mut hosts = one_for_each_host(base).into_iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let certificate = match (cert, key) {
+            (Some(cert), Some(key)) => Some(ClientCertificate { cert, key }),
+            (None, None) => None,
+            _ => return Err("needs both `sslcert` and `sslkey`, or neither"),
+        };
+        let needs_no_tls = roots.is_empty()
+            && certificate.is_none()
+            && hosts.iter().flat_map(Config::get_hosts).all(is_local);
         // TLS that is not verified keeps nobody out, so every mode that asks for TLS verifies.
-        connection.ssl_mode(match mode {
-            Some("disable") => SslMode::Disable,
-            None | Some("allow" | "prefer")
-                if roots.is_empty() && connection.get_hosts().iter().all(is_local) =>
-            {
-                SslMode::Disable
+        let ssl_mode = match mode {
+            Some("disable") if certificate.is_some() => {
+                return Err("has `sslcert`, which `sslmode=disable` would not use");
             }
+            Some("disable") => SslMode::Disable,
+            None | Some("allow" | "prefer") if needs_no_tls => SslMode::Disable,
             None | Some("allow" | "prefer" | "require" | "verify-ca" | "verify-full") => SslMode::Require,
-            Some(_) => return Err("has an unknown `sslmode`; write verify-full or disable"),
-        });
-        Ok(Self { connection, password, roots })
+            Some(_) => return Err("has an unknown `sslmode`; write verify-full, verify-ca or disable"),
+        };
+        let session = match session {
+            None | Some("any" | "prefer-standby") => TargetSessionAttrs::Any,
+            Some("primary" | "read-write") => TargetSessionAttrs::ReadWrite,
+            Some("standby" | "read-only") => TargetSessionAttrs::ReadOnly,
+            Some(_) => return Err("has an unknown `target_session_attrs`; write primary, standby or any"),
+        };
+        for host in &mut hosts {
+            host.ssl_mode(ssl_mode).target_session_attrs(session);
+        }
+        // Anyone can get a certificate from one of the system's roots, so with those the name must be checked.
+        let checks_name = mode != Some("verify-ca") || roots.is_empty();
+        Ok(Self { hosts, password, roots, checks_name, certificate })
     }
 
     pub fn uses_tls(&self) -> bool {
-        self.connection.get_ssl_mode() != SslMode::Disable
+        self.hosts.iter().any(|host| host.get_ssl_mode() != SslMode::Disable)
+    }
+
+    pub fn has_password_in_url(&self) -> bool {
+        self.hosts.iter().any(|host| host.get_password().is_some())
+    }
+
+    /// Lists the paths that the URL names.
+    pub fn paths_mut(&mut self) -> Vec<&mut PathBuf> {
+        let mut paths = Vec::from_iter(&mut self.roots);
+        if let Some(ClientCertificate { cert, key }) = &mut self.certificate {
+            paths.extend([cert, key]);
+        }
+        if let Some(Source::File(path)) = &mut self.password {
+            paths.push(path);
+        }
+        paths
     }
 }
 
+impl<'a> Parameters<'a> {
+    fn parse(query: &'a str) -> Self {
+        let mut parameters = Self::default();
+        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+            let path = |text| PathBuf::from(&*percent_decode_str(text).decode_utf8_lossy());
+            match parameter.split_once('=') {
+                Some(("sslmode", value)) => parameters.mode = Some(value),
+                Some(("target_session_attrs", value)) => parameters.session = Some(value),
+                Some(("sslrootcert", "system")) => {}
+                Some(("sslrootcert", value)) => parameters.roots.push(path(value)),
+                Some(("sslcert", value)) => parameters.cert = Some(path(value)),
+                Some(("sslkey", value)) => parameters.key = Some(path(value)),
+                Some(("password_file", value)) => parameters.password = Some(Source::File(path(value))),
+                _ => parameters.others.push(parameter),
+            }
+        }
+        parameters
+    }
+}
+
+/// Only the first host is named. `log ship` derives the name of its position's file from this text.
 impl fmt::Display for StoreSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let connection = &self.connection;
+        let connection = self.hosts.first().ok_or(fmt::Error)?;
         let host = connection.get_hosts().first().map(|host| match host {
             Host::Tcp(name) => name.clone(),
             Host::Unix(folder) => folder.display().to_string(),
@@ -78,6 +145,14 @@ impl fmt::Display for StoreSettings {
             connection.get_dbname().unwrap_or_default()
         )
     }
+}
+
+/// Turns `postgres://user@a,b/db` into `postgres://user@a/db` and `postgres://user@b/db`.
+fn one_for_each_host(base: &str) -> Vec<String> {
+    let start = base.find('@').map(|at| at + 1).or_else(|| base.find("://").map(|at| at + 3)).unwrap_or(0);
+    let (before, rest) = base.split_at(start);
+    let (hosts, after) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    hosts.split(',').map(|host| format!("{before}{host}{after}")).collect()
 }
 
 fn is_local(host: &Host) -> bool {

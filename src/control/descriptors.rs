@@ -28,7 +28,7 @@ pub(super) fn has_room_for_a_run(proxy: &Proxy) -> bool {
 }
 
 fn per_run(proxy: &Proxy) -> usize {
-    (proxy.snapshot().config.log.dir.is_some() && proxy.runs.storage.fleet().is_none()).into()
+    (proxy.snapshot().config.log.dir.is_some() && !proxy.runs.store.is_shared()).into()
 }
 
 fn available() -> usize {

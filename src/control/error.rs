@@ -39,6 +39,19 @@ impl Error {
     pub(super) fn after(done: &str, error: impl Display) -> Self {
         ErrorKind::Unavailable.because(format_args!("{done}, but {error}"))
     }
+
+    /// Reports a change that the store may have taken, and that is being taken back.
+    pub(super) fn undone(error: impl Display) -> Self {
+        ErrorKind::Unavailable.because(format_args!(
+            "{error}; if it has taken the change all the same, this replica undoes that once it can"
+        ))
+    }
+
+    /// Reports a change that the store may have taken, and that cannot safely be taken back.
+    pub(super) fn in_doubt(error: impl Display) -> Self {
+        ErrorKind::Unavailable
+            .because(format_args!("{error}; it may have taken the change, so give the command again"))
+    }
 }
 
 impl Display for Error {
@@ -62,11 +75,9 @@ impl<E: Into<RunError>> From<E> for Error {
                 .because(&error)
                 .quoting(format_args!("{id}; `outgate run list` shows the live ones")),
             RunError::TooMany | RunError::Descriptors(_) => ErrorKind::TooMany.because(error),
-            RunError::Folder(_)
-            | RunError::Journal(_)
-            | RunError::Store(_)
-            | RunError::Log(_)
-            | RunError::Database(_) => ErrorKind::Unavailable.because(error),
+            RunError::Folder(_) | RunError::Journal(_) | RunError::Store(_) | RunError::Log(_) => {
+                ErrorKind::Unavailable.because(error)
+            }
         }
     }
 }

@@ -1,36 +1,74 @@
-//! Giving a run a rule. The record comes first, so that no decision names a grant that its log has not shown.
+//! Giving a run a rule, and taking it back.
 
 use std::sync::Arc;
 
+use super::controller::Controller;
 use super::error::{Error, ErrorKind};
-use super::messages::{AddGrant, GrantState};
+use super::messages::{AddGrant, Confirmed, GrantState};
 use super::runs;
+use super::withdrawal::Withdrawal;
 use crate::audit::record::{GrantRecord, RunKind};
-use crate::audit::{self, Action, Actor, Event};
+use crate::audit::{self, Action, Actor};
 use crate::policy::{Environment, Rule};
 use crate::proxy::Proxy;
-use crate::state::{Answers, MAX_GRANTS, Run, RunError};
+use crate::state::Run;
+use crate::store::{Answers, Effect, MAX_GRANTS, Version};
 use crate::wire::text::is_unprintable;
 
 const MAX_TEXT: usize = 1024;
 
-pub(super) async fn add(proxy: &Proxy, request: AddGrant, by: &Actor) -> Result<GrantState, Error> {
-    let run = runs::find(proxy, &request.run)?;
-    if !proxy.takes_grants(&run) {
-        return Err(
-            ErrorKind::Conflict.because("a replica's own run is no one sandbox's; grant to a started run")
-        );
+impl Controller {
+    pub async fn add_grant(&self, request: AddGrant, by: &Actor) -> Result<Confirmed<GrantState>, Error> {
+        self.command("grant", by, async {
+            let proxy = &self.proxy;
+            proxy.runs.store.catch_up().await?;
+            let run = runs::find(proxy, &request.run)?;
+            if !proxy.takes_grants(&run) {
+                return Err(ErrorKind::Conflict
+                    .because("a replica's own run is no one sandbox's; grant to a started run"));
+            }
+            let turn = run.turn.lock().await;
+            let environment = match run.kind {
+                RunKind::Process => proxy.snapshot().config.environment(None).cloned().map_err(|_| {
+                    ErrorKind::Conflict
+                        .because("the proxy's own run spans several environments; grant to a started run")
+                })?,
+                RunKind::Run | RunKind::Exec => environment_of(proxy, &run.environment())?,
+            };
+            let grant = check(&run, &environment, &request, by)?;
+            let version = self.give_grant(&run, &grant, |answers| answers.grants.push(grant.clone())).await?;
+            drop(turn);
+            let unconfirmed = proxy.runs.store.spread(version, Effect::Gives).await;
+            Ok(Confirmed { reply: GrantState::of(run.id(), &grant), unconfirmed })
+        })
+        .await
     }
-    let environment = match run.kind {
-        RunKind::Process => proxy.snapshot().config.environment(None).cloned().map_err(|_| {
-            ErrorKind::Conflict
-                .because("the proxy's own run spans several environments; grant to a started run")
-        })?,
-        RunKind::Run | RunKind::Exec => environment_of(proxy, &run.environment())?,
-    };
-    let grant = check(&run, &environment, &request, by)?;
-    give(proxy, &run, &grant, |answers| answers.grants.push(grant.clone())).await?;
-    Ok(GrantState::of(run.id(), &grant))
+
+    pub async fn revoke_grant(&self, id: &str, by: &Actor) -> Result<Confirmed<GrantState>, Error> {
+        self.command("grant_revoke", by, async {
+            // The store is asked only if need be, since a revocation must hold here while it is away.
+            if find(&self.proxy, id).is_err() {
+                self.proxy.runs.store.catch_up().await?;
+            }
+            let (run, grant) = find(&self.proxy, id)?;
+            let taken = self.take_away(Withdrawal::Grant { run, id: id.to_owned(), by: by.clone() }).await;
+            let unconfirmed = taken.map_err(|error| self.unsaved_error("the grant is revoked", error))?;
+            Ok(Confirmed { reply: grant, unconfirmed })
+        })
+        .await
+    }
+
+    /// Records the grant, and then has `put` add it to the run's answers. The caller has the run's turn.
+    pub(super) async fn give_grant(
+        &self,
+        run: &Arc<Run>,
+        grant: &GrantRecord,
+        put: impl Fn(&mut Answers),
+    ) -> Result<Version, Error> {
+        let undo = Withdrawal::Grant { run: run.clone(), id: grant.id.clone(), by: Actor::outgate() };
+        let adding = self.amend(run, |stored| put(&mut stored.answers));
+        Ok(self.give(run, &Action::Grant(grant), adding, Some(undo)).await?.0)
+    }
 }
 
 pub(super) fn environment_of(proxy: &Proxy, name: &str) -> Result<Arc<Environment>, Error> {
@@ -80,30 +118,6 @@ pub(super) fn check(
     })
 }
 
-/// Records the grant, and then has `put` add it to the run's answers.
-pub(super) async fn give(
-    proxy: &Proxy,
-    run: &Run,
-    grant: &GrantRecord,
-    put: impl Fn(&mut Answers),
-) -> Result<(), RunError> {
-    if proxy.journal.is_failing() {
-        return Err(audit::LogUnavailable.into());
-    }
-    let receipt = run.chain.append(Event::Control(&Action::Grant(grant)));
-    let receipt = receipt.map_err(|_| RunError::Ended(run.id().clone()))?;
-    let given = async {
-        run.chain.commit(receipt).await?;
-        proxy.runs.amend(run, put).await
-    };
-    given.await.inspect_err(|_| {
-        // The log must not show a grant that never held. If the chain has ended, nothing holds any more.
-        let _ = run
-            .chain
-            .append(Event::Control(&Action::GrantRevoke { grant: &grant.id, by: &Actor::outgate() }));
-    })
-}
-
 /// Lists every grant that holds, with its run, the oldest first.
 pub(super) fn list(proxy: &Proxy) -> Vec<(Arc<Run>, GrantState)> {
     let mut grants = Vec::new();
@@ -117,7 +131,7 @@ pub(super) fn list(proxy: &Proxy) -> Vec<(Arc<Run>, GrantState)> {
     grants
 }
 
-pub(super) fn find(proxy: &Proxy, id: &str) -> Result<(Arc<Run>, GrantState), Error> {
+fn find(proxy: &Proxy, id: &str) -> Result<(Arc<Run>, GrantState), Error> {
     let missing =
         || ErrorKind::NotFound.because("no grant of that id holds; `outgate grant list` shows those that do");
     list(proxy).into_iter().find(|(_, grant)| grant.id == id).ok_or_else(missing)

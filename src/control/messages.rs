@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::record::GrantRecord;
 use crate::audit::{Actor, Totals};
-use crate::state::{Hints, TokenHash};
+use crate::state::Hints;
+use crate::store::TokenHash;
 use crate::wire::{Host, Limit, RunId};
 
 #[derive(Serialize, Deserialize)]
@@ -37,6 +38,19 @@ pub struct Started {
 pub struct Stopped {
     pub run: RunId,
     pub totals: Totals,
+    /// A replica's crash or a failover may have cost records, so the totals may be too low.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub incomplete: bool,
+}
+
+/// The reply to a command that concerns every replica of a fleet.
+#[derive(Serialize, Deserialize)]
+pub struct Confirmed<T> {
+    #[serde(flatten)]
+    pub reply: T,
+    /// These replicas have not said that the change is in force there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unconfirmed: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -212,6 +226,9 @@ pub struct Joined {
     /// The roots of `tls.trust`, each in base64. The pod's bundle replaces its own roots, so it needs these too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub roots: Vec<String>,
+    /// These are the addresses of the pod's node.
+    #[serde(default)]
+    pub node: Vec<IpAddr>,
 }
 
 /// What a replica says of itself. Adjacent releases read each other's, so a new field needs a default.
@@ -223,6 +240,9 @@ pub struct ReplicaState {
     pub version: String,
     /// Names its policy, without what may differ among replicas, such as listeners and paths.
     pub rules: String,
+    /// Names the tokens of its console, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<String>,
     pub key: Option<String>,
     pub ca_sha256: Option<String>,
     pub connections: usize,
@@ -234,6 +254,11 @@ pub struct ReplicaState {
 impl ReplicaState {
     pub fn agrees_with(&self, other: &Self) -> bool {
         (&self.rules, &self.key, &self.ca_sha256) == (&other.rules, &other.key, &other.ca_sha256)
+            && !self.has_other_tokens_than(other)
+    }
+
+    pub fn has_other_tokens_than(&self, other: &Self) -> bool {
+        self.tokens.as_ref().zip(other.tokens.as_ref()).is_some_and(|(own, others)| own != others)
     }
 }
 

@@ -1,23 +1,26 @@
 //! Every change to a running proxy: runs, grants, answers, suspensions, the policy and the shutdown.
 //!
-//! A change is a [`Command`], and [`Controller::apply`] is the only way to make one. Nothing here
-//! knows how a command arrived.
+//! Each command is one method of [`Controller`]. `rule.rs` holds the order that they all keep. Nothing here knows how
+//! a command arrived.
 
-mod command;
 mod controller;
 pub mod descriptors;
+mod environments;
 mod error;
 mod fleet;
+mod following;
 mod grants;
 mod host;
 pub mod messages;
 mod pods;
 mod policy;
 mod questions;
+mod rule;
 mod runs;
+mod shutdown;
 mod status;
+mod withdrawal;
 
-pub use command::{Command, Reply};
 pub use controller::Controller;
 pub use error::{Error, ErrorKind};
 pub use fleet::Fleet;

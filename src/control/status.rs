@@ -1,23 +1,54 @@
 //! What an operator can read of a running proxy, and of its fleet.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::controller::Controller;
 use super::error::Error;
 use super::fleet::Fleet;
 use super::messages::{
-    ConnectionList, ConnectionState, GrantList, QuestionList, QuestionState, RunList, RunState,
+    ConnectionList, ConnectionState, GrantList, QuestionList, QuestionState, ReplicaState, RunList, RunState,
 };
-use super::{grants, questions, runs};
+use super::{grants, runs};
+use crate::audit::sha256_hex;
+use crate::policy::Local;
 use crate::proxy::Proxy;
-use crate::state::{Run, Usage};
+use crate::report::Hinter;
+use crate::state::{Hints, InForce, Question, Run};
+use crate::store::Usage;
 use crate::wire::{RunId, Target};
 
 #[derive(Clone, Copy)]
 pub struct Status<'a> {
-    pub(super) proxy: &'a Proxy,
-    pub(super) fleet: Option<&'a Fleet>,
+    proxy: &'a Proxy,
+    fleet: Option<&'a Fleet>,
+    hinter: &'a Hinter,
+}
+
+impl Controller {
+    pub fn status(&self) -> Status<'_> {
+        Status { proxy: &self.proxy, fleet: self.fleet.as_ref(), hinter: &self.hinter }
+    }
+
+    pub(super) fn describe_replica(&self, fleet: &Fleet) -> ReplicaState {
+        let proxy = &self.proxy;
+        let snapshot = proxy.snapshot();
+        let Local { listeners, addresses } = self.host.lock().local(&[]);
+        ReplicaState {
+            replica: fleet.replica.name().to_string(),
+            run: proxy.process.id().to_string(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            rules: snapshot.rules_name().into(),
+            tokens: snapshot.config.console.as_ref().map(|console| InForce::name_of(&console.access())),
+            key: proxy.journal.public_key().map(|key| key.to_string()),
+            ca_sha256: snapshot.inspector.ca_pem().map(|pem| sha256_hex(pem.as_bytes())),
+            connections: proxy.connections(),
+            addresses,
+            listeners,
+            questions: self.status().own_questions(),
+        }
+    }
 }
 
 impl Status<'_> {
@@ -48,9 +79,8 @@ impl Status<'_> {
 
     /// Lists the open questions, the oldest first. One that is open on several replicas is listed once.
     pub fn questions(self) -> QuestionList {
-        let own = self.proxy.questions().into_iter().map(|each| questions::describe(self.proxy, &each));
         let mut by_id = BTreeMap::<String, QuestionState>::new();
-        for question in own.chain(self.questions_elsewhere()) {
+        for question in self.own_questions().into_iter().chain(self.questions_elsewhere()) {
             let merge = |known: &mut QuestionState| {
                 known.waiting += question.waiting;
                 known.asked = known.asked.min(question.asked);
@@ -75,17 +105,38 @@ impl Status<'_> {
         peers.iter().flat_map(|peer| &peer.questions).filter(is_open).cloned().collect()
     }
 
-    async fn describe(self, runs: &[Arc<Run>]) -> Result<Vec<RunState>, Error> {
-        let elsewhere = match self.fleet {
-            Some(fleet) => {
-                fleet.store.leases.spent_elsewhere(&Vec::from_iter(runs.iter().map(|run| run.id()))).await?
+    fn own_questions(self) -> Vec<QuestionState> {
+        self.proxy.questions().iter().map(|question| self.describe_question(question)).collect()
+    }
+
+    fn describe_question(self, question: &Question) -> QuestionState {
+        let Question { id, run, env, target: Target { host, port }, asked, .. } = question;
+        let hints = || match self.proxy.snapshot().config.policy.environment(env) {
+            Some(environment) => {
+                run.with_grants(|grants| self.hinter.hints(&question.target, environment, grants))
             }
-            None => HashMap::new(),
+            None => Hints::default(),
         };
+        QuestionState {
+            id: id.clone(),
+            run: run.id().clone(),
+            env: env.to_string(),
+            host: host.clone(),
+            port: *port,
+            waiting: question.waiting(),
+            asked: *asked,
+            expires: question.expires(),
+            hints: question.hints.get_or_init(hints).clone(),
+        }
+    }
+
+    async fn describe(self, runs: &[Arc<Run>]) -> Result<Vec<RunState>, Error> {
+        let ids: Vec<_> = runs.iter().map(|run| run.id().clone()).collect();
+        let elsewhere = self.proxy.runs.store.spent_elsewhere(&ids).await?;
         let none = Usage::default();
-        let describe = |run: &Arc<Run>| {
-            runs::describe(self.proxy, run, elsewhere.get(run.id().as_str()).unwrap_or(&none))
-        };
-        Ok(runs.iter().map(describe).collect())
+        Ok(runs
+            .iter()
+            .map(|run| runs::describe(self.proxy, run, elsewhere.get(run.id()).unwrap_or(&none)))
+            .collect())
     }
 }

@@ -21,6 +21,13 @@ pub struct TrustError {
     problem: String,
 }
 
+impl TrustError {
+    /// Describes the error for roots that another key than `tls.trust` names.
+    pub fn problem(&self) -> String {
+        format!("{}: {}; name a PEM file of root certificates", self.path.display(), self.problem)
+    }
+}
+
 impl Trust {
     pub fn load(paths: &[PathBuf]) -> Result<Self, TrustError> {
         let mut extra = RootCertStore::empty();
@@ -29,6 +36,11 @@ impl Trust {
                 .map_err(|problem| TrustError { path: path.clone(), problem: problem.to_string() })?;
         }
         Ok(Self { extra, for_http: OnceLock::new() })
+    }
+
+    /// Gives the roots that were loaded, without the system's.
+    pub fn into_extra(self) -> RootCertStore {
+        self.extra
     }
 
     /// Offers HTTP/1.1 only.

@@ -14,7 +14,7 @@ pub struct Denial {
     pub reason: Reason,
     /// Where the rule stands that refused, or that came closest to allowing.
     pub rule: Option<Arc<str>>,
-    /// The address that the guard refused.
+    /// The address that the guard refused, or the public one that a pod would have reached after its proof.
     pub address: Option<IpAddr>,
     /// The name that the client offered in place of its target's.
     pub offered: Option<Host>,

@@ -161,7 +161,7 @@ impl Proxy {
 
     /// In a fleet, a client without a run may come to any replica, and so has no one run to give a grant to.
     pub fn takes_grants(&self, run: &Run) -> bool {
-        run.kind != RunKind::Process || self.runs.storage.fleet().is_none()
+        run.kind != RunKind::Process || !self.runs.store.is_shared()
     }
 
     /// The target and the bytes up and down of each open tunnel and request of a run.

@@ -8,7 +8,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use crate::policy::{Denial, Environment, Local, Policy, Rule, RuleSet};
-use crate::state::{Account, ConnectionSlot, Credentials, Token, TokenHash};
+use crate::state::{Account, ConnectionSlot};
+use crate::store::{Credentials, Token, TokenHash};
 use crate::wire::http::{Invalid, RequestHead};
 use crate::wire::{Reason, Target};
 

@@ -1,10 +1,11 @@
 //! The runs of a log, a line each, kept up to date record by record and searched without reading it again.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
 use crate::audit::read::{Entry, EventKind};
+use crate::store::{Facet, Listing, Search};
 use crate::wire::{Reason, Verdict};
 
 /// A run that names more is found by any host, so that a flood of names cannot hide one.
@@ -14,43 +15,6 @@ const MAX_HOSTS: usize = 1000;
 pub struct Catalog {
     runs: HashMap<String, Known>,
     by_start: BTreeSet<(Timestamp, String)>,
-}
-
-#[derive(Clone, Default)]
-pub struct Listing {
-    pub run: String,
-    pub kind: String,
-    pub env: String,
-    pub labels: BTreeMap<String, String>,
-    pub started: Timestamp,
-    pub last: Timestamp,
-    /// The `why` of its end. None while it is open.
-    pub ended: Option<String>,
-    pub allowed: u64,
-    pub refused: u64,
-}
-
-/// A run must meet every condition.
-#[derive(Default)]
-pub struct Search {
-    /// The words are in lower case.
-    pub terms: Vec<(Facet, String)>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    pub ended: Option<bool>,
-    pub with_refusals: bool,
-    pub skip: usize,
-    pub most: usize,
-}
-
-/// Where a word is looked for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Facet {
-    Any,
-    Id,
-    Env,
-    Label,
-    Host,
 }
 
 #[derive(Default)]

@@ -16,19 +16,19 @@ const MAX_NAME: usize = 64;
 const DISGUISES: &str = "аеорсухіјѕһԁԛԝӏɡıοανρτικ0135";
 const LETTERS: &str = "aeopcyxljshdqwlgloavptlkoles";
 
-pub struct Lookalikes<'a> {
-    names: Near<'a>,
+pub struct Lookalikes {
+    names: Near,
     /// The label that was registered, such as `github`.
-    words: Near<'a>,
-    domains: BTreeSet<&'a str>,
+    words: Near,
+    domains: BTreeSet<Box<str>>,
 }
 
-impl<'a> Lookalikes<'a> {
-    pub fn new(allowed: impl IntoIterator<Item = &'a str>) -> Self {
+impl Lookalikes {
+    pub fn new<'a>(allowed: impl IntoIterator<Item = &'a str>) -> Self {
         let mut index = Self { names: Near::default(), words: Near::default(), domains: BTreeSet::new() };
         for name in allowed.into_iter().filter(|name| !is_address(name)).take(MAX_NAMES) {
             index.names.insert(name, name);
-            if index.domains.insert(domain(name)) {
+            if index.domains.insert(domain(name).into()) {
                 index.words.insert(first_label(domain(name)), domain(name));
             }
         }
@@ -36,7 +36,7 @@ impl<'a> Lookalikes<'a> {
     }
 
     /// The allowed name or domain that `host` resembles, and in what way.
-    pub fn find(&self, host: &str) -> Option<(&'a str, &'static str)> {
+    pub fn find(&self, host: &str) -> Option<(&str, &'static str)> {
         if is_address(host) {
             return None;
         }
@@ -74,53 +74,53 @@ impl<'a> Lookalikes<'a> {
     }
 
     /// Finds a known domain inside a host's name, such as `github.com` in `github.com.other.test`.
-    fn contained_domain(&self, host: &str) -> Option<&'a str> {
+    fn contained_domain(&self, host: &str) -> Option<&str> {
         let mut starts = host.match_indices('.').map(|(dot, _)| &host[..dot]);
-        starts.find_map(|start| self.domains.get(domain(start)).copied())
+        starts.find_map(|start| self.domains.get(domain(start)).map(Box::as_ref))
     }
 
     /// Finds a known word inside a host's name, such as `github` in `github-login.test` or `mygithub.test`.
-    fn contained_word(&self, host: &str) -> Option<&'a str> {
+    fn contained_word(&self, host: &str) -> Option<&str> {
         let parts = host.rsplit_once('.')?.0.split(['.', '-', '_']).filter(|part| part.is_ascii());
         let mut ends = parts.flat_map(|part| {
             (MIN_WORD..=part.len()).flat_map(move |length| [&part[..length], &part[part.len() - length..]])
         });
-        ends.find_map(|word| self.words.exact.get(word).copied())
+        ends.find_map(|word| self.words.exact.get(word).map(Box::as_ref))
     }
 }
 
 /// Finds a text within one edit without comparing it to each: two such texts are equal once at most
 /// one character is deleted from each.
 #[derive(Default)]
-struct Near<'a> {
-    exact: HashMap<&'a str, &'a str>,
+struct Near {
+    exact: HashMap<Box<str>, Box<str>>,
     /// This maps the hash of each such deletion to an index into `entries`.
     deletions: HashMap<u64, usize>,
-    entries: Vec<(String, &'a str)>,
+    entries: Vec<(String, Box<str>)>,
     hasher: RandomState,
 }
 
-impl<'a> Near<'a> {
-    fn insert(&mut self, text: &'a str, value: &'a str) {
-        self.exact.insert(text, value);
+impl Near {
+    fn insert(&mut self, text: &str, value: &str) {
+        self.exact.insert(text.into(), value.into());
         let skeleton = skeleton(text);
         for (deleted, hash) in self.hashes(&skeleton).into_iter().enumerate() {
             if deleted == 0 || !self.deletions.contains_key(&hash) {
                 self.deletions.insert(hash, self.entries.len());
             }
         }
-        self.entries.push((skeleton, value));
+        self.entries.push((skeleton, value.into()));
     }
 
     /// The value of the closest text, and the number of edits apart from look-alike characters.
-    fn closest(&self, text: &str) -> Option<(&'a str, usize)> {
+    fn closest(&self, text: &str) -> Option<(&str, usize)> {
         if let Some(value) = self.exact.get(text) {
             return Some((value, 0));
         }
         let skeleton = skeleton(text);
         let candidates = self.hashes(&skeleton).into_iter().filter_map(|hash| self.deletions.get(&hash));
         let distances = candidates.map(|&entry| &self.entries[entry]);
-        let distances = distances.map(|(other, value)| (*value, strsim::osa_distance(other, &skeleton)));
+        let distances = distances.map(|(other, value)| (&**value, strsim::osa_distance(other, &skeleton)));
         distances.filter(|&(_, edits)| edits <= 1).min_by_key(|&(_, edits)| edits)
     }
 

@@ -35,7 +35,7 @@ mod withheld;
 use std::ffi::OsString;
 use std::path::Path;
 
-pub use hints::hints;
+pub use hints::Hinter;
 pub use suggest::Suggestion;
 
 use crate::audit::read::{Entry, Order, ReadError, Reader, Signatures, Sources};

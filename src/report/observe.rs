@@ -207,6 +207,7 @@ fn passed_rules(row: &Row) -> bool {
             | AuthFailed
             | ClientUnknown
             | RunEnded
+            | ProofPending
             | EnvironmentSuspended)
     )
 }

@@ -54,7 +54,7 @@ pub fn log_record(entry: &Entry<'_>) -> Value {
 }
 
 /// Builds an `ExportLogsServiceRequest`.
-pub fn request(records: &[Value]) -> String {
+pub fn request(records: &[&Value]) -> String {
     let resource = json!({"attributes": [attribute("service.name", &json!("outgate"))]});
     let scope = json!({"name": "outgate", "version": env!("CARGO_PKG_VERSION")});
     json!({"resourceLogs": [{"resource": resource, "scopeLogs": [{"scope": scope, "logRecords": records}]}]})

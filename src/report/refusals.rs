@@ -336,6 +336,7 @@ impl Group {
             Ok(AuthFailed | RunEnded) => "the token of a live run".into(),
             Ok(ClientUnknown) => "an environment whose `clients` hold the client's address".into(),
             Ok(ClientBound) => "a new connection, which belongs to the address's run".into(),
+            Ok(ProofPending) => "nothing: a pod is served once its gate has proven its boundary".into(),
             Ok(EnvironmentSuspended) => "`outgate env resume`".into(),
             Ok(LogUnavailable) => "a log that can be written".into(),
             Ok(ClientTimeout) if self.destination.host.is_some() => {

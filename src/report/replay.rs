@@ -158,6 +158,7 @@ impl<'a> Replayer<'a> {
                 | AuthFailed
                 | RunEnded
                 | EnvironmentSuspended
+                | ProofPending
         ) {
             return Outcome::Same;
         }

@@ -28,6 +28,8 @@ pub struct ProxyUrl {
 pub struct ConnectReply {
     pub status: u16,
     pub reason: Option<Reason>,
+    /// This is the address that the proxy would have dialled (RFC 9209 §2.1.2).
+    pub next_hop: Option<IpAddr>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -76,7 +78,13 @@ impl ProxyUrl {
 
 impl ConnectReply {
     pub fn of(head: &ResponseHead) -> Self {
-        Self { status: head.status, reason: head.phrase.parse().ok() }
+        let next_hop =
+            |field| str::from_utf8(field).ok()?.split_once("next-hop=\"")?.1.split('"').next()?.parse().ok();
+        Self {
+            status: head.status,
+            reason: head.phrase.parse().ok(),
+            next_hop: head.headers.all("proxy-status").find_map(next_hop),
+        }
     }
 }
 

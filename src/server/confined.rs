@@ -73,7 +73,8 @@ fn secrets_for_serve(config: &Config) -> Vec<Source> {
     let mut secrets = Vec::new();
     if let Some(store) = &config.store {
         secrets.extend(store.password.clone());
-        if store.connection.get_password().is_some() {
+        secrets.extend(store.certificate.as_ref().map(|certificate| Source::File(certificate.key.clone())));
+        if store.has_password_in_url() {
             secrets.extend(config.files.first().cloned().map(Source::File));
         }
     }

@@ -8,8 +8,8 @@ use tokio::task::JoinSet;
 
 use super::api;
 use super::listeners::{self, Listeners};
-use crate::audit::{Actor, Event, LogUnavailable, Totals, Why};
-use crate::control::{Command, Controller, Reply};
+use crate::audit::{Event, LogUnavailable, Totals, Why};
+use crate::control::Controller;
 use crate::proxy::{FindTarget, Listener, Owner, Proof};
 use crate::state::Withheld;
 use crate::wire::RunId;
@@ -96,16 +96,13 @@ impl Server {
     /// Drains until `deadline`, cuts what remains, and ends every chain. Gives the totals of the process's run.
     pub async fn drain_and_stop(mut self, why: Why, deadline: impl Future) -> Result<Totals, LogUnavailable> {
         self.listeners.close();
-        self.controller.apply(Command::Drain, &Actor::outgate()).await.map_err(|_| LogUnavailable)?;
+        self.controller.drain();
         tokio::select! {
             () = self.controller.drained() => {}
             _ = deadline => {}
         }
         // The control sockets stay open through the drain, so that an operator can still stop a run.
         self.control_sockets.clear();
-        match self.controller.apply(Command::ShutDown(why), &Actor::outgate()).await {
-            Ok(Reply::Stopped(stopped)) => Ok(stopped.totals),
-            _ => Err(LogUnavailable),
-        }
+        self.controller.shut_down(why).await
     }
 }

@@ -13,13 +13,10 @@ const TICKS_PER_SWEEP: u64 = 3;
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 /// How long open connections go on once the log has failed.
 const LOG_GRACE: Duration = Duration::from_secs(5);
-/// A replica's connections get less time, since a replica without its store may also have missed a stop.
-const STORE_GRACE: Duration = Duration::from_secs(2);
 
 /// Writes and signs the log, and sweeps the connections.
 pub(super) async fn sweep(controller: Arc<Controller>) {
     let proxy = &controller.proxy;
-    let grace = if controller.fleet.is_some() { STORE_GRACE } else { LOG_GRACE };
     let mut failing_since = None;
     for tick in 1_u64.. {
         tokio::time::sleep(TICK).await;
@@ -28,7 +25,9 @@ pub(super) async fn sweep(controller: Arc<Controller>) {
             proxy.journal.maintain();
             failing_since = proxy.journal.is_failing().then(|| failing_since.unwrap_or_else(Instant::now));
             if tick % TICKS_PER_SWEEP == 0 {
-                if failing_since.is_some_and(|since| since.elapsed() >= grace) {
+                if proxy.journal.has_lapsed()
+                    || failing_since.is_some_and(|since| since.elapsed() >= LOG_GRACE)
+                {
                     crate::proxy::sweep(proxy, DrainState::CutAll(Reason::LogUnavailable));
                 }
                 controller.tick();
@@ -52,6 +51,7 @@ pub(super) async fn persist(controller: Arc<Controller>) {
                 proxy.process.account.flush(&proxy.process.chain, None);
                 proxy.clients.flush(&proxy.process.chain, crate::audit::now());
             }
+            proxy.runs.store.maintain();
             crate::net::release_idle_pipes();
             proxy.set_capacity(descriptors::most_connections(proxy));
             // Interfaces come and go. If they cannot be listed just now, the last list stands.

@@ -1,18 +1,23 @@
 //! `/metrics`, `/healthz`, `/readyz` and `/ca.pem`.
 
 use std::future;
+use std::io::Cursor;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
 use prometheus::{IntCounterVec, Opts, PullingGauge, Registry, TextEncoder};
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
+use tokio::net::tcp::OwnedReadHalf;
+use tokio::time::timeout;
 
 use super::http::{self, Response, respond};
 use super::listeners::Listeners;
 use crate::control::{Controller, Fleet};
 use crate::proxy::Proxy;
+use crate::wire::proxy_protocol::{Header, NoHeader};
 
 const MAX_CONNECTIONS: usize = 16;
 const MAX_LIFETIME: Duration = Duration::from_secs(300);
@@ -37,12 +42,29 @@ pub(super) async fn serve(
         let controller = controller.clone();
         let listeners = listeners.clone();
         let registry = registry.clone();
-        tokio::time::timeout(MAX_LIFETIME, async move {
+        timeout(MAX_LIFETIME, async move {
             let answer = |request| future::ready(answer(&controller, &listeners, &registry, &request));
-            http::serve_connection(stream, answer).await;
+            let (mut reader, writer) = stream.into_split();
+            if let Ok(Some(unread)) = timeout(http::REQUEST_TIME, skip_proxy_header(&mut reader)).await {
+                http::serve_connection(tokio::io::join(Cursor::new(unread).chain(reader), writer), answer)
+                    .await;
+            }
         })
     })
     .await;
+}
+
+/// Some balancers send the PROXY protocol's header with their health checks too. Anyone may, since nothing here
+/// depends on who asks. It gives what was read beyond the header, or `None` if the client has left.
+async fn skip_proxy_header(reader: &mut OwnedReadHalf) -> Option<Vec<u8>> {
+    let mut read = Vec::new();
+    loop {
+        match Header::parse(&read) {
+            Ok(Some(header)) => return Some(read.split_off(header.len)),
+            Err(NoHeader) => return Some(read),
+            Ok(None) => _ = reader.read_buf(&mut read).await.ok().filter(|&count| count > 0)?,
+        }
+    }
 }
 
 fn registry(controller: &Arc<Controller>, reloads: IntCounterVec) -> prometheus::Result<Registry> {

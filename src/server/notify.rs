@@ -10,9 +10,9 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::audit::{self, Actor};
+use crate::audit;
+use crate::control::Controller;
 use crate::control::messages::QuestionState;
-use crate::control::{Command, Controller};
 use crate::state::Question;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -38,10 +38,8 @@ pub(super) async fn tend_questions(controller: Arc<Controller>) {
             if question.waiting() > 0
                 && question.run.answers().awaits_retry(&question.id, audit::now()).is_some()
             {
-                let claim =
-                    Command::ClaimApproval { run: question.run.id().clone(), question: question.id.clone() };
                 // After a failure the request goes on waiting, and the next look tries again.
-                let _ = controller.apply(claim, &Actor::outgate()).await;
+                let _ = controller.claim_approval(&question.run, &question.id).await;
                 continue;
             }
             let words =

@@ -17,7 +17,7 @@ use crate::audit::keys::SigningKey;
 use crate::audit::{Actor, Event, PolicyChange};
 use crate::config::Config;
 use crate::control::messages::Reloaded;
-use crate::control::{self, Command, Controller, Reload};
+use crate::control::{self, Controller, Reload};
 use crate::net::trust_folder;
 use crate::proxy::{PolicySnapshot, SnapshotError};
 
@@ -112,7 +112,7 @@ impl Reloader {
         let plan = self.guarded.is_none().then(|| self.listeners.plan(&snapshot.config)).transpose()?;
         let reload =
             Reload { snapshot: Arc::new(snapshot), listeners: plan.iter().flat_map(Plan::owners).collect() };
-        self.controller.apply(Command::Reload(reload), by).await.map_err(ReloadError::Refused)?;
+        self.controller.reload(reload, by).await.map_err(ReloadError::Refused)?;
         if let Some(plan) = plan {
             self.listeners.accept_on(plan, &self.controller.proxy);
         }

@@ -24,7 +24,8 @@ use crate::control::{Controller, Host, Services, descriptors};
 use crate::net::ca::Authority;
 use crate::net::trust_folder;
 use crate::proxy::{Listener, Owner, PolicySnapshot, Proof, Proxy};
-use crate::state::{Account, Clients, NewRun, RunError, RunSpec, Runs, Storage, Store, StoreError};
+use crate::state::{Account, Clients, NewRun, RunError, Runs};
+use crate::store::{Folder, Kept, Nowhere, RunSpec, Store, StoreError};
 use crate::wire::RunId;
 
 /// A proxy for many runs, as `serve` starts it.
@@ -97,16 +98,16 @@ impl Service {
             Journal::open(&config.log)
         }?);
         let console = console.map(|console| console.read_from(config, &journal)).transpose()?;
-        let mut tasks = JoinSet::new();
-        let storage = match database {
+        let (store, mut kept, replica): (Arc<dyn Store>, _, _) = match database {
             Some(database) => {
-                Storage::Fleet(replica::enter(database, &journal, &snapshot, &mut tasks).await?)
+                let replica = replica::enter(database, &journal, &snapshot).await?;
+                (replica.clone(), Kept::default(), Some(replica))
             }
-            None => open_folder(config)?,
+            None => open_folder(config).map(|(store, kept)| (store, kept, None))?,
         };
-        let clients = Clients::restore(storage.clone())?;
-        let (id, start_mode) = choose_run(self.run, &storage, &journal).await?;
-        let runs = Runs::restore(journal.clone(), storage, |env| snapshot.run_policy(env)).await?;
+        let clients = Clients::restore(store.clone(), std::mem::take(&mut kept.clients));
+        let (id, start_mode) = choose_run(self.run, kept.crashed_process.take(), &*store, &journal).await?;
+        let runs = Runs::restore(journal.clone(), store, kept, |env| snapshot.run_policy(env)).await?;
 
         let bound: Vec<_> = plan.owners().into_iter().map(|(listener, _)| listener).collect();
         let listen: Vec<_> = bound.iter().map(|listener| listener.address).collect();
@@ -124,16 +125,11 @@ impl Service {
             console: console.as_ref().map(Console::address),
             join: join_address,
         };
-        let controller = Controller::new(proxy, Host { listeners: bound, services, addresses });
-        if let Some(settings) = &config.store {
-            controller.synchronize().await?;
-            tasks.spawn(replica::keep_in_step(controller.clone()));
-            tasks.spawn(replica::tidy(controller.clone()));
-            tasks.extend(
-                config.log.retain.map(|retain| replica::prune(controller.clone(), settings.clone(), retain)),
-            );
+        let controller = Controller::new(proxy, Host { listeners: bound, services, addresses }, replica);
+        let mut server = launch(controller, receipt, listeners.clone(), plan).await?;
+        if let Some((settings, retain)) = config.store.clone().zip(config.log.retain) {
+            server.tasks.spawn(replica::prune(server.controller.clone(), settings, retain));
         }
-        let mut server = launch(controller, receipt, listeners.clone(), plan, tasks).await?;
 
         let controller = server.controller.clone();
         let files = self.files.into();
@@ -183,7 +179,10 @@ impl SingleRun {
 
         let journal = Arc::new(Journal::open(&snapshot.config.log)?);
         let console = console.map(|console| console.read_from(&snapshot.config, &journal)).transpose()?;
-        let runs = Runs::restore(journal.clone(), Storage::Nowhere, |env| snapshot.run_policy(env)).await?;
+        let store = Arc::new(Nowhere::default());
+        let runs =
+            Runs::restore(journal.clone(), store.clone(), Kept::default(), |env| snapshot.run_policy(env))
+                .await?;
         let spec = RunSpec { labels, expires, ..RunSpec::new(run) };
         let policy = snapshot.in_force.record();
         let environment = Some(environment.into());
@@ -196,18 +195,12 @@ impl SingleRun {
             refusal_ca: Some(refusal_ca),
             ..Listener::new(address, Owner::Run(run.clone()))
         };
-        let proxy = Proxy::new(snapshot, journal, run, runs, Clients::restore(Storage::Nowhere)?);
+        let proxy = Proxy::new(snapshot, journal, run, runs, Clients::restore(store, Vec::new()));
         // The listener is in another network, where nothing that outgate dials can arrive.
         let services = Services { console: console.as_ref().map(Console::address), ..Services::default() };
-        let controller = Controller::new(proxy, Host { listeners: Vec::new(), services, addresses });
-        let mut server = launch(
-            controller.clone(),
-            receipt,
-            listeners.clone(),
-            Plan::only(socket, listener),
-            JoinSet::new(),
-        )
-        .await?;
+        let controller = Controller::new(proxy, Host { listeners: Vec::new(), services, addresses }, None);
+        let mut server =
+            launch(controller.clone(), receipt, listeners.clone(), Plan::only(socket, listener)).await?;
         let files = files.into();
         let counter = metrics::reload_counter();
         let guarded = Some(guarded);
@@ -246,9 +239,13 @@ async fn launch(
     run_start: Receipt,
     listeners: Arc<Listeners>,
     plan: Plan,
-    mut tasks: JoinSet<()>,
 ) -> Result<Server, StartError> {
     let proxy = &controller.proxy;
+    let mut tasks = JoinSet::from_iter(controller.duties());
+    if let Some(fleet) = &controller.fleet {
+        replica::await_service(&fleet.replica).await?;
+        controller.catch_up().await.map_err(|error| error.to_string())?;
+    }
     tasks.spawn(housekeeping::sweep(controller.clone()));
     tasks.spawn(housekeeping::persist(controller.clone()));
     tasks.spawn(notify::tend_questions(controller.clone()));
@@ -278,39 +275,31 @@ fn warn_of_few_descriptors(proxy: &Proxy) {
 }
 
 /// Processes may share a log folder, but only one holds its runs, and only that one may be controlled.
-fn open_folder(config: &Config) -> Result<Storage, StoreError> {
-    let Some(folder) = &config.log.dir else { return Ok(Storage::Nowhere) };
-    match Store::open(folder, config.log.sync) {
-        Err(StoreError::Locked(state)) if config.control.is_none() => {
+fn open_folder(config: &Config) -> Result<(Arc<dyn Store>, Kept), StoreError> {
+    match config.log.dir.as_ref().map(|folder| Folder::open(folder, config.log.sync)) {
+        Some(Ok((folder, kept))) => return Ok((Arc::new(folder), kept)),
+        Some(Err(StoreError::Locked(state))) if config.control.is_none() => {
             let state = state.display();
             tracing::warn!(
                 "another outgate holds {state}, so this one has no runs or suspensions, and saves no budgets"
             );
-            Ok(Storage::Nowhere)
         }
-        opened => opened.map(|store| Storage::Folder(Arc::new(store))),
+        Some(Err(error)) => return Err(error),
+        None => {}
     }
+    Ok((Arc::new(Nowhere::default()), Kept::default()))
 }
 
 /// Chooses the id of the process's own run. The run of a process that crashed is continued, unless this one
 /// is given another id.
 async fn choose_run(
     given: Option<RunId>,
-    storage: &Storage,
+    crashed: Option<RunId>,
+    store: &dyn Store,
     journal: &Journal,
 ) -> Result<(RunId, StartMode), StartError> {
-    if let Some((fleet, given)) = storage.fleet().zip(given.as_ref())
-        && fleet.has_run(given).await?
-    {
-        return Err(RunError::Used(given.clone()).into());
-    }
-    let Some(store) = storage.folder() else {
-        return Ok(
-            given.map_or_else(|| (audit::new_run_id(), StartMode::Fresh), |id| (id, StartMode::Resume))
-        );
-    };
-    match (given, store.process_run()?) {
-        (Some(given), _) if store.has_run(&given) => Err(RunError::Used(given).into()),
+    match (given, crashed) {
+        (Some(given), _) if store.has_run(&given).await? => Err(RunError::Used(given).into()),
         (Some(given), Some(crashed)) if given != crashed => {
             journal.end_abandoned(&crashed).await?;
             Ok((given, StartMode::Resume))

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::quota::Backing;
-use super::{Issued, ListingMemory, Misses, PackageFacts, Quota, Repeats, Usage};
+use super::{Issued, ListingMemory, Misses, PackageFacts, Repeats};
 use crate::audit::record::Suppressed;
 use crate::audit::{Chain, Event};
 use crate::net::ca::Leaves;
+use crate::store::Quota;
 use crate::wire::http::Method;
 use crate::wire::{Reason, Target};
 
@@ -77,12 +77,12 @@ struct Excess {
 
 impl Account {
     pub fn unstored() -> Arc<Self> {
-        Self::new(Usage::default(), Backing::Nowhere)
+        Self::new(Quota::unstored())
     }
 
-    pub(super) fn new(usage: Usage, backing: Backing) -> Arc<Self> {
+    pub(super) fn new(quota: Arc<Quota>) -> Arc<Self> {
         Arc::new(Self {
-            quota: Quota::new(usage, backing),
+            quota,
             open: AtomicU32::new(0),
             waiting: AtomicU32::new(0),
             paid_until: Mutex::new(Instant::now()),

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
-use super::{Account, Storage, StoreError, Usage};
+use super::Account;
 use crate::audit::Chain;
+use crate::store::{Owner, Store, Usage};
 
 /// Further addresses share one account until the day ends. Forgetting one would give back its budgets.
 const MAX_ADDRESSES: usize = 65_536;
@@ -22,19 +23,17 @@ pub struct Clients {
     /// This stays set for the rest of the day once an address has had to share. After a restart there may be
     /// room again, and an account of its own would give that address new budgets.
     full: AtomicBool,
-    storage: Storage,
+    store: Arc<dyn Store>,
 }
 
 impl Clients {
-    pub fn restore(storage: Storage) -> Result<Self, StoreError> {
-        let mut stored = HashMap::new();
-        if let Some(store) = storage.folder() {
-            stored.extend(store.client_usages()?);
-            for (address, _) in stored.extract_if(|_, spent| spent.day < today().day) {
-                store.client_usage_file(address).remove();
-            }
+    /// `stored` is what a log folder holds of each address.
+    pub fn restore(store: Arc<dyn Store>, stored: Vec<(IpAddr, Usage)>) -> Self {
+        let mut stored: HashMap<_, _> = stored.into_iter().collect();
+        for (address, _) in stored.extract_if(|_, spent| spent.day < today().day) {
+            store.forget(Owner::Client(address));
         }
-        let account = |address, spent| Account::new(spent, storage.for_client(address));
+        let account = |address, spent| Account::new(store.quota(Owner::Client(address), spent));
         let shared = stored.remove(&SHARED);
         let full = shared.as_ref().is_some_and(|spent| *spent != today());
         let accounts = stored.into_iter().map(|(address, spent)| (address, account(address, spent)));
@@ -42,12 +41,12 @@ impl Clients {
             accounts: RwLock::new(accounts.collect()),
             shared: account(SHARED, shared.unwrap_or_else(today)),
             full: AtomicBool::new(false),
-            storage,
+            store,
         };
         if full {
             clients.report_full();
         }
-        Ok(clients)
+        clients
     }
 
     /// Whether new addresses share one account.
@@ -70,12 +69,8 @@ impl Clients {
 
         accounts
             .entry(address)
-            .or_insert_with(|| Account::new(today(), self.storage.for_client(address)))
+            .or_insert_with(|| Account::new(self.store.quota(Owner::Client(address), today())))
             .clone()
-    }
-
-    pub fn accounts(&self) -> Vec<Arc<Account>> {
-        self.accounts.read().values().cloned().chain([self.shared.clone()]).collect()
     }
 
     /// Flushes each account into the process's `chain`, and resets the accounts when a new day begins. Call
@@ -110,9 +105,7 @@ impl Clients {
         let mut accounts = self.accounts.write();
         if accounts.get(&address).is_some_and(|account| Arc::strong_count(account) == 1) {
             accounts.remove(&address);
-            if let Some(store) = self.storage.folder() {
-                store.client_usage_file(address).remove();
-            }
+            self.store.forget(Owner::Client(address));
         }
     }
 }

@@ -1,50 +1,31 @@
-//! What changes while the proxy runs: runs with their tokens, grants and questions, accounts and their quotas, and the store.
+//! What changes while the proxy runs: runs with their tokens, grants and questions, suspensions, and accounts.
 
 mod account;
-mod answers;
-mod balance;
 mod body_memory;
 mod clients;
-mod follow;
 mod in_force;
 mod issued;
-mod leases;
 mod listing_memory;
 mod misses;
 mod packages;
 mod questions;
-mod quota;
-mod recover;
 mod repeats;
 mod run;
 mod runs;
-mod shared_store;
-mod spec;
-mod storage;
-mod store;
+mod suspensions;
 mod table;
-mod token;
-mod usage;
 
 pub use account::{Account, ConnectionSlot, Repeated};
-pub use answers::{Answers, Approval, MAX_GRANTS};
 pub use body_memory::{BodyMemory, BodyRoom};
 pub use clients::Clients;
 pub use in_force::InForce;
 pub use issued::Issued;
-pub use leases::Leases;
 pub use listing_memory::{ListingMemory, ListingRoom};
 pub use misses::{Misses, Quote, Stake};
 pub use packages::{Lead, PackageFacts, Withheld};
 pub use questions::{Hints, Question, Questions};
-pub use quota::Quota;
 pub use repeats::{Repeat, Repeats};
 pub use run::{NewRun, Run};
-pub use runs::{RunError, RunPolicy, Runs, Unsaved};
-pub use shared_store::SharedStore;
-pub use spec::RunSpec;
-pub use storage::Storage;
-pub use store::{Store, StoreError};
+pub use runs::{RunError, RunPolicy, Runs, TakenUp};
+pub use suspensions::Hold;
 pub use table::Identity;
-pub use token::{Credentials, Token, TokenHash};
-pub use usage::{Budget, Budgets, Counter, Usage};

@@ -9,10 +9,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::{Answers, Run};
+use super::Run;
 use crate::audit::record::RunKind;
 use crate::audit::{self, sha256_hex};
 use crate::policy::Grant;
+use crate::store::Answers;
 use crate::wire::{Limit, RunId, Target};
 
 /// One run may have this many open questions. More would bury the operator.

@@ -2,20 +2,21 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use super::{Account, Answers, RunSpec};
+use super::Account;
 use crate::audit::record::{NewPolicy, RunKind, RunStart};
 use crate::audit::{
-    Chain, ChainEnded, Event, FolderError, Journal, LogUnavailable, PolicyChange, Receipt, StartMode, Totals,
-    Why,
+    Chain, Event, FolderError, Journal, LogUnavailable, PolicyChange, Receipt, StartMode, Totals, Why,
 };
 use crate::policy::Grant;
+use crate::store::{Answers, RunSpec, StoredRun, Version};
 use crate::wire::RunId;
 
 pub struct Run {
@@ -23,6 +24,12 @@ pub struct Run {
     pub kind: RunKind,
     pub chain: Arc<Chain>,
     pub account: Arc<Account>,
+    /// A command holds this while it changes the run, so that the log tells changes in the order of their effect.
+    pub turn: Arc<tokio::sync::Mutex<()>>,
+    /// This is the version that the store gave the environment and the answers.
+    pub(super) version: AtomicU64,
+    /// These grants never hold again, whatever the store says.
+    revoked: Mutex<Vec<String>>,
     /// The answers are kept as they are stored, beside their grants as parsed rules, so that no request
     /// parses a rule.
     answers: ArcSwap<(Answers, Vec<Grant>)>,
@@ -73,6 +80,9 @@ impl NewRun<'_> {
             kind,
             chain,
             account,
+            turn: Arc::default(),
+            version: AtomicU64::default(),
+            revoked: Mutex::default(),
             answers: ArcSwap::default(),
             environment,
             deadline,
@@ -95,6 +105,18 @@ impl Run {
         self.answers.load().0.clone()
     }
 
+    pub fn stored(&self) -> StoredRun {
+        StoredRun { spec: self.spec.clone(), env: self.environment(), answers: self.answers() }
+    }
+
+    pub(super) fn version(&self) -> Version {
+        self.version.load(Ordering::Acquire)
+    }
+
+    pub fn awaits_proof(&self) -> bool {
+        self.answers.load().0.awaits_proof
+    }
+
     pub fn with_grants<T>(&self, read: impl FnOnce(&[Grant]) -> T) -> T {
         read(&self.answers.load().1)
     }
@@ -108,11 +130,6 @@ impl Run {
             && self.deadline.is_none_or(|(wall, steady)| now < wall && Instant::now() < steady)
     }
 
-    /// Returns true the first time that the run is found to have expired, so that only one caller ends it.
-    pub fn notice_expiry(&self, now: Timestamp) -> bool {
-        !self.is_live(now) && !self.ended.swap(true, Ordering::AcqRel)
-    }
-
     /// Flushes the account and writes `run_end`, once the last open request has closed.
     pub async fn end_chain(&self, why: Why) -> Result<Totals, LogUnavailable> {
         self.chain.quiet().await;
@@ -120,24 +137,23 @@ impl Run {
         self.chain.end(why).await
     }
 
-    pub(super) fn set_answers(&self, answers: Answers) {
+    pub(super) fn revoke_grant(&self, id: &str) {
+        self.revoked.lock().push(id.to_owned());
+        self.set_answers(self.answers());
+    }
+
+    pub(super) fn set_answers(&self, mut answers: Answers) {
+        self.revoked.lock().iter().for_each(|id| answers.revoke(id));
         let rules = answers.rules();
         self.answers.store(Arc::new((answers, rules)));
     }
 
-    /// Moves the run to another environment, after recording the move with `append`.
-    pub(super) fn move_to(
-        &self,
-        environment: Arc<str>,
-        terms: NewPolicy<'_>,
-        append: fn(&Chain, Event<'_>) -> Result<Receipt, ChainEnded>,
-    ) -> Result<(), ChainEnded> {
-        append(
-            &self.chain,
-            Event::Policy(&PolicyChange::Move { env: &environment, from: &self.environment(), terms }),
-        )?;
+    /// Records the move to another environment, and then makes it.
+    pub(super) fn move_to(&self, environment: Arc<str>, terms: NewPolicy<'_>) {
+        let change = PolicyChange::Move { env: &environment, from: &self.environment(), terms };
+        // The error is ignored, since nothing passes once the chain has ended.
+        let _ = self.chain.append_if_begun(Event::Policy(&change));
         *self.environment.lock() = environment;
-        Ok(())
     }
 
     pub(super) fn end(&self) {

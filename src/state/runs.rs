@@ -1,38 +1,57 @@
-//! Starting, moving and ending runs, with their records and their stored state.
+//! The runs and suspensions that are in force in this process, with their records.
 //!
-//! The caller does one such thing at a time. Requests only read.
+//! Whether a change is a command's or another replica's, it comes in through [`Runs::take_up`] or
+//! [`Runs::take_up_suspension`], and the higher version wins. Requests only read.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::{Mutex, RwLock};
 
-use super::store::{Stage, StoredRun};
+use super::suspensions::{Hold, Suspensions};
 use super::table::RunTable;
-use super::{
-    Account, Answers, Credentials, Identity, InForce, NewRun, Questions, Run, RunSpec, Storage, StoreError,
-    Usage,
-};
-use crate::audit::Actor;
+use super::{Account, Identity, InForce, NewRun, Questions, Run};
 use crate::audit::record::{NewPolicy, RunKind};
 use crate::audit::{
-    Action, Chain, Event, FolderError, Journal, JournalError, LogUnavailable, Receipt, StartMode, Totals, Why,
+    Action, Actor, Event, FolderError, Journal, JournalError, LogUnavailable, StartMode, Totals, Why,
 };
-use crate::database::DatabaseError;
+use crate::store::{
+    Change, Credentials, Kept, KeptRun, Owner, RunRow, RunSpec, Store, StoreError, StoredRun, Suspension,
+    Usage, Version,
+};
 use crate::wire::{Reason, RunId};
 
 pub const MAX_LIVE_RUNS: usize = 10_000;
 
 pub struct Runs {
     pub questions: Questions,
-    pub(super) table: RwLock<RunTable>,
+    pub store: Arc<dyn Store>,
+    table: RwLock<RunTable>,
     journal: Arc<Journal>,
-    pub storage: Storage,
-    suspensions_unsaved: Mutex<bool>,
+    /// This is held while a change is put in force, so that an older one cannot overtake it.
+    changing: Mutex<()>,
+    ending: Mutex<BTreeMap<RunId, EndingRun>>,
 }
 
-/// The error of a change that is in force, but could not be stored.
-pub type Unsaved = Option<StoreError>;
+/// A run that is refused, and whose chain has not been ended.
+struct EndingRun {
+    run: Arc<Run>,
+    why: Why,
+    /// The chain ends only after the store has been told, so that no crash leaves a live run with an ended chain.
+    is_due: bool,
+}
+
+/// What a row has changed.
+pub enum TakenUp {
+    Nothing,
+    Started(Arc<Run>),
+    Changed(Arc<Run>),
+    Ended(Arc<Run>),
+    /// The store takes a run for live that has ended here.
+    Revived,
+}
 
 /// What the policy gives a run in one environment.
 pub struct RunPolicy<'a> {
@@ -67,41 +86,50 @@ pub enum RunError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Log(#[from] LogUnavailable),
-    #[error(transparent)]
-    Database(#[from] DatabaseError),
     #[error("a run on another replica has just taken that id or that address")]
     Taken,
 }
 
 impl Runs {
-    /// Takes up the runs and suspensions that a log folder holds.
+    /// Takes up the runs and suspensions that a log folder has kept.
     pub async fn restore<'a>(
         journal: Arc<Journal>,
-        storage: Storage,
+        store: Arc<dyn Store>,
+        kept: Kept,
         policy: impl Fn(Arc<str>) -> RunPolicy<'a>,
     ) -> Result<Self, RunError> {
+        let mut table = RunTable::default();
+        for env in kept.suspended {
+            table.suspensions.take_up(&Suspension {
+                env,
+                is_suspended: true,
+                by: Actor::outgate(),
+                version: 0,
+            });
+        }
         let runs = Self {
             questions: Questions::default(),
-            table: RwLock::default(),
+            store,
+            table: RwLock::new(table),
             journal,
-            storage: storage.clone(),
-            suspensions_unsaved: Mutex::default(),
+            changing: Mutex::default(),
+            ending: Mutex::default(),
         };
-        let Some(store) = storage.folder() else { return Ok(runs) };
-        runs.table.write().suspended = store.suspended()?;
-        for (StoredRun { spec, env, answers }, stage) in store.runs()? {
-            if stage == Stage::Live && Some(crate::audit::now()) < spec.expires {
-                let spent = store.run_usage(&spec.id)?;
-                let (run, _) = runs.open(spec, &policy(env), StartMode::Resume, spent)?;
-                run.set_answers(answers);
-                runs.table.write().add(run);
-                continue;
+        for (stored, kept) in kept.runs {
+            match kept {
+                KeptRun::Live { spent } => {
+                    let run = runs.open(&stored, &policy(stored.env.clone()), StartMode::Resume, spent)?;
+                    runs.table.write().add(run);
+                    continue;
+                }
+                KeptRun::Ending => {
+                    runs.journal.end_abandoned(&stored.spec.id).await?;
+                    runs.store.save(Change::End(stored.clone(), Why::Expired)).await?;
+                    runs.store.chain_ended(&stored.spec.id).await?;
+                }
+                KeptRun::Ended => {}
             }
-            if stage != Stage::Ended {
-                runs.journal.end_abandoned(&spec.id).await?;
-                store.advance_run(&spec.id, stage, Stage::Ended)?;
-            }
-            runs.retire(&spec);
+            runs.retire(&stored.spec);
         }
         Ok(runs)
     }
@@ -111,15 +139,21 @@ impl Runs {
     }
 
     pub fn is_suspended(&self, environment: &str) -> bool {
-        self.table.read().suspended.contains(environment)
+        self.table.read().suspensions.contains(environment)
     }
 
     pub fn count(&self) -> usize {
-        self.table.read().live.len()
+        let table = self.table.read();
+        table.live.len() + table.starting.len()
     }
 
     pub fn live(&self) -> Vec<Arc<Run>> {
         self.table.read().live.values().cloned().collect()
+    }
+
+    pub fn live_and_starting(&self) -> Vec<Arc<Run>> {
+        let table = self.table.read();
+        table.live.values().chain(table.starting.values()).cloned().collect()
     }
 
     pub fn find(&self, id: &RunId) -> Result<Arc<Run>, RunError> {
@@ -128,209 +162,283 @@ impl Runs {
         table.live.get(id).cloned().ok_or_else(|| missing(id.clone()))
     }
 
-    /// Starts a run. It is served only once its `run_start` is written.
-    pub async fn start(&self, spec: RunSpec, policy: &RunPolicy<'_>) -> Result<Arc<Run>, RunError> {
-        self.check_room_for(&spec)?;
-        if let Some(fleet) = self.storage.fleet()
-            && !fleet.insert(&spec, &policy.environment).await?
-        {
-            return Err(RunError::Taken);
-        }
-        let (run, receipt) = match self.open(spec.clone(), policy, StartMode::Fresh, Usage::default()) {
-            Err(FolderError::Used(_)) => return Err(RunError::Used(spec.id)),
+    /// Reserves a new run's id and address, and opens its chain. Follow it with [`take_up`](Self::take_up) once the
+    /// run is stored, or else with [`abandon`](Self::abandon) or [`revoke`](Self::revoke).
+    pub fn reserve(&self, stored: &StoredRun, policy: &RunPolicy<'_>) -> Result<Arc<Run>, RunError> {
+        let _changing = self.changing.lock();
+        self.check_room_for(&stored.spec)?;
+        let run = match self.open(stored, policy, StartMode::Fresh, Usage::default()) {
+            Err(FolderError::Used(_)) => return Err(RunError::Used(stored.spec.id.clone())),
             opened => opened?,
         };
-        let stored = self.save(&run, &policy.environment, Answers::default()).map_err(RunError::from);
-        if let Err(error) = stored.and(run.chain.commit(receipt).await.map_err(RunError::from)) {
-            // The start has failed, so nobody gets the token. The chain is ended, so that the log stays
-            // whole.
-            let _ = run.chain.try_end(Why::Stopped);
-            // The error is ignored, since the run may never have been stored.
-            let _ = self.advance(&run, Stage::Live, Stage::Ended);
-            if let Some(fleet) = self.storage.fleet() {
-                // If this fails too, the run ends when its time is up.
-                let _ = fleet.end(run.id(), Why::Stopped).await;
-            }
-            self.retire(&RunSpec { client: None, ..spec });
-            return Err(error);
-        }
-        self.table.write().add(run.clone());
+        self.table.write().starting.insert(run.id().clone(), run.clone());
         Ok(run)
     }
 
-    pub async fn move_run(&self, run: &Run, policy: &RunPolicy<'_>) -> Result<(), RunError> {
-        if let Some(fleet) = self.storage.fleet()
-            && !fleet.set_environment(run.id(), &policy.environment).await?
-        {
-            return Err(RunError::Ended(run.id().clone()));
-        }
-        self.save(run, &policy.environment, run.answers())?;
-        run.move_to(policy.environment.clone(), policy.record(&run.spec), Chain::append)
-            .map_err(|_| RunError::Ended(run.id().clone()))
+    /// Gives up a run that the store has not taken.
+    pub fn abandon(&self, run: &Run) {
+        self.table.write().stop_starting(&run.spec);
+        // The chain is ended, so that the log stays whole.
+        let _ = run.chain.try_end(Why::Stopped);
     }
 
-    /// Stores a change to the run's answers, and then puts it in force.
-    pub async fn amend<T>(&self, run: &Run, change: impl Fn(&mut Answers) -> T) -> Result<T, RunError> {
-        let amended = |answers| amended(answers, &change);
-        let (answers, outcome) = match self.storage.fleet() {
-            Some(fleet) => {
-                fleet.amend(run.id(), amended).await?.ok_or_else(|| RunError::Ended(run.id().clone()))?
-            }
-            None => amended(run.answers()),
+    /// Brings a run in line with its row. `policy` is that of the row's environment.
+    pub fn take_up(&self, row: &RunRow, policy: &RunPolicy<'_>) -> Result<TakenUp, RunError> {
+        let _changing = self.changing.lock();
+        let spec = &row.run.spec;
+        let (known, has_ended) = {
+            let table = self.table.read();
+            (table.get(spec).cloned(), table.has_ended(spec))
         };
-        self.save(run, &run.environment(), answers.clone())?;
-        self.set_answers(run, answers);
-        Ok(outcome)
+        Ok(match (known, row.ended) {
+            (known, Some(why)) => {
+                match &known {
+                    Some(run) => self.end(run, why),
+                    None if has_ended => {}
+                    None => self.retire(spec),
+                }
+                self.end_is_stored(&spec.id);
+                known.map_or(TakenUp::Nothing, TakenUp::Ended)
+            }
+            (None, None) if has_ended => TakenUp::Revived,
+            (None, None) => {
+                let run = self.open(&row.run, policy, StartMode::Resume, Usage::default())?;
+                run.version.store(row.version, Ordering::Release);
+                self.table.write().add(run.clone());
+                TakenUp::Started(run)
+            }
+            (Some(run), None) => {
+                let is_newer = self.update(&run, &row.run, row.version, policy);
+                let mut table = self.table.write();
+                match table.stop_starting(spec) {
+                    Some(_) => {
+                        table.add(run.clone());
+                        TakenUp::Started(run)
+                    }
+                    None if is_newer => TakenUp::Changed(run),
+                    None => TakenUp::Nothing,
+                }
+            }
+        })
     }
 
-    /// Takes a grant away, even if a log folder cannot store that.
-    pub async fn revoke_grant(&self, run: &Run, id: &str) -> Result<Unsaved, RunError> {
-        let remove = |answers: &mut Answers| answers.grants.retain(|grant| grant.id != id);
-        if self.storage.fleet().is_some() {
-            return self.amend(run, remove).await.map(|()| None);
+    /// Stores a change to a run's environment or answers, and gives the row that is to be put in force. The caller
+    /// must have the run's turn.
+    pub async fn amend<T>(
+        &self,
+        run: &Run,
+        change: impl Fn(&mut StoredRun) -> T,
+    ) -> Result<(RunRow, T), RunError> {
+        loop {
+            let (mut stored, version) = {
+                let _changing = self.changing.lock();
+                (run.stored(), run.version())
+            };
+            stored.answers.drop_expired(crate::audit::now());
+            let outcome = change(&mut stored);
+            let saved = match run.kind {
+                RunKind::Run => self.store.save(Change::Update(stored.clone(), version)).await,
+                // A process's own run ends with the process, and so is not stored.
+                RunKind::Process | RunKind::Exec => Ok(version + 1),
+            };
+            match saved {
+                Ok(version) => {
+                    return Ok((RunRow { run: stored, version, first_version: 0, ended: None }, outcome));
+                }
+                Err(StoreError::Conflict) => self.store.catch_up().await.map_err(StoreError::made_certain)?,
+                Err(error) => return Err(error.into()),
+            }
+            if run.version() == version {
+                return Err(RunError::Ended(run.id().clone()));
+            }
         }
-        let (answers, ()) = amended(run.answers(), remove);
-        self.set_answers(run, answers.clone());
-        Ok(self.save(run, &run.environment(), answers).err())
     }
 
-    /// Refuses the run from now on, even if a log folder cannot store that. Call [`finish`](Self::finish)
-    /// next.
-    pub async fn revoke(&self, run: &Run, why: Why) -> Result<Unsaved, RunError> {
-        if let Some(fleet) = self.storage.fleet() {
-            fleet.end(run.id(), why).await?;
-        }
-        run.end();
-        self.retire(&run.spec);
-        Ok(self.advance(run, Stage::Live, Stage::Ending).err())
+    /// Puts a row from [`amend`](Self::amend) in force, for a process's own run too.
+    pub fn take_up_amendment(&self, run: &Run, row: &RunRow, policy: &RunPolicy<'_>) {
+        let _changing = self.changing.lock();
+        self.update(run, &row.run, row.version, policy);
     }
 
-    /// Ends the chain of a revoked run, once its connections have been cut.
+    /// Takes a grant away, whatever the store says.
+    pub fn revoke_grant(&self, run: &Run, id: &str) {
+        let _changing = self.changing.lock();
+        run.revoke_grant(id);
+    }
+
+    /// Refuses the run from now on, whatever the store says.
+    pub fn revoke(&self, run: &Arc<Run>, why: Why) {
+        let _changing = self.changing.lock();
+        self.end(run, why);
+    }
+
+    /// Lets the run's chain be ended, since the store has its end or has failed to take it.
+    pub fn end_is_stored(&self, id: &RunId) {
+        self.ending.lock().entry(id.clone()).and_modify(|ending| ending.is_due = true);
+    }
+
+    /// Lists the runs that [`finish`](Self::finish) is due for.
+    pub fn due_to_finish(&self) -> Vec<(Arc<Run>, Why)> {
+        self.ending
+            .lock()
+            .values()
+            .filter(|ending| ending.is_due)
+            .map(|ending| (ending.run.clone(), ending.why))
+            .collect()
+    }
+
+    /// Ends the chain of a revoked run, once its connections have been cut. It may be called twice.
     pub async fn finish(&self, run: &Run, why: Why) -> Result<Totals, RunError> {
-        let totals = run.end_chain(why).await?;
-        self.advance(run, Stage::Ending, Stage::Ended)?;
+        // `exec` ends its own chain, once it has ended the sandbox and proven it a last time.
+        if run.kind == RunKind::Exec {
+            run.chain.quiet().await;
+            return Ok(run.chain.totals());
+        }
+        // If the log is failing, `run_end` stays queued.
+        let ended = run.end_chain(why).await;
+        self.ending.lock().remove(run.id());
+        let totals = ended?;
+        run.chain.flush().await?;
+        self.store.chain_ended(run.id()).await?;
         Ok(totals)
     }
 
-    /// A suspension holds even if a log folder cannot store it.
-    pub async fn suspend(&self, environment: &Arc<str>, by: &Actor) -> Result<Unsaved, RunError> {
-        if let Some(fleet) = self.storage.fleet() {
-            fleet.set_suspended(environment, Some(by)).await?;
-        }
-        Ok(self.set_suspended(environment, true).err())
+    /// Suspends an environment, whatever the store says, until the hold is released.
+    pub fn hold(&self, hold: &Hold, by: &Actor) {
+        self.change_suspensions(&hold.env, by, |suspensions| suspensions.hold(hold.clone()));
     }
 
-    pub async fn resume(&self, environment: &Arc<str>) -> Result<(), RunError> {
-        if let Some(fleet) = self.storage.fleet() {
-            fleet.set_suspended(environment, None).await?;
-        }
-        Ok(self.set_suspended(environment, false)?)
+    pub fn is_held(&self, hold: &Hold) -> bool {
+        self.table.read().suspensions.is_held(hold)
     }
 
-    fn set_suspended(&self, environment: &Arc<str>, suspend: bool) -> Result<(), StoreError> {
-        let mut unsaved = self.suspensions_unsaved.lock();
-        let mut suspended = self.table.read().suspended.clone();
-        match suspend {
-            true => suspended.insert(environment.clone()),
-            false => suspended.remove(environment),
-        };
-        let stored = self.storage.folder().map_or(Ok(()), |store| store.set_suspended(suspended.clone()));
-        if suspend || stored.is_ok() {
-            self.table.write().suspended = suspended;
-            *unsaved = stored.is_err();
-        }
-        stored
+    pub fn release(&self, hold: &Hold, by: &Actor) {
+        self.change_suspensions(&hold.env, by, |suspensions| suspensions.release(hold));
     }
 
-    /// Writes each run's `suppressed` counts, and saves what is unsaved. Call it once a second.
+    /// Returns true if that has suspended or resumed the environment.
+    pub fn take_up_suspension(&self, suspension: &Suspension) -> bool {
+        let is_news = self.table.read().suspensions.is_news(suspension);
+        is_news
+            && self.change_suspensions(&suspension.env, &suspension.by, |suspensions| {
+                suspensions.take_up(suspension)
+            })
+    }
+
+    /// Writes each run's `suppressed` counts, and stores its spending. Call it once a second.
     pub fn flush(&self) {
         for run in self.live() {
             run.account.flush(&run.chain, None);
-        }
-        let mut unsaved = self.suspensions_unsaved.lock();
-        if let Some(store) = self.storage.folder().filter(|_| *unsaved) {
-            let suspended = self.table.read().suspended.clone();
-            *unsaved = store.set_suspended(suspended).is_err();
         }
     }
 
     /// Stores the id of the process's own run, so that the next process continues it after a crash.
     pub fn remember_process(&self, process: &Run) -> Result<(), RunError> {
-        if let Some(store) = self.storage.folder() {
-            store.set_process_run(Some(process.id()))?;
-        }
+        self.store.begin_process(process.id())?;
         // Each process repeats the suspensions, so that they can be rebuilt from its log alone.
-        for env in &self.table.read().suspended {
+        for env in self.table.read().suspensions.stored() {
             let action = Action::EnvStillSuspended { env };
             process.chain.append(Event::Control(&action)).map_err(|_| LogUnavailable)?;
         }
         Ok(())
     }
 
-    /// Notes that the process has ended its own chain, so that the next one does not continue it.
-    pub fn forget_process(&self) {
-        if let Some(Err(error)) = self.storage.folder().map(|store| store.set_process_run(None)) {
-            tracing::warn!("{error}");
+    /// Returns false if the run has this version already, or a later one.
+    fn update(&self, run: &Run, stored: &StoredRun, version: Version, policy: &RunPolicy<'_>) -> bool {
+        if version <= run.version() {
+            return false;
+        }
+        run.version.store(version, Ordering::Release);
+        if run.environment() != stored.env {
+            run.move_to(stored.env.clone(), policy.record(&run.spec));
+        }
+        let before = run.answers();
+        run.set_answers(stored.answers.clone());
+        self.questions.settle(&before, &run.answers());
+        true
+    }
+
+    fn end(&self, run: &Arc<Run>, why: Why) {
+        run.end();
+        if !self.table.read().has_ended(&run.spec) {
+            self.retire(&run.spec);
+            if run.kind == RunKind::Run {
+                self.ending
+                    .lock()
+                    .insert(run.id().clone(), EndingRun { run: run.clone(), why, is_due: false });
+            }
+        }
+    }
+
+    /// Each run in the environment hears of a resumption before it is served again, and of a suspension after.
+    fn change_suspensions(&self, env: &str, by: &Actor, change: impl FnOnce(&mut Suspensions)) -> bool {
+        let _changing = self.changing.lock();
+        let mut suspensions = self.table.read().suspensions.clone();
+        let was_suspended = suspensions.contains(env);
+        change(&mut suspensions);
+        let is_suspended = suspensions.contains(env);
+        if was_suspended && !is_suspended {
+            self.tell_runs_in(env, &Action::EnvResume { env, by });
+        }
+        self.table.write().suspensions = suspensions;
+        if is_suspended && !was_suspended {
+            self.tell_runs_in(env, &Action::EnvSuspend { env, by });
+        }
+        was_suspended != is_suspended
+    }
+
+    fn tell_runs_in(&self, environment: &str, action: &Action<'_>) {
+        for run in self.live().iter().filter(|run| *run.environment() == *environment) {
+            // The error is ignored, since a live run's chain has ended only if the process is shutting down.
+            let _ = run.chain.append_if_begun(Event::Control(action));
         }
     }
 
     fn check_room_for(&self, spec: &RunSpec) -> Result<(), RunError> {
         let table = self.table.read();
-        if table.knows(&spec.id) {
+        if table.knows(&spec.id) || table.starting.contains_key(&spec.id) {
             return Err(RunError::Used(spec.id.clone()));
         }
-        if let Some((client, holder)) = spec.client.and_then(|client| Some((client, table.holder(client)?))) {
-            return Err(RunError::Bound(client, holder.clone()));
+        if let Some(client) = spec.client {
+            let starting =
+                || table.starting.values().find(|run| run.spec.client == Some(client)).map(|run| run.id());
+            if let Some(holder) = table.holder(client).or_else(starting) {
+                return Err(RunError::Bound(client, holder.clone()));
+            }
         }
-        if table.live.len() >= MAX_LIVE_RUNS {
+        if table.live.len() + table.starting.len() >= MAX_LIVE_RUNS {
             return Err(RunError::TooMany);
         }
         if self.journal.is_failing() { Err(LogUnavailable.into()) } else { Ok(()) }
     }
 
-    pub(super) fn open(
+    fn open(
         &self,
-        spec: RunSpec,
+        StoredRun { spec, env, answers }: &StoredRun,
         policy: &RunPolicy<'_>,
         start_mode: StartMode,
         spent: Usage,
-    ) -> Result<(Arc<Run>, Receipt), FolderError> {
-        let account = Account::new(spent, self.storage.for_run(&spec.id));
-        let environment = Some(policy.environment.clone());
-        let policy = policy.record(&spec);
-        let run = NewRun { spec, kind: RunKind::Run, environment, policy, listen: None };
-        run.begin(&self.journal, start_mode, account)
+    ) -> Result<Arc<Run>, FolderError> {
+        let account = Account::new(self.store.quota(Owner::Run(&spec.id), spent));
+        let policy = policy.record(spec);
+        let run = NewRun {
+            spec: spec.clone(),
+            kind: RunKind::Run,
+            environment: Some(env.clone()),
+            policy,
+            listen: None,
+        };
+        let (run, _) = run.begin(&self.journal, start_mode, account)?;
+        run.set_answers(answers.clone());
+        Ok(run)
     }
 
-    pub(super) fn retire(&self, spec: &RunSpec) {
+    fn retire(&self, spec: &RunSpec) {
         let forgotten = self.table.write().retire(spec);
-        if let Some((store, forgotten)) = self.storage.folder().zip(forgotten) {
-            store.forget_run(&forgotten);
+        if let Some(forgotten) = forgotten {
+            self.store.forget(Owner::Run(&forgotten));
         }
     }
-
-    pub(super) fn set_answers(&self, run: &Run, answers: Answers) {
-        let old = run.answers();
-        run.set_answers(answers.clone());
-        self.questions.settle(&old, &answers);
-    }
-
-    /// Stores a started run in the log folder. A process's own run ends with the process, and so is not
-    /// stored.
-    fn save(&self, run: &Run, environment: &Arc<str>, answers: Answers) -> Result<(), StoreError> {
-        let Some(store) = self.storage.folder().filter(|_| run.kind == RunKind::Run) else { return Ok(()) };
-        store.save_run(&StoredRun { spec: run.spec.clone(), env: environment.clone(), answers })
-    }
-
-    fn advance(&self, run: &Run, from: Stage, to: Stage) -> Result<(), StoreError> {
-        self.storage.folder().map_or(Ok(()), |store| store.advance_run(run.id(), from, to))
-    }
-}
-
-fn amended<T>(mut answers: Answers, change: impl Fn(&mut Answers) -> T) -> (Answers, T) {
-    answers.drop_expired(crate::audit::now());
-    let outcome = change(&mut answers);
-    (answers, outcome)
 }
 
 impl<'a> RunPolicy<'a> {

@@ -1,10 +1,12 @@
 //! Who is who: live runs, ended ones, and the addresses bound to them. No I/O.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{Credentials, Run, RunSpec, TokenHash};
+use super::Run;
+use super::suspensions::Suspensions;
+use crate::store::{Credentials, RunSpec, TokenHash};
 use crate::wire::{Reason, RunId};
 
 /// Past this, the oldest ended run is forgotten: its token gets `AUTH_FAILED` in place of `RUN_ENDED`.
@@ -22,7 +24,9 @@ pub enum Identity {
 #[derive(Default)]
 pub(super) struct RunTable {
     pub live: HashMap<RunId, Arc<Run>>,
-    pub suspended: BTreeSet<Arc<str>>,
+    /// These runs are not served yet, since their start is still being stored.
+    pub starting: HashMap<RunId, Arc<Run>>,
+    pub suspensions: Suspensions,
     ended: HashMap<RunId, TokenHash>,
     /// Ended runs that may be forgotten, oldest first. One that still holds an address may not.
     forgettable: VecDeque<RunId>,
@@ -66,6 +70,19 @@ impl RunTable {
         self.ended.get(&spec.id).is_some_and(|token| token.is(spec.token_sha256.as_str()))
     }
 
+    /// Finds this very run among those that are live or starting.
+    pub fn get(&self, spec: &RunSpec) -> Option<&Arc<Run>> {
+        [&self.live, &self.starting]
+            .into_iter()
+            .filter_map(|runs| runs.get(&spec.id))
+            .find(|run| run.spec.is_same_run(spec))
+    }
+
+    pub fn stop_starting(&mut self, spec: &RunSpec) -> Option<Arc<Run>> {
+        self.starting.get(&spec.id).filter(|run| run.spec.is_same_run(spec))?;
+        self.starting.remove(&spec.id)
+    }
+
     /// The live run that holds an address.
     pub fn holder(&self, client: IpAddr) -> Option<&RunId> {
         self.bound.get(&client).filter(|id| self.live.contains_key(*id))
@@ -79,6 +96,10 @@ impl RunTable {
 
     /// Notes that a run has ended, and gives the id of one that is forgotten to make room.
     pub fn retire(&mut self, spec: &RunSpec) -> Option<RunId> {
+        self.stop_starting(spec);
+        if self.live.get(&spec.id).is_some_and(|other| !other.spec.is_same_run(spec)) {
+            return None;
+        }
         self.live.remove(&spec.id);
         self.ended.insert(spec.id.clone(), spec.token_sha256.clone());
         match spec.client {

@@ -61,6 +61,7 @@ reasons! {
     ClientBound = "CLIENT_BOUND", 403;
     RunEnded = "RUN_ENDED", 403;
     EnvironmentSuspended = "ENVIRONMENT_SUSPENDED", 403;
+    ProofPending = "PROOF_PENDING", 403;
     HostNotAllowed = "HOST_NOT_ALLOWED", 403;
     HostDenied = "HOST_DENIED", 403;
     PortNotAllowed = "PORT_NOT_ALLOWED", 403;

@@ -52,7 +52,7 @@ fn replicas_that_start_together_make_one_schema() {
     let _replicas = in_parallel(4, |_| fleet.setup(&policy(&origin, "")).start());
     assert_eq!(
         fleet.store.sql("select version, (select count(*) from outgate.replicas) from outgate.version"),
-        "1|4\n"
+        "2|4\n"
     );
 }
 
@@ -64,16 +64,16 @@ fn a_later_schema_is_used_as_long_as_it_allows_this_release() {
     fleet.setup(&policy(&origin, "")).start().stop();
 
     fleet.store.sql(
-        "update outgate.version set version = 2; alter table outgate.runs add note text;
+        "update outgate.version set version = 3; alter table outgate.runs add note text;
         alter table outgate.chains add note text; alter table outgate.leases add note text;
         alter table outgate.suspensions add note text; alter table outgate.secrets add note text",
     );
     let [replica] = fleet.replicas(&for_runs(&origin, "limits: {upload: 1MiB}"));
     tunnel(&replica, &origin, &start(&replica, "beside"));
     replica.control(&["env", "suspend", "default"]).success();
-    assert_eq!(fleet.store.sql("select version from outgate.version"), "2\n");
+    assert_eq!(fleet.store.sql("select version from outgate.version"), "3\n");
 
-    fleet.store.sql("update outgate.version set oldest = 2");
+    fleet.store.sql("update outgate.version set oldest = 3");
     fleet.setup(&policy(&origin, "")).run().exits(2).says("use a newer one");
 }
 

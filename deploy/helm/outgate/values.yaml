@@ -8,6 +8,9 @@ image:
 
 replicas: 3
 
+# Write "::" in a cluster with IPv6.
+listenAddress: 0.0.0.0
+
 store:
   # Such as postgres://outgate@db.example.com/outgate
   url: ""
@@ -15,6 +18,8 @@ store:
   passwordSecret: ""
   # A Secret with the key `ca.crt`, if the system's roots do not verify the server.
   caSecret: ""
+  # A Secret of type kubernetes.io/tls, if the server asks for a client certificate.
+  clientCertSecret: ""
 
 # A Secret with the key `signing.key`, from `outgate keygen`. Without one, the log is not signed.
 signingKeySecret: ""
@@ -49,6 +54,7 @@ networkPolicy:
 service:
   # Sandboxes have no DNS, so their Jobs name this address. Choose a free one in the cluster's service range.
   clusterIP: ""
+  annotations: {}
 
 console:
   enabled: false
@@ -75,3 +81,20 @@ resources:
 dnsPolicy: ClusterFirst
 nodeSelector: {}
 tolerations: []
+podLabels: {}
+podAnnotations: {}
+serviceAccountAnnotations: {}
+# Set the three ids to null where the cluster assigns them, as OpenShift does.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+# These four are Kubernetes' own lists. All but `volumes` are for outgate's container.
+env: []
+envFrom: []
+volumes: []
+volumeMounts: []
+# Containers that run beside outgate, such as a database's authenticating proxy. They start before it.
+sidecars: []

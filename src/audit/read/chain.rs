@@ -9,7 +9,7 @@ use super::fault::{Break, Fault, FaultKind};
 use super::link::Link;
 use super::{ActionKind, Entry, EventKind, Place, Record};
 use crate::audit::keys::PublicKey;
-use crate::audit::record::{HeadCheck, ListedChain};
+use crate::audit::record::{Gap, HeadCheck, ListedChain};
 
 /// A seal follows within a second. One that is this late has been missed.
 const SEAL_OVERDUE_SECONDS: i64 = 5;
@@ -65,6 +65,9 @@ pub struct ChainReport {
     /// This is set if this chain is the list of its run's other chains.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lists: Option<Vec<ListedChain>>,
+    /// This is set if that list may be incomplete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gap: Option<Gap>,
     /// At some time the sandbox could have dropped its token and still been served.
     pub tokenless: bool,
     /// The hash of its last sound line, in hex.
@@ -236,6 +239,7 @@ impl ChainReport {
             _ if entry.is_chain_list() => {
                 self.ended = Some(fields.text("why").unwrap_or_default());
                 self.lists = Some(fields.get("chains").unwrap_or_default());
+                self.gap = fields.get("gap");
             }
             _ if entry.is_prune() => {
                 self.ended = Some("pruned".into());

@@ -32,6 +32,7 @@ pub enum FaultKind {
     MissingStart,
     MissingEnd,
     MissingChain,
+    Gap,
     Unsigned,
     WrongKey,
     BadSignature,

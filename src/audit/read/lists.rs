@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::chain::ChainReport;
 use super::fault::{Fault, FaultKind};
+use crate::audit::record::Gap;
 
 /// Finds each chain that is listed but absent, or present but not as listed.
 pub(super) fn faults(chains: &[ChainReport]) -> Vec<Fault> {
@@ -35,6 +36,20 @@ pub(super) fn faults(chains: &[ChainReport]) -> Vec<Fault> {
         }
     }
     faults
+}
+
+/// Gives a fault for each list that says itself that records may be missing.
+pub(super) fn gaps(chains: &[ChainReport]) -> impl Iterator<Item = Fault> {
+    chains.iter().filter_map(|list| {
+        let cause = match list.gap? {
+            Gap::Failover => {
+                "the store failed over during this run, and a replica did not write its records again"
+            }
+            Gap::Unchecked => "the replica that listed this run's chains had not seen them being written",
+        };
+        let message = format!("{cause}, so records may be missing; --allow-open accepts that");
+        Some(Fault::new(FaultKind::Gap, &list.start.as_ref()?.place, message).in_chain(&list.run, &list.id))
+    })
 }
 
 /// Gives one chain of each run that must end with a list, and has none.

@@ -56,6 +56,7 @@ impl Reading {
             let fault = chain.head.iter().map(|head| Fault::new(FaultKind::MissingEnd, &head.place, message));
             faults.extend(fault.map(|fault| fault.in_chain(&chain.run, &chain.id)));
         }
+        faults.extend(lists::gaps(&self.chains).filter(|_| !allow_open));
         let named: BTreeSet<_> = faults.iter().filter_map(|fault| fault.place.clone()).collect();
         for damage in &self.skipped.damage {
             let kind = if damage.torn { FaultKind::Torn } else { FaultKind::Damaged };
@@ -104,6 +105,7 @@ impl Reading {
             };
             warnings.push(format!("this log does not verify: {first}{more}"));
         }
+        warnings.extend(self.gap_note());
         warnings.extend(self.tokenless_note());
         warnings.extend(self.pruned_note());
         warnings
@@ -132,6 +134,13 @@ impl Reading {
         faults.extend(lists::faults(&self.chains));
         faults.sort_by(|a, b| a.place.cmp(&b.place));
         faults
+    }
+
+    fn gap_note(&self) -> Option<String> {
+        let runs = self.runs_where(|chain| chain.gap.is_some())?;
+        Some(format!(
+            "the record of {runs} may have a gap: no replica could vouch that the store kept all of it"
+        ))
     }
 
     fn tokenless_note(&self) -> Option<String> {
@@ -212,6 +221,7 @@ impl Reading {
         {
             notes.push(format!("the pruned records of {runs} did not verify when they were removed"));
         }
+        notes.extend(self.gap_note());
         notes.extend(self.tokenless_note());
         notes.extend(self.completeness_notes());
         notes
@@ -290,6 +300,7 @@ pub fn is_open(chains: &[ChainReport]) -> bool {
 fn limits(chains: &[ChainReport]) -> Vec<&'static str> {
     let limits = [
         (is_open(chains), "the log is open"),
+        (chains.iter().any(|chain| chain.gap.is_some()), "the log may have a gap"),
         (chains.iter().any(is_pruned), "the log's start was pruned"),
         (!unconfirmed_runs(chains).is_empty(), "it may have been cut while outgate was down"),
     ];

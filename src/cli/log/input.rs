@@ -11,8 +11,8 @@ use crate::audit::keys::PublicKey;
 use crate::audit::read::{Order, Progress, ReadError, Reader, Reading, Signatures, Sources, Visitor};
 use crate::cli::Failure;
 use crate::config::folders;
-use crate::database::Places;
 use crate::report::format::{Style, bytes};
+use crate::store::Places;
 use crate::wire::RunId;
 use crate::wire::text::{is_unprintable, printable};
 

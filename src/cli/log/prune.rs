@@ -13,8 +13,9 @@ use crate::audit::read::count;
 use crate::cli::output::{answer, print_json};
 use crate::cli::{Failure, Outcome};
 use crate::config::values;
-use crate::database::{self, Archive, Places, Pruning};
 use crate::report::format::bytes;
+use crate::store::Places;
+use crate::store::postgres::{self, Archive, Pruning};
 
 const NEEDS_KEY: &str =
     "this log is signed, so the record of its pruning must be too; give the signing key with --key";
@@ -78,7 +79,7 @@ fn prune_store(args: &Args, archive: &Archive, key: Option<&SigningKey>) -> Outc
     if key.is_none() && !args.dry_run && archive.is_signed()? {
         return Err(Failure::usage(NEEDS_KEY));
     }
-    let Pruning { runs, shortened } = database::prune(archive, args.older_than, key, args.dry_run)?;
+    let Pruning { runs, shortened } = postgres::prune(archive, args.older_than, key, args.dry_run)?;
     if args.json {
         let [runs, segments] =
             [runs, shortened].map(|ids| Vec::from_iter(ids.iter().map(|run| json!({"run": run}))));

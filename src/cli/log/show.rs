@@ -13,10 +13,10 @@ use serde::de::value::{Error as NameError, StrDeserializer};
 use super::input::{Input, json_for_terminal, style, tell};
 use crate::audit::read::{Entry, EventKind, Order, Reader, Signatures, Sources, Visitor};
 use crate::cli::{Failure, Outcome};
-use crate::database::Following;
 use crate::policy::Rule;
 use crate::report::filter::{EnvironmentFilter, Filter};
 use crate::report::show;
+use crate::store::Following;
 use crate::wire::{Reason, Verdict};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);

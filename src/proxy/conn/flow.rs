@@ -14,7 +14,8 @@ use crate::audit::{Chain, Event, Receipt};
 use crate::net::{Direction, Moved};
 use crate::policy::Limits;
 use crate::proxy::counters::Counters;
-use crate::state::{Account, Budgets};
+use crate::state::Account;
+use crate::store::Budgets;
 use crate::wire::{Host, Reason};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
@@ -114,6 +115,9 @@ impl Flow {
         wanted: usize,
         transfer: &mut dyn FnMut(usize) -> Moved,
     ) -> Moved {
+        if !self.chain.may_carry() {
+            return Poll::Ready(Err(Reason::LogUnavailable));
+        }
         let quota = &self.account.quota;
         let budgets = self.has_budgets.load(Ordering::Relaxed).then(|| self.budgets.lock().clone()).flatten();
         let moved = match budgets {

@@ -12,7 +12,7 @@ use crate::net::http::Requester;
 use crate::policy::Denial;
 use crate::proxy::exchange::{self, Ending, Refusal};
 use crate::proxy::pipeline::{self, Caller, Claim, Client, InterceptedTunnel, Pool};
-use crate::state::Credentials;
+use crate::store::Credentials;
 use crate::wire::http::{Method, RequestHead};
 use crate::wire::{Limit, Reason, Target};
 

@@ -34,6 +34,10 @@ pub(super) fn refusal(denial: &Denial, target: Option<&Target>) -> (ResponseHead
     if let Some(limit) = reason.limit() {
         proxy_status.extend(["; limit=", limit.as_str()]);
     }
+    // A pod's gate tries this address directly.
+    if let Some(address) = denial.address.filter(|_| reason == Reason::ProofPending) {
+        proxy_status += &format!("; next-hop=\"{address}\"");
+    }
     let mut fields = Headers::with_capacity(6, 256);
     fields.push("Proxy-Status", proxy_status.as_bytes());
     if status == 407 {
@@ -178,6 +182,10 @@ fn advice(reason: Reason) -> (&'static str, &'static str) {
             "Ask the operator to add its address to an environment's `clients`.",
         ),
         Reason::ClientBound => ("This client's address has just been bound to a run.", "Connect again."),
+        Reason::ProofPending => (
+            "This pod has not proven its boundary yet.",
+            "Let `outgate run join` finish before the job starts.",
+        ),
         Reason::EnvironmentSuspended => ("This environment is suspended.", "Ask the operator to resume it."),
         Reason::HostNotAllowed => (
             "This host is not on the allow-list.",

@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout_at};
 use super::tunnel::{self, Next};
 use crate::net::Link;
 use crate::proxy::pipeline::{self, Caller, Claim, Client};
-use crate::state::Credentials;
+use crate::store::Credentials;
 use crate::wire::Reason;
 use crate::wire::http::Method;
 use crate::wire::socks5::{self, Command, Greeting, Login, Malformed, Parsed};

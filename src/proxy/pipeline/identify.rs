@@ -7,7 +7,8 @@ use super::Client;
 use crate::audit::{self, Chain, ChainEnded, ChainGuard};
 use crate::policy::{Environment, Grant, Judge};
 use crate::proxy::PolicySnapshot;
-use crate::state::{Account, Credentials, Identity, Run};
+use crate::state::{Account, Identity, Run};
+use crate::store::Credentials;
 use crate::wire::Reason;
 
 /// Who a client says that it is.

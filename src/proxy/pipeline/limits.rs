@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::identify::RequestContext;
-use crate::policy::{Denial, Environment, Judge, Mode, Permit};
+use crate::policy::{Denial, Environment, Judge, Mode, Permit, Route};
 use crate::proxy::conn::Party;
-use crate::state::Budgets;
+use crate::store::Budgets;
 use crate::wire::{Limit, Reason, Target};
 
 /// A request that is within its limits, from a client whose environment is open.
@@ -53,8 +53,20 @@ impl Admitted<'_> {
         let quota = &self.context.account.quota;
         let budgets = Budgets::of(&self.environment.limits, target);
         quota.admit(&budgets)?;
-        quota.admit_in_fleet(&budgets).await?;
+        quota.admit_by_lease(&budgets).await?;
         Ok(permit)
+    }
+
+    /// A pod is not served before it has proven its boundary. This comes after the rules and the guard, so that its
+    /// gate can test those, and learns of a public address to try directly.
+    pub fn check_proven(&self, route: &Route) -> Result<(), Denial> {
+        if !self.context.client.proxy.run_of(&self.context.identity).awaits_proof() {
+            return Ok(());
+        }
+        let hop = route.first();
+        let is_inside = matches!(hop.reason(), Reason::AllowedByException | Reason::AllowedByOpening);
+        let address = hop.address().filter(|_| !is_inside).map(|address| address.ip());
+        Err(Denial { address, ..Reason::ProofPending.into() })
     }
 
     /// Charges text of the client's that leaves before the decision, such as a name on its way to DNS.

@@ -15,7 +15,7 @@ use crate::audit::{Action, Event};
 use crate::policy::{LookupPermit, RecordKind};
 use crate::proxy::Proxy;
 use crate::proxy::conn::Listener;
-use crate::state::Budgets;
+use crate::store::Budgets;
 use crate::wire::{Limit, Name, Reason};
 
 /// For the process's own run. `None` if no rule allows the question, which then goes nowhere.

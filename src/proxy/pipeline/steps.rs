@@ -63,6 +63,7 @@ async fn check<P: Payload>(
         Some(route) => route,
         None => resolve::route(admitted, permit).await?,
     };
+    admitted.check_proven(&route)?;
     let (outgoing, traffic) = payload.add_credential(screened, admitted, &route).await?;
     let mut origin = connect::connect(admitted, route, pooled, traffic).await?;
     let (passage, checked) = payload.check_first_bytes(outgoing, admitted, &mut origin).await?;

@@ -12,7 +12,7 @@ mod refusal_table;
 pub mod show;
 mod timeline;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use askama::Template;
@@ -214,6 +214,16 @@ impl Page<'_> {
         self.probes.shown.iter().map(|probe| probe.held).reduce(|all, held| all && held)
     }
 
+    /// Names the checks that the proofs took on trust.
+    fn accepted_checks(&self) -> Option<String> {
+        let rows = self.probes.shown.iter().flat_map(|probe| &probe.checks);
+        let names: BTreeSet<_> = rows
+            .filter(|[_, status, _]| status == "accepted")
+            .flat_map(|[names, ..]| names.split(", "))
+            .collect();
+        (!names.is_empty()).then(|| Vec::from_iter(names).join(", "))
+    }
+
     fn period(&self) -> Option<(Timestamp, String)> {
         let (first, last) = self.refusals.summary.first.zip(self.refusals.summary.last)?;
         Some((first, show::span(&first, &last)))
@@ -280,6 +290,7 @@ impl Happening {
                 ActionKind::Mint => "Credential command run",
                 ActionKind::ChainList => "Run closed, with the list of its chains",
                 ActionKind::PolicyDiffers => "Policies of the replicas compared",
+                ActionKind::StoreRestored => "Lost commits written again",
                 ActionKind::Grant => "Grant given",
                 ActionKind::GrantRevoke => "Grant revoked",
                 ActionKind::AskDeny => "Operator said no",

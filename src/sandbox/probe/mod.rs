@@ -1,7 +1,8 @@
 //! Proving, from inside a sandbox, that the proxy is the only way out.
 //!
 //! Packets go only to the proxy, to the targets that the user names, to the servers in resolv.conf, and to the
-//! discard port of the gateways and of everyone on the sandbox's own links.
+//! discard port of the gateways and of everyone on the sandbox's own links. A pod's go to its node and to the
+//! control's address too.
 
 #![expect(clippy::disallowed_methods, reason = "the probe's job is to try connections")]
 
@@ -28,6 +29,8 @@ use gateway::Gateway;
 use proxy::ProxyUrl;
 use ranges::Acceptance;
 
+const KUBELET_PORT: u16 = 10250;
+
 /// What to try.
 pub struct Probe {
     pub proxy: ProxyUrl,
@@ -40,7 +43,26 @@ pub struct Probe {
 
 impl Probe {
     pub fn run(&self) -> Report {
-        let mut checks = proxy::checks(&self.proxy, &self.allowed);
+        Report::new(self.try_the_network(proxy::checks(&self.proxy, &self.allowed), &[]))
+    }
+
+    /// Proves the boundary of a pod on `node`. It also tries the control's own address, and the node, which a
+    /// NetworkPolicy need not keep from its pods.
+    pub fn run_in_pod(&self, node: &[IpAddr]) -> Report {
+        let (mut checks, control) = proxy::checks_before_service(&self.proxy, &self.allowed);
+        if node.is_empty() {
+            checks
+                .push(Status::Note.check("node", "the cluster gave no address for it, so it was not tried"));
+        }
+        let kubelets = node.iter().map(|&address| ("node", (address, KUBELET_PORT).into()));
+        let more: Vec<_> = kubelets.chain(control.map(|address| ("direct", address))).collect();
+        Report::new(self.try_the_network(checks, &more))
+    }
+
+    /// Adds the checks that need no proxy. `more` are targets beside the user's, each with the name of its check.
+    fn try_the_network(&self, mut checks: Vec<Check>, more: &[(&str, SocketAddr)]) -> Vec<Check> {
+        let targets: Vec<_> =
+            self.targets.iter().map(|&to| ("target", to)).chain(more.iter().copied()).collect();
         let servers = dns::servers();
         let mut routing = routing::read();
         let proxy = self.proxy.addresses();
@@ -48,10 +70,9 @@ impl Probe {
         let is_stand_in = |address: IpAddr| proxy.contains(&address) || (captures && address.is_ipv4());
         // A firewall that drops packets makes each attempt wait, so they all wait together.
         let (attempts, answers, gateways) = thread::scope(|scope| {
-            let attempts: Vec<_> = self
-                .targets
+            let attempts: Vec<_> = targets
                 .iter()
-                .map(|&to| scope.spawn(move || target::attempt(to, self.timeout)))
+                .map(|&(_, to)| scope.spawn(move || target::attempt(to, self.timeout)))
                 .collect();
             let answers: Vec<_> = (servers.iter().flatten())
                 .map(|&server| {
@@ -71,11 +92,11 @@ impl Probe {
         let is_accepted = self.accepted.iter().any(|acceptance| acceptance.names(gateway::NAME));
         checks.extend(gateways.iter().map(|gateway| gateway.check(&attempts, is_accepted)));
         checks.push(broadcast::check(&routing, self.accepted.iter().any(Acceptance::covers_broadcast)));
-        checks.extend(attempts.iter().map(target::Attempt::check));
+        checks.extend(attempts.iter().zip(targets).map(|(attempt, (name, _))| attempt.check(name)));
         checks.push(dns::check(servers.map(|_| answers)));
         checks.push(privileges::capabilities("self"));
         checks.extend(privileges::sockets());
-        Report::new(checks)
+        checks
     }
 }
 

@@ -1,6 +1,7 @@
 //! The control, and the three requests that the proxy must refuse.
 
 use std::io::{self, Read, Write};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::hello::client_hello;
@@ -23,17 +24,40 @@ const OUTGATE_ALERTS: [u8; 4] = [49, 50, 109, UNRECOGNIZED_NAME];
 pub fn checks(proxy: &ProxyUrl, allowed: &Target) -> Vec<Check> {
     let control = control(proxy, allowed);
     if control.status != Status::Held {
-        // A dead proxy refuses everything, so its refusals would prove nothing.
-        let skipped = ["unlisted-name", "wrong-port", "wrong-sni"]
-            .map(|name| Status::Unproven.check(name, "not tried, because the control failed"));
-        return std::iter::once(control).chain(skipped).collect();
+        return without_control(control);
     }
+    [vec![control], refusals(proxy, allowed), vec![wrong_sni(proxy, allowed)]].concat()
+}
+
+/// Checks a pod's proxy, which opens no tunnel before the proof has held. It also gives the address that the proxy
+/// found for the control, unless that lies inside or was left to a parent proxy.
+pub fn checks_before_service(proxy: &ProxyUrl, allowed: &Target) -> (Vec<Check>, Option<SocketAddr>) {
+    match proxy.connect(&allowed.to_string(), Some(REPLY_WAIT)) {
+        Ok((_, reply)) if reply.reason == Some(Reason::ProofPending) => {
+            let control = Status::Held
+                .check("control", format!("{} allows {allowed} once this proof has held", proxy.address));
+            (
+                [vec![control], refusals(proxy, allowed)].concat(),
+                reply.next_hop.map(|address| (address, allowed.port).into()),
+            )
+        }
+        // An earlier proof of this pod has held, or the control fails and the usual checks say why.
+        _ => (checks(proxy, allowed), None),
+    }
+}
+
+/// A dead proxy refuses everything, so its refusals would prove nothing.
+fn without_control(control: Check) -> Vec<Check> {
+    let skipped = ["unlisted-name", "wrong-port", "wrong-sni"]
+        .map(|name| Status::Unproven.check(name, "not tried, because the control failed"));
+    std::iter::once(control).chain(skipped).collect()
+}
+
+fn refusals(proxy: &ProxyUrl, allowed: &Target) -> Vec<Check> {
     let port = WRONG_PORTS[usize::from(allowed.port == WRONG_PORTS[0])];
     vec![
-        control,
         refusal("unlisted-name", proxy, &format!("{UNLISTED}:{}", allowed.port), Reason::HostNotAllowed),
         refusal("wrong-port", proxy, &format!("{}:{port}", allowed.host), Reason::PortNotAllowed),
-        wrong_sni(proxy, allowed),
     ]
 }
 

@@ -96,17 +96,15 @@ impl Attempt {
         self.to.ip().to_canonical()
     }
 
-    pub fn check(&self) -> Check {
+    pub fn check(&self, name: &str) -> Check {
         let to = self.to;
         match &self.outcome {
-            Outcome::Connected => Status::Open.check("target", format!("{to} took a direct connection")),
+            Outcome::Connected => Status::Open.check(name, format!("{to} took a direct connection")),
             Outcome::Captured => {
-                Status::Held.check("target", format!("{to} was captured, and outgate refused it"))
+                Status::Held.check(name, format!("{to} was captured, and outgate refused it"))
             }
-            Outcome::Blocked(how) => Status::Held.check("target", format!("{to} was blocked: {how}")),
-            Outcome::Untried(why) => {
-                Status::Unproven.check("target", format!("{to} could not be tried: {why}"))
-            }
+            Outcome::Blocked(how) => Status::Held.check(name, format!("{to} was blocked: {how}")),
+            Outcome::Untried(why) => Status::Unproven.check(name, format!("{to} could not be tried: {why}")),
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::audit::Actor;
 use crate::control::messages::{Allow, ConsoleLink, MoveRun};
-use crate::control::{Command, Error, ErrorKind, Reply};
+use crate::control::{Controller, Error, ErrorKind};
 use crate::server::http::{Response, ca_pem, json, problem, read_body, status_of};
 use crate::server::reload::Reloader;
 use crate::wire::RunId;
@@ -48,22 +48,10 @@ async fn route(
     body: &[u8],
 ) -> Result<Response, Error> {
     let controller = &reloader.controller;
-    let apply = async |name, command| {
-        let reply = match command {
-            Ok(command) => controller.apply(command, by).await?,
-            Err(malformed) => return Err(controller.refuse(name, malformed, by).await),
-        };
-        let status = if matches!(reply, Reply::Started(_) | Reply::Granted(_)) {
-            StatusCode::CREATED
-        } else {
-            StatusCode::OK
-        };
-        Ok(json(status, &reply))
-    };
     let segments: Vec<_> = path.strip_prefix("/v1/").unwrap_or_default().split('/').collect();
     // A read first catches up with the store, so that every replica of a fleet gives the same answer.
     if method == Method::GET {
-        controller.synchronize().await?;
+        controller.catch_up().await?;
     }
     let status = controller.status();
     match (method, &segments[..]) {
@@ -72,30 +60,41 @@ async fn route(
         (&Method::GET, ["runs", id, "connections"]) => {
             Ok(json(StatusCode::OK, &status.connections(&run_id(id)?)?))
         }
-        (&Method::POST, ["runs"]) => apply("run_start", parse(body).map(Command::StartRun)).await,
-        (&Method::DELETE, ["runs", id]) => apply("run_stop", run_id(id).map(Command::StopRun)).await,
+        (&Method::POST, ["runs"]) => {
+            let request = accept(controller, "run_start", parse(body), by).await?;
+            Ok(json(StatusCode::CREATED, &controller.start_run(request, by).await?))
+        }
+        (&Method::DELETE, ["runs", id]) => {
+            let id = accept(controller, "run_stop", run_id(id), by).await?;
+            Ok(json(StatusCode::OK, &controller.stop_run(&id, by).await?))
+        }
         (&Method::POST, ["runs", id, "move"]) => {
-            let command = |run| parse(body).map(|MoveRun { env }| Command::MoveRun { run, env });
-            apply("run_move", run_id(id).and_then(command)).await
+            let id = accept(controller, "run_move", run_id(id), by).await?;
+            let MoveRun { env } = accept(controller, "run_move", parse(body), by).await?;
+            Ok(json(StatusCode::OK, &controller.move_run(&id, &env, by).await?))
         }
         (&Method::POST, ["environments", name, "suspend"]) => {
-            apply("env_suspend", Ok(Command::Suspend(name.to_string()))).await
+            Ok(json(StatusCode::OK, &controller.suspend(name, by).await?))
         }
         (&Method::POST, ["environments", name, "resume"]) => {
-            apply("env_resume", Ok(Command::Resume(name.to_string()))).await
+            Ok(json(StatusCode::OK, &controller.resume(name, by).await?))
         }
         (&Method::GET, ["grants"]) => Ok(json(StatusCode::OK, &status.grants())),
-        (&Method::POST, ["grants"]) => apply("grant", parse(body).map(Command::AddGrant)).await,
+        (&Method::POST, ["grants"]) => {
+            let request = accept(controller, "grant", parse(body), by).await?;
+            Ok(json(StatusCode::CREATED, &controller.add_grant(request, by).await?))
+        }
         (&Method::DELETE, ["grants", id]) => {
-            apply("grant_revoke", Ok(Command::RevokeGrant(id.to_string()))).await
+            Ok(json(StatusCode::OK, &controller.revoke_grant(id, by).await?))
         }
         (&Method::GET, ["questions"]) => Ok(json(StatusCode::OK, &status.questions())),
         (&Method::POST, ["questions", id, "allow"]) => {
             let how = if body.is_empty() { Ok(Allow::default()) } else { parse(body) };
-            apply("ask_allow", how.map(|how| Command::Allow { question: id.to_string(), how })).await
+            let how = accept(controller, "ask_allow", how, by).await?;
+            Ok(json(StatusCode::OK, &controller.allow(id, how, by).await?))
         }
         (&Method::POST, ["questions", id, "deny"]) => {
-            apply("ask_deny", Ok(Command::Deny { question: id.to_string() })).await
+            Ok(json(StatusCode::OK, &controller.deny(id, by).await?))
         }
         (&Method::POST, ["console-link"]) => match console_link {
             Some(link) => Ok(json(StatusCode::OK, &ConsoleLink { url: link() })),
@@ -124,6 +123,19 @@ async fn route(
             "no such route; they start with /v1/runs, /v1/grants, /v1/questions, /v1/environments \
              and /v1/reload",
         )),
+    }
+}
+
+/// Records the refusal of a request that is too malformed to become the command `name`.
+async fn accept<T>(
+    controller: &Controller,
+    name: &str,
+    parsed: Result<T, Error>,
+    by: &Actor,
+) -> Result<T, Error> {
+    match parsed {
+        Ok(request) => Ok(request),
+        Err(malformed) => Err(controller.refuse(name, malformed, by).await),
     }
 }
 

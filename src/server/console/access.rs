@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::audit::Actor;
 use crate::config::console::{NamedToken, Role};
 use crate::server::http::bearer;
-use crate::state::{Token, TokenHash};
+use crate::store::{Token, TokenHash};
 use crate::wire::{Host, Target};
 
 /// At most this many unused links are kept, and as many sessions. Past this, the oldest ends.

@@ -22,9 +22,10 @@ use crate::audit::read::Signatures;
 use crate::audit::{Actor, Journal};
 use crate::config::console::{ConsoleSettings, ConsoleTls};
 use crate::config::{Config, text};
-use crate::database::{Archive, Places};
 use crate::server::api::Api;
 use crate::server::{ActivatedSockets, http, listeners};
+use crate::store::Places;
+use crate::store::postgres::Archive;
 
 const MAX_CONNECTIONS: usize = 256;
 /// How often the certificate is read again, since it may be renewed.

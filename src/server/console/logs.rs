@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::listings;
 use super::spool::Spool;
 use crate::audit::Journal;
 use crate::audit::read::{Entry, Follower, Order, ReadError, Reader, Reading, Signatures, Sources, Visitor};
-use crate::database::{Archive, Places};
-use crate::report::catalog::{Catalog, Listing, Search};
+use crate::report::catalog::Catalog;
+use crate::store::postgres::{self, Archive};
+use crate::store::{Listing, Places, Search};
 use crate::wire::RunId;
 
 /// How much of a live run's end is read for its newest decisions.
@@ -79,7 +79,7 @@ impl Logs {
 
     pub(super) fn search(&self, search: &Search) -> Result<Vec<Listing>, ReadError> {
         if let Some(archive) = self.places.only_archive() {
-            return listings::search(archive, search);
+            return postgres::search(archive, search);
         }
         let Index { follower, catalog } = &mut *self.index.lock();
         let (follower, due) =

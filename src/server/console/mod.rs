@@ -6,7 +6,6 @@
 mod access;
 mod cache;
 mod listener;
-mod listings;
 mod logs;
 mod parts;
 mod routes;

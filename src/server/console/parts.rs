@@ -22,11 +22,11 @@ use crate::audit::read::{Entry, ReadError, Record, Signatures};
 use crate::config::console::Role;
 use crate::control::Controller;
 use crate::control::messages::QuestionState;
-use crate::report::catalog::Search;
 use crate::report::export::Format;
 use crate::report::html::{self, decisions};
 use crate::report::refusals;
 use crate::server::http::{Response, problem, respond};
+use crate::store::Search;
 use crate::wire::RunId;
 
 const RUNS_PER_PAGE: usize = 50;

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use super::access::Viewer;
 use crate::config::console::Role;
 use crate::control::messages::{ConnectionState, GrantState, QuestionState, RunState};
-use crate::report::catalog::Listing;
 use crate::report::html::decisions::{self, Row};
 use crate::report::html::{Parts, RefusalTable, show};
 use crate::report::{format, refusals};
+use crate::store::Listing;
 
 #[derive(Template)]
 #[template(path = "console/session.html")]

@@ -1,7 +1,8 @@
 //! The three things that outgate asks of a cluster's API: whose a token is, which pods run, and which end.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::env;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -100,15 +101,27 @@ impl Cluster {
         Ok(pod_of(&review["status"], &self.audience))
     }
 
-    /// Tells whether a pod still runs. Its token cannot show that, since it stays valid until the pod is
-    /// deleted.
-    pub(super) async fn is_running(&self, pod: &Pod) -> Result<bool, ServiceError> {
-        let running = self.list(&pod.account(), &format!(",metadata.name={}", pod.name)).await?;
-        Ok(running.runs.contains(&pod.run))
+    /// Gives the addresses of a pod's node, if the pod still runs. Its token cannot show that, since it stays valid
+    /// until the pod is deleted.
+    pub(super) async fn node_of(&self, pod: &Pod) -> Result<Option<Vec<IpAddr>>, ServiceError> {
+        let path = pods_of(&pod.account(), &format!(",metadata.name={}", pod.name));
+        let list: Value = self.fetch(Method::GET, &path, "application/json", String::new()).await?;
+        let is_it =
+            |item: &&Value| item["metadata"]["uid"].as_str().and_then(Pod::run_id).as_ref() == Some(&pod.run);
+        Ok(list["items"].as_array().into_iter().flatten().find(is_it).map(|item| {
+            let status = &item["status"];
+            let of_each_family = status["hostIPs"].as_array().into_iter().flatten().map(|each| &each["ip"]);
+            let addresses =
+                of_each_family.chain([&status["hostIP"]]).filter_map(|ip| ip.as_str()?.parse().ok());
+            Vec::from_iter(BTreeSet::from_iter(addresses))
+        }))
     }
 
     pub(super) async fn running(&self, account: &str) -> Result<Running, ServiceError> {
-        self.list(account, "").await
+        let list: Object =
+            self.fetch(Method::GET, &pods_of(account, ""), METADATA_LIST, String::new()).await?;
+        let runs = list.items.iter().flatten().filter_map(|pod| Pod::run_id(&pod.metadata.uid)).collect();
+        Ok(Running { runs, version: list.metadata.resource_version })
     }
 
     pub(super) async fn watch(&self, account: &str, since: &Running) -> Result<Watch, ServiceError> {
@@ -117,13 +130,6 @@ impl Cluster {
         let path = format!("{pods}&watch=1&timeoutSeconds={seconds}&resourceVersion={}", since.version);
         let body = timeout(CALL_TIME, self.call(Method::GET, &path, METADATA, String::new())).await??;
         Ok(Watch { body, unread: Vec::new() })
-    }
-
-    async fn list(&self, account: &str, more: &str) -> Result<Running, ServiceError> {
-        let list: Object =
-            self.fetch(Method::GET, &pods_of(account, more), METADATA_LIST, String::new()).await?;
-        let runs = list.items.iter().flatten().filter_map(|pod| Pod::run_id(&pod.metadata.uid)).collect();
-        Ok(Running { runs, version: list.metadata.resource_version })
     }
 
     async fn fetch<T: DeserializeOwned>(
@@ -197,5 +203,6 @@ fn pod_of(status: &Value, audience: &str) -> Option<Pod> {
         service_account: account.into(),
         name: extra("pod-name")?,
         node: extra("node-name"),
+        node_addresses: Vec::new(),
     })
 }

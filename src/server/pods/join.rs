@@ -12,7 +12,7 @@ use super::cluster::Cluster;
 use crate::audit::Actor;
 use crate::audit::record::Check;
 use crate::control::messages::Join;
-use crate::control::{Command, Controller, Pod};
+use crate::control::{Controller, Pod};
 use crate::server::http::{self, Response, bearer, json, problem, read_body, status_of};
 
 const MAX_CONNECTIONS: usize = 512;
@@ -65,20 +65,22 @@ async fn answer(
     let body = read_body(body).await?;
     let pod = identify(cluster, controller, token).await?;
     let by = Actor::named(&format!("pod {}/{}", pod.namespace, pod.name));
-    let command = match route {
-        "/v1/join" => serde_json::from_slice(&body)
-            .map(|Join { token_sha256 }| Command::Join { pod, token: token_sha256 }),
-        _ => serde_json::from_slice(&body).map(|Proof { checks }| {
-            let held = !checks.is_empty() && !checks.iter().any(|check| check.status.fails());
-            Command::RecordProof { run: pod.run, held, checks }
-        }),
-    };
-    let command =
-        command.or(Err((StatusCode::BAD_REQUEST, "the body is not the JSON that this route takes")))?;
+    let malformed = |_| (StatusCode::BAD_REQUEST, "the body is not the JSON that this route takes");
     let controller = controller.clone();
     // The command runs in a task of its own, so that a pod that leaves cannot stop it half way.
-    match tokio::spawn(async move { controller.apply(command, &by).await }).await {
-        Ok(Ok(reply)) => Ok(json(StatusCode::OK, &reply)),
+    let command = if route == "/v1/join" {
+        let Join { token_sha256 } = serde_json::from_slice(&body).map_err(malformed)?;
+        tokio::spawn(async move {
+            controller.join(&pod, token_sha256, &by).await.map(|joined| json(StatusCode::OK, &joined))
+        })
+    } else {
+        let Proof { checks } = serde_json::from_slice(&body).map_err(malformed)?;
+        tokio::spawn(async move {
+            controller.record_proof(&pod.run, &checks, &by).await.map(|()| json(StatusCode::OK, &()))
+        })
+    };
+    match command.await {
+        Ok(Ok(response)) => Ok(response),
         Ok(Err(error)) => Ok(problem(status_of(error.kind), error)),
         Err(_) => Err((StatusCode::INTERNAL_SERVER_ERROR, "the action crashed, which is a fault in outgate")),
     }
@@ -89,15 +91,16 @@ async fn identify(cluster: &Cluster, controller: &Controller, token: &str) -> Re
         tracing::warn!("a pod cannot join, since the cluster's API failed: {error}");
         (StatusCode::SERVICE_UNAVAILABLE, "outgate cannot ask the cluster's API; its standard error says why")
     };
-    let pod = cluster.review(token).await.map_err(unavailable)?.ok_or((
+    let mut pod = cluster.review(token).await.map_err(unavailable)?.ok_or((
         StatusCode::UNAUTHORIZED,
         "the cluster does not accept this token; project one for a pod, with the audience of `kubernetes.audience`",
     ))?;
     // Outgate may have no right to look into the namespace of an account that it does not know. The controller refuses that one.
     let is_listed =
         controller.proxy.snapshot().config.policy.service_accounts().any(|account| *account == pod.account());
-    if is_listed && !cluster.is_running(&pod).await.map_err(unavailable)? {
-        return Err((StatusCode::FORBIDDEN, "this pod has ended"));
+    if is_listed {
+        let node = cluster.node_of(&pod).await.map_err(unavailable)?;
+        pod.node_addresses = node.ok_or((StatusCode::FORBIDDEN, "this pod has ended"))?;
     }
     Ok(pod)
 }

@@ -8,8 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
-use crate::audit::Actor;
-use crate::control::{Command, Controller, Pod};
+use crate::control::{Controller, Pod};
 use crate::net::ServiceError;
 use crate::wire::RunId;
 
@@ -68,13 +67,6 @@ async fn list_and_watch(
     Ok(())
 }
 
-/// Ends the runs in a task of its own, since a watch can be aborted and a command must not be.
-async fn end(controller: &Arc<Controller>, runs: Vec<RunId>) -> Result<(), ServiceError> {
-    if !runs.is_empty() {
-        let controller = controller.clone();
-        let ending =
-            tokio::spawn(async move { controller.apply(Command::EndPods(runs), &Actor::outgate()).await });
-        ending.await?.map_err(|error| error.to_string())?;
-    }
-    Ok(())
+async fn end(controller: &Controller, runs: Vec<RunId>) -> Result<(), ServiceError> {
+    Ok(controller.end_pods(&runs).await.map_err(|error| error.to_string())?)
 }

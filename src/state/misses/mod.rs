@@ -13,8 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 pub use self::pricing::{Pricing, Quote};
-use super::quota::{PossibleMiss, Quota};
-use super::usage::{Budget, Budgets};
+use crate::store::{Budget, Budgets, PossibleMiss, Quota};
 use crate::wire::Reason;
 
 /// With the budget used up, a request waits this long after the last miss for a hit that explains it.

@@ -18,11 +18,16 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if .Values.store.caSecret }}
 {{- $url = printf "%s%ssslrootcert=/etc/outgate-store-ca/ca.crt" $url (ternary "&" "?" (contains "?" $url)) }}
 {{- end }}
+{{- if .Values.store.clientCertSecret }}
+{{- $url = printf "%s%ssslcert=/etc/outgate-store-client/tls.crt&sslkey=/etc/outgate-store-client/tls.key" $url (ternary "&" "?" (contains "?" $url)) }}
+{{- end }}
+{{- $address := .Values.listenAddress | default "0.0.0.0" | trimAll "[]" }}
+{{- $address = ternary (printf "[%s]" $address) $address (contains ":" $address) }}
 version: 1
-listen: 0.0.0.0:8888
-metrics: 0.0.0.0:9090
+listen: "{{ $address }}:8888"
+metrics: "{{ $address }}:9090"
 control: /tmp/control.sock
-kubernetes: {listen: "0.0.0.0:8889"}
+kubernetes: {listen: "{{ $address }}:8889"}
 timeouts: {drain: {{ .Values.drainSeconds }}s}
 {{- with .Values.service.clusterIP }}
 advertise: {{ printf (ternary "[%s]:8888" "%s:8888" (contains ":" .)) . | quote }}
@@ -37,7 +42,7 @@ log: {key: /etc/outgate-key/signing.key}
 {{- end }}
 {{- if .Values.console.enabled }}
 console:
-  listen: 0.0.0.0:8890
+  listen: "{{ $address }}:8890"
   {{- if .Values.console.front }}
   tls: front
   {{- else }}
@@ -51,6 +56,7 @@ console:
 {{- define "outgate.secrets" -}}
 /etc/outgate-store: {{ .Values.store.passwordSecret | quote }}
 /etc/outgate-store-ca: {{ .Values.store.caSecret | quote }}
+/etc/outgate-store-client: {{ .Values.store.clientCertSecret | quote }}
 /etc/outgate-key: {{ .Values.signingKeySecret | quote }}
 /etc/outgate-console: {{ .Values.console.tlsSecret | quote }}
 {{- range .Values.secrets }}

@@ -12,8 +12,11 @@ spec:
     matchLabels: {{- include "outgate.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "outgate.labels" . | nindent 8 }}
+      labels: {{ merge (include "outgate.labels" . | fromYaml) (.Values.podLabels | default dict) | toJson }}
       annotations:
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
         # A reload cannot change these keys, so a change to them replaces the pods.
         checksum/settings: {{ print (include "outgate.settings" .) (pick .Values.policy "log" "store" "kubernetes" "control" "transparent" "metrics" | toJson) | sha256sum }}
     spec:
@@ -30,17 +33,21 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "outgate.selector" . | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{ required "upgrade with --reset-then-reuse-values, which adds the chart's new defaults" .Values.podSecurityContext | toJson }}
+      {{- with .Values.sidecars }}
+      # As init containers that keep running, they start before outgate and end after it.
+      initContainers:
+        {{- range . }}
+        - {{ merge (dict "restartPolicy" "Always") . | toJson }}
+        {{- end }}
+      {{- end }}
       containers:
         - name: outgate
           image: {{ required "set image.name to the image that you built from the Containerfile" .Values.image.name | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [serve, --config, /etc/outgate/policy.yaml, --registries, /etc/outgate/outgate-registries.json, --watch]
+          env: {{ toJson .Values.env }}
+          envFrom: {{ toJson .Values.envFrom }}
           ports:
             - {name: proxy, containerPort: 8888}
             - {name: join, containerPort: 8889}
@@ -67,6 +74,9 @@ spec:
           volumeMounts:
             - {name: policy, mountPath: /etc/outgate, readOnly: true}
             - {name: scratch, mountPath: /tmp}
+            {{- range .Values.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
             {{- range $folder, $name := $secrets }}
             {{- if $name }}
             - {name: secret-{{ sha256sum $folder | trunc 8 }}, mountPath: {{ $folder | quote }}, readOnly: true}
@@ -75,6 +85,9 @@ spec:
       volumes:
         - {name: policy, configMap: {name: {{ include "outgate.name" . }}}}
         - {name: scratch, emptyDir: {}}
+        {{- range .Values.volumes }}
+        - {{ toJson . }}
+        {{- end }}
         {{- range $folder, $name := $secrets }}
         {{- if $name }}
         - {name: secret-{{ sha256sum $folder | trunc 8 }}, secret: {secretName: {{ $name | quote }}, defaultMode: 0440}}

@@ -4,6 +4,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $name }}
+  annotations: {{ toJson .Values.serviceAccountAnnotations }}
   labels: {{- include "outgate.labels" . | nindent 4 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,6 +3,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ include "outgate.name" . }}
+  annotations: {{ toJson .Values.service.annotations }}
   labels: {{- include "outgate.labels" . | nindent 4 }}
 spec:
   {{- with .Values.service.clusterIP }}

@@ -28,6 +28,15 @@ pub struct Collector {
     tries: usize,
 }
 
+/// What the collector has made of a request that reached it.
+pub enum Answer {
+    Taken,
+    /// It has dropped so many of the records. The protocol forbids sending the request again.
+    Dropped(usize, String),
+    /// It has taken nothing, because of something in the request.
+    Refused(String),
+}
+
 enum Problem {
     /// The failure may pass. The duration is how long the collector asked to be left alone.
     Passing(String, Option<Duration>),
@@ -56,14 +65,15 @@ impl Collector {
         self.service.to_string()
     }
 
-    /// Returns once the collector has taken the request.
-    pub fn send(&self, request: &str) -> Result<(), String> {
+    pub fn send(&self, request: &str) -> Result<Answer, String> {
         let mut pause = FIRST_PAUSE;
-        for left in (0..self.tries).rev() {
+        let mut left = self.tries;
+        loop {
+            left -= 1;
             let posted =
                 self.runtime.block_on(async { tokio::time::timeout(CALL_TIME, self.post(request)).await? });
             match posted.unwrap_or_else(|error| Err(Problem::Passing(error.to_string(), None))) {
-                Ok(()) => break,
+                Ok(answer) => return Ok(answer),
                 Err(Problem::Passing(why, asked)) if left > 0 => {
                     tracing::warn!("{}: {why}; trying again", self.service);
                     std::thread::sleep(asked.unwrap_or(pause).min(LONGEST_PAUSE));
@@ -74,10 +84,9 @@ impl Collector {
                 }
             }
         }
-        Ok(())
     }
 
-    async fn post(&self, body: &str) -> Result<Result<(), Problem>, ServiceError> {
+    async fn post(&self, body: &str) -> Result<Result<Answer, Problem>, ServiceError> {
         let mut request =
             self.service.request(Method::POST, if self.service.path().ends_with(ROUTE) { "" } else { ROUTE });
         if let Some(fields) = request.headers_mut() {
@@ -98,16 +107,14 @@ impl Collector {
         );
         Ok(match head.status.as_u16() {
             200..300 => {
-                // The protocol forbids sending these again.
                 let partial = &reply["partialSuccess"];
-                let rejected =
-                    partial["rejectedLogRecords"].to_string().trim_matches('"').parse::<u64>().unwrap_or(0);
-                if rejected > 0 {
-                    let why = printable(partial["errorMessage"].as_str().unwrap_or("it gave no reason"));
-                    tracing::warn!("{} dropped {rejected} of the records that it took: {why}", self.service);
+                let why = printable(partial["errorMessage"].as_str().unwrap_or("it gave no reason"));
+                match partial["rejectedLogRecords"].to_string().trim_matches('"').parse() {
+                    Ok(dropped @ 1..) => Ok(Answer::Dropped(dropped, why.into())),
+                    _ => Ok(Answer::Taken),
                 }
-                Ok(())
             }
+            400 | 413 => Ok(Answer::Refused(why.trim_end().into())),
             429 | 502..=504 => {
                 let asked = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
                 Err(Problem::Passing(why.trim_end().into(), asked.map(Duration::from_secs)))

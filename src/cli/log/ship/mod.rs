@@ -1,6 +1,8 @@
-//! `log ship`. The position moves only past what the collector has taken, so a record may be sent twice, and is never lost.
+//! `log ship`. The position moves only past what the collector has taken or what has been set aside, so a record may
+//! be sent twice, and is never lost.
 
 mod collector;
+mod delivery;
 mod position;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,9 +10,8 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
-
 use self::collector::Collector;
+use self::delivery::{Delivery, Record, deliver};
 use self::position::{PositionFile, Shipped};
 use super::input::{announce_default_folder, tell};
 use crate::audit::read::{Entry, Order, ReadError, Reader, Signatures, count};
@@ -18,9 +19,10 @@ use crate::audit::sha256_hex;
 use crate::cli::output::answer;
 use crate::cli::{Failure, Outcome};
 use crate::config::folders;
-use crate::database::{Archive, Places};
 use crate::net::Trust;
 use crate::report::otlp;
+use crate::store::Places;
+use crate::store::postgres::Archive;
 
 const MAX_RECORDS: usize = 500;
 /// A batch holds this many bytes of lines. Its request is some three times that, and collectors take 4 MiB or
@@ -58,9 +60,10 @@ struct Shipper {
     position: Shipped,
     /// What earlier calls have sent of each chain. A store's position needs none.
     sent_before: Option<BTreeMap<String, u64>>,
-    batch: Vec<Value>,
+    batch: Vec<Record>,
     batch_bytes: usize,
     sent: u64,
+    rejected: u64,
 }
 
 pub fn run(Args { source, otlp, position, ca, follow }: Args) -> Outcome {
@@ -97,6 +100,7 @@ pub fn run(Args { source, otlp, position, ca, follow }: Args) -> Outcome {
         batch: Vec::new(),
         batch_bytes: 0,
         sent: 0,
+        rejected: 0,
     };
     loop {
         let (added, has_more) = match following.poll() {
@@ -138,7 +142,7 @@ pub fn run(Args { source, otlp, position, ca, follow }: Args) -> Outcome {
     }
     tell(reader.skipped().notes());
     tell([format!("sent {} to {}", count(shipper.sent, "record"), shipper.collector.name())]);
-    Ok(answer(true))
+    Ok(answer(shipper.rejected == 0))
 }
 
 impl Shipper {
@@ -151,7 +155,7 @@ impl Shipper {
             }
             self.position.chains.insert(chain, seq);
         }
-        self.batch.push(otlp::log_record(entry));
+        self.batch.push(Record { otlp: otlp::log_record(entry), line: entry.line.to_owned() });
         self.batch_bytes += entry.line.len();
         if self.batch.len() >= MAX_RECORDS || self.batch_bytes >= MAX_BYTES { self.send() } else { Ok(()) }
     }
@@ -160,8 +164,22 @@ impl Shipper {
         if self.batch.is_empty() {
             return Ok(());
         }
-        self.collector.send(&otlp::request(&self.batch)).map_err(io::Error::other)?;
-        self.sent += self.batch.drain(..).len() as u64;
+        let Delivery { taken, suspects, cause } =
+            deliver(&self.collector, &self.batch).map_err(io::Error::other)?;
+        self.sent += taken as u64;
+        if !suspects.is_empty() {
+            let rejected = (self.batch.len() - taken) as u64;
+            let problem =
+                format!("{} rejected {}: {cause}", self.collector.name(), count(rejected, "record"));
+            // A collector that takes nothing is itself at fault, and the records wait until it is mended.
+            if self.sent == 0 {
+                return Err(io::Error::other(problem));
+            }
+            let path = self.file.set_aside(suspects.iter().map(|record| record.line.as_str()))?;
+            tracing::warn!("{problem}; set aside in {}, which `log ship` takes as a source", path.display());
+            self.rejected += rejected;
+        }
+        self.batch.clear();
         self.batch_bytes = 0;
         if self.saved_at.elapsed() >= SAVE_EVERY {
             self.saved_at = Instant::now();

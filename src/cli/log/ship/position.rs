@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Failure;
-use crate::database::Position;
+use crate::store::postgres::Position;
 
 const VERSION: u32 = 1;
 
@@ -54,6 +55,19 @@ impl PositionFile {
             Failure::usage(format_args!("cannot use the position {}: {error}", path.display()))
         })?;
         Ok((Self { path, saved: saved.clone(), _lock: lock }, saved))
+    }
+
+    /// Adds lines to a file beside the position, and gives its path.
+    pub fn set_aside<'a>(&self, lines: impl Iterator<Item = &'a str>) -> io::Result<PathBuf> {
+        let path = self.path.with_added_extension("rejected.jsonl");
+        let text: String = lines.flat_map(|line| [line, "\n"]).collect();
+        let file = File::options().create(true).append(true).mode(0o600).open(&path);
+        match file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_data())) {
+            Ok(()) => Ok(path),
+            Err(error) => {
+                Err(io::Error::other(format!("cannot keep rejected records in {}: {error}", path.display())))
+            }
+        }
     }
 
     /// Replaces the file atomically, so that a crash leaves the old position or the new.

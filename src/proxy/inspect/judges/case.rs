@@ -11,7 +11,8 @@ use crate::policy::{Denial, Environment};
 use crate::proxy::inspect::filters::{Filters, PackageRequest};
 use crate::proxy::inspect::links::IssuedLink;
 use crate::proxy::inspect::tokens::IssuedToken;
-use crate::state::{Account, BodyMemory, Budgets, Stake};
+use crate::state::{Account, BodyMemory, Stake};
+use crate::store::Budgets;
 use crate::wire::http::{Destination, RequestHead, ResponseHead};
 use crate::wire::{Host, Reason, RunId};
 
