@@ -28,6 +28,8 @@ impl Controller {
                     .because("a replica's own run is no one sandbox's; grant to a started run"));
             }
             let turn = run.turn.lock().await;
+            // A stop may have had the turn first.
+            runs::find(proxy, &request.run)?;
             let environment = match run.kind {
                 RunKind::Process => proxy.snapshot().config.environment(None).cloned().map_err(|_| {
                     ErrorKind::Conflict

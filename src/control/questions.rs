@@ -89,15 +89,21 @@ impl Controller {
 
     /// Finds an open question, which may have opened on another replica just now, and takes its run's turn.
     async fn take_question(&self, id: &str) -> Result<(QuestionState, Arc<Run>, OwnedMutexGuard<()>), Error> {
+        let closed = || {
+            ErrorKind::NotFound.because(
+                "no question of that id is open: it was answered, or its time ran out; `outgate grant add` needs no question",
+            )
+        };
         let find = || {
-            self.status().questions().requests.into_iter().find(|question| question.id == id).ok_or_else(|| {
-                ErrorKind::NotFound.because(
-                    "no question of that id is open: it was answered, or its time ran out; `outgate grant add` needs no question",
-                )
-            })
+            self.status()
+                .questions()
+                .requests
+                .into_iter()
+                .find(|question| question.id == id)
+                .ok_or_else(closed)
         };
         self.catch_up().await?;
-        let run = runs::find(&self.proxy, &find()?.run)?;
+        let run = runs::find(&self.proxy, &find()?.run).map_err(|_| closed())?;
         let turn = run.turn.clone().lock_owned().await;
         // Another command may have answered it meanwhile.
         Ok((find()?, run, turn))

@@ -162,8 +162,10 @@ impl Controller {
 
     async fn turn_for(&self, withdrawal: &Withdrawal) -> Option<OwnedMutexGuard<()>> {
         match withdrawal {
-            Withdrawal::Run { .. } | Withdrawal::Revived(_) => None,
-            Withdrawal::Grant { run, .. } => Some(run.turn.clone().lock_owned().await),
+            Withdrawal::Revived(_) => None,
+            Withdrawal::Run { run, .. } | Withdrawal::Grant { run, .. } => {
+                Some(run.turn.clone().lock_owned().await)
+            }
             Withdrawal::Environment { .. } => Some(self.suspensions_turn.clone().lock_owned().await),
         }
     }

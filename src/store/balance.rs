@@ -179,3 +179,93 @@ impl Claim {
 fn lease_of(budget: u64) -> u64 {
     LEAST_LEASE.max(budget / LEASES_PER_BUDGET)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    /// A replica's balance, what the store has for it, and an answer that is on its way.
+    #[derive(Default)]
+    struct Replica {
+        balance: Balance,
+        held_in_store: u64,
+        answer: Option<(Claim, u64)>,
+    }
+
+    struct Fleet {
+        budget: Budget,
+        replicas: [Replica; 3],
+    }
+
+    impl Fleet {
+        fn spend(&mut self, index: usize, wanted: u64) {
+            let balance = &mut self.replicas[index].balance;
+            let room = balance.room_in_fleet(&self.budget, 1);
+            balance.spent.up += wanted.min(room.leased.min(room.limit).saturating_sub(balance.spent.up));
+        }
+
+        /// An answer that had not arrived by now is lost.
+        fn claim(&mut self, index: usize) {
+            let held_elsewhere = self.held() - self.replicas[index].held_in_store;
+            let replica = &mut self.replicas[index];
+            replica.answer = replica.balance.claims().next().map(|claim| {
+                replica.held_in_store = claim.grant(held_elsewhere);
+                (claim, replica.held_in_store)
+            });
+        }
+
+        fn settle(&mut self, index: usize) {
+            let others = self.replicas.iter().enumerate().filter(|(other, _)| *other != index);
+            let spent_elsewhere = others.map(|(_, other)| other.balance.stored.up).sum();
+            let replica = &mut self.replicas[index];
+            if let Some((claim, granted)) = replica.answer.take() {
+                replica.balance.settle(&claim, granted, spent_elsewhere);
+            }
+        }
+
+        fn held(&self) -> u64 {
+            self.replicas.iter().map(|replica| replica.held_in_store).sum()
+        }
+
+        fn spent(&self) -> u64 {
+            self.replicas.iter().map(|replica| replica.balance.spent.up).sum()
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(24), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn leases_never_exceed_the_budget_and_all_of_it_can_be_spent(
+            bytes in prop_oneof![1..20_000_u64, 400_000..900_000_u64],
+            steps in prop::collection::vec((0..3_usize, 0..4_u8, 1..9000_u64), 0..300),
+        ) {
+            let mut fleet = Fleet { budget: Budget { counter: Counter::Up, bytes }, replicas: Default::default() };
+            for (index, step, wanted) in steps {
+                match step {
+                    0 => fleet.spend(index, wanted),
+                    1 => fleet.claim(index),
+                    2 => fleet.settle(index),
+                    _ => _ = fleet.replicas[index].balance.give_back(),
+                }
+                prop_assert!(fleet.held() <= bytes);
+                prop_assert!(fleet.replicas.iter().all(|replica| replica.balance.spent.up <= replica.held_in_store));
+            }
+            // Two replicas fall idle, and the third takes all that is left.
+            for _ in 0..2 * LEASES_PER_BUDGET + 10 {
+                fleet.spend(0, bytes);
+                for index in 0..3 {
+                    if index > 0 {
+                        fleet.replicas[index].balance.give_back();
+                    }
+                    fleet.claim(index);
+                    fleet.settle(index);
+                }
+            }
+            prop_assert_eq!(fleet.spent(), bytes);
+        }
+    }
+}

@@ -1,4 +1,5 @@
-//! Three replicas behind HAProxy, under load, while replicas are killed, the store crashes and links are cut.
+//! Three replicas behind HAProxy, under load, while replicas are killed, links are cut, and the store crashes
+//! or fails over to a standby that lags.
 //!
 //! `OUTGATE_FAULT_SEED` chooses other faults, and `OUTGATE_FAULTS` how many.
 
@@ -17,7 +18,7 @@ use crate::support::lab;
 
 const BUDGET: usize = 400 << 10;
 /// What docs/guides/fleet.md states for a replica that cannot hear of a stop.
-const STATED_TIME: Duration = Duration::from_secs(6);
+const STATED_TIME: Duration = Duration::from_secs(5);
 const BALANCER: &str = "127.0.0.1:8000";
 const CLIENTS: usize = 6;
 
@@ -85,7 +86,7 @@ fn send(job: &Job, host: &str, port: u16, pieces: usize) -> std::io::Result<()> 
 
 #[test]
 #[ignore = "lab"]
-fn the_promises_hold_through_kills_crashes_and_cut_links() {
+fn the_promises_hold_through_kills_crashes_failovers_and_cut_links() {
     lab::run(&["haproxy"], |lab| {
         let (fleet, arrivals) = (Fleet::new(), Arc::<Mutex<Vec<Arrival>>>::default());
         let (origin, links) =
@@ -124,9 +125,10 @@ fn the_promises_hold_through_kills_crashes_and_cut_links() {
         let (is_over, requests) = (AtomicBool::new(false), AtomicU64::new(0));
         let mut random = fastrand::Rng::with_seed(number("OUTGATE_FAULT_SEED", 17));
         let await_all = |replicas: &[Proxy]| {
-            replicas
-                .iter()
-                .for_each(|each| wait_until("a replica to be ready", || each.scrape("/readyz").status == 200))
+            let is_ready = |each: &Proxy| {
+                each.api("GET", "/v1/runs", "").status == 200 && each.scrape("/readyz").status == 200
+            };
+            wait_until("the replicas to be ready", || replicas.iter().all(is_ready))
         };
         let stop = |job: &Job, replica: &Proxy| {
             let reply = replica.api("DELETE", &format!("/v1/runs/{}", job.run.id), "");
@@ -150,7 +152,7 @@ fn the_promises_hold_through_kills_crashes_and_cut_links() {
                 });
             }
             let _clients = Raise(&is_over);
-            let mut kinds = Vec::from_iter((0..number("OUTGATE_FAULTS", 6)).map(|index| index % 3));
+            let mut kinds = Vec::from_iter((0..number("OUTGATE_FAULTS", 8)).map(|index| index % 4));
             random.shuffle(&mut kinds);
             for (round, kind) in kinds.into_iter().enumerate() {
                 sleep(Duration::from_millis(random.u64(500..1500)));
@@ -158,6 +160,13 @@ fn the_promises_hold_through_kills_crashes_and_cut_links() {
                 match kind {
                     0 => replicas[victim].kill(),
                     1 => links[victim].set_cut(true),
+                    2 => {
+                        let standby = fleet.store.standby();
+                        standby.begin_to_lag(&fleet.store);
+                        sleep(lasts);
+                        fleet.store.fail_over_to(standby);
+                        await_all(&replicas);
+                    }
                     _ => {
                         fleet.store.crash();
                         sleep(lasts);
@@ -215,6 +224,10 @@ fn the_promises_hold_through_kills_crashes_and_cut_links() {
                 );
             }
         }
+        assert!(
+            !replicas[0].records(json!({"action": "store_restored"})).is_empty(),
+            "no failover lost anything"
+        );
         let spent = BTreeMap::from_iter(jobs.iter().map(|job| (&job.run.id, job.spent(&arrivals))));
         println!(
             "{} requests, {} arrivals, bytes of each run: {spent:?}",
@@ -223,13 +236,4 @@ fn the_promises_hold_through_kills_crashes_and_cut_links() {
         );
         assert!(spent.values().all(|&bytes| bytes <= BUDGET), "{spent:?}");
     });
-}
-
-/// Stops the clients, also after a panic.
-struct Raise<'a>(&'a AtomicBool);
-
-impl Drop for Raise<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
 }

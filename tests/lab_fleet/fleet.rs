@@ -1,13 +1,7 @@
-//! Replicas that share a store and a signing key, and a link to the store that can be cut.
+//! Replicas that share a store and a signing key.
 
-#![allow(clippy::disallowed_methods, reason = "the link connects to the test's own store")]
-
-use std::io::{Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
-use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -17,12 +11,6 @@ pub struct Fleet {
     pub store: Arc<Postgres>,
     keys: TempDir,
     dns: Arc<Dns>,
-}
-
-/// While it is cut, nothing passes and nothing is refused, as when a cable is pulled.
-pub struct Link {
-    relay: Origin,
-    is_cut: Arc<AtomicBool>,
 }
 
 impl Fleet {
@@ -48,7 +36,7 @@ impl Fleet {
     /// A replica whose only way to the store is `link`.
     pub fn behind(&self, link: &Link, policy: &str) -> Proxy {
         self.setup(policy)
-            .args(&["--store", &format!("postgres://postgres@{}/outgate", link.relay.address())])
+            .args(&["--store", &format!("postgres://postgres@{}/outgate", link.address())])
             .start()
     }
 
@@ -72,48 +60,6 @@ impl Fleet {
     }
 }
 
-impl Link {
-    pub fn to(server: SocketAddr) -> Self {
-        let is_cut = Arc::new(AtomicBool::new(false));
-        let switch = is_cut.clone();
-        let relay = Origin::raw(move |client| {
-            let (client, Ok(server)) = (client.socket(), TcpStream::connect(server)) else { return };
-            for socket in [client, &server] {
-                socket.set_nodelay(true).and(socket.set_read_timeout(None)).ok();
-            }
-            thread::scope(|scope| {
-                scope.spawn(|| carry(client, &server, &switch));
-                carry(&server, client, &switch);
-            });
-        });
-        Self { relay, is_cut }
-    }
-
-    pub fn set_cut(&self, is_cut: bool) {
-        self.is_cut.store(is_cut, Ordering::Relaxed);
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.set_cut(false);
-    }
-}
-
-/// What was sent during a cut arrives after it, as TCP would have it.
-fn carry(mut from: &TcpStream, mut to: &TcpStream, is_cut: &AtomicBool) {
-    let mut buffer = vec![0; 64 << 10];
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
-        while is_cut.load(Ordering::Relaxed) {
-            thread::sleep(Duration::from_millis(10));
-        }
-        if to.write_all(&buffer[..length]).is_err() {
-            break;
-        }
-    }
-    to.shutdown(Shutdown::Both).ok();
-}
-
 /// One environment, `default`, for runs alone.
 pub fn for_runs(origin: &Origin, keys: &str) -> String {
     policy(origin, &format!("clients: [], {keys}"))
@@ -131,4 +77,32 @@ pub fn knock(replica: &Proxy, origin: &Origin, run: &StartedRun) -> Response {
 
 pub fn start(replica: &Proxy, id: &str) -> StartedRun {
     replica.start_run(json!({"env": "default", "id": id}))
+}
+
+#[track_caller]
+pub fn await_readiness(replica: &Proxy, status: u16) {
+    wait_until("/readyz to change", || replica.scrape("/readyz").status == status);
+}
+
+/// Waits until the replica has a token's run, and gives a tunnel of that run.
+#[track_caller]
+pub fn await_tunnel(replica: &Proxy, origin: &Origin, run: &StartedRun) -> Conn {
+    wait_until("the run to be served", || knock(replica, origin, run).status == 200);
+    tunnel(replica, origin, run)
+}
+
+/// Waits until the replica has found its store again, and asserts that it then refuses the run.
+#[track_caller]
+pub fn await_refusal(replica: &Proxy, origin: &Origin, run: &StartedRun, reason: &str) {
+    wait_for("an answer", || Some(knock(replica, origin, run)).filter(|reply| reply.status != 503))
+        .assert_refused(403, reason);
+}
+
+/// Stops the clients, also after a panic.
+pub struct Raise<'a>(pub &'a AtomicBool);
+
+impl Drop for Raise<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }

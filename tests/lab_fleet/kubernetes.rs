@@ -10,7 +10,7 @@ use crate::support::lab::{self, Lab};
 use crate::{cluster, shipped};
 
 const SERVICE: &str = "10.96.0.88";
-const CONTROL: &str = "kubectl exec deploy/outgate -- /outgate";
+const CONTROL: &str = "kubectl exec deploy/outgate -c outgate -- /outgate";
 const SOCKET: &str = "--control /tmp/control.sock";
 /// Fetches through a tunnel and from a preset's host, an upload, and a fetch that is not allowed. It says so
 /// if the pod's identity is within its reach.
@@ -45,10 +45,15 @@ fn the_chart_serves_jobs_through_a_rollout_and_keeps_their_record() {
         assert_eq!(plain.requests().len(), 1);
         let open = run_job(lab, "job", "open", "Failed", || ());
         assert_eq!(plain.requests().len(), 1, "the job ran behind an open fence");
-        let late = run_job(lab, "job", "late", "Complete", || enforce_policy(lab, "late"));
+        // The API server is blocked for both, which was all that the example's own flags had tried.
+        let leaky = [("internet", "ip daddr 11.1.0.0/16", "direct"), ("node", "tcp dport 10250", "node")]
+            .map(|(name, hole, check)| {
+                (run_job(lab, "job", name, "Failed", || enforce_policy(lab, name, hole)), check)
+            });
+        let late = run_job(lab, "job", "late", "Complete", || enforce_policy(lab, "late", "tcp dport 1"));
         assert_eq!(secure.requests().len(), 2);
         assert_eq!(Vec::from_iter(forge.requests().iter().map(|request| &request.method)), ["GET"; 2]);
-        joining_twice_gives_one_run(lab);
+        a_pod_gets_one_run_and_is_served_only_after_its_proof(lab, &slow);
         a_rollout_fails_no_request(lab, &slow);
 
         let export = |run: &str| {
@@ -75,9 +80,27 @@ fn the_chart_serves_jobs_through_a_rollout_and_keeps_their_record() {
             );
         }
         assert!(fs::read_to_string(lab.path("run.jsonl")).unwrap().contains("npm.example.test"));
+        lab.sh("outgate log export --format html run.jsonl")
+            .success()
+            .says("accepted without proof: ")
+            .never_says("proofs held");
         let has_one = export(&open);
         has_one(json!({"event": "probe", "held": false}));
         has_one(json!({"action": "chain_list", "why": "proof_failed"}));
+        for (run, check) in leaky {
+            export(&run)(json!({"action": "chain_list", "why": "proof_failed"}));
+            let proof = log::records(&lab.path("run.jsonl"), &json!({"event": "probe"})).remove(0);
+            let is_open = |each: &&Value| {
+                each["status"] == "open"
+                    && ["target", "direct", "node"].map(Value::from).contains(&each["name"])
+            };
+            assert_eq!(
+                Vec::from_iter(
+                    proof["checks"].as_array().unwrap().iter().filter(is_open).map(|each| &each["name"])
+                ),
+                [check]
+            );
+        }
         lab.sh(&format!("{CONTROL} run stop load {SOCKET}")).success();
         export("load")(json!({"action": "chain_list", "why": "stopped"}));
         a_changed_policy_needs_no_restart(lab);
@@ -99,8 +122,19 @@ fn install(lab: &Lab) {
         "replicas": 2,
         "store": {"url": "postgres://proxy@11.0.0.1/outgate?sslmode=disable", "passwordSecret": "store"},
         "signingKeySecret": "key",
-        "service": {"clusterIP": SERVICE},
+        "service": {"clusterIP": SERVICE, "annotations": {"example.test/note": "of the service"}},
         "dnsPolicy": "Default",
+        "listenAddress": "::",
+        "podSecurityContext": {"runAsUser": 70000, "runAsGroup": null},
+        "podAnnotations": {"example.test/note": "of the pod"},
+        "env": [{"name": "EXAMPLE", "value": "a variable"}],
+        "sidecars": [{
+            "name": "beside",
+            "image": "localhost/job",
+            "imagePullPolicy": "Never",
+            "command": ["sh", "-c", "trap exit TERM; sleep 9999 & wait"],
+            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+        }],
         "resources": {"requests": {"cpu": "10m"}},
         "console": {"enabled": true, "front": true, "tokens": [{"name": "ada", "role": "operator", "sha256": token["sha256"]}]},
         "monitoring": {"dashboard": true},
@@ -115,6 +149,10 @@ fn install(lab: &Lab) {
         kubectl create secret generic store --from-literal=password=made-up")
         .success();
     helm(lab, "");
+    let made = lab.sh("kubectl get pod,service -o yaml").success().never_says("runAsGroup");
+    ["runAsUser: 70000", "of the pod", "of the service", "a variable", "name: beside"]
+        .into_iter()
+        .fold(made, Ran::says);
     let address =
         lab.sh("kubectl get service outgate-operators -o jsonpath={.spec.clusterIP}").success().stdout;
     let request = format!(
@@ -138,7 +176,11 @@ fn await_service(lab: &Lab, address: &str) {
 fn run_job(lab: &Lab, example: &str, name: &str, condition: &str, meanwhile: impl FnOnce()) -> String {
     let mut text = fs::read_to_string(shipped(&format!("deploy/kubernetes/{example}.yaml"))).unwrap();
     text = text.replace("name: fenced", &format!("name: {name}"));
-    let wait = if condition == "Failed" { "1s" } else { "30s" };
+    let wait = match name {
+        "open" => "1s",
+        _ if condition == "Failed" => "8s",
+        _ => "30s",
+    };
     for (from, to) in [
         ("registry.example.com/outgate:0.1.0", "localhost/outgate\n          imagePullPolicy: Never"),
         ("registry.example.com/job:1", "localhost/job\n          imagePullPolicy: Never"),
@@ -170,15 +212,16 @@ fn pod_field(lab: &Lab, job: &str, field: &str) -> String {
     })
 }
 
-/// Stands in for a network plug-in that applies the chart's policy only once the pod is running.
-fn enforce_policy(lab: &Lab, job: &str) {
+/// Stands in for a network plug-in that applies the chart's policy only once the pod is running. It lets
+/// through what matches `hole`.
+fn enforce_policy(lab: &Lab, job: &str, hole: &str) {
     let pod = pod_field(lab, job, "status.podIP");
     thread::sleep(Duration::from_secs(2));
     let replicas = lab.sh("kubectl get pod -o 'jsonpath={.items[*].status.podIP}'").stdout.replace(' ', ", ");
     let rules = format!(
-        "table inet fence {{
-            chain pods {{ type filter hook forward priority -1; ip saddr {pod} ip daddr {{ {replicas} }} tcp dport 8888-8889 accept; ip saddr {pod} drop; }}
-            chain node {{ type filter hook input priority -1; ip saddr {pod} drop; }}
+        "table inet fence_{job} {{
+            chain pods {{ type filter hook forward priority -1; ip saddr {pod} ip daddr {{ {replicas} }} tcp dport 8888-8889 accept; ip saddr {pod} {hole} accept; ip saddr {pod} drop; }}
+            chain node {{ type filter hook input priority -1; ip saddr {pod} {hole} accept; ip saddr {pod} drop; }}
         }}"
     );
     lab.write("policy.nft", rules);
@@ -186,7 +229,7 @@ fn enforce_policy(lab: &Lab, job: &str) {
 }
 
 /// With tokens that the cluster makes for a pod that stays.
-fn joining_twice_gives_one_run(lab: &Lab) {
+fn a_pod_gets_one_run_and_is_served_only_after_its_proof(lab: &Lab, slow: &Origin) {
     lab.sh("kubectl -n sandboxes create serviceaccount stranger
         for account in sandbox stranger; do
             kubectl -n sandboxes run $account --image localhost/job --image-pull-policy Never \
@@ -199,18 +242,32 @@ fn joining_twice_gives_one_run(lab: &Lab) {
     let of_pod = |account: &str| {
         token(&format!("{account} --audience outgate --bound-object-kind Pod --bound-object-name {account}"))
     };
-    let join = |token: &str, hash: &str| {
-        let body = json!({"token_sha256": hash.repeat(64)}).to_string();
+    let call = |route: &str, token: &str, body: Value| {
+        let body = body.to_string();
         let head = format!(
-            "POST /v1/join HTTP/1.1\r\nHost: o\r\nAuthorization: Bearer {token}\r\nContent-Length: {}\r\n\r\n",
+            "POST /v1/{route} HTTP/1.1\r\nHost: o\r\nAuthorization: Bearer {token}\r\nContent-Length: {}\r\n\r\n",
             body.len()
         );
         Conn::open(format!("{SERVICE}:8889").parse().unwrap()).exchange(head + &body)
     };
 
+    let join = |token: &str, secret: &str| {
+        call("join", token, json!({"token_sha256": outgate::audit::sha256_hex(secret.as_bytes())}))
+    };
+
     let own = of_pod("sandbox");
     let run = join(&own, "a").assert_status(200).json()["run"].clone();
     assert_eq!(join(&own, "a").assert_status(200).json()["run"], run);
+    let authorization =
+        format!("Proxy-Authorization: {}\r\n", basic(&format!("{}:a", run.as_str().unwrap())));
+    let knock = || {
+        Conn::open(format!("{SERVICE}:8888").parse().unwrap()).connect(&format!("{OK2}:443"), &authorization)
+    };
+    knock().assert_refused(403, "PROOF_PENDING");
+    assert_eq!(slow.connections().len(), 0);
+    call("proof", &own, json!({"checks": [{"name": "made-up", "status": "held", "detail": ""}]}))
+        .assert_status(200);
+    knock().assert_status(200);
     join(&own, "b").assert_status(409);
     join(&of_pod("stranger"), "a").assert_status(403);
     join(&token("sandbox --audience outgate"), "a").assert_status(401);

@@ -11,14 +11,20 @@ mod fixtures;
 
 mod budgets;
 mod cluster;
+mod commands;
 mod evidence;
+mod failover;
 mod faults;
 mod fleet;
 mod kubernetes;
+mod load;
 mod outage;
+mod shipping;
 mod state;
 mod store;
+mod tampering;
 mod telemetry;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 

@@ -3,10 +3,6 @@
 use crate::fixtures::*;
 use crate::fleet::*;
 
-fn await_readiness(replica: &Proxy, status: u16) {
-    wait_until("/readyz to change", || replica.scrape("/readyz").status == status);
-}
-
 #[test]
 #[ignore = "lab"]
 fn traffic_stops_while_the_store_is_down_and_goes_on_by_itself() {

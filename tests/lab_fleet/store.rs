@@ -1,12 +1,12 @@
 //! Reaching a store, and its schema.
 
 use std::fs;
-
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 
 use crate::fixtures::*;
 use crate::fleet::*;
-use crate::shipped;
 use crate::support::Port;
 
 const PASSWORD: &str = "made-up p@ss/word";
@@ -77,27 +77,96 @@ fn a_later_schema_is_used_as_long_as_it_allows_this_release() {
     fleet.setup(&policy(&origin, "")).run().exits(2).says("use a newer one");
 }
 
-/// The sample is a `pg_dump` of a store in which one replica crashed. Never change it.
+/// Cloud SQL's certificates name no host, and its servers may ask for a client's.
 #[test]
 #[ignore = "lab"]
-fn a_store_of_version_1_opens_whole() {
-    let (store, origin) = (std::sync::Arc::new(Postgres::start()), sink());
-    store.sql(&fs::read_to_string(shipped("tests/lab_fleet/samples/v1.sql")).unwrap());
-    let policy = for_runs(&origin, "limits: {upload: 8KiB}") + "  paused: {clients: []}\n" + STATIC_NAMES;
-    let proxy = setup(&policy).store(&store).start();
+fn a_server_is_verified_by_its_issuer_alone_and_is_shown_a_client_certificate() {
+    let ca = Ca::generate();
+    let store = Postgres::start_with(Port::any(), |data| {
+        let (certificate, key) = ca.issue(&["instance.elsewhere.test"]);
+        write(data.join("server.crt"), certificate);
+        write(data.join("root.crt"), ca.pem());
+        fs::set_permissions(write(data.join("server.key"), key), fs::Permissions::from_mode(0o600)).unwrap();
+        write(
+            data.join("pg_hba.conf"),
+            "local all all trust\nhostssl all all 127.0.0.1/32 trust clientcert=verify-ca\n",
+        );
+        vec!["ssl=on".into(), "ssl_ca_file=root.crt".into()]
+    });
+    let (certificate, key) = ca.issue(&["postgres"]);
+    let replica = |query: &str| {
+        setup(&format!(
+            "store: '{}?{query}'\nlog: {{stdout: true}}\nenvironments: {{default: {{}}}}",
+            store.url()
+        ))
+        .file("root.pem", ca.pem())
+        .file("stranger.pem", Ca::generate().pem())
+        .file("client.pem", &certificate)
+        .file("client.key", &key)
+    };
+    let client = "sslcert=client.pem&sslkey=client.key";
 
-    let run = &proxy.api("GET", "/v1/runs", "").json()["runs"][0];
-    assert_has(
-        run,
-        json!({"run": "live", "labels": {"team": "blue"}, "client": "127.0.5.9", "bytes_up": 5000}),
-    );
-    assert_has(
-        &proxy.api("GET", "/v1/grants", "").json()["grants"][0],
-        json!({"run": "live", "rule": "granted.example.test"}),
-    );
-    proxy.api("POST", "/v1/runs", json!({"env": "paused"})).assert_status(409);
-    proxy.api("POST", "/v1/runs", json!({"env": "default", "id": "stopped"})).assert_status(409);
-    proxy.read_log(&["verify", "--run", "stopped"]).success();
-    proxy.control(&["run", "stop", "live"]).success().says("1 allowed");
-    proxy.read_log(&["verify", "--run", "live"]).success().says("ended (crashed)");
+    replica(&format!("sslmode=verify-ca&sslrootcert=root.pem&{client}")).start().stop();
+    for (query, cause) in [
+        (format!("sslmode=verify-full&sslrootcert=root.pem&{client}"), "sslmode=verify-ca"),
+        (format!("sslmode=verify-ca&sslrootcert=stranger.pem&{client}"), "certificate"),
+        (format!("sslmode=verify-ca&{client}"), "sslrootcert"),
+        ("sslmode=verify-ca&sslrootcert=root.pem".into(), "sslcert=FILE"),
+        ("sslcert=client.pem".into(), "both `sslcert` and `sslkey`"),
+        ("sslcert=client.pem&sslkey=root.pem".into(), "holds no private key"),
+    ] {
+        replica(&query).run().exits(2).says(cause);
+    }
+}
+
+#[test]
+#[ignore = "lab"]
+fn commands_work_under_a_publication() {
+    let (fleet, origin) = (Fleet::new(), Origin::echo());
+    fleet.store.sql("set client_min_messages = error; create publication everything for all tables");
+    let [replica] = fleet.replicas(&for_runs(&origin, "limits: {upload: 1MiB}"));
+    tunnel(&replica, &origin, &start(&replica, "published"));
+    for command in [["run", "stop", "published"], ["env", "suspend", "default"], ["env", "resume", "default"]]
+    {
+        replica.control(&command).success();
+    }
+    let without_key =
+        "select relname from pg_class c where relnamespace = 'outgate'::regnamespace and relkind = 'r'
+        and not exists (select from pg_index where indrelid = c.oid and indisprimary)";
+    assert_eq!(fleet.store.sql(without_key), "");
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_pooler_in_transaction_mode_is_named_and_one_in_session_mode_works() {
+    let (fleet, origin) = (Fleet::new(), Origin::echo());
+    for mode in ["transaction", "session"] {
+        let (folder, port) = (tempfile::tempdir().unwrap(), Port::any());
+        let settings = format!(
+            "[databases]\noutgate = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\n\
+             so_reuseport = 1\nunix_socket_dir =\nauth_type = any\npool_mode = {mode}\nlogfile = log\n",
+            fleet.store.address.port(),
+            port.address.port()
+        );
+        write(folder.path().join("pgbouncer.ini"), settings);
+        crate::support::postgres::give_away(folder.path());
+        let mut command = Command::new("/usr/sbin/pgbouncer");
+        let mut pooler = command
+            .arg("pgbouncer.ini")
+            .current_dir(folder.path())
+            .uid(65534)
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        wait_until("the pooler to listen", || log::text(&folder.path().join("log")).contains("process up"));
+
+        let replica = fleet
+            .setup(&for_runs(&origin, ""))
+            .args(&["--store", &format!("postgres://postgres@{}/outgate", port.address)]);
+        match mode {
+            "transaction" => drop(replica.run().exits(2).says("a pooler in transaction mode")),
+            _ => drop(start(&replica.start(), "pooled")),
+        }
+        pooler.kill().and(pooler.wait()).unwrap();
+    }
 }

@@ -71,3 +71,19 @@ fn nobody_else_can_name_a_client() {
     assert_ne!(twice.get(&origin.url(OK, "/"), "").status, 200);
     assert_eq!(origin.connections().len(), 0);
 }
+
+#[test]
+fn a_health_check_may_begin_with_the_header() {
+    let proxy = behind_balancer(&website());
+    let local = [SIGNATURE, &[0x20, 0, 0, 0]].concat();
+    for header in [
+        b"PROXY TCP4 10.1.0.7 10.9.9.9 4000 9090\r\n".to_vec(),
+        version_2([10, 1, 0, 8], b"\xea\x00\x02ab"),
+        local,
+    ] {
+        let mut conn = Conn::open(proxy.announced("metrics on", ""));
+        conn.send(&header[..5]);
+        let_it_arrive();
+        conn.exchange([&header[5..], b"GET /readyz HTTP/1.1\r\nHost: m\r\n\r\n"].concat()).assert_status(200);
+    }
+}

@@ -89,9 +89,12 @@ fn a_position_of_version_1_is_read_and_a_damaged_one_is_kept() {
     proxy.stop();
     let start = &proxy.records(json!({"event": "run_start"}))[0];
     let chain = format!("{}/{}", start["run"].as_str().unwrap(), start["chain"].as_str().unwrap());
+    let newest = proxy
+        .store()
+        .map_or("0".into(), |store| store.sql("select max(xid::text::int8) + 1 from outgate.log"));
     write(
         proxy.path("p"),
-        format!(r#"{{"version":1,"chains":{{"{chain}":2}},"store":{{"xid":9000000,"id":0}}}}"#),
+        format!(r#"{{"version":1,"chains":{{"{chain}":2}},"store":{{"xid":{newest},"id":0}}}}"#),
     );
     ship(&proxy, &collector).args(["--position", "p"]).run().success().says("sent 0 records");
 
@@ -102,4 +105,65 @@ fn a_position_of_version_1_is_read_and_a_damaged_one_is_kept() {
         .exits(2)
         .says("delete it to send everything again");
     assert_eq!(std::fs::read(proxy.path("p")).unwrap(), b"{");
+}
+
+#[test]
+fn a_record_that_the_collector_refuses_is_set_aside_and_holds_up_no_other() {
+    let has_it = |request: &Request| lines(std::slice::from_ref(request)).contains("poison.example.test");
+    let collector = Origin::http(move |request| Response::new(if has_it(request) { 400 } else { 200 }, "{}"));
+    let mut proxy = serve(&website(), "");
+    ["first", "poison", "last"]
+        .into_iter()
+        .for_each(|name| _ = proxy.connect(&format!("{name}.example.test:443")));
+    proxy.stop();
+    ship(&proxy, &collector)
+        .args(["--position", "p"])
+        .run()
+        .exits(1)
+        .says("rejected 1 record")
+        .says("p.rejected.jsonl");
+    ship(&proxy, &collector).args(["--position", "p"]).run().success().says("sent 0 records");
+
+    let log = proxy.log_text();
+    let (refused, others): (String, String) =
+        log.split_inclusive('\n').partition(|line| line.contains("poison"));
+    assert_eq!(
+        lines(&Vec::from_iter(collector.requests().into_iter().filter(|request| !has_it(request)))),
+        others
+    );
+    assert_eq!(log::text(&proxy.path("p.rejected.jsonl")), refused);
+    let lenient = website();
+    proxy
+        .command(&[
+            "log",
+            "ship",
+            "p.rejected.jsonl",
+            "--position",
+            "q",
+            "--otlp",
+            &format!("http://{}", lenient.address()),
+        ])
+        .success();
+    assert_eq!(lines(&lenient.requests()), refused);
+}
+
+#[test]
+fn records_wait_for_a_collector_that_rejects_them_all() {
+    let mut proxy = serve(&website(), "");
+    proxy.stop();
+    let drops_all = Origin::http(|request| {
+        Response::ok(json!({"partialSuccess": {"rejectedLogRecords": records(request).len().to_string(), "errorMessage": "too old"}}).to_string())
+    });
+    let refuses_all = Origin::http(|_| Response::new(400, r#"{"message": "too old"}"#));
+    for collector in [drops_all, refuses_all] {
+        ship(&proxy, &collector)
+            .args(["--position", "p"])
+            .run()
+            .exits(1)
+            .says("rejected 2 records")
+            .says("too old");
+    }
+    let mended = website();
+    ship(&proxy, &mended).args(["--position", "p"]).run().success();
+    assert_eq!(lines(&mended.requests()), proxy.log_text());
 }

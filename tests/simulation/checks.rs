@@ -30,7 +30,11 @@ pub fn bytes_leave(history: &mut History, run: &str, flow: u16, needs_grant: boo
     if total > BUDGET {
         history.break_unless_lost(WITHIN_BUDGET, format_args!("{run} has sent {total} bytes"));
     }
-    for (applies, state) in [(is_stopped, "is stopped"), (is_suspended, "is suspended"), (needs_grant && has_no_grant, "has no grant")] {
+    for (applies, state) in [
+        (is_stopped, "is stopped"),
+        (is_suspended, "is suspended"),
+        (needs_grant && has_no_grant, "has no grant"),
+    ] {
         if applies {
             history.break_unless_lost(WITHDRAWN, format_args!("{run} {state}, and has sent {bytes} bytes"));
         }
@@ -42,7 +46,9 @@ pub fn state_at_rest(history: &mut History, nodes: &[Arc<Node>]) {
     let mut wrong = Vec::new();
     for node in nodes {
         let runs = &node.controller.proxy.runs;
-        let mut note = |promise, id: &str, what| wrong.push((promise, format!("{id} {what} on replica {}", node.number)));
+        let mut note = |promise, id: &str, what| {
+            wrong.push((promise, format!("{id} {what} on replica {}", node.number)))
+        };
         // What a replica still had to undo or to store ends with it.
         let is_finished = !history.lost_a_replica;
         if history.should_end_suspended && is_finished && !runs.is_suspended(ENVIRONMENT) {
@@ -90,16 +96,24 @@ pub fn export(history: &mut History, run: &str, export: &str, key: PublicKey, he
     let facts = history.run(run);
     let sent: u64 = facts.sent.values().sum();
     let undecided = facts.sent.keys().find(|flow| !decided.contains(flow)).copied();
-    let reported = facts.stopped.as_ref().filter(|stopped| !stopped.incomplete).map(|stopped| stopped.totals.bytes_up);
+    let reported =
+        facts.stopped.as_ref().filter(|stopped| !stopped.incomplete).map(|stopped| stopped.totals.bytes_up);
     let was_started = facts.credentials.is_some();
     if let Some(flow) = undecided {
         history.break_unless_lost(RECORDED, format_args!("the flow {flow} of {run}"));
     }
     if (verification.ok && undecided.is_some()) || (is_whole && recorded_bytes != sent) {
-        history.break_promise(WHOLE, format_args!("{run} sent {sent} bytes, and has {recorded_bytes} in: {}", verification.conclusion()));
+        history.break_promise(
+            WHOLE,
+            format_args!(
+                "{run} sent {sent} bytes, and has {recorded_bytes} in: {}",
+                verification.conclusion()
+            ),
+        );
     }
     if let Some(reported) = reported.filter(|&reported| reported != sent) {
-        history.break_unless_lost(TOTALS, format_args!("{run} sent {sent} bytes, and {reported} were reported"));
+        history
+            .break_unless_lost(TOTALS, format_args!("{run} sent {sent} bytes, and {reported} were reported"));
     }
     if held_a_grant && grants.0.is_subset(&grants.1) {
         history.break_unless_lost(GRANT_LOG, run);
@@ -108,6 +122,9 @@ pub fn export(history: &mut History, run: &str, export: &str, key: PublicKey, he
         history.meet(history::WHOLE_EXPORT);
     } else if was_started && !history.lost_a_replica && !history.met.contains(history::FENCED) {
         let faults = Vec::from_iter(verification.faults.iter().map(ToString::to_string));
-        history.break_unless_lost(NO_FALSE_ALARM, format_args!("{run}: {} {faults:?}", verification.conclusion()));
+        history.break_unless_lost(
+            NO_FALSE_ALARM,
+            format_args!("{run}: {} {faults:?}", verification.conclusion()),
+        );
     }
 }

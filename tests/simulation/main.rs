@@ -56,7 +56,10 @@ fn the_promises_hold_under_seeded_faults() {
     // A check that no seed puts to the test shows nothing.
     if seeds == SEEDS {
         for situation in history::SITUATIONS {
-            assert!(met.get(situation).is_some_and(|&count| count >= 20), "too few seeds met this: {situation}");
+            assert!(
+                met.get(situation).is_some_and(|&count| count >= 20),
+                "too few seeds met this: {situation}"
+            );
         }
     }
 }
@@ -65,6 +68,10 @@ fn the_promises_hold_under_seeded_faults() {
 fn a_seed_tells_the_same_story_each_time() {
     let setup = Setup::new();
     for seed in 0..20 {
-        assert_eq!(scenario::simulate(&setup, seed).story, scenario::simulate(&setup, seed).story, "seed {seed}");
+        assert_eq!(
+            scenario::simulate(&setup, seed).story,
+            scenario::simulate(&setup, seed).story,
+            "seed {seed}"
+        );
     }
 }

@@ -61,7 +61,12 @@ pub struct Cable {
 
 impl Model {
     pub fn new(seed: u64, history: Shared) -> Arc<Self> {
-        Arc::new(Self { seed, start: Instant::now(), history, state: Mutex::new(State { latency: 3, ..State::default() }) })
+        Arc::new(Self {
+            seed,
+            start: Instant::now(),
+            history,
+            state: Mutex::new(State { latency: 3, ..State::default() }),
+        })
     }
 
     pub fn link(self: &Arc<Self>, number: usize, cable: Arc<Cable>) -> Link {
@@ -90,7 +95,10 @@ impl Model {
             (history::LOST_A_START, lost.runs.keys().any(|run| !kept.runs.contains_key(run))),
             (history::LOST_A_STOP, ends(&lost) > ends(kept) || lost.suspensions != kept.suspensions),
             (history::LOST_LINES, lines(&lost) > lines(kept)),
-            (history::LOST_WITH_A_REPLICA, lost.replicas.iter().any(|replica| kept.replica(&replica.name).is_none())),
+            (
+                history::LOST_WITH_A_REPLICA,
+                lost.replicas.iter().any(|replica| kept.replica(&replica.name).is_none()),
+            ),
         ] {
             if applies {
                 history.meet(situation);
@@ -152,15 +160,25 @@ impl Link {
             if state.is_down {
                 return Err(DatabaseError::Refused("the connection was refused".into()));
             }
-            (state.server.start, state.latency, state.loses_one_answer_in.is_some_and(|count| loss % count == 0))
+            (
+                state.server.start,
+                state.latency,
+                state.loses_one_answer_in.is_some_and(|count| loss % count == 0),
+            )
         };
         let broken = || DatabaseError::Unanswered("the connection broke".into());
         let statement = tokio::spawn(async move {
             cable.carry(there % latency).await;
-            let locked_until = model.state.lock().locked_until.filter(|_| ["change", "restore", "confirm"].contains(&name));
+            let locked_until =
+                model.state.lock().locked_until.filter(|_| ["change", "restore", "confirm"].contains(&name));
             if let Some(until) = locked_until {
                 // A change gives up at its deadline.
-                sleep_until(if name == "change" { until.min(Instant::now() + time - PATIENCE / 2) } else { until }).await;
+                sleep_until(if name == "change" {
+                    until.min(Instant::now() + time - PATIENCE / 2)
+                } else {
+                    until
+                })
+                .await;
             }
             let outcome = {
                 let state = &mut *model.state.lock();
@@ -168,7 +186,8 @@ impl Link {
                     return Err(broken());
                 }
                 let before = state.tables.revision();
-                let outcome = transaction(&mut state.tables, Server { clock: model.start.elapsed(), ..state.server });
+                let outcome =
+                    transaction(&mut state.tables, Server { clock: model.start.elapsed(), ..state.server });
                 if state.tables.revision() != before {
                     state.listeners.iter().for_each(|listener| listener.notify_one());
                 }
@@ -177,7 +196,9 @@ impl Link {
             cable.carry(back % latency).await;
             if is_lost { Err(broken()) } else { outcome }
         });
-        timeout(time, statement).await.map_or_else(|_| Err(DatabaseError::silent()), |outcome| outcome.unwrap())
+        timeout(time, statement)
+            .await
+            .map_or_else(|_| Err(DatabaseError::silent()), |outcome| outcome.unwrap())
     }
 }
 
@@ -190,19 +211,27 @@ impl Database for Link {
 
     async fn runs(&self, ids: &[RunId]) -> Result<Vec<RunRow>> {
         let ids = ids.to_vec();
-        self.call("runs", move |tables, _| Ok(ids.iter().filter_map(|id| Some(tables.runs.get(id)?.row.clone())).collect())).await
+        self.call("runs", move |tables, _| {
+            Ok(ids.iter().filter_map(|id| Some(tables.runs.get(id)?.row.clone())).collect())
+        })
+        .await
     }
 
     async fn restore(&self, seat: &Seat, repairs: &Repairs) -> Result<Restored> {
         let (seat, repairs) = (seat.clone(), repairs.clone());
-        self.call("restore", move |tables, server| tables.check_view(server, &seat).map(|()| tables.restore(repairs))).await
+        self.call("restore", move |tables, server| {
+            tables.check_view(server, &seat).map(|()| tables.restore(repairs))
+        })
+        .await
     }
 
     async fn restore_leases(&self, seat: &Seat, round: u64, claims: &[(String, Claim)]) -> Result<()> {
         let (seat, claims) = (seat.clone(), claims.to_vec());
         self.call("restore leases", move |tables, server| {
             tables.check_view(server, &seat)?;
-            claims.iter().for_each(|(account, claim)| tables.hold(&seat.replica, round, account, claim, claim.floor));
+            claims
+                .iter()
+                .for_each(|(account, claim)| tables.hold(&seat.replica, round, account, claim, claim.floor));
             Ok(())
         })
         .await
@@ -210,12 +239,15 @@ impl Database for Link {
 
     async fn confirm(&self, seat: &Seat, is_new: bool, written: u64) -> Result<Version> {
         let seat = Seat { is_recovering: is_new, ..seat.clone() };
-        self.call("confirm", move |tables, server| tables.admit(server, &seat).map(|()| tables.confirm(server, &seat.replica, written)))
-            .await
+        self.call("confirm", move |tables, server| {
+            tables.admit(server, &seat).map(|()| tables.confirm(server, &seat.replica, written))
+        })
+        .await
     }
 
     async fn beat(&self, replica: &str, progress: Option<(&Seat, Progress)>) -> Result<()> {
-        let (replica, progress) = (replica.to_owned(), progress.map(|(seat, progress)| (seat.clone(), progress)));
+        let (replica, progress) =
+            (replica.to_owned(), progress.map(|(seat, progress)| (seat.clone(), progress)));
         self.call("beat", move |tables, server| tables.beat(server, &replica, progress)).await
     }
 
@@ -233,7 +265,13 @@ impl Database for Link {
         self.changed.notified().await;
     }
 
-    async fn change(&self, seat: &Seat, known: Version, deadline: Deadline, changes: &[Change]) -> Result<Vec<Outcome>> {
+    async fn change(
+        &self,
+        seat: &Seat,
+        known: Version,
+        deadline: Deadline,
+        changes: &[Change],
+    ) -> Result<Vec<Outcome>> {
         let (seat, changes) = (seat.clone(), changes.to_vec());
         self.call_within(deadline.left + PATIENCE / 2, "change", move |tables, server| {
             tables.admit(server, &seat)?;
@@ -261,7 +299,10 @@ impl Database for Link {
         let (seat, claims) = (seat.clone(), claims.to_vec());
         self.call("lease", move |tables, server| {
             tables.admit(server, &seat)?;
-            Ok(claims.iter().map(|(account, claim)| tables.lease(&seat.replica, round, account, claim)).collect())
+            Ok(claims
+                .iter()
+                .map(|(account, claim)| tables.lease(&seat.replica, round, account, claim))
+                .collect())
         })
         .await
     }
@@ -284,7 +325,11 @@ impl Database for Link {
         self.call("fence", move |tables, server| {
             tables.check_view(server, &seat)?;
             for had_confirmed in tables.fence(server, silence) {
-                history.lock().meet(if had_confirmed { history::FENCED } else { history::LOST_WITH_A_REPLICA });
+                history.lock().meet(if had_confirmed {
+                    history::FENCED
+                } else {
+                    history::LOST_WITH_A_REPLICA
+                });
             }
             Ok(())
         })
@@ -293,17 +338,25 @@ impl Database for Link {
 
     async fn abandoned_chains(&self, seat: &Seat) -> Result<Vec<Abandoned>> {
         let seat = seat.clone();
-        self.call("abandoned", move |tables, server| tables.check_view(server, &seat).map(|()| tables.abandoned_chains())).await
+        self.call("abandoned", move |tables, server| {
+            tables.check_view(server, &seat).map(|()| tables.abandoned_chains())
+        })
+        .await
     }
 
     async fn close_chain(&self, seat: &Seat, chain: &Abandoned, lines: &[String]) -> Result<()> {
         let (seat, chain, lines) = (seat.clone(), chain.clone(), lines.to_vec());
-        self.call("close chain", move |tables, server| tables.check_view(server, &seat).map(|()| tables.close_chain(&chain, lines))).await
+        self.call("close chain", move |tables, server| {
+            tables.check_view(server, &seat).map(|()| tables.close_chain(&chain, lines))
+        })
+        .await
     }
 
     async fn endings(&self, seat: &Seat, run: Option<&RunId>) -> Result<Vec<Ending>> {
         let (seat, run) = (seat.clone(), run.cloned());
-        let is_wanted = move |ending: &Ending| run.as_ref().map_or(ending.closing == Closing::Ready, |run| *run == ending.run);
+        let is_wanted = move |ending: &Ending| {
+            run.as_ref().map_or(ending.closing == Closing::Ready, |run| *run == ending.run)
+        };
         self.call("endings", move |tables, server| {
             tables.check_view(server, &seat).map(|()| tables.endings().filter(is_wanted).collect())
         })
@@ -313,7 +366,9 @@ impl Database for Link {
     async fn close_runs(&self, seat: &Seat, lists: &[SignedList]) -> Result<()> {
         let (seat, lists) = (seat.clone(), lists.to_vec());
         self.call("close runs", move |tables, server| {
-            tables.check_view(server, &seat).map(|()| lists.into_iter().for_each(|list| tables.close_run(list)))
+            tables
+                .check_view(server, &seat)
+                .map(|()| lists.into_iter().for_each(|list| tables.close_run(list)))
         })
         .await
     }
@@ -321,7 +376,9 @@ impl Database for Link {
     async fn leave(&self, seat: &Seat) -> Result<()> {
         let seat = seat.clone();
         self.call("leave", move |tables, server| {
-            tables.check_view(server, &seat).map(|()| tables.replicas.retain(|replica| replica.name != *seat.replica))
+            tables
+                .check_view(server, &seat)
+                .map(|()| tables.replicas.retain(|replica| replica.name != *seat.replica))
         })
         .await
     }

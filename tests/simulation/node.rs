@@ -54,13 +54,17 @@ impl Setup {
         let (key, pem) = SigningKey::generate().unwrap();
         std::fs::write(folder.path().join("key"), pem.as_bytes()).unwrap();
         let policy = format!(
-            "log: {{key: key}}\ndns: {{servers: ['127.0.0.1:9']}}\n\
+            "log: {{key: key, dir: unused}}\ndns: {{servers: ['127.0.0.1:9']}}\n\
              environments: {{{ENVIRONMENT}: {{clients: [], limits: {{upload: {BUDGET}}}}}}}\n"
         );
         let path = folder.path().join("policy.yaml");
         std::fs::write(&path, policy).unwrap();
         let config = config::load(&Sources { config: Some(path), ..Sources::default() }).unwrap();
-        Self { snapshot: PolicySnapshot::new(config, None).unwrap().into(), key: key.public(), _folder: folder }
+        Self {
+            snapshot: PolicySnapshot::new(config, None).unwrap().into(),
+            key: key.public(),
+            _folder: folder,
+        }
     }
 }
 
@@ -70,11 +74,21 @@ impl Node {
         let journal = Arc::new(Journal::open_shared(&snapshot.config.log).unwrap());
         let link = Arc::new(model.link(number, cable.clone()));
         let replica = Replica::new(link, journal.outbox().unwrap().clone(), journal.key().cloned());
-        let runs = Runs::restore(journal.clone(), replica.clone(), Kept::default(), |env| snapshot.run_policy(env)).await.unwrap();
+        let runs =
+            Runs::restore(journal.clone(), replica.clone(), Kept::default(), |env| snapshot.run_policy(env))
+                .await
+                .unwrap();
         let spec = RunSpec::new(format!("replica{number}").parse().unwrap());
-        let own = NewRun { spec, kind: RunKind::Process, environment: None, policy: snapshot.in_force.record(), listen: None };
+        let own = NewRun {
+            spec,
+            kind: RunKind::Process,
+            environment: None,
+            policy: snapshot.in_force.record(),
+            listen: None,
+        };
         let (own, _) = own.begin(&journal, StartMode::Fresh, Account::unstored()).unwrap();
-        let proxy = Proxy::new(snapshot.clone(), journal, own, runs, Clients::restore(replica.clone(), Vec::new()));
+        let proxy =
+            Proxy::new(snapshot.clone(), journal, own, runs, Clients::restore(replica.clone(), Vec::new()));
         let host = Host { listeners: Vec::new(), services: Services::default(), addresses: Vec::new() };
         let controller = Controller::new(proxy.clone(), host, Some(replica.clone()));
 

@@ -52,7 +52,8 @@ enum Report<T> {
 }
 
 pub fn simulate(setup: &Setup, seed: u64) -> Outcome {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let history = runtime.block_on(async {
         let history = History::new();
         let world = World {
@@ -107,16 +108,17 @@ impl World {
         command: impl FnOnce(Arc<Controller>, Actor) -> F,
     ) -> Report<T> {
         self.tell(format_args!("{name} on replica {}", node.number));
-        let (report, word) = match node.spawn(command(node.controller.clone(), Actor::named("operator"))).await {
-            Ok(Ok(reply)) => (Report::Done(reply), "is done"),
-            Ok(Err(error)) if error.to_string().contains("undoes") => (Report::InDoubt, "is in doubt"),
-            Ok(Err(_)) => (Report::Failed, "has failed"),
-            Err(error) => {
-                assert!(error.is_cancelled(), "{error}");
-                sleep(CHANGE_TIME).await;
-                (Report::Unanswered, "was not answered")
-            }
-        };
+        let (report, word) =
+            match node.spawn(command(node.controller.clone(), Actor::named("operator"))).await {
+                Ok(Ok(reply)) => (Report::Done(reply), "is done"),
+                Ok(Err(error)) if error.to_string().contains("undoes") => (Report::InDoubt, "is in doubt"),
+                Ok(Err(_)) => (Report::Failed, "has failed"),
+                Err(error) => {
+                    assert!(error.is_cancelled(), "{error}");
+                    sleep(CHANGE_TIME).await;
+                    (Report::Unanswered, "was not answered")
+                }
+            };
         self.tell(format_args!("{name} {word}"));
         report
     }
@@ -125,7 +127,13 @@ impl World {
     async fn operate_run(&self, id: String, mut random: Rng) {
         let run: RunId = id.parse().unwrap();
         pause(&mut random, 7000).await;
-        let request = StartRun { env: ENVIRONMENT.into(), id: Some(run.clone()), ttl: None, client: None, labels: [].into() };
+        let request = StartRun {
+            env: ENVIRONMENT.into(),
+            id: Some(run.clone()),
+            ttl: None,
+            client: None,
+            labels: [].into(),
+        };
         let start = async |controller: Arc<Controller>, by| controller.start_run(request, &by).await;
         match self.command(&format!("start {id}"), self.any_node(&mut random), start).await {
             Report::Done(started) => {
@@ -150,7 +158,13 @@ impl World {
         let set = |facts| self.history.lock().run(run.as_str()).grant = facts;
         pause(random, 2000).await;
         set(GrantFacts::Changing);
-        let request = AddGrant { run: run.clone(), rule: "ok.example.test".into(), reason: "a test".into(), ttl: None, raw: false };
+        let request = AddGrant {
+            run: run.clone(),
+            rule: "ok.example.test".into(),
+            reason: "a test".into(),
+            ttl: None,
+            raw: false,
+        };
         let add = async |controller: Arc<Controller>, by| controller.add_grant(request, &by).await;
         let report = self.command(&format!("grant to {run}"), self.any_node(random), add).await;
         self.note_failure(&report);
@@ -164,8 +178,11 @@ impl World {
         if random.bool() {
             pause(random, 3000).await;
             set(GrantFacts::Changing);
-            let revoke = async move |controller: Arc<Controller>, by| controller.revoke_grant(&grant, &by).await;
-            if let Report::Done(revoked) = self.command(&format!("revoke from {run}"), self.any_node(random), revoke).await {
+            let revoke =
+                async move |controller: Arc<Controller>, by| controller.revoke_grant(&grant, &by).await;
+            if let Report::Done(revoked) =
+                self.command(&format!("revoke from {run}"), self.any_node(random), revoke).await
+            {
                 set(GrantFacts::Absent);
                 self.note_unconfirmed(&revoked.unconfirmed);
             }
@@ -176,7 +193,9 @@ impl World {
         self.history.lock().run(run.as_str()).was_told_to_stop = true;
         let id = run.clone();
         let stop = async move |controller: Arc<Controller>, by| controller.stop_run(&id, &by).await;
-        let Report::Done(stopped) = self.command(&format!("stop {run}"), node, stop).await else { return false };
+        let Report::Done(stopped) = self.command(&format!("stop {run}"), node, stop).await else {
+            return false;
+        };
         self.note_unconfirmed(&stopped.unconfirmed);
         self.history.lock().run(run.as_str()).stopped = Some(stopped.reply);
         true
@@ -186,7 +205,9 @@ impl World {
         pause(&mut random, 24_000).await;
         while self.is_stormy() {
             let suspend = async |controller: Arc<Controller>, by| controller.suspend(ENVIRONMENT, &by).await;
-            if let Report::Done(suspended) = self.command("suspend", self.any_node(&mut random), suspend).await {
+            if let Report::Done(suspended) =
+                self.command("suspend", self.any_node(&mut random), suspend).await
+            {
                 self.note_unconfirmed(&suspended.unconfirmed);
                 let mut history = self.history.lock();
                 history.is_suspended = true;
@@ -228,9 +249,21 @@ impl World {
             let (pieces, needs_grant) = ([1, 3, 20][random.usize(..3)], random.u8(..3) == 0);
             let history = &mut *self.history.lock();
             history.flows += 1;
-            if let Some(credentials) = history.run(&format!("run{}", random.usize(..RUNS))).credentials.clone() {
+            if let Some(credentials) =
+                history.run(&format!("run{}", random.usize(..RUNS))).credentials.clone()
+            {
                 let history_handle = self.history.clone();
-                node.spawn(Tunnel { node: node.clone(), history: history_handle, credentials, pieces, needs_grant, number: history.flows }.run());
+                node.spawn(
+                    Tunnel {
+                        node: node.clone(),
+                        history: history_handle,
+                        credentials,
+                        pieces,
+                        needs_grant,
+                        number: history.flows,
+                    }
+                    .run(),
+                );
             }
         }
     }
@@ -241,7 +274,9 @@ impl World {
         while self.is_stormy() {
             let kind = random.u8(..8);
             let lasts = Duration::from_millis(random.u64(..7000));
-            let name = ["a lock", "lost answers", "slowness", "a restart", "pruning"].get(kind as usize).unwrap_or(&"a lagging standby");
+            let name = ["a lock", "lost answers", "slowness", "a restart", "pruning"]
+                .get(kind as usize)
+                .unwrap_or(&"a lagging standby");
             self.tell(format_args!("the store has {name} for {lasts:?}"));
             match kind {
                 0 => state.lock().locked_until = Some(Instant::now() + lasts),
@@ -274,7 +309,9 @@ impl World {
             let node = self.nodes.lock()[place].clone();
             let kind = random.u8(..8);
             let lasts = Duration::from_millis(random.u64(..13_000));
-            let name = ["killed", "replaced", "cut off", "cut off", "cut off"].get(kind as usize).unwrap_or(&"paused");
+            let name = ["killed", "replaced", "cut off", "cut off", "cut off"]
+                .get(kind as usize)
+                .unwrap_or(&"paused");
             self.tell(format_args!("replica {} is {name} for {lasts:?}", node.number));
             match kind {
                 0 | 1 => self.history.lock().lost_a_replica = true,
@@ -311,7 +348,10 @@ impl World {
                 history.lost_a_replica || history.met.contains(history::LOST_WITH_A_REPLICA)
             };
             if faults_ended.elapsed() > if waits_for_the_dead { 2 * DEAD_AFTER } else { TERM } {
-                return self.history.lock().break_promise(checks::RECOVERS, format_args!("not after {:?}", faults_ended.elapsed()));
+                return self
+                    .history
+                    .lock()
+                    .break_promise(checks::RECOVERS, format_args!("not after {:?}", faults_ended.elapsed()));
             }
             sleep(Duration::from_millis(100)).await;
         }
@@ -323,7 +363,9 @@ impl World {
         checks::state_at_rest(&mut self.history.lock(), &nodes);
         let mut live = nodes[0].controller.proxy.runs.live();
         live.sort_by_key(|run| run.id().clone());
-        for (run, is_stopped) in live.iter().zip(join_all(live.iter().map(|run| self.stop(run.id(), nodes[0].clone()))).await) {
+        for (run, is_stopped) in
+            live.iter().zip(join_all(live.iter().map(|run| self.stop(run.id(), nodes[0].clone()))).await)
+        {
             if !is_stopped {
                 self.history.lock().break_promise(checks::STOP_ENDS, run.id());
             }

@@ -81,7 +81,11 @@ impl Tables {
 
     pub fn admit(&self, server: Server, seat: &Seat) -> Result<()> {
         self.check_view(server, seat)?;
-        if seat.is_recovering || self.replica(&seat.replica).is_some() { Ok(()) } else { Err(DatabaseError::Fenced) }
+        if seat.is_recovering || self.replica(&seat.replica).is_some() {
+            Ok(())
+        } else {
+            Err(DatabaseError::Fenced)
+        }
     }
 
     pub fn revision(&self) -> Version {
@@ -100,7 +104,13 @@ impl Tables {
             self.timeline = format!("{}/{}", server.identity, self.revision);
         }
         let replicas = self.replicas.iter().map(|replica| replica.name.clone()).collect();
-        Entry { timeline: self.timeline.clone(), view: self.view(server), revision: self.revision, written, replicas }
+        Entry {
+            timeline: self.timeline.clone(),
+            view: self.view(server),
+            revision: self.revision,
+            written,
+            replicas,
+        }
     }
 
     pub fn restore(&mut self, repairs: Repairs) -> Restored {
@@ -109,7 +119,9 @@ impl Tables {
         for row in repairs.runs {
             match self.find(&row.run) {
                 Some(stored) if !row.supersedes(&stored.row) => {}
-                None if row.version <= self.pruned || self.runs.contains_key(&row.run.spec.id) => refused.push(row.run.spec.id),
+                None if row.version <= self.pruned || self.runs.contains_key(&row.run.spec.id) => {
+                    refused.push(row.run.spec.id)
+                }
                 _ => self.put(row),
             }
         }
@@ -125,7 +137,12 @@ impl Tables {
 
     pub fn confirm(&mut self, server: Server, name: &str, written: u64) -> Version {
         if self.replica(name).is_none() {
-            let row = ReplicaRow { name: name.into(), timeline: String::new(), progress: Progress::default(), seen: server.clock };
+            let row = ReplicaRow {
+                name: name.into(),
+                timeline: String::new(),
+                progress: Progress::default(),
+                seen: server.clock,
+            };
             self.replicas.push(row);
         }
         let replica = self.replicas.iter_mut().find(|replica| replica.name == name).unwrap();
@@ -138,7 +155,8 @@ impl Tables {
 
     pub fn beat(&mut self, server: Server, name: &str, progress: Option<(Seat, Progress)>) -> Result<()> {
         progress.iter().try_for_each(|(seat, _)| self.check_view(server, seat))?;
-        let replica = self.replicas.iter_mut().find(|replica| replica.name == name).ok_or(DatabaseError::Fenced)?;
+        let replica =
+            self.replicas.iter_mut().find(|replica| replica.name == name).ok_or(DatabaseError::Fenced)?;
         replica.seen = server.clock;
         let Some((_, progress)) = progress else { return Ok(()) };
         let stored = &mut replica.progress;
@@ -159,7 +177,11 @@ impl Tables {
             Some(number) => chain.number > number.parse().unwrap(),
             None => self.runs.get(&chain.run).is_some_and(|run| run.list.is_none()),
         };
-        let begun = |chain: &Chain| BegunChain { run: chain.run.clone(), chain: chain.id.clone(), replica: chain.replica.clone() };
+        let begun = |chain: &Chain| BegunChain {
+            run: chain.run.clone(),
+            chain: chain.id.clone(),
+            replica: chain.replica.clone(),
+        };
         let peer = |replica: &ReplicaRow| Peer {
             name: replica.name.clone(),
             followed: replica.progress.followed,
@@ -190,7 +212,10 @@ impl Tables {
             }
             Change::Suspend(ref env, ref by) | Change::Resume(ref env, ref by) => {
                 let is_suspended = matches!(change, Change::Suspend(..));
-                self.suspensions.insert(env.clone(), Suspension { env: env.clone(), is_suspended, by: by.clone(), version });
+                self.suspensions.insert(
+                    env.clone(),
+                    Suspension { env: env.clone(), is_suspended, by: by.clone(), version },
+                );
                 self.revision = version;
                 return Outcome::Applied(version);
             }
@@ -198,7 +223,9 @@ impl Tables {
             Change::End(run, why) => (run, Some(why), None),
         };
         match self.find(&run).map(|stored| stored.row.clone()) {
-            Some(stored) if stored.ended.is_none() && expected.is_none_or(|expected| expected == stored.version) => {
+            Some(stored)
+                if stored.ended.is_none() && expected.is_none_or(|expected| expected == stored.version) =>
+            {
                 let run = if ended.is_some() { stored.run } else { run };
                 self.put(RunRow { run, version, first_version: stored.first_version, ended });
                 Outcome::Applied(version)
@@ -230,7 +257,9 @@ impl Tables {
             chain.seq = batch.last_seq;
             chain.totals = batch.totals;
             chain.is_open = batch.ended.is_none();
-            chain.lines.extend((batch.first_seq..).zip(str::from_utf8(&batch.lines).unwrap().lines().map(Arc::from)));
+            chain.lines.extend(
+                (batch.first_seq..).zip(str::from_utf8(&batch.lines).unwrap().lines().map(Arc::from)),
+            );
         }
         (chain.lines.len() - before) as u64
     }
@@ -239,7 +268,9 @@ impl Tables {
         let counter = claim.counter.to_string();
         let mut held_elsewhere = 0;
         let mut spent_elsewhere = 0;
-        for ((.., other), lease) in self.leases.iter().filter(|(key, _)| key.0 == account && key.1 == counter && key.2 != replica) {
+        for ((.., other), lease) in
+            self.leases.iter().filter(|(key, _)| key.0 == account && key.1 == counter && key.2 != replica)
+        {
             held_elsewhere += lease.held;
             spent_elsewhere += if self.replica(other).is_some() { lease.spent } else { lease.held };
         }
@@ -266,7 +297,8 @@ impl Tables {
     }
 
     pub fn abandoned_chains(&self) -> Vec<Abandoned> {
-        let abandoned = self.chains.iter().filter(|chain| chain.is_open && self.replica(&chain.replica).is_none());
+        let abandoned =
+            self.chains.iter().filter(|chain| chain.is_open && self.replica(&chain.replica).is_none());
         let describe = |chain: &Chain| Abandoned {
             run: chain.run.clone(),
             chain: chain.id.clone(),
@@ -278,7 +310,11 @@ impl Tables {
     }
 
     pub fn close_chain(&mut self, found: &Abandoned, lines: Vec<String>) {
-        if let Some(chain) = self.chains.iter_mut().find(|chain| chain.id == found.chain && chain.seq == found.seq && chain.is_open) {
+        if let Some(chain) = self
+            .chains
+            .iter_mut()
+            .find(|chain| chain.id == found.chain && chain.seq == found.seq && chain.is_open)
+        {
             chain.lines.extend((chain.seq + 1..).zip(lines.into_iter().map(Arc::from)));
             chain.seq += 2;
             chain.is_open = false;
@@ -300,7 +336,9 @@ impl Tables {
                     (None, true) => Closing::Ready,
                     (None, false) => Closing::Waiting,
                 },
-                chains: chains().map(|chain| (chain.id.clone(), chain.lines[&chain.seq].to_string())).collect(),
+                chains: chains()
+                    .map(|chain| (chain.id.clone(), chain.lines[&chain.seq].to_string()))
+                    .collect(),
             })
         })
     }
@@ -314,7 +352,12 @@ impl Tables {
 
     /// Removes the runs that have their list, and gives the export of each.
     pub fn prune(&mut self) -> Vec<(RunId, String)> {
-        let closed: Vec<_> = self.runs.iter().filter(|(_, run)| run.list.is_some()).map(|(id, _)| (id.clone(), self.export(id))).collect();
+        let closed: Vec<_> = self
+            .runs
+            .iter()
+            .filter(|(_, run)| run.list.is_some())
+            .map(|(id, _)| (id.clone(), self.export(id)))
+            .collect();
         for (id, _) in &closed {
             self.pruned = self.pruned.max(self.runs.remove(id).unwrap().revision);
             self.chains.retain(|chain| chain.run != *id);
@@ -323,8 +366,15 @@ impl Tables {
     }
 
     pub fn export(&self, run: &RunId) -> String {
-        let lines = self.chains.iter().filter(|chain| chain.run == *run).flat_map(|chain| chain.lines.values().map(Arc::as_ref));
-        lines.chain(self.runs.get(run).and_then(|run| run.list.as_deref())).flat_map(|line| [line, "\n"]).collect()
+        let lines = self
+            .chains
+            .iter()
+            .filter(|chain| chain.run == *run)
+            .flat_map(|chain| chain.lines.values().map(Arc::as_ref));
+        lines
+            .chain(self.runs.get(run).and_then(|run| run.list.as_deref()))
+            .flat_map(|line| [line, "\n"])
+            .collect()
     }
 
     pub fn replica(&self, name: &str) -> Option<&ReplicaRow> {

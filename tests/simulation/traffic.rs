@@ -36,7 +36,9 @@ impl Tunnel {
     pub async fn run(self) {
         let proxy = &self.node.controller.proxy;
         let client = SocketAddr::from((Ipv4Addr::LOCALHOST, 1));
-        let Ok(Identity::Run(run)) = proxy.runs.identify(Some(&self.credentials), client.ip()) else { return };
+        let Ok(Identity::Run(run)) = proxy.runs.identify(Some(&self.credentials), client.ip()) else {
+            return;
+        };
         if !self.is_allowed(&run) {
             return;
         }
@@ -84,7 +86,13 @@ impl Tunnel {
                     return Poll::Ready(Err(Reason::Closed));
                 }
                 run.account.quota.spend(cx.waker(), &budgets, Direction::Up, PIECE, &mut |bytes| {
-                    checks::bytes_leave(&mut self.history.lock(), run.id().as_str(), self.number, self.needs_grant, bytes as u64);
+                    checks::bytes_leave(
+                        &mut self.history.lock(),
+                        run.id().as_str(),
+                        self.number,
+                        self.needs_grant,
+                        bytes as u64,
+                    );
                     Poll::Ready(Ok(bytes))
                 })
             });

@@ -38,6 +38,7 @@ pub mod hello;
 pub mod http;
 #[cfg(target_os = "linux")]
 pub mod lab;
+mod link;
 pub mod log;
 pub mod origin;
 pub mod port;
@@ -55,6 +56,7 @@ pub use conn::Conn;
 pub use dns::{Answer, Dns};
 pub use hello::Hello;
 pub use http::{Request, Response, basic};
+pub use link::Link;
 pub use log::{assert_has, has};
 pub use origin::Origin;
 pub use port::Port;

@@ -3,16 +3,18 @@
 //! With `OUTGATE_TEST_STORE` set, every [`Proxy`](super::Proxy) that names no log gets one as its store.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
 
-use super::{Port, Run, log, wait_until};
+use super::{Link, Port, Run, log, wait_until};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
@@ -25,6 +27,15 @@ pub struct Postgres {
     options: Vec<String>,
     server: Mutex<Option<Child>>,
 }
+
+/// A copy that streams from its primary, and lags while its link is cut.
+pub struct Standby {
+    pub server: Postgres,
+    link: Link,
+}
+
+/// Another program's open transaction, which ends when this is dropped.
+pub struct Transaction(Child);
 
 /// Whether this run of the tests is against a store, and not against a log folder.
 pub fn is_under_test() -> bool {
@@ -45,13 +56,7 @@ impl Postgres {
 
     /// `configure` may change the data folder, and gives settings as `NAME=VALUE`.
     pub fn start_with(port: Port, configure: impl FnOnce(&Path) -> Vec<String>) -> Self {
-        let folder = tempfile::Builder::new().prefix("outgate-postgres-").tempdir().unwrap();
-        let own = || {
-            geteuid().is_root().then(|| {
-                Command::new("chown").args(["-R", &NOBODY.to_string()]).arg(folder.path()).run().success()
-            })
-        };
-        own();
+        let folder = data_folder();
         unprivileged("initdb")
             .arg("-D")
             .arg(folder.path())
@@ -59,11 +64,57 @@ impl Postgres {
             .run()
             .success();
         let options = configure(folder.path());
-        own();
+        give_away(folder.path());
         let server = Self { address: port.address, _port: port, folder, options, server: Mutex::default() };
         server.resume();
         server.psql("postgres", "create database outgate").success();
         server
+    }
+
+    pub fn standby(&self) -> Standby {
+        let (link, folder, port) = (Link::to(self.address), data_folder(), Port::any());
+        let source = format!("postgres://postgres@{}", link.address());
+        let mut backup = unprivileged("pg_basebackup");
+        backup
+            .args(["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "-d", &source, "-D"])
+            .arg(folder.path())
+            .run()
+            .success();
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o700)).unwrap();
+        let server = Self {
+            address: port.address,
+            _port: port,
+            folder,
+            options: self.options.clone(),
+            server: Mutex::default(),
+        };
+        server.resume();
+        Standby { server, link }
+    }
+
+    /// Crashes, and comes back at the same address with the data of the promoted standby.
+    pub fn fail_over_to(&self, standby: Standby) {
+        self.crash();
+        standby.promote();
+        standby.server.crash();
+        fs::remove_dir_all(self.folder.path()).unwrap();
+        fs::rename(standby.server.folder.path(), self.folder.path()).unwrap();
+        self.resume();
+    }
+
+    /// What `pg_dump` makes of the database.
+    pub fn dump(&self) -> String {
+        Command::new(program("pg_dump")).arg(self.url()).run().success().stdout
+    }
+
+    /// Runs `statements` in a transaction that stays open.
+    pub fn hold(&self, statements: &str) -> Transaction {
+        let mut psql = Command::new(program("psql"));
+        let mut child =
+            psql.args(["-XAtq", &self.url()]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        writeln!(child.stdin.as_mut().unwrap(), "begin; {statements}; select 'held';").unwrap();
+        assert!(BufReader::new(child.stdout.as_mut().unwrap()).lines().any(|line| line.unwrap() == "held"));
+        Transaction(child)
     }
 
     pub fn url(&self) -> String {
@@ -102,7 +153,7 @@ impl Postgres {
         let mut server = command.stderr(File::create(&output).unwrap()).spawn().unwrap();
         wait_until("PostgreSQL to be ready", || {
             assert!(server.try_wait().unwrap().is_none(), "{}", log::text(&output));
-            log::text(&output).contains("ready to accept connections")
+            log::text(&output).contains("ready to accept")
         });
         *self.server.lock().unwrap() = Some(server);
     }
@@ -127,6 +178,40 @@ impl Postgres {
 impl Drop for Postgres {
     fn drop(&mut self) {
         self.crash();
+    }
+}
+
+impl Standby {
+    /// Takes all that the primary has committed so far, and nothing after that.
+    pub fn begin_to_lag(&self, primary: &Postgres) {
+        let position = primary.sql("select pg_current_wal_flush_lsn()");
+        let question = format!("select pg_last_wal_replay_lsn() >= '{}'", position.trim());
+        wait_until("the standby to catch up", || self.server.sql(&question) == "t\n");
+        self.link.set_cut(true);
+    }
+
+    pub fn promote(&self) {
+        assert_eq!(self.server.sql("select pg_promote(); checkpoint"), "t\n");
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        drop(self.0.stdin.take());
+        self.0.wait().unwrap();
+    }
+}
+
+fn data_folder() -> TempDir {
+    let folder = tempfile::Builder::new().prefix("outgate-postgres-").tempdir().unwrap();
+    give_away(folder.path());
+    folder
+}
+
+/// Gives a folder to the user that the server runs as.
+pub fn give_away(folder: &Path) {
+    if geteuid().is_root() {
+        Command::new("chown").args(["-R", &NOBODY.to_string()]).arg(folder).run().success();
     }
 }
 
