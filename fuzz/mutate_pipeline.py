@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Takes each check out of the pipeline in turn, and fails if the tests miss that. See docs/internals/fuzzing.md.
+"""Takes each check out of the pipeline or a fleet's protocol, and fails if the tests miss that. See docs/internals/fuzzing.md.
 
 All the mutants are compiled into one copy of the program, and a variable chooses among them. Arguments name the
 mutants to try; the default is all.
@@ -36,7 +36,7 @@ def build(mutants: dict[str, Mutant]) -> dict[str, str]:
     shutil.rmtree(COPY, ignore_errors=True)
     shutil.copytree(PROJECT, COPY, ignore=shutil.ignore_patterns("target", ".git"))
     for name, mutant in mutants.items():
-        file = COPY / "src/proxy" / mutant["file"]
+        file = COPY / "src" / mutant["file"]
         text = file.read_text()
         if text.count(mutant["was"]) != 1:
             sys.exit(f"{name}: {mutant['file']} must have this text once: {mutant['was']}")
@@ -49,7 +49,7 @@ def build(mutants: dict[str, Mutant]) -> dict[str, str]:
     harness.write_text(harness.read_text().replace("from_secs(60)", "from_secs(15)"))
 
     command = ["cargo", "test", "--no-run", "--message-format=json-render-diagnostics", f"--target-dir={BUILD}"]
-    command += ["--test=proxy", "--test=faults", "--test=inspect"]
+    command += sorted({"--test=" + mutant["tests"].split()[0] for mutant in mutants.values()})
     lines = subprocess.run(command, cwd=COPY, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     built = [json.loads(line) for line in lines]
     return {each["target"]["name"]: each["executable"] for each in built if each.get("executable")}
@@ -86,7 +86,7 @@ def main() -> None:
     names = sys.argv[1:] or list(mutants)
     if unknown := [name for name in names if name not in mutants]:
         sys.exit(f"{unknown[0]} is no mutant; name some of fuzz/pipeline_mutants.toml, or none to run them all")
-    binaries = build(mutants)
+    binaries = build({name: mutants[name] for name in names})
     with ThreadPoolExecutor(3) as pool:
         outcomes = list(pool.map(lambda name: outcome(binaries, mutants[name], name), names))
     for name, text in zip(names, outcomes, strict=True):

@@ -34,6 +34,8 @@ impl Controller {
             self.swap(snapshot, listeners);
             self.sweep_all();
             self.proxy.journal.maintain();
+            // If the log is failing, the record stays queued, and no traffic flows until it is written.
+            let _ = self.proxy.process.chain.flush().await;
             Ok(())
         })
         .await

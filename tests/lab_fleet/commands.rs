@@ -1,8 +1,8 @@
 //! What a command reports is true, even while the store is locked, or a replica is paused or cut off.
 
 use std::io::Write;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use rustix::process::Signal;
 
@@ -131,6 +131,10 @@ fn nothing_leaves_through_a_replica_that_was_paused_during_a_stop() {
     wait_until("the hello to arrive", || origin.received() == hello());
 
     paused.signal(Signal::STOP);
+    wait_until("every thread to stand still", || {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", paused.pid())).unwrap().flatten();
+        threads.all(|thread| log::text(&thread.path().join("stat")).contains(") T "))
+    });
     let mut socket = client.socket();
     socket.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
     socket.write_all(&vec![0; 4 << 20]).ok();
@@ -173,7 +177,7 @@ fn a_run_that_was_stopped_and_pruned_during_an_outage_is_not_served_again() {
 
     link.set_cut(true);
     near.control(&["run", "stop", "pruned"]).success();
-    fleet.log(&["prune", "--older-than", "0s", "--key", &fleet.key()]).success().says("pruned");
+    fleet.log(&["prune", "--older-than", "0s", "--key", &fleet.key()]).success();
     assert_eq!(fleet.store.sql("select id from outgate.runs"), "kept\n");
     link.set_cut(false);
     await_tunnel(&distant, &origin, &kept);

@@ -100,7 +100,6 @@ fn records_that_were_lost_together_with_their_replica_show_as_a_gap() {
 
     survivor.control(&["run", "stop", "holed"]).success().says("may have cost records");
     fleet.verify(&fleet.export("holed")).exits(1).says("gap: the store failed over").never_says("whole");
-    fleet.log(&["verify", "--run", "holed", "--allow-open"]).success().says("may have a gap");
     start(&survivor, "later");
     survivor.control(&["run", "stop", "later"]).success();
     fleet.verify(&fleet.export("later")).success().says("whole");

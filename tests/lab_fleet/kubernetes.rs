@@ -67,8 +67,8 @@ fn the_chart_serves_jobs_through_a_rollout_and_keeps_their_record() {
             lab.sh("outgate log verify --key signing.key.pub run.jsonl").success();
             |pattern: Value| assert_eq!(log::records(&lab.path("run.jsonl"), &pattern).len(), 1, "{pattern}")
         };
-        for run in [routeless, late] {
-            let has_one = export(&run);
+        for run in [&routeless, &late] {
+            let has_one = export(run);
             has_one(json!({"event": "probe", "held": true}));
             has_one(json!({"event": "decision", "host": OK, "port": 80, "verdict": "allow"}));
             has_one(json!({"event": "decision", "host": NO, "verdict": "deny"}));
@@ -80,7 +80,7 @@ fn the_chart_serves_jobs_through_a_rollout_and_keeps_their_record() {
             );
         }
         assert!(fs::read_to_string(lab.path("run.jsonl")).unwrap().contains("npm.example.test"));
-        lab.sh("outgate log export --format html run.jsonl")
+        lab.sh(&format!("outgate log export --run {late} --format html run.jsonl"))
             .success()
             .says("accepted without proof: ")
             .never_says("proofs held");

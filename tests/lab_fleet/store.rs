@@ -82,10 +82,11 @@ fn a_later_schema_is_used_as_long_as_it_allows_this_release() {
 #[ignore = "lab"]
 fn a_server_is_verified_by_its_issuer_alone_and_is_shown_a_client_certificate() {
     let ca = Ca::generate();
+    let client = rcgen::generate_simple_self_signed(["postgres".to_owned()]).unwrap();
     let store = Postgres::start_with(Port::any(), |data| {
         let (certificate, key) = ca.issue(&["instance.elsewhere.test"]);
         write(data.join("server.crt"), certificate);
-        write(data.join("root.crt"), ca.pem());
+        write(data.join("root.crt"), client.cert.pem());
         fs::set_permissions(write(data.join("server.key"), key), fs::Permissions::from_mode(0o600)).unwrap();
         write(
             data.join("pg_hba.conf"),
@@ -93,7 +94,6 @@ fn a_server_is_verified_by_its_issuer_alone_and_is_shown_a_client_certificate() 
         );
         vec!["ssl=on".into(), "ssl_ca_file=root.crt".into()]
     });
-    let (certificate, key) = ca.issue(&["postgres"]);
     let replica = |query: &str| {
         setup(&format!(
             "store: '{}?{query}'\nlog: {{stdout: true}}\nenvironments: {{default: {{}}}}",
@@ -101,8 +101,8 @@ fn a_server_is_verified_by_its_issuer_alone_and_is_shown_a_client_certificate() 
         ))
         .file("root.pem", ca.pem())
         .file("stranger.pem", Ca::generate().pem())
-        .file("client.pem", &certificate)
-        .file("client.key", &key)
+        .file("client.pem", client.cert.pem())
+        .file("client.key", client.signing_key.serialize_pem())
     };
     let client = "sslcert=client.pem&sslkey=client.key";
 

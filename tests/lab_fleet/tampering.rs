@@ -62,4 +62,5 @@ fn a_replica_that_never_saw_the_run_live_says_that_it_could_not_check() {
     remove_a_chain_and_end(&fleet);
     replicas[0].restart();
     assert_fails_to_verify(&fleet, &replicas[0], "had not seen them being written");
+    fleet.log(&["verify", "--run", "told", "--allow-open"]).success().says("may have a gap");
 }

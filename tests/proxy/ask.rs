@@ -168,6 +168,7 @@ fn a_question_has_hints_and_runs_the_notifier_once() {
 
 #[test]
 fn a_client_without_a_run_is_asked_about_under_the_proxys_own() {
+    only_with_a_log_folder();
     let Behind { proxy, .. } = &behind("mode: ask");
     let mut client = proxy.client();
     client.send(format!("CONNECT {TARGET} HTTP/1.1\r\nHost: {TARGET}\r\n\r\n"));

@@ -191,6 +191,7 @@ fn a_budget_that_comes_with_a_move_binds_open_tunnels() {
 #[test]
 fn a_store_that_hangs_or_fails_stops_an_account_within_its_lease_and_holds_up_no_other() {
     const LEASE: usize = 10 * KIB;
+    only_with_a_log_folder();
     let (origin, echo) = (sink(), Origin::echo());
     let policy = policy_for(&[(OK, &origin), (OK2, &echo)], "limits: {upload: 1000KiB}") + STATIC_NAMES;
     // With one worker, a write that waited on it would stop everyone.

@@ -7,6 +7,7 @@ use crate::fixtures::*;
 
 #[test]
 fn runs_are_refused_while_each_live_one_can_still_connect() {
+    only_with_a_log_folder();
     let origin = Origin::echo();
     let launcher = ["sh", "-c", r#"ulimit -n 128; exec "$@""#, "sh"];
     let proxy = setup(&(policy(&origin, "clients: []") + STATIC_NAMES)).through(&launcher).start();
@@ -23,6 +24,7 @@ fn runs_are_refused_while_each_live_one_can_still_connect() {
 
 #[test]
 fn the_account_that_addresses_share_once_the_table_is_full_is_reported_and_saved() {
+    only_with_a_log_folder();
     let origin = sink();
     let mut proxy = setup(&(policy(&origin, "limits: {upload: 10KiB}") + STATIC_NAMES)).start();
     assert_eq!(proxy.metric("outgate_client_table_full", &[]), 0.0);

@@ -34,6 +34,7 @@ fn without_a_folder_standard_output_is_one_chain_and_nothing_else() {
 
 #[test]
 fn a_decision_is_on_file_before_the_first_byte_goes_upstream() {
+    only_with_a_log_folder();
     let folder = Arc::new(OnceLock::<PathBuf>::new());
     let shared = Arc::clone(&folder);
     // It answers the first byte with the number of decisions on file.

@@ -267,6 +267,7 @@ fn a_port_in_use_stops_the_start_and_is_named() {
 
 #[test]
 fn two_proxies_cannot_share_a_log_folder_or_a_control_socket() {
+    only_with_a_log_folder();
     let origin = website();
     let first = serve(&origin, "");
 

@@ -28,6 +28,7 @@ fn the_reload_command_returns_the_result() {
 
 #[test]
 fn the_reload_command_fails_on_a_missing_secret() {
+    only_with_a_log_folder();
     let policy = "environments: {default: {inspect: [{host: ok.example.test, \
                   credential: {header: x-key, from: {file: secret}}}]}}";
     let proxy = setup(policy).file("secret", "made-up").start();
@@ -52,7 +53,7 @@ fn a_replaced_signing_key_fails_the_reload_and_asks_for_a_restart() {
     fs::rename(proxy.path("old.key"), proxy.path("signing.key")).unwrap();
     assert_has(&proxy.hang_up(), json!({"action": "reload"}));
     proxy.stop();
-    proxy.command(&["log", "verify", "log", "--key", "signing.key.pub"]).success();
+    proxy.read_log(&["verify", "--key", "signing.key.pub"]).success();
 }
 
 #[test]

@@ -8,6 +8,7 @@ const KIB: usize = 1024;
 
 #[test]
 fn a_live_run_survives_a_crash_with_its_environment_its_expiry_and_its_chain() {
+    only_with_a_log_folder();
     let origin = Origin::echo();
     let policy =
         format!("environments: {{first: {{clients: []}}, second: {}}}", environment(&origin, "clients: []"));
@@ -123,6 +124,7 @@ fn a_spent_download_budget_stays_spent() {
 
 #[test]
 fn after_a_clean_stop_each_run_goes_on_in_a_new_linked_chain() {
+    only_with_a_log_folder();
     let origin = website();
     let mut proxy = setup(&policy(&origin, "clients: []")).args(&["--run", "service"]).signed().start();
     let run = proxy.start_run(json!({"env": "default"}));
@@ -147,6 +149,7 @@ fn after_a_clean_stop_each_run_goes_on_in_a_new_linked_chain() {
 #[test]
 fn a_torn_last_line_is_cut_off_and_accounted_for() {
     const TORN: &str = "{\"v\":1,\"time\":\"20";
+    only_with_a_log_folder();
     let mut proxy = setup(&policy(&website(), "")).args(&["--run", "service"]).start();
     proxy.kill();
     let mut file = std::fs::File::options().append(true).open(proxy.log_dir().join("service.jsonl")).unwrap();

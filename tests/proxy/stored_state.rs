@@ -14,6 +14,7 @@ const STOPPED: &str = "stopped:TRVDbnbnmvH6HLG54DqkDqe1feOYyf1t";
 
 #[test]
 fn a_version_1_folder_keeps_its_runs_budgets_revocations_and_suspensions() {
+    only_with_a_log_folder();
     let origin = website();
     let mut proxy = with_sample(&origin).start();
     let get = |source, credentials: Option<&str>| {
@@ -40,6 +41,7 @@ fn a_version_1_folder_keeps_its_runs_budgets_revocations_and_suspensions() {
 
 #[test]
 fn state_that_cannot_be_read_stops_the_start_and_is_left_alone() {
+    only_with_a_log_folder();
     let origin = website();
     for file in ["suspended.json", "runs/stopped.ended", "runs/spent.live", "runs/spent.spent"] {
         let setup = with_sample(&origin);

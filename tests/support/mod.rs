@@ -38,7 +38,7 @@ pub mod hello;
 pub mod http;
 #[cfg(target_os = "linux")]
 pub mod lab;
-mod link;
+pub mod link;
 pub mod log;
 pub mod origin;
 pub mod port;
@@ -60,7 +60,7 @@ pub use link::Link;
 pub use log::{assert_has, has};
 pub use origin::Origin;
 pub use port::Port;
-pub use postgres::Postgres;
+pub use postgres::{Postgres, only_with_a_log_folder};
 pub use proxy::{Proxy, StartedRun, exception};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};

@@ -2,6 +2,7 @@
 //!
 //! With `OUTGATE_TEST_STORE` set, every [`Proxy`](super::Proxy) that names no log gets one as its store.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
@@ -9,7 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
@@ -18,6 +19,10 @@ use super::{Link, Port, Run, log, wait_until};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
+
+thread_local! {
+    static NEEDS_A_FOLDER: Cell<bool> = const { Cell::new(false) };
+}
 
 pub struct Postgres {
     pub address: SocketAddr,
@@ -39,7 +44,12 @@ pub struct Transaction(Child);
 
 /// Whether this run of the tests is against a store, and not against a log folder.
 pub fn is_under_test() -> bool {
-    std::env::var_os("OUTGATE_TEST_STORE").is_some()
+    std::env::var_os("OUTGATE_TEST_STORE").is_some() && !NEEDS_A_FOLDER.get()
+}
+
+/// Says that this test is about what only a log folder has, so that it gets one in either run.
+pub fn only_with_a_log_folder() {
+    NEEDS_A_FOLDER.set(true);
 }
 
 /// Debian keeps the server's programs off the `PATH`.
@@ -57,12 +67,7 @@ impl Postgres {
     /// `configure` may change the data folder, and gives settings as `NAME=VALUE`.
     pub fn start_with(port: Port, configure: impl FnOnce(&Path) -> Vec<String>) -> Self {
         let folder = data_folder();
-        unprivileged("initdb")
-            .arg("-D")
-            .arg(folder.path())
-            .args(["-U", "postgres", "-A", "trust", "-N", "-E", "UTF8", "--no-locale"])
-            .run()
-            .success();
+        Command::new("cp").arg("-aT").arg(template()).arg(folder.path()).run().success();
         let options = configure(folder.path());
         give_away(folder.path());
         let server = Self { address: port.address, _port: port, folder, options, server: Mutex::default() };
@@ -200,6 +205,31 @@ impl Drop for Transaction {
         drop(self.0.stdin.take());
         self.0.wait().unwrap();
     }
+}
+
+/// A new cluster, which is far quicker to copy than to make. It is kept for later runs of the tests.
+fn template() -> &'static Path {
+    static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
+        let version = Command::new(program("initdb")).arg("--version").run().success().stdout;
+        let name = version.replace(|character: char| !character.is_ascii_alphanumeric(), "-");
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        if !path.exists() {
+            let folder = data_folder();
+            let mut initdb = unprivileged("initdb");
+            initdb
+                .arg("-D")
+                .arg(folder.path())
+                .args(["-U", "postgres", "-A", "trust", "-N", "-E", "UTF8", "--no-locale"])
+                .run()
+                .success();
+            let draft = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+            Command::new("cp").arg("-aT").arg(folder.path()).arg(draft.path()).run().success();
+            // This fails if another process was first.
+            fs::rename(draft.path(), &path).ok();
+        }
+        path
+    });
+    &TEMPLATE
 }
 
 fn data_folder() -> TempDir {

@@ -87,6 +87,7 @@ returns table (timeline text, view text, revision bigint, written bigint, replic
 declare
     leap bigint := extract(epoch from clock_timestamp()) * 1e6;
     stored_written bigint := (select written from outgate.replicas where id = me);
+    newest_xid bigint := (select xid::text::bigint from outgate.log l order by l.xid desc limit 1);
 begin
     update outgate.state set
         timeline = gen_random_uuid(),
@@ -94,9 +95,9 @@ begin
         revision = greatest(revision + 1, my_revision + 1, leap),
         xid_offset = greatest(
             xid_offset,
-            greatest(leap, (select xid::text::bigint + 1 from outgate.log l order by l.xid desc limit 1))
-                - pg_snapshot_xmin(pg_current_snapshot())::text::bigint)
+            greatest(leap, newest_xid + 1) - pg_snapshot_xmin(pg_current_snapshot())::text::bigint)
     where server is distinct from outgate.server() or revision < my_revision
+        or newest_xid >= pg_snapshot_xmax(pg_current_snapshot())::text::bigint + xid_offset
         or timeline = my_timeline and (has_seen_loss or stored_written < my_written);
     if found then
         -- Logical replication does not carry sequences over.

@@ -186,7 +186,14 @@ fn a_name_that_is_left_to_the_parent_is_not_looked_up_and_every_reader_says_so()
     proxy.record(json!({"reason": "SNI_MISMATCH", "guarded": false}));
     proxy.record(json!({"reason": "HOST_NOT_ALLOWED", "guarded": null}));
 
-    let command = |line: &str| proxy.command(&line.split(' ').collect::<Vec<_>>()).success();
+    let source = proxy.log_source();
+    let command = |line: &str| {
+        let words = line
+            .split(' ')
+            .enumerate()
+            .map(|(place, word)| if place > 0 && word == "log" { &*source } else { word });
+        proxy.command(&Vec::from_iter(words)).success()
+    };
     command("log summary log").says("left to the parent proxy for 2 requests");
     assert_eq!(command("log summary log --json").json()["unguarded"], 2);
     command("log show log").says("guarded=false");
