@@ -185,7 +185,10 @@ impl Chain {
             match self.try_end(why) {
                 Ok(Some((totals, _))) => return self.finish(why).await.map(|()| totals),
                 Ok(None) => self.quiet().await,
-                Err(ChainEnded) => return Ok(self.state.lock().totals),
+                Err(ChainEnded) => {
+                    self.flush().await?;
+                    return if self.is_incomplete() { Err(LogUnavailable) } else { Ok(self.totals()) };
+                }
             }
         }
     }

@@ -118,7 +118,7 @@ impl ControlArgs {
         for replica in &confirmed.unconfirmed {
             let replica = printable(replica);
             tracing::warn!(
-                "the replica {replica} has not confirmed this; its traffic stops until it hears from the store"
+                "the replica {replica} has not confirmed this, and may refuse traffic until it has"
             );
         }
         self.print(confirmed, |confirmed| text(&confirmed.reply))

@@ -62,7 +62,14 @@ pub fn run(Args { url, out, wait, checks }: Args, control: &ControlArgs) -> Outc
     };
 
     let token = own_token(&out).map_err(unwritable)?;
-    let join = || call::<Joined>(&outgate, "/v1/join", &Join { token_sha256: TokenHash::of(&token) }, wait);
+    let join = || {
+        call::<Joined>(
+            &outgate,
+            "/v1/join",
+            &Join { token_sha256: TokenHash::of(&token), proves_anew: true },
+            wait,
+        )
+    };
     let mut joined = join()?;
     if joined.node.is_empty() {
         // The kubelet may not have reported the pod's status yet.

@@ -46,10 +46,23 @@ impl StoreSettings {
     }
 
     /// An error completes "the store's URL …", and never quotes it.
-    pub fn parse(url: &str) -> Result<Self, &'static str> {
+    pub fn parse(url: &str) -> Result<Self, String> {
         const FORM: &str = "is not PostgreSQL's; write it as postgres://USER@HOST:5432/DATABASE";
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
         let Parameters { mode, session, password, roots, cert, key, others } = Parameters::parse(query);
+        if base.matches('@').count() > 1 {
+            return Err("has more than one `@`; write one in a user's name or a password as %40".into());
+        }
+        let is_accepted = |query: &str| format!("postgres://localhost?{query}").parse::<Config>().is_ok();
+        // What follows a `?` in a password is no parameter, and must not be named.
+        if let Some(other) = others.iter().find(|other| !query.contains('@') && !is_accepted(other)) {
+            let name =
+                other.split(|character: char| !character.is_ascii_lowercase() && character != '_').next();
+            return Err(format!(
+                "has the parameter `{}`, which is unknown or has a bad value",
+                name.unwrap_or_default()
+            ));
+        }
         let parse = |base: String| {
             let parsed = format!("{base}?{}", others.join("&")).parse::<Config>();
             parsed.ok().filter(|parsed| Self::is_url(url) && !parsed.get_hosts().is_empty()).ok_or(FORM)
@@ -58,7 +71,7 @@ impl StoreSettings {
         let certificate = match (cert, key) {
             (Some(cert), Some(key)) => Some(ClientCertificate { cert, key }),
             (None, None) => None,
-            _ => return Err("needs both `sslcert` and `sslkey`, or neither"),
+            _ => return Err("needs both `sslcert` and `sslkey`, or neither".into()),
         };
         let needs_no_tls = roots.is_empty()
             && certificate.is_none()
@@ -66,18 +79,20 @@ impl StoreSettings {
         // TLS that is not verified keeps nobody out, so every mode that asks for TLS verifies.
         let ssl_mode = match mode {
             Some("disable") if certificate.is_some() => {
-                return Err("has `sslcert`, which `sslmode=disable` would not use");
+                return Err("has `sslcert`, which `sslmode=disable` would not use".into());
             }
             Some("disable") => SslMode::Disable,
             None | Some("allow" | "prefer") if needs_no_tls => SslMode::Disable,
             None | Some("allow" | "prefer" | "require" | "verify-ca" | "verify-full") => SslMode::Require,
-            Some(_) => return Err("has an unknown `sslmode`; write verify-full, verify-ca or disable"),
+            Some(_) => return Err("has an unknown `sslmode`; write verify-full, verify-ca or disable".into()),
         };
         let session = match session {
             None | Some("any" | "prefer-standby") => TargetSessionAttrs::Any,
             Some("primary" | "read-write") => TargetSessionAttrs::ReadWrite,
             Some("standby" | "read-only") => TargetSessionAttrs::ReadOnly,
-            Some(_) => return Err("has an unknown `target_session_attrs`; write primary, standby or any"),
+            Some(_) => {
+                return Err("has an unknown `target_session_attrs`; write primary, standby or any".into());
+            }
         };
         for host in &mut hosts {
             host.ssl_mode(ssl_mode).target_session_attrs(session);
@@ -85,6 +100,11 @@ impl StoreSettings {
         // Anyone can get a certificate from one of the system's roots, so with those the name must be checked.
         let checks_name = mode != Some("verify-ca") || roots.is_empty();
         Ok(Self { hosts, password, roots, checks_name, certificate })
+    }
+
+    /// Names the store by its first host, so that the name stays when standbys are added to the URL.
+    pub fn short_name(&self) -> String {
+        url_of(&self.hosts[..1])
     }
 
     pub fn uses_tls(&self) -> bool {
@@ -128,23 +148,23 @@ impl<'a> Parameters<'a> {
     }
 }
 
-/// Only the first host is named. `log ship` derives the name of its position's file from this text.
 impl fmt::Display for StoreSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let connection = self.hosts.first().ok_or(fmt::Error)?;
+        f.write_str(&url_of(&self.hosts))
+    }
+}
+
+fn url_of(hosts: &[Config]) -> String {
+    let address = |connection: &Config| {
         let host = connection.get_hosts().first().map(|host| match host {
             Host::Tcp(name) => name.clone(),
             Host::Unix(folder) => folder.display().to_string(),
         });
-        let port = connection.get_ports().first().unwrap_or(&5432);
-        let user = connection.get_user().map(|user| format!("{user}@")).unwrap_or_default();
-        write!(
-            f,
-            "postgres://{user}{}:{port}/{}",
-            host.unwrap_or_default(),
-            connection.get_dbname().unwrap_or_default()
-        )
-    }
+        format!("{}:{}", host.unwrap_or_default(), connection.get_ports().first().unwrap_or(&5432))
+    };
+    let user = hosts.first().and_then(Config::get_user).map(|user| format!("{user}@")).unwrap_or_default();
+    let database = hosts.first().and_then(Config::get_dbname).unwrap_or_default();
+    format!("postgres://{user}{}/{database}", Vec::from_iter(hosts.iter().map(address)).join(","))
 }
 
 /// Turns `postgres://user@a,b/db` into `postgres://user@a/db` and `postgres://user@b/db`.

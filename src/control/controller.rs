@@ -102,8 +102,13 @@ impl Controller {
         if self.is_stopping() { Err(shutting_down()) } else { Ok(()) }
     }
 
-    pub(super) fn check_log(&self) -> Result<(), LogUnavailable> {
-        if self.proxy.journal.is_failing() { Err(LogUnavailable) } else { Ok(()) }
+    pub(super) fn check_log(&self) -> Result<(), Error> {
+        match (self.proxy.journal.is_failing(), self.proxy.runs.store.is_shared()) {
+            (false, _) => Ok(()),
+            (true, false) => Err(LogUnavailable.into()),
+            (true, true) => Err(ErrorKind::Unavailable
+                .because("this replica cannot write to the store; its standard error says why")),
+        }
     }
 
     /// Writes an action to the process's own chain.

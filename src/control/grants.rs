@@ -48,6 +48,8 @@ impl Controller {
 
     pub async fn revoke_grant(&self, id: &str, by: &Actor) -> Result<Confirmed<GrantState>, Error> {
         self.command("grant_revoke", by, async {
+            let is_it = |unsaved: &Withdrawal| matches!(unsaved, Withdrawal::Grant { id: revoked, .. } if revoked == id);
+            self.check_saved("the grant is revoked", is_it).await?;
             // The store is asked only if need be, since a revocation must hold here while it is away.
             if find(&self.proxy, id).is_err() {
                 self.proxy.runs.store.catch_up().await?;

@@ -211,6 +211,9 @@ pub struct Answered {
 #[derive(Serialize, Deserialize)]
 pub struct Join {
     pub token_sha256: TokenHash,
+    /// A proof follows, and the run is not served until then, even if an earlier one has held.
+    #[serde(default)]
+    pub proves_anew: bool,
 }
 
 #[derive(Serialize, Deserialize)]

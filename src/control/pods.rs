@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::controller::Controller;
 use super::error::{Error, ErrorKind};
-use super::messages::{Joined, StartRun};
+use super::messages::{Join, Joined, StartRun};
 use super::withdrawal::Withdrawal;
 use crate::audit::record::{Check, Phase};
 use crate::audit::{Actor, Event, LogUnavailable, Why};
@@ -52,9 +52,10 @@ impl Pod {
 }
 
 impl Controller {
-    /// Starts the pod's run or finds it. The pod makes its token and keeps it, so a join that is repeated changes
-    /// nothing.
-    pub async fn join(&self, pod: &Pod, token: TokenHash, by: &Actor) -> Result<Joined, Error> {
+    /// Starts the pod's run or finds it. The pod makes its token and keeps it, so a join that is repeated gives
+    /// the same run.
+    pub async fn join(&self, pod: &Pod, request: Join, by: &Actor) -> Result<Joined, Error> {
+        let Join { token_sha256: token, proves_anew } = request;
         self.command("run_join", by, async {
             self.check_not_draining()?;
             self.proxy.runs.store.catch_up().await?;
@@ -67,6 +68,9 @@ impl Controller {
                 Err(RunError::Unknown(_)) => self.start_pod(pod, token, by).await?,
                 Err(ended) => return Err(ended.into()),
             };
+            if proves_anew && !run.awaits_proof() {
+                self.set_awaits_proof(&run, true).await?;
+            }
             let snapshot = self.proxy.snapshot();
             let roots = crate::net::roots::in_files(&snapshot.config.tls.trust)
                 .inspect_err(|error| tracing::warn!("a pod gets none of the roots of `tls.trust`: {error}"));
@@ -99,11 +103,7 @@ impl Controller {
                 return taken.map(drop).map_err(|error| self.unsaved_error("the run has ended", error));
             }
             recorded?;
-            let turn = run.turn.lock().await;
-            let (version, ()) = self.amend(&run, |stored| stored.answers.awaits_proof = false).await?;
-            drop(turn);
-            runs.store.spread(version, Effect::Gives).await;
-            Ok(())
+            self.set_awaits_proof(&run, false).await
         })
         .await
     }
@@ -116,6 +116,14 @@ impl Controller {
         for run in ids.iter().filter_map(|id| self.proxy.runs.find(id).ok()) {
             self.take_away_later(Withdrawal::Run { run, why: Why::Exited, by: Actor::outgate() });
         }
+        Ok(())
+    }
+
+    async fn set_awaits_proof(&self, run: &Arc<Run>, awaits_proof: bool) -> Result<(), Error> {
+        let turn = run.turn.lock().await;
+        let (version, ()) = self.amend(run, |stored| stored.answers.awaits_proof = awaits_proof).await?;
+        drop(turn);
+        self.proxy.runs.store.spread(version, Effect::Gives).await;
         Ok(())
     }
 

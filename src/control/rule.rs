@@ -14,14 +14,14 @@ use super::error::Error;
 use super::withdrawal::Withdrawal;
 use crate::audit::{Action, Actor, Event, Why};
 use crate::state::{Run, RunError};
-use crate::store::{Change, Effect, Suspension, Version};
+use crate::store::{Change, Effect, StoreError, Suspension, Version};
 
 const RETRY: Duration = Duration::from_millis(500);
-const WITHDRAWALS_AT_ONCE: usize = 100;
+const WITHDRAWALS_AT_ONCE: usize = 32;
 
 impl Controller {
-    /// Commits `action` to the chain of `run`, and only then makes the `change`. If that fails, `undo` says so in
-    /// the log. If the store may have taken it all the same, `undo` also takes it back. The caller has the turn.
+    /// Commits `action` to the chain of `run`, and only then makes the `change`. If that fails, any `undo` is
+    /// recorded. If the store may have taken the change all the same, `undo` is carried out too. The caller has the turn.
     pub(super) async fn give<T>(
         &self,
         run: &Run,
@@ -108,17 +108,40 @@ impl Controller {
             let turn = self.turn_for(withdrawal).await;
             let version = self.store(withdrawal).await?;
             drop(turn);
-            self.unsaved.remove(*number);
-            if self.is_recorded_last(withdrawal) {
+            if self.unsaved.remove(*number) && self.is_recorded_last(withdrawal) {
                 self.spread(withdrawal, version).await;
             }
             Ok(())
         };
         let mut outcome = Ok(());
         for withdrawals in self.unsaved.list().chunks(WITHDRAWALS_AT_ONCE) {
-            outcome = outcome.and(join_all(withdrawals.iter().map(retry)).await.into_iter().collect());
+            let outcomes = join_all(withdrawals.iter().map(retry)).await;
+            // A store that takes none would make each further chunk wait as long.
+            let is_away = outcomes
+                .iter()
+                .all(|outcome| matches!(outcome, Err(RunError::Store(StoreError::Database(_)))));
+            outcome = outcome.and(outcomes.into_iter().collect());
+            if is_away {
+                break;
+            }
         }
         outcome
+    }
+
+    /// A command that is given again must not pass for done while its first attempt is still unsaved.
+    pub(super) async fn check_saved(
+        &self,
+        done: &str,
+        is_it: impl Fn(&Withdrawal) -> bool,
+    ) -> Result<(), Error> {
+        let is_unsaved = || self.unsaved.list().iter().any(|(_, withdrawal)| is_it(withdrawal));
+        if is_unsaved()
+            && let Err(error) = self.store_unsaved().await
+            && is_unsaved()
+        {
+            return Err(self.unsaved_error(done, error));
+        }
+        Ok(())
     }
 
     /// Reports a withdrawal that is in force here, and that the store has not taken.
@@ -197,7 +220,7 @@ impl Controller {
         match withdrawal {
             Withdrawal::Run { run, why, .. } => {
                 let saved = runs.store.save(Change::End(run.stored(), *why)).await;
-                runs.end_is_stored(run.id());
+                runs.let_chain_end(run.id());
                 self.run_ended.notify_one();
                 Ok(saved?)
             }

@@ -40,6 +40,11 @@ impl Controller {
     pub async fn stop_run(&self, id: &RunId, by: &Actor) -> Result<Confirmed<Stopped>, Error> {
         let runs = &self.proxy.runs;
         let stopping = self.command("run_stop", by, async {
+            self.check_saved(
+                "the run is stopped",
+                |unsaved| matches!(unsaved, Withdrawal::Run { run, .. } if run.id() == id),
+            )
+            .await?;
             // The store is asked only if need be, since a stop must hold here while it is away.
             if let Err(RunError::Unknown(_)) = find_sandbox(&self.proxy, id) {
                 runs.store.catch_up().await?;
@@ -120,6 +125,7 @@ impl Controller {
             return Err(ErrorKind::Conflict
                 .because(format_args!("the environment {env} is suspended; resume it first")));
         }
+        self.check_log()?;
         let started = audit::now();
         let expires = started + ttl.as_deref().map_or(Ok(DEFAULT_TTL), parse_ttl)?;
         let spec = RunSpec {
@@ -139,7 +145,7 @@ impl Controller {
         Ok(StoredRun { spec, env, answers: Answers::default() })
     }
 
-    /// The run is stored before its `run_start` is written, since only the store knows whether its id is free. It
+    /// In a fleet the run is stored before its `run_start` is written, since only the store knows whether its id is free. It
     /// names the replicas that have not confirmed the run.
     pub(super) async fn begin(
         &self,
@@ -180,9 +186,11 @@ impl Controller {
             return Err(error.into());
         }
         self.take_up_run(&RunRow { run: stored, version, first_version: version, ended: None })?;
+        // Binding an address takes from it the service that it had without a run.
+        let effect = if run.spec.client.is_some() { Effect::TakesAway } else { Effect::Gives };
         let env = run.environment();
         let action = Action::RunStart { subject: run.id(), env: &env, by };
-        let (unconfirmed, ()) = join(runs.store.spread(version, Effect::Gives), self.write(&action)).await;
+        let (unconfirmed, ()) = join(runs.store.spread(version, effect), self.write(&action)).await;
         Ok((run, unconfirmed))
     }
 

@@ -38,8 +38,11 @@ impl Controller {
         let _after_commands = self.commands.write().await;
         // Each chain waits for its own open requests in any case.
         let _ = timeout(CUT_TIME, self.drained()).await;
-        if !matches!(timeout(CHANGE_TIME, self.store_unsaved()).await, Ok(Ok(()))) {
-            tracing::error!("a stop, a suspension or a revocation was never stored; give that command again");
+        let _ = timeout(CHANGE_TIME, self.store_unsaved()).await;
+        for command in self.unsaved.list().iter().filter_map(|(_, withdrawal)| withdrawal.command()) {
+            tracing::error!(
+                "`{command}` was never stored, and ends with this process; give that command again"
+            );
         }
         self.finish_runs().await;
         proxy.runs.flush();

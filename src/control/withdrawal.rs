@@ -38,6 +38,19 @@ pub(super) struct Unsaved {
     pub added: Notify,
 }
 
+impl Withdrawal {
+    /// The command that would make it again, unless it follows by itself at the next start.
+    pub fn command(&self) -> Option<String> {
+        match self {
+            Self::Run { why: Why::Expired | Why::Exited, .. } => None,
+            Self::Run { run, .. } => Some(format!("run stop {}", run.id())),
+            Self::Revived(run) => Some(format!("run stop {}", run.spec.id)),
+            Self::Grant { id, .. } => Some(format!("grant revoke {id}")),
+            Self::Environment { hold, .. } => Some(format!("env suspend {}", hold.env)),
+        }
+    }
+}
+
 impl Unsaved {
     pub fn add(&self, withdrawal: Withdrawal) {
         let (last, withdrawals) = &mut *self.numbered.lock();
@@ -51,7 +64,8 @@ impl Unsaved {
         self.numbered.lock().1.iter().map(|(number, withdrawal)| (*number, withdrawal.clone())).collect()
     }
 
-    pub fn remove(&self, number: u64) {
-        self.numbered.lock().1.remove(&number);
+    /// Returns false if another task was first.
+    pub fn remove(&self, number: u64) -> bool {
+        self.numbered.lock().1.remove(&number).is_some()
     }
 }

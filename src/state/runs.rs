@@ -39,7 +39,7 @@ pub struct Runs {
 struct EndingRun {
     run: Arc<Run>,
     why: Why,
-    /// The chain ends only after the store has been told, so that no crash leaves a live run with an ended chain.
+    /// The chain's end waits for the attempt to store the run's, since a crash between the two would revive the run.
     is_due: bool,
 }
 
@@ -171,6 +171,7 @@ impl Runs {
             Err(FolderError::Used(_)) => return Err(RunError::Used(stored.spec.id.clone())),
             opened => opened?,
         };
+        self.store.begin_run(run.id()).inspect_err(|_| self.abandon(&run))?;
         self.table.write().starting.insert(run.id().clone(), run.clone());
         Ok(run)
     }
@@ -197,7 +198,7 @@ impl Runs {
                     None if has_ended => {}
                     None => self.retire(spec),
                 }
-                self.end_is_stored(&spec.id);
+                self.let_chain_end(&spec.id);
                 known.map_or(TakenUp::Nothing, TakenUp::Ended)
             }
             (None, None) if has_ended => TakenUp::Revived,
@@ -272,8 +273,8 @@ impl Runs {
         self.end(run, why);
     }
 
-    /// Lets the run's chain be ended, since the store has its end or has failed to take it.
-    pub fn end_is_stored(&self, id: &RunId) {
+    /// Lets the run's chain be ended. Call it after trying to store the run's end, whether or not that worked.
+    pub fn let_chain_end(&self, id: &RunId) {
         self.ending.lock().entry(id.clone()).and_modify(|ending| ending.is_due = true);
     }
 
@@ -298,7 +299,6 @@ impl Runs {
         let ended = run.end_chain(why).await;
         self.ending.lock().remove(run.id());
         let totals = ended?;
-        run.chain.flush().await?;
         self.store.chain_ended(run.id()).await?;
         Ok(totals)
     }
@@ -406,10 +406,7 @@ impl Runs {
                 return Err(RunError::Bound(client, holder.clone()));
             }
         }
-        if table.live.len() + table.starting.len() >= MAX_LIVE_RUNS {
-            return Err(RunError::TooMany);
-        }
-        if self.journal.is_failing() { Err(LogUnavailable.into()) } else { Ok(()) }
+        if table.live.len() + table.starting.len() >= MAX_LIVE_RUNS { Err(RunError::TooMany) } else { Ok(()) }
     }
 
     fn open(

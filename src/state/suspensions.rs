@@ -38,8 +38,8 @@ impl Suspensions {
     }
 
     /// Whether `suspension` would change what is known of its environment.
-    pub fn is_news(&self, Suspension { env, is_suspended, version, .. }: &Suspension) -> bool {
-        self.stored.get(env).is_none_or(|known| known.0 <= *version && *known != (*version, *is_suspended))
+    pub fn is_news(&self, suspension: &Suspension) -> bool {
+        self.stored.get(&suspension.env).is_none_or(|&(version, _)| version < suspension.version)
     }
 
     pub fn take_up(&mut self, suspension: &Suspension) {

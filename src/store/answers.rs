@@ -24,7 +24,7 @@ pub struct Answers {
     pub denied: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub approvals: Vec<Approval>,
-    /// This is set for a pod's run until the pod has proven its boundary. Nothing leaves meanwhile.
+    /// This is set for a pod's run until the pod has proven its boundary. No host is dialled meanwhile.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_proof: bool,
 }

@@ -45,6 +45,11 @@ pub trait Store: Send + Sync {
     /// [is in doubt](StoreError::is_in_doubt). Even then, it will not be stored later.
     async fn save(&self, change: Change) -> Result<Version, StoreError>;
 
+    /// Notes that a run's log has been opened, and that its start is about to be saved.
+    fn begin_run(&self, _run: &RunId) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Makes the quota that holds `owner` to its budgets.
     fn quota(&self, owner: Owner<'_>, spent: Usage) -> Arc<Quota>;
 

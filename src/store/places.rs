@@ -29,7 +29,7 @@ impl Places {
             error: io::Error::other(format!("its URL {problem}")),
         };
         for argument in arguments {
-            match argument.to_str().filter(|text| StoreSettings::is_url(text)) {
+            match argument.to_str().filter(|text| is_meant_as_url(text)) {
                 Some(url) => archives.push(Archive::open(StoreSettings::parse(url).map_err(unusable)?)?),
                 None => paths.push(argument.clone()),
             }
@@ -85,4 +85,9 @@ impl Following {
     pub fn positions(&self) -> Vec<Position> {
         self.archives.iter().map(|(_, position)| *position).collect()
     }
+}
+
+/// A URL with a mistyped scheme is not taken for a path, since an error would then quote its password.
+fn is_meant_as_url(text: &str) -> bool {
+    StoreSettings::is_url(text) || (text.contains("://") && text.contains('@'))
 }

@@ -22,6 +22,9 @@ pub struct Quota {
     backing: Backing,
 }
 
+/// Each claim comes with its account's name in a fleet's store.
+type Claims = Vec<(String, Claim)>;
+
 /// Where the usage is stored.
 pub(super) enum Backing {
     Nowhere,
@@ -190,7 +193,7 @@ impl Quota {
     }
 
     /// What `replica` has to tell a fleet's store of this account.
-    pub(super) fn claims(&self, replica: &Arc<str>, is_leaving: bool) -> Vec<(String, Claim)> {
+    pub(super) fn claims(&self, replica: &Arc<str>, is_leaving: bool) -> Claims {
         let state = &mut *self.state.lock();
         // What was held under an earlier name stays counted there, in whole.
         if state.replica.replace(replica.clone()).is_some_and(|earlier| earlier != *replica) {
@@ -204,7 +207,7 @@ impl Quota {
     }
 
     /// All that a replica holds of this account, for a store that may have forgotten it, and that replica's name.
-    pub(super) fn holdings(&self) -> Option<(Arc<str>, Vec<(String, Claim)>)> {
+    pub(super) fn holdings(&self) -> Option<(Arc<str>, Claims)> {
         let state = &*self.state.lock();
         let holdings = state.balance.holdings().map(|claim| (self.account(state), claim));
         Some((state.replica.clone()?, holdings.collect()))

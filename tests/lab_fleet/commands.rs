@@ -109,10 +109,12 @@ fn a_stop_while_the_store_is_away_holds_here_at_once_and_everywhere_once_it_is_b
     let replicas: [_; 2] = fleet.replicas(&for_runs(&origin, ""));
     let run = start(&replicas[0], "doomed");
     fleet.store.crash();
-    replicas[0]
-        .control(&["run", "stop", "doomed"])
-        .exits(1)
-        .says("stopped on this replica, and the others follow");
+    for _attempt in 0..2 {
+        replicas[0]
+            .control(&["run", "stop", "doomed"])
+            .exits(1)
+            .says("stopped on this replica, and the others follow");
+    }
     fleet.store.resume();
     await_refusal(&replicas[0], &origin, &run, "RUN_ENDED");
     replicas[1].record(json!({"action": "chain_list", "run": "doomed"}));

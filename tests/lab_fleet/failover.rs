@@ -50,6 +50,7 @@ fn the_replicas_put_back_the_runs_stops_grants_and_lines_that_were_lost() {
         replicas.iter().for_each(|replica| drop(tunnel(replica, &origin, run)));
     }
     replicas[1].control(&["run", "stop", "stopped"]).success();
+    let shipped = fleet.export("stopped");
     replicas[1].control(&["grant", "add", OK2, "--run", "lost", "--reason", "a test"]).success();
     replicas[1].control(&["env", "suspend", "paused"]).success();
     fail_over(&fleet, standby, &replicas);
@@ -70,6 +71,7 @@ fn the_replicas_put_back_the_runs_stops_grants_and_lines_that_were_lost() {
         fleet.verify(&fleet.export(run)).success().says("whole");
         assert_eq!(newcomer.records(json!({"run": run, "verdict": "allow"})).len(), decisions);
     }
+    fleet.verify(&(shipped + &fleet.export("stopped"))).success();
     assert_eq!(newcomer.records(json!({"action": "store_restored"})).len(), 2);
 }
 

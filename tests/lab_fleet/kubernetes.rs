@@ -268,6 +268,9 @@ fn a_pod_gets_one_run_and_is_served_only_after_its_proof(lab: &Lab, slow: &Origi
     call("proof", &own, json!({"checks": [{"name": "made-up", "status": "held", "detail": ""}]}))
         .assert_status(200);
     knock().assert_status(200);
+    call("join", &own, json!({"token_sha256": outgate::audit::sha256_hex(b"a"), "proves_anew": true}))
+        .assert_status(200);
+    knock().assert_refused(403, "PROOF_PENDING");
     join(&own, "b").assert_status(409);
     join(&of_pod("stranger"), "a").assert_status(403);
     join(&token("sandbox --audience outgate"), "a").assert_status(401);

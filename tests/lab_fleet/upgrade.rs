@@ -65,4 +65,15 @@ fn the_statements_of_a_replica_of_schema_1_work_beside_this_release() {
     earlier("execute beat('earlier', 1000000, '')");
     replica.record(json!({"action": "chain_list"}));
     fleet.verify(&fleet.export("mixed")).success().says("whole");
+
+    let run = start(&replica, "failing-over");
+    let standby = fleet.store.standby();
+    standby.begin_to_lag(&fleet.store);
+    earlier("execute beat('earlier', 1000000, ''); execute suspend('default', 'ada')");
+    wait_until("the suspension to be followed", || knock(&replica, &origin, &run).status == 403);
+    fleet.store.fail_over_to(standby);
+    wait_until("the suspension to be put back", || {
+        fleet.store.sql("select by from outgate.suspensions") == "ada\n"
+    });
+    await_refusal(&replica, &origin, &run, "ENVIRONMENT_SUSPENDED");
 }

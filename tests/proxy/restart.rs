@@ -1,6 +1,8 @@
 //! What outlives the process, when there is a log folder.
 
 use std::io::Write;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
 
 use crate::fixtures::*;
 
@@ -160,4 +162,27 @@ fn a_torn_last_line_is_cut_off_and_accounted_for() {
     log::assert_chained(&proxy.log_text());
     let restart = proxy.record(json!({"action": "restart"}));
     assert_has(&restart, json!({"torn_bytes": TORN.len(), "torn_sha256": log::hash(TORN)}));
+}
+
+#[test]
+fn a_crash_while_a_start_waits_for_the_disk_does_not_keep_the_proxy_from_starting_again() {
+    only_with_a_log_folder();
+    let mut proxy = serve(&website(), "");
+    // A resumption hangs at its file, and the start waits behind it while its `run_start` reaches the log.
+    let draft = proxy.path("log/state/suspended.draft");
+    std::process::Command::new("mkfifo").arg(&draft).run().success();
+    let call = |path: &str, body: &str| {
+        let mut socket = UnixStream::connect(proxy.path("control.sock")).unwrap();
+        write!(socket, "POST {path} HTTP/1.1\r\nHost: o\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+            .unwrap();
+        socket
+    };
+    let _hanging = call("/v1/environments/default/resume", "");
+    proxy.record(json!({"action": "env_resume"}));
+    let _waiting = call("/v1/runs", r#"{"env": "default", "id": "cut-short"}"#);
+    proxy.record(json!({"event": "run_start", "run": "cut-short"}));
+    proxy.kill();
+    std::fs::remove_file(draft).unwrap();
+    proxy.restart();
+    assert_eq!(proxy.api("GET", "/v1/runs", "").json()["runs"], json!([]));
 }

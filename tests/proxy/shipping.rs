@@ -167,3 +167,20 @@ fn records_wait_for_a_collector_that_rejects_them_all() {
     ship(&proxy, &mended).args(["--position", "p"]).run().success();
     assert_eq!(lines(&mended.requests()), proxy.log_text());
 }
+
+#[test]
+fn a_whole_batch_of_rejected_records_holds_up_no_later_one() {
+    let mut proxy = serve(&website(), "");
+    (0..600).for_each(|index| _ = proxy.connect(&format!("n{index}.example.test:443")));
+    proxy.stop();
+    let collector = Origin::http(|request| {
+        let count = records(request).len();
+        let dropped = if lines(std::slice::from_ref(request)).contains("run_start") { count } else { 0 };
+        Response::ok(json!({"partialSuccess": {"rejectedLogRecords": dropped}}).to_string())
+    });
+    ship(&proxy, &collector).args(["--position", "p"]).run().exits(1).says("500 records set aside");
+    assert_eq!(
+        log::text(&proxy.path("p.rejected.jsonl")) + &lines(&collector.requests()[1..]),
+        proxy.log_text()
+    );
+}

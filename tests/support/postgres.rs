@@ -52,8 +52,11 @@ pub fn only_with_a_log_folder() {
     NEEDS_A_FOLDER.set(true);
 }
 
-/// Debian keeps the server's programs off the `PATH`.
+/// Debian keeps the server's programs off the `PATH`. `OUTGATE_TEST_POSTGRES` names the folder of another version's.
 pub fn program(name: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("OUTGATE_TEST_POSTGRES") {
+        return Path::new(&folder).join(name);
+    }
     let versions =
         fs::read_dir("/usr/lib/postgresql").expect("this test needs PostgreSQL, which .ci/run installs");
     versions.flatten().map(|version| version.path().join("bin").join(name)).max().unwrap()

@@ -8,8 +8,8 @@ image:
 
 replicas: 3
 
-# Write "::" in a cluster with IPv6.
-listenAddress: 0.0.0.0
+# The default is "::" if service.clusterIP is an IPv6 address, and otherwise 0.0.0.0.
+listenAddress: ""
 
 store:
   # Such as postgres://outgate@db.example.com/outgate

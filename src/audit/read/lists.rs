@@ -26,9 +26,10 @@ pub(super) fn faults(chains: &[ChainReport]) -> Vec<Fault> {
                 Fault::new(FaultKind::MissingChain, &start.place, message).in_chain(&list.run, &wanted.chain),
             );
         }
+        // A failover can lose a list that was shipped already. The run then has two, and each must hold.
         for chain in of_run
             .iter()
-            .filter(|chain| chain.id != list.id && listed.iter().all(|each| each.chain != chain.id))
+            .filter(|chain| chain.lists.is_none() && listed.iter().all(|each| each.chain != chain.id))
         {
             let place = chain.start.as_ref().map_or(&start.place, |start| &start.place);
             let fault = Fault::new(FaultKind::Inserted, place, "the run's list does not name this chain");

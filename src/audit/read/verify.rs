@@ -187,9 +187,18 @@ impl Reading {
                 "no signature covers {records} after the last seal: anyone could have written there"
             ));
         }
-        if let Some(runs) =
-            self.runs_where(|chain| chain.restarts > 0 || chain.ended.as_deref() == Some("crashed"))
-        {
+        let has_crashed =
+            |chain: &ChainReport| chain.restarts > 0 || chain.ended.as_deref() == Some("crashed");
+        let is_a_replicas =
+            |chain: &ChainReport| chain.start.as_ref().is_some_and(|start| start.replica.is_some());
+        if let Some(runs) = self.runs_where(|chain| has_crashed(chain) && is_a_replicas(chain)) {
+            notes.push(format!(
+                "a replica that served {runs} was given up for dead, and its chain was closed as the store had it. \
+                 Whoever could write to the store could have changed or cut off its last records. Tunnels that \
+                 were open have no final byte counts"
+            ));
+        }
+        if let Some(runs) = self.runs_where(|chain| has_crashed(chain) && !is_a_replicas(chain)) {
             let adopted = match self.chains.iter().map(|chain| chain.adopted).sum() {
                 0 => String::new(),
                 records => format!(

@@ -51,8 +51,10 @@ impl Probe {
     pub fn run_in_pod(&self, node: &[IpAddr]) -> Report {
         let (mut checks, control) = proxy::checks_before_service(&self.proxy, &self.allowed);
         if node.is_empty() {
-            checks
-                .push(Status::Note.check("node", "the cluster gave no address for it, so it was not tried"));
+            checks.push(
+                Status::Accepted
+                    .check("node", "the cluster gave no address for it, so only the gateway was tried"),
+            );
         }
         let kubelets = node.iter().map(|&address| ("node", (address, KUBELET_PORT).into()));
         let more: Vec<_> = kubelets.chain(control.map(|address| ("direct", address))).collect();

@@ -41,7 +41,7 @@ pub fn checks_before_service(proxy: &ProxyUrl, allowed: &Target) -> (Vec<Check>,
                 reply.next_hop.map(|address| (address, allowed.port).into()),
             )
         }
-        // An earlier proof of this pod has held, or the control fails and the usual checks say why.
+        // The usual checks say why the control fails.
         _ => (checks(proxy, allowed), None),
     }
 }

@@ -69,9 +69,9 @@ async fn answer(
     let controller = controller.clone();
     // The command runs in a task of its own, so that a pod that leaves cannot stop it half way.
     let command = if route == "/v1/join" {
-        let Join { token_sha256 } = serde_json::from_slice(&body).map_err(malformed)?;
+        let request: Join = serde_json::from_slice(&body).map_err(malformed)?;
         tokio::spawn(async move {
-            controller.join(&pod, token_sha256, &by).await.map(|joined| json(StatusCode::OK, &joined))
+            controller.join(&pod, request, &by).await.map(|joined| json(StatusCode::OK, &joined))
         })
     } else {
         let Proof { checks } = serde_json::from_slice(&body).map_err(malformed)?;

@@ -18,6 +18,16 @@ impl Replica {
     pub(super) async fn save_change(&self, change: Change) -> Saved {
         use DatabaseError::{Fenced, Late, Recovering, Rewound};
 
+        match &change {
+            Change::Start(_) => self.await_turn_to_start().await,
+            // Every replica ends a run that expires, and one of them is enough.
+            Change::End(run, _) => {
+                if let Some(version) = self.mirror.lock().end_of(run) {
+                    return Ok(version);
+                }
+            }
+            Change::Update(..) | Change::Suspend(..) | Change::Resume(..) => {}
+        }
         let deadline = Instant::now() + CHANGE_TIME;
         let mut standing = self.standing.subscribe();
         loop {
@@ -58,6 +68,14 @@ impl Replica {
                 // A caller that has left has no use for it.
                 let _ = reply.send(outcome);
             }
+        }
+    }
+
+    async fn await_turn_to_start(&self) {
+        let _first_in_line = self.starting.lock().await;
+        let turn = self.mirror.lock().pacing.next_turn(Instant::now());
+        if turn > Instant::now() {
+            sleep_until(turn).await;
         }
     }
 

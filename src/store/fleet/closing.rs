@@ -39,7 +39,7 @@ impl Replica {
                 self.close_abandoned_chains().await?;
                 self.close_runs(&mut unchecked).await?;
                 if round % TIDYINGS_PER_FORGETTING == 0 {
-                    self.live_quotas();
+                    self.forget_unused_quotas();
                     self.database.forget_old_leases().await?;
                 }
                 Result::Ok(())

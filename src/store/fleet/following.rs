@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::select;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::database::{Cursor, DatabaseError, News, Result, Seat};
+use super::database::{Cursor, DatabaseError, News, Peer, Result, Seat};
 use super::replica::{Enforcer, Replica, now};
 use super::timing::{PACE, PATIENCE, POLL_EVERY, RETRY, TERM};
 use crate::audit::outbox::Duty;
@@ -57,10 +57,9 @@ impl Replica {
             // If a failover has lost the change, it was put back under a later revision.
             let revision = version.max(self.contact.lock().confirmed_at);
             let mut behind = self.mirror.lock().peers.clone();
-            behind.retain(|peer| {
-                peer.followed < revision && (peer.is_answering || effect == Effect::TakesAway)
-            });
-            if (has_looked && behind.is_empty()) || Instant::now() >= deadline {
+            behind.retain(|peer| peer.followed < revision);
+            let is_awaited = |peer: &Peer| peer.is_answering || effect == Effect::TakesAway;
+            if (has_looked && !behind.iter().any(is_awaited)) || Instant::now() >= deadline {
                 return behind.into_iter().map(|peer| peer.name).collect();
             }
             sleep_until(deadline.min(Instant::now() + pause)).await;

@@ -63,11 +63,12 @@ impl Replica {
         Ok(())
     }
 
-    /// Lists the quotas that are still in use, and forgets the others.
-    pub(super) fn live_quotas(&self) -> Vec<Arc<Quota>> {
-        let mut quotas = self.quotas.lock();
-        quotas.retain(|quota| quota.strong_count() > 0);
-        quotas.iter().filter_map(Weak::upgrade).collect()
+    pub(super) fn forget_unused_quotas(&self) {
+        self.quotas.lock().retain(|quota| quota.strong_count() > 0);
+    }
+
+    fn live_quotas(&self) -> Vec<Arc<Quota>> {
+        self.quotas.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Sends the quotas' claims to the store in one statement, and says of each quota whether it got all that

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::database::{Known, News, Peer};
+use super::pacing::Pacing;
 use super::timing::KEPT_FOR;
-use crate::audit::Actor;
 use crate::store::{Change, RunRow, StoredRun, Suspension, Version};
 use crate::wire::RunId;
 
@@ -20,6 +20,7 @@ pub(super) struct Mirror {
     pub gap: Version,
     /// These are the other replicas, as of the last look.
     pub peers: Vec<Peer>,
+    pub pacing: Pacing,
     runs: BTreeMap<RunId, MirroredRun>,
     suspensions: BTreeMap<Arc<str>, Suspension>,
 }
@@ -65,11 +66,6 @@ impl Mirror {
                 run.witness.chains.entry(begun.chain.clone()).or_insert_with(|| begun.replica.clone());
             }
         }
-        // The release before this one gives a suspension no version, and resumes by removing it.
-        for unversioned in self.suspensions.values_mut().filter(|known| known.version == 0) {
-            unversioned.is_suspended = false;
-            unversioned.by = Actor::outgate();
-        }
         news.suspensions.iter().cloned().for_each(|suspension| self.merge_suspension(suspension));
     }
 
@@ -94,6 +90,11 @@ impl Mirror {
     pub fn version_before(&self, change: &Change) -> Option<Version> {
         let (Change::Update(run, _) | Change::End(run, _)) = change else { return None };
         self.row_of(run).filter(|row| row.ended.is_none()).map(|row| row.version)
+    }
+
+    /// The version with which the store has the run's end, if this replica has seen that.
+    pub fn end_of(&self, run: &StoredRun) -> Option<Version> {
+        self.row_of(run).filter(|row| row.ended.is_some()).map(|row| row.version)
     }
 
     pub fn run_ids(&self) -> Vec<RunId> {
@@ -149,6 +150,7 @@ impl Mirror {
             }
             Some(_) => {}
             None => {
+                self.pacing.note_start(instant);
                 let witness = Witness { since: row.ended.is_none().then_some(time), ..Witness::default() };
                 self.runs.insert(row.run.spec.id.clone(), MirroredRun { row, witness, ended_at });
             }
@@ -156,7 +158,7 @@ impl Mirror {
     }
 
     fn merge_suspension(&mut self, suspension: Suspension) {
-        if self.suspensions.get(&suspension.env).is_none_or(|known| known.version <= suspension.version) {
+        if self.suspensions.get(&suspension.env).is_none_or(|known| known.version < suspension.version) {
             self.suspensions.insert(suspension.env.clone(), suspension);
         }
     }

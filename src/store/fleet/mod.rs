@@ -11,6 +11,7 @@ mod heartbeat;
 mod leases;
 mod list;
 mod mirror;
+mod pacing;
 mod recovery;
 mod replica;
 mod retained;

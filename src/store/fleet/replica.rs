@@ -36,6 +36,8 @@ pub struct Replica {
     pub(super) followed: AtomicU64,
     pub(super) applied: AtomicU64,
     pub(super) changes: Queue<PendingChange>,
+    /// Starts wait for their turn behind this, in the order in which they came.
+    pub(super) starting: tokio::sync::Mutex<()>,
     pub(super) due_quotas: Queue<Arc<Quota>>,
     pub(super) quotas: Mutex<Vec<Weak<Quota>>>,
     pub(super) lease_round: AtomicU64,
@@ -121,6 +123,7 @@ impl Replica {
             followed: AtomicU64::default(),
             applied: AtomicU64::default(),
             changes: Queue::new(),
+            starting: tokio::sync::Mutex::default(),
             due_quotas: Queue::new(),
             quotas: Mutex::default(),
             lease_round: AtomicU64::default(),

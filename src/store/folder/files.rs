@@ -128,6 +128,13 @@ impl Files {
         Ok(runs)
     }
 
+    /// The run's `run_start` may reach the log before its state is saved, which after a crash must not look as if
+    /// that had been deleted.
+    pub fn create_draft(&self, run: &RunId) -> Result<(), StoreError> {
+        let draft = self.run_file(run, "draft");
+        open_private(&draft).map(drop).map_err(at(&draft))
+    }
+
     pub fn save_run(&self, run: &StoredRun) -> Result<(), StoreError> {
         self.replace(&self.run_file(&run.spec.id, Stage::Live.ending()), run)
     }

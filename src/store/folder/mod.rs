@@ -114,6 +114,10 @@ impl Store for Folder {
         self.write(|index, files| index.apply(change, files)).await
     }
 
+    fn begin_run(&self, run: &RunId) -> Result<(), StoreError> {
+        self.files.create_draft(run)
+    }
+
     fn quota(&self, owner: Owner<'_>, spent: Usage) -> Arc<Quota> {
         Quota::new(spent, Backing::File(self.usage_file(owner).into()))
     }

@@ -32,6 +32,17 @@ alter table outgate.runs
 
 -- A row stays after a resumption, so that a replica can tell that from a suspension which a failover has lost.
 create table outgate.suspension_versions (env text primary key, version bigint not null, resumed_by text);
+insert into outgate.suspension_versions select env, revision from outgate.suspensions, outgate.state;
+
+-- This gives a version to what a replica of version 1 suspends or resumes.
+create function outgate.note_suspension() returns trigger language plpgsql as $$
+begin
+    insert into outgate.suspension_versions select coalesce(new.env, old.env), revision from outgate.state
+        on conflict (env) do update set version = excluded.version, resumed_by = null;
+    return null;
+end $$;
+create trigger note_suspension after insert or delete on outgate.suspensions
+    for each row execute function outgate.note_suspension();
 
 -- By this the replicas follow which chains have begun.
 alter table outgate.chains add xid xid8;
@@ -41,8 +52,11 @@ create index on outgate.chains (xid) where xid is not null;
 create function outgate.version_of(run outgate.runs) returns bigint language sql immutable
     as 'select case when run.restored_at = run.revision then run.restored_version else run.revision end';
 
-create function outgate.log_xid() returns xid8 language sql
-    as 'select (pg_current_xact_id()::text::bigint + xid_offset)::text::xid8 from outgate.state';
+-- The functions that every commit calls are in PL/pgSQL, which keeps its plans.
+create function outgate.log_xid() returns xid8 language plpgsql as $$
+begin
+    return (select (pg_current_xact_id()::text::bigint + xid_offset)::text::xid8 from outgate.state);
+end $$;
 alter table outgate.log alter xid set default outgate.log_xid();
 
 -- This changes when a standby is promoted or a dump is restored elsewhere, and not at a restart. Where a service
@@ -58,8 +72,10 @@ end $$;
 update outgate.state set server = outgate.server()
     where not exists (select from outgate.log where xid > pg_snapshot_xmax(pg_current_snapshot()));
 
-create function outgate.current_view() returns text language sql stable
-    as $$select timeline || ' ' || extract(epoch from pg_postmaster_start_time()) from outgate.state$$;
+create function outgate.current_view() returns text language plpgsql stable as $$
+begin
+    return (select timeline || ' ' || extract(epoch from pg_postmaster_start_time()) from outgate.state);
+end $$;
 
 create function outgate.check_view(my_view text) returns boolean language plpgsql stable as $$
 begin
@@ -92,7 +108,9 @@ begin
     update outgate.state set
         timeline = gen_random_uuid(),
         server = outgate.server(),
-        revision = greatest(revision + 1, my_revision + 1, leap),
+        revision = greatest(revision, my_revision, leap) + 1,
+        -- A replica of version 1 writes nothing again.
+        gap = case when exists (select from outgate.replicas r where r.timeline is null) then greatest(revision, leap) else gap end,
         xid_offset = greatest(
             xid_offset,
             greatest(leap, newest_xid + 1) - pg_snapshot_xmin(pg_current_snapshot())::text::bigint)

@@ -58,6 +58,10 @@ impl Archive {
         self.connector.settings.to_string()
     }
 
+    pub fn short_name(&self) -> String {
+        self.connector.settings.short_name()
+    }
+
     /// Adds the lines of these runs, or of all, to `sources`. One statement reads them, so they are of one instant.
     pub fn fetch(&self, runs: Option<&[RunId]>, sources: &mut Sources) -> Result<(), ReadError> {
         let copy = self.with(async |client| match runs {

@@ -105,7 +105,7 @@ pub const FOLLOW: &str = concat!(
 pub const CHANGE: &str = "select * from outgate.change($1, $2, $3, $4, $5::text::json)";
 
 /// A chain with traffic is stored even if its run has a list already. The run then fails to verify, which is the truth.
-/// One without is what a fenced replica makes of the refusals that it counted, and is lost as in a crash.
+/// A late chain without traffic is dropped, since it holds only the refusals that a fenced replica had counted.
 pub const APPEND: &str = "
     with me as materialized (select outgate.admit($1, $2, $3)),
     batch as (
@@ -162,9 +162,18 @@ pub const FENCE: &str = "
     )
     update outgate.state s set gap = revision where exists (select from dead where dead.timeline <> s.timeline)";
 
+/// It steps through the index from one replica's name to the next, and so does not read every open chain.
 pub const ABANDONED_CHAINS: &str = "
-    select c.run, c.chain, c.seq, c.totals, l.line from outgate.chains c join outgate.log l using (run, chain, seq)
-    where outgate.check_view($1) and c.open and not exists (select from outgate.replicas r where r.id = c.replica) limit 100";
+    with recursive writers (name) as (
+        select min(replica) from outgate.chains where open
+        union all
+        select (select min(replica) from outgate.chains where open and replica > name) from writers where name is not null
+    )
+    select c.run, c.chain, c.seq, c.totals, l.line
+    from outgate.chains c, lateral (select line from outgate.log where (run, chain, seq) = (c.run, c.chain, c.seq) limit 1) l
+    where outgate.check_view($1) and c.open
+        and c.replica = any (array(select name from writers where name not in (select id from outgate.replicas)))
+    limit 100";
 
 /// Of two replicas that try, one changes the chain's row, and only that one adds lines.
 pub const CLOSE_CHAIN: &str = "
@@ -181,7 +190,7 @@ pub const CLOSE_CHAIN: &str = "
 
 pub const ENDING: &str = endings!("r.id = $2 and r.stage <> 'live'");
 pub const READY_ENDINGS: &str =
-    endings!(concat!("r.stage = 'ending' and ", is_ready!(), " order by r.id limit 100"));
+    endings!(concat!("r.stage = 'ending' and ", is_ready!(), " order by r.id limit 32"));
 
 pub const CLOSE_RUNS: &str = "
     with closed as (

@@ -21,7 +21,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if .Values.store.clientCertSecret }}
 {{- $url = printf "%s%ssslcert=/etc/outgate-store-client/tls.crt&sslkey=/etc/outgate-store-client/tls.key" $url (ternary "&" "?" (contains "?" $url)) }}
 {{- end }}
-{{- $address := .Values.listenAddress | default "0.0.0.0" | trimAll "[]" }}
+{{- $address := .Values.listenAddress | default (ternary "::" "0.0.0.0" (contains ":" .Values.service.clusterIP)) | trimAll "[]" }}
 {{- $address = ternary (printf "[%s]" $address) $address (contains ":" $address) }}
 version: 1
 listen: "{{ $address }}:8888"

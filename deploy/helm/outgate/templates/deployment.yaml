@@ -14,8 +14,8 @@ spec:
     metadata:
       labels: {{ merge (include "outgate.labels" . | fromYaml) (.Values.podLabels | default dict) | toJson }}
       annotations:
-        {{- with .Values.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
+        {{- range $name, $value := .Values.podAnnotations }}
+        {{ $name | quote }}: {{ toString $value | quote }}
         {{- end }}
         # A reload cannot change these keys, so a change to them replaces the pods.
         checksum/settings: {{ print (include "outgate.settings" .) (pick .Values.policy "log" "store" "kubernetes" "control" "transparent" "metrics" | toJson) | sha256sum }}
@@ -33,7 +33,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "outgate.selector" . | nindent 14 }}
-      securityContext: {{ required "upgrade with --reset-then-reuse-values, which adds the chart's new defaults" .Values.podSecurityContext | toJson }}
+      securityContext: {{ required "podSecurityContext is missing; set only its three ids to null, and upgrade with --reset-then-reuse-values" .Values.podSecurityContext | toJson }}
       {{- with .Values.sidecars }}
       # As init containers that keep running, they start before outgate and end after it.
       initContainers:

@@ -31,6 +31,8 @@ const MAX_BYTES: usize = 512 << 10;
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 const TRIES: usize = 5;
+/// A call ends once the collector has rejected so many records in a row. They are set aside, so the next gets further.
+const MAX_HELD: usize = 5000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Header fields, such as a key, are taken from OTEL_EXPORTER_OTLP_HEADERS.")]
@@ -64,12 +66,15 @@ struct Shipper {
     batch_bytes: usize,
     sent: u64,
     rejected: u64,
+    /// The collector has rejected these lines, and taken none since. It may itself be at fault, so the saved position
+    /// stays before them.
+    held: Vec<String>,
 }
 
 pub fn run(Args { source, otlp, position, ca, follow }: Args) -> Outcome {
     let source = source.map_or_else(announce_default_folder, Ok)?;
     let places = Places::parse(std::slice::from_ref(&source))?;
-    let store = places.only_archive().map(Archive::name);
+    let store = places.only_archive().map(Archive::short_name);
     if store.is_none() && !source.metadata().is_ok_and(|found| found.is_dir() || found.is_file()) {
         return Err(Failure::usage(format_args!("{} is no log file or folder", source.display())));
     }
@@ -101,6 +106,7 @@ pub fn run(Args { source, otlp, position, ca, follow }: Args) -> Outcome {
         batch_bytes: 0,
         sent: 0,
         rejected: 0,
+        held: Vec::new(),
     };
     loop {
         let (added, has_more) = match following.poll() {
@@ -133,12 +139,23 @@ pub fn run(Args { source, otlp, position, ca, follow }: Args) -> Outcome {
             shipper.position.chains.retain(|chain, _| present.contains(chain));
         }
         shipper.position.store = following.positions().pop().unwrap_or_default();
-        shipper.file.save(&shipper.position)?;
+        if shipper.held.is_empty() {
+            shipper.file.save(&shipper.position)?;
+        }
         match (has_more, follow) {
             (true, _) => {}
             (false, true) => std::thread::sleep(POLL_EVERY),
             (false, false) => break,
         }
+    }
+    if !shipper.held.is_empty() {
+        if shipper.sent == 0 {
+            return Err(Failure::no(
+                "the collector took no record; the next call goes on from the saved position",
+            ));
+        }
+        shipper.set_aside().map_err(Failure::no)?;
+        shipper.file.save(&shipper.position)?;
     }
     tell(reader.skipped().notes());
     tell([format!("sent {} to {}", count(shipper.sent, "record"), shipper.collector.name())]);
@@ -169,23 +186,32 @@ impl Shipper {
         self.sent += taken as u64;
         if !suspects.is_empty() {
             let rejected = (self.batch.len() - taken) as u64;
-            let problem =
-                format!("{} rejected {}: {cause}", self.collector.name(), count(rejected, "record"));
-            // A collector that takes nothing is itself at fault, and the records wait until it is mended.
-            if self.sent == 0 {
-                return Err(io::Error::other(problem));
-            }
-            let path = self.file.set_aside(suspects.iter().map(|record| record.line.as_str()))?;
-            tracing::warn!("{problem}; set aside in {}, which `log ship` takes as a source", path.display());
+            tracing::warn!("{} rejected {}: {cause}", self.collector.name(), count(rejected, "record"));
             self.rejected += rejected;
+            self.held.extend(suspects.iter().map(|record| record.line.clone()));
         }
         self.batch.clear();
         self.batch_bytes = 0;
-        if self.saved_at.elapsed() >= SAVE_EVERY {
+        let gives_up = taken == 0 && self.held.len() >= MAX_HELD;
+        if !self.held.is_empty() && (taken > 0 || gives_up) {
+            self.set_aside()?;
+        }
+        if self.held.is_empty() && (gives_up || self.saved_at.elapsed() >= SAVE_EVERY) {
             self.saved_at = Instant::now();
             // The save at the end of this reading reports a failure.
             let _ = self.file.save(&self.position);
         }
+        if gives_up {
+            Err(io::Error::other(format!("the collector has rejected {MAX_HELD} records in a row")))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn set_aside(&mut self) -> io::Result<()> {
+        let path = self.file.set_aside(self.held.iter().map(String::as_str))?;
+        let records = count(self.held.drain(..).len() as u64, "record");
+        tracing::warn!("{records} set aside in {}, which `log ship` takes as a source", path.display());
         Ok(())
     }
 }
