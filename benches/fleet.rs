@@ -101,6 +101,12 @@ fn measure() {
 impl Bench {
     fn new() -> Self {
         let (fleet, origin) = (Fleet::new(), website());
+        // A server that has been running recycles the files of its write-ahead log. A new one stalls to make each.
+        fleet.store.sql(
+            &("alter system set min_wal_size = '512MB'; select pg_reload_conf();".to_owned()
+                + &"select pg_logical_emit_message(true, '', ''); select pg_switch_wal();".repeat(16)
+                + "checkpoint"),
+        );
         let link = Link::with_round_trip(fleet.store.address, ROUND_TRIP);
         let replicas = [(); 3].map(|()| fleet.behind(&link, &for_runs(&origin, "")));
         let bystander = start(&replicas[0], "bystander");

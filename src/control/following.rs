@@ -21,7 +21,7 @@ use crate::store::{RunRow, StoredRun, Suspension, Version};
 use crate::wire::Reason;
 
 /// Thousands of runs may end at once, and a request's decision waits behind the ends that share its commit.
-const ENDS_AT_ONCE: usize = 16;
+const ENDS_AT_ONCE: usize = 12;
 const INTRODUCE_EVERY: Duration = Duration::from_millis(500);
 const PAUSE: Duration = Duration::from_millis(5);
 

@@ -23,6 +23,7 @@ use crate::wire::RunId;
 
 const DEFAULT_TTL: Duration = Duration::from_hours(24);
 const MAX_TTL: Duration = Duration::from_hours(366 * 24);
+const IDLE_EXPIRIES_AT_ONCE: usize = 250;
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_LEN: usize = 1024;
 
@@ -103,7 +104,10 @@ impl Controller {
         let mut expired = self.proxy.runs.live();
         expired.retain(|run| !run.is_live(now));
         expired.sort_by(|a, b| a.id().cmp(b.id()));
-        for run in expired {
+        // The others are refused already, and can wait for the next ticks.
+        let (urgent, idle): (Vec<_>, Vec<_>) =
+            expired.into_iter().partition(|run| run.account.connections() > 0 || run.spec.client.is_some());
+        for run in urgent.into_iter().chain(idle.into_iter().take(IDLE_EXPIRIES_AT_ONCE)) {
             self.take_away_later(Withdrawal::Run { run, why: Why::Expired, by: Actor::outgate() });
         }
         self.sweep();
@@ -240,9 +244,9 @@ pub(super) fn find_sandbox(proxy: &Proxy, id: &RunId) -> Result<Arc<Run>, RunErr
 }
 
 pub(super) fn sandboxes(proxy: &Proxy) -> Vec<Arc<Run>> {
-    let own =
-        Some(proxy.process.clone()).filter(|own| own.kind == RunKind::Exec && own.is_live(audit::now()));
-    proxy.runs.live().into_iter().chain(own).collect()
+    let own = Some(proxy.process.clone()).filter(|own| own.kind == RunKind::Exec);
+    let now = audit::now();
+    proxy.runs.live().into_iter().chain(own).filter(|run| run.is_live(now)).collect()
 }
 
 /// Gives a run's present state. `elsewhere` is what the run has spent through other replicas.

@@ -96,10 +96,7 @@ fn a_command_whose_answer_is_lost_is_undone() {
     assert_eq!(given(&near), [false, true, false]);
     link.set_cut(false);
     wait_until("the resumption to be undone", || given(&near) == [false; 3]);
-    assert_eq!(
-        column(&near.records(json!({"env": "paused", "event": "control"})), "action").last().unwrap(),
-        "env_suspend"
-    );
+    near.await_records(2, json!({"env": "paused", "action": "env_suspend"}));
 }
 
 #[test]

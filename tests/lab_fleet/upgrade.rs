@@ -77,3 +77,25 @@ fn the_statements_of_a_replica_of_schema_1_work_beside_this_release() {
     });
     await_refusal(&replica, &origin, &run, "ENVIRONMENT_SUSPENDED");
 }
+
+/// The sample is a `pg_dump` of a store whose one replica was stopped. Never change it.
+#[test]
+#[ignore = "lab"]
+fn a_store_of_version_2_opens_whole() {
+    let (store, origin) = (std::sync::Arc::new(Postgres::start()), sink());
+    store.sql(&fs::read_to_string(shipped("tests/lab_fleet/samples/v2.sql")).unwrap());
+    let proxy = setup(&(for_runs(&origin, "limits: {upload: 8KiB}") + "  paused: {clients: []}\n"))
+        .store(&store)
+        .start();
+
+    assert_has(
+        &proxy.api("GET", "/v1/runs", "").json()["runs"][0],
+        json!({"run": "live", "labels": {"team": "blue"}, "bytes_up": 5000}),
+    );
+    assert_has(&proxy.api("GET", "/v1/grants", "").json()["grants"][0], json!({"run": "live", "rule": OK2}));
+    proxy.api("POST", "/v1/runs", json!({"env": "paused"})).assert_status(409);
+    proxy.control(&["run", "stop", "live"]).success().says("1 allowed");
+    for run in ["stopped", "live"] {
+        proxy.read_log(&["verify", "--run", run]).success();
+    }
+}

@@ -1,7 +1,6 @@
 //! What outlives the process, when there is a log folder.
 
 use std::io::Write;
-use std::io::Write;
 use std::os::unix::net::UnixStream;
 
 use crate::fixtures::*;

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::database::{DatabaseError, Deadline, Outcome, Seat};
 use super::replica::{PendingChange, Replica, now};
-use super::timing::{CHANGE_TIME, PACE, PATIENCE};
+use super::timing::{CHANGE_TIME, PACE, PATIENCE, pause_after};
 use crate::store::{Change, StoreError, Version};
 
 const CHANGES_AT_ONCE: usize = 200;
@@ -64,10 +64,12 @@ impl Replica {
                 Ok(outcomes) => outcomes,
                 Err(error) => pending.iter().map(|_| Err(error.clone().into())).collect(),
             };
+            let pause = pause_after(pending.len() as u64 - 1);
             for (PendingChange { reply, .. }, outcome) in pending.drain(..).zip(outcomes) {
                 // A caller that has left has no use for it.
                 let _ = reply.send(outcome);
             }
+            sleep(pause).await;
         }
     }
 

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::database::{Cursor, DatabaseError, News, Peer, Result, Seat};
 use super::replica::{Enforcer, Replica, now};
-use super::timing::{PACE, PATIENCE, POLL_EVERY, RETRY, TERM};
+use super::timing::{PACE, PATIENCE, POLL_EVERY, RETRY, TERM, pause_after};
 use crate::audit::outbox::Duty;
 use crate::store::{Effect, Version};
 
@@ -31,6 +31,7 @@ impl Replica {
     pub(super) async fn keep_following(self: Arc<Self>, enforcer: Arc<dyn Enforcer>) {
         loop {
             self.turns.send_modify(|turns| turns.begun += 1);
+            let before = self.followed();
             let error = self.take_turn(&*enforcer).await.err();
             self.report(Duty::Following, error.as_ref());
             let pause = if error.is_some() { RETRY } else { POLL_EVERY };
@@ -38,7 +39,7 @@ impl Replica {
                 turns.finished = turns.begun;
                 turns.error = error;
             });
-            sleep(PACE).await;
+            sleep(pause_after(self.followed().abs_diff(before).max(1))).await;
             let _ = timeout(pause, select(self.database.changed(), pin!(self.turn_wanted.notified()))).await;
         }
     }

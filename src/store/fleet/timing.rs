@@ -18,3 +18,9 @@ pub const KEPT_FOR: Duration = Duration::from_mins(10);
 pub const RETRY: Duration = Duration::from_millis(100);
 /// Work that comes in a flood is done this far apart, so that each statement carries much of it.
 pub const PACE: Duration = Duration::from_millis(4);
+
+/// The pause after a statement that carried so many changes. It grows with a flood, since a statement costs the store
+/// far more than a change in it does.
+pub fn pause_after(changes: u64) -> Duration {
+    PACE * changes.min(6) as u32
+}
