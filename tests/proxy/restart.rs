@@ -185,3 +185,16 @@ fn a_crash_while_a_start_waits_for_the_disk_does_not_keep_the_proxy_from_startin
     proxy.restart();
     assert_eq!(proxy.api("GET", "/v1/runs", "").json()["runs"], json!([]));
 }
+
+#[test]
+fn a_run_whose_state_was_deleted_can_still_be_stopped() {
+    only_with_a_log_folder();
+    let origin = website();
+    let mut proxy = serve(&origin, "");
+    let run = proxy.start_run(json!({"env": "default", "id": "cleaned"}));
+    std::fs::remove_file(proxy.path("log/state/runs/cleaned.live")).unwrap();
+    proxy.control(&["run", "stop", "cleaned"]).success();
+    proxy.stop();
+    proxy.restart();
+    proxy.client().get(&origin.url(OK, "/"), &run.authorization()).assert_refused(403, "RUN_ENDED");
+}

@@ -171,8 +171,13 @@ impl Index {
                 Some(OpenRun { stage: Stage::Live, .. }) => files.save_run(&run)?,
                 _ => return Err(StoreError::Conflict),
             },
-            Change::End(StoredRun { spec, .. }, _) => {
+            Change::End(run, _) => {
+                let spec = &run.spec;
                 if let Some(open) = self.runs.get_mut(&spec.id).filter(|open| open.stage == Stage::Live) {
+                    // A clean-up may have deleted the file.
+                    if !files.has_run(&spec.id) {
+                        files.save_run(&run)?;
+                    }
                     files.advance_run(&spec.id, Stage::Live, Stage::Ending)?;
                     open.stage = Stage::Ending;
                 }
