@@ -94,4 +94,5 @@ def main() -> None:
     sys.exit(not all(text.startswith("caught") for text in outcomes))
 
 
-main()
+if __name__ == "__main__":
+    main()

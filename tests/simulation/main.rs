@@ -13,12 +13,14 @@ mod traffic;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use self::node::Setup;
 
 const SEEDS: Range<u64> = 0..2000;
 const THREADS: u64 = 4;
+const ENOUGH_FAILURES: usize = 4;
 
 #[test]
 fn the_promises_hold_under_seeded_faults() {
@@ -27,9 +29,15 @@ fn the_promises_hold_under_seeded_faults() {
         first.parse().unwrap()..end.parse().unwrap()
     });
     let setup = Setup::new();
+    let failed_seeds = AtomicUsize::new(0);
     let simulate_share = |share| {
         let own = seeds.clone().filter(move |seed| seed % THREADS == share);
-        Vec::from_iter(own.map(|seed| (seed, scenario::simulate(&setup, seed))))
+        let needed = own.take_while(|_| failed_seeds.load(Ordering::Relaxed) < ENOUGH_FAILURES);
+        Vec::from_iter(needed.map(|seed| {
+            let outcome = scenario::simulate(&setup, seed);
+            failed_seeds.fetch_add(usize::from(!outcome.broken.is_empty()), Ordering::Relaxed);
+            (seed, outcome)
+        }))
     };
     let mut outcomes = BTreeMap::new();
     thread::scope(|scope| {
@@ -50,7 +58,7 @@ fn the_promises_hold_under_seeded_faults() {
     }
     println!("seeds that met each situation: {met:#?}");
     let describe = |(promise, cases): (_, &Vec<String>)| {
-        format!("broken {} times: {promise}\n  {}", cases.len(), cases[..cases.len().min(4)].join("\n  "))
+        format!("broken {} times: {promise}\n  {}", cases.len(), cases.join("\n  "))
     };
     assert!(broken.is_empty(), "\n{}", Vec::from_iter(broken.iter().map(describe)).join("\n"));
     // A check that no seed puts to the test shows nothing.

@@ -20,6 +20,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::history::{self, Shared};
 use crate::tables::{Server, Tables};
 
+const LONGEST_SEARCH_MS: u64 = 2000;
+const LONGEST_HOLD_MS: u64 = 9000;
+
 pub struct Model {
     seed: u64,
     start: Instant,
@@ -34,10 +37,14 @@ pub struct State {
     standby: Option<Tables>,
     server: Server,
     pub is_down: bool,
+    /// After a failover, each replica finds the new server in its own time.
+    found_at: Vec<Instant>,
     /// Another program holds the lock on the table `state` until then.
     pub locked_until: Option<Instant>,
     /// One answer in so many is lost after its commit.
     pub loses_one_answer_in: Option<u64>,
+    /// One statement in so many is held up on its connection, and those that are sent later overtake it.
+    pub holds_up_one_statement_in: Option<u64>,
     /// Each way of a statement takes up to so many milliseconds.
     pub latency: u64,
     /// The exports of the runs that were pruned.
@@ -86,6 +93,8 @@ impl Model {
         state.server.start += 1;
         let Some(standby) = state.standby.take() else { return };
         state.server.identity += 1;
+        let search = |number| Duration::from_millis(self.draw((number, "search", 0)) % LONGEST_SEARCH_MS);
+        state.found_at = (0..state.listeners.len()).map(|number| Instant::now() + search(number)).collect();
         let lost = std::mem::replace(&mut state.tables, standby);
         let kept = &state.tables;
         let ends = |tables: &Tables| tables.runs.values().filter(|run| run.row.ended.is_some()).count();
@@ -154,21 +163,22 @@ impl Link {
         transaction: impl FnOnce(&mut Tables, Server) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (model, cable) = (self.model.clone(), self.cable.clone());
-        let [there, back, loss] = [0, 1, 2].map(|draw| model.draw((self.number, name, draw)));
-        let (sent_to, latency, is_lost) = {
+        let [there, back, loss, hold] = [0, 1, 2, 3].map(|draw| model.draw((self.number, name, draw)));
+        let (sent_to, latency, is_lost, is_held_up) = {
             let state = model.state.lock();
-            if state.is_down {
+            if state.is_down || state.found_at.get(self.number).is_some_and(|&time| Instant::now() < time) {
                 return Err(DatabaseError::Refused("the connection was refused".into()));
             }
             (
                 state.server.start,
                 state.latency,
                 state.loses_one_answer_in.is_some_and(|count| loss % count == 0),
+                state.holds_up_one_statement_in.is_some_and(|count| loss % count == 0),
             )
         };
         let broken = || DatabaseError::Unanswered("the connection broke".into());
         let statement = tokio::spawn(async move {
-            cable.carry(there % latency).await;
+            cable.carry(if is_held_up { hold % LONGEST_HOLD_MS } else { there % latency }).await;
             let locked_until =
                 model.state.lock().locked_until.filter(|_| ["change", "restore", "confirm"].contains(&name));
             if let Some(until) = locked_until {

@@ -272,9 +272,9 @@ impl World {
         let state = &self.model.state;
         pause(&mut random, 6000).await;
         while self.is_stormy() {
-            let kind = random.u8(..8);
+            let kind = random.u8(..9);
             let lasts = Duration::from_millis(random.u64(..7000));
-            let name = ["a lock", "lost answers", "slowness", "a restart", "pruning"]
+            let name = ["a lock", "lost answers", "slowness", "a restart", "pruning", "held-up statements"]
                 .get(kind as usize)
                 .unwrap_or(&"a lagging standby");
             self.tell(format_args!("the store has {name} for {lasts:?}"));
@@ -284,10 +284,11 @@ impl World {
                 2 => state.lock().latency = random.u64(50..1500),
                 3 => state.lock().is_down = true,
                 4 => self.model.prune(),
+                5 => state.lock().holds_up_one_statement_in = Some(random.u64(2..6)),
                 _ => self.model.begin_to_lag(),
             }
             sleep(if kind == 4 { Duration::ZERO } else { lasts }).await;
-            if kind > 4 {
+            if kind > 5 {
                 self.tell("the store fails over");
                 state.lock().is_down = true;
                 pause(&mut random, 1500).await;
@@ -297,6 +298,7 @@ impl World {
                 self.model.come_back();
             }
             state.lock().loses_one_answer_in = None;
+            state.lock().holds_up_one_statement_in = None;
             state.lock().latency = 3;
             pause(&mut random, 4000).await;
         }
