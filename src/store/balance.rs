@@ -32,7 +32,7 @@ struct Share {
     spent_elsewhere: u64,
     /// This is set if the last claim got less than it wanted, which shows that the budget is nearly used up.
     is_scarce: bool,
-    /// This is set while the store believes that this replica holds more than `held`, and so must be told.
+    /// This is set while the store may believe that this replica holds more than `held`, and so must be told.
     has_shrunk: bool,
 }
 
@@ -100,7 +100,8 @@ impl Balance {
         let is_idle = !std::mem::take(&mut self.is_busy);
         for (counter, share) in self.shares.iter_mut().filter(|(_, share)| is_idle || share.is_scarce) {
             let taken = self.spent.of(counter) + self.reserved.of(counter);
-            share.has_shrunk |= share.held > taken;
+            // The store may have granted what was wanted, in an answer that was lost.
+            share.has_shrunk |= share.held.max(share.wanted) > taken;
             share.held = share.held.min(taken);
             share.wanted = 0;
         }
