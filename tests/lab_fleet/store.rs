@@ -177,7 +177,7 @@ fn a_mistake_in_the_url_is_named_and_its_password_is_not() {
     for (url, cause) in [
         ("postgre://user:made-up@127.0.0.1:9/outgate", "write it as postgres://"),
         ("postgres://user:a@made-up@127.0.0.1:9/outgate", "%40"),
-        ("postgres://user:a?made-up@127.0.0.1:9/outgate", "write it as postgres://"),
+        ("postgres://user:a?made-up@127.0.0.1:9/outgate", "postgres://user@127.0.0.1:9/outgate"),
         ("postgres://user:made-up@127.0.0.1:9/outgate?sslmod=disable", "the parameter `sslmod`"),
     ] {
         outgate().args(["log", "show", url]).run().exits(2).says(cause).never_says("made");
