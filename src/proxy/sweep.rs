@@ -76,6 +76,8 @@ impl<'a> Sweep<'a> {
     fn check(&self, connection: &ConnectionHandle) -> Result<(), Reason> {
         let state = &mut *connection.state.lock();
         match self.drain {
+            // A new connection carries nothing yet, and its client is owed a refusal that names the cause.
+            DrainState::CutAll(Reason::LogUnavailable) if state.identity.is_none() => {}
             DrainState::CutAll(reason) => return Err(reason),
             // The client is told to open no more streams, and those that it has may finish.
             DrainState::Draining if state.is_multiplexed => connection.switch.cut(Reason::Shutdown),
