@@ -13,16 +13,18 @@ import os
 import platform
 import re
 import shutil
-import ssl
 import subprocess
 import tempfile
 import urllib.parse
-import urllib.request
 import zipfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
 
 BEFORE = "2026-10-01T00:00:00Z"
 TARGET = Path(__file__).resolve().parent.parent / "target"
@@ -56,8 +58,11 @@ SHORT_FIELDS = {
     "hasInstallScript", "_hasShrinkwrap",
 }  # fmt: skip
 
-# Loading the roots costs more than a request does, so it is done once.
-TLS = ssl.create_default_context()
+# There are about a thousand requests. They share a few connections, and one lost lookup or reply does not fail them all.
+RETRY = Retry(total=6, backoff_factor=1, status_forcelist=[429, 500, 502, 503, 504])
+SESSION = requests.Session()
+for scheme in ("http://", "https://"):
+    SESSION.mount(scheme, HTTPAdapter(pool_block=True, max_retries=RETRY))
 
 Item = TypeVar("Item")
 
@@ -269,10 +274,9 @@ def run(folder: Path, *command: str | Path, **variables: str) -> str:
 
 
 def fetch(url: str, accept: str = "*/*") -> bytes:
-    request = urllib.request.Request(url, headers={"Accept": accept, "Accept-Encoding": "gzip"})
-    with urllib.request.urlopen(request, timeout=60, context=TLS) as reply:
-        body: bytes = reply.read()
-        return gzip.decompress(body) if reply.headers["Content-Encoding"] == "gzip" else body
+    reply = SESSION.get(url, headers={"Accept": accept}, timeout=60)
+    reply.raise_for_status()
+    return reply.content
 
 
 def save_listing(path: Path, text: str) -> None:
