@@ -189,6 +189,7 @@ pub const WORKLOADS: &[Workload] = &[
         name: "store",
         log: Log::Store,
         runs: 100,
+        proxies: &[Baseline, Outgate],
         metrics: &[PerSecond, Cpu, Median, Commits, StoreCpu, StoreBytes],
         ..FOLDER
     },

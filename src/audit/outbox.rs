@@ -17,6 +17,7 @@ pub struct Outbox {
     pub term: Term,
     queue: Mutex<Queue>,
     wanted: Notify,
+    decided: Notify,
     changed: Notify,
     health: Arc<Health>,
 }
@@ -50,6 +51,8 @@ pub struct Round {
     pub batches: Vec<Batch>,
     /// How many tasks were waiting for it.
     pub waiters: usize,
+    /// How many of its lines are decisions on requests.
+    pub decisions: usize,
 }
 
 /// What a replica does with the store. While either fails, no request goes out.
@@ -70,6 +73,7 @@ struct Queue {
     round: u64,
     batches: Vec<Batch>,
     waiters: usize,
+    decisions: usize,
     committed: u64,
     /// No round up to this one will ever be written.
     abandoned: u64,
@@ -83,6 +87,7 @@ impl Outbox {
             round: 1,
             batches: Vec::new(),
             waiters: 0,
+            decisions: 0,
             committed: 0,
             abandoned: 0,
             failing: [false; 2],
@@ -91,6 +96,7 @@ impl Outbox {
             term: Term::lapsed(),
             queue: Mutex::new(queue),
             wanted: Notify::new(),
+            decided: Notify::new(),
             changed: Notify::new(),
             health,
         }
@@ -105,12 +111,20 @@ impl Outbox {
         self.wanted.notified().await;
     }
 
+    /// Returns once the round that is being filled has a decision.
+    pub async fn decided(&self) {
+        while self.queue.lock().decisions == 0 {
+            self.decided.notified().await;
+        }
+    }
+
     pub fn take(&self) -> Option<Round> {
         let queue = &mut *self.queue.lock();
         let batches = Some(std::mem::take(&mut queue.batches)).filter(|batches| !batches.is_empty())?;
         queue.round += 1;
         let waiters = std::mem::take(&mut queue.waiters);
-        Some(Round { number: queue.round - 1, replica: queue.replica.clone(), batches, waiters })
+        let decisions = std::mem::take(&mut queue.decisions);
+        Some(Round { number: queue.round - 1, replica: queue.replica.clone(), batches, waiters, decisions })
     }
 
     pub fn committed(&self, round: &Round) {
@@ -144,6 +158,7 @@ impl Outbox {
         queue.abandoned = queue.round;
         queue.round += 1;
         queue.batches = Vec::new();
+        queue.decisions = 0;
         self.changed.notify_waiters();
     }
 
@@ -152,6 +167,7 @@ impl Outbox {
         &self,
         replica: &str,
         slot: &mut Slot,
+        is_decision: bool,
         new: impl FnOnce() -> Batch,
         add: impl FnOnce(&mut Batch),
     ) -> u64 {
@@ -164,6 +180,10 @@ impl Outbox {
             queue.batches.push(new());
         }
         add(&mut queue.batches[slot.1]);
+        if is_decision {
+            queue.decisions += 1;
+            self.decided.notify_one();
+        }
         queue.round
     }
 
@@ -194,6 +214,12 @@ impl Outbox {
             }
             changed.await;
         }
+    }
+}
+
+impl Round {
+    pub fn lines(&self) -> u64 {
+        self.batches.iter().map(|batch| batch.last_seq + 1 - batch.first_seq).sum()
     }
 }
 

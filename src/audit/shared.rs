@@ -57,18 +57,24 @@ impl Shared {
             ended: None,
             about: None,
         };
-        outbox.queue(self.replica.as_deref().unwrap_or_default(), &mut self.slot, new, |batch| {
-            batch.lines.extend_from_slice(lines.last());
-            batch.last_seq = seq;
-            batch.totals = totals;
-            match event {
-                Event::RunStart { .. } | Event::Policy(PolicyChange::Move { .. }) => {
-                    batch.about = Some(self.start.about())
+        outbox.queue(
+            self.replica.as_deref().unwrap_or_default(),
+            &mut self.slot,
+            matches!(event, Event::Decision { .. }),
+            new,
+            |batch| {
+                batch.lines.extend_from_slice(lines.last());
+                batch.last_seq = seq;
+                batch.totals = totals;
+                match event {
+                    Event::RunStart { .. } | Event::Policy(PolicyChange::Move { .. }) => {
+                        batch.about = Some(self.start.about())
+                    }
+                    Event::RunEnd { why, .. } => batch.ended = Some(why),
+                    _ => {}
                 }
-                Event::RunEnd { why, .. } => batch.ended = Some(why),
-                _ => {}
-            }
-        })
+            },
+        )
     }
 
     pub fn follow(&mut self, change: &PolicyChange<'_>) {

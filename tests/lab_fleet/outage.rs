@@ -47,3 +47,61 @@ fn a_replica_that_was_cut_off_serves_no_run_that_was_stopped_meanwhile_and_comes
     [&mut distant, &mut near].into_iter().for_each(Proxy::stop);
     fleet.log(&["verify"]).success().says("ended (crashed)");
 }
+
+#[test]
+#[ignore = "lab"]
+fn rounds_are_sent_ahead_of_an_answer_and_one_that_fails_leaves_no_hole() {
+    let (fleet, origin) = (Fleet::new(), Origin::echo());
+    let link = Link::to(fleet.store.address);
+    let replica = fleet.behind(&link, &for_runs(&origin, ""));
+    let [run, other] = ["holed", "other"].map(|id| start(&replica, id));
+    // A sequence keeps its count when the statement fails.
+    fleet.store.sql(
+        "create sequence tries;
+         create function fail_once() returns trigger language plpgsql as $$ begin
+             if new.line like '%first.test%' then if nextval('tries') = 1 then raise 'no room'; end if; end if;
+             return new;
+         end $$;
+         create trigger fail_once before insert on outgate.log for each row execute function fail_once()",
+    );
+    let mut clients = Vec::new();
+    let mut ask = |run: &StartedRun, host: &str| {
+        let request = format!("CONNECT {host}:443 HTTP/1.1\r\n{}\r\n", run.authorization());
+        clients.push_mut(replica.client()).send(request);
+    };
+    let lines_of =
+        |host: &str| fleet.store.sql(&format!("select count(*) from outgate.log where line like '%{host}%'"));
+
+    link.cut_the_way_back();
+    ask(&run, "first.test");
+    wait_until("the first round to fail", || fleet.store.sql("select is_called from tries") == "t\n");
+    ask(&run, "second.test");
+    ask(&other, "third.test");
+    wait_until("a later round to be stored", || lines_of("third.test") == "1\n");
+    assert_eq!(lines_of("second.test"), "0\n");
+
+    link.set_cut(false);
+    wait_until("both rounds to be sent again", || lines_of("second.test") == "1\n");
+    await_readiness(&replica, 200);
+    replica.control(&["run", "stop", "holed"]).success();
+    fleet.verify(&fleet.export("holed")).success().says("whole");
+    assert_eq!(lines_of("first.test"), "1\n");
+}
+
+#[test]
+#[ignore = "lab"]
+fn a_round_is_not_given_up_for_the_time_that_those_before_it_take() {
+    let (fleet, origin) = (Fleet::new(), Origin::echo());
+    let [replica] = fleet.replicas(&for_runs(&origin, ""));
+    let run = start(&replica, "patient");
+    fleet.store.sql(
+        "create function dawdle() returns trigger language plpgsql as $$ begin perform pg_sleep(0.8); return null; end $$;
+         create trigger dawdle before insert on outgate.log execute function dawdle()",
+    );
+    in_parallel(4, |index| {
+        // Each request must come too late for the round before it.
+        std::thread::sleep(std::time::Duration::from_millis(50) * index as u32);
+        tunnel(&replica, &origin, &run);
+    });
+    assert!(!replica.stderr().contains("traffic stops"));
+}

@@ -296,11 +296,11 @@ impl Database for Link {
         .await
     }
 
-    async fn append(&self, seat: &Seat, batches: &[Batch]) -> Result<u64> {
+    async fn append(&self, seat: &Seat, batches: &[Batch], holes: Holes) -> Result<u64> {
         let (seat, batches) = (seat.clone(), batches.to_vec());
         self.call("append", move |tables, server| {
             tables.admit(server, &seat)?;
-            Ok(batches.into_iter().map(|batch| tables.append(&seat.replica, batch)).sum())
+            Ok(batches.into_iter().map(|batch| tables.append(&seat.replica, batch, holes)).sum())
         })
         .await
     }

@@ -234,7 +234,11 @@ impl Tables {
         }
     }
 
-    pub fn append(&mut self, replica: &str, batch: Batch) -> u64 {
+    pub fn append(&mut self, replica: &str, batch: Batch, holes: Holes) -> u64 {
+        let stored = self.chains.iter().find(|chain| chain.id == batch.chain).map_or(0, |chain| chain.seq);
+        if holes == Holes::Refused && stored + 1 != batch.first_seq {
+            return 0;
+        }
         if batch.totals.allowed == 0 && self.runs.get(&batch.run).is_some_and(|run| run.list.is_some()) {
             return 0;
         }

@@ -61,7 +61,7 @@ pub trait Database: Send + Sync {
 
     /// Adds each batch to its chain, unless that has the lines already or was closed, and counts the lines added.
     /// A run that has its list takes only a chain that has allowed something.
-    async fn append(&self, seat: &Seat, batches: &[Batch]) -> Result<u64>;
+    async fn append(&self, seat: &Seat, batches: &[Batch], holes: Holes) -> Result<u64>;
 
     /// Answers each account's claim with what is [granted](Claim::grant). A lower `round` never undoes a higher one.
     async fn lease(&self, seat: &Seat, round: u64, claims: &[(String, Claim)]) -> Result<Vec<Lease>>;
@@ -98,6 +98,15 @@ pub struct Seat {
     /// This names the timeline and the server's start, so it changes whenever commits may have been lost.
     pub view: Arc<str>,
     pub is_recovering: bool,
+}
+
+/// What becomes of a batch whose chain lacks the line before it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holes {
+    /// It is stored. The earlier lines were acknowledged, so they are lost, and the chain will show that.
+    Allowed,
+    /// It is left out, since the earlier lines may still be on their way, and could not be added after it.
+    Refused,
 }
 
 /// What a replica remembers of the database.

@@ -109,7 +109,10 @@ impl Replica {
             let asked = Instant::now();
             let mut news = self.database.follow(&cursor).await?;
             self.check(seat, check_news(&news, seat, known))?;
-            self.contact.lock().clock = Some((news.time, Instant::now()));
+            self.note_contact(|contact| {
+                contact.clock = Some((news.time, Instant::now()));
+                contact.spacing.note_reading(asked.elapsed());
+            });
             self.accept(seat, || self.mirror.lock().take_runs(&news.runs, cursor.is_first, now()))?;
             enforcer.take_up(&news.runs, &[]);
             chains.append(&mut news.chains);

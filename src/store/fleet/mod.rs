@@ -15,6 +15,7 @@ mod pacing;
 mod recovery;
 mod replica;
 mod retained;
+mod spacing;
 mod store;
 mod timing;
 mod writer;

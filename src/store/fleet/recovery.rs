@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering;
 
 use tokio::time::{Instant, sleep};
 
-use super::database::{DatabaseError, Entry, Known, Repairs, Result, Seat};
+use super::database::{DatabaseError, Entry, Holes, Known, Repairs, Result, Seat};
 use super::replica::{Enforcer, Replica, Standing, now};
 use super::retained;
+use super::spacing::Spacing;
 use super::timing::TERM;
 use crate::audit::outbox::Duty;
 use crate::audit::{Action, Why};
@@ -112,7 +113,8 @@ impl Replica {
         let rounds = self.retained.lock().after(written);
         let mut lines = 0;
         for (replica, batches) in retained::join(&rounds) {
-            lines += self.database.append(&Seat { replica, ..seat.clone() }, &batches).await?;
+            lines +=
+                self.database.append(&Seat { replica, ..seat.clone() }, &batches, Holes::Allowed).await?;
         }
         Ok(lines)
     }
@@ -147,6 +149,7 @@ impl Replica {
             contact.steady_since = None;
             contact.cursor.chains = None;
             contact.confirmed_at = revision;
+            contact.spacing = Spacing::default();
         });
         self.standing.send_replace(Standing { seat: Some(seat.clone()), is_settled: false });
         Ok(seat)

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::database::{Cursor, Database, DatabaseError, Result, Seat};
 use super::mirror::Mirror;
 use super::retained::Retained;
+use super::spacing::Spacing;
 use super::timing::TERM;
 use crate::audit::keys::SigningKey;
 use crate::audit::outbox::{Duty, Outbox};
@@ -82,6 +83,7 @@ pub(super) struct Contact {
     pub cursor: Cursor,
     /// What the replica has put back after a failover lies below this revision.
     pub confirmed_at: Version,
+    pub spacing: Spacing,
 }
 
 /// The looks that the replica takes at the store's changes.

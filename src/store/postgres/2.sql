@@ -137,6 +137,7 @@ returns void language sql as $$
 $$;
 
 -- Gives a row for each change. One that was not applied has the version that its run was found to have.
+-- Without `is true`, a plan may look for the run by reading through the index of all live runs.
 create function outgate.change(me text, my_view text, my_revision bigint, deadline float8, changes json)
 returns table (is_applied boolean, at_version bigint) language plpgsql as $$
 declare
@@ -159,10 +160,10 @@ begin
                 where not exists (select from outgate.listings where run = c.id) on conflict do nothing;
         when 'update' then
             update outgate.runs r set revision = latest + 1, env = c.env, answers = c.answers
-                where id = c.id and stage = 'live' and outgate.version_of(r) = c.version;
+                where id = c.id and (stage = 'live') is true and outgate.version_of(r) = c.version;
         when 'end' then
             update outgate.runs set revision = latest + 1, stage = 'ending', why = c.why
-                where id = c.id and stage = 'live' and strpos(spec, c.token) > 0;
+                where id = c.id and (stage = 'live') is true and strpos(spec, c.token) > 0;
         else
             perform outgate.set_suspension(c.env, c.kind = 'suspend', c."by", latest + 1);
         end case;
@@ -202,7 +203,7 @@ begin
         if exists (select from outgate.runs where id = c.id and strpos(spec, c.token) > 0) then
             update outgate.runs r set revision = latest + 1, restored_at = latest + 1, restored_version = c.version,
                     stage = case when c.why is null then 'live' else 'ending' end, why = c.why, env = c.env, answers = c.answers
-                where id = c.id and stage = 'live' and (c.why is not null or outgate.version_of(r) < c.version);
+                where id = c.id and (stage = 'live') is true and (c.why is not null or outgate.version_of(r) < c.version);
         else
             insert into outgate.runs (id, revision, restored_at, restored_version, first_version, stage, why, client, env, spec, answers)
                 select c.id, latest + 1, latest + 1, c.version, c.first_version,

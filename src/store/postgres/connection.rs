@@ -42,6 +42,8 @@ pub(super) struct Connector {
 pub(super) struct Session {
     pub client: Client,
     statements: Mutex<HashMap<&'static str, Statement>>,
+    /// The oldest statement that awaits its answer holds this.
+    oldest: tokio::sync::Mutex<()>,
     driver: AbortHandle,
 }
 
@@ -107,7 +109,12 @@ impl Connector {
             }
             changed.notify_one();
         });
-        Ok(Session { client, statements: Mutex::default(), driver: driver.abort_handle() })
+        Ok(Session {
+            client,
+            statements: Mutex::default(),
+            oldest: tokio::sync::Mutex::default(),
+            driver: driver.abort_handle(),
+        })
     }
 
     /// Reads the password anew for each connection, since it may be rotated.
@@ -135,6 +142,20 @@ impl Session {
         let statement = self.client.prepare(sql).await?;
         self.statements.lock().insert(sql, statement.clone());
         Ok(statement)
+    }
+
+    /// Gives `None` if the answer has not come in time. The server takes a connection's statements in turn, so the time
+    /// counts from when those before this one have been answered.
+    pub async fn within<T>(&self, time: Duration, answer: impl Future<Output = T>) -> Option<T> {
+        let silence = async {
+            let _oldest = self.oldest.lock().await;
+            tokio::time::sleep(time).await;
+        };
+        tokio::select! {
+            biased;
+            answer = answer => Some(answer),
+            () = silence => None,
+        }
     }
 
     /// Closes the connection at once, so that every statement which waits on it fails.

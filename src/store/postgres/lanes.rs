@@ -17,8 +17,10 @@ use crate::store::fleet::PATIENCE;
 use crate::store::fleet::database::{DatabaseError, Result};
 
 /// The leases rely on this isolation level. Promise 3, that traffic is recorded first, relies on a commit reaching
-/// the disk.
+/// the disk. Planning a statement costs more than running it, so each is planned once. That plan must use the indexes
+/// even if the tables are still small, and a scan that cannot be avoided then looks dear enough to be compiled.
 const SETTINGS: &str = "set default_transaction_isolation = 'read committed';
+    set plan_cache_mode = force_generic_plan; set enable_seqscan = off; set jit = off;
     select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'";
 
 pub struct Postgres {
@@ -69,24 +71,17 @@ impl Postgres {
         sql: &'static str,
         parameters: Parameters<'_>,
     ) -> Result<Vec<Row>> {
-        let mut used = None;
-        let preparing = async { Ok(used.insert(self.session(lane).await?).prepare(sql).await?) };
-        let prepared = timeout(PATIENCE, preparing).await.unwrap_or(Err(PostgresError::Silent));
-        let outcome = match (prepared, &used) {
-            (Ok(statement), Some(session)) => {
-                match timeout(time, session.client.query(&statement, parameters)).await {
-                    Ok(answer) => answer.map_err(error::outcome_of),
-                    Err(_) => Err(DatabaseError::silent()),
-                }
-            }
-            (unprepared, _) => {
-                Err(DatabaseError::Refused(unprepared.err().unwrap_or(PostgresError::Silent).to_string()))
-            }
+        let unsent = |error: PostgresError| DatabaseError::Refused(error.to_string());
+        let connecting = timeout(PATIENCE, self.session(lane)).await;
+        let session = connecting.unwrap_or(Err(PostgresError::Silent)).map_err(unsent)?;
+        let asking = async {
+            let prepared = session.within(PATIENCE, session.prepare(sql)).await;
+            let statement =
+                prepared.ok_or(PostgresError::Silent).and_then(|prepared| Ok(prepared?)).map_err(unsent)?;
+            let answer = session.within(time, session.client.query(&statement, parameters)).await;
+            answer.ok_or_else(DatabaseError::silent)?.map_err(error::outcome_of)
         };
-        if let (Err(error), Some(session)) = (&outcome, used) {
-            self.drop_after(error, lane, &session);
-        }
-        outcome
+        asking.await.inspect_err(|error| self.drop_after(error, lane, &session))
     }
 
     /// The server may have gone, or have become a standby. The idle connections would each take as long again to

@@ -1,4 +1,7 @@
 //! A replica's statements. [`Database`](crate::store::fleet::Database) says what each must do.
+//!
+//! Each is planned once, perhaps while the tables are empty. So a row is fetched by a subquery on its whole key, and a
+//! condition is written with `is true` where it would otherwise let the plan read through a partial index.
 
 /// The columns from which [`RunColumns`](super::rows::RunColumns) is read.
 macro_rules! run_columns {
@@ -11,7 +14,7 @@ macro_rules! run_columns {
 macro_rules! is_ready {
     () => {
         "not exists (select from outgate.replicas where applied < r.revision)
-         and not exists (select from outgate.chains where run = r.id and open)"
+         and not exists (select from outgate.chains where run = r.id and open is true)"
     };
 }
 
@@ -21,8 +24,9 @@ macro_rules! endings {
             "select r.id, r.why, r.first_version, (select gap from outgate.state), r.stage = 'ended', ",
             is_ready!(),
             ", (
-                select coalesce(json_agg(json_build_array(c.chain, coalesce(l.line, ''))), '[]')::text
-                from outgate.chains c left join outgate.log l using (run, chain, seq) where c.run = r.id)
+                select coalesce(json_agg(json_build_array(c.chain, coalesce(
+                    (select line from outgate.log where (run, chain, seq) = (c.run, c.chain, c.seq)), ''))), '[]')::text
+                from outgate.chains c where c.run = r.id)
             from outgate.runs r where outgate.check_view($1) and ",
             $condition
         )
@@ -106,15 +110,19 @@ pub const CHANGE: &str = "select * from outgate.change($1, $2, $3, $4, $5::text:
 
 /// A chain with traffic is stored even if its run has a list already. The run then fails to verify, which is the truth.
 /// A late chain without traffic is dropped, since it holds only the refusals that a fenced replica had counted.
+/// The chains are sorted, so that a round which is sent again cannot deadlock with one that still runs.
 pub const APPEND: &str = "
     with me as materialized (select outgate.admit($1, $2, $3)),
     batch as (
         select b.* from me, unnest($4::text[], $5::text[], $6::int8[], $7::int8[], $8::text[], $9::text[], $10::text[], $11::text[])
             as b (run, chain, first_seq, last_seq, lines, totals, why, about)
-        where not exists (select from outgate.runs r where r.id = b.run and r.stage = 'ended' and b.totals::json->>'allowed' = '0')
+        where (b.totals::json->>'allowed' = '0' and (select stage from outgate.runs where id = b.run) = 'ended') is not true
+            and ($12 or b.first_seq = 1
+                or b.first_seq - 1 = (select seq from outgate.chains c where c.run = b.run and c.chain = b.chain))
     ),
     chains as (
-        insert into outgate.chains as c (run, chain, replica, seq, totals, open) select run, chain, $1, last_seq, totals, why is null from batch
+        insert into outgate.chains as c (run, chain, replica, seq, totals, open)
+        select run, chain, $1, last_seq, totals, why is null from batch order by run, chain
         on conflict (run, chain) do update set seq = excluded.seq, totals = excluded.totals, open = excluded.open
         where c.open and c.seq < excluded.seq returning chain, run
     ),
@@ -179,11 +187,11 @@ pub const ABANDONED_CHAINS: &str = "
 pub const CLOSE_CHAIN: &str = "
     with closed as (
         update outgate.chains set open = false, seq = seq + 2
-        where outgate.check_view($5) and run = $1 and chain = $2 and seq = $3 and open returning 1
+        where outgate.check_view($5) and run = $1 and chain = $2 and seq = $3 and open is true returning 1
     ),
     over as (
         update outgate.listings set ended = now(), why = 'crashed' from closed where run = $1 and kind <> 'run'
-        and not exists (select from outgate.chains where run = $1 and chain <> $2 and open)
+        and not exists (select from outgate.chains where run = $1 and chain <> $2 and open is true)
     )
     insert into outgate.log (run, chain, seq, line)
     select $1, $2, $3 + n, line from closed, unnest($4::text[]) with ordinality as l (line, n) order by n";

@@ -15,8 +15,8 @@ use super::sql;
 use crate::audit::Why;
 use crate::audit::outbox::Batch;
 use crate::store::fleet::database::{
-    Abandoned, Claim, Closing, Cursor, DatabaseError, Deadline, Ending, Entry, Known, Lease, News, Outcome,
-    Progress, Repairs, Restored, Result, Seat, SignedList,
+    Abandoned, Claim, Closing, Cursor, DatabaseError, Deadline, Ending, Entry, Holes, Known, Lease, News,
+    Outcome, Progress, Repairs, Restored, Result, Seat, SignedList,
 };
 use crate::store::fleet::{Database, PATIENCE};
 use crate::store::{Change, Counter, RunRow, Usage, Version};
@@ -172,7 +172,7 @@ impl Database for Postgres {
         }))
     }
 
-    async fn append(&self, seat: &Seat, batches: &[Batch]) -> Result<u64> {
+    async fn append(&self, seat: &Seat, batches: &[Batch], holes: Holes) -> Result<u64> {
         let megabytes = batches.iter().map(|batch| batch.lines.len() as u64).sum::<u64>() >> 20;
         let rows = self
             .query_within(
@@ -191,6 +191,7 @@ impl Database for Postgres {
                     &column(batches, |batch| json!(batch.totals).to_string()),
                     &column(batches, |batch| batch.ended.map(Why::name)),
                     &column(batches, |batch| batch.about.as_ref().map(rows::about)),
+                    &(holes == Holes::Allowed),
                 ],
             )
             .await?;
