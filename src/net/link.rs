@@ -1,6 +1,6 @@
 //! One connection, plain or in TLS, with the bytes that were read from it but not yet used.
 //!
-//! Reads go through one buffer for each thread, so a link that waits holds none.
+//! Reads go through one buffer for each thread, so a plain link that waits holds none.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -168,7 +168,7 @@ impl Link {
     pub async fn accept_tls(self, config: Arc<rustls::ServerConfig>) -> io::Result<Self> {
         let stream @ Stream::Plain(_) = self.stream else { return Err(io::ErrorKind::InvalidInput.into()) };
         let mut hello = &self.unread[..];
-        let handshake = TlsAcceptor::from(config).accept_with(stream, |session| {
+        let handshake = TlsAcceptor::from(config).accept_with(stream.under_tls(), |session| {
             // The session remembers a failure, and the handshake then reports it.
             while !hello.is_empty()
                 && session.read_tls(&mut hello).is_ok()

@@ -7,18 +7,21 @@ use std::task::{Context, Poll};
 
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use crate::wire::Host;
+
+/// rustls reads 4 KiB at a time, which would cost a download a system call for each.
+const READ_AHEAD: usize = 32 << 10;
 
 pub enum Stream {
     Plain(TcpStream),
     Tls(Box<TlsStream>),
 }
 
-pub type TlsStream = tokio_rustls::TlsStream<Stream>;
+pub type TlsStream = tokio_rustls::TlsStream<BufReader<Stream>>;
 
 impl Stream {
     /// Opens TLS, and verifies that the peer is `host`.
@@ -27,7 +30,11 @@ impl Stream {
             Host::Name(name) => ServerName::try_from(name.to_string()).map_err(io::Error::other)?,
             Host::Address(address) => ServerName::from(*address),
         };
-        Ok(Self::Tls(Box::new(TlsConnector::from(config).connect(name, self).await?.into())))
+        Ok(Self::Tls(Box::new(TlsConnector::from(config).connect(name, self.under_tls()).await?.into())))
+    }
+
+    pub(super) fn under_tls(self) -> BufReader<Self> {
+        BufReader::with_capacity(READ_AHEAD, self)
     }
 
     /// Waits for bytes and copies them, but leaves them to be read. Zero at the end of the stream.
@@ -46,7 +53,7 @@ impl Stream {
     pub fn socket(&self) -> &TcpStream {
         match self {
             Self::Plain(socket) => socket,
-            Self::Tls(stream) => stream.get_ref().0.socket(),
+            Self::Tls(stream) => stream.get_ref().0.get_ref().socket(),
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod body;
 mod codec;
+mod gathered;
 mod http1;
 mod http2;
 mod kept;

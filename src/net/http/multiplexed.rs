@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use super::gathered::Gathered;
 use crate::net::Link;
 use crate::net::stream::Stream;
 use crate::wire::http::MAX_HEAD;
@@ -54,7 +55,7 @@ pub async fn accept_http2(
         .max_pending_accept_reset_streams(MAX_RESETS)
         .max_local_error_reset_streams(Some(MAX_RESETS))
         .max_send_buffer_size(MAX_SEND_BUFFER)
-        .handshake(link.into_client_io()?);
+        .handshake(Gathered::new(link.into_client_io()?));
     handshake.await.ok()
 }
 

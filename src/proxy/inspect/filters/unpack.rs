@@ -9,8 +9,6 @@ use crate::net::http::{Response, Transform};
 use crate::wire::Reason;
 use crate::wire::http::{Framing, Headers};
 
-/// Compressed bytes are taken so many at a time, which unpack to at most a thousand times as much.
-const PACKED_STEP: usize = 256;
 const ENOUGH_OUTPUT: usize = 32 << 10;
 /// An LFS batch takes about a kilobyte for each object.
 const MAX_DOCUMENT: usize = 4 << 20;
@@ -164,9 +162,9 @@ impl Content {
 impl Transform for Content {
     fn piece(&mut self, input: &mut Bytes) -> Result<Bytes, Reason> {
         while !input.is_empty() && self.output().len() < ENOUGH_OUTPUT {
-            let step = input.len().min(PACKED_STEP);
-            self.decoder().write_all(&input[..step]).or(Err(Reason::UpstreamUnreadable))?;
-            input.advance(step);
+            // One write unpacks to at most 32 KiB, however well its input is packed.
+            let taken = self.decoder().write(input).ok().filter(|&taken| taken > 0);
+            input.advance(taken.ok_or(Reason::UpstreamUnreadable)?);
         }
         self.decoder().flush().or(Err(Reason::UpstreamUnreadable))?;
         Ok(std::mem::take(self.output()).into())
@@ -218,5 +216,29 @@ impl Transform for PackedMessages {
 
     fn end(&mut self, _: &mut Headers) -> Result<Bytes, Reason> {
         if self.held.is_empty() { Ok(Bytes::new()) } else { Err(Reason::UpstreamUnreadable) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+
+    use super::*;
+
+    #[test]
+    fn a_compression_bomb_comes_out_whole_and_in_small_pieces() {
+        const MEMBER: usize = 4 << 20;
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
+        encoder.write_all(&vec![0; MEMBER]).unwrap();
+        let mut input = Bytes::from(encoder.finish().unwrap().repeat(2));
+        let mut content = Content::Gzip(Box::new(MultiGzDecoder::new(Vec::new())));
+        let mut lengths = Vec::new();
+        while !input.is_empty() {
+            lengths.push(content.piece(&mut input).unwrap().len());
+        }
+        lengths.push(content.end(&mut Headers::default()).unwrap().len());
+        assert_eq!(lengths.iter().sum::<usize>(), 2 * MEMBER);
+        assert!(lengths.iter().all(|&length| length <= 4 * ENOUGH_OUTPUT), "{lengths:?}");
     }
 }
