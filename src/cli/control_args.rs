@@ -115,12 +115,7 @@ impl ControlArgs {
         confirmed: &Confirmed<T>,
         text: impl FnOnce(&T) -> String,
     ) -> Outcome {
-        for replica in &confirmed.unconfirmed {
-            let replica = printable(replica);
-            tracing::warn!(
-                "the replica {replica} has not confirmed this, and may refuse traffic until it has"
-            );
-        }
+        warn_of_unconfirmed(confirmed);
         self.print(confirmed, |confirmed| text(&confirmed.reply))
     }
 
@@ -181,4 +176,11 @@ fn ask_exec<T: DeserializeOwned>(socket: PathBuf, path: &str) -> Option<(Client,
         Err(_) => {}
     }
     None
+}
+
+pub fn warn_of_unconfirmed<T>(confirmed: &Confirmed<T>) {
+    for replica in &confirmed.unconfirmed {
+        let replica = printable(replica);
+        tracing::warn!("the replica {replica} has not confirmed this, and may refuse traffic until it has");
+    }
 }

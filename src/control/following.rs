@@ -12,13 +12,13 @@ use super::controller::Controller;
 use super::error::Error;
 use super::fleet::Fleet;
 use super::messages::ReplicaList;
+use super::rule::RETRY;
 use super::withdrawal::Withdrawal;
 use crate::audit::{Action, Event};
 use crate::proxy::{DrainState, Party};
 use crate::state::{Run, RunError, TakenUp};
 use crate::store::fleet::Enforcer;
 use crate::store::{RunRow, StoredRun, Suspension, Version};
-use crate::wire::Reason;
 
 /// Thousands of runs may end at once, and a request's decision waits behind the ends that share its commit.
 const ENDS_AT_ONCE: usize = 12;
@@ -110,7 +110,7 @@ impl Controller {
             self.finish_runs().await;
             if let Some((fleet, revision)) = followed {
                 while self.proxy.process.chain.flush().await.is_err() {
-                    sleep(INTRODUCE_EVERY).await;
+                    sleep(RETRY).await;
                 }
                 fleet.replica.has_applied(revision);
             }
@@ -152,7 +152,7 @@ impl Enforcer for Controller {
 
     async fn cut_every_flow(&self) {
         while self.proxy.has_flows() {
-            crate::proxy::sweep(&self.proxy, DrainState::CutAll(Reason::LogUnavailable));
+            crate::proxy::sweep(&self.proxy, DrainState::LogUnavailable);
             sleep(PAUSE).await;
         }
     }

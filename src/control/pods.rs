@@ -60,7 +60,12 @@ impl Controller {
             self.check_not_draining()?;
             self.proxy.runs.store.catch_up().await?;
             let run = match self.proxy.runs.find(&pod.run) {
-                Ok(run) if run.spec.token_sha256.is(token.as_str()) => run,
+                Ok(run) if run.spec.token_sha256.is(token.as_str()) => {
+                    if proves_anew {
+                        self.set_awaits_proof(&run, true).await?;
+                    }
+                    run
+                }
                 Ok(_) => {
                     return Err(ErrorKind::Conflict
                         .because("this pod has joined with another token, and a pod gets one run"));
@@ -68,9 +73,6 @@ impl Controller {
                 Err(RunError::Unknown(_)) => self.start_pod(pod, token, by).await?,
                 Err(ended) => return Err(ended.into()),
             };
-            if proves_anew && !run.awaits_proof() {
-                self.set_awaits_proof(&run, true).await?;
-            }
             let snapshot = self.proxy.snapshot();
             let roots = crate::net::roots::in_files(&snapshot.config.tls.trust)
                 .inspect_err(|error| tracing::warn!("a pod gets none of the roots of `tls.trust`: {error}"));
@@ -123,7 +125,8 @@ impl Controller {
         let turn = run.turn.lock().await;
         let (version, ()) = self.amend(run, |stored| stored.answers.awaits_proof = awaits_proof).await?;
         drop(turn);
-        self.proxy.runs.store.spread(version, Effect::Gives).await;
+        let effect = if awaits_proof { Effect::TakesAway } else { Effect::Gives };
+        self.proxy.runs.store.spread(version, effect).await;
         Ok(())
     }
 

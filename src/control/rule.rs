@@ -16,7 +16,7 @@ use crate::audit::{Action, Actor, Event, Why};
 use crate::state::{Run, RunError};
 use crate::store::{Change, Effect, StoreError, Suspension, Version};
 
-const RETRY: Duration = Duration::from_millis(500);
+pub(super) const RETRY: Duration = Duration::from_millis(500);
 const WITHDRAWALS_AT_ONCE: usize = 32;
 
 impl Controller {

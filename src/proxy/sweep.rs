@@ -20,6 +20,8 @@ pub enum DrainState {
     Serving,
     /// Requests under way may finish. Connections between requests close, and so do silent tunnels.
     Draining,
+    /// A connection that has made no request stays, so that its client gets a refusal which names the cause.
+    LogUnavailable,
     CutAll(Reason),
 }
 
@@ -76,8 +78,7 @@ impl<'a> Sweep<'a> {
     fn check(&self, connection: &ConnectionHandle) -> Result<(), Reason> {
         let state = &mut *connection.state.lock();
         match self.drain {
-            // A new connection carries nothing yet, and its client is owed a refusal that names the cause.
-            DrainState::CutAll(Reason::LogUnavailable) if state.identity.is_none() => {}
+            DrainState::LogUnavailable if state.identity.is_some() => return Err(Reason::LogUnavailable),
             DrainState::CutAll(reason) => return Err(reason),
             // The client is told to open no more streams, and those that it has may finish.
             DrainState::Draining if state.is_multiplexed => connection.switch.cut(Reason::Shutdown),

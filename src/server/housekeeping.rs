@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use crate::control::{Controller, descriptors};
 use crate::proxy::DrainState;
-use crate::wire::Reason;
 
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_SWEEP: u64 = 3;
@@ -28,7 +27,7 @@ pub(super) async fn sweep(controller: Arc<Controller>) {
                 if proxy.journal.has_lapsed()
                     || failing_since.is_some_and(|since| since.elapsed() >= LOG_GRACE)
                 {
-                    crate::proxy::sweep(proxy, DrainState::CutAll(Reason::LogUnavailable));
+                    crate::proxy::sweep(proxy, DrainState::LogUnavailable);
                 }
                 controller.tick();
             }

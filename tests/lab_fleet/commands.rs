@@ -199,3 +199,21 @@ fn a_token_that_was_withdrawn_on_one_replica_shows_as_a_difference() {
     wait_until("the difference to be seen", || first.metric("outgate_replicas_differing", &[]) == 1.0);
     first.control(&["replicas"]).exits(1).says("in the console's tokens");
 }
+
+#[test]
+#[ignore = "lab"]
+fn an_answer_names_a_replica_that_is_cut_off() {
+    let (fleet, origin) = (Fleet::new(), Origin::echo());
+    let (link, policy) = (Link::to(fleet.store.address), for_runs(&origin, "mode: ask"));
+    let (_distant, near) = (fleet.behind(&link, &policy), fleet.setup(&policy).start());
+    let run = start(&near, "asking");
+    link.set_cut(true);
+    for answer in ["allow", "deny"] {
+        let mut client = near.client();
+        client.send(format!("CONNECT {answer}.test:443 HTTP/1.1\r\n{}\r\n", run.authorization()));
+        let id = wait_for("the question", || {
+            near.api("GET", "/v1/questions", "").json()["requests"][0]["id"].as_str().map(String::from)
+        });
+        near.control(&["ask", answer, &id]).success().says("has not confirmed");
+    }
+}

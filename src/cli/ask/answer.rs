@@ -7,13 +7,18 @@ use hyper::Method;
 use crate::cli::control_args::NO_BODY;
 use crate::cli::{Failure, grant};
 use crate::config::append;
-use crate::control::messages::{Allow, Answered, QuestionState};
+use crate::control::messages::{Allow, Answered, Confirmed, QuestionState};
 use crate::server::api::client::Client;
 use crate::state::Hints;
 use crate::wire::Target;
 use crate::wire::text::printable;
 
-pub fn allow(proxy: &Client, id: &str, how: &Allow, list: Option<&Path>) -> Result<Answered, Failure> {
+pub fn allow(
+    proxy: &Client,
+    id: &str,
+    how: &Allow,
+    list: Option<&Path>,
+) -> Result<Confirmed<Answered>, Failure> {
     if let Some(list) = list {
         if how.downloads_only {
             return Err(Failure::usage(
@@ -22,9 +27,10 @@ pub fn allow(proxy: &Client, id: &str, how: &Allow, list: Option<&Path>) -> Resu
         }
         check_list(list)?;
     }
-    let answered: Answered = proxy.call(Method::POST, &format!("/v1/questions/{id}/allow"), Some(how))?;
+    let answered: Confirmed<Answered> =
+        proxy.call(Method::POST, &format!("/v1/questions/{id}/allow"), Some(how))?;
     if let Some(list) = list {
-        let target = Target { host: answered.host.clone(), port: answered.port };
+        let target = Target { host: answered.reply.host.clone(), port: answered.reply.port };
         append::add(list, vec![(target, Some("allowed when asked".into()))]).map_err(|error| {
             Failure::no(format_args!("it is allowed, but was not added to {list:?}: {error}"))
         })?;
@@ -32,7 +38,7 @@ pub fn allow(proxy: &Client, id: &str, how: &Allow, list: Option<&Path>) -> Resu
     Ok(answered)
 }
 
-pub fn deny(proxy: &Client, id: &str) -> Result<Answered, Failure> {
+pub fn deny(proxy: &Client, id: &str) -> Result<Confirmed<Answered>, Failure> {
     Ok(proxy.call(Method::POST, &format!("/v1/questions/{id}/deny"), NO_BODY)?)
 }
 

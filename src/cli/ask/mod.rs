@@ -68,10 +68,10 @@ pub fn run(Args { action, save, control }: Args) -> Outcome {
         Some(Action::Allow { id, once, ttl, raw, downloads_only, reason }) => {
             let answered =
                 allow(&asker(&id)?, &id, &Allow { once, ttl, raw, downloads_only, reason }, save.as_deref())?;
-            control.print(&answered, |answered| outcome(answered, once))
+            control.print_confirmed(&answered, |answered| outcome(answered, once))
         }
         Some(Action::Deny { id }) => {
-            control.print(&deny(&asker(&id)?, &id)?, |answered| outcome(answered, false))
+            control.print_confirmed(&deny(&asker(&id)?, &id)?, |answered| outcome(answered, false))
         }
     }
 }

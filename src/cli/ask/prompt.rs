@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Termios};
 
 use super::answer::{allow, check_list, deny, hints, outcome, target};
-use crate::cli::control_args::ControlArgs;
+use crate::cli::control_args::{ControlArgs, warn_of_unconfirmed};
 use crate::cli::{Failure, Outcome};
 use crate::control::messages::{Allow, QuestionList, QuestionState};
 use crate::server::api::client::Client;
@@ -84,7 +84,10 @@ pub fn run(control: &ControlArgs, list: Option<&Path>) -> Outcome {
         };
         shown = None;
         match answered {
-            Ok(answered) => writeln!(out, "  {}", outcome(&answered, key == b'o'))?,
+            Ok(answered) => {
+                warn_of_unconfirmed(&answered);
+                writeln!(out, "  {}", outcome(&answered.reply, key == b'o'))?;
+            }
             Err(failure) => drop(failure.report()),
         }
     }
