@@ -1,7 +1,8 @@
 //! What the default preset and its cut-off add to an install: each job with empty caches, straight against the lab's
 //! mirror, through plain tunnels of `exec`, and through `exec --preset developer`. Also, what it costs to filter a large listing.
 //!
-//! `cargo bench --bench packages [-- --rounds N --only uv]`, as root: it runs in a lab.
+//! `cargo bench --bench packages [-- --rounds N --only uv --round-trip MS]`, as root: it runs in a lab. Without a round
+//! trip, the mirror answers at once.
 
 #![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
@@ -11,7 +12,7 @@ mod common;
 mod support;
 
 use std::process::{Command, ExitCode, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use common::table::{figure, median, print};
@@ -59,12 +60,15 @@ fn main() -> ExitCode {
     let option = |name: &str| env::args().skip_while(|argument| argument != name).nth(1);
     let only = option("--only").unwrap_or_default();
     let rounds = option("--rounds").map_or(ROUNDS, |number| number.parse().expect("--rounds takes a number"));
+    let round_trip =
+        option("--round-trip").map(|number| number.parse().expect("--round-trip takes milliseconds"));
     common::main(|| {
         lab::main(mirror::PROGRAMS, |lab| {
             if only.is_empty() {
                 large_listings();
             }
             let mirror = Mirror::start(lab);
+            let _link = round_trip.map(|milliseconds| mirror.move_away(Duration::from_millis(milliseconds)));
             let head = [
                 "Job",
                 "Files",

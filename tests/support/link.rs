@@ -24,9 +24,13 @@ impl Link {
     }
 
     pub fn with_round_trip(server: SocketAddr, time: Duration) -> Self {
+        Self::at("127.0.0.1:0", server, time)
+    }
+
+    pub fn at(address: impl ToString, server: SocketAddr, time: Duration) -> Self {
         let is_cut = Arc::<[AtomicBool; 2]>::default();
         let switches = is_cut.clone();
-        let relay = Origin::raw(move |client| {
+        let relay = Origin::at(address).raw(move |client| {
             let (client, Ok(server)) = (client.socket(), TcpStream::connect(server)) else { return };
             for socket in [client, &server] {
                 socket.set_nodelay(true).and(socket.set_read_timeout(None)).ok();

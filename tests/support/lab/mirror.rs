@@ -12,13 +12,14 @@
 
 use std::cell::Cell;
 use std::fs;
-use std::net::{IpAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::super::{Run, dedent, log, wait_until, write};
+use super::super::{Link, Run, dedent, log, wait_until, write};
 use super::registries::{self, Registry};
 use super::{Lab, SYSTEM_ROOTS};
 
@@ -59,6 +60,7 @@ const SERVERS: [(&[&str], &str, &str); 8] = [
 pub struct Mirror<'a> {
     lab: &'a Lab,
     nginx: Child,
+    address: IpAddr,
     projects: Cell<u32>,
     _apt: Registry,
 }
@@ -77,10 +79,8 @@ impl<'a> Mirror<'a> {
         let apt = registries::apt_with(lab, "hello");
         write_settings(lab);
 
-        let hosts: Vec<_> = SERVERS.iter().flat_map(|(names, ..)| names.iter().copied()).collect();
-        let address = lab.name(NPM);
-        hosts.iter().for_each(|host| lab.dns.set(host, &[address]));
-        let (certificate, key) = lab.ca.issue(&hosts);
+        let address = name_hosts(lab);
+        let (certificate, key) = lab.ca.issue(&hosts());
         lab.write("nginx/certificate.pem", certificate);
         lab.write("nginx/key.pem", key);
         let mut nginx = Command::new("nginx");
@@ -88,7 +88,14 @@ impl<'a> Mirror<'a> {
         nginx.arg(lab.write("nginx/nginx.conf", nginx_config(lab, address)));
         let nginx = lab.in_world(|| nginx.spawn().unwrap());
         wait_until("nginx to listen", || TcpStream::connect((address, 443)).is_ok());
-        Self { lab, nginx, projects: Cell::new(0), _apt: apt }
+        Self { lab, nginx, address, projects: Cell::new(0), _apt: apt }
+    }
+
+    /// From now on its names lead through the link that this gives. A TCP handshake is not delayed.
+    pub fn move_away(&self, round_trip: Duration) -> Link {
+        let front = SocketAddr::new(name_hosts(self.lab), 443);
+        let server = SocketAddr::new(self.address, 443);
+        self.lab.in_world(|| Link::at(front, server, round_trip))
     }
 
     /// A copy of the saved project `npm`, `python`, `science` or `cargo`.
@@ -176,6 +183,17 @@ impl Project<'_> {
         command.envs(["NODE_EXTRA_CA_CERTS", "PIP_CERT", "SSL_CERT_FILE"].map(|name| (name, SYSTEM_ROOTS)));
         command
     }
+}
+
+fn hosts() -> Vec<&'static str> {
+    SERVERS.iter().flat_map(|(names, ..)| names.iter().copied()).collect()
+}
+
+/// Gives all the mirror's hosts one new address, and returns it.
+fn name_hosts(lab: &Lab) -> IpAddr {
+    let address = lab.name(NPM);
+    hosts().iter().for_each(|host| lab.dns.set(host, &[address]));
+    address
 }
 
 /// Cargo's cache lies beside its settings, so those are copied.
