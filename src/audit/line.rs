@@ -1,5 +1,7 @@
 //! From a record to a hash-linked line. No I/O, and the time is an argument.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
@@ -17,7 +19,7 @@ pub struct LineWriter {
     /// This is the text between a line's time and its `seq` value. It names the run and the chain, and never
     /// changes.
     names: String,
-    chain: String,
+    chain: Arc<str>,
     seq: u64,
     prev: [u8; 64],
     line: Vec<u8>,
@@ -28,7 +30,7 @@ impl LineWriter {
     pub fn new(run: &RunId, chain: &str) -> Self {
         Self {
             names: format!(r#"","run":"{run}","chain":"{chain}","seq":"#),
-            chain: chain.to_owned(),
+            chain: chain.into(),
             seq: 0,
             prev: [b'0'; 64],
             line: Vec::new(),
@@ -42,6 +44,10 @@ impl LineWriter {
 
     pub fn chain(&self) -> &str {
         &self.chain
+    }
+
+    pub(super) fn shared_chain(&self) -> Arc<str> {
+        self.chain.clone()
     }
 
     /// The hash of the last line, in hex.

@@ -26,7 +26,7 @@ pub struct Outbox {
 #[derive(Clone)]
 pub struct Batch {
     pub run: RunId,
-    pub chain: String,
+    pub chain: Arc<str>,
     pub first_seq: u64,
     pub last_seq: u64,
     pub lines: Vec<u8>,
@@ -224,6 +224,10 @@ impl Round {
 }
 
 impl Batch {
+    pub fn with_lines(&self, lines: Vec<u8>) -> Self {
+        Self { run: self.run.clone(), chain: self.chain.clone(), about: self.about.clone(), lines, ..*self }
+    }
+
     /// Adds the lines that follow these in their chain.
     pub fn extend(&mut self, later: &Self) {
         self.lines.extend_from_slice(&later.lines);

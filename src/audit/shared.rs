@@ -45,11 +45,10 @@ impl Shared {
     /// Queues the line that `lines` has just written for `event`, and gives its round.
     pub fn queue(&mut self, outbox: &Outbox, lines: &LineWriter, totals: Totals, event: Event<'_>) -> u64 {
         let run = &self.run;
-        let chain = lines.chain();
         let seq = lines.seq();
         let new = || Batch {
             run: run.clone(),
-            chain: chain.into(),
+            chain: lines.shared_chain(),
             first_seq: seq,
             last_seq: seq,
             lines: Vec::new(),

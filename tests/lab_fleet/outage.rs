@@ -1,7 +1,12 @@
 //! No store, no traffic.
 
+use std::time::Duration;
+
 use crate::fixtures::*;
 use crate::fleet::*;
+
+/// Rounds are sent ahead only where the way takes longer than the commit.
+const FAR: Duration = Duration::from_millis(60);
 
 #[test]
 #[ignore = "lab"]
@@ -52,7 +57,7 @@ fn a_replica_that_was_cut_off_serves_no_run_that_was_stopped_meanwhile_and_comes
 #[ignore = "lab"]
 fn rounds_are_sent_ahead_of_an_answer_and_one_that_fails_leaves_no_hole() {
     let (fleet, origin) = (Fleet::new(), Origin::echo());
-    let link = Link::to(fleet.store.address);
+    let link = Link::with_round_trip(fleet.store.address, FAR);
     let replica = fleet.behind(&link, &for_runs(&origin, ""));
     let [run, other] = ["holed", "other"].map(|id| start(&replica, id));
     // A sequence keeps its count when the statement fails.
@@ -92,7 +97,8 @@ fn rounds_are_sent_ahead_of_an_answer_and_one_that_fails_leaves_no_hole() {
 #[ignore = "lab"]
 fn a_round_is_not_given_up_for_the_time_that_those_before_it_take() {
     let (fleet, origin) = (Fleet::new(), Origin::echo());
-    let [replica] = fleet.replicas(&for_runs(&origin, ""));
+    let link = Link::with_round_trip(fleet.store.address, FAR);
+    let replica = fleet.behind(&link, &for_runs(&origin, ""));
     let run = start(&replica, "patient");
     fleet.store.sql(
         "create function dawdle() returns trigger language plpgsql as $$ begin perform pg_sleep(0.8); return null; end $$;
@@ -100,7 +106,7 @@ fn a_round_is_not_given_up_for_the_time_that_those_before_it_take() {
     );
     in_parallel(4, |index| {
         // Each request must come too late for the round before it.
-        std::thread::sleep(std::time::Duration::from_millis(50) * index as u32);
+        std::thread::sleep(Duration::from_millis(50) * index as u32);
         tunnel(&replica, &origin, &run);
     });
     assert!(!replica.stderr().contains("traffic stops"));

@@ -22,6 +22,8 @@ use crate::tables::{Server, Tables};
 
 const LONGEST_SEARCH_MS: u64 = 2000;
 const LONGEST_HOLD_MS: u64 = 9000;
+/// For every other seed each way takes this much longer, so that replicas send rounds ahead.
+const FAR_MS: u64 = 20;
 
 pub struct Model {
     seed: u64,
@@ -176,9 +178,10 @@ impl Link {
                 state.holds_up_one_statement_in.is_some_and(|count| loss % count == 0),
             )
         };
+        let distance = model.seed % 2 * FAR_MS;
         let broken = || DatabaseError::Unanswered("the connection broke".into());
         let statement = tokio::spawn(async move {
-            cable.carry(if is_held_up { hold % LONGEST_HOLD_MS } else { there % latency }).await;
+            cable.carry(if is_held_up { hold % LONGEST_HOLD_MS } else { distance + there % latency }).await;
             let locked_until =
                 model.state.lock().locked_until.filter(|_| ["change", "restore", "confirm"].contains(&name));
             if let Some(until) = locked_until {
@@ -203,7 +206,7 @@ impl Link {
                 }
                 outcome
             };
-            cable.carry(back % latency).await;
+            cable.carry(distance + back % latency).await;
             if is_lost { Err(broken()) } else { outcome }
         });
         timeout(time, statement)

@@ -235,18 +235,18 @@ impl Tables {
     }
 
     pub fn append(&mut self, replica: &str, batch: Batch, holes: Holes) -> u64 {
-        let stored = self.chains.iter().find(|chain| chain.id == batch.chain).map_or(0, |chain| chain.seq);
+        let stored = self.chains.iter().find(|chain| *chain.id == *batch.chain).map_or(0, |chain| chain.seq);
         if holes == Holes::Refused && stored + 1 != batch.first_seq {
             return 0;
         }
         if batch.totals.allowed == 0 && self.runs.get(&batch.run).is_some_and(|run| run.list.is_some()) {
             return 0;
         }
-        if self.chains.iter().all(|chain| chain.id != batch.chain) {
+        if self.chains.iter().all(|chain| *chain.id != *batch.chain) {
             self.chains_begun += 1;
             self.chains.push(Chain {
                 run: batch.run,
-                id: batch.chain.clone(),
+                id: batch.chain.to_string(),
                 number: self.chains_begun,
                 replica: replica.into(),
                 seq: 0,
@@ -255,7 +255,7 @@ impl Tables {
                 lines: BTreeMap::new(),
             });
         }
-        let chain = self.chains.iter_mut().find(|chain| chain.id == batch.chain).unwrap();
+        let chain = self.chains.iter_mut().find(|chain| *chain.id == *batch.chain).unwrap();
         let before = chain.lines.len();
         if chain.is_open && chain.seq < batch.last_seq {
             chain.seq = batch.last_seq;

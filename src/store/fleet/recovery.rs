@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep};
 
 use super::database::{DatabaseError, Entry, Holes, Known, Repairs, Result, Seat};
 use super::replica::{Enforcer, Replica, Standing, now};
-use super::retained;
 use super::spacing::Spacing;
 use super::timing::TERM;
 use crate::audit::outbox::Duty;
@@ -110,9 +109,9 @@ impl Replica {
 
     /// Writes the rounds after `written` again, and counts the lines that the store lacked.
     async fn restore_lines(&self, seat: &Seat, written: u64) -> Result<u64> {
-        let rounds = self.retained.lock().after(written);
+        let statements = self.retained.lock().after(written);
         let mut lines = 0;
-        for (replica, batches) in retained::join(&rounds) {
+        for (replica, batches) in statements {
             lines +=
                 self.database.append(&Seat { replica, ..seat.clone() }, &batches, Holes::Allowed).await?;
         }

@@ -14,51 +14,79 @@ const BYTES_AT_ONCE: usize = 2 << 20;
 
 #[derive(Default)]
 pub(super) struct Retained {
-    rounds: VecDeque<(Instant, Arc<Round>)>,
+    rounds: VecDeque<Kept>,
     bytes: usize,
     /// No round up to this one can be written again.
     pub forgotten: u64,
 }
 
+/// A round in two allocations. Keeping one for each batch would scatter the heap, which slows every request.
+struct Kept {
+    since: Instant,
+    number: u64,
+    replica: Arc<str>,
+    /// Each batch is without its lines, and comes with their length.
+    batches: Vec<(Batch, usize)>,
+    lines: Vec<u8>,
+}
+
 impl Retained {
-    pub fn push(&mut self, round: Arc<Round>, now: Instant) {
-        self.bytes += size_of_round(&round);
-        self.rounds.push_back((now, round));
-        while let Some((_, oldest)) =
-            self.rounds.pop_front_if(|(at, _)| self.bytes > MAX_BYTES || now - *at > KEPT_FOR)
+    pub fn push(&mut self, round: &Round, now: Instant) {
+        let kept = Kept::of(round, now);
+        self.bytes += kept.size();
+        self.rounds.push_back(kept);
+        while let Some(oldest) =
+            self.rounds.pop_front_if(|oldest| self.bytes > MAX_BYTES || now - oldest.since > KEPT_FOR)
         {
-            self.bytes -= size_of_round(&oldest);
+            self.bytes -= oldest.size();
             self.forgotten = oldest.number;
         }
     }
 
-    pub fn after(&self, number: u64) -> Vec<Arc<Round>> {
-        self.rounds.iter().map(|(_, round)| round).filter(|round| round.number > number).cloned().collect()
+    /// Joins the rounds after `number` into few statements, each with one replica's name and at most one batch for
+    /// a chain.
+    pub fn after(&self, number: u64) -> Vec<(Arc<str>, Vec<Batch>)> {
+        let mut rounds = self.rounds.iter().filter(|round| round.number > number).peekable();
+        let mut statements = Vec::new();
+        while let Some(replica) = rounds.peek().map(|round| round.replica.clone()) {
+            let mut chains = BTreeMap::<_, Batch>::new();
+            let mut bytes = 0;
+            while let Some(round) = rounds.next_if(|round| round.replica == replica && bytes < BYTES_AT_ONCE)
+            {
+                for batch in round.batches() {
+                    let entry = chains.entry((batch.run.clone(), batch.chain.clone()));
+                    entry.and_modify(|earlier| earlier.extend(&batch)).or_insert(batch);
+                }
+                bytes += round.size();
+            }
+            statements.push((replica, chains.into_values().collect()));
+        }
+        statements
     }
 }
 
-/// Joins rounds into few statements, each with one replica's name and at most one batch for a chain.
-pub(super) fn join(mut rounds: &[Arc<Round>]) -> impl Iterator<Item = (Arc<str>, Vec<Batch>)> {
-    std::iter::from_fn(move || {
-        let replica = rounds.first()?.replica.clone();
-        let mut chains = BTreeMap::<_, Batch>::new();
-        let mut bytes = 0;
-        while let [round, later @ ..] = rounds
-            && round.replica == replica
-            && bytes < BYTES_AT_ONCE
-        {
-            for batch in &round.batches {
-                let entry = chains.entry((&batch.run, &batch.chain));
-                entry.and_modify(|earlier| earlier.extend(batch)).or_insert_with(|| batch.clone());
-            }
-            bytes += size_of_round(round);
-            rounds = later;
+impl Kept {
+    fn of(round: &Round, since: Instant) -> Self {
+        Self {
+            since,
+            number: round.number,
+            replica: round.replica.clone(),
+            batches: round
+                .batches
+                .iter()
+                .map(|batch| (batch.with_lines(Vec::new()), batch.lines.len()))
+                .collect(),
+            lines: Vec::from_iter(round.batches.iter().map(|batch| &batch.lines[..])).concat(),
         }
-        Some((replica, chains.into_values().collect()))
-    })
-}
+    }
 
-fn size_of_round(round: &Round) -> usize {
-    let lines: usize = round.batches.iter().map(|batch| batch.lines.capacity()).sum();
-    lines + round.batches.capacity() * size_of::<Batch>()
+    fn batches(&self) -> impl Iterator<Item = Batch> {
+        self.batches.iter().scan(&self.lines[..], |rest, (batch, length)| {
+            Some(batch.with_lines(rest.split_off(..*length)?.to_vec()))
+        })
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>() + size_of_val(&self.batches[..]) + self.lines.len()
+    }
 }

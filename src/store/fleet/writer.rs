@@ -50,7 +50,7 @@ impl Replica {
         let mut last = Arc::new(first);
         let mut last_sent = Instant::now();
         let mut unanswered = VecDeque::from([last.clone()]);
-        let mut answers = FuturesOrdered::from_iter([self.append(last.clone(), Holes::Refused)]);
+        let mut answers = FuturesOrdered::from_iter([self.append(last.clone(), Holes::Allowed)]);
         while let Some(oldest) = unanswered.front() {
             tokio::select! {
                 biased;
@@ -76,8 +76,8 @@ impl Replica {
 
     /// Only a request's decision is worth a further statement. Other lines go with it, or wait for the answer.
     async fn next_ahead(&self, last: &Round, last_sent: Instant) -> Option<Round> {
+        let spacing = self.contact.lock().spacing.between_rounds()?;
         self.outbox.decided().await;
-        let spacing = self.contact.lock().spacing.between_rounds();
         let turn = last_sent + if last.decisions > 1 { spacing.max(PACE) } else { spacing };
         // A timer costs up to a millisecond, even if its time has passed.
         if turn > Instant::now() {
@@ -87,7 +87,7 @@ impl Replica {
     }
 
     /// Says whether the round is stored whole, and has been acknowledged.
-    fn take_answer(&self, round: &Arc<Round>, answer: Result<Appended>) -> bool {
+    fn take_answer(&self, round: &Round, answer: Result<Appended>) -> bool {
         match answer {
             Ok(Appended { seat, lines }) => lines == round.lines() && self.acknowledge(round, &seat).is_ok(),
             Err(error) => {
@@ -113,9 +113,9 @@ impl Replica {
         Ok(Appended { seat, lines })
     }
 
-    fn acknowledge(&self, round: &Arc<Round>, seat: &Seat) -> Result<()> {
+    fn acknowledge(&self, round: &Round, seat: &Seat) -> Result<()> {
         self.accept(seat, || {
-            self.retained.lock().push(round.clone(), Instant::now());
+            self.retained.lock().push(round, Instant::now());
             self.outbox.committed(round);
         })
     }

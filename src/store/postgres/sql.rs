@@ -114,10 +114,11 @@ pub const CHANGE: &str = "select * from outgate.change($1, $2, $3, $4, $5::text:
 pub const APPEND: &str = "
     with me as materialized (select outgate.admit($1, $2, $3)),
     batch as (
-        select b.* from me, unnest($4::text[], $5::text[], $6::int8[], $7::int8[], $8::text[], $9::text[], $10::text[], $11::text[])
-            as b (run, chain, first_seq, last_seq, lines, totals, why, about)
-        where (b.totals::json->>'allowed' = '0' and (select stage from outgate.runs where id = b.run) = 'ended') is not true
-            and ($12 or b.first_seq = 1
+        select b.* from me, unnest(
+            $4::text[], $5::text[], $6::int8[], $7::int8[], $8::text[], $9::text[], $10::text[], $11::text[], $12::bool[]
+        ) as b (run, chain, first_seq, last_seq, lines, totals, why, about, has_traffic)
+        where (b.has_traffic or (select stage from outgate.runs where id = b.run) is distinct from 'ended')
+            and ($13 or b.first_seq = 1
                 or b.first_seq - 1 = (select seq from outgate.chains c where c.run = b.run and c.chain = b.chain))
     ),
     chains as (
