@@ -1,8 +1,7 @@
 //! Shows that cost grows no faster than the job: each job at its usual size, and at ten times that.
 //!
-//! `cargo bench --bench limits`, as root, since it runs in a lab. It prints a table of
-//! `docs/internals/performance.md`, and fails if a cost grew much faster than its job. `-- --quick` tries
-//! each job once, at a tenth of the size.
+//! `cargo bench --bench limits`, as root, since it runs in a lab. It fails if a cost grew much faster than its job.
+//! `-- --quick` tries each job once, at a tenth of the size.
 #![allow(clippy::unwrap_used, reason = "like the harness that it uses, it fails by panicking")]
 
 #[cfg(target_os = "linux")]

@@ -1,4 +1,6 @@
 //! A long run of mixed requests and faults in a sealed namespace, after which everything must add up.
+//!
+//! `cargo bench --bench soak`, as root. It needs about 1 GB under `target/`. `-- --requests 20000 --idle 500` makes it short.
 
 mod books;
 #[path = "../common/mod.rs"]
