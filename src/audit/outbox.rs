@@ -182,7 +182,9 @@ impl Outbox {
         add(&mut queue.batches[slot.1]);
         if is_decision {
             queue.decisions += 1;
-            self.decided.notify_one();
+            if queue.decisions == 1 {
+                self.decided.notify_one();
+            }
         }
         queue.round
     }

@@ -75,8 +75,9 @@ async fn one_way(
     show: Show,
     one_ended: &AtomicBool,
 ) -> Result<(), Reason> {
-    while_watched(from, to, watch, show).await?;
-    pump(from, to, None).await?;
+    if while_watched(from, to, watch, show).await? {
+        pump(from, to, None).await?;
+    }
     // The close that follows the second end tells the peer, and saves a system call.
     if !one_ended.swap(true, Ordering::Relaxed) {
         // This fails only if the peer has left.
@@ -85,15 +86,15 @@ async fn one_way(
     Ok(())
 }
 
-/// Sends only what the watch passes, until it passes everything or the stream ends.
+/// Sends only what the watch passes, until it passes everything. False if the stream has ended before that.
 async fn while_watched(
     from: &mut Reader<'_>,
     to: &mut Writer<'_>,
     watch: &Mutex<Watch>,
     show: Show,
-) -> Result<(), Reason> {
+) -> Result<bool, Reason> {
     loop {
-        let Passes::First(len) = show(&mut watch.lock(), from.unread())? else { return Ok(()) };
+        let Passes::First(len) = show(&mut watch.lock(), from.unread())? else { return Ok(true) };
         to.send(&from.unread()[..len]).await?;
         from.consume(len);
         if from.unread().is_empty() {
@@ -103,7 +104,7 @@ async fn while_watched(
         if !from.fill().await? {
             // What is held back is part of a hello, which was never checked.
             drop(from.take_unread());
-            return Ok(());
+            return Ok(false);
         }
     }
 }

@@ -45,12 +45,13 @@ impl Replica {
     }
 
     /// Sends a round. While an answer is awaited it sends later ones too, so that a request waits for one round trip
-    /// and not for two. It stops at the first round that is not stored whole, and gives those to be sent again.
+    /// and not for two. It stops at the first round that is not stored whole, and gives those to be sent again,
+    /// one at a time and with holes allowed.
     async fn write_from(&self, first: Round) -> VecDeque<Arc<Round>> {
         let mut last = Arc::new(first);
         let mut last_sent = Instant::now();
         let mut unanswered = VecDeque::from([last.clone()]);
-        let mut answers = FuturesOrdered::from_iter([self.append(last.clone(), Holes::Allowed)]);
+        let mut answers = FuturesOrdered::from_iter([self.append(last.clone(), Holes::Refused)]);
         while let Some(oldest) = unanswered.front() {
             tokio::select! {
                 biased;

@@ -150,6 +150,29 @@ pub const APPEND: &str = "
     )
     select (select count(*) from lines) from me";
 
+/// This does what [`APPEND`] would where no hole is allowed and each batch only continues a chain with traffic. Most
+/// rounds are such, and cost the store less this way. A join by the chain's key could be planned to read every chain.
+pub const CONTINUE: &str = "
+    with me as materialized (select outgate.admit($1, $2, $3)),
+    taken as (
+        update outgate.chains c set seq = b.last_seq, totals = b.totals
+        from (
+            select b.*, (select ctid from outgate.chains where run = b.run and chain = b.chain) as place
+            from me, unnest($4::text[], $5::text[], $6::int8[], $7::int8[], $8::text[], $9::text[])
+                as b (run, chain, first_seq, last_seq, lines, totals)
+            order by run, chain
+        ) b
+        where c.ctid = b.place and c.open is true and c.seq + 1 = b.first_seq
+        returning c.run, c.chain, b.first_seq, b.lines
+    ),
+    lines as (
+        insert into outgate.log (run, chain, seq, line, xid)
+        select run, chain, first_seq + n - 1, line, (select outgate.log_xid())
+        from taken, unnest(string_to_array(lines, chr(10))) with ordinality as l (line, n)
+        where line <> '' order by n returning 1
+    )
+    select (select count(*) from lines) from me";
+
 pub const LEASE: &str =
     "select * from outgate.lease($1, $3, $4, $5, $6, $7, $8, $9) where outgate.check_view($2)";
 

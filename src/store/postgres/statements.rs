@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
 
 use super::error::PostgresError;
 use super::lanes::{Lane, Postgres};
@@ -174,28 +175,32 @@ impl Database for Postgres {
 
     async fn append(&self, seat: &Seat, batches: &[Batch], holes: Holes) -> Result<u64> {
         let megabytes = batches.iter().map(|batch| batch.lines.len() as u64).sum::<u64>() >> 20;
-        let rows = self
-            .query_within(
-                PATIENCE + Duration::from_secs(megabytes),
-                Lane::Traffic,
-                sql::APPEND,
-                &[
-                    &&*seat.replica,
-                    &&*seat.view,
-                    &seat.is_recovering,
-                    &column(batches, |batch| batch.run.as_str()),
-                    &column(batches, |batch| &*batch.chain),
-                    &column(batches, |batch| int(batch.first_seq)),
-                    &column(batches, |batch| int(batch.last_seq)),
-                    &column(batches, |batch| String::from_utf8_lossy(&batch.lines)),
-                    &column(batches, |batch| serde_json::to_string(&batch.totals).ok()),
-                    &column(batches, |batch| batch.ended.map(Why::name)),
-                    &column(batches, |batch| batch.about.as_ref().map(rows::about)),
-                    &column(batches, |batch| batch.totals.allowed > 0),
-                    &(holes == Holes::Allowed),
-                ],
-            )
-            .await?;
+        let time = PATIENCE + Duration::from_secs(megabytes);
+        let values: [&(dyn ToSql + Sync); _] = [
+            &&*seat.replica,
+            &&*seat.view,
+            &seat.is_recovering,
+            &column(batches, |batch| batch.run.as_str()),
+            &column(batches, |batch| &*batch.chain),
+            &column(batches, |batch| int(batch.first_seq)),
+            &column(batches, |batch| int(batch.last_seq)),
+            &column(batches, |batch| str::from_utf8(&batch.lines).expect("a line of the log is JSON")),
+            &column(batches, |batch| serde_json::to_string(&batch.totals).ok()),
+        ];
+        let only_continues = |batch: &Batch| {
+            batch.first_seq > 1 && batch.totals.allowed > 0 && batch.ended.is_none() && batch.about.is_none()
+        };
+        let rows = if holes == Holes::Refused && batches.iter().all(only_continues) {
+            self.query_within(time, Lane::Traffic, sql::CONTINUE, &values).await?
+        } else {
+            let more: [&(dyn ToSql + Sync); _] = [
+                &column(batches, |batch| batch.ended.map(Why::name)),
+                &column(batches, |batch| batch.about.as_ref().map(rows::about)),
+                &column(batches, |batch| batch.totals.allowed > 0),
+                &(holes == Holes::Allowed),
+            ];
+            self.query_within(time, Lane::Traffic, sql::APPEND, &[&values[..], &more].concat()).await?
+        };
         Ok(count(&only(rows)?, 0))
     }
 
