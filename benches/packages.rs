@@ -11,9 +11,9 @@ mod common;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+use std::env;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use common::table::{figure, median, print};
 use support::lab::mirror::{self, Mirror};
@@ -32,9 +32,13 @@ struct Job {
 }
 
 const UV_SYNC: &str = "uv sync --python /usr/bin/python3";
+/// uv links files from its cache, but a sandbox's home is another mount, from which it must copy them. These two jobs
+/// do the same work with and without a sandbox.
+const UV_COPYING: &str = "uv sync --python /usr/bin/python3 --link-mode copy";
+const UV_LINKING: &str = "uv sync --python /usr/bin/python3 --cache-dir .cache";
 
 /// npm's audit is left out, since the preset would answer it without asking the mirror.
-const JOBS: [Job; 5] = [
+const JOBS: [Job; 9] = [
     Job { name: "`npm ci`", project: "npm", script: "npm ci --no-audit", ending: ".tgz" },
     Job {
         name: "`npm install`, without a lockfile",
@@ -43,7 +47,21 @@ const JOBS: [Job; 5] = [
         ending: ".tgz",
     },
     Job { name: "`uv sync`, a web service", project: "python", script: UV_SYNC, ending: ".whl" },
+    Job { name: "The same, with `--link-mode copy`", project: "python", script: UV_COPYING, ending: ".whl" },
+    Job {
+        name: "The same, with its cache in the project",
+        project: "python",
+        script: UV_LINKING,
+        ending: ".whl",
+    },
     Job { name: "`uv sync`, pandas and scikit-learn", project: "science", script: UV_SYNC, ending: ".whl" },
+    Job { name: "The same, with `--link-mode copy`", project: "science", script: UV_COPYING, ending: ".whl" },
+    Job {
+        name: "The same, with its cache in the project",
+        project: "science",
+        script: UV_LINKING,
+        ending: ".whl",
+    },
     Job { name: "`cargo fetch`", project: "cargo", script: "cargo fetch --locked", ending: "/download" },
 ];
 
@@ -174,6 +192,6 @@ fn run(mirror: &Mirror<'_>, job: &Job, way: Way) -> (f64, usize) {
         assert!(project.refusals().is_empty() && !project.records(json!({"inspected": true})).is_empty());
         assert!(project.records(json!({"undated": true})).is_empty(), "the cut-off was not enforced");
     }
-    fs::remove_dir_all(project.path("")).unwrap();
+    project.remove();
     (elapsed.as_secs_f64() * 1000.0, mirror.served().iter().filter(|path| path.ends_with(job.ending)).count())
 }

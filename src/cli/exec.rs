@@ -29,7 +29,7 @@ use crate::wire::{Reason, RunId};
                   2 for bad usage or policy.")]
 pub struct Args {
     /// The command to run, after --
-    #[arg(last = true, required_unless_present = "netns_helper", value_name = "COMMAND")]
+    #[arg(last = true, required_unless_present_any = ["netns_helper", "remove_scratch"], value_name = "COMMAND")]
     command: Vec<OsString>,
     /// The policy's environment [default: the one whose `projects` hold the working folder, or else `default`]
     #[arg(long, value_name = "NAME")]
@@ -85,6 +85,9 @@ pub struct Args {
     /// The descriptor on which outgate talks to this process, its helper
     #[arg(long, hide = true, exclusive = true)]
     netns_helper: Option<i32>,
+    /// The descriptor of the scratch folder that this process is to remove
+    #[arg(long, hide = true, exclusive = true)]
+    remove_scratch: Option<i32>,
     #[command(flatten)]
     policy: PolicyArgs,
     #[command(flatten)]

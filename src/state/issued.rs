@@ -15,10 +15,13 @@ pub struct Issued<V = ()> {
     key: RandomState,
 }
 
+/// The keys are keyed hashes already, so the table needs no strong hash of its own.
+type Facts<V> = HashMap<u64, V, foldhash::fast::FixedState>;
+
 /// When the newer one is full, it takes the place of the older.
 struct Generations<V> {
-    newer: HashMap<u64, V>,
-    older: HashMap<u64, V>,
+    newer: Facts<V>,
+    older: Facts<V>,
 }
 
 impl Issued {
@@ -56,7 +59,7 @@ impl<V: Clone> Issued<V> {
 
 impl<V> Default for Issued<V> {
     fn default() -> Self {
-        let facts = Generations { newer: HashMap::new(), older: HashMap::new() };
+        let facts = Generations { newer: Facts::default(), older: Facts::default() };
         Self { facts: Mutex::new(facts), key: RandomState::new() }
     }
 }

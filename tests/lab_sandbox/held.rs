@@ -278,6 +278,19 @@ fn a_file_that_the_host_replaces_during_the_run_is_not_left_to_the_command() {
 
 #[test]
 #[ignore = "lab"]
+fn an_empty_dot_git_is_held_only_once_it_leads_somewhere() {
+    lab::run(&["git"], |lab| {
+        let job = with_repository(lab);
+        job.inside("", "mkdir cache; touch cache/.git").success();
+        assert!(held(&job).is_empty());
+
+        job.inside("", "echo gitdir: /tmp/later > cache/.git").success();
+        assert_eq!(held(&job), ["cache/.git"]);
+    });
+}
+
+#[test]
+#[ignore = "lab"]
 fn the_index_of_folders_misses_no_change() {
     lab::run(&[], |lab| {
         let job = Job::of_user(lab);

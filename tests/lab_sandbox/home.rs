@@ -195,6 +195,10 @@ fn scratch_space_is_on_disk_bounded_and_removed() {
         job.inside(&flags, "head -c 9M /dev/zero > /dev/shm/big").says("No space left");
         job.inside(&flags, "head -c 4M /dev/urandom > /tmp/small; sleep 0.3").success();
         assert_eq!(left(), "");
+        job.inside(&flags, "mkdir ~/.cache; cd ~/.cache; seq 300 | xargs touch; chmod 0 .").success();
+        wait_until("a large cache to go, with no later run", || {
+            lab.sh("find disk -mindepth 2 2>&1").stdout.is_empty()
+        });
 
         lab.sh("mount -t tmpfs -o ro none /var/tmp").success();
         job.inside(&format!("{ALLOW} --scratch-size 8MiB"), "touch ~/new; head -c 9M /dev/zero > /tmp/big")

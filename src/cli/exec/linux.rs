@@ -21,6 +21,9 @@ pub fn run(args: Args) -> Outcome {
     if let Some(channel) = args.netns_helper {
         return Ok(exec::run_netns_helper(channel));
     }
+    if let Some(folder) = args.remove_scratch {
+        return Ok(exec::run_remover(folder).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS));
+    }
     let Args { json, quiet, fail_on_refusal, .. } = args;
     let list = args.learn.clone();
     let command = args.command.clone();

@@ -19,6 +19,7 @@ mod homes;
 mod job;
 mod netns_helper;
 mod network;
+mod own_program;
 mod panics;
 mod process;
 mod sandbox;
@@ -32,6 +33,7 @@ mod trust;
 mod variables;
 
 pub use error::Error;
+pub use files::run_remover;
 pub use homes::ProjectHome;
 pub use job::{ContainerOptions, Home, Isolation, Job, Mount, ProcessOptions};
 pub use network::{NetworkOptions, Publish};

@@ -6,10 +6,9 @@
 use std::fs::{self, File};
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitCode};
+use std::process::{Child, ExitCode};
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -20,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::channel::{Channel, is_readable, wait_readable};
 use super::error::{Context, Error};
 use super::network::sockets::{PROXY, RESOLVER, Sockets, Wanted};
-use super::{network, sys};
+use super::{network, own_program, sys};
 use crate::proxy::{PROOF_CLIENT, PROOF_HOST};
 use crate::sandbox::UNAVAILABLE;
 use crate::sandbox::probe::proxy::ProxyUrl;
@@ -32,6 +31,8 @@ const DNS_WAIT: Duration = Duration::from_secs(1);
 
 /// How many of the user's processes the sandbox leaves to outgate, but never over an eighth of the limit.
 const SPARE_PROCESSES: u64 = 64;
+
+const NO_NETWORK: &str = "the sandbox's network was not set up";
 
 const NAMESPACES_REMEDY: &str = "outgate needs Linux 5.12 or later, with user namespaces allowed: see the sysctls \
     user.max_user_namespaces, kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns, \
@@ -53,21 +54,21 @@ pub(super) enum Namespaces {
 }
 
 impl NetnsHelper {
-    /// Returns with the sockets, and the id of the sandbox's first process.
+    /// Starts to set the network up, so that outgate can do something else until [`NetnsHelper::sockets`].
     pub(super) fn start(
         namespaces: &Namespaces,
         descriptor: BorrowedFd<'_>,
         wanted: &Wanted,
-    ) -> Result<(Self, Sockets, i32), Error> {
-        const FAILED: &str = "the sandbox's network was not set up";
+    ) -> Result<Self, Error> {
         let helper = Self::spawn().context("outgate cannot run itself as /proc/self/exe")?;
-        let answer = helper
-            .channel
-            .send_with(&(namespaces, wanted), Some(descriptor))
-            .and_then(|()| helper.channel.receive::<Result<i32, Error>>());
-        let pid = answer.context(FAILED)??;
-        let sockets = Sockets::receive(&helper.channel).context(FAILED)?;
-        Ok((helper, sockets, pid))
+        helper.channel.send_with(&(namespaces, wanted), Some(descriptor)).context(NO_NETWORK)?;
+        Ok(helper)
+    }
+
+    /// Waits for the sockets, and the id of the sandbox's first process.
+    pub(super) fn sockets(&self) -> Result<(Sockets, i32), Error> {
+        let pid = self.channel.receive::<Result<i32, Error>>().context(NO_NETWORK)??;
+        Ok((Sockets::receive(&self.channel).context(NO_NETWORK)?, pid))
     }
 
     /// Starts a proof, so that outgate can do something else until [`NetnsHelper::checks`].
@@ -89,11 +90,7 @@ impl NetnsHelper {
 
     fn spawn() -> io::Result<Self> {
         let (channel, theirs) = Channel::pair()?;
-        rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("outgate").args(["exec", "--netns-helper", &theirs.as_raw_fd().to_string()]).env_clear();
-        // The helper gets a process group of its own, so that the terminal's signals pass it by.
-        Ok(Self { channel, child: command.process_group(0).spawn()? })
+        Ok(Self { channel, child: own_program::with_descriptor("--netns-helper", theirs.as_fd())?.spawn()? })
     }
 }
 

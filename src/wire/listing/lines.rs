@@ -6,7 +6,10 @@ use super::member::{Fields, ListedFile, Pass, Unreadable, parsed};
 pub(super) fn read(bytes: &[u8], pass: &mut Pass<'_, '_>) -> Result<usize, Unreadable> {
     let used =
         if pass.is_last { bytes.len() } else { memchr::memrchr(b'\n', bytes).map_or(0, |end| end + 1) };
-    for line in bytes[..used].split_inclusive(|&byte| byte == b'\n') {
+    let mut rest = &bytes[..used];
+    while !rest.is_empty() {
+        let line;
+        (line, rest) = rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |end| end + 1));
         if line.trim_ascii().is_empty() {
             pass.write(line);
             continue;

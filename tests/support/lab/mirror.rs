@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use super::super::{Link, Run, dedent, log, wait_until, write};
 use super::registries::{self, Registry};
-use super::{Lab, SYSTEM_ROOTS};
+use super::{Lab, SYSTEM_ROOTS, USER_ID};
 
 /// What [`Mirror::start`] needs, and the managers that outgate asks for their registries.
 pub const PROGRAMS: &[&str] = &["nginx", "npm", "node", "/usr/bin/pip", "apt-get", "dpkg-deb"];
@@ -176,6 +176,14 @@ impl Project<'_> {
         refusals
     }
 
+    /// Removes what its runs have left, and waits until outgate has removed its part.
+    pub fn remove(self) {
+        fs::remove_dir_all(self.path("")).unwrap();
+        self.lab.as_user("sh").args(["-c", "rm -rf .caches-*"]).run().success();
+        let scratch = format!("/var/tmp/outgate-scratch-{USER_ID}");
+        wait_until("the scratch space to go", || fs::read_dir(&scratch).into_iter().flatten().count() == 0);
+    }
+
     fn command(&self, program: &str) -> Command {
         let mut command = self.lab.as_user(program);
         command.current_dir(self.path(""));
@@ -196,10 +204,10 @@ fn name_hosts(lab: &Lab) -> IpAddr {
     address
 }
 
-/// Cargo's cache lies beside its settings, so those are copied.
+/// The caches are in the home, as a user's are. Cargo's lies beside its settings, so those are copied.
 fn with_empty_caches(script: &str) -> String {
     let caches = r#"
-        caches=$(mktemp -d "$PWD/.caches-XXXXXX")
+        caches=$(mktemp -d "$HOME/.caches-XXXXXX")
         cp "${CARGO_HOME:-$HOME/.cargo}/config.toml" "$caches"
         export CARGO_HOME=$caches XDG_CACHE_HOME=$caches XDG_DATA_HOME=$caches npm_config_cache=$caches/npm
     "#;

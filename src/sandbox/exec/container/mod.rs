@@ -132,7 +132,8 @@ pub(super) fn prepare(
     let inspected = Inspected::of(&created)?.without_mounts(&own);
     let pid = inspected.pid();
     let pidfd = open_pidfd(pid).context("the container's first process cannot be found")?;
-    let (helper, sockets, _) = NetnsHelper::start(&Namespaces::Container { pid }, pidfd.as_fd(), wanted)?;
+    let helper = NetnsHelper::start(&Namespaces::Container { pid }, pidfd.as_fd(), wanted)?;
+    let (sockets, _) = helper.sockets()?;
 
     let mut setup = inspected.describe(&created, job, options, &image, &volumes);
     setup.checks.extend([privileges::capabilities(&pid.to_string()), privileges::lockdown(&pid.to_string())]);

@@ -24,5 +24,5 @@ pub use home::users_homes;
 pub use layout::{Layout, View};
 pub use named::TEMPORARY;
 pub use paths::{entries, find_program, join, remove_tree, same_file, walk};
-pub use scratch::Scratch;
+pub use scratch::{Scratch, run_remover};
 pub use watch::Watch;

@@ -4,8 +4,10 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -14,6 +16,7 @@ use rustix::fs::StatVfsMountFlags;
 
 use super::paths::{entries, remove_tree, walk};
 use crate::config::ledger::name_for;
+use crate::sandbox::exec::{own_program, sys};
 
 const DEFAULT_PARENT: &str = "/var/tmp";
 /// How often the disk's free space is read, which costs nothing.
@@ -22,12 +25,14 @@ const GLANCE: Duration = Duration::from_millis(100);
 /// is also measured this often, as long as that takes a small part of the time.
 const RECOUNT: Duration = Duration::from_secs(5);
 const BLOCK: u64 = 512;
+/// Removing a package manager's cache can take a quarter as long as the install, so the user waits only for this many.
+const FEW_FILES: usize = 100;
 
 /// A run's scratch folder, which is removed on drop.
 pub struct Scratch {
     path: PathBuf,
     /// Locked, to show later runs that the folder is in use.
-    _lock: File,
+    lock: File,
     /// It ends when the folder is too full, or when the sender is dropped.
     monitor: JoinHandle<()>,
     _stop: mpsc::Sender<()>,
@@ -36,8 +41,7 @@ pub struct Scratch {
 impl Scratch {
     /// The folder for all of this user's runs.
     pub fn shared_folder(parent: Option<&Path>) -> PathBuf {
-        let user = rustix::process::geteuid().as_raw();
-        parent.unwrap_or(Path::new(DEFAULT_PARENT)).join(format!("outgate-scratch-{user}"))
+        parent.unwrap_or(Path::new(DEFAULT_PARENT)).join(shared_name())
     }
 
     pub fn new(parent: Option<&Path>, limit: u64) -> io::Result<Self> {
@@ -61,7 +65,7 @@ impl Scratch {
             }
             wait_until_over(limit, &folder, &stopped);
         })?;
-        Ok(Self { path, _lock: lock, monitor, _stop: stop })
+        Ok(Self { path, lock, monitor, _stop: stop })
     }
 
     pub fn path(&self) -> &Path {
@@ -76,12 +80,36 @@ impl Scratch {
     pub fn is_over_limit(&self) -> bool {
         self.monitor.is_finished()
     }
+
+    /// Nobody waits for the process. If it fails or is killed, the lock ends, and the next run removes the rest.
+    fn start_remover(&self) -> io::Result<()> {
+        let mut remover = own_program::with_descriptor("--remove-scratch", self.lock.as_fd())?;
+        remover.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        remover.spawn().map(drop)
+    }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        remove(&self.path);
+        let is_large = walk(&self.path).nth(FEW_FILES).is_some();
+        if !is_large || self.start_remover().is_err() {
+            remove(&self.path);
+        }
     }
+}
+
+/// The `main` of the process that removes a large scratch folder. `lock` is an inherited descriptor of the folder.
+pub fn run_remover(lock: RawFd) -> io::Result<()> {
+    let lock = sys::keep_only(lock)?;
+    let folder = fs::read_link(format!("/proc/self/fd/{}", lock.as_raw_fd()))?;
+    if !folder.parent().is_some_and(|shared| shared.ends_with(shared_name())) {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    remove_tree(&folder)
+}
+
+fn shared_name() -> String {
+    format!("outgate-scratch-{}", rustix::process::geteuid().as_raw())
 }
 
 fn open_shared(shared: &Path) -> io::Result<File> {

@@ -28,6 +28,7 @@ const MAX_PATH: usize = 3500;
 const FEW: usize = 128;
 const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const MAX_THREADS: usize = 4;
+const NANOS: i128 = 1_000_000_000;
 /// A stamp comes from a clock that moves in steps, so a folder can change again under a stamp that is this new.
 const CLOCK_STEP_NANOS: i128 = 20_000_000;
 /// ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS, ZFS and bcachefs. On others, such as FAT or a network's, a stamp can be
@@ -197,8 +198,7 @@ impl Reader<'_> {
             return Ok(None);
         }
         let began = Timestamp::now().as_nanosecond();
-        let listing =
-            open_if_shut(&path, self.since).and_then(|()| Ok((rustix::fs::lstat(&path)?, path.read_dir()?)));
+        let listing = open_if_shut(&path, self.since).and_then(|found| Ok((found, path.read_dir()?)));
         let (found, entries) = match listing {
             Ok(listing) => listing,
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
@@ -218,9 +218,7 @@ impl Reader<'_> {
             }
         };
         let stamp = Some(stamp(&found)).filter(|(_, changed)| {
-            changed + CLOCK_STEP_NANOS < began
-                && changed % 1_000_000_000 != 0
-                && self.has_true_stamps(&path, &found)
+            changed + CLOCK_STEP_NANOS < began && changed % NANOS != 0 && self.has_true_stamps(&path, &found)
         });
 
         let is_in_git = is_in_git(&path);
@@ -282,18 +280,21 @@ fn forget_old(indexes: &Path) {
     }
 }
 
-fn open_if_shut(folder: &Path, since: Option<Timestamp>) -> io::Result<()> {
-    let Some(since) = since else { return Ok(()) };
-    let found = folder.symlink_metadata()?;
-    let is_own = found.is_dir() && found.uid() == rustix::process::geteuid().as_raw();
-    if is_own && found.mode() & 0o500 != 0o500 && found.ctime() >= since.as_second() {
-        fs::set_permissions(folder, Permissions::from_mode(found.mode() | 0o500))?;
+/// Gives the folder's status afterwards.
+fn open_if_shut(folder: &Path, since: Option<Timestamp>) -> io::Result<Stat> {
+    let found = rustix::fs::lstat(folder)?;
+    let is_own = FileType::from_raw_mode(found.st_mode).is_dir()
+        && found.st_uid == rustix::process::geteuid().as_raw();
+    let is_new = since.is_some_and(|since| stamp(&found).1 / NANOS >= since.as_second().into());
+    if is_own && is_new && found.st_mode & 0o500 != 0o500 {
+        fs::set_permissions(folder, Permissions::from_mode(found.st_mode | 0o500))?;
+        return Ok(rustix::fs::lstat(folder)?);
     }
-    Ok(())
+    Ok(found)
 }
 
 fn stamp(found: &Stat) -> (u64, i128) {
-    (found.st_ino, i128::from(found.st_ctime) * 1_000_000_000 + i128::from(found.st_ctime_nsec))
+    (found.st_ino, i128::from(found.st_ctime) * NANOS + i128::from(found.st_ctime_nsec))
 }
 
 fn as_path(bytes: &[u8]) -> &Path {

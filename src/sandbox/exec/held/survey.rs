@@ -81,6 +81,10 @@ impl Survey {
         let of_git = if name.eq_ignore_ascii_case(".git") && trees::is_folder(&path) {
             Some((&mut self.git_dirs, path.as_path()))
         } else if name.eq_ignore_ascii_case(".git") {
+            // uv marks its cache with an empty one, which leads git nowhere.
+            if path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0) {
+                return;
+            }
             Some((&mut self.pointers, path.as_path()))
         } else if name.eq_ignore_ascii_case("head") && is_git_dir(folder) {
             Some((&mut self.git_dirs, folder))

@@ -75,12 +75,13 @@ pub(super) fn prepare(
     variables: Variables,
     wanted: &Wanted,
 ) -> Result<Prepared, Error> {
+    let (init, theirs) = Channel::pair().context("a socket pair cannot be made")?;
+    let helper = NetnsHelper::start(&Namespaces::New, theirs.as_fd(), wanted)?;
     let mut watch = Watch::default();
     let scratch = make_scratch(options)?;
     let mut files = Files::new(job, options, guards, shield, &mut watch)?;
     let (mut plan, description) = Plan::new(job, options, scratch.as_ref(), guards, variables, &mut files);
-    let (init, theirs) = Channel::pair().context("a socket pair cannot be made")?;
-    let (helper, sockets, pid) = NetnsHelper::start(&Namespaces::New, theirs.as_fd(), wanted)?;
+    let (sockets, pid) = helper.sockets()?;
     plan.can_mediate = mediator::is_possible(pid);
     let process = Process {
         init,
