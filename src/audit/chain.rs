@@ -15,6 +15,7 @@ use super::shared::Shared;
 use super::sink::{Line, Sink};
 use super::stream::Stream;
 use super::{Action, Event, LineWriter, LogUnavailable};
+use crate::policy::Tripwire;
 use crate::wire::Verdict;
 
 /// Short enough that, with the wait for the next tick, a seal follows within a second.
@@ -176,13 +177,13 @@ impl Chain {
     }
 
     /// Writes `run_end` once the chain is [`quiet`](Self::quiet).
-    pub async fn end(&self, why: Why) -> Result<Totals, LogUnavailable> {
+    pub async fn end(&self, why: Why, tripwire: Option<&Tripwire>) -> Result<Totals, LogUnavailable> {
         // If the log is failing, its disk may hang, and `run_end` must be queued all the same.
         if self.file.is_some() && self.flush().await.is_ok() {
             self.check_file();
         }
         loop {
-            match self.try_end(why) {
+            match self.try_end(why, tripwire) {
                 Ok(Some((totals, _))) => return self.finish(why).await.map(|()| totals),
                 Ok(None) => self.quiet().await,
                 Err(ChainEnded) => {
@@ -194,14 +195,19 @@ impl Chain {
     }
 
     /// Queues `run_end`, unless an allowed request is still open.
-    pub fn try_end(&self, why: Why) -> Result<Option<(Totals, Receipt)>, ChainEnded> {
+    pub fn try_end(
+        &self,
+        why: Why,
+        tripwire: Option<&Tripwire>,
+    ) -> Result<Option<(Totals, Receipt)>, ChainEnded> {
         let mut state = self.live()?;
         if state.open > 0 {
             return Ok(None);
         }
         state.ended = true;
         let totals = state.totals;
-        let receipt = self.has_begun(&state).then(|| self.write(&mut state, Event::RunEnd { why, totals }));
+        let receipt =
+            self.has_begun(&state).then(|| self.write(&mut state, Event::RunEnd { why, tripwire, totals }));
         let receipt = receipt.unwrap_or_default();
         Ok(Some((totals, receipt)))
     }
@@ -267,7 +273,7 @@ impl Chain {
         let incomplete = self.is_incomplete();
         if let Some((file, _)) = &self.file {
             let head = self.state.lock().lines.head();
-            file.finish((!matches!(why, Why::Stopped | Why::Crashed)).then_some(head));
+            file.finish((!matches!(why, Why::Stopped | Why::Tripwire | Why::Crashed)).then_some(head));
         }
         if incomplete { Err(LogUnavailable) } else { Ok(()) }
     }

@@ -13,7 +13,7 @@ use super::record::{
     ChainList, Check, Decision, GrantRecord, NewPolicy, Opened, Phase, Prune, Restart, RunStart,
     SandboxOpening, Suppressed, Totals, Transfer, Why,
 };
-use crate::policy::RecordKind;
+use crate::policy::{RecordKind, Tripwire};
 use crate::wire::{Host, Name, Reason, RunId};
 
 /// Declares an enum for writers, and the enum of its tags for readers, who may meet those of a later version.
@@ -45,7 +45,11 @@ tagged! {
     #[derive(Clone, Copy)]
     pub enum Event<'a>, "event": EventKind {
         RunStart { #[serde(flatten)] opened: &'a Opened, #[serde(flatten)] run: &'a RunStart<'a> },
-        RunEnd { why: Why, totals: Totals },
+        RunEnd {
+            why: Why,
+            #[serde(skip_serializing_if = "Option::is_none")] tripwire: Option<&'a Tripwire>,
+            totals: Totals,
+        },
         Decision { id: u64, #[serde(flatten)] decision: &'a Decision<'a> },
         Progress(&'a Transfer<'a>),
         Close(&'a Transfer<'a>),
@@ -86,6 +90,8 @@ tagged! {
         GrantRevoke { grant: &'a str, #[serde(skip_serializing_if = "Actor::is_outgate")] by: &'a Actor },
         /// An operator said no to a question. A yes is recorded as a grant.
         AskDeny { host: &'a Host, port: u16, by: &'a Actor },
+        /// The refusal before this record has ended the run.
+        Tripwire { tripwire: &'a Tripwire },
         /// A credential command is about to run. The repository is part of a path, so it is not named.
         Mint { client: SocketAddr, host: &'a Host, access: &'a str },
         Refused {

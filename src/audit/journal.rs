@@ -185,7 +185,7 @@ impl Journal {
             let chain = self.add_chain(run, file, history)?;
             // A chain that was just opened has not ended.
             let _ = chain.append(Event::Control(&Action::Restart(restart)));
-            chain.end(Why::Crashed).await?;
+            chain.end(Why::Crashed, None).await?;
         }
         Ok(())
     }

@@ -23,7 +23,8 @@ use crate::wire::RunId;
 /// The start of the id under which the removal of whole runs is recorded.
 pub const RECORD_PREFIX: &str = "prune-";
 /// The fields of a run that outlive the segments which gave them.
-const CARRIED: [&str; 8] = ["kind", "labels", "env", "expires", "client", "tokenless", "policy", "in_force"];
+const CARRIED: [&str; 9] =
+    ["kind", "labels", "env", "expires", "client", "tokenless", "policy", "in_force", "rules"];
 
 /// What is old enough to be removed. No other pruner works on the folder while this exists.
 pub struct PrunePlan {

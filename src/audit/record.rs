@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::actor::Actor;
+use crate::policy::RunRules;
 use crate::wire::http::Method;
 use crate::wire::{Host, Limit, Reason, RunId, Verdict};
 
@@ -87,6 +88,8 @@ pub struct Torn {
 pub struct Decision<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<&'a str>,
     pub client: SocketAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<Method>,
@@ -108,6 +111,7 @@ record! {
         always {}
         optional {
             rule: &'a str,
+            pattern: &'a str,
             address: IpAddr,
             guarded: bool,
             via: Via,
@@ -193,6 +197,9 @@ pub struct GrantRecord {
     /// This is set for the own run of `serve`, whose clients are in several environments.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub env: Option<Arc<str>>,
+    /// There, a yes to a question holds only for the client that asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<IpAddr>,
     /// It holds only for the requests that waited for it, or else for the next one.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub once: bool,
@@ -207,6 +214,9 @@ record! {
         always {
             policy: &'a str,
             in_force: &'a Arc<RawValue>,
+        }
+        optional {
+            rules: &'a Arc<RunRules>,
         }
         flags { tokenless, }
     }
@@ -356,6 +366,7 @@ pub enum Why {
     Crashed,
     Exited,
     ProofFailed,
+    Tripwire,
 }
 
 impl Why {

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use super::outbox::{About, Batch, Outbox, Slot};
 use super::record::{NewPolicy, RunKind, RunStart};
 use super::{Event, LineWriter, PolicyChange, Totals};
+use crate::policy::RunRules;
 use crate::wire::RunId;
 
 pub(super) struct Shared {
@@ -29,7 +30,16 @@ pub(super) struct Start {
     expires: Option<Timestamp>,
     client: Option<IpAddr>,
     listen: Option<Vec<SocketAddr>>,
-    terms: (String, Arc<RawValue>, bool),
+    terms: Terms,
+}
+
+/// This is a [`NewPolicy`] that owns its fields.
+#[derive(Clone)]
+struct Terms {
+    policy: String,
+    in_force: Arc<RawValue>,
+    rules: Option<Arc<RunRules>>,
+    tokenless: bool,
 }
 
 impl Shared {
@@ -91,12 +101,13 @@ impl Shared {
 
 impl Start {
     pub fn record(&self) -> RunStart<'_> {
-        let Self { kind, labels, env, expires, client, listen, terms: (policy, in_force, tokenless) } = self;
+        let Self { kind, labels, env, expires, client, listen, terms } = self;
+        let Terms { policy, in_force, rules, tokenless } = terms;
         RunStart {
             version: env!("CARGO_PKG_VERSION"),
             kind: *kind,
             labels,
-            terms: NewPolicy { policy, in_force, tokenless: *tokenless },
+            terms: NewPolicy { policy, in_force, rules: rules.as_ref(), tokenless: *tokenless },
             env: env.as_deref(),
             expires: *expires,
             client: *client,
@@ -109,6 +120,6 @@ impl Start {
     }
 }
 
-fn owned(NewPolicy { policy, in_force, tokenless }: NewPolicy<'_>) -> (String, Arc<RawValue>, bool) {
-    (policy.to_owned(), in_force.clone(), tokenless)
+fn owned(NewPolicy { policy, in_force, rules, tokenless }: NewPolicy<'_>) -> Terms {
+    Terms { policy: policy.to_owned(), in_force: in_force.clone(), rules: rules.cloned(), tokenless }
 }

@@ -18,7 +18,7 @@ use crate::config::exposure::{Exposure, Inspected, KnownHosts, ListedHost, Tunne
 use crate::config::setup::Setup;
 use crate::config::values::{format_expiry, format_size};
 use crate::config::{self, Config};
-use crate::policy::{Limits, Mode, Parent, Resolve};
+use crate::policy::{Ceiling, Limits, Mode, Parent, Resolve};
 use crate::wire::text::printable;
 
 /// At most this many rows are printed under one heading. `--json` has them all.
@@ -130,7 +130,7 @@ impl<W: Write> Page<W> {
     fn parent(&mut self, parent: &Parent) -> io::Result<()> {
         let login = parent.login.as_ref().map(|login| format!(", as {}", login.user)).unwrap_or_default();
         self.fact("", "Parent", format!("{}{login}", parent.url))?;
-        if !parent.bypass.rules().is_empty() {
+        if !parent.bypass.is_empty() {
             self.fact("", "Bypass", list(parent.bypass.rules()))?;
         }
         let names = match parent.resolve {
@@ -162,6 +162,23 @@ impl<W: Write> Page<W> {
             Mode::Report => "report: every name that is not denied passes, listed or not",
         };
         self.fact("  ", "Mode", mode)?;
+        match exposure.ceiling {
+            None => {}
+            Some(Ceiling::Any) => {
+                self.fact("  ", "Ceiling", "any: a run's own rules and its grants may open any host")?
+            }
+            Some(Ceiling::Rules(rules)) => self.fact(
+                "  ",
+                "Ceiling",
+                format!(
+                    "a run's own rules and its grants may open {}",
+                    list_or(&Vec::from_iter(rules.rules()), "nothing")
+                ),
+            )?,
+        }
+        if !exposure.stop_on.is_empty() {
+            self.fact("  ", "Stops on", exposure.stop_on.written().to_string())?;
+        }
         self.fact("  ", "Ports", list_or(exposure.ports, "only those that a rule names"))?;
         self.fact("  ", "Budgets", budgets(limits))?;
         self.fact("  ", "Limits", other_limits(limits))?;
@@ -187,7 +204,8 @@ impl<W: Write> Page<W> {
             &exposure.background,
         )?;
         if exposure.mode == Mode::Enforce && all.is_empty() && exposure.inspected.is_empty() {
-            writeln!(self.out, "\n  Nothing is allowed.")?;
+            let unless = if exposure.ceiling.is_some() { ", but by a run's own rules" } else { "" };
+            writeln!(self.out, "\n  Nothing is allowed{unless}.")?;
         }
         Ok(())
     }
@@ -304,6 +322,7 @@ impl<W: Write> Page<W> {
             )?;
             for (label, lines) in [
                 ("allows", &entry.allows),
+                ("denies", &entry.denies),
                 ("background", &entry.background),
                 ("packages", &entry.packages),
                 ("can leave", &entry.can_leave),

@@ -36,7 +36,7 @@ pub struct ControlArgs {
     pub ca: Vec<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
-    json: bool,
+    pub json: bool,
 }
 
 impl ControlArgs {

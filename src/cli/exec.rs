@@ -18,15 +18,18 @@ use ipnet::Ipv4Net;
 
 use super::Failure;
 use super::policy_args::PolicyArgs;
+use super::run_rules::StopOnArgs;
 use crate::config::values;
 use crate::sandbox::UNAVAILABLE;
 use crate::wire::{Reason, RunId};
 
 #[derive(clap::Args)]
 #[command(override_usage = "outgate exec [POLICY] [OPTIONS] -- COMMAND...")]
-#[command(after_help = "Exit status: the command's own; 1 with --fail-on-refusal; 124 if --ttl ran out; \
+#[command(
+    after_help = "Exit status: the command's own; 1 with --fail-on-refusal; 123 after a tripwire; 124 if --ttl ran out; \
                   137 after `run stop`; 125 if the sandbox could not be made or did not hold; \
-                  2 for bad usage or policy.")]
+                  2 for bad usage or policy."
+)]
 pub struct Args {
     /// The command to run, after --
     #[arg(last = true, required_unless_present_any = ["netns_helper", "remove_scratch"], value_name = "COMMAND")]
@@ -46,6 +49,8 @@ pub struct Args {
     /// Exit with 1 if the command succeeds although a request was refused
     #[arg(long)]
     fail_on_refusal: bool,
+    #[command(flatten)]
+    stop_on: StopOnArgs,
     /// Give the command this variable, with your value or the one given. May be repeated
     #[arg(long, value_name = "NAME[=VALUE]")]
     pass_env: Vec<OsString>,

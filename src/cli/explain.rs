@@ -4,20 +4,23 @@ use std::io::{self, Write};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use hyper::Method;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::runtime::Runtime;
 
+use super::control_args::{ControlArgs, NO_BODY};
 use super::output::{answer, print_json};
 use super::policy_args::{self, PolicyArgs};
 use super::{Failure, Outcome};
 use crate::config::registries::advice;
 use crate::config::{Allowed, Config, Offline};
+use crate::control::messages::{GrantList, GrantState, RunState};
 use crate::net::{self, Resolver};
-use crate::policy::{Denial, Environment, Hop, Rule, Way, address};
+use crate::policy::{Denial, Environment, Grant, Hop, Rule, Way, address};
 use crate::proxy::load_connector;
 use crate::wire::text::printable;
-use crate::wire::{Host, InvalidHost, Reason, Target, Verdict};
+use crate::wire::{Host, InvalidHost, Reason, RunId, Target, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,9 +36,11 @@ pub struct Args {
     /// Look an allowed name up with the policy's DNS servers, and judge its addresses. Nothing is dialled
     #[arg(long)]
     resolve: bool,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    /// Answer for this live run, with its environment, its own rules and its grants
+    #[arg(long, value_name = "ID", conflicts_with = "env")]
+    run: Option<RunId>,
+    #[command(flatten)]
+    control: ControlArgs,
     /// Answer as `exec` would, and not as `serve` would
     #[arg(long)]
     exec: bool,
@@ -52,6 +57,7 @@ struct Explanation {
     /// What stands at `rule`.
     pattern: Option<String>,
     env: Arc<str>,
+    phase: Option<Arc<str>>,
     host: Option<Host>,
     port: Option<u16>,
     address: Option<IpAddr>,
@@ -66,16 +72,27 @@ struct Explanation {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let config = policy_args::load(&args.policy.sources_or_saved(args.env.as_deref(), args.exec)?)?;
+    let (run, grants) = args.run.as_ref().map(|id| ask_for_run(&args.control, id)).transpose()?.unzip();
+    let grants = grants.unwrap_or_default();
+    let env = run.as_ref().map(|run| &*run.env).or(args.env.as_deref());
+    let config = policy_args::load(&args.policy.sources_or_saved(env, args.exec)?)?;
     for warning in &config.warnings {
         writeln!(io::stderr(), "outgate: {warning}")?;
     }
-    let environment = config.environment(args.env.as_deref()).map_err(Failure::usage)?;
+    let base = config.environment(env).map_err(Failure::usage)?;
+    let own_rules = run.as_ref().and_then(|run| run.rules.as_ref());
+    let extended =
+        own_rules.map(|rules| config.blueprints.extend(base, rules)).transpose().map_err(Failure::usage)?;
+    let environment = extended.as_ref().map_or(&**base, |extended| &extended.environment);
     let explanation = match parse_target(&args.target) {
         Ok(target) => {
             let local = config.local(Vec::new());
-            let would_ask = config.policy.judge(environment, &local, Timestamp::now()).would_ask(&target);
-            let explanation = explain(&args, &config, environment, target)?;
+            let would_ask = config
+                .policy
+                .judge(environment, &local, Timestamp::now())
+                .with_grants(&grants)
+                .would_ask(&target);
+            let explanation = explain(&args, &config, environment, &grants, target)?;
             let asked = would_ask.then(|| "the request would wait for an operator's answer".into());
             Explanation { note: asked.or(explanation.note), ..explanation }
         }
@@ -88,7 +105,7 @@ pub fn run(args: Args) -> Outcome {
     let mut fields = serde_json::to_value(&explanation).map_err(io::Error::from)?;
     let fields = fields.as_object_mut().expect("a struct becomes an object");
     fields.retain(|_, value| !value.is_null());
-    if args.json {
+    if args.control.json {
         print_json(fields)?;
     } else {
         for (key, value) in fields {
@@ -97,6 +114,18 @@ pub fn run(args: Args) -> Outcome {
         }
     }
     Ok(answer(explanation.verdict == Verdict::Allow))
+}
+
+/// A single yes is left out, since it holds for one request alone.
+fn ask_for_run(control: &ControlArgs, id: &RunId) -> Result<(RunState, Vec<Grant>), Failure> {
+    let proxy = control.of_run(id)?;
+    let run = proxy.call(Method::GET, &format!("/v1/runs/{id}"), NO_BODY)?;
+    let GrantList { grants } = proxy.call(Method::GET, &format!("/v1/grants?run={id}"), NO_BODY)?;
+    let parse = |GrantState { id, rule, raw, expires, once, downloads_only, .. }| {
+        let rule = Rule { raw, ..Rule::parse(&rule, format!("grant:{id}").into()).ok()?.0 };
+        Some(Grant { rule, expires, environment: None, client: None, once, downloads_only })
+    };
+    Ok((run, grants.into_iter().filter_map(parse).collect()))
 }
 
 fn parse_target(text: &str) -> Result<Target, InvalidHost> {
@@ -120,10 +149,12 @@ fn explain(
     args: &Args,
     config: &Config,
     environment: &Environment,
+    grants: &[Grant],
     target: Target,
 ) -> Result<Explanation, Failure> {
     // Listing the machine's addresses takes a socket.
-    let offline = Offline::new(config, if args.resolve { net::own_addresses() } else { Vec::new() });
+    let mut offline = Offline::new(config, if args.resolve { net::own_addresses() } else { Vec::new() });
+    offline.grants = grants;
     let dns = args.resolve.then(|| resolver(config)).transpose().map_err(Failure::usage)?;
     let judged = offline.judge(environment, &target, Timestamp::now(), |permit, fixed| match &dns {
         Some((runtime, resolver)) => {
@@ -153,7 +184,7 @@ fn resolver(config: &Config) -> Result<(Runtime, Resolver), Box<dyn std::error::
 
 /// Several rules can share a line, so the source alone does not tell which one is meant.
 fn pattern_at(environment: &Environment, source: &str, target: &Target) -> Option<String> {
-    let listed = environment.deny.rules().iter().chain(environment.allow.rules());
+    let listed = environment.deny.rules().chain(environment.allow.rules());
     let exceptions = environment.exceptions.iter().map(|exception| &exception.rule);
     let inspected = environment.inspect.iter().map(|entry| &entry.rule);
     let candidates = listed.chain(exceptions).chain(inspected);
@@ -169,6 +200,7 @@ impl Explanation {
             rule: None,
             pattern: None,
             env: Arc::clone(&environment.name),
+            phase: environment.phase.clone(),
             host: None,
             port: None,
             address: None,

@@ -54,18 +54,17 @@ pub fn run(Args { action, control }: Args) -> Outcome {
         Action::Add { rule, run, reason, ttl, raw } => {
             let proxy = control.of_run(&run)?;
             let request = AddGrant { run, rule, reason, ttl, raw };
-            control.print_confirmed(
-                &proxy.call(Method::POST, "/v1/grants", Some(&request))?,
-                |grant: &GrantState| {
-                    format!(
-                        "grant {}: {} may reach {} until {}",
-                        grant.id,
-                        grant.run,
-                        printable(&grant.rule),
-                        end(grant)
-                    )
-                },
-            )
+            let granted: Confirmed<GrantState> = proxy.call(Method::POST, "/v1/grants", Some(&request))?;
+            granted.reply.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
+            control.print_confirmed(&granted, |grant: &GrantState| {
+                format!(
+                    "grant {}: {} may reach {} until {}",
+                    grant.id,
+                    grant.run,
+                    printable(&grant.rule),
+                    end(grant)
+                )
+            })
         }
         Action::List { run } => {
             let lists = control.gather::<GrantList>("/v1/grants")?.into_iter();
@@ -75,7 +74,7 @@ pub fn run(Args { action, control }: Args) -> Outcome {
         }
         Action::Revoke { id } => {
             let has_it = |list: &GrantList| list.grants.iter().any(|grant| grant.id == id);
-            let proxy = control.find(format_args!("the grant {id}"), "/v1/grants", has_it)?;
+            let proxy = control.find(format_args!("the grant {id}"), "/v1/grants?used=true", has_it)?;
             let revoked: Confirmed<GrantState> =
                 proxy.call(Method::DELETE, &format!("/v1/grants/{id}"), NO_BODY)?;
             control.print_confirmed(&revoked, |grant| {
@@ -86,7 +85,7 @@ pub fn run(Args { action, control }: Args) -> Outcome {
 }
 
 pub fn end(grant: &GrantState) -> String {
-    grant.expires.map_or("the run ends".into(), format::time)
+    grant.expires.map_or(if grant.once { "it is used" } else { "the run ends" }.into(), format::time)
 }
 
 fn table(GrantList { grants }: &GrantList) -> String {

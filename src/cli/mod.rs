@@ -30,6 +30,7 @@ mod replicas;
 #[cfg(target_os = "linux")]
 mod review;
 mod run;
+mod run_rules;
 mod serve;
 mod token;
 

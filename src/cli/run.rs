@@ -5,10 +5,13 @@ use std::net::IpAddr;
 
 use hyper::Method;
 
-use super::control_args::{ControlArgs, NO_BODY, where_execs_are_sought};
+use super::control_args::{ControlArgs, NO_BODY, warn_of_unconfirmed, where_execs_are_sought};
+use super::run_rules::RunRuleArgs;
 use super::{Failure, Outcome, join};
 use crate::audit::Totals;
-use crate::control::messages::{Confirmed, MoveRun, RunList, RunState, StartRun, Started, Stopped};
+use crate::control::messages::{
+    Confirmed, MoveRun, Moved, RunList, RunState, StartRun, Started, Stopped, StoppedList,
+};
 use crate::report::format;
 use crate::wire::RunId;
 use crate::wire::text::printable;
@@ -28,16 +31,33 @@ enum Action {
     /// In a Kubernetes pod's init container: get the pod's run, and prove its boundary
     Join(join::Args),
     /// Cut a run's connections, and end its log
-    Stop { id: RunId },
-    /// Put a run in another environment. What that refuses is cut, and no budget is reset
+    Stop(Chosen),
+    /// Renew a run's lease
+    Renew(Chosen),
+    /// Replace a run's own rules, and perhaps its environment. Its grants end, what is now refused is cut, and no budget is reset
     Move {
         id: RunId,
-        /// The environment to move to
+        /// The environment to move to [default: the run's own]
         #[arg(long, value_name = "NAME")]
-        env: String,
+        env: Option<String>,
+        #[command(flatten)]
+        rules: RunRuleArgs,
     },
     /// List the live runs
-    List,
+    List {
+        /// Only those with this label. May be repeated
+        #[arg(long, value_name = "K=V")]
+        label: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Chosen {
+    id: Option<RunId>,
+    /// Every run with this label, in place of an id. May be repeated, and a run must then have all
+    #[arg(long, value_name = "K=V")]
+    label: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -57,12 +77,26 @@ struct Start {
     /// A note for the log. May be repeated
     #[arg(long, value_name = "K=V")]
     label: Vec<String>,
+    /// End the run unless `run renew` comes within this time, again and again, such as 1m
+    #[arg(long, value_name = "DURATION")]
+    lease: Option<String>,
+    #[command(flatten)]
+    rules: RunRuleArgs,
 }
 
 pub fn run(Args { action, control }: Args) -> Outcome {
     match action {
-        Action::Start(Start { env, id, ttl, client, label }) => {
-            let request = StartRun { env, id, ttl, client, labels: labels(&label)? };
+        Action::Start(Start { env, id, ttl, client, label, lease, rules }) => {
+            let request = StartRun {
+                env,
+                id,
+                ttl,
+                client,
+                labels: labels(&label)?,
+                lease,
+                token: None,
+                rules: rules.rules()?,
+            };
             let started: Confirmed<Started> = control.call(Method::POST, "/v1/runs", Some(&request))?;
             started.reply.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             control.print_confirmed(&started, |Started { run, proxy_url, expires, .. }| {
@@ -70,27 +104,39 @@ pub fn run(Args { action, control }: Args) -> Outcome {
             })
         }
         Action::Join(args) => join::run(args, &control),
-        Action::Stop { id } => {
+        Action::Stop(Chosen { id: Some(id), .. }) => {
             let stopped: Confirmed<Stopped> =
                 control.of_run(&id)?.call(Method::DELETE, &format!("/v1/runs/{id}"), NO_BODY)?;
-            control.print_confirmed(&stopped, |Stopped { run, totals, incomplete }| {
-                let Totals { allowed, denied, errors, suppressed, bytes_up, bytes_down } = totals;
-                let counts = format!("{allowed} allowed, {} refused, {errors} failed", denied + suppressed);
-                let doubt = if *incomplete {
-                    "; a crash or a failover may have cost records, so there may have been more"
-                } else {
-                    ""
-                };
-                format!("{run} is stopped: {counts}; {bytes_up} bytes up, {bytes_down} down{doubt}")
+            control.print_confirmed(&stopped, stopped_line)
+        }
+        Action::Stop(Chosen { label, .. }) => {
+            let stopped: StoppedList =
+                control.call(Method::DELETE, &with_labels("/v1/runs", &label)?, NO_BODY)?;
+            stopped.runs.iter().for_each(warn_of_unconfirmed);
+            control.print(&stopped, |StoppedList { runs }| match runs.is_empty() {
+                true => "no live run has those labels".into(),
+                false => Vec::from_iter(runs.iter().map(|each| stopped_line(&each.reply))).join("\n"),
             })
         }
-        Action::Move { id, env } => {
-            let moved: Confirmed<RunState> =
-                control.call(Method::POST, &format!("/v1/runs/{id}/move"), Some(&MoveRun { env }))?;
-            control.print_confirmed(&moved, |moved| format!("{} is now in {}", moved.run, moved.env))
+        Action::Renew(Chosen { id: Some(id), .. }) => {
+            let renewed: RunState = control.call(Method::POST, &format!("/v1/runs/{id}/renew"), NO_BODY)?;
+            control.print(&renewed, |run| {
+                format!("the lease of {id} ends at {}", format::time(run.lease_ends.unwrap_or_default()))
+            })
         }
-        Action::List => {
-            let lists = control.gather::<RunList>("/v1/runs")?;
+        Action::Renew(Chosen { label, .. }) => {
+            control.print(&control.call(Method::POST, &with_labels("/v1/renew", &label)?, NO_BODY)?, table)
+        }
+        Action::Move { id, env, rules } => {
+            let request = MoveRun { env, rules: rules.rules()? };
+            let moved: Confirmed<Moved> =
+                control.call(Method::POST, &format!("/v1/runs/{id}/move"), Some(&request))?;
+            moved.reply.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            control
+                .print_confirmed(&moved, |Moved { run, .. }| format!("{} is now in {}", run.run, place(run)))
+        }
+        Action::List { label } => {
+            let lists = control.gather::<RunList>(&with_labels("/v1/runs", &label)?)?;
             if lists.is_empty() {
                 tracing::info!("{}", where_execs_are_sought());
             }
@@ -117,6 +163,32 @@ pub fn labels(arguments: &[String]) -> Result<BTreeMap<String, String>, Failure>
     Ok(labels)
 }
 
+fn with_labels(path: &str, arguments: &[String]) -> Result<String, Failure> {
+    labels(arguments)?;
+    let pairs = arguments.iter().map(|label| ("label", label));
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+    Ok(if query.is_empty() { path.into() } else { format!("{path}?{query}") })
+}
+
+fn stopped_line(Stopped { run, totals, incomplete }: &Stopped) -> String {
+    let Totals { allowed, denied, errors, suppressed, bytes_up, bytes_down } = totals;
+    let counts = format!("{allowed} allowed, {} refused, {errors} failed", denied + suppressed);
+    let doubt = if *incomplete {
+        "; a crash or a failover may have cost records, so there may have been more"
+    } else {
+        ""
+    };
+    format!("{run} is stopped: {counts}; {bytes_up} bytes up, {bytes_down} down{doubt}")
+}
+
+/// Names the run's environment, and its phase.
+fn place(RunState { env, rules, .. }: &RunState) -> String {
+    match rules.as_ref().and_then(|rules| rules.phase.as_ref()) {
+        Some(phase) => format!("{env}, phase {}", printable(phase)),
+        None => env.clone(),
+    }
+}
+
 fn table(list: &RunList) -> String {
     if list.runs.is_empty() {
         return "no run is live".to_owned();
@@ -130,7 +202,7 @@ fn row(run: &RunState) -> [String; 8] {
     let labels: Vec<_> = run.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     [
         run.run.to_string(),
-        format!("{}{}", run.env, if run.suspended { " (suspended)" } else { "" }),
+        format!("{}{}", place(run), if run.suspended { " (suspended)" } else { "" }),
         run.expires.map_or("-".to_owned(), format::time),
         run.client.map_or("-".to_owned(), |client| client.to_string()),
         run.connections.to_string(),

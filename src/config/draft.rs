@@ -7,20 +7,22 @@ use super::presets::Preset;
 use super::presets::tokens::Token;
 use super::registries::Kind;
 use crate::policy::packages::PackageRules;
-use crate::policy::{Environment, Rule};
+use crate::policy::{Environment, Rule, StopOn};
 
+#[derive(Clone)]
 pub struct Draft {
     /// It has no `allow` rules yet, and only the operator's own entries.
     pub environment: Environment,
     pub place: Place,
     pub allowed: Allowed,
     pub packages: PackageRules,
+    pub stop_on: StopOn,
     pub tokens: Vec<Token>,
     /// A command under `exec` runs in one environment, and the others do not concern it.
     pub is_in_use: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Allowed {
     pub rules: Vec<Rule>,
     pub presets: Vec<&'static Preset>,

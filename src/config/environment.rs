@@ -12,7 +12,7 @@ use super::setup::{self, Setup};
 use super::yaml::{Node, Value};
 use super::{DEFAULT_ENVIRONMENT, Overrides, Place, bounds, schema, values};
 use crate::policy::packages::PackageRules;
-use crate::policy::{Ask, Environment, Exception, HostBudget, Limits, Mode, Pattern};
+use crate::policy::{Ask, Ceiling, Environment, Exception, HostBudget, Limits, Mode, Pattern};
 use crate::wire::Host;
 
 impl Loader<'_> {
@@ -94,6 +94,7 @@ impl Loader<'_> {
             place: self.file.place.clone(),
             allowed,
             packages: PackageRules::default(),
+            stop_on: self.stop_on_flags(),
             tokens: self.overrides.tokens.clone(),
             is_in_use: true,
         }
@@ -157,6 +158,7 @@ impl Loader<'_> {
             mode: self.mode(fields.get("mode"), takes_grants),
             ask: self.ask(fields),
             grants: takes_grants,
+            ceiling: fields.get("ceiling").map(|field| self.ceiling(field, &place)),
             ports: fields
                 .get("ports")
                 .map_or(Environment::DEFAULT_PORTS.into(), |field| self.list(Some(field), values::port)),
@@ -172,12 +174,36 @@ impl Loader<'_> {
         if let Some(agent) = agent {
             self.add_recipe(agent, &mut environment);
         }
-        if is_blank && environment.mode == Mode::Enforce {
+        if is_blank && environment.mode == Mode::Enforce && environment.ceiling.is_none() {
             self.warn(entry.line, "this environment allows nothing; add rules, or say so with `allow: []`");
         }
         // The flags' tokens come first, since they win over those of the set-up.
         let tokens = [self.overrides.tokens.clone(), tokens::among(&setup.pass_env)].concat();
-        Draft { environment, place, allowed, packages: self.package_rules(fields), tokens, is_in_use: true }
+        let mut stop_on = self.stop_on(fields, &place);
+        if is_selected || self.selected.is_none() {
+            stop_on = stop_on.and(&self.stop_on_flags());
+        }
+        let serves_tokenless = environment.clients.as_ref().is_none_or(|ranges| !ranges.is_empty());
+        if let Some(field) = fields.get("stop_on").filter(|_| serves_tokenless && !self.sources.is_exec) {
+            self.warn(field.line, "under `serve` a tripwire ends only a started run, and this environment serves other clients too; add `clients: []`");
+        }
+        Draft {
+            environment,
+            place,
+            allowed,
+            packages: self.package_rules(fields),
+            stop_on,
+            tokens,
+            is_in_use: true,
+        }
+    }
+
+    fn ceiling(&mut self, field: Field, place: &Place) -> Ceiling {
+        if matches!(&field.node.value, Value::Text(text) if text.trim().eq_ignore_ascii_case("any")) {
+            return Ceiling::Any;
+        }
+        let rules = self.inline_rules(Some(field));
+        Ceiling::Rules(self.rule_set(rules, place))
     }
 
     fn allowed(&mut self, fields: &Fields) -> Allowed {

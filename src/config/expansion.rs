@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::draft::{self, Draft};
-use super::exposure::covering;
 use super::loader::Loader;
 use super::presets::downloads::{self, Service};
 use super::presets::tokens::Token;
 use super::presets::{self, Preset};
 use super::registries::entries;
+use super::stop_on;
 use super::user_registries::UserRegistries;
 use super::values::format_size;
 use crate::policy::inspect::{CredentialSpec, Inspection, Sourced, Spec};
@@ -30,7 +30,8 @@ struct Download {
 impl Loader<'_> {
     /// `has_ca` says whether every sandbox is given the CA. A pod is given it when it joins.
     pub fn complete(&mut self, draft: Draft, registries: &[UserRegistries], has_ca: bool) -> Environment {
-        let Draft { mut environment, place, allowed, packages, tokens, is_in_use } = draft;
+        let Draft { mut environment, place, allowed, packages, stop_on, tokens, is_in_use } = draft;
+        let denying: Vec<_> = environment.inspect.iter().filter(|entry| entry.denies()).cloned().collect();
         let kinds = allowed.kinds();
         let own_registries: Vec<_> =
             registries.iter().filter(|each| kinds.contains(&each.finding.kind)).collect();
@@ -50,6 +51,10 @@ impl Loader<'_> {
             environment.allow = self.rule_set(rules, &place);
             let of_registries: Vec<_> = own_registries.into_iter().flat_map(registry_entries).collect();
             let strict = all_entries(&of_registries, &hosts, &tokens, &[]);
+            // An entry that only denies must not take the place of a preset's, and so open the host to uploads.
+            let has_preset =
+                |own: &Inspection| strict.iter().any(|entry| entry.rule.pattern == own.rule.pattern);
+            environment.inspect.retain(|own| !(own.only_denies() && has_preset(own)));
             if is_in_use {
                 self.note_openings(&environment, &strict, &packages);
             }
@@ -67,6 +72,10 @@ impl Loader<'_> {
             }
         }
         self.apply_package_rules(&mut environment, &packages, &place);
+        denying.iter().for_each(|entry| entry.spread_denials(&mut environment));
+        if let Err(problem) = stop_on::add(&mut environment, &stop_on) {
+            self.error_at(place, problem);
+        }
         environment
     }
 
@@ -74,7 +83,7 @@ impl Loader<'_> {
     fn note_openings(&mut self, environment: &Environment, entries: &[Inspection], packages: &PackageRules) {
         for entry in entries.iter().filter(|entry| is_opened(environment, &entry.rule)) {
             let host = &entry.rule;
-            let opening = covering(&environment.allow, &host.pattern, environment.ports_of(host));
+            let opening = environment.allow.covering_on(&host.pattern, environment.ports_of(host));
             let has_own_entry = has_own_entry(environment, host);
             let lost = entry
                 .under(packages, &self.overrides.packages)
@@ -148,6 +157,13 @@ impl Loader<'_> {
         }
         environment.limits.upload_per_host.extend(budgets);
     }
+}
+
+/// Gives a rule for every host that a preset stands for.
+pub(super) fn hosts_of(preset: &'static Preset, registries: &[UserRegistries]) -> Vec<Rule> {
+    let parts: Vec<_> = preset.parts().collect();
+    let own = registries.iter().filter(|each| parts.contains(&each.finding.kind.name()));
+    preset.rules().into_iter().chain(own.flat_map(registry_entries).map(|entry| entry.rule)).collect()
 }
 
 /// Gives the presets' rules that stay tunnels everywhere, and their hosts for downloads, each once.
@@ -242,7 +258,7 @@ fn offers(environment: &Environment, registries: &[UserRegistries]) -> Vec<Arc<I
 }
 
 fn is_opened(environment: &Environment, rule: &Rule) -> bool {
-    covering(&environment.allow, &rule.pattern, environment.ports_of(rule)).is_some()
+    environment.allow.covering_on(&rule.pattern, environment.ports_of(rule)).is_some()
         || has_own_entry(environment, rule)
 }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{in_force, list, presets};
 use crate::policy::inspect::{self, Inspection};
-use crate::policy::{Environment, Exception, Mark, Mode, Pattern, Rule, RuleSet};
+use crate::policy::{Ceiling, Environment, Exception, Mark, Mode, Pattern, Rule, RuleSet, StopOn};
 use crate::wire::{Host, Name};
 
 /// Hosts that no preset holds, and that a user's own rule may reach.
@@ -33,6 +33,10 @@ pub struct Exposure<'a> {
     pub listen: &'a [SocketAddr],
     pub mode: Mode,
     pub grants: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<&'a Ceiling>,
+    #[serde(skip_serializing_if = "StopOn::is_empty")]
+    pub stop_on: &'a StopOn,
     pub ports: &'a [u16],
     #[serde(flatten)]
     pub tunnels: Tunnels<'a>,
@@ -120,12 +124,14 @@ impl<'a> Exposure<'a> {
             listen: &environment.listen,
             mode: environment.mode,
             grants: environment.grants,
+            ceiling: environment.ceiling.as_ref(),
+            stop_on: &environment.stop_on,
             ports: &environment.ports,
             tunnels: Tunnels::of(environment, known_hosts, now),
             inspected: environment.inspect.iter().map(inspected).collect(),
             exceptions: environment.exceptions.iter().map(excepted).collect(),
-            denied: environment.deny.rules().iter().map(open).collect(),
-            background: environment.background.rules().iter().map(open).collect(),
+            denied: environment.deny.rules().map(open).collect(),
+            background: environment.background.rules().map(open).collect(),
             limits: in_force::limits(&environment.limits),
         }
     }
@@ -135,7 +141,8 @@ impl<'a> Tunnels<'a> {
     fn of(environment: &'a Environment, known_hosts: &KnownHosts, now: Timestamp) -> Self {
         // An entry closes the ports that it does not inspect, so its host is a tunnel on none.
         // A preset's entry gives way to a rule.
-        let own_entries = environment.inspect.iter().filter(|entry| !entry.is_preset);
+        let own_entries =
+            environment.inspect.iter().chain(&environment.forge_hosts).filter(|entry| !entry.is_preset);
         let inspected = own_entries.map(|entry| Rule { ports: None, ..entry.rule.clone() });
         let inspected = RuleSet::new(inspected.collect()).unwrap_or_default();
         let has_preset_entry = |rule: &Rule| {
@@ -151,10 +158,10 @@ impl<'a> Tunnels<'a> {
             .filter(|exception| now < exception.expires && !has_preset_entry(&exception.rule));
 
         let mut tunnels = Self::default();
-        for rule in environment.allow.rules().iter().chain(live.map(|exception| &exception.rule)) {
+        for rule in environment.allow.rules().chain(live.map(|exception| &exception.rule)) {
             let ports = environment.ports_of(rule);
             let is_tunnel = |host: &Pattern| {
-                [&environment.deny, &inspected].iter().all(|set| covering(set, host, ports).is_none())
+                [&environment.deny, &inspected].iter().all(|set| set.covering_on(host, ports).is_none())
             };
             if !is_tunnel(&rule.pattern) {
                 continue;
@@ -214,7 +221,7 @@ impl KnownHosts {
         let mut rules: Vec<_> = entries.into_iter().map(|entry| entry.rule).chain(beyond).collect();
         rules.sort_by_key(|rule| rule.pattern.is_wildcard());
         let marked = rules.iter().filter(|rule| !rule.marks.is_empty());
-        let marked = marked.filter_map(|rule| Some((sample(&rule.pattern)?, rule.clone()))).collect();
+        let marked = marked.filter_map(|rule| Some((rule.pattern.sample()?, rule.clone()))).collect();
         Self { rules: RuleSet::new(rules).unwrap_or_default(), marked, notes }
     }
 
@@ -236,7 +243,7 @@ impl KnownHosts {
                 .iter()
                 .filter(|(host, known)| known.marks.contains(&mark) && rule.matches_host(host));
             hosts.extend(reached.map(|(_, known)| known.pattern.clone()));
-            if hosts.is_empty() && sample(&rule.pattern).is_some_and(|host| is_marked(&host)) {
+            if hosts.is_empty() && rule.pattern.sample().is_some_and(|host| is_marked(&host)) {
                 hosts.push(rule.pattern.clone());
             }
         }
@@ -244,33 +251,8 @@ impl KnownHosts {
     }
 }
 
-/// A rule of `set` that surely matches every host of `pattern` on all of `ports`. In doubt there
-/// is none, so that exposure is never understated.
-pub(super) fn covering<'s>(set: &'s RuleSet, pattern: &Pattern, ports: &[u16]) -> Option<&'s Rule> {
-    let outer = set.find(&sample(pattern)?)?;
-    let all_names = || pattern.names().into_iter().all(|name| outer.matches_host(&Host::Name(name.clone())));
-    let all_hosts = match (&outer.pattern, pattern) {
-        (outer, inner) if outer == inner => true,
-        (Pattern::Below(_) | Pattern::Domain(_), Pattern::Below(_) | Pattern::Domain(_)) => all_names(),
-        _ => !pattern.is_wildcard() && all_names(),
-    };
-    let all_ports = outer.ports.as_ref().is_none_or(|own| ports.iter().all(|port| own.contains(port)));
-    (all_hosts && all_ports).then_some(outer)
-}
-
-/// A host that `pattern` matches.
-fn sample(pattern: &Pattern) -> Option<Host> {
-    match pattern {
-        Pattern::Address(address) => Some(Host::Address(*address)),
-        Pattern::Below(domain) | Pattern::Domain(domain) => format!("any-name.{domain}").parse().ok(),
-        Pattern::Exact(_) | Pattern::Regex(_) => {
-            pattern.names().first().map(|&name| Host::Name(name.clone()))
-        }
-    }
-}
-
 /// Whether the wildcard stands on a public suffix, such as `com` or `github.io`.
-fn is_open_to_all(pattern: &Pattern) -> bool {
+pub fn is_open_to_all(pattern: &Pattern) -> bool {
     let is_suffix = |domain: &Name| {
         let below = format!("any-name.{domain}");
         psl::suffix(below.as_bytes())

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use super::draft::Draft;
 use super::listeners::Listeners;
-use super::loader::{Field, Fields, File, Loader, absolute};
+use super::loader::{Field, Fields, File, Loader, Remarks, absolute};
 use super::registries::{Gap, Registry, WayOut};
+use super::run_rules::Blueprints;
 use super::yaml::{self, Node, Value};
 use super::{Config, DnsSettings, Errors, FileVersion, LogSettings, Sources, Timeouts, TlsSettings};
 use super::{bounds, schema, values};
@@ -30,7 +31,7 @@ pub fn load_with_versions(sources: &Sources) -> (Result<Config, Errors>, Vec<Fil
         None => Some(loader.policy_from_flags()),
     };
     let versions = std::mem::take(&mut loader.versions);
-    (loader.finish(config), versions)
+    (loader.finish(config).map(with_remarks), versions)
 }
 
 /// Loads a policy file that is already in memory. `path` names it, and is where its relative paths start.
@@ -39,7 +40,11 @@ pub fn parse(path: &Path, text: &str) -> Result<Config, Errors> {
     let mut loader = Loader::new(&sources);
     let file = loader.name_file(path);
     let config = loader.policy_file(file, path, text);
-    loader.finish(Some(config))
+    loader.finish(Some(config)).map(with_remarks)
+}
+
+fn with_remarks((config, Remarks { warnings, notes, files }): (Config, Remarks)) -> Config {
+    Config { warnings, notes, files, ..config }
 }
 
 impl Loader<'_> {
@@ -121,7 +126,7 @@ impl Loader<'_> {
             block: self.list(block, values::network),
         };
         let tls = self.tls(top);
-        let (environments, registries) = self.complete_all(drafts, &way_out, &tls);
+        let (environments, registries, blueprints) = self.complete_all(drafts, &way_out, &tls);
         self.check_service_accounts(top, &environments);
         Config {
             policy: Policy::new(environments, way_out.block).behind(way_out.parent),
@@ -144,6 +149,7 @@ impl Loader<'_> {
             is_saved: self.sources.is_saved(),
             unused_secrets: Vec::new(),
             registries,
+            blueprints,
             withheld_variables: std::mem::take(&mut self.withheld_variables),
             warnings: Vec::new(),
             notes: Vec::new(),
@@ -156,9 +162,12 @@ impl Loader<'_> {
         drafts: Vec<Draft>,
         way_out: &WayOut,
         tls: &TlsSettings,
-    ) -> (Vec<Environment>, Vec<Registry>) {
+    ) -> (Vec<Environment>, Vec<Registry>, Blueprints) {
         let has_ca = self.sources.is_exec || self.overrides.hands_over_ca || tls.ca.is_some();
         let registries = self.user_registries(&drafts, way_out);
+        // The one run of `exec` has no rules of its own.
+        let blueprints =
+            Blueprints::new(if self.sources.is_exec { &[] } else { &drafts }, self.overrides, has_ca);
         let in_use: Vec<_> = drafts.iter().map(|draft| draft.is_in_use).collect();
         let environments: Vec<_> =
             drafts.into_iter().map(|draft| self.complete(draft, &registries, has_ca)).collect();
@@ -169,7 +178,8 @@ impl Loader<'_> {
                 environments.iter().zip(in_use).filter_map(|(each, is_in_use)| is_in_use.then_some(each));
             self.check_package_flags(&Vec::from_iter(in_use));
         }
-        (environments, registries.into_iter().flat_map(|each| each.finding.registries).collect())
+        let found = registries.iter().flat_map(|each| each.finding.registries.clone()).collect();
+        (environments, found, blueprints.with_registries(registries))
     }
 
     fn log(&mut self, top: &Fields, has_store: bool) -> LogSettings {

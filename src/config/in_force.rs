@@ -17,7 +17,9 @@ use serde_json::{Value, json};
 use super::Config;
 use super::values::format_size;
 use crate::policy::inspect::Inspection;
-use crate::policy::{Ask, Environment, Exception, Limits, Mark, Mode, Pattern, Pods, Rule};
+use crate::policy::{
+    Ask, Ceiling, Environment, Exception, Limits, Mark, Mode, Pattern, Pods, RuleSet, StopOn,
+};
 
 impl Config {
     /// The global keys, and one environment or all. It holds no secret.
@@ -134,13 +136,17 @@ struct EnvironmentView<'a> {
     ask: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     grants: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ceiling: Option<&'a Ceiling>,
+    #[serde(skip_serializing_if = "StopOn::is_empty")]
+    stop_on: &'a StopOn,
     ports: &'a [u16],
     #[serde(serialize_with = "rules")]
-    allow: &'a [Rule],
+    allow: &'a RuleSet,
     #[serde(serialize_with = "rules")]
-    deny: &'a [Rule],
-    #[serde(serialize_with = "rules", skip_serializing_if = "<[_]>::is_empty")]
-    background: &'a [Rule],
+    deny: &'a RuleSet,
+    #[serde(serialize_with = "rules", skip_serializing_if = "RuleSet::is_empty")]
+    background: &'a RuleSet,
     exceptions: Vec<Value>,
     limits: Value,
     inspect: &'a [Arc<Inspection>],
@@ -169,10 +175,12 @@ impl<'a> EnvironmentView<'a> {
             mode: environment.mode,
             ask: (environment.mode == Mode::Ask).then(|| ask(&environment.ask)),
             grants: (!environment.grants).then_some(false),
+            ceiling: environment.ceiling.as_ref(),
+            stop_on: &environment.stop_on,
             ports: &environment.ports,
-            allow: environment.allow.rules(),
-            deny: environment.deny.rules(),
-            background: environment.background.rules(),
+            allow: &environment.allow,
+            deny: &environment.deny,
+            background: &environment.background,
             exceptions: environment.exceptions.iter().map(exception).collect(),
             limits: limits(&environment.limits),
             inspect: &environment.inspect,
@@ -181,8 +189,8 @@ impl<'a> EnvironmentView<'a> {
     }
 }
 
-fn rules<S: Serializer>(rules: &[Rule], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(rules.iter().map(|rule| RuleView {
+fn rules<S: Serializer>(rules: &RuleSet, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(rules.rules().map(|rule| RuleView {
         rule: &rule.pattern,
         source: &rule.source,
         ports: rule.ports.as_deref(),

@@ -62,11 +62,15 @@ impl Loader<'_> {
             allow_features: self.sourced_list(fields.get("allow_features")),
             requests: fields.get("requests").map(|field| self.sourced_list(Some(field))),
             background: self.sourced_list(fields.get("background")),
-            git: fields.get("git").map(|_| GitSpec {
-                fetch: self.sourced_list(git.get("fetch")),
-                push: self.sourced_list(git.get("push")),
-                protect: self.sourced_list(git.get("protect")),
-                lfs: self.value(git.get("lfs"), values::boolean),
+            deny: self.sourced_list(fields.get("deny")),
+            git_deny: self.sourced_list(git.get("deny")),
+            git: fields.get("git").filter(|_| !matches!(git.all(), [Field { key: "deny", .. }])).map(|_| {
+                GitSpec {
+                    fetch: self.sourced_list(git.get("fetch")),
+                    push: self.sourced_list(git.get("push")),
+                    protect: self.sourced_list(git.get("protect")),
+                    lfs: self.value(git.get("lfs"), values::boolean),
+                }
             }),
             graphql: fields.get("graphql").map(|field| GraphqlSpec {
                 source: self.file.source(field.line),

@@ -4,7 +4,6 @@
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-use super::exposure::covering;
 use super::values::format_expiry;
 use super::{Config, Diagnostic, Place, diagnostic};
 use crate::policy::inspect::Source;
@@ -19,7 +18,7 @@ impl Config {
         for environment in &self.policy.environments {
             let judge = self.policy.judge(environment, &local, now);
             let mut lints = Lints { config: self, environment, judge, found: &mut found };
-            environment.allow.rules().iter().for_each(|rule| lints.rule(rule));
+            environment.allow.rules().for_each(|rule| lints.rule(rule));
             environment.exceptions.iter().for_each(|exception| lints.exception(exception, now));
             lints.static_hosts();
             lints.budgets();
@@ -56,7 +55,7 @@ impl Lints<'_> {
             return self.warn(&rule.source, message);
         }
         // Denying a part of a preset or of a shared list is what `deny` is for.
-        if let Some(deny) = covering(&self.environment.deny, &rule.pattern, ports)
+        if let Some(deny) = self.environment.deny.covering_on(&rule.pattern, ports)
             && file_of(&deny.source) == file_of(&rule.source)
         {
             self.warn(

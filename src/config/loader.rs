@@ -15,7 +15,7 @@ use super::setup::Setup;
 use super::values::Parsed;
 use super::version::{FileVersion, PinnedLinks, Stamp};
 use super::yaml::{Node, Value};
-use super::{Config, Diagnostic, Errors, Overrides, Place, Sources, bounds, text};
+use super::{Diagnostic, Errors, Overrides, Place, Sources, bounds, text};
 
 pub struct Loader<'a> {
     pub sources: &'a Sources,
@@ -38,6 +38,12 @@ pub struct Loader<'a> {
     quoting: bool,
     errors: Errors,
     warnings: Vec<Diagnostic>,
+}
+
+pub struct Remarks {
+    pub warnings: Vec<Diagnostic>,
+    pub notes: Vec<String>,
+    pub files: Vec<PathBuf>,
 }
 
 /// A file's two names.
@@ -103,11 +109,12 @@ impl<'a> Loader<'a> {
         }
     }
 
-    pub fn finish(mut self, config: Option<Config>) -> Result<Config, Errors> {
+    /// Gives what has been `read`, unless there was a mistake, with the warnings, the notes and the files.
+    pub fn finish<T>(mut self, read: Option<T>) -> Result<(T, Remarks), Errors> {
         diagnostic::tidy(&mut self.errors.errors);
-        let config = config.filter(|_| self.errors.errors.is_empty()).ok_or(self.errors)?;
+        let read = read.filter(|_| self.errors.errors.is_empty()).ok_or(self.errors)?;
         diagnostic::tidy(&mut self.warnings);
-        Ok(Config { warnings: self.warnings, notes: self.notes, files: self.files, ..config })
+        Ok((read, Remarks { warnings: self.warnings, notes: self.notes, files: self.files }))
     }
 
     /// Reads a file that the command line names.

@@ -35,9 +35,12 @@ pub mod presets;
 mod recipe;
 pub mod registries;
 mod rules;
+pub mod run_rules;
 mod schema;
 pub mod setup;
 mod setup_section;
+mod sources;
+mod stop_on;
 pub mod store;
 pub mod text;
 mod user_registries;
@@ -55,62 +58,13 @@ pub use dns::{DnsServer, DnsSettings, Transport};
 pub use file::{load, load_with_versions, parse};
 pub use offline::{Allowed, NoEnvironment, Offline};
 pub use setup::DEFAULT_ENVIRONMENT;
+pub use sources::{Overrides, Sources};
 pub use version::{FileVersion, Stamp};
 
+use crate::policy::Policy;
 use crate::policy::inspect::Source;
-use crate::policy::packages::PackageRules;
-use crate::policy::{Policy, Resolve};
 
 pub const DEFAULT_LISTENER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8888);
-
-/// Where a policy comes from: a file, rules given as flags, or both. Kept, so that a reload can read it again.
-#[derive(Clone, Debug, Default)]
-pub struct Sources {
-    pub config: Option<PathBuf>,
-    pub allow: Vec<String>,
-    pub allow_raw: Vec<String>,
-    pub allowlists: Vec<PathBuf>,
-    pub presets: Vec<String>,
-    pub agent: Option<String>,
-    /// The environment that those rules are added to, if the file has several.
-    pub environment: Option<String>,
-    /// It selects an environment by its `projects`, whose `sandbox` then applies. `serve` has none.
-    pub working_folder: Option<PathBuf>,
-    /// It knows which files a sandbox may have written.
-    pub ledger: Option<ledger::Ledger>,
-    pub registries: registries::Lookup,
-    /// The policy is for a command under `exec`, which trusts the CA and may use its user's logins.
-    pub is_exec: bool,
-    pub overrides: Overrides,
-}
-
-/// Flags that win over the file.
-#[derive(Clone, Debug, Default)]
-pub struct Overrides {
-    pub listen: Vec<SocketAddr>,
-    pub transparent: Option<IpAddr>,
-    pub metrics: Option<SocketAddr>,
-    pub control: Option<PathBuf>,
-    pub console: Option<SocketAddr>,
-    /// This URL is parsed with the policy, so that no message quotes a password in it.
-    pub store: Option<String>,
-    pub log_dir: Option<PathBuf>,
-    pub key: Option<PathBuf>,
-    /// This is a URL, or `env`. It is parsed with the policy, so that no message quotes a login in it.
-    pub parent: Option<String>,
-    pub parent_resolve: Option<Resolve>,
-    /// Opens these ports of the host's loopback in every environment.
-    pub host_ports: Vec<u16>,
-    /// Puts every environment in report mode. No rule is then needed.
-    pub report: bool,
-    /// Puts every environment that takes grants in ask mode. No rule is then needed.
-    pub ask: bool,
-    pub packages: PackageRules,
-    /// The clients are given the CA, although `tls.ca` may not be set.
-    pub hands_over_ca: bool,
-    /// These are the forges' tokens among the variables that the command is to get.
-    pub tokens: Vec<presets::tokens::Token>,
-}
 
 /// A policy and the settings of the process that enforces it. Every path is absolute.
 pub struct Config {
@@ -141,6 +95,7 @@ pub struct Config {
     pub unused_secrets: Vec<Source>,
     /// The presets stand for these.
     pub registries: Vec<registries::Registry>,
+    pub blueprints: run_rules::Blueprints,
     /// These variables were to be passed to the command, and are brokered instead.
     pub withheld_variables: Vec<&'static str>,
     pub warnings: Vec<Diagnostic>,
@@ -194,26 +149,6 @@ pub struct Timeouts {
     pub drain: Duration,
     /// During the drain, how long a tunnel may have been silent.
     pub drain_idle: Duration,
-}
-
-impl Sources {
-    /// Whether the file is the user's saved set-up.
-    pub fn is_saved(&self) -> bool {
-        self.config.is_some() && self.config == folders::saved_policy()
-    }
-
-    /// Lets a load search for the registries that nobody has listed or saved.
-    pub fn search_with(&mut self, searcher: registries::Searcher) {
-        if matches!(self.registries, registries::Lookup::Saved) {
-            self.registries = registries::Lookup::Search(searcher);
-        }
-    }
-
-    pub fn has_rules(&self) -> bool {
-        [&self.allow, &self.allow_raw, &self.presets].iter().any(|flag| !flag.is_empty())
-            || !self.allowlists.is_empty()
-            || self.agent.is_some()
-    }
 }
 
 impl Config {

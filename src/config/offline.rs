@@ -6,12 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::Config;
-use crate::policy::{Denial, Environment, Hop, Local, LookupPermit, Permit, RecordKind};
+use crate::policy::{Denial, Environment, Grant, Hop, Local, LookupPermit, Permit, RecordKind};
 use crate::wire::{Host, Name, Reason, Target};
 
 /// Takes the steps of a live request, up to the dial.
 pub struct Offline<'a> {
     pub config: &'a Config,
+    pub grants: &'a [Grant],
     local: Local,
 }
 
@@ -63,7 +64,7 @@ impl Config {
 
 impl<'a> Offline<'a> {
     pub fn new(config: &'a Config, addresses: Vec<IpAddr>) -> Self {
-        Self { config, local: config.local(addresses) }
+        Self { config, grants: &[], local: config.local(addresses) }
     }
 
     /// Judges a DNS question. Returns `None` if it would not go to DNS.
@@ -87,7 +88,7 @@ impl<'a> Offline<'a> {
         now: Timestamp,
         resolve: impl FnOnce(&Permit, Option<Vec<IpAddr>>) -> Option<Vec<IpAddr>>,
     ) -> Result<Allowed, Denial> {
-        let judge = self.config.policy.judge(environment, &self.local, now);
+        let judge = self.config.policy.judge(environment, &self.local, now).with_grants(self.grants);
         let permit = match judge.route_by_name(judge.permit(target)?) {
             Ok(route) => {
                 return Ok(Allowed { permit: route.permit().clone(), hop: Some(route.first().clone()) });

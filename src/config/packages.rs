@@ -66,7 +66,7 @@ impl Loader<'_> {
     }
 }
 
-const NO_ENTRY: &str = "no inspected host is a registry that they apply to. That takes the preset npm, pypi or cargo, which \
+pub(super) const NO_ENTRY: &str = "no inspected host is a registry that they apply to. That takes the preset npm, pypi or cargo, which \
     outside `exec` is inspected only with tls.ca, or an `inspect` entry with such a profile";
 
 fn has_entry_for<'e>(mut entries: impl Iterator<Item = &'e Arc<Inspection>>, rules: &PackageRules) -> bool {

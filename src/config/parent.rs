@@ -43,7 +43,7 @@ pub fn resolve(text: &str) -> Parsed<Resolve> {
 
 /// The parent as the log records it and `check --json` prints it. It holds no password.
 pub fn describe(parent: &Parent) -> Json {
-    let texts = |rules: &RuleSet| rules.rules().iter().map(Rule::to_string).collect::<Vec<_>>();
+    let texts = |rules: &RuleSet| rules.rules().map(Rule::to_string).collect::<Vec<_>>();
     let mut description = json!({"url": parent.url.to_string()});
     if let Some(Login { user, source, .. }) = &parent.login {
         description["user"] = json!(user);

@@ -37,7 +37,7 @@ impl Loader<'_> {
         fields: &Fields,
         environment: &mut Environment,
     ) -> Option<Agent> {
-        let mut background = environment.background.rules().to_vec();
+        let mut background = environment.background.rules().cloned().collect::<Vec<_>>();
         background.extend(self.inline_rules(fields.get("background")));
         environment.background = self.rule_set(background, &self.file.place.clone());
 

@@ -69,8 +69,8 @@ impl Loader<'_> {
             }
             Value::Map(_) => {
                 let section = match item.key {
-                    "allow" => &schema::RULE,
-                    "deny" => &schema::DENIAL,
+                    "allow" | "ceiling" => &schema::RULE,
+                    "deny" | "hosts" => &schema::DENIAL,
                     _ => &schema::PARENT_RULE,
                 };
                 let fields = self.fields(Some(item), section);

@@ -62,6 +62,8 @@ pub const ENVIRONMENT: Section = Section {
         "mode",
         "ask",
         "grants",
+        "ceiling",
+        "stop_on",
         "presets",
         "allowlists",
         "allow",
@@ -82,6 +84,10 @@ pub const SANDBOX: Section = Section {
     keys: &["home", "read", "write", "hide", "pass_env", "publish", "host_ports", "agent", "image"],
 };
 pub const ASK: Section = Section { place: "under an environment's `ask`", keys: &["timeout", "notify"] };
+pub const STOP_ON: Section = Section {
+    place: "under an environment's `stop_on`",
+    keys: &["hosts", "rules", "reasons", "refusals", "notify"],
+};
 pub const LIMITS: Section = Section {
     place: "under an environment's `limits`",
     keys: &[
@@ -109,6 +115,7 @@ pub const INSPECT: Section = Section {
         "strict",
         "allow_features",
         "requests",
+        "deny",
         "background",
         "git",
         "graphql",
@@ -119,7 +126,7 @@ pub const INSPECT: Section = Section {
 pub const PACKAGES: Section =
     Section { place: "under `packages`", keys: &["min_age", "before", "deny", "except", "record", "index"] };
 pub const GRAPHQL: Section = Section { place: "under `graphql`", keys: &["mutations", "path"] };
-pub const GIT: Section = Section { place: "under `git`", keys: &["fetch", "push", "protect", "lfs"] };
+pub const GIT: Section = Section { place: "under `git`", keys: &["fetch", "push", "protect", "lfs", "deny"] };
 pub const CREDENTIAL: Section = Section {
     place: "under `credential`",
     keys: &["header", "value", "basic", "from", "variable", "stand_in", "timeout"],
@@ -149,6 +156,7 @@ const ALL: &[&Section] = &[
     &PODS,
     &SANDBOX,
     &PACKAGES,
+    &STOP_ON,
 ];
 
 impl Section {

@@ -16,12 +16,14 @@ pub struct UserRegistries {
 }
 
 impl Loader<'_> {
-    /// An environment that asks may be offered any kind, but only a preset in use is worth a search.
+    /// A question or a run's own rules may add any kind, but only a preset in use is worth a search.
     pub fn user_registries(&mut self, drafts: &[Draft], way_out: &WayOut) -> Vec<UserRegistries> {
         let in_use = || drafts.iter().filter(|draft| draft.is_in_use);
         let is_wanted = |kind: &Kind| in_use().any(|draft| draft.allowed.kinds().contains(kind));
         let (wanted, mut offered): (Vec<_>, Vec<_>) = Kind::ALL.into_iter().partition(is_wanted);
-        offered.retain(|_| in_use().any(|draft| draft.environment.mode == Mode::Ask));
+        let may_add =
+            |draft: &Draft| draft.environment.mode == Mode::Ask || draft.environment.ceiling.is_some();
+        offered.retain(|_| in_use().any(may_add));
 
         let ledger = self.sources.ledger.as_ref();
         let searched = wanted.len();

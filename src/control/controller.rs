@@ -10,7 +10,6 @@ use super::error::{Error, ErrorKind};
 use super::fleet::Fleet;
 use super::host::{Host, Services};
 use super::withdrawal::Unsaved;
-use crate::audit::record::RunKind;
 use crate::audit::{Action, Actor, Event, LogUnavailable};
 use crate::proxy::{DrainState, Listener, Party, PolicySnapshot, Proxy};
 use crate::report::Hinter;
@@ -135,9 +134,9 @@ impl Controller {
         self.sweep();
     }
 
-    /// The process's own run also stands for every client that has none.
     pub(super) fn sweep_run(&self, run: &Arc<Run>) {
-        if run.kind == RunKind::Run { self.sweep_party(Party::of_run(run)) } else { self.sweep_all() }
+        let drain = *self.drain.lock();
+        crate::proxy::sweep_run(&self.proxy, drain, run);
     }
 
     pub(super) fn sweep_party(&self, party: Party) {

@@ -58,7 +58,7 @@ impl Controller {
     fn suspendable(&self, name: &str) -> Result<Arc<str>, Error> {
         match self.proxy.runs.is_suspended(name) {
             true => Ok(name.into()),
-            false => find_environment(&self.proxy.snapshot(), name),
+            false => find_environment(&self.proxy.snapshot(), name).map(|found| found.name.clone()),
         }
     }
 }

@@ -5,9 +5,15 @@ use std::fmt::{self, Display};
 use crate::state::RunError;
 use crate::wire::text::printable;
 
+/// A rule or a budget would open more than the environment lets a run open.
+pub(super) const TOO_WIDE: &str = "too_wide";
+pub(super) const RUN_ENDED: &str = "run_ended";
+
 #[derive(Debug)]
 pub struct Error {
     pub kind: ErrorKind,
+    /// This is set where a program may need to know more than the kind.
+    pub code: Option<&'static str>,
     /// Only this part of the error is recorded in the log.
     pub(super) message: String,
     /// This quotes the request. It could hold a pasted token, so only the caller sees it.
@@ -26,13 +32,17 @@ pub enum ErrorKind {
 
 impl ErrorKind {
     pub fn because(self, message: impl Display) -> Error {
-        Error { kind: self, message: message.to_string(), quoted: None }
+        Error { kind: self, code: None, message: message.to_string(), quoted: None }
     }
 }
 
 impl Error {
     pub fn quoting(self, text: impl Display) -> Self {
         Self { quoted: Some(printable(&text.to_string()).into_owned()), ..self }
+    }
+
+    pub(super) fn with_code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
     }
 
     /// Reports a command that took effect, and then could not be stored or recorded.
@@ -68,9 +78,10 @@ impl<E: Into<RunError>> From<E> for Error {
     fn from(error: E) -> Self {
         let error = error.into();
         match &error {
-            RunError::Used(_) | RunError::Bound(..) | RunError::Ended(_) | RunError::Taken => {
-                ErrorKind::Conflict.because(error)
-            }
+            RunError::Used(_) => ErrorKind::Conflict.because(error).with_code("run_id_used"),
+            RunError::Bound(..) => ErrorKind::Conflict.because(error).with_code("address_bound"),
+            RunError::Ended(_) => ErrorKind::Conflict.because(error).with_code(RUN_ENDED),
+            RunError::Taken => ErrorKind::Conflict.because(error),
             RunError::Unknown(id) => ErrorKind::NotFound
                 .because(&error)
                 .quoting(format_args!("{id}; `outgate run list` shows the live ones")),

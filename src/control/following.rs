@@ -58,7 +58,7 @@ impl Controller {
     ) -> Result<(Version, T), RunError> {
         let (row, outcome) = self.proxy.runs.amend(run, change).await?;
         self.under_policy(&row.run.env, |policy| {
-            let has_moved = run.environment() != row.run.env;
+            let has_moved = run.differs_by_a_move(&row.run);
             self.proxy.runs.take_up_amendment(run, &row, policy);
             ((), has_moved.then(|| run.clone()))
         });

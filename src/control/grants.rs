@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::controller::Controller;
-use super::error::{Error, ErrorKind};
+use super::error::{Error, ErrorKind, TOO_WIDE};
 use super::messages::{AddGrant, Confirmed, GrantState};
 use super::runs;
 use super::withdrawal::Withdrawal;
 use crate::audit::record::{GrantRecord, RunKind};
 use crate::audit::{self, Action, Actor};
-use crate::policy::{Environment, Rule};
+use crate::config::exposure::is_open_to_all;
+use crate::config::run_rules::denied_all_the_same;
+use crate::policy::{Environment, Grant, Rule};
 use crate::proxy::Proxy;
 use crate::state::Run;
 use crate::store::{Answers, Effect, MAX_GRANTS, Version};
@@ -35,13 +37,17 @@ impl Controller {
                     ErrorKind::Conflict
                         .because("the proxy's own run spans several environments; grant to a started run")
                 })?,
-                RunKind::Run | RunKind::Exec => environment_of(proxy, &run.environment())?,
+                RunKind::Run | RunKind::Exec => {
+                    run.environment_under(&proxy.snapshot().config).ok_or_else(no_environment)?
+                }
             };
             let grant = check(&run, &environment, &request, by)?;
             let version = self.give_grant(&run, &grant, |answers| answers.grants.push(grant.clone())).await?;
             drop(turn);
             let unconfirmed = proxy.runs.store.spread(version, Effect::Gives).await;
-            Ok(Confirmed { reply: GrantState::of(run.id(), &grant), unconfirmed })
+            let reply =
+                GrantState { warnings: warnings(&environment, &grant), ..GrantState::of(run.id(), &grant) };
+            Ok(Confirmed { reply, unconfirmed })
         })
         .await
     }
@@ -62,6 +68,22 @@ impl Controller {
         .await
     }
 
+    /// Revokes what `grants: false` or a ceiling forbids, so that it does not come back with the next policy.
+    pub(super) fn end_grants_that_cannot_hold(&self) {
+        let snapshot = self.proxy.snapshot();
+        for run in self.proxy.runs.live().into_iter().chain([self.proxy.process.clone()]) {
+            let cannot_hold = |grant: &&Grant| {
+                let env = grant.environment.clone().unwrap_or_else(|| run.environment());
+                snapshot.config.policy.environment(&env).is_some_and(|own| !own.takes_grant(&grant.rule))
+            };
+            let ended: Vec<String> = run
+                .with_grants(|all| all.iter().filter(cannot_hold).map(|grant| grant.id().into()).collect());
+            for id in ended {
+                self.take_away_later(Withdrawal::Grant { run: run.clone(), id, by: Actor::outgate() });
+            }
+        }
+    }
+
     /// Records the grant, and then has `put` add it to the run's answers. The caller has the run's turn.
     pub(super) async fn give_grant(
         &self,
@@ -75,9 +97,20 @@ impl Controller {
     }
 }
 
-pub(super) fn environment_of(proxy: &Proxy, name: &str) -> Result<Arc<Environment>, Error> {
-    let found = proxy.snapshot().config.policy.environment(name).cloned();
-    found.ok_or_else(|| ErrorKind::Conflict.because("the run's environment is no longer in the policy"))
+pub(super) fn no_environment() -> Error {
+    ErrorKind::Conflict.because("the run's environment is no longer in the policy")
+}
+
+/// Says what the operator may not have meant.
+fn warnings(environment: &Environment, grant: &GrantRecord) -> Vec<String> {
+    let Ok((rule, of_rule)) = Rule::parse(&grant.rule, "".into()) else { return Vec::new() };
+    let is_wide = is_open_to_all(&rule.pattern).then(|| format!("anyone can get a name that {rule} matches"));
+    of_rule
+        .iter()
+        .map(ToString::to_string)
+        .chain(is_wide)
+        .chain(denied_all_the_same(environment, &rule))
+        .collect()
 }
 
 /// Turns a request into a grant, if the run may have it.
@@ -108,6 +141,11 @@ pub(super) fn check(
     if *raw && rule.ports.is_none() {
         return Err(invalid("a raw grant needs its port; write HOST:PORT, as github.com:22"));
     }
+    if !environment.takes_grant(&Rule { raw: *raw, ..rule.clone() }) {
+        let beyond = ErrorKind::Forbidden
+            .because(format_args!("the rule is not within the `ceiling` of {}", environment.name));
+        return Err(beyond.with_code(TOO_WIDE));
+    }
     Ok(GrantRecord {
         id: hex::encode(audit::random::<5>()),
         rule: rule.to_string(),
@@ -117,19 +155,21 @@ pub(super) fn check(
         given,
         expires: ttl.as_deref().map(runs::parse_ttl).transpose()?.map(|ttl| given + ttl),
         env: (run.kind == RunKind::Process).then(|| environment.name.clone()),
+        client: None,
         once: false,
         downloads_only: false,
     })
 }
 
-/// Lists every grant that holds, with its run, the oldest first.
-pub(super) fn list(proxy: &Proxy) -> Vec<(Arc<Run>, GrantState)> {
+/// Lists every grant that holds, with its run, the oldest first. A single yes that has been used may still have a tunnel.
+pub(super) fn list(proxy: &Proxy, with_used: bool) -> Vec<(Arc<Run>, GrantState)> {
     let mut grants = Vec::new();
     let now = audit::now();
     for run in proxy.runs.live().into_iter().chain([proxy.process.clone()]).filter(|run| run.is_live(now)) {
-        grants.extend(
-            run.answers().live_grants(now).map(|grant| (run.clone(), GrantState::of(run.id(), grant))),
-        );
+        let answers = run.answers();
+        let singles = answers.approvals.iter().filter(|each| with_used || each.awaits_retry(now));
+        let own = answers.live_grants(now).chain(singles.map(|approval| &approval.grant));
+        grants.extend(own.map(|grant| (run.clone(), GrantState::of(run.id(), grant))));
     }
     grants.sort_by_key(|(_, grant)| grant.given);
     grants
@@ -138,5 +178,5 @@ pub(super) fn list(proxy: &Proxy) -> Vec<(Arc<Run>, GrantState)> {
 fn find(proxy: &Proxy, id: &str) -> Result<(Arc<Run>, GrantState), Error> {
     let missing =
         || ErrorKind::NotFound.because("no grant of that id holds; `outgate grant list` shows those that do");
-    list(proxy).into_iter().find(|(_, grant)| grant.id == id).ok_or_else(missing)
+    list(proxy, true).into_iter().find(|(_, grant)| grant.id == id).ok_or_else(missing)
 }

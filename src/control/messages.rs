@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::record::GrantRecord;
 use crate::audit::{Actor, Totals};
+use crate::policy::RunRules;
 use crate::state::Hints;
 use crate::store::TokenHash;
 use crate::wire::{Host, Limit, RunId};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StartRun {
     pub env: String,
@@ -22,6 +24,27 @@ pub struct StartRun {
     pub client: Option<IpAddr>,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
+    /// The run ends this long after its start or its last renewal, such as `30s`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<String>,
+    /// With an id and a token of the caller's own, a start that is repeated gets the same run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    #[serde(flatten)]
+    pub rules: RunRules,
+}
+
+/// A run must meet all that this names.
+#[derive(Default)]
+pub struct RunFilter {
+    pub labels: Vec<(String, String)>,
+    pub env: Option<String>,
+    pub phase: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StoppedList {
+    pub runs: Vec<Confirmed<Stopped>>,
 }
 
 /// The reply to the start of a run. It is the only place where the run's token is ever shown.
@@ -56,7 +79,18 @@ pub struct Confirmed<T> {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MoveRun {
-    pub env: String,
+    /// Without one, the run stays in its environment.
+    pub env: Option<String>,
+    #[serde(flatten)]
+    pub rules: RunRules,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Moved {
+    #[serde(flatten)]
+    pub run: RunState,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,6 +107,10 @@ pub struct RunState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<IpAddr>,
     pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Arc<RunRules>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_ends: Option<Timestamp>,
     pub suspended: bool,
     pub connections: u32,
     /// The bytes are those that count against the budgets.
@@ -146,12 +184,34 @@ pub struct GrantState {
     pub given: Timestamp,
     /// This is `None` if the grant ends only with the run.
     pub expires: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub once: bool,
+    /// It holds for this address alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<IpAddr>,
+    /// Only the reply to a new grant has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl GrantState {
     pub(super) fn of(run: &RunId, record: &GrantRecord) -> Self {
-        let GrantRecord { id, rule, raw, downloads_only, reason, by, given, expires, .. } = record.clone();
-        Self { id, run: run.clone(), rule, reason, raw, downloads_only, by, given, expires }
+        let GrantRecord { id, rule, raw, downloads_only, reason, by, given, expires, once, client, .. } =
+            record.clone();
+        Self {
+            id,
+            run: run.clone(),
+            rule,
+            reason,
+            raw,
+            downloads_only,
+            by,
+            given,
+            expires,
+            once,
+            client,
+            warnings: Vec::new(),
+        }
     }
 }
 
@@ -165,6 +225,9 @@ pub struct QuestionState {
     pub id: String,
     pub run: RunId,
     pub env: String,
+    /// This is set for a client that belongs to no started run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<IpAddr>,
     pub host: Host,
     pub port: u16,
     /// How many requests wait for the answer now. With none, a yes still lets the retry through.
@@ -252,6 +315,9 @@ pub struct ReplicaState {
     pub addresses: Vec<IpAddr>,
     pub listeners: Vec<SocketAddr>,
     pub questions: Vec<QuestionState>,
+    /// A release without this would serve a run as if it had no rules of its own and no lease.
+    #[serde(default)]
+    pub has_run_rules: bool,
 }
 
 impl ReplicaState {
@@ -279,4 +345,6 @@ pub struct ConsoleLink {
 #[derive(Serialize, Deserialize)]
 pub struct Problem {
     pub error: String,
+    #[serde(default)]
+    pub code: String,
 }

@@ -12,12 +12,14 @@ mod following;
 mod grants;
 mod host;
 pub mod messages;
+mod moving;
 mod pods;
 mod policy;
 mod questions;
 mod rule;
 mod runs;
 mod shutdown;
+mod starting;
 mod status;
 mod withdrawal;
 

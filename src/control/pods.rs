@@ -158,10 +158,10 @@ impl Controller {
             env: environment.name.to_string(),
             id: Some(pod.run.clone()),
             ttl,
-            client: None,
             labels: pod.labels(),
+            ..StartRun::default()
         };
-        let mut run = self.check_start(request, token)?;
+        let (mut run, _) = self.check_start(request, token)?;
         run.answers.awaits_proof = true;
         Ok(self.begin(run, by).await?.0)
     }

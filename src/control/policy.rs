@@ -32,6 +32,7 @@ impl Controller {
             // The error is ignored: only the shutdown ends this chain, and no reload comes after it.
             let _ = self.proxy.process.chain.append(Event::Policy(&change));
             self.swap(snapshot, listeners);
+            self.end_grants_that_cannot_hold();
             self.sweep_all();
             self.proxy.journal.maintain();
             // If the log is failing, the record stays queued, and no traffic flows until it is written.
@@ -75,8 +76,9 @@ impl Controller {
 
     fn announce(&self, run: &Run, snapshot: &PolicySnapshot, by: &Actor) -> Option<Receipt> {
         let before = self.proxy.snapshot();
-        let [old, new] =
-            [&*before, snapshot].map(|snapshot| snapshot.run_policy(run.environment()).record(&run.spec));
+        let rules = run.rules();
+        let [old, new] = [&*before, snapshot]
+            .map(|snapshot| snapshot.run_policy(run.environment()).record(&run.spec, rules.as_ref()));
         if (old.policy, old.tokenless) == (new.policy, new.tokenless) {
             return None;
         }

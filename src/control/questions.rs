@@ -11,7 +11,7 @@ use super::{grants, runs};
 use crate::audit::record::GrantRecord;
 use crate::audit::{self, Action, Actor, Event};
 use crate::policy::Grant;
-use crate::state::Run;
+use crate::state::{Petitioner, Run};
 use crate::store::{Answers, Approval, Effect};
 use crate::wire::Target;
 
@@ -19,11 +19,12 @@ impl Controller {
     pub async fn allow(&self, question: &str, how: Allow, by: &Actor) -> Result<Confirmed<Answered>, Error> {
         self.command("ask_allow", by, async {
             let Allow { once, ttl, raw, downloads_only, reason } = how;
-            let (QuestionState { id, env, host, port, waiting, .. }, run, turn) = self.take_question(question).await?;
+            let (QuestionState { id, env, client, host, port, waiting, .. }, run, turn) = self.take_question(question).await?;
             if once && ttl.is_some() {
                 return Err(ErrorKind::Invalid.because("give `once` or `ttl`, not both"));
             }
-            let environment = grants::environment_of(&self.proxy, &env)?;
+            let from = Petitioner { run: run.clone(), env: env.into(), client };
+            let environment = self.proxy.snapshot().environment_of(&from).ok_or_else(grants::no_environment)?;
             let target = Target { host: host.clone(), port };
             if downloads_only && (raw || environment.offer_for(&target).is_none()) {
                 return Err(ErrorKind::Invalid.because(
@@ -34,9 +35,11 @@ impl Controller {
             let rule = Grant::of(&target).rule.to_string();
             let reason = reason.unwrap_or_else(|| "allowed when asked".into());
             let request = AddGrant { run: run.id().clone(), rule, reason, ttl, raw };
-            let grant = GrantRecord { once, downloads_only, ..grants::check(&run, &environment, &request, by)? };
+            let grant = GrantRecord { client, once, downloads_only, ..grants::check(&run, &environment, &request, by)? };
             let put = |answers: &mut Answers| match grant.clone() {
-                grant if once => answers.approvals.push(Approval { question: id.clone(), grant, for_retry: waiting == 0 }),
+                grant if once => {
+                    answers.approve(Approval { question: id.clone(), grant, for_retry: waiting == 0, is_claimed: false })
+                }
                 grant => answers.grants.push(grant),
             };
             let version = self.give_grant(&run, &grant, put).await?;
@@ -68,16 +71,12 @@ impl Controller {
         .await
     }
 
-    /// Hands a yes that holds only once to the retry that it was kept for. It leaves the stored answers first, so
+    /// Hands a yes that holds only once to the retry that it was kept for. It is stored as used first, so
     /// that it cannot serve twice.
     pub async fn claim_approval(&self, run: &Arc<Run>, question: &str) -> Result<(), Error> {
         self.command("ask_allow", &Actor::outgate(), async {
             let _turn = run.turn.lock().await;
-            let claiming = self.amend(run, |stored| {
-                let claimed = stored.answers.awaits_retry(question, audit::now()).cloned();
-                stored.answers.approvals.retain(|approval| Some(approval) != claimed.as_ref());
-                claimed
-            });
+            let claiming = self.amend(run, |stored| stored.answers.claim(question, audit::now()));
             if let (_, Some(approval)) = claiming.await? {
                 self.proxy.runs.questions.release(question, approval.rule());
                 self.proxy.next_epoch();

@@ -219,7 +219,7 @@ impl Controller {
         let runs = &self.proxy.runs;
         match withdrawal {
             Withdrawal::Run { run, why, .. } => {
-                let saved = runs.store.save(Change::End(run.stored(), *why)).await;
+                let saved = runs.store.save(Change::End(run.stored(), run.why_it_ends(*why))).await;
                 runs.let_chain_end(run.id());
                 self.run_ended.notify_one();
                 Ok(saved?)

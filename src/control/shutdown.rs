@@ -38,6 +38,7 @@ impl Controller {
         let _after_commands = self.commands.write().await;
         // Each chain waits for its own open requests in any case.
         let _ = timeout(CUT_TIME, self.drained()).await;
+        proxy.runs.live().iter().for_each(|run| self.end_if_tripped(run));
         let _ = timeout(CHANGE_TIME, self.store_unsaved()).await;
         for command in self.unsaved.list().iter().filter_map(|(_, withdrawal)| withdrawal.command()) {
             tracing::error!(

@@ -8,14 +8,15 @@ use super::controller::Controller;
 use super::error::Error;
 use super::fleet::Fleet;
 use super::messages::{
-    ConnectionList, ConnectionState, GrantList, QuestionList, QuestionState, ReplicaState, RunList, RunState,
+    ConnectionList, ConnectionState, GrantList, QuestionList, QuestionState, ReplicaState, RunFilter,
+    RunList, RunState,
 };
 use super::{grants, runs};
 use crate::audit::sha256_hex;
 use crate::policy::Local;
 use crate::proxy::Proxy;
 use crate::report::Hinter;
-use crate::state::{Hints, InForce, Question, Run};
+use crate::state::{Hints, InForce, Petitioner, Question, Run};
 use crate::store::Usage;
 use crate::wire::{RunId, Target};
 
@@ -47,13 +48,14 @@ impl Controller {
             addresses,
             listeners,
             questions: self.status().own_questions(),
+            has_run_rules: true,
         }
     }
 }
 
 impl Status<'_> {
-    pub async fn runs(self) -> Result<RunList, Error> {
-        let mut runs = self.describe(&runs::sandboxes(self.proxy)).await?;
+    pub async fn runs(self, filter: &RunFilter) -> Result<RunList, Error> {
+        let mut runs = self.describe(&runs::sandboxes(self.proxy, filter)).await?;
         runs.sort_by(|a, b| (a.started, &a.run).cmp(&(b.started, &b.run)));
         Ok(RunList { runs })
     }
@@ -73,8 +75,10 @@ impl Status<'_> {
         Ok(ConnectionList { connections: flows.into_iter().map(describe).collect() })
     }
 
-    pub fn grants(self) -> GrantList {
-        GrantList { grants: grants::list(self.proxy).into_iter().map(|(_, grant)| grant).collect() }
+    pub fn grants(self, with_used: bool) -> GrantList {
+        GrantList {
+            grants: grants::list(self.proxy, with_used).into_iter().map(|(_, grant)| grant).collect(),
+        }
     }
 
     /// Lists the open questions, the oldest first. One that is open on several replicas is listed once.
@@ -96,9 +100,11 @@ impl Status<'_> {
     /// Lists the questions of other replicas, without those that have been answered since their last
     /// heartbeat.
     pub fn questions_elsewhere(self) -> Vec<QuestionState> {
-        let is_open = |QuestionState { run, env, host, port, expires, .. }: &&QuestionState| {
+        let is_open = |QuestionState { run, env, client, host, port, expires, .. }: &&QuestionState| {
             let target = Target { host: host.clone(), port: *port };
-            let would_ask = |run: Arc<Run>| self.proxy.would_ask(&run, &env.as_str().into(), &target);
+            let would_ask = |run| {
+                self.proxy.would_ask(&Petitioner { run, env: env.as_str().into(), client: *client }, &target)
+            };
             crate::audit::now() < *expires && self.proxy.runs.find(run).is_ok_and(would_ask)
         };
         let peers = self.fleet.map(Fleet::peers).unwrap_or_default();
@@ -110,7 +116,9 @@ impl Status<'_> {
     }
 
     fn describe_question(self, question: &Question) -> QuestionState {
-        let Question { id, run, env, target: Target { host, port }, asked, .. } = question;
+        let Question {
+            id, from: Petitioner { run, env, client }, target: Target { host, port }, asked, ..
+        } = question;
         let hints = || match self.proxy.snapshot().config.policy.environment(env) {
             Some(environment) => {
                 run.with_grants(|grants| self.hinter.hints(&question.target, environment, grants))
@@ -121,6 +129,7 @@ impl Status<'_> {
             id: id.clone(),
             run: run.id().clone(),
             env: env.to_string(),
+            client: *client,
             host: host.clone(),
             port: *port,
             waiting: question.waiting(),

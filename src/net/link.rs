@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, tcp};
 use tokio_rustls::TlsAcceptor;
@@ -188,6 +189,17 @@ impl Link {
         host: &Host,
     ) -> io::Result<Self> {
         Ok(Self { stream: self.stream.connect_tls(config, host).await?, ..self })
+    }
+
+    /// Whether the peer has closed, though that may not have been read yet, and no bytes wait for it to read on.
+    pub fn has_hung_up(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        const ENDED: PollFlags = PollFlags::RDHUP;
+        #[cfg(not(target_os = "linux"))]
+        const ENDED: PollFlags = PollFlags::HUP;
+        let mut asked = [PollFd::new(self.stream.socket(), ENDED | PollFlags::OUT)];
+        poll(&mut asked, Some(&Timespec::default())).is_ok()
+            && asked[0].revents().contains(ENDED | PollFlags::OUT)
     }
 
     /// Makes the close a reset, for a peer that could take a plain close for the end of a message.

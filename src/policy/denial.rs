@@ -14,6 +14,8 @@ pub struct Denial {
     pub reason: Reason,
     /// Where the rule stands that refused, or that came closest to allowing.
     pub rule: Option<Arc<str>>,
+    /// The text of the `deny` rule that refused, since several rules can share a line.
+    pub pattern: Option<Arc<str>>,
     /// The address that the guard refused, or the public one that a pod would have reached after its proof.
     pub address: Option<IpAddr>,
     /// The name that the client offered in place of its target's.
@@ -38,6 +40,7 @@ impl Denial {
         Self {
             reason,
             rule: None,
+            pattern: None,
             address: None,
             offered: None,
             detail: detail.into(),

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::inspect::Inspection;
-use super::{Rule, RuleSet};
+use super::{Ceiling, Rule, RuleSet, StopOn};
 use crate::wire::Target;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Environment {
     pub name: Arc<str>,
     /// An empty list serves tokens only. For `None`, see [`Policy::identify`](super::Policy::identify).
@@ -22,6 +22,9 @@ pub struct Environment {
     pub ask: Ask,
     /// Whether operators may add rules for one run.
     pub grants: bool,
+    /// Without one, a run's own rules may only narrow, and a grant may be for any host.
+    pub ceiling: Option<Ceiling>,
+    pub stop_on: StopOn,
     /// The ports of each rule that names none.
     pub ports: Vec<u16>,
     pub allow: RuleSet,
@@ -35,7 +38,13 @@ pub struct Environment {
     pub inspect: Vec<Arc<Inspection>>,
     /// These entries are for the hosts that an operator may open for downloads only, when asked.
     pub offered: Vec<Arc<Inspection>>,
+    /// These entries allow nothing. They hold a forge's other hosts to `git.deny`, whatever opens those.
+    pub forge_hosts: Vec<Arc<Inspection>>,
     pub pods: Option<Pods>,
+    /// This is set once a run's own rules have been added, if they name a phase.
+    pub phase: Option<Arc<str>>,
+    /// A run's own rules have closed every other host, unless a grant opens it.
+    pub only: Option<RuleSet>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +122,8 @@ impl Environment {
             mode: Mode::default(),
             ask: Ask::default(),
             grants: true,
+            ceiling: None,
+            stop_on: StopOn::default(),
             ports: Self::DEFAULT_PORTS.to_vec(),
             allow: RuleSet::default(),
             deny: RuleSet::default(),
@@ -122,7 +133,10 @@ impl Environment {
             limits: Limits::default(),
             inspect: Vec::new(),
             offered: Vec::new(),
+            forge_hosts: Vec::new(),
             pods: None,
+            phase: None,
+            only: None,
         }
     }
 
@@ -147,7 +161,17 @@ impl Environment {
 
     /// Whether its clients may meet a certificate of outgate's.
     pub fn inspects(&self) -> bool {
-        self.entries().next().is_some()
+        self.entries().chain(&self.forge_hosts).next().is_some()
+    }
+
+    /// Lists the programs that outgate may run to tell people of something, each with its arguments.
+    pub fn notifiers(&self) -> impl Iterator<Item = &Vec<String>> {
+        [&self.ask.notify, &self.stop_on.notify].into_iter().filter(|words| !words.is_empty())
+    }
+
+    /// Whether a grant of this rule could hold here.
+    pub fn takes_grant(&self, rule: &Rule) -> bool {
+        self.grants && self.ceiling.as_ref().is_none_or(|ceiling| ceiling.covers(rule, &self.ports))
     }
 
     /// Gives the entry under which a grant for downloads only would put the target.

@@ -19,7 +19,9 @@ pub struct Judge<'a> {
     /// Where the parent proxy's name leads, if that is known.
     pub(super) parent_addresses: &'a [IpAddr],
     pub(super) grants: &'a [Grant],
-    /// A yes that holds for one request alone.
+    /// This is `None` where it does not matter who asks.
+    client: Option<IpAddr>,
+    /// A yes that holds for one request alone, and only while it is among the grants.
     approval: Option<&'a Arc<Grant>>,
 }
 
@@ -43,7 +45,16 @@ pub(super) struct Grounds {
 
 impl Policy {
     pub fn judge<'a>(&'a self, environment: &'a Environment, local: &'a Local, now: Timestamp) -> Judge<'a> {
-        Judge { policy: self, environment, local, now, parent_addresses: &[], grants: &[], approval: None }
+        Judge {
+            policy: self,
+            environment,
+            local,
+            now,
+            parent_addresses: &[],
+            grants: &[],
+            client: None,
+            approval: None,
+        }
     }
 }
 
@@ -54,6 +65,10 @@ impl<'a> Judge<'a> {
 
     pub fn with_grants(self, grants: &'a [Grant]) -> Self {
         Self { grants, ..self }
+    }
+
+    pub fn for_client(self, client: IpAddr) -> Self {
+        Self { client: Some(client.to_canonical()), ..self }
     }
 
     pub fn with_approval(self, approval: Option<&'a Arc<Grant>>) -> Self {
@@ -81,12 +96,16 @@ impl<'a> Judge<'a> {
         let denying =
             self.environment.deny.best(&target.host, |rule| rule.restricts_port(target.port).then_some(()));
         if let Some(rule) = denying {
-            return Err(deny(Reason::HostDenied, rule));
+            return Err(Denial { pattern: Some(rule.to_string().into()), ..deny(Reason::HostDenied, rule) });
+        }
+        if self.is_closed_to_the_run(target) {
+            return Err(self.refuse_unlisted(target));
         }
         // Settled before anything can allow the target, so that no other rule is a way round it.
         let inspection = self.own_entry(target)?.or_else(|| self.preset_entry(target));
         let (grounds, raw) = self.grounds(target, inspection.map(|entry| &entry.rule))?;
-        let inspection = inspection.or_else(|| self.offered_entry(target));
+        let inspection =
+            inspection.or_else(|| self.offered_entry(target)).or_else(|| self.forge_entry(target));
         Ok(Permit {
             target: target.clone(),
             grounds,
@@ -158,6 +177,16 @@ impl<'a> Judge<'a> {
         self.environment.offer_for(target)
     }
 
+    fn forge_entry(&self, target: &Target) -> Option<&'a Arc<Inspection>> {
+        self.environment.forge_hosts.iter().find(|entry| entry.rule.matches_host(&target.host))
+    }
+
+    fn is_closed_to_the_run(&self, target: &Target) -> bool {
+        let has_port = |rule: &Rule| rule.restricts_port(target.port).then_some(());
+        let only = self.environment.only.as_ref();
+        only.is_some_and(|only| only.best(&target.host, has_port).is_none() && self.granted(target).is_none())
+    }
+
     /// Whether the operator has opened the target for every request. An exception opens only its addresses.
     fn is_opened_by_name(&self, target: &Target) -> bool {
         let opens = |rule: &Rule| self.opens(rule, target.port).then_some(());
@@ -202,33 +231,40 @@ impl<'a> Judge<'a> {
 
     /// Finds a grant that allows the target. It prefers the one that opens most, and then the one that lasts longest.
     fn granted(&self, target: &Target) -> Option<&'a Grant> {
+        let Environment { ceiling, ports, .. } = self.environment;
         let holds = |grant: &&Grant| {
             self.environment.grants
                 && grant.environment.as_ref().is_none_or(|name| *name == self.environment.name)
+                && grant.client.is_none_or(|own| Some(own) == self.client)
+                && (!grant.once || self.approval.is_some_and(|given| given.rule.source == grant.rule.source))
                 && grant.expires.is_none_or(|expires| self.now < expires)
                 && self.opens(&grant.rule, target.port)
                 && grant.rule.matches_host(&target.host)
                 && (!grant.downloads_only || self.environment.offer_for(target).is_some())
+                && ceiling.as_ref().is_none_or(|ceiling| ceiling.admits(target, grant.rule.raw, ports))
         };
-        let grants = self.grants.iter().chain(self.approval.map(Arc::as_ref)).filter(holds);
-        grants.max_by_key(|grant| {
+        self.grants.iter().filter(holds).max_by_key(|grant| {
             (grant.rule.raw, !grant.downloads_only, grant.expires.unwrap_or(Timestamp::MAX))
         })
     }
 
     fn unlisted(&self, target: &Target) -> Result<Grounds, Denial> {
         match (&target.host, self.environment.mode) {
-            (Host::Address(_), _) => Err(Reason::IpLiteralNotAllowed.into()),
-            (Host::Name(_), Mode::Enforce | Mode::Ask) => {
-                let on_port = |rule: &Rule| self.opens(rule, target.port).then_some(());
-                let expected = self.environment.background.best(&target.host, on_port);
-                Err(expected.map_or(Reason::HostNotAllowed.into(), |rule| deny(Reason::BackgroundCall, rule)))
-            }
+            (Host::Address(_), _) | (_, Mode::Enforce | Mode::Ask) => Err(self.refuse_unlisted(target)),
             (Host::Name(_), Mode::Report) if self.environment.ports.contains(&target.port) => {
                 Ok(Grounds { reason: Reason::ReportOnly, rule: None, expires: None })
             }
             (Host::Name(_), Mode::Report) => Err(Reason::PortNotAllowed.into()),
         }
+    }
+
+    fn refuse_unlisted(&self, target: &Target) -> Denial {
+        if let Host::Address(_) = target.host {
+            return Reason::IpLiteralNotAllowed.into();
+        }
+        let on_port = |rule: &Rule| self.opens(rule, target.port).then_some(());
+        let expected = self.environment.background.best(&target.host, on_port);
+        expected.map_or(Reason::HostNotAllowed.into(), |rule| deny(Reason::BackgroundCall, rule))
     }
 
     fn opens(&self, rule: &Rule, port: u16) -> bool {

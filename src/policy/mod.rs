@@ -4,6 +4,7 @@
 //! `Target -> Permit -> Route`, and only a [`Judge`] can take it a step further.
 
 pub mod address;
+mod ceiling;
 mod denial;
 mod environment;
 mod environments;
@@ -17,8 +18,11 @@ pub mod networks;
 pub mod packages;
 mod parent;
 mod rules;
+mod run_rules;
+mod stop_on;
 mod wildcard;
 
+pub use ceiling::Ceiling;
 pub use denial::Denial;
 pub use environment::{Ask, Environment, Exception, HostBudget, Limits, Mode, Pods};
 pub use environments::Policy;
@@ -31,3 +35,5 @@ pub use parent::{Login, Parent, Resolve};
 pub use rules::{
     Advice, Fix, MAX_RULES, Mark, Pattern, Regex, Rule, RuleError, RuleSet, RuleSetError, RuleWarning,
 };
+pub use run_rules::{RunBudgets, RunRules, Tripwires};
+pub use stop_on::{StopOn, Tripwire};

@@ -53,7 +53,7 @@ impl Parent {
 
     /// Whether every address that the parent is to reach has passed the guard.
     pub fn is_guarded(&self) -> bool {
-        self.resolve == Resolve::Local && self.by_name.rules().is_empty()
+        self.resolve == Resolve::Local && self.by_name.is_empty()
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::PolicySnapshot;
@@ -15,7 +16,7 @@ use super::counters::Counters;
 use crate::audit::record::RunKind;
 use crate::audit::{Event, Journal, LogUnavailable};
 use crate::policy::{Environment, Local};
-use crate::state::{Account, BodyMemory, Clients, Identity, Question, Repeated, Run, Runs};
+use crate::state::{Account, BodyMemory, Clients, Identity, Petitioner, Question, Repeated, Run, Runs};
 use crate::wire::{Host, Reason, RunId, Target};
 
 pub struct Proxy {
@@ -35,6 +36,8 @@ pub struct Proxy {
     all_changed: AtomicU64,
     /// Wakes the requests that wait for an answer, whenever the epoch goes up.
     pub(super) changed: Notify,
+    tripped: Mutex<Vec<Arc<Run>>>,
+    has_tripped: Notify,
     /// How many connections the limit on open files leaves room for.
     capacity: AtomicUsize,
     /// Finds the name behind an address that `exec`'s capture handed out.
@@ -65,6 +68,8 @@ impl Proxy {
             epoch: AtomicU64::new(0),
             all_changed: AtomicU64::new(0),
             changed: Notify::new(),
+            tripped: Mutex::default(),
+            has_tripped: Notify::new(),
             capacity: AtomicUsize::new(usize::MAX),
             stand_ins: OnceLock::new(),
         })
@@ -138,25 +143,32 @@ impl Proxy {
     }
 
     pub(super) fn is_unsettled(&self, question: &Question) -> bool {
-        self.would_ask(&question.run, &question.env, &question.target)
+        self.would_ask(&question.from, &question.target)
     }
 
-    /// `env` counts only for the own run of `serve`, since any other run knows its own.
-    pub fn would_ask(&self, run: &Run, env: &Arc<str>, target: &Target) -> bool {
+    pub fn would_ask(&self, from: &Petitioner, target: &Target) -> bool {
+        let Petitioner { run, client, .. } = from;
         let snapshot = self.snapshot.load();
+        let Some(environment) = snapshot.environment_of(from) else { return false };
         let local = self.local.load();
         let now = crate::audit::now();
-        let env = if run.kind == RunKind::Process { env.clone() } else { run.environment() };
-        let policy = &snapshot.config.policy;
-        let asks = |environment: &Arc<Environment>| {
-            run.with_grants(|grants| {
-                policy.judge(environment, &local, now).with_grants(grants).would_ask(target)
-            })
-        };
+        let judge = snapshot.config.policy.judge(&environment, &local, now);
+        let judge = client.map_or(judge, |client| judge.for_client(client));
         run.is_live(now)
-            && !self.runs.is_suspended(&env)
-            && !run.was_denied(&Question::id_of(run, &env, target))
-            && policy.environment(&env).is_some_and(asks)
+            && !self.runs.is_suspended(&environment.name)
+            && !run.was_denied(&from.question_id(target))
+            && run.with_grants(|grants| judge.with_grants(grants).would_ask(target))
+    }
+
+    /// Waits until tripwires have ended some runs, and gives those.
+    pub async fn tripped_runs(&self) -> Vec<Arc<Run>> {
+        self.has_tripped.notified().await;
+        std::mem::take(&mut self.tripped.lock())
+    }
+
+    pub(super) fn note_tripped(&self, run: Arc<Run>) {
+        self.tripped.lock().push(run);
+        self.has_tripped.notify_one();
     }
 
     /// In a fleet, a client without a run may come to any replica, and so has no one run to give a grant to.
@@ -198,20 +210,20 @@ impl Proxy {
         self.epoch.load(Ordering::Acquire)
     }
 
-    pub(super) fn environment_of<'a>(
+    pub(super) fn environment_of(
         &self,
-        snapshot: &'a PolicySnapshot,
+        snapshot: &PolicySnapshot,
         connection: &ConnectionHandle,
         identity: &Identity,
         now: Timestamp,
-    ) -> Result<&'a Arc<Environment>, Reason> {
+    ) -> Result<Arc<Environment>, Reason> {
         match identity {
             Identity::Run(run) if run.is_live(now) => {
-                snapshot.config.policy.environment(&run.environment()).ok_or(Reason::ClientUnknown)
+                run.environment_under(&snapshot.config).ok_or(Reason::ClientUnknown)
             }
             Identity::Run(_) | Identity::Ended(_) => Err(Reason::RunEnded),
             Identity::Address => match self.runs.identify(None, connection.peer.ip()) {
-                Ok(Identity::Address) => self.environment_of_address(snapshot, connection),
+                Ok(Identity::Address) => self.environment_of_address(snapshot, connection).cloned(),
                 _ => Err(Reason::ClientBound),
             },
         }

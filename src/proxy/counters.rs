@@ -3,10 +3,12 @@
 use prometheus::core::Collector;
 use prometheus::{IntCounter, IntCounterVec, Opts};
 
+use crate::policy::StopOn;
 use crate::wire::{Reason, Verdict};
 
 pub struct Counters {
     families: [IntCounterVec; 4],
+    tripwires: IntCounterVec,
     /// Both by the reason's index, since a look-up by label hashes and locks.
     decisions: Vec<IntCounter>,
     closes: Vec<IntCounter>,
@@ -17,7 +19,7 @@ pub struct Counters {
 
 impl Counters {
     pub fn collectors(&self) -> impl Iterator<Item = Box<dyn Collector>> {
-        self.families.clone().into_iter().map(|family| Box::new(family) as _)
+        self.families.clone().into_iter().chain([self.tripwires.clone()]).map(|family| Box::new(family) as _)
     }
 
     pub(super) fn decided(&self, reason: Reason) {
@@ -27,6 +29,10 @@ impl Counters {
     pub(super) fn only_counted(&self, reason: Reason) {
         self.decided(reason);
         self.suppressed.inc();
+    }
+
+    pub(super) fn tripped(&self, key: &str) {
+        self.tripwires.with_label_values(&[key]).inc();
     }
 
     pub(super) fn closed(&self, reason: Reason) {
@@ -48,6 +54,9 @@ impl Default for Counters {
         let suppressed =
             family("outgate_suppressed_total", "Refusals that were counted without a record.", &[]);
         let bytes = family("outgate_bytes_total", "Bytes to (up) and from (down) origins.", &["direction"]);
+        let tripwires =
+            family("outgate_tripwires_total", "Runs that a key of `stop_on` has ended.", &["key"]);
+        StopOn::KEYS.iter().for_each(|key| tripwires.with_label_values(&[key]).reset());
         let decision = |reason: &Reason| {
             decisions.with_label_values(&[Verdict::as_str(reason.verdict()), reason.code()])
         };
@@ -57,6 +66,7 @@ impl Default for Counters {
             suppressed: suppressed.with_label_values::<&str>(&[]),
             bytes_up: bytes.with_label_values(&["up"]),
             bytes_down: bytes.with_label_values(&["down"]),
+            tripwires,
             families: [decisions, closes, suppressed, bytes],
         }
     }

@@ -23,4 +23,4 @@ pub use connector::{ConnectorError, load_connector};
 pub use inbound::accept;
 pub use proof::{PROOF_CLIENT, PROOF_HOST, Proof};
 pub use snapshot::{PolicySnapshot, SnapshotError};
-pub use sweep::{DrainState, sweep, sweep_party};
+pub use sweep::{DrainState, sweep, sweep_party, sweep_run};

@@ -49,7 +49,7 @@ impl<'a> Watched<'a> {
         proxy.check_log()?;
         let environment =
             proxy.environment_of(&snapshot, &watched.connection, &identity, crate::audit::now())?;
-        proxy.check_not_suspended(environment)?;
+        proxy.check_not_suspended(&environment)?;
         Ok(watched)
     }
 }

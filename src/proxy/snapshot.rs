@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::net::ca::Authority;
 use crate::net::{Connector, Resolver, ResolverError};
 use crate::policy::{Environment, Limits};
-use crate::state::{InForce, RunPolicy};
+use crate::state::{InForce, Petitioner, RunPolicy};
 
 pub struct PolicySnapshot {
     pub config: Config,
@@ -85,6 +85,14 @@ impl PolicySnapshot {
     pub fn in_force_for(&self, environment: &str) -> &InForce {
         let cell = self.by_environment.get(environment).unwrap_or(&self.globals_only);
         cell.get_or_init(|| InForce::of(&self.config, Some(environment)))
+    }
+
+    /// The own run of `serve` has no environment, and any other knows its own.
+    pub fn environment_of(&self, Petitioner { run, env, client }: &Petitioner) -> Option<Arc<Environment>> {
+        match client {
+            Some(_) => self.config.policy.environment(env).cloned(),
+            None => run.environment_under(&self.config),
+        }
     }
 
     pub(super) fn limits_of<'a>(&'a self, environment: Option<&'a Arc<Environment>>) -> &'a Limits {

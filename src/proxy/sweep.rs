@@ -8,7 +8,9 @@ use jiff::Timestamp;
 
 use super::conn::{ConnectionHandle, Party, Passage, State};
 use super::{PolicySnapshot, Proxy};
+use crate::audit::record::RunKind;
 use crate::policy::Local;
+use crate::state::Run;
 use crate::wire::Reason;
 
 /// How long a client that connected just before a drain has to send its first request.
@@ -28,6 +30,15 @@ pub enum DrainState {
 pub fn sweep(proxy: &Proxy, drain: DrainState) {
     let sweep = Sweep::new(proxy, drain);
     proxy.connections.for_each(|connection| sweep.visit(connection));
+}
+
+/// Judges a run's connections again. The process's own run also stands for every client that has none.
+pub fn sweep_run(proxy: &Proxy, drain: DrainState, run: &Arc<Run>) {
+    if run.kind == RunKind::Run {
+        return sweep_party(proxy, drain, Party::of_run(run));
+    }
+    proxy.revalidate();
+    sweep(proxy, drain);
 }
 
 /// Judges the connections of one party again, after a change that concerns no others.
@@ -103,11 +114,16 @@ impl<'a> Sweep<'a> {
         state.epoch = self.epoch;
         state.expires = None;
         let Some(identity) = &state.identity else { return Ok(()) };
-        let environment = self.proxy.environment_of(&self.snapshot, connection, identity, self.now)?;
+        let environment = &self.proxy.environment_of(&self.snapshot, connection, identity, self.now)?;
         self.proxy.check_not_suspended(environment)?;
         state.idle_limit = environment.limits.idle;
         let run = self.proxy.run_of(identity).clone();
-        let judge = self.snapshot.config.policy.judge(environment, &self.local, self.now);
+        let judge = self
+            .snapshot
+            .config
+            .policy
+            .judge(environment, &self.local, self.now)
+            .for_client(connection.peer.ip());
         let revalidate =
             |passage: &Passage| run.with_grants(|grants| passage.revalidate(&judge.with_grants(grants)));
         let mut hops = Vec::new();

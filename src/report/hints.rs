@@ -49,7 +49,7 @@ impl Hinter {
         if let Some((_, known)) = indexes.iter().find(|(of, _)| of.as_ptr() == Arc::as_ptr(environment)) {
             return known.clone();
         }
-        let allowing = (environment.allow.rules().iter())
+        let allowing = (environment.allow.rules())
             .chain(environment.inspect.iter().map(|entry| &entry.rule))
             .chain(environment.exceptions.iter().map(|exception| &exception.rule));
         indexes.push_mut((Arc::downgrade(environment), index(allowing).into())).1.clone()

@@ -29,6 +29,7 @@ mod sandbox;
 pub mod show;
 pub mod suggest;
 pub mod summary;
+mod tripwires;
 mod unenforced;
 mod withheld;
 

@@ -3,11 +3,13 @@
 //! The live code judges each decision again, at the time of its record. The log has no paths and no
 //! addresses for refused names, so some decisions cannot be settled, and are listed as such.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
 use serde::Serialize;
+use serde::de::IgnoredAny;
 
 use super::format::{Style, Tone, columns, is_zero};
 use super::groups::{Destination, Groups, Key, condensed_note};
@@ -16,7 +18,7 @@ use super::lookup::Lookup;
 use super::summary::add_to;
 use crate::audit::read::{Entry, EventKind, Record, count, thousands};
 use crate::config::{Allowed, Config, Offline};
-use crate::policy::{Denial, Environment};
+use crate::policy::{Denial, Environment, RunRules};
 use crate::wire::{Host, Reason, Target, Verdict};
 
 pub const NOT_REPLAYED: &str = "Limits and budgets are not replayed, nor what a client would have done next.";
@@ -27,8 +29,16 @@ pub struct Replayer<'a> {
     environment: Option<&'a Environment>,
     /// The runs of processes, whose clients were known by their address.
     by_address: HashSet<String>,
+    /// These are by chain, for the runs that have rules of their own just now.
+    own_rules: HashMap<usize, OwnRules>,
     groups: Groups<Change>,
     totals: Totals,
+}
+
+struct OwnRules {
+    rules: RunRules,
+    /// This is `None` inside if the rules cannot be read.
+    environment: OnceCell<Option<Environment>>,
 }
 
 #[derive(Serialize)]
@@ -91,6 +101,7 @@ impl<'a> Replayer<'a> {
             offline,
             environment,
             by_address: HashSet::new(),
+            own_rules: HashMap::new(),
             groups: Default::default(),
             totals: Default::default(),
         }
@@ -107,6 +118,8 @@ impl<'a> Replayer<'a> {
             EventKind::Decision if record.is_by_outgate() => self.totals.by_outgate += 1,
             EventKind::Decision => self.decide(entry),
             _ if record.is_lookup() => self.decide(entry),
+            EventKind::RunStart | EventKind::Policy | EventKind::Control => self.follow_own_rules(entry),
+            EventKind::RunEnd => drop(self.own_rules.remove(&entry.chain)),
             _ => {}
         }
     }
@@ -116,6 +129,28 @@ impl<'a> Replayer<'a> {
         rows.sort_by_key(|change| (change.was.verdict, Reverse(change.count)));
         let (changed, unsettled) = rows.into_iter().partition(|change| change.why.is_none());
         Replay { totals: self.totals, changed, unsettled, condensed: self.groups.condensed }
+    }
+
+    /// Each record that has the policy in force has the run's own rules too, if there are any.
+    fn follow_own_rules(&mut self, entry: &Entry<'_>) {
+        let fields = entry.fields();
+        if fields.get::<IgnoredAny>("in_force").is_some() {
+            self.own_rules.remove(&entry.chain);
+            let own = fields.get("rules").map(|rules| OwnRules { rules, environment: OnceCell::new() });
+            self.own_rules.extend(own.map(|own| (entry.chain, own)));
+        }
+    }
+
+    /// A rule that the other policy's ceiling lacks is left out, as it would be after a reload.
+    fn with_own_rules<'s>(&'s self, entry: &Entry<'_>, base: &'s Environment) -> Option<&'s Environment> {
+        let Some(OwnRules { rules, environment }) = self.own_rules.get(&entry.chain) else {
+            return Some(base);
+        };
+        let config = self.offline.config;
+        let extend = || {
+            Some(config.blueprints.extend(config.policy.environment(&base.name)?, rules).ok()?.environment)
+        };
+        environment.get_or_init(extend).as_ref()
     }
 
     fn decide(&mut self, entry: &Entry<'_>) {
@@ -181,6 +216,9 @@ impl<'a> Replayer<'a> {
                     "the policy has no environment of that name; choose one with --env",
                 );
             }
+        };
+        let Some(environment) = self.with_own_rules(entry, environment) else {
+            return Outcome::Unsettled(None, "this release cannot read the run's own rules");
         };
         if let Some(Lookup { name, kind, target }) = Lookup::of(entry) {
             let Some(permit) = self.offline.permit_lookup(environment, &name, kind, record.time) else {

@@ -11,6 +11,7 @@ use super::grants::Grants;
 use super::groups::{Destination, Groups, Key, condensed_note};
 use super::requests::{LoggedRequest, Requests};
 use super::sandbox::Sandbox;
+use super::tripwires::Tripwires;
 use super::unenforced::Unenforced;
 use super::withheld::Withheld;
 use crate::audit;
@@ -55,6 +56,8 @@ pub struct Summary {
     pub condensed: bool,
     #[serde(skip_serializing_if = "Grants::is_empty")]
     pub grants: Grants,
+    #[serde(skip_serializing_if = "Tripwires::is_empty")]
+    pub tripwires: Tripwires,
     #[serde(flatten)]
     pub sandbox: Sandbox,
 }
@@ -110,6 +113,7 @@ impl Tally {
         }
         summary.sandbox.add(entry);
         summary.grants.add(entry);
+        summary.tripwires.add(entry);
         summary.unenforced.add(entry);
         summary.withheld.add(record);
         match record.event {
@@ -244,6 +248,7 @@ impl Summary {
         text += &self.background_text(style);
         text += &self.withheld.text(style);
         text += &self.grants.text(style);
+        text += &self.tripwires.text(style);
         text += &self.sandbox.text(style, most);
         text += &self.unenforced.text(style);
         if self.condensed {

@@ -28,11 +28,7 @@ impl Guarded {
                 .map(|file| file.canonicalize().unwrap_or_else(|_| file.clone()))
                 .collect(),
             secrets: config.secret_sources().cloned().collect(),
-            notifiers: environments
-                .iter()
-                .map(|each| each.ask.notify.clone())
-                .filter(|words| !words.is_empty())
-                .collect(),
+            notifiers: environments.iter().flat_map(|each| each.notifiers().cloned()).collect(),
             tls: (
                 config.tls.trust.clone(),
                 config.tls.ca.clone(),
@@ -47,7 +43,7 @@ impl Guarded {
         let news = [
             ("a new file", !wanted.files.is_subset(&self.files)),
             ("a new secret", !wanted.secrets.is_subset(&self.secrets)),
-            ("a new `ask.notify`", !wanted.notifiers.is_subset(&self.notifiers)),
+            ("a new `ask.notify` or `stop_on.notify`", !wanted.notifiers.is_subset(&self.notifiers)),
             ("other `tls` settings", wanted.tls != self.tls),
             ("a first `inspect` entry", wanted.inspects && !self.inspects),
         ];

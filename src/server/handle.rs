@@ -10,6 +10,7 @@ use super::api;
 use super::listeners::{self, Listeners};
 use crate::audit::{Event, LogUnavailable, Totals, Why};
 use crate::control::Controller;
+use crate::policy::Tripwire;
 use crate::proxy::{FindTarget, Listener, Owner, Proof};
 use crate::state::Withheld;
 use crate::wire::RunId;
@@ -45,6 +46,17 @@ impl Server {
     /// Whether an operator has stopped the process's own run.
     pub fn is_stopped(&self) -> bool {
         !self.controller.proxy.process.is_live(crate::audit::now())
+    }
+
+    /// The tripwire that has ended the process's own run, if one has.
+    pub fn tripwire(&self) -> Option<Tripwire> {
+        self.controller.proxy.process.tripwire().cloned()
+    }
+
+    /// Runs `stop_on.notify` to its end, if a tripwire has ended the process's own run.
+    pub async fn tell_of_tripwire(&self) {
+        let proxy = &self.controller.proxy;
+        super::notify::tell_of_tripwire(proxy, &proxy.process).await;
     }
 
     /// Whether another program has removed or changed the file of the process's run.

@@ -20,8 +20,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use super::listeners::BACK_OFF;
-use crate::control::ErrorKind;
 use crate::control::messages::Problem;
+use crate::control::{Error, ErrorKind};
 use crate::proxy::Proxy;
 
 /// How long a client has for a request's head, and again for its body.
@@ -97,7 +97,13 @@ pub(super) async fn read_body(body: Incoming) -> Result<Bytes, (StatusCode, &'st
 }
 
 pub(super) fn problem(status: StatusCode, error: impl Display) -> Response {
-    json(status, &Problem { error: error.to_string() })
+    json(status, &Problem { error: error.to_string(), code: code_of(status).into() })
+}
+
+/// Answers with a command's error.
+pub(super) fn refusal(error: &Error) -> Response {
+    let status = status_of(error.kind);
+    json(status, &Problem { error: error.to_string(), code: error.code.unwrap_or(code_of(status)).into() })
 }
 
 pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response {
@@ -111,7 +117,23 @@ pub(super) fn bearer(fields: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-pub(super) fn status_of(kind: ErrorKind) -> StatusCode {
+fn code_of(status: StatusCode) -> &'static str {
+    match status {
+        StatusCode::BAD_REQUEST => "invalid",
+        StatusCode::UNAUTHORIZED => "unauthorized",
+        StatusCode::FORBIDDEN => "forbidden",
+        StatusCode::NOT_FOUND => "not_found",
+        StatusCode::METHOD_NOT_ALLOWED => "wrong_method",
+        StatusCode::CONFLICT => "conflict",
+        StatusCode::PAYLOAD_TOO_LARGE => "too_large",
+        StatusCode::UNPROCESSABLE_ENTITY => "unusable",
+        StatusCode::TOO_MANY_REQUESTS => "too_many",
+        StatusCode::SERVICE_UNAVAILABLE => "unavailable",
+        _ => "internal",
+    }
+}
+
+fn status_of(kind: ErrorKind) -> StatusCode {
     match kind {
         ErrorKind::Invalid => StatusCode::BAD_REQUEST,
         ErrorKind::Forbidden => StatusCode::FORBIDDEN,

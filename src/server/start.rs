@@ -221,7 +221,7 @@ fn open_controls(
     sockets: Vec<api::Socket>,
     console: Option<Console>,
 ) -> std::io::Result<()> {
-    let api = Arc::new(api::Api { reloader, console_link: console.as_ref().and_then(Console::link_maker) });
+    let api = Arc::new(api::Api::new(reloader, console.as_ref().and_then(Console::link_maker))?);
     for socket in &sockets {
         server.tasks.spawn(api::serve(socket.listener()?, api.clone()));
     }
@@ -249,6 +249,7 @@ async fn launch(
     tasks.spawn(housekeeping::sweep(controller.clone()));
     tasks.spawn(housekeeping::persist(controller.clone()));
     tasks.spawn(notify::tend_questions(controller.clone()));
+    tasks.spawn(notify::tend_tripwires(controller.clone()));
     proxy.process.chain.commit(run_start).await?;
     proxy.set_capacity(descriptors::most_connections(proxy));
     listeners.accept_on(plan, proxy);

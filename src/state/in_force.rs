@@ -28,6 +28,6 @@ impl InForce {
     }
 
     pub fn record(&self) -> NewPolicy<'_> {
-        NewPolicy { policy: &self.name, in_force: &self.json, tokenless: false }
+        NewPolicy { policy: &self.name, in_force: &self.json, rules: None, tokenless: false }
     }
 }

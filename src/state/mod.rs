@@ -14,6 +14,7 @@ mod run;
 mod runs;
 mod suspensions;
 mod table;
+mod terms;
 
 pub use account::{Account, ConnectionSlot, Repeated};
 pub use body_memory::{BodyMemory, BodyRoom};
@@ -23,7 +24,7 @@ pub use issued::Issued;
 pub use listing_memory::{ListingMemory, ListingRoom};
 pub use misses::{Misses, Quote, Stake};
 pub use packages::{Lead, PackageFacts, Withheld};
-pub use questions::{Hints, Question, Questions};
+pub use questions::{Hints, Petitioner, Question, Questions};
 pub use repeats::{Repeat, Repeats};
 pub use run::{NewRun, Run};
 pub use runs::{RunError, RunPolicy, Runs, TakenUp};

@@ -1,6 +1,7 @@
 //! The questions that wait for an operator. No I/O.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -29,11 +30,19 @@ pub struct Questions {
     pub changed: Notify,
 }
 
-/// All the requests of one run for one host and port.
-pub struct Question {
-    pub id: String,
+/// Whose a question is. The own run of `serve` stands for many clients, in several environments.
+#[derive(Clone)]
+pub struct Petitioner {
     pub run: Arc<Run>,
     pub env: Arc<str>,
+    /// This is set only for that run.
+    pub client: Option<IpAddr>,
+}
+
+/// All the requests of one petitioner for one host and port.
+pub struct Question {
+    pub id: String,
+    pub from: Petitioner,
     pub target: Target,
     pub asked: Timestamp,
     pub hints: OnceLock<Hints>,
@@ -69,16 +78,15 @@ impl Questions {
     /// [`retain`](Self::retain) would close with `stays` does not count against the run's limit.
     pub fn join(
         &self,
-        run: &Arc<Run>,
-        env: &Arc<str>,
+        from: &Petitioner,
         target: &Target,
         timeout: Duration,
         stays: impl Fn(&Question) -> bool,
     ) -> Result<Waiter<'_>, Limit> {
-        let id = Question::id_of(run, env, target);
+        let id = from.question_id(target);
         let now = audit::now();
         let mut open = self.open.lock();
-        let of_run = open.entry(run.id().clone()).or_default();
+        let of_run = open.entry(from.run.id().clone()).or_default();
         if of_run.len() >= MAX_QUESTIONS {
             close_unwanted(of_run, now, stays);
         }
@@ -88,8 +96,7 @@ impl Questions {
             None => {
                 let question = Question {
                     id,
-                    run: run.clone(),
-                    env: env.clone(),
+                    from: from.clone(),
                     target: target.clone(),
                     asked: now,
                     hints: OnceLock::new(),
@@ -131,7 +138,8 @@ impl Questions {
 
     /// Closes the questions that a run's `new` answers have settled with a single yes.
     pub(super) fn settle(&self, old: &Answers, new: &Answers) {
-        for approval in new.approvals.iter().filter(|approval| !old.approvals.contains(approval)) {
+        for approval in new.approvals.iter().filter(|each| !each.is_claimed && !old.approvals.contains(each))
+        {
             match approval.for_retry {
                 true => self.retain(|question| question.id != approval.question || question.waiting() > 0),
                 false => self.release(&approval.question, approval.rule()),
@@ -140,16 +148,24 @@ impl Questions {
     }
 }
 
-impl Question {
-    /// Derives an id that is the same on every replica, and differs for any other run, host or port. A late
+impl Petitioner {
+    pub fn new(run: &Arc<Run>, env: &Arc<str>, client: IpAddr) -> Self {
+        let client = (run.kind == RunKind::Process).then(|| client.to_canonical());
+        Self { run: run.clone(), env: env.clone(), client }
+    }
+
+    /// Derives an id that is the same on every replica, and differs for any other petitioner, host or port. A late
     /// answer can therefore only apply to what its operator saw.
-    pub fn id_of(run: &Run, env: &str, target: &Target) -> String {
-        let env = if run.kind == RunKind::Process { env } else { "" };
-        let mut id = sha256_hex(format!("{} {} {env} {target}", run.id(), run.spec.started).as_bytes());
+    pub fn question_id(&self, target: &Target) -> String {
+        let Self { run, env, client } = self;
+        let place = client.map(|client| format!("{env} {client}")).unwrap_or_default();
+        let mut id = sha256_hex(format!("{} {} {place} {target}", run.id(), run.spec.started).as_bytes());
         id.truncate(ID_LEN);
         id
     }
+}
 
+impl Question {
     pub fn waiting(&self) -> usize {
         self.demand.lock().0
     }

@@ -17,6 +17,7 @@ use crate::audit::record::{NewPolicy, RunKind};
 use crate::audit::{
     Action, Actor, Event, FolderError, Journal, JournalError, LogUnavailable, StartMode, Totals, Why,
 };
+use crate::policy::RunRules;
 use crate::store::{
     Change, Credentials, Kept, KeptRun, Owner, RunRow, RunSpec, Store, StoreError, StoredRun, Suspension,
     Usage, Version,
@@ -180,7 +181,7 @@ impl Runs {
     pub fn abandon(&self, run: &Run) {
         self.table.write().stop_starting(&run.spec);
         // The chain is ended, so that the log stays whole.
-        let _ = run.chain.try_end(Why::Stopped);
+        let _ = run.chain.try_end(Why::Stopped, None);
     }
 
     /// Brings a run in line with its row. `policy` is that of the row's environment.
@@ -349,11 +350,11 @@ impl Runs {
             return false;
         }
         run.version.store(version, Ordering::Release);
-        if run.environment() != stored.env {
-            run.move_to(stored.env.clone(), policy.record(&run.spec));
+        if run.differs_by_a_move(stored) {
+            run.record_move(&stored.env, policy.record(&run.spec, stored.answers.rules.as_ref()));
         }
         let before = run.answers();
-        run.set_answers(stored.answers.clone());
+        run.set_terms(stored.env.clone(), stored.answers.clone());
         self.questions.settle(&before, &run.answers());
         true
     }
@@ -417,7 +418,7 @@ impl Runs {
         spent: Usage,
     ) -> Result<Arc<Run>, FolderError> {
         let account = Account::new(self.store.quota(Owner::Run(&spec.id), spent));
-        let policy = policy.record(spec);
+        let policy = policy.record(spec, answers.rules.as_ref());
         let run = NewRun {
             spec: spec.clone(),
             kind: RunKind::Run,
@@ -426,7 +427,7 @@ impl Runs {
             listen: None,
         };
         let (run, _) = run.begin(&self.journal, start_mode, account)?;
-        run.set_answers(answers.clone());
+        run.set_terms(env.clone(), answers.clone());
         Ok(run)
     }
 
@@ -441,7 +442,11 @@ impl Runs {
 impl<'a> RunPolicy<'a> {
     /// Gives the policy as one run's log records it. `tokenless` says that the run's sandbox could leave out
     /// the token and be served outside the run.
-    pub fn record(&self, spec: &RunSpec) -> NewPolicy<'a> {
-        NewPolicy { tokenless: self.serves_tokenless && spec.client.is_none(), ..self.in_force.record() }
+    pub fn record(&self, spec: &RunSpec, rules: Option<&'a Arc<RunRules>>) -> NewPolicy<'a> {
+        NewPolicy {
+            rules,
+            tokenless: self.serves_tokenless && spec.client.is_none(),
+            ..self.in_force.record()
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What operators have given and refused one run. No I/O.
+//! What operators have given and refused one run, which is all that can change of it but its environment. No I/O.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::audit::record::GrantRecord;
-use crate::policy::{Grant, Rule};
+use crate::policy::{Grant, Rule, RunRules};
 
 pub const MAX_GRANTS: usize = 256;
 /// Past this, the oldest no is forgotten, and its question may be asked again.
@@ -17,6 +17,13 @@ const RETRY_TIME: SignedDuration = SignedDuration::from_mins(5);
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Answers {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Arc<RunRules>>,
+    /// By this a replica can tell a move that has left the environment and the rules as they were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<RunLease>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<GrantRecord>,
     /// The ids of the questions that got a no.
@@ -29,13 +36,22 @@ pub struct Answers {
     pub awaits_proof: bool,
 }
 
-/// An operator's yes that holds only once. It is stored until it reaches the requests that it is for.
+/// The run ends unless whoever started it keeps renewing this.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct RunLease {
+    pub length: SignedDuration,
+    pub ends: Timestamp,
+}
+
+/// An operator's yes that holds only once. It stays stored after its use, so that revoking it cuts its tunnel.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
     pub question: String,
     pub grant: GrantRecord,
     /// This is set if no request was waiting when the yes came, so that the next one may claim it.
     pub for_retry: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_claimed: bool,
 }
 
 impl Answers {
@@ -44,6 +60,38 @@ impl Answers {
             self.denied.remove(0);
         }
         self.denied.push(question.to_owned());
+    }
+
+    /// Past [`MAX_GRANTS`], the oldest single yes ends.
+    pub fn approve(&mut self, approval: Approval) {
+        if self.approvals.len() >= MAX_GRANTS {
+            self.approvals.remove(0);
+        }
+        self.approvals.push(approval);
+    }
+
+    /// Marks the yes that was kept for a retry as used, and gives it.
+    pub fn claim(&mut self, question: &str, now: Timestamp) -> Option<Approval> {
+        let kept =
+            self.approvals.iter_mut().find(|each| each.question == question && each.awaits_retry(now))?;
+        kept.is_claimed = true;
+        Some(kept.clone())
+    }
+
+    /// Puts other rules in the place of the run's own, and ends its grants and answers.
+    pub fn replace_rules(&mut self, rules: Option<Arc<RunRules>>, now: Timestamp) {
+        *self = Self {
+            rules,
+            moved: Some(now),
+            lease: self.lease,
+            awaits_proof: self.awaits_proof,
+            ..Self::default()
+        };
+    }
+
+    /// Lists the grants that have not expired, and every single yes.
+    pub fn revocable(&self, now: Timestamp) -> impl Iterator<Item = &GrantRecord> {
+        self.live_grants(now).chain(self.approvals.iter().map(|approval| &approval.grant))
     }
 
     pub fn revoke(&mut self, grant: &str) {
@@ -56,16 +104,20 @@ impl Answers {
     }
 
     pub fn awaits_retry(&self, question: &str, now: Timestamp) -> Option<&Approval> {
-        self.approvals.iter().find(|each| each.for_retry && each.question == question && each.is_fresh(now))
+        self.approvals.iter().find(|each| each.question == question && each.awaits_retry(now))
     }
 
     pub fn drop_expired(&mut self, now: Timestamp) {
         self.grants = self.live_grants(now).cloned().collect();
-        self.approvals.retain(|approval| approval.is_fresh(now));
+        self.approvals.retain(|each| !each.for_retry || each.is_claimed || each.awaits_retry(now));
     }
 
-    pub fn rules(&self) -> Vec<Grant> {
-        self.grants.iter().filter_map(rule_of).collect()
+    pub fn parsed_grants(&self) -> Vec<Grant> {
+        self.grants
+            .iter()
+            .chain(self.approvals.iter().map(|approval| &approval.grant))
+            .filter_map(rule_of)
+            .collect()
     }
 }
 
@@ -74,8 +126,8 @@ impl Approval {
         rule_of(&self.grant).map(Arc::new)
     }
 
-    fn is_fresh(&self, now: Timestamp) -> bool {
-        now < self.grant.given + RETRY_TIME
+    pub fn awaits_retry(&self, now: Timestamp) -> bool {
+        self.for_retry && !self.is_claimed && now < self.grant.given + RETRY_TIME
     }
 }
 
@@ -87,6 +139,8 @@ fn rule_of(record: &GrantRecord) -> Option<Grant> {
         rule,
         expires: record.expires,
         environment: record.env.clone(),
+        client: record.client,
+        once: record.once,
         downloads_only: record.downloads_only,
     })
 }

@@ -22,7 +22,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-pub use answers::{Answers, Approval, MAX_GRANTS};
+pub use answers::{Answers, Approval, MAX_GRANTS, RunLease};
 use async_trait::async_trait;
 pub use change::{Change, RunRow, StoredRun, Suspension, Version};
 pub use error::{DatabaseError, StoreError};

@@ -30,6 +30,15 @@ impl Token {
         TokenHash::of(&self.0)
     }
 
+    /// Takes a token that a caller has made. It goes into a URL as it is.
+    pub fn chosen(text: &str) -> Result<Self, &'static str> {
+        let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        match is_plain && (32..=128).contains(&text.len()) {
+            true => Ok(Self(text.to_owned().into())),
+            false => Err("a token has 32 to 128 letters, digits, dashes and underscores, chosen at random"),
+        }
+    }
+
     pub fn reveal(&self) -> &str {
         &self.0
     }

@@ -23,6 +23,7 @@ async fn a_subscriber_that_falls_behind_loses_lines_and_the_log_loses_none() {
             policy: "3f1c07d2a9be",
             in_force: &serde_json::from_str("{}").unwrap(),
             tokenless: false,
+            rules: None,
         },
         env: None,
         expires: None,
@@ -36,7 +37,7 @@ async fn a_subscriber_that_falls_behind_loses_lines_and_the_log_loses_none() {
             .unwrap();
         chain.commit(receipt).await.unwrap();
     }
-    chain.end(Why::Stopped).await.unwrap();
+    chain.end(Why::Stopped, None).await.unwrap();
 
     desk.run("log verify log").success().says("3,002 records");
     let Err(TryRecvError::Lagged(lost)) = subscriber.try_recv() else { panic!("it was not told of a loss") };

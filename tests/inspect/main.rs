@@ -12,6 +12,7 @@ mod entries;
 mod exchange;
 mod fetches;
 mod fixture;
+mod forbidden;
 mod git;
 mod graphql;
 mod http2;

@@ -208,3 +208,33 @@ fn a_reload_that_takes_a_registry_out_of_its_cut_off_says_so() {
         host.proxy.stderr().contains("no cut-off or other package rule holds there")
     });
 }
+
+#[test]
+fn a_denied_repository_holds_under_the_preset_and_on_a_host_that_a_rule_opens() {
+    let entry = "inspect: [{host: github.com, git: {deny: ['bench/*']}}]";
+    for (opening, upload) in [("presets: [github]", 403), ("allow: ['api.github.com:PORT']", 200)] {
+        let host = with_ca(&format!("{opening}, {entry}"), anything);
+        for (name, start) in [(API, "/repos"), ("github.com", "")] {
+            host.ask_at(name, &format!("GET {start}/acme/app"), "").assert_status(200);
+            host.ask_at(name, &format!("GET {start}/bench/x"), "").assert_status(403);
+            host.ask_at(name, "POST /gists", "Content-Length: 0\r\n").assert_status(upload);
+        }
+    }
+}
+
+#[test]
+fn a_runs_own_preset_serves_downloads_only_and_under_its_own_date() {
+    let listing = |_: &Request| {
+        let times = json!({"1.0.0": "2020-01-01T00:00:00Z", "2.0.0": "2022-01-01T00:00:00Z"});
+        let document = json!({"name": "app", "versions": {"1.0.0": {}, "2.0.0": {}}, "time": times});
+        Response::ok(document.to_string()).with("Content-Type", "application/json")
+    };
+    let host = with_ca("clients: [], ceiling: any", listing);
+    for (before, count) in [("2021-01-01", 1), ("2023-01-01", 2)] {
+        let run = host.proxy.start_run(json!({"env": "default", "presets": ["npm"], "before": before}));
+        let ask =
+            |line: &str, fields: &str| host.open_with(&run.authorization()).exchange(host.head(line, fields));
+        assert_eq!(ask("GET /app", "").json()["versions"].as_object().unwrap().len(), count);
+        ask("PUT /app", "Content-Length: 0\r\n").assert_status(403);
+    }
+}

@@ -283,3 +283,51 @@ fn nobody_is_asked_about_a_run_whose_budget_is_spent() {
     assert_ne!(connect(&proxy, &run, TARGET).status, 200);
     assert!(questions(&proxy).is_empty());
 }
+
+#[test]
+fn a_single_yes_can_be_revoked_before_and_after_its_use() {
+    let Behind { proxy, parent: _parent } = &behind(ASKING);
+    let run = start(proxy, "a");
+    let say_once = |id: String| {
+        let answered = proxy.api("POST", &format!("/v1/questions/{id}/allow"), json!({"once": true})).json();
+        answered["grant"]["id"].as_str().unwrap().to_owned()
+    };
+    let gone = send(proxy, &run, TARGET);
+    question(proxy, 1);
+    drop(gone);
+    let kept = say_once(question(proxy, 0));
+    proxy.control(&["grant", "list"]).says(&kept);
+    proxy.control(&["grant", "revoke", &kept]).success();
+
+    let mut client = send(proxy, &run, TARGET);
+    let used = say_once(question(proxy, 1));
+    client.connect_reply().assert_status(200);
+    client.assert_echoes(Hello::new(NO).bytes());
+    proxy.control(&["grant", "revoke", &used]).success();
+    client.assert_closed();
+}
+
+#[test]
+fn a_yes_to_one_client_without_a_token_opens_nothing_for_another() {
+    let Behind { proxy, parent: _parent } = &behind("mode: ask");
+    if proxy.store().is_some() {
+        // A fleet asks no question for such a client.
+        proxy.connect(TARGET).assert_refused(403, "HOST_NOT_ALLOWED");
+        return;
+    }
+    let ask_from = |address: &str| {
+        let mut client = Conn::open_from(address.parse().unwrap(), proxy.address());
+        client.send(format!("CONNECT {TARGET} HTTP/1.1\r\nHost: {TARGET}\r\n\r\n"));
+        client
+    };
+    let mut first = ask_from("127.0.0.2");
+    assert_eq!(answer(proxy, &question(proxy, 1), "allow"), 200);
+    first.connect_reply().assert_status(200);
+    ask_from("127.0.0.2").connect_reply().assert_status(200);
+
+    let mut second = ask_from("127.0.0.3");
+    let id = question(proxy, 1);
+    assert_eq!(questions(proxy)[0]["client"], "127.0.0.3");
+    assert_eq!(answer(proxy, &id, "deny"), 200);
+    second.connect_reply().assert_refused(403, "APPROVAL_DENIED");
+}

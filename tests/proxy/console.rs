@@ -76,9 +76,9 @@ fn each_role_meets_each_route() {
     }
     let changes = [
         ("POST /v1/runs", json!({"env": "default"}), 201),
-        ("POST /v1/runs/a/move", json!({"env": "default"}), 200),
         ("POST /v1/grants", grant, 201),
         (&revoke, json!({}), 200),
+        ("POST /v1/runs/a/move", json!({"env": "default"}), 200),
         ("POST /v1/questions/0/allow", json!({}), 404),
         ("POST /v1/questions/0/deny", json!({}), 404),
         ("POST /v1/environments/default/suspend", json!({}), 200),

@@ -185,3 +185,27 @@ fn suggest_turns_grants_into_rules() {
     assert_eq!(column(suggested["rules"].as_array().unwrap(), "rule"), [TARGET, "unused.example.org:8443"]);
     proxy.read_log(&["suggest", "--run", "a"]).says("granted by");
 }
+
+#[test]
+fn a_grant_that_a_reload_forbids_does_not_come_back() {
+    for forbidding in ["grants: false", "ceiling: [other.test]"] {
+        let Behind { proxy, parent } = behind("clients: [], allow: []");
+        let run = start(&proxy, "a");
+        let id = grant(&proxy, NO, &[]).success().json()["id"].clone();
+        proxy.reload(&policy_behind(&parent, &format!("clients: [], allow: [], {forbidding}")));
+        proxy.reload(&policy_behind(&parent, "clients: [], allow: []"));
+        connect(&proxy, &run, TARGET).assert_refused(403, "HOST_NOT_ALLOWED");
+        proxy.record(json!({"run": "a", "action": "grant_revoke", "grant": id}));
+    }
+}
+
+#[test]
+fn a_grant_that_is_denied_or_open_to_all_draws_a_warning() {
+    let Behind { proxy, parent: _parent } = behind("clients: [], allow: [], deny: ['*.example.test']");
+    start(&proxy, "a");
+    grant(&proxy, NO, &[]).success().says("stays refused, since the `deny` rule *.example.test");
+    for wide in ["^.*$", "*.com"] {
+        assert!(grant(&proxy, wide, &[]).success().json()["warnings"][0].is_string(), "{wide}");
+    }
+    assert!(grant(&proxy, "other.test", &[]).success().json().get("warnings").is_none());
+}

@@ -175,7 +175,7 @@ fn a_budget_covers_every_port_unless_it_names_one() {
 #[test]
 fn a_list_has_a_longest_length() {
     let mut list = vec![rule("93.184.216.34"); MAX_RULES];
-    assert_eq!(RuleSet::new(list.clone()).unwrap().rules().len(), MAX_RULES);
+    assert_eq!(RuleSet::new(list.clone()).unwrap().rules().count(), MAX_RULES);
     list.push(rule("a.test"));
     assert!(RuleSet::new(list).is_err_and(|error| error.to_string().contains("1000001 rules")));
 }

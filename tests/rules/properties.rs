@@ -109,11 +109,11 @@ proptest! {
     fn the_index_finds_the_first_rule_that_the_naive_matcher_does(texts in prop::collection::vec(any_rule(), 1..6)) {
         let loaded = texts.iter().filter_map(|text| Rule::parse(text, text.as_str().into()).ok());
         let set = RuleSet::new(loaded.map(|(rule, _)| rule).collect()).unwrap();
-        let matchers: Vec<_> = set.rules().iter().map(|rule| naive::matcher(&rule.source, &rule.pattern)).collect();
+        let matchers: Vec<_> = set.rules().map(|rule| naive::matcher(&rule.source, &rule.pattern)).collect();
         for name in NAMES.iter() {
             let host = Host::Name(name.clone());
             let mut first = None;
-            for (rule, matches) in set.rules().iter().zip(&matchers) {
+            for (rule, matches) in set.rules().zip(&matchers) {
                 let expected = matches(name);
                 prop_assert_eq!(rule.matches_host(&host), expected, "{} against {}", rule, name);
                 first = first.or(expected.then_some(&rule.source));

@@ -127,17 +127,11 @@ impl World {
     async fn operate_run(&self, id: String, mut random: Rng) {
         let run: RunId = id.parse().unwrap();
         pause(&mut random, 7000).await;
-        let request = StartRun {
-            env: ENVIRONMENT.into(),
-            id: Some(run.clone()),
-            ttl: None,
-            client: None,
-            labels: [].into(),
-        };
+        let request = StartRun { env: ENVIRONMENT.into(), id: Some(run.clone()), ..StartRun::default() };
         let start = async |controller: Arc<Controller>, by| controller.start_run(request, &by).await;
         match self.command(&format!("start {id}"), self.any_node(&mut random), start).await {
             Report::Done(started) => {
-                let token = started.reply.proxy_url.split([':', '@']).nth(2).unwrap();
+                let token = started.0.reply.proxy_url.split([':', '@']).nth(2).unwrap();
                 self.history.lock().run(&id).credentials = Some(Credentials::new(&id, token.as_bytes()));
             }
             report => {

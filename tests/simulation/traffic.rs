@@ -49,6 +49,7 @@ impl Tunnel {
         let name = self.node.replica.name();
         let Ok((id, receipt)) = run.chain.decide(&Decision {
             env: Some(ENVIRONMENT),
+            phase: None,
             client,
             method: None,
             host: Some(&host),

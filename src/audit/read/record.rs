@@ -28,6 +28,7 @@ pub struct Record<'a> {
     pub action: ActionKind,
     pub id: Option<u64>,
     pub env: Option<Text<'a>>,
+    pub phase: Option<Text<'a>>,
     pub client: Option<Text<'a>>,
     pub method: Option<Text<'a>>,
     pub host: Option<Text<'a>>,
@@ -36,6 +37,7 @@ pub struct Record<'a> {
     /// The reason is kept as text, since a later version may have more codes.
     pub reason: Option<Text<'a>>,
     pub rule: Option<Text<'a>>,
+    pub pattern: Option<Text<'a>>,
     pub address: Option<Text<'a>>,
     /// This is false if the address was left to a parent proxy.
     pub guarded: Option<bool>,

@@ -117,6 +117,7 @@ fn load_policy(args: &Args) -> Result<(Config, Sources, Ledger), Failure> {
     sources.overrides.key = args.log.key.clone();
     sources.overrides.log_dir = args.log.log_dir.clone();
     sources.overrides.console = args.console;
+    sources.overrides.stop_on = args.stop_on.tripwires()?.unwrap_or_default();
     sources.overrides.tokens =
         tokens::among(&Vec::from_iter(args.pass_env.iter().map(|each| each.to_string_lossy().into())));
     sources.is_exec = true;

@@ -65,7 +65,7 @@ fn policy_in_force(job: &Job) -> String {
     let Job { sources, environment, config, .. } = job;
     let is_closed = config.policy.environment(environment).is_some_and(|own| {
         own.mode == Mode::Enforce
-            && own.allow.rules().is_empty()
+            && own.allow.is_empty()
             && own.inspect.is_empty()
             && own.exceptions.is_empty()
             && own.host_ports.is_empty()

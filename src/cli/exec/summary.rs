@@ -36,6 +36,7 @@ impl Summary<'_> {
             Why::Exited => format!("exited with status {status}; the boundary held in {proofs} proofs"),
             Why::Expired => format!("was ended by --ttl; the boundary held in {proofs} proofs"),
             Why::Stopped => format!("was stopped by an operator; the boundary held in {proofs} proofs"),
+            Why::Tripwire => format!("was ended by a tripwire; the boundary held in {proofs} proofs"),
             _ => "failed".into(),
         };
         let mut lines = vec![format!("outgate: run {run} {ending}")];
@@ -64,12 +65,18 @@ impl Summary<'_> {
         let refusals = report::refusal_lines(log_folder, &self.finished.run);
         let refusals = refusals.unwrap_or_else(|error| vec![format!("no summary: {error}")]);
         let mut lines: Vec<_> = refusals.iter().map(|line| format!("outgate: {line}")).collect();
+        lines.extend(self.tripwire());
         // A version that only left a listing matters if the command then failed.
         let Finished { withheld: all, status, .. } = self.finished;
         lines.extend(withheld(all.iter().filter(|each| each.refused || *status != 0).collect()));
         lines.extend(self.held());
         lines.extend(self.thrown_away());
         joined(&lines)
+    }
+
+    fn tripwire(&self) -> Option<String> {
+        let tripwire = self.finished.tripwire.as_ref()?.to_string();
+        Some(format!("Tripwire: {}", printable(&tripwire)))
     }
 
     fn held(&self) -> Vec<String> {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Inspection, Profile, Request};
+use super::{Inspection, Profile, Request, forbidden};
 use crate::policy::Environment;
 use crate::policy::packages::Subject;
-use crate::wire::path::{self, Path, Segment};
+use crate::wire::path;
 
 impl Inspection {
     /// Whether the two can stand together, though they are for the same host and ports.
@@ -54,7 +54,5 @@ impl Inspection {
 
 /// Reads a path as the most eager server would, so that no spelling of one `base` falls to another entry.
 fn folders(path: &str) -> Vec<Vec<u8>> {
-    let Ok(path) = Path::parse(path) else { return Vec::new() };
-    let pieces = path.segments().iter().flat_map(Segment::pieces);
-    pieces.filter(|piece| !piece.is_empty()).map(<[u8]>::to_ascii_lowercase).collect()
+    forbidden::folders(path).unwrap_or_default()
 }

@@ -24,6 +24,9 @@ pub struct Exposure {
     /// Some allowed request can store data at the origin.
     pub takes_uploads: bool,
     pub allows: Vec<String>,
+    /// These requests and repositories are refused, whatever else allows them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub denies: Vec<String>,
     pub can_leave: Vec<String>,
     /// What `strict: true` would close, on an entry that has a profile and is not strict.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -44,6 +47,7 @@ impl Exposure {
             (true, true) => "limited by request, brokered",
             (true, false) => "limited by request",
             (false, true) => "brokered",
+            (false, false) if !self.denies.is_empty() => "inspected, some requests denied",
             (false, false) => "inspected, every request allowed",
         }
     }
@@ -84,6 +88,7 @@ impl Inspection {
             },
             can_leave: if self.limited && allows.is_empty() { Vec::new() } else { self.can_leave() },
             allows,
+            denies: self.deny_rules().map(|(text, _)| text.into()).collect(),
             background: self.background.iter().map(|rule| rule.text.clone()).collect(),
             preset: self.is_preset,
             packages: self.packages.describe(),
@@ -160,6 +165,11 @@ impl Serialize for Inspection {
             ("allow_features", (!self.features.is_empty()).then(|| json!(self.features))),
             ("requests", self.limited.then(|| rules(&self.requests))),
             ("background", (!self.background.is_empty()).then(|| rules(&self.background))),
+            ("deny", (!self.forbidden.requests.is_empty()).then(|| rules(&self.forbidden.requests))),
+            (
+                "git_deny",
+                (!self.forbidden.repositories.is_empty()).then(|| json!(texts(&self.forbidden.repositories))),
+            ),
             ("git", self.git.as_ref().map(git)),
             (
                 "graphql",

@@ -8,6 +8,9 @@ use crate::policy::wildcard::glob;
 use crate::wire::git::{self, Access, Endpoint, Service};
 use crate::wire::path::Path;
 
+/// GitLab nests groups 20 deep, and the project comes after them.
+const MAX_DEPTH: usize = 22;
+
 #[derive(Clone, Debug)]
 pub struct GitRules {
     pub lfs: bool,
@@ -19,7 +22,7 @@ pub struct GitRules {
 #[derive(Clone, Debug)]
 pub(super) struct RepositoryRule {
     pub text: String,
-    source: Arc<str>,
+    pub source: Arc<str>,
     pattern: PathPattern,
 }
 
@@ -81,8 +84,23 @@ impl GitRules {
 }
 
 impl RepositoryRule {
+    /// Whether a path may begin with a repository that matches, or with its wiki.
+    pub fn may_begin(&self, folders: &[Vec<u8>]) -> bool {
+        (1..=folders.len().min(MAX_DEPTH)).any(|length| {
+            let mut start = folders[..length].to_vec();
+            let mut is_match = self.pattern.may_match(&start);
+            for ending in [".json", ".git", ".wiki"] {
+                if let Some(name) = start[length - 1].strip_suffix(ending.as_bytes()) {
+                    start[length - 1] = name.to_vec();
+                    is_match |= self.pattern.may_match(&start);
+                }
+            }
+            is_match
+        })
+    }
+
     /// Beside a wider pattern, one that matches nothing would look like an exception and be none.
-    fn parse(line: &Sourced) -> Result<Self, String> {
+    pub fn parse(line: &Sourced) -> Result<Self, String> {
         const PATH_ALONE: &str = "write the repository's path alone, such as acme/app or 'acme/*'";
         let text = line.text.trim().trim_matches('/').to_ascii_lowercase();
         let text = text.strip_suffix(".git").unwrap_or(&text);

@@ -5,6 +5,8 @@ mod credential;
 mod describe;
 mod doubts;
 mod download;
+mod forbidden;
+mod forge;
 mod git;
 mod graphql;
 mod model;
@@ -22,6 +24,7 @@ pub use credential::{Credential, DEFAULT_STAND_IN, Form, KEY_FIELDS, KEY_PARAMET
 pub use describe::Exposure;
 use download::Wanted;
 pub use download::{Download, Fields, VALIDATORS, keep_parameters};
+use forbidden::Forbidden;
 pub use git::GitRules;
 pub use graphql::GraphqlRules;
 pub use model::{FEATURES, ModelBody, Provider};
@@ -62,6 +65,7 @@ pub struct Inspection {
     requests: Vec<RequestRule>,
     /// Requests whose refusal is expected.
     background: Vec<RequestRule>,
+    forbidden: Forbidden,
     git: Option<GitRules>,
     graphql: Option<GraphqlRules>,
 }
@@ -107,6 +111,7 @@ impl Inspection {
             problems
                 .add("strict", "it holds requests to the shapes that a profile knows, so it needs `profile`");
         }
+        let forbidden = Forbidden::new(&spec, &mut problems);
         let lines = spec.requests.take().unwrap_or_default();
         let mut requests = problems.parse_each("requests", &lines, RequestRule::parse);
         let profile = expand_profile(&mut spec, &mut requests, &mut problems);
@@ -149,6 +154,7 @@ impl Inspection {
                 limited,
                 requests,
                 background,
+                forbidden,
                 git,
                 graphql,
             }),
@@ -183,6 +189,7 @@ impl Inspection {
     }
 
     pub fn judge(&self, request: &Request<'_>) -> Result<Ruling<'_>, Denial> {
+        self.forbidden.check(request, &self.base)?;
         // A foreign key is the more telling finding, so it is named even where no rule would match.
         // A preset's entry only drops one, as it does where it has no credential.
         if !self.is_preset
@@ -203,9 +210,7 @@ impl Inspection {
 
         let (path, query) = path::split(request.target);
         let path = self.as_servers_read(path);
-        let path = Path::parse(&path).map_err(|_| {
-            Denial::request("The path has a dot segment, or an encoding that servers read differently.")
-        })?;
+        let path = Path::parse(&path).map_err(|_| forbidden::unreadable_path())?;
         if let Some(rules) = &self.git
             && let Some(endpoint) = Endpoint::recognise(request.method, &path, query)?
         {

@@ -1,11 +1,12 @@
 //! An entry's part in the package rules: which rules hold for it, and where the listings for its files are.
 
+use jiff::Timestamp;
 use url::Url;
 
 use super::Inspection;
 use super::profile::Profile;
 use super::spec::{Problems, Spec};
-use crate::policy::packages::{Ecosystem, PackageRules, Subject};
+use crate::policy::packages::{CutOff, Ecosystem, PackageRules, Subject};
 use crate::policy::{Denial, Environment};
 use crate::wire::http::Destination;
 use crate::wire::{Host, Reason};
@@ -47,6 +48,15 @@ impl Inspection {
         packages.cut_off.take_if(|_| !ecosystem.has_dates());
         let strict = self.strict.or(packages.has_effect().then_some(true));
         Some(Self { packages, strict, ..self.clone() })
+    }
+
+    /// Gives this entry without the versions of that date or later. `None` if its registry has no dates.
+    pub fn with_nothing_from(&self, date: Timestamp) -> Option<Self> {
+        self.ecosystem().filter(|ecosystem| ecosystem.has_dates())?;
+        let before = self.packages.cut_off.and_then(|own| own.before).map_or(date, |own| own.min(date));
+        let of_run =
+            PackageRules { cut_off: CutOff::asked_for(None, Some(before)), ..PackageRules::default() };
+        self.under(&PackageRules::default(), &of_run)
     }
 
     /// `None` if the path is about no package.
@@ -97,7 +107,7 @@ impl Inspection {
     /// A refusal by a preset's entry names the rule that would allow the request.
     pub fn explain(&self, denial: Denial, host: &Host) -> Denial {
         let mut denial = denial;
-        if self.is_preset && denial.reason == Reason::RequestNotAllowed {
+        if self.is_preset && denial.reason == Reason::RequestNotAllowed && denial.pattern.is_none() {
             let remedy = format!(
                 "This host is open for downloads only. The operator can open it with `--allow {host}`."
             );

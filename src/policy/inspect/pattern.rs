@@ -1,6 +1,6 @@
 //! Patterns for paths, repositories and branches.
 
-use crate::policy::wildcard::wildcard;
+use crate::policy::wildcard::{glob, wildcard};
 use crate::wire::path::{self, InvalidPath, Path, Segment};
 
 /// `*` stands for any part of one segment, and `**` for any number of whole segments.
@@ -66,6 +66,23 @@ impl PathPattern {
         };
         wildcard(&self.parts, path.segments(), self.open, is_star, fits)
     }
+
+    /// Matches the folders that the most eager server would find in a path, whatever their case.
+    pub fn may_match(&self, folders: &[Vec<u8>]) -> bool {
+        let mut parts = Vec::new();
+        for part in &self.parts {
+            match part {
+                Part::Segment(text) => {
+                    let pieces = text.split(|&byte| byte == b'/').filter(|piece| !piece.is_empty());
+                    parts.extend(pieces.map(|piece| Some(piece.to_ascii_lowercase())));
+                }
+                Part::AnySegments => parts.push(None),
+            }
+        }
+        let fits =
+            |part: &Option<Vec<u8>>, folder: &Vec<u8>| part.as_ref().is_none_or(|own| glob(own, folder));
+        wildcard(&parts, folders, self.open, Option::is_none, fits)
+    }
 }
 
 /// What a pattern must match if it matches anything. No escape takes the letter for a digit.
@@ -92,7 +109,6 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::policy::wildcard::glob;
 
     fn matches(pattern: &str, path: &str) -> bool {
         PathPattern::parse(pattern).unwrap().matches(&Path::parse(path).unwrap())

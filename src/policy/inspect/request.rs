@@ -134,6 +134,11 @@ impl RequestRule {
         self.takes(method) && self.path.matches(path)
     }
 
+    /// Whether some server could take the request for one that matches. The answer to HEAD tells much of that to GET.
+    pub fn may_match(&self, method: &str, folders: &[Vec<u8>]) -> bool {
+        (self.takes(method) || method == "HEAD" && self.takes("GET")) && self.path.may_match(folders)
+    }
+
     pub fn takes(&self, method: &str) -> bool {
         self.methods.as_ref().is_none_or(|methods| methods.contains(&method))
     }

@@ -20,7 +20,10 @@ pub struct Spec {
     pub allow_features: Vec<Sourced>,
     pub requests: Option<Vec<Sourced>>,
     pub background: Vec<Sourced>,
+    pub deny: Vec<Sourced>,
+    /// This is `None` if `git` has only `deny`, which limits no other request.
     pub git: Option<GitSpec>,
+    pub git_deny: Vec<Sourced>,
     pub graphql: Option<GraphqlSpec>,
     pub credential: Option<CredentialSpec>,
     pub packages: PackageRules,

@@ -109,6 +109,27 @@ impl Pattern {
         }
     }
 
+    /// Whether it surely matches every host that `inner` does.
+    pub fn covers(&self, inner: &Self) -> bool {
+        let has_name = |name: &Name| self.matches(&Host::Name(name.clone()));
+        match (self, inner) {
+            _ if self == inner => true,
+            (Self::Below(own) | Self::Domain(own), Self::Below(domain)) => own == domain || has_name(domain),
+            (Self::Below(_) | Self::Domain(_), Self::Domain(domain)) => has_name(domain),
+            (_, Self::Address(address)) => self.matches(&Host::Address(*address)),
+            _ => !inner.is_wildcard() && inner.names().into_iter().all(has_name),
+        }
+    }
+
+    /// A host that it matches.
+    pub fn sample(&self) -> Option<Host> {
+        match self {
+            Self::Address(address) => Some(Host::Address(*address)),
+            Self::Below(domain) | Self::Domain(domain) => format!("any-name.{domain}").parse().ok(),
+            Self::Exact(_) | Self::Regex(_) => self.names().first().map(|&name| Host::Name(name.clone())),
+        }
+    }
+
     /// The names that it spells out and matches: none for `*.a.test`, two for `^(a|b)\.test$`.
     pub fn names(&self) -> Vec<&Name> {
         match self {

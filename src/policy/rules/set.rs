@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
@@ -15,8 +16,14 @@ pub const MAX_RULES: usize = 1_000_000;
 /// Text of this length is seldom in a name by chance.
 const MIN_CLUE_LENGTH: usize = 8;
 
+/// Its clones share their rules, so thousands of runs can each add a few to one long list.
 #[derive(Clone, Debug, Default)]
 pub struct RuleSet {
+    parts: Vec<Arc<Index>>,
+}
+
+#[derive(Debug)]
+struct Index {
     rules: Vec<Rule>,
     addresses: HashMap<IpAddr, Vec<usize>>,
     /// Exact names and suffixes, those written as regexes too.
@@ -34,7 +41,7 @@ pub enum RuleSetError {
 
 /// The regexes that have to be run. Each is indexed by some text that a name must hold to match it, so
 /// that one pass over the name finds the few that are worth running.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 struct Searches {
     clues: Option<AhoCorasick>,
     /// The rules under each clue.
@@ -45,6 +52,56 @@ struct Searches {
 
 impl RuleSet {
     pub fn new(rules: Vec<Rule>) -> Result<Self, RuleSetError> {
+        Ok(Self { parts: if rules.is_empty() { Vec::new() } else { vec![Index::new(rules)?.into()] } })
+    }
+
+    /// Gives these rules, and after them those of `more`.
+    pub fn and(&self, more: &Self) -> Self {
+        Self { parts: [&self.parts[..], &more.parts].concat() }
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> + Clone {
+        self.parts.iter().flat_map(|part| &part.rules)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    /// The first rule that matches `host`, on whatever port.
+    pub fn find(&self, host: &Host) -> Option<&Rule> {
+        self.best(host, |_| Some(()))
+    }
+
+    /// Finds a rule that surely matches every host of `pattern`, and that `fits`.
+    pub fn covering(&self, pattern: &Pattern, fits: impl Fn(&Rule) -> bool) -> Option<&Rule> {
+        self.best(&pattern.sample()?, |rule| (rule.pattern.covers(pattern) && fits(rule)).then_some(()))
+    }
+
+    /// Finds a rule that surely matches every host of `pattern` on all of `ports`, where one that names no port has all.
+    pub fn covering_on(&self, pattern: &Pattern, ports: &[u16]) -> Option<&Rule> {
+        self.covering(pattern, |rule| ports.iter().all(|&port| rule.restricts_port(port)))
+    }
+
+    /// Finds the first rule with the lowest `rank`, among those that match `host` and have one.
+    pub(in crate::policy) fn best<R: Ord>(
+        &self,
+        host: &Host,
+        rank: impl Fn(&Rule) -> Option<R>,
+    ) -> Option<&Rule> {
+        let mut best = None;
+        for (number, part) in self.parts.iter().enumerate() {
+            part.each_match(host, |index| {
+                let ranked = rank(&part.rules[index]).map(|rank| (rank, number, index));
+                best = best.take().into_iter().chain(ranked).min();
+            });
+        }
+        best.map(|(_, number, index)| &self.parts[number].rules[index])
+    }
+}
+
+impl Index {
+    fn new(rules: Vec<Rule>) -> Result<Self, RuleSetError> {
         if rules.len() > MAX_RULES {
             return Err(RuleSetError::TooMany(rules.len()));
         }
@@ -70,29 +127,6 @@ impl RuleSet {
         }
         let searches = Searches::new(&regexes)?;
         Ok(Self { rules, addresses, domains, searches })
-    }
-
-    pub fn rules(&self) -> &[Rule] {
-        &self.rules
-    }
-
-    /// The first rule that matches `host`, on whatever port.
-    pub fn find(&self, host: &Host) -> Option<&Rule> {
-        self.best(host, |_| Some(()))
-    }
-
-    /// Finds the first rule with the lowest `rank`, among those that match `host` and have one.
-    pub(in crate::policy) fn best<R: Ord>(
-        &self,
-        host: &Host,
-        rank: impl Fn(&Rule) -> Option<R>,
-    ) -> Option<&Rule> {
-        let mut best = None;
-        self.each_match(host, |index| {
-            let ranked = rank(&self.rules[index]).map(|rank| (rank, index));
-            best = best.take().into_iter().chain(ranked).min();
-        });
-        best.map(|(_, index)| &self.rules[index])
     }
 
     /// Visits the index of each rule that matches, in no order, and some more than once.
@@ -185,7 +219,7 @@ mod tests {
     #[test]
     fn only_the_regexes_that_a_name_comes_close_to_are_tried_and_each_once() {
         let set = set(&[r"^api[0-9]+\.a\.test$", r"^cdn[0-9]+\.a\.test$", r"^([a-z]+|[0-9]+)-b\.b\.test$"]);
-        let candidates = |name| Vec::from_iter(set.searches.candidates(name));
+        let candidates = |name| Vec::from_iter(set.parts[0].searches.candidates(name));
         assert_eq!((candidates("cdn1.a.test"), candidates("x-b.b.test")), (vec![1], vec![2]));
         assert!(candidates("www.a.test").is_empty());
     }

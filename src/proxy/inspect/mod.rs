@@ -52,7 +52,8 @@ impl Inspector {
     pub fn load(config: &Config, previous: Option<&Self>, shared: Option<Authority>) -> Result<Self, Error> {
         let broker = Broker::load(config, previous.map(|previous| &previous.broker))?;
         let mut in_memory = shared.map(Arc::new).or_else(|| previous?.in_memory.clone());
-        let inspects = config.policy.environments.iter().any(|environment| environment.inspects());
+        let inspects = config.blueprints.may_inspect()
+            || config.policy.environments.iter().any(|environment| environment.inspects());
         let authority = match (&config.tls.ca, &in_memory) {
             _ if !inspects => None,
             (Some(folder), _) => Some(Arc::new(Authority::open(folder)?)),

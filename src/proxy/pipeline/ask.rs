@@ -5,7 +5,7 @@ use std::pin::pin;
 use tokio::time::{Instant, sleep_until};
 
 use super::identify::RequestContext;
-use crate::state::Question;
+use crate::state::{Petitioner, Question};
 use crate::wire::{Reason, Target};
 
 /// Returns once the request is to be judged again: after a yes, or after any change that leaves nothing to ask.
@@ -19,14 +19,14 @@ pub(super) async fn wait(
     let proxy = &client.proxy;
     let environment = context.open_environment()?.clone();
     let run = proxy.run_of(&context.identity).clone();
-    let id = Question::id_of(&run, &environment.name, target);
+    let from = Petitioner::new(&run, &environment.name, client.connection.peer.ip());
+    let id = from.question_id(target);
     if run.was_denied(&id) {
         return Err(Reason::ApprovalDenied);
     }
     let deadline = Instant::now() + environment.ask.timeout;
     let stays = |question: &Question| proxy.is_unsettled(question);
-    let waiter =
-        proxy.runs.questions.join(&run, &environment.name, target, environment.ask.timeout, stays)?;
+    let waiter = proxy.runs.questions.join(&from, target, environment.ask.timeout, stays)?;
     let question = waiter.question.clone();
     let answer = async {
         loop {

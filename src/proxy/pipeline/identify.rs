@@ -60,9 +60,8 @@ impl<'a> RequestContext<'a> {
                 Ok(identity)
             }
         };
-        let mut environment = (identity.as_ref().map_err(|reason| *reason)).and_then(|identity| {
-            proxy.environment_of(&snapshot, connection, identity, audit::now()).cloned()
-        });
+        let mut environment = (identity.as_ref().map_err(|reason| *reason))
+            .and_then(|identity| proxy.environment_of(&snapshot, connection, identity, audit::now()));
         let identity = identity.unwrap_or(Identity::Address);
         let mut account = &client.home;
         let mut hold = None;
@@ -96,7 +95,7 @@ impl<'a> RequestContext<'a> {
         self.epoch = proxy.epoch();
         self.snapshot = proxy.snapshot();
         let environment = proxy.environment_of(&self.snapshot, connection, &self.identity, audit::now())?;
-        self.environment = Ok(environment.clone());
+        self.environment = Ok(environment);
         Ok(())
     }
 
@@ -105,6 +104,7 @@ impl<'a> RequestContext<'a> {
         let policy = &self.snapshot.config.policy;
         let local = proxy.local.load();
         let judge = policy.judge(environment, &local, audit::now()).with_approval(self.approval.as_ref());
+        let judge = judge.for_client(self.client.connection.peer.ip());
         proxy.run_of(&self.identity).with_grants(|grants| ask(judge.with_grants(grants)))
     }
 

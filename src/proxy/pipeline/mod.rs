@@ -17,6 +17,7 @@ mod repeats;
 mod request;
 mod resolve;
 mod steps;
+mod tripwire;
 mod tunnel;
 
 pub use client::Client;

@@ -11,6 +11,7 @@ use super::connect::Origin;
 use super::identify::RequestContext;
 use super::payload::Observed;
 use super::repeats;
+use super::tripwire::Tripped;
 use crate::audit::record::{Decision, Grounds, PackageNote, RunKind};
 use crate::audit::{self, ChainEnded, Receipt};
 use crate::net::{self, Direction, Link, Meter, Moved, Upstream};
@@ -93,12 +94,18 @@ pub(super) async fn deny(mut context: RequestContext<'_>, subject: Subject<'_>, 
         context.snapshot = snapshot;
         context.environment = Ok(environment);
     }
+    if let Some(tripped) = Tripped::by(&context, subject.target, &denial) {
+        let receipt = queue_denial(&context, &subject, &denial);
+        tripped.cut_off(&context);
+        commit_denial(&context, receipt).await;
+        return denial;
+    }
     let repeat = repeats::note(&context, subject.method, subject.target, &denial);
     // A failure had the policy's leave, and a name that went to the parent has left unguarded.
     let needs_record =
         denial.reason.verdict() != Verdict::Deny || context.left_to_parent.load(Ordering::Relaxed);
     if repeat.is_none() || needs_record {
-        write_denial(&context, &subject, &denial).await;
+        commit_denial(&context, queue_denial(&context, &subject, &denial)).await;
     } else {
         let env = context.environment.as_ref().ok().map(|environment| environment.name.clone());
         let repeated = Repeated { env, method: subject.method, target: subject.target.cloned() };
@@ -110,16 +117,21 @@ pub(super) async fn deny(mut context: RequestContext<'_>, subject: Subject<'_>, 
     }
 }
 
-async fn write_denial(context: &RequestContext<'_>, subject: &Subject<'_>, denial: &Denial) {
+fn queue_denial(context: &RequestContext<'_>, subject: &Subject<'_>, denial: &Denial) -> Option<Receipt> {
     let grounds = Grounds {
         rule: denial.rule.as_deref(),
+        pattern: denial.pattern.as_deref(),
         address: denial.address,
         offered: denial.offered.as_ref(),
         limit: denial.reason.limit(),
         ended_run: context.identity.run_id().filter(|_| context.hold.is_none()),
         ..Grounds::default()
     };
-    if let Ok((_, receipt)) = queue(context, subject, denial.reason, grounds) {
+    queue(context, subject, denial.reason, grounds).ok().map(|(_, receipt)| receipt)
+}
+
+async fn commit_denial(context: &RequestContext<'_>, receipt: Option<Receipt>) {
+    if let Some(receipt) = receipt {
         // If this fails the line stays queued, and the request is refused all the same.
         let _ = context.chain().commit(receipt).await;
     }
@@ -167,6 +179,7 @@ fn queue(
     };
     let (id, receipt) = context.chain().decide(&Decision {
         env,
+        phase: context.environment.as_ref().ok().and_then(|environment| environment.phase.as_deref()),
         client: context.client.connection.peer,
         method: subject.method,
         host: subject.target.map(|target| &target.host),
@@ -192,7 +205,11 @@ impl OpenFlow {
     /// Moves bytes both ways until both sides have ended, or the flow is cut.
     pub async fn relay(&self, client: &mut Link, upstream: &mut Upstream) -> Result<(), Reason> {
         self.set_relayed();
-        self.unless_cut(pin!(net::relay(client, upstream, self, &self.hellos))).await
+        let outcome = self.unless_cut(pin!(net::relay(client, upstream, self, &self.hellos))).await;
+        // A harness stops a run as soon as its last program exits, and the origin's close may still be on its way.
+        outcome.or_else(
+            |reason| if reason == Reason::RunEnded && client.has_hung_up() { Ok(()) } else { Err(reason) },
+        )
     }
 
     /// Has the relay hold every ClientHello to the tunnel's host, as the first one was.

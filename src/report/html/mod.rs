@@ -279,7 +279,7 @@ impl Happening {
             EventKind::Policy => match fields.get("action").unwrap_or_default() {
                 PolicyChangeKind::Reload => "Policy reloaded",
                 PolicyChangeKind::ReloadFailed => "Policy reload failed",
-                PolicyChangeKind::Move => "Moved to another environment",
+                PolicyChangeKind::Move => "Moved to other rules",
                 PolicyChangeKind::Unknown => unknown,
             },
             _ => match entry.record.action {
@@ -293,6 +293,7 @@ impl Happening {
                 ActionKind::StoreRestored => "Lost commits written again",
                 ActionKind::Grant => "Grant given",
                 ActionKind::GrantRevoke => "Grant revoked",
+                ActionKind::Tripwire => "Tripwire tripped",
                 ActionKind::AskDeny => "Operator said no",
                 ActionKind::EnvStillSuspended => "Environment still suspended",
                 ActionKind::Prune => "Older records pruned",

@@ -27,6 +27,9 @@ type Raw<'a> = BTreeMap<Text<'a>, &'a RawValue>;
 pub struct Policies {
     pub versions: Capped<Policy>,
     pub exceptions: Capped<ExceptionUse>,
+    /// The run has had each of these beside its environment's rules, from the time that comes with it.
+    pub own_rules: Capped<(Timestamp, String)>,
+    last_own_rules: Option<String>,
     /// The ids and environments seen so far. A restart or a reload may repeat one.
     seen: HashSet<(String, Option<String>)>,
     /// The exceptions of the policy now in force, with their environments.
@@ -90,6 +93,12 @@ impl Policies {
         let fields = entry.fields();
         let Some(mut globals) = fields.get::<Raw<'_>>("in_force") else { return };
         let environments: BTreeMap<Text<'_>, Raw<'_>> = take(&mut globals, "environments");
+        let own_rules = fields.get::<Value>("rules").as_ref().map(text);
+        if own_rules != self.last_own_rules {
+            let row = || (entry.record.time, own_rules.clone().unwrap_or_else(|| "none".into()));
+            self.own_rules.push(self.own_rules.shown.len() < MAX_ROWS, row);
+            self.last_own_rules = own_rules;
+        }
         self.current.clear();
         for (name, keys) in &environments {
             let exceptions: Vec<_> = take(&mut keys.clone(), "exceptions");

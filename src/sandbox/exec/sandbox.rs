@@ -16,6 +16,8 @@ use super::search::Findings;
 use super::trust::Roots;
 use crate::sandbox::probe::Check;
 
+/// The exit status when a tripwire has ended the run.
+pub const TRIPPED: u8 = 123;
 /// The exit status when `--ttl` ran out, as with timeout(1).
 pub const EXPIRED: u8 = 124;
 /// The exit statuses for a program that cannot be run, and for one that is missing, as in a shell.

@@ -16,13 +16,14 @@ use super::held::{Kind, Settled, Shield};
 use super::netns_helper::NetnsHelper;
 use super::network::Services;
 use super::panics;
-use super::sandbox::{EXPIRED, Exit, Sandbox, killed_by};
+use super::sandbox::{EXPIRED, Exit, Sandbox, TRIPPED, killed_by};
 use super::search::Findings;
 use super::signals::{self, Signals};
 use super::terminal;
 use super::trust::Bundle;
 use crate::audit::record::Phase;
 use crate::audit::{Action, Event, Totals, Why};
+use crate::policy::Tripwire;
 use crate::sandbox::UNAVAILABLE;
 use crate::sandbox::probe::{Check, Report, Status};
 use crate::server::Server;
@@ -38,6 +39,8 @@ pub struct Finished {
     pub run: RunId,
     pub status: u8,
     pub why: Why,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tripwire: Option<Tripwire>,
     pub log: Option<PathBuf>,
     pub totals: Totals,
     /// How many proofs held.
@@ -138,6 +141,11 @@ impl Supervisor<'_> {
                 ((Exit { status: UNAVAILABLE, key_press: None }, Why::ProofFailed), Some(error.to_string()))
             }
         };
+        // The command may have ended by itself, on the refusal that tripped.
+        let tripwire = self.server.tripwire();
+        let (status, why) =
+            if tripwire.is_some() && failure.is_none() { (TRIPPED, Why::Tripwire) } else { (status, why) };
+        self.runtime.block_on(self.server.tell_of_tripwire());
         let hints = if why == Why::Exited { self.sandbox.hints(status) } else { Vec::new() };
         let thrown_away: BTreeSet<_> = settled.lost.into_iter().chain(self.sandbox.thrown_away()).collect();
         let thrown_away = thrown_away.iter().map(|path| path.display().to_string()).collect();
@@ -159,6 +167,7 @@ impl Supervisor<'_> {
             run,
             status,
             why,
+            tripwire,
             log,
             totals,
             proofs,

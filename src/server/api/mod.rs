@@ -1,8 +1,10 @@
 //! The control API: HTTP and JSON on a Unix socket. `docs/reference/control-api.md` describes it.
 
 pub mod client;
+mod description;
 mod discovery;
 mod listen;
+mod query;
 mod routes;
 mod socket;
 

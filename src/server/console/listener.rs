@@ -15,7 +15,6 @@ use tokio_rustls::TlsAcceptor;
 
 use super::access::Logins;
 use super::cache::Cache;
-use super::logs::Logs;
 use super::parts::Parts;
 use super::routes::Site;
 use crate::audit::read::Signatures;
@@ -23,9 +22,9 @@ use crate::audit::{Actor, Journal};
 use crate::config::console::{ConsoleSettings, ConsoleTls};
 use crate::config::{Config, text};
 use crate::server::api::Api;
+use crate::server::logs::Logs;
+use crate::server::records::signatures_of;
 use crate::server::{ActivatedSockets, http, listeners};
-use crate::store::Places;
-use crate::store::postgres::Archive;
 
 const MAX_CONNECTIONS: usize = 256;
 /// How often the certificate is read again, since it may be renewed.
@@ -60,17 +59,13 @@ impl Listener {
     /// Makes the console of a running proxy. Call it before the first record is written, so that it misses
     /// none.
     pub fn read_from(self, config: &Config, journal: &Journal) -> Result<Console, Box<dyn Error>> {
-        let logs = match (&config.store, &config.log.dir) {
-            (Some(store), _) => Logs::of_store(Archive::open(store.clone())?),
-            (None, Some(folder)) => Logs::of(Places { paths: vec![folder.clone()], archives: Vec::new() })?,
-            (None, None) => Logs::spooled(journal).map_err(|error| {
+        let logs = match Logs::of_proxy(config)? {
+            Some(logs) => logs,
+            None => Logs::spooled(journal).map_err(|error| {
                 format!("the console cannot keep a copy of the log: {error}; add --log-dir DIR")
             })?,
         };
-        Ok(self.showing(
-            logs,
-            journal.public_key().map_or(Signatures::AsNamed, |key| Signatures::Require(vec![key])),
-        ))
+        Ok(self.showing(logs, signatures_of(journal)))
     }
 
     pub fn showing(self, logs: Logs, signatures: Signatures) -> Console {

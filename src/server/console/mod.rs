@@ -6,11 +6,9 @@
 mod access;
 mod cache;
 mod listener;
-mod logs;
 mod parts;
 mod routes;
-mod spool;
 mod views;
 
+pub use super::logs::Logs;
 pub use listener::{Console, Listener};
-pub use logs::Logs;

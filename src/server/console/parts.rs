@@ -1,22 +1,18 @@
 //! What the page fetches: pieces of HTML, each of which replaces the element that has its id.
 
-use std::io::{self, Read, Seek};
 use std::sync::Arc;
 use std::time::Duration;
 
 use askama::Template;
 use clap::ValueEnum;
-use futures_util::stream;
-use http_body_util::{BodyExt, StreamBody};
 use hyper::StatusCode;
-use hyper::body::{Bytes, Frame};
+use hyper::body::Bytes;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use tokio::task::spawn_blocking;
 
 use super::access::{Refusal, Viewer};
 use super::cache::{Cache, Freshness, Rendered};
-use super::logs::Logs;
 use super::views;
 use crate::audit::read::{Entry, ReadError, Record, Signatures};
 use crate::config::console::Role;
@@ -25,7 +21,9 @@ use crate::control::messages::QuestionState;
 use crate::report::export::Format;
 use crate::report::html::{self, decisions};
 use crate::report::refusals;
-use crate::server::http::{Response, problem, respond};
+use crate::server::http::{Response, problem};
+use crate::server::logs::Logs;
+use crate::server::records;
 use crate::store::Search;
 use crate::wire::RunId;
 
@@ -101,8 +99,13 @@ impl Parts {
             state.connections = Some(open.connections);
             state.run = controller.status().run(&id).await.ok();
             state.questions = controller.status().questions().requests.into_iter().filter(is_own).collect();
-            state.grants =
-                controller.status().grants().grants.into_iter().filter(|grant| grant.run == id).collect();
+            state.grants = controller
+                .status()
+                .grants(false)
+                .grants
+                .into_iter()
+                .filter(|grant| grant.run == id)
+                .collect();
         }
         render(&state)
     }
@@ -171,30 +174,9 @@ impl Parts {
     /// permit, and a failure gives an error and not a short file.
     pub async fn export(&self, id: RunId, format: &str) -> Result<Response, Refusal> {
         let format = Format::from_str(format, true).or(Err((StatusCode::NOT_FOUND, "no such format")))?;
-        let logs = self.logs.clone();
-        let signatures = self.signatures.clone();
-        let turn = self.cache.readers.clone().acquire_owned().await;
-        let written = spawn_blocking(move || {
-            let _turn = turn;
-            let mut file = tempfile::tempfile()?;
-            format
-                .write(&mut file, |visit| logs.read_run(&id, signatures, visit).map_err(io::Error::other))?;
-            file.rewind().map(|()| file)
-        });
-        let file = match written.await.map_err(io::Error::other).flatten() {
-            Ok(file) => file,
-            Err(error) => return Ok(problem(StatusCode::UNPROCESSABLE_ENTITY, error)),
-        };
-        let pieces = stream::try_unfold(file, async |file| {
-            let read = move || {
-                let mut piece = Vec::new();
-                (&file).take(256 << 10).read_to_end(&mut piece)?;
-                Ok((!piece.is_empty()).then(|| (Frame::data(Bytes::from(piece)), file)))
-            };
-            spawn_blocking(read).await?
-        });
-        // An export is never sent as HTML, since it would then run in the console's origin.
-        Ok(respond(StatusCode::OK, "application/octet-stream", "").map(|_| StreamBody::new(pieces).boxed()))
+        let _turn = self.cache.readers.acquire().await;
+        let exported = records::export(self.logs.clone(), self.signatures.clone(), id, format).await;
+        Ok(exported.unwrap_or_else(|error| problem(StatusCode::UNPROCESSABLE_ENTITY, error)))
     }
 }
 

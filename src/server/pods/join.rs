@@ -13,7 +13,7 @@ use crate::audit::Actor;
 use crate::audit::record::Check;
 use crate::control::messages::Join;
 use crate::control::{Controller, Pod};
-use crate::server::http::{self, Response, bearer, json, problem, read_body, status_of};
+use crate::server::http::{self, Response, bearer, json, problem, read_body, refusal};
 
 const MAX_CONNECTIONS: usize = 512;
 /// One address may make this many requests. Each costs the cluster a review, and any sandbox can reach this
@@ -81,7 +81,7 @@ async fn answer(
     };
     match command.await {
         Ok(Ok(response)) => Ok(response),
-        Ok(Err(error)) => Ok(problem(status_of(error.kind), error)),
+        Ok(Err(error)) => Ok(refusal(&error)),
         Err(_) => Err((StatusCode::INTERNAL_SERVER_ERROR, "the action crashed, which is a fault in outgate")),
     }
 }

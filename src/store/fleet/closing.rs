@@ -132,8 +132,11 @@ impl Replica {
         let opened = &Opened { key: key.map(SigningKey::public_base64), ..Opened::default() };
         let restart = Action::Restart(Restart { opened, torn: None, listen: None, totals, terms: None });
         let mut writer = LineWriter::after(run, chain, seq, last_line.as_bytes());
-        let lines = [(Event::Control(&restart), None), (Event::RunEnd { why: Why::Crashed, totals }, key)]
-            .map(|(event, key)| writer.write_text(audit::now(), event, key));
+        let lines = [
+            (Event::Control(&restart), None),
+            (Event::RunEnd { why: Why::Crashed, tripwire: None, totals }, key),
+        ]
+        .map(|(event, key)| writer.write_text(audit::now(), event, key));
         self.check(seat, self.database.close_chain(seat, abandoned, &lines).await)
     }
 

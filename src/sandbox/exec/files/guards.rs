@@ -137,8 +137,8 @@ impl Guards {
         for folder in own_folders.iter().flatten() {
             guards.add(folder, Kind::System, "outgate's own folder");
         }
-        for environment in &config.policy.environments {
-            guards.add_notifier(&environment.ask.notify);
+        for words in config.policy.environments.iter().flat_map(|environment| environment.notifiers()) {
+            guards.add_notifier(words);
         }
         let policy_folder = config.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("."));
         for source in job.config.secret_sources() {
@@ -207,14 +207,14 @@ impl Guards {
     fn add_notifier(&mut self, words: &[String]) {
         let Some((program, arguments)) = words.split_first() else { return };
         let (found, passed_over) = find_program(Path::new(program), Path::new("/"));
-        passed_over.iter().for_each(|path| self.add(path, Kind::Shadowable, "the command of `ask.notify`"));
-        self.add_surroundings(words, Path::new("/"), "beside a file of `ask.notify`");
+        passed_over.iter().for_each(|path| self.add(path, Kind::Shadowable, "the notify command"));
+        self.add_surroundings(words, Path::new("/"), "beside a file of a notify command");
         let named =
             arguments.iter().map(|argument| Path::new("/").join(argument)).filter(|path| path.is_file());
         found
             .into_iter()
             .chain(named)
-            .for_each(|path| self.add(&path, Kind::Fixed, "a file of `ask.notify`"));
+            .for_each(|path| self.add(&path, Kind::Fixed, "a file of a notify command"));
     }
 
     /// The folders from which a command that starts in `start` may load code.

@@ -169,7 +169,7 @@ impl Services {
 /// Every port that some rule opens.
 fn ports_of(environment: &Environment) -> Vec<u16> {
     let Environment { allow, exceptions, inspect, ports, .. } = environment;
-    let rules = (allow.rules().iter())
+    let rules = (allow.rules())
         .chain(exceptions.iter().map(|each| &each.rule))
         .chain(inspect.iter().map(|each| &each.rule));
     let ports: BTreeSet<_> =

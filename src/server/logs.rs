@@ -1,4 +1,4 @@
-//! Where the console finds records. Every call here may block.
+//! Where the console and the API find records. Every call here may block.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::spool::Spool;
 use crate::audit::Journal;
 use crate::audit::read::{Entry, Follower, Order, ReadError, Reader, Reading, Signatures, Sources, Visitor};
+use crate::config::Config;
 use crate::report::catalog::Catalog;
 use crate::store::postgres::{self, Archive};
 use crate::store::{Listing, Places, Search};
@@ -54,13 +55,14 @@ impl Logs {
         Ok(Self { places, index: Mutex::default(), spool: None })
     }
 
-    /// Reads a replica's store. The replica has reached it already, so it is not tested here.
-    pub(super) fn of_store(archive: Archive) -> Self {
-        Self {
-            places: Places { paths: Vec::new(), archives: vec![archive] },
-            index: Mutex::default(),
-            spool: None,
-        }
+    /// Reads what a proxy stores, which it has reached already. `None` if its log goes only to standard output.
+    pub(super) fn of_proxy(config: &Config) -> Result<Option<Self>, ReadError> {
+        let places = match (&config.store, &config.log.dir) {
+            (Some(store), _) => Places { paths: Vec::new(), archives: vec![Archive::open(store.clone())?] },
+            (None, Some(folder)) => Places { paths: vec![folder.clone()], archives: Vec::new() },
+            (None, None) => return Ok(None),
+        };
+        Ok(Some(Self { places, index: Mutex::default(), spool: None }))
     }
 
     pub(super) fn spooled(journal: &Journal) -> io::Result<Self> {
