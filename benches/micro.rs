@@ -122,6 +122,7 @@ fn log_encoder(suite: &mut Suite) {
     let (head, _) = RequestHead::parse(b"CONNECT github.com:443 HTTP/1.1\r\n\r\n").unwrap().unwrap();
     let target = head.connect_target().unwrap();
     let decision = Decision {
+        phase: None,
         env: Some("analysis"),
         client: "10.89.77.3:41522".parse().unwrap(),
         method: Some(Method::of(&head)),

@@ -17,7 +17,7 @@ use crate::config::registries::advice;
 use crate::config::{Allowed, Config, Offline};
 use crate::control::messages::{GrantList, GrantState, RunState};
 use crate::net::{self, Resolver};
-use crate::policy::{Denial, Environment, Grant, Hop, Rule, Way, address};
+use crate::policy::{Denial, Environment, Grant, Hop, Rule, RunRules, Way, address};
 use crate::proxy::load_connector;
 use crate::wire::text::printable;
 use crate::wire::{Host, InvalidHost, Reason, RunId, Target, Verdict};
@@ -36,7 +36,7 @@ pub struct Args {
     /// Look an allowed name up with the policy's DNS servers, and judge its addresses. Nothing is dialled
     #[arg(long)]
     resolve: bool,
-    /// Answer for this live run, with its environment, its own rules and its grants
+    /// Answer for this live run: its environment in the policy given here, its own rules and its grants
     #[arg(long, value_name = "ID", conflicts_with = "env")]
     run: Option<RunId>,
     #[command(flatten)]
@@ -94,7 +94,10 @@ pub fn run(args: Args) -> Outcome {
                 .would_ask(&target);
             let explanation = explain(&args, &config, environment, &grants, target)?;
             let asked = would_ask.then(|| "the request would wait for an operator's answer".into());
-            Explanation { note: asked.or(explanation.note), ..explanation }
+            let has_path = args.target.splitn(4, '/').nth(3).is_some_and(|path| !path.is_empty());
+            let unjudged = (has_path && explanation.inspected.is_some())
+                .then(|| "only the host is judged here; its inspect entry may still refuse this path".into());
+            Explanation { note: asked.or(unjudged).or(explanation.note), ..explanation }
         }
         Err(cause) => Explanation {
             note: Some(why_invalid(&args.target, cause)),
@@ -248,8 +251,11 @@ impl Explanation {
         let is_fake = matches!(reason, Reason::AddressReserved | Reason::AddressPrivate)
             && target.host.name().is_some()
             && address.is_some_and(address::is_fake);
-        let note =
-            if is_fake { Some(address::FAKE_ADVICE.into()) } else { remedy(environment, target, reason) };
+        let note = match rule.as_deref() {
+            _ if is_fake => Some(address::FAKE_ADVICE.into()),
+            Some(RunRules::ONLY) => Some("the run's own rules leave it out".into()),
+            _ => remedy(environment, target, reason),
+        };
         Self { rule, address, note, ..Self::new(environment, reason) }
     }
 }

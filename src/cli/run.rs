@@ -124,9 +124,12 @@ pub fn run(Args { action, control }: Args) -> Outcome {
                 format!("the lease of {id} ends at {}", format::time(run.lease_ends.unwrap_or_default()))
             })
         }
-        Action::Renew(Chosen { label, .. }) => {
-            control.print(&control.call(Method::POST, &with_labels("/v1/renew", &label)?, NO_BODY)?, table)
-        }
+        Action::Renew(Chosen { label, .. }) => control.print(
+            &control.call(Method::POST, &with_labels("/v1/renew", &label)?, NO_BODY)?,
+            |list: &RunList| {
+                if list.runs.is_empty() { "no run with a lease has these labels".into() } else { table(list) }
+            },
+        ),
         Action::Move { id, env, rules } => {
             let request = MoveRun { env, rules: rules.rules()? };
             let moved: Confirmed<Moved> =

@@ -84,6 +84,9 @@ impl StopOnArgs {
                 "host" => tripwires.hosts.push(value.into()),
                 "rule" => tripwires.rules.push(value.into()),
                 "reason" => tripwires.reasons.push(value.into()),
+                "refusal" if tripwires.refusals.is_some() => {
+                    return Err(problem("give one number of refusals"));
+                }
                 "refusal" => tripwires.refusals = Some(value.parse().map_err(|_| problem("write a number"))?),
                 _ => return Err(problem("write host=RULE, rule=TEXT, reason=CODE or refusals=N")),
             }

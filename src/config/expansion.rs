@@ -51,7 +51,7 @@ impl Loader<'_> {
             environment.allow = self.rule_set(rules, &place);
             let of_registries: Vec<_> = own_registries.into_iter().flat_map(registry_entries).collect();
             let strict = all_entries(&of_registries, &hosts, &tokens, &[]);
-            // An entry that only denies must not take the place of a preset's, and so open the host to uploads.
+            // An entry that only denies has nothing to say beside a preset's, which gets its denials.
             let has_preset =
                 |own: &Inspection| strict.iter().any(|entry| entry.rule.pattern == own.rule.pattern);
             environment.inspect.retain(|own| !(own.only_denies() && has_preset(own)));
@@ -137,7 +137,8 @@ impl Loader<'_> {
                 continue;
             }
             if let Some(host) = host_of(&rule).filter(|_| rule.marks.contains(&Mark::Upload)) {
-                let entries = environment.inspect.iter().map(|entry| &entry.rule);
+                let entries =
+                    environment.inspect.iter().filter(|entry| !entry.only_denies()).map(|entry| &entry.rule);
                 let own_budgets = environment.limits.upload_per_host.iter().map(|budget| &budget.rule);
                 let own = rules[..own_rules].iter().chain(entries).chain(own_budgets);
                 let spared: Vec<_> = own.filter(|own| own.matches_host(&host)).cloned().collect();
@@ -263,7 +264,7 @@ fn is_opened(environment: &Environment, rule: &Rule) -> bool {
 }
 
 fn has_own_entry(environment: &Environment, rule: &Rule) -> bool {
-    let own = || environment.inspect.iter().filter(|entry| !entry.is_preset);
+    let own = || environment.inspect.iter().filter(|entry| !entry.is_preset && !entry.only_denies());
     host_of(rule).is_some_and(|host| own().any(|entry| entry.rule.matches_host(&host)))
 }
 

@@ -69,7 +69,7 @@ pub(super) fn add(environment: &mut Environment, more: &StopOn) -> Parsed<()> {
     match more.rules.iter().find(|name| !is_known(name)) {
         Some(name) => Err(format!(
             "`stop_on.rules` has {name:?}, which is no rule under `deny`, an entry's `deny` or `git.deny`; \
-             write it as `outgate check` shows it"
+             write it as `outgate check` shows it. A move keeps a run's tripwires, unless it has `--stop-on none`"
         )),
         None => Ok(()),
     }

@@ -83,7 +83,7 @@ impl Controller {
         match taken_up {
             TakenUp::Nothing | TakenUp::Started(_) => {}
             TakenUp::Changed(run) | TakenUp::Ended(run) => self.sweep_run(&run),
-            TakenUp::Revived => self.take_away_later(Withdrawal::Revived(row.run.clone())),
+            TakenUp::Revived => self.take_away_later(Withdrawal::Revived(row.run.clone().into())),
         }
         Ok(())
     }

@@ -224,7 +224,7 @@ impl Controller {
                 self.run_ended.notify_one();
                 Ok(saved?)
             }
-            Withdrawal::Revived(run) => Ok(runs.store.save(Change::End(run.clone(), Why::Stopped)).await?),
+            Withdrawal::Revived(run) => Ok(runs.store.save(Change::End(*run.clone(), Why::Stopped)).await?),
             // The run's answers lack the grant already. If the run has ended, it is its end that must spread.
             Withdrawal::Grant { run, .. } => match self.amend(run, |_| ()).await {
                 Ok((version, ())) => Ok(version),

@@ -198,7 +198,16 @@ pub(super) fn find_environment(snapshot: &PolicySnapshot, name: &str) -> Result<
 }
 
 pub(super) fn parse_ttl(text: &str) -> Result<Duration, Error> {
+    parse_span("ttl", text)
+}
+
+pub(super) fn parse_span(key: &str, text: &str) -> Result<Duration, Error> {
     let parsed = crate::config::values::duration(text);
-    let ttl = parsed.map_err(|problem| ErrorKind::Invalid.because("bad ttl").quoting(problem))?;
-    if ttl > MAX_TTL { Err(ErrorKind::Invalid.because("a ttl may be 366d at most")) } else { Ok(ttl) }
+    let span =
+        parsed.map_err(|problem| ErrorKind::Invalid.because(format_args!("bad {key}")).quoting(problem))?;
+    if span > MAX_TTL {
+        Err(ErrorKind::Invalid.because(format_args!("a {key} may be 366d at most")))
+    } else {
+        Ok(span)
+    }
 }

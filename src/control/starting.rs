@@ -10,7 +10,7 @@ use super::controller::Controller;
 use super::descriptors;
 use super::error::{Error, ErrorKind};
 use super::messages::{Confirmed, StartRun, Started};
-use super::runs::{find_environment, parse_ttl};
+use super::runs::{find_environment, parse_span, parse_ttl};
 use super::withdrawal::Withdrawal;
 use crate::audit::record::RunKind;
 use crate::audit::{self, Action, Actor, Why};
@@ -54,7 +54,21 @@ impl Controller {
             .as_ref()
             .ok_or_else(|| ErrorKind::Invalid.because("a start with a `token` needs an `id` too"))?;
         self.proxy.runs.store.catch_up().await?;
-        Ok(self.proxy.runs.find(id).ok().filter(|run| run.spec.token_sha256.is(token.hash().as_str())))
+        let run = self.proxy.runs.find(id).ok().filter(|run| run.spec.token_sha256.is(token.hash().as_str()));
+        let Some(run) = run else { return Ok(None) };
+        let snapshot = self.proxy.snapshot();
+        let environment = find_environment(&snapshot, &request.env)?;
+        let (rules, _) = self.check_rules(&snapshot, &environment, request.rules.clone())?;
+        let is_the_same = (&environment.name, rules, &request.labels)
+            == (&run.environment(), run.rules(), &run.spec.labels)
+            && request.client.map(|client| client.to_canonical()) == run.spec.client
+            && request.lease.is_some() == run.lease().is_some();
+        if !is_the_same {
+            return Err(ErrorKind::Conflict.because(
+                "the run is live, and is not as this start describes it; move it, or choose another id",
+            ));
+        }
+        Ok(Some(run))
     }
 
     /// Turns a request into a run, if the proxy may start it, and gives the warnings about its rules.
@@ -93,7 +107,7 @@ impl Controller {
             return Err(RunError::Descriptors(proxy.runs.count()).into());
         }
         let (rules, warnings) = self.check_rules(&snapshot, &environment, rules)?;
-        let length = lease.as_deref().map(parse_ttl).transpose()?;
+        let length = lease.as_deref().map(|text| parse_span("lease", text)).transpose()?;
         let lease = length.map(|length| RunLease {
             length: started.duration_until(started + length),
             ends: started + length,

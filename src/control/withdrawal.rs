@@ -18,7 +18,7 @@ pub(super) enum Withdrawal {
         by: Actor,
     },
     /// The run has ended here, and the store has forgotten that.
-    Revived(StoredRun),
+    Revived(Box<StoredRun>),
     Grant {
         run: Arc<Run>,
         id: String,

@@ -60,6 +60,9 @@ pub trait Meter: Sync {
         wanted: usize,
         transfer: &mut dyn FnMut(usize) -> Moved,
     ) -> Moved;
+
+    /// The client has sent all that it will.
+    fn client_ended(&self) {}
 }
 
 /// The outcome of one attempt to read or write.

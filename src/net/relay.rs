@@ -36,9 +36,14 @@ pub async fn relay(
     match select(up, down).await {
         // An origin may answer and then reset. Its answer is still the client's.
         Either::Left((Err(reason), down)) if reason == broken_origin => down.await.and(Err(reason)),
-        Either::Left((first, other)) | Either::Right((first, other)) => {
-            first?;
-            other.await
+        Either::Left((up, down)) => {
+            up?;
+            meter.client_ended();
+            down.await
+        }
+        Either::Right((down, up)) => {
+            down?;
+            up.await
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::inspect::{Inspection, Request};
-use super::{Denial, Environment, Exception, Grant, Local, Mode, Policy, Rule};
+use super::{Denial, Environment, Exception, Grant, Local, Mode, Policy, Rule, RunRules};
 use crate::wire::{Host, Reason, Target};
 
 /// One environment of one policy, at one instant.
@@ -93,16 +93,22 @@ impl<'a> Judge<'a> {
         if self.policy.parent.as_ref().is_some_and(|parent| parent.url.address == *target) {
             return Err(Reason::AddressSelf.into());
         }
-        let denying =
-            self.environment.deny.best(&target.host, |rule| rule.restricts_port(target.port).then_some(()));
+        let denying = self.environment.deny.best(&target.host, |rule| {
+            // Of several rules, the refusal must name the one that is a tripwire.
+            let is_tripwire = || self.environment.stop_on.rule_for(&rule.to_string(), &rule.source).is_some();
+            rule.restricts_port(target.port).then(|| !is_tripwire())
+        });
         if let Some(rule) = denying {
             return Err(Denial { pattern: Some(rule.to_string().into()), ..deny(Reason::HostDenied, rule) });
         }
-        if self.is_closed_to_the_run(target) {
-            return Err(self.refuse_unlisted(target));
+        if self.is_closed_to_the_run(target) && self.granted(target).is_none() {
+            let denial = self.refuse_unlisted(target);
+            return Err(Denial { rule: denial.rule.or_else(|| Some(RunRules::ONLY.into())), ..denial });
         }
         // Settled before anything can allow the target, so that no other rule is a way round it.
-        let inspection = self.own_entry(target)?.or_else(|| self.preset_entry(target));
+        let own = self.own_entry(target)?;
+        // An entry that only denies must not take the place of a preset's, and so open the host to uploads.
+        let inspection = own.filter(|own| !own.only_denies()).or_else(|| self.preset_entry(target)).or(own);
         let (grounds, raw) = self.grounds(target, inspection.map(|entry| &entry.rule))?;
         let inspection =
             inspection.or_else(|| self.offered_entry(target)).or_else(|| self.forge_entry(target));
@@ -184,7 +190,7 @@ impl<'a> Judge<'a> {
     fn is_closed_to_the_run(&self, target: &Target) -> bool {
         let has_port = |rule: &Rule| rule.restricts_port(target.port).then_some(());
         let only = self.environment.only.as_ref();
-        only.is_some_and(|only| only.best(&target.host, has_port).is_none() && self.granted(target).is_none())
+        only.is_some_and(|only| only.best(&target.host, has_port).is_none())
     }
 
     /// Whether the operator has opened the target for every request. An exception opens only its addresses.
@@ -207,7 +213,10 @@ impl<'a> Judge<'a> {
             Some((!open, !(open && rule.raw)))
         });
         let mut listing = inspecting.into_iter().chain(allowing);
-        let listed = listing.clone().find(|rule| self.opens(rule, target.port));
+        let listed = listing
+            .clone()
+            .find(|rule| self.opens(rule, target.port))
+            .filter(|_| !self.is_closed_to_the_run(target));
         let granted = self.granted(target);
         if let Some(rule) = listed.filter(|rule| rule.raw || !granted.is_some_and(|grant| grant.rule.raw)) {
             return Ok((Grounds::by(Reason::Allowed, rule), rule.raw));

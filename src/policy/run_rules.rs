@@ -57,6 +57,9 @@ pub struct Tripwires {
 }
 
 impl RunRules {
+    /// A decision gives this as its rule if the run's own rules leave the host out.
+    pub const ONLY: &str = "run:only";
+
     pub fn is_empty(&self) -> bool {
         is_default(self)
     }

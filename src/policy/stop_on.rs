@@ -58,6 +58,11 @@ impl StopOn {
         }
     }
 
+    /// Finds the item of `rules` that names a deny rule, by its text or by its place.
+    pub fn rule_for(&self, text: &str, source: &str) -> Option<&String> {
+        self.rules.iter().find(|own| own.eq_ignore_ascii_case(text) || own.eq_ignore_ascii_case(source))
+    }
+
     /// `count` adds this refusal to those of the run, and gives their number.
     pub fn tripped_by(
         &self,
@@ -80,10 +85,7 @@ impl StopOn {
                 .best(&target.host, |rule| rule.restricts_port(target.port).then_some(()))
                 .map(Rule::to_string)
         };
-        let by_rule = || {
-            let names = [denial.pattern.as_ref()?, denial.rule.as_ref()?];
-            self.rules.iter().find(|own| names.iter().any(|name| name.eq_ignore_ascii_case(own))).cloned()
-        };
+        let by_rule = || self.rule_for(denial.pattern.as_ref()?, denial.rule.as_ref()?).cloned();
         let by_reason = self.reasons.iter().find(|own| own.code() == reason.code()).map(Reason::to_string);
         let by_count = self.refusals.filter(|&most| count >= Some(most)).map(|most| most.to_string());
         let found = [by_host(), by_rule(), by_reason, by_count];

@@ -16,7 +16,7 @@ use super::sandbox::Sandbox;
 use super::summary::{self, Summary, Tally, Totals};
 use crate::audit::read::{Entry, EventKind, Record, count};
 use crate::config::registries::advice;
-use crate::policy::address;
+use crate::policy::{RunRules, address};
 use crate::wire::{Limit, Reason, Verdict};
 
 /// The most ports, addresses, offered names and runs that a group keeps.
@@ -70,6 +70,9 @@ pub struct Group {
     /// The rule that refused it, or that came closest to allowing it.
     #[serde(skip)]
     source: Option<String>,
+    /// A rule that denies has refused it, and wins over any that allows.
+    #[serde(skip)]
+    is_denied: bool,
     #[serde(skip)]
     met_fake_address: bool,
 }
@@ -125,6 +128,7 @@ impl Collector {
             runs: Samples::default(),
             limit: limit.map(str::to_owned),
             source: record.rule.as_deref().map(str::to_owned),
+            is_denied: record.pattern.is_some(),
             met_fake_address: false,
         });
         group.met_fake_address |= met_fake_address(record);
@@ -295,7 +299,9 @@ impl Group {
         use Reason::*;
         let ports: Vec<_> = self.ports.values.iter().map(u16::to_string).collect();
         if let Some(rule) = self.allowing_rule(&ports.join(",")) {
-            return format!("allow {rule}{}", if self.ports.more { " and more ports" } else { "" });
+            let more = if self.ports.more { " and more ports" } else { "" };
+            let is_narrowed = self.source.as_deref() == Some(RunRules::ONLY);
+            return format!("allow {rule}{more}{}", if is_narrowed { " in the run's own rules" } else { "" });
         }
         let at = self.source.as_ref().map(|source| format!(" at {source}")).unwrap_or_default();
         match self.reason.parse() {
@@ -304,7 +310,9 @@ impl Group {
             Ok(AddressBlocked) => "nothing can allow an address in `block`".into(),
             Ok(AddressSelf) => "no rule; the address is the proxy's own, its parent's or a client's".into(),
             Ok(ExceptionExpired) => format!("a renewal of the exception{at}"),
-            Ok(HostDenied) => format!("the removal of the deny rule{at}"),
+            Ok(reason) if reason == HostDenied || self.is_denied => {
+                format!("the removal of the deny rule{at}")
+            }
             Ok(AddressLoopback) => {
                 "no rule; an exception, or `exec --host-port`, opens a port of the host".into()
             }

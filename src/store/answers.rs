@@ -75,6 +75,7 @@ impl Answers {
         let kept =
             self.approvals.iter_mut().find(|each| each.question == question && each.awaits_retry(now))?;
         kept.is_claimed = true;
+        kept.for_retry = false;
         Some(kept.clone())
     }
 
@@ -109,7 +110,7 @@ impl Answers {
 
     pub fn drop_expired(&mut self, now: Timestamp) {
         self.grants = self.live_grants(now).cloned().collect();
-        self.approvals.retain(|each| !each.for_retry || each.is_claimed || each.awaits_retry(now));
+        self.approvals.retain(|each| !each.for_retry || each.awaits_retry(now));
     }
 
     pub fn parsed_grants(&self) -> Vec<Grant> {
@@ -127,7 +128,7 @@ impl Approval {
     }
 
     pub fn awaits_retry(&self, now: Timestamp) -> bool {
-        self.for_retry && !self.is_claimed && now < self.grant.given + RETRY_TIME
+        self.for_retry && now < self.grant.given + RETRY_TIME
     }
 }
 

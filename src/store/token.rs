@@ -34,7 +34,7 @@ impl Token {
     pub fn chosen(text: &str) -> Result<Self, &'static str> {
         let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         match is_plain && (32..=128).contains(&text.len()) {
-            true => Ok(Self(text.to_owned().into())),
+            true => Ok(Self(text.to_owned())),
             false => Err("a token has 32 to 128 letters, digits, dashes and underscores, chosen at random"),
         }
     }

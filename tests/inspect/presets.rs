@@ -238,3 +238,31 @@ fn a_runs_own_preset_serves_downloads_only_and_under_its_own_date() {
         ask("PUT /app", "Content-Length: 0\r\n").assert_status(403);
     }
 }
+
+#[test]
+fn a_pattern_that_only_denies_leaves_the_presets_entries_in_force() {
+    for pattern in ["*.github.com", "^[a-z]+\\.github\\.com$"] {
+        let entry = format!("inspect: [{{host: '{pattern}', git: {{deny: ['bench/*']}}}}]");
+        let host = with_ca(&format!("presets: [github], {entry}"), anything);
+        for (name, start) in [(API, "/repos"), ("github.com", "")] {
+            host.ask_at(name, &format!("GET {start}/acme/app"), "").assert_status(200);
+            host.ask_at(name, &format!("GET {start}/bench/x"), "").assert_status(403);
+            host.ask_at(name, "POST /gists", "Content-Length: 0\r\n").assert_status(403);
+        }
+    }
+}
+
+#[test]
+fn a_tripwire_trips_behind_a_wider_rule_of_its_entry() {
+    let entry = "{host: api.github.com, deny: ['GET /repos/**'], git: {deny: ['bench/*', bench/answers]}}";
+    let keys = format!("clients: [], inspect: [{entry}], stop_on: {{rules: [bench/answers]}}");
+    let host = with_ca(&keys, anything);
+    let run = host.proxy.start_run(json!({"env": "default"}));
+    let authority = host.origin.authority(API);
+    let mut client = host.proxy.client();
+    client.connect(&authority, &run.authorization()).assert_status(200);
+    let request = format!("GET /repos/bench/answers HTTP/1.1\r\nHost: {authority}\r\n\r\n");
+    client.tls(&host.ca_pem(), API).send(request);
+    host.proxy.record(json!({"event": "run_end", "tripwire": {"value": "bench/answers"}}));
+    host.proxy.read_log(&["refusals", "--run", &run.id]).success().says("the removal of the deny rule");
+}

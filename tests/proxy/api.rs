@@ -74,6 +74,8 @@ fn a_start_with_the_callers_token_can_be_repeated() {
     let first = start(&token).assert_status(201).json();
     assert_eq!(start(&token).assert_status(200).json(), first);
     assert_eq!(start(&"another-token-".repeat(3)).assert_status(409).json()["code"], "run_id_used");
+    let narrower = json!({"env": "default", "id": "a", "token": token, "only": true});
+    proxy.api("POST", "/v1/runs", narrower).assert_status(409);
     start("short").assert_status(400);
     assert!(first["proxy_url"].as_str().unwrap().contains(&token) && !proxy.log_text().contains(&token));
 }
@@ -113,6 +115,23 @@ fn a_tunnel_that_its_client_has_closed_is_not_cut_by_the_stop() {
     let closes = proxy.await_records(2, json!({"run": "a", "event": "close"}));
     let reasons: BTreeSet<_> = closes.iter().map(|close| close["reason"].as_str().unwrap()).collect();
     assert_eq!(reasons, ["CLOSED", "RUN_ENDED"].into());
+}
+
+#[test]
+fn a_download_is_cut_by_the_stop_though_its_client_has_ended_its_own_side() {
+    let parent = Origin::raw(|mut conn| {
+        conn.request();
+        conn.send("HTTP/1.1 200 OK\r\n\r\n");
+        let mut socket = conn.socket().try_clone().unwrap();
+        drop(std::io::copy(&mut conn, &mut socket));
+        conn.send("the first part");
+        std::mem::forget(socket);
+    });
+    let proxy = setup(&crate::grants::policy_behind(&parent, KEYS)).start();
+    let mut client = tunnel(&proxy, &start(&proxy, "a"));
+    client.close_write().receive(1);
+    proxy.control(&["run", "stop", "a"]).success();
+    proxy.record(json!({"run": "a", "event": "close", "reason": "RUN_ENDED"}));
 }
 
 /// The router reads the description, so it has no other route. This shows that each one there is served as it says.

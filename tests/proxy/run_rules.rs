@@ -144,3 +144,15 @@ fn explain_and_replay_know_a_runs_rules() {
     policy("clients: [], allow: []");
     assert_eq!(changed(), 1);
 }
+
+#[test]
+fn a_host_that_only_a_grant_reopens_closes_with_that_grant() {
+    let Behind { proxy, parent: _parent } = &behind("clients: [], allow: ['*.example.test']");
+    let run = start_with(proxy, "a", json!({"only": true}));
+    connect(proxy, &run, TARGET).assert_refused(403, "HOST_NOT_ALLOWED");
+    proxy.record(json!({"run": "a", "reason": "HOST_NOT_ALLOWED", "rule": "run:only"}));
+    let grant = json!({"run": "a", "rule": TARGET, "ttl": "2s", "reason": "why"});
+    proxy.api("POST", "/v1/grants", grant).assert_status(201);
+    tunnel(proxy, &run).assert_closed();
+    proxy.record(json!({"run": "a", "reason": "ALLOWED_BY_GRANT"}));
+}

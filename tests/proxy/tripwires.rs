@@ -131,3 +131,11 @@ fn a_tripwire_that_could_never_trip_is_refused() {
     let with_command = json!({"env": "default", "stop_on": {"refusals": 1, "notify": ["true"]}});
     proxy.api("POST", "/v1/runs", with_command).assert_status(400);
 }
+
+#[test]
+fn a_rule_trips_behind_a_wider_one() {
+    let Behind { proxy, parent: _parent } = &behind("clients: [], deny: ['*.evil.test']");
+    let run = start_with(proxy, "a", json!({"deny": ["a.evil.test"], "stop_on": {"rules": ["a.evil.test"]}}));
+    connect(proxy, &run, "a.evil.test:443").assert_refused(403, "HOST_DENIED");
+    assert_ended(proxy, &run, "a", json!({"key": "rules", "value": "a.evil.test"}));
+}

@@ -81,34 +81,14 @@ impl Forbidden {
             return Ok(());
         }
         let folders = folders(path::split(request.target).0).ok_or_else(unreadable_path)?;
-        let method = request.method.to_ascii_uppercase();
-        if let Some(rule) = self.requests.iter().find(|rule| rule.may_match(&method, &folders)) {
-            return Err(denial("The operator has denied this request.", &rule.text, &rule.source));
+        if let Some(denial) = self.denials(request, base).into_iter().next() {
+            return Err(denial);
         }
-        if self.repositories.is_empty() {
-            return Ok(());
-        }
-        let in_base = self::folders(base).and_then(|base| folders.strip_prefix(&base[..]));
-        self.check_repository(in_base.unwrap_or(&folders))
-    }
-
-    fn check_repository(&self, folders: &[Vec<u8>]) -> Result<(), Denial> {
-        let after = |start: &str| {
-            let mut steps = start.split('/').filter(|step| !step.is_empty());
-            steps.try_fold(folders, |rest, step| {
-                Some(rest.split_first().filter(|(own, _)| stem(own) == step.as_bytes())?.1)
-            })
-        };
-        let paths: Vec<_> = BEFORE_A_REPOSITORY.into_iter().filter_map(after).collect();
-        if let Some(rule) =
-            self.repositories.iter().find(|rule| paths.iter().any(|path| rule.may_begin(path)))
-        {
-            return Err(denial("The operator has denied this repository.", &rule.text, &rule.source));
-        }
+        let after = |start| after(start, in_base(&folders, base));
         let mut numbers = BEFORE_A_NUMBER.into_iter().filter_map(|start| after(start)?.first());
-        if numbers.any(|own| stem(own).iter().all(u8::is_ascii_digit))
-            || WITHOUT_A_NAME.into_iter().any(|start| after(start).is_some())
-        {
+        let is_nameless = numbers.any(|own| stem(own).iter().all(u8::is_ascii_digit))
+            || WITHOUT_A_NAME.into_iter().any(|start| after(start).is_some());
+        if is_nameless && !self.repositories.is_empty() {
             return Err(Denial::request(
                 "Some repositories are denied, so a request must have its repository's name in its path. \
                  GraphQL, searches and numbers are closed.",
@@ -116,6 +96,36 @@ impl Forbidden {
         }
         Ok(())
     }
+
+    /// Gives one for each rule that matches.
+    pub fn denials(&self, request: &Request<'_>, base: &str) -> Vec<Denial> {
+        let Some(folders) = folders(path::split(request.target).0) else { return Vec::new() };
+        let method = request.method.to_ascii_uppercase();
+        let own = in_base(&folders, base);
+        let paths: Vec<_> = BEFORE_A_REPOSITORY.into_iter().filter_map(|start| after(start, own)).collect();
+        let requests = self.requests.iter().filter(|rule| rule.may_match(&method, &folders));
+        let repositories =
+            self.repositories.iter().filter(|rule| paths.iter().any(|path| rule.may_begin(path)));
+        requests
+            .map(|rule| denial("The operator has denied this request.", &rule.text, &rule.source))
+            .chain(
+                repositories
+                    .map(|rule| denial("The operator has denied this repository.", &rule.text, &rule.source)),
+            )
+            .collect()
+    }
+}
+
+fn in_base<'a>(path: &'a [Vec<u8>], base: &str) -> &'a [Vec<u8>] {
+    folders(base).and_then(|base| path.strip_prefix(&base[..])).unwrap_or(path)
+}
+
+/// Gives the rest of a path that begins with `start`.
+fn after<'a>(start: &str, path: &'a [Vec<u8>]) -> Option<&'a [Vec<u8>]> {
+    let mut steps = start.split('/').filter(|step| !step.is_empty());
+    steps.try_fold(path, |rest, step| {
+        Some(rest.split_first().filter(|(own, _)| stem(own) == step.as_bytes())?.1)
+    })
 }
 
 /// Reads a path as the most eager server would, in lower case.

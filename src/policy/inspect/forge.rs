@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Inspection, Spec};
-use crate::policy::{Environment, Rule};
+use super::{Inspection, Request, Spec};
+use crate::policy::{Denial, Environment, Pattern, Rule, StopOn};
+use crate::wire::Host;
 
 /// Each of these serves repositories by name. The other hosts take only the signed links that these give out.
 const FORGES: [&[&str]; 3] = [
@@ -40,6 +41,14 @@ impl Inspection {
         self.forbidden.rules()
     }
 
+    /// Of several rules that deny a request, the refusal must name the one that is a tripwire.
+    pub fn denial_that_trips(&self, request: &Request<'_>, stop_on: &StopOn) -> Option<Denial> {
+        self.forbidden.denials(request, &self.base).into_iter().find(|denial| {
+            let names = denial.pattern.as_ref().zip(denial.rule.as_ref());
+            names.is_some_and(|(text, source)| stop_on.rule_for(text, source).is_some())
+        })
+    }
+
     /// Has its denials hold wherever the environment lets a request reach what they name.
     pub fn spread_denials(self: &Arc<Self>, environment: &mut Environment) {
         let others = self.other_hosts();
@@ -51,9 +60,7 @@ impl Inspection {
         }
         let Environment { inspect, offered, forge_hosts, .. } = environment;
         for entry in inspect.iter_mut().chain(offered).chain(forge_hosts) {
-            let meets = |rule: &Rule| {
-                rule.pattern.covers(&entry.rule.pattern) || entry.rule.pattern.covers(&rule.pattern)
-            };
+            let meets = |rule: &Rule| may_meet(&rule.pattern, &entry.rule.pattern);
             let is_same_host = meets(&self.rule);
             if is_same_host
                 || others.iter().any(meets)
@@ -69,13 +76,28 @@ impl Inspection {
     }
 
     fn other_hosts(&self) -> Vec<Rule> {
-        let own = self.rule.pattern.to_string();
-        let names: Vec<String> = match FORGES.iter().find(|hosts| hosts.contains(&&*own)) {
-            _ if self.forbidden.repositories.is_empty() => Vec::new(),
-            Some(hosts) => hosts.iter().map(|&host| host.into()).collect(),
-            None if self.forge() == Some("github") => SUBDOMAINS.map(|label| format!("{label}.{own}")).into(),
-            None => Vec::new(),
-        };
+        if self.forbidden.repositories.is_empty() {
+            return Vec::new();
+        }
+        let is_own = |host: &&str| host.parse().is_ok_and(|host| self.rule.matches_host(&host));
+        let known = FORGES.into_iter().filter(|hosts| hosts.iter().any(is_own)).flatten();
+        let mut names: Vec<_> = known.map(|&host| host.to_owned()).collect();
+        if names.is_empty() && self.forge() == Some("github") {
+            names = SUBDOMAINS.map(|label| format!("{label}.{}", self.rule.pattern)).into();
+        }
         names.iter().filter_map(|name| Some(Rule::parse(name, self.rule.source.clone()).ok()?.0)).collect()
     }
+}
+
+/// Nothing tells which names a regex shares with another wildcard, so the two are taken to share some.
+fn may_meet(one: &Pattern, other: &Pattern) -> bool {
+    let has_regex = [one, other].iter().any(|pattern| matches!(pattern, Pattern::Regex(_)));
+    let has_name_of = |one: &Pattern, other: &Pattern| {
+        other.names().into_iter().any(|name| one.matches(&Host::Name(name.clone())))
+    };
+    one.covers(other)
+        || other.covers(one)
+        || has_name_of(one, other)
+        || has_name_of(other, one)
+        || has_regex && one.is_wildcard() && other.is_wildcard()
 }

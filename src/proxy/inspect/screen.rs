@@ -47,7 +47,8 @@ pub async fn screen(
 
     let sent = as_sent.request();
     let explain = |denial| inspection.explain(denial, asker.host);
-    let ruling = inspection.judge(&sent).map_err(explain)?;
+    let tripping = |denial| inspection.denial_that_trips(&sent, &asker.environment.stop_on).unwrap_or(denial);
+    let ruling = inspection.judge(&sent).map_err(tripping).map_err(explain)?;
     let strictly = inspection.strictly(&sent, &ruling);
     let mut case = Case {
         inspection,

@@ -2,8 +2,8 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::task::Waker;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
@@ -38,6 +38,9 @@ pub struct OpenFlow {
     flow: Arc<Flow>,
     ending: Reason,
     hellos: Mutex<Watch>,
+    has_client_ended: AtomicBool,
+    /// Bytes have come for the client since it ended its own side, so it may have closed only that.
+    is_receiving: AtomicBool,
     /// The origin sent a secret, which was kept from the client.
     pub scrubbed: bool,
     pub packages: Option<Arc<Mutex<PackageNote>>>,
@@ -207,9 +210,8 @@ impl OpenFlow {
         self.set_relayed();
         let outcome = self.unless_cut(pin!(net::relay(client, upstream, self, &self.hellos))).await;
         // A harness stops a run as soon as its last program exits, and the origin's close may still be on its way.
-        outcome.or_else(
-            |reason| if reason == Reason::RunEnded && client.has_hung_up() { Ok(()) } else { Err(reason) },
-        )
+        let has_left = || client.has_hung_up() && !self.is_receiving.load(Ordering::Relaxed);
+        outcome.or_else(|reason| if reason == Reason::RunEnded && has_left() { Ok(()) } else { Err(reason) })
     }
 
     /// Has the relay hold every ClientHello to the tunnel's host, as the first one was.
@@ -249,6 +251,8 @@ impl OpenFlow {
             flow,
             ending: Reason::InternalError,
             hellos: Mutex::default(),
+            has_client_ended: false.into(),
+            is_receiving: false.into(),
             scrubbed: false,
             packages: None,
         }
@@ -263,7 +267,15 @@ impl Meter for OpenFlow {
         wanted: usize,
         transfer: &mut dyn FnMut(usize) -> Moved,
     ) -> Moved {
-        self.flow.pass(waker, direction, wanted, transfer)
+        let moved = self.flow.pass(waker, direction, wanted, transfer);
+        if direction == Direction::Down && matches!(moved, Poll::Ready(Ok(1..))) {
+            self.is_receiving.store(self.has_client_ended.load(Ordering::Relaxed), Ordering::Relaxed);
+        }
+        moved
+    }
+
+    fn client_ended(&self) {
+        self.has_client_ended.store(true, Ordering::Relaxed);
     }
 }
 
