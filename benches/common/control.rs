@@ -5,11 +5,11 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// Starts a run, and returns the header line that its clients send.
-pub fn start_run(socket: &Path, environment: &str) -> io::Result<String> {
-    let body = json!({"env": environment}).to_string();
+pub fn start_run(socket: &Path, body: &Value) -> io::Result<String> {
+    let body = body.to_string();
     let request = format!(
         "POST /v1/runs HTTP/1.1\r\nHost: outgate\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()

@@ -304,3 +304,17 @@ fn outgate(workload: &Workload, folder: &Path) -> io::Result<String> {
     policy["environments"] = json!({ENVIRONMENT: environment});
     Ok(policy.to_string())
 }
+
+/// The body that starts one of the workload's runs.
+pub fn run(workload: &Workload, number: usize) -> serde_json::Value {
+    if !workload.own_rules {
+        return json!({"env": ENVIRONMENT});
+    }
+    json!({
+        "env": ENVIRONMENT,
+        "phase": "agent",
+        "allow": [ALLOWED_HOST],
+        "deny": [format!("task{number}.test")],
+        "stop_on": {"hosts": [format!("answers{number}.test")]},
+    })
+}

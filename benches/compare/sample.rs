@@ -129,7 +129,7 @@ impl Bench {
         let logins = match workload.runs {
             0 => vec![String::new()],
             runs => (0..runs)
-                .map(|_| control::start_run(&control, proxies::ENVIRONMENT))
+                .map(|number| control::start_run(&control, &proxies::run(workload, number)))
                 .collect::<Result<_, _>>()?,
         };
         let inspected = workload.operation.is_inspected();

@@ -13,6 +13,8 @@ pub struct Workload {
     pub log: Log,
     /// Started runs, each with a token and budgets, in a signed log. Tunnels take them in turn.
     pub runs: usize,
+    /// Each run has rules, a phase and a tripwire of its own.
+    pub own_rules: bool,
     /// Tunnels go to 1,000 names in turn.
     pub many_names: bool,
     /// Tunnels go through a parent proxy.
@@ -113,6 +115,7 @@ const SETUP: Workload = Workload {
     rules: Rules::Names(50),
     log: Log::Stream,
     runs: 0,
+    own_rules: false,
     many_names: false,
     parent: false,
     strict: false,
@@ -184,6 +187,8 @@ pub const WORKLOADS: &[Workload] = &[
     FOLDER,
     Workload { name: "runs100", runs: 100, ..FOLDER },
     Workload { name: "runs1000", runs: 1000, ..FOLDER },
+    Workload { name: "rules1", runs: 1, own_rules: true, ..FOLDER },
+    Workload { name: "rules5000", runs: 5000, own_rules: true, ..FOLDER },
     Workload { name: "viewers", beside: Beside::Viewers, ..FOLDER },
     Workload {
         name: "store",
@@ -270,6 +275,7 @@ pub const TARGETS: &[Target] = {
         target("Start-up, 10,000 real regexes", "bigregex", StartUp, Peer(Squid), 1.0),
         target("Tunnel, with tokens, budgets and signing", "runs100", Cpu, Own("folder"), 1.15),
         target("Tunnel, 1,000 runs", "runs1000", Cpu, Own("runs100"), 1.1),
+        target("Tunnel, 5,000 runs with their own rules", "rules5000", Cpu, Own("rules1"), 1.1),
         target("Tunnel, beside 5,000 open ones", "crowded", Cpu, Own("setup"), 1.1),
         target("Tunnel, with ten viewers", "viewers", Cpu, Own("folder"), 1.1),
         target("Tunnel, with a store", "store", Cpu, Own("runs100"), 1.5),

@@ -55,7 +55,7 @@ impl Proxy {
 
     /// Returns the header line that the run's clients send.
     pub fn start_run(&self, environment: &str) -> io::Result<String> {
-        control::start_run(&self.path("control.sock"), environment)
+        control::start_run(&self.path("control.sock"), &json!({"env": environment}))
     }
 
     /// Reloads each second, every other time with a broken policy. It returns only on an error.

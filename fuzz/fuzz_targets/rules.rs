@@ -31,12 +31,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
 
     let set = RuleSet::new(rules).unwrap();
-    let matchers: Vec<_> =
-        set.rules().iter().map(|rule| naive::matcher(&rule.source, &rule.pattern)).collect();
+    let matchers: Vec<_> = set.rules().map(|rule| naive::matcher(&rule.source, &rule.pattern)).collect();
     for name in &names {
         let host = Host::Name(name.clone());
         let mut first = None;
-        for (rule, matches) in set.rules().iter().zip(&matchers) {
+        for (rule, matches) in set.rules().zip(&matchers) {
             assert_eq!(rule.matches_host(&host), matches(name), "{rule} against {name}");
             first = first.or(matches(name).then_some(&rule.source));
         }

@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             continue;
         };
         let allow = &config.policy.environments[0].allow;
-        let spelt = allow.rules().iter().flat_map(|rule| rule.pattern.names()).map(ToString::to_string);
+        let spelt = allow.rules().flat_map(|rule| rule.pattern.names()).map(ToString::to_string);
         for name in names.split(' ').map(String::from).chain(spelt.take(4)) {
             for host in [format!("x.{name}"), name].iter().filter_map(|name| name.parse::<Host>().ok()) {
                 if let Some(rule) = allow.find(&host) {
