@@ -266,3 +266,10 @@ fn a_tripwire_trips_behind_a_wider_rule_of_its_entry() {
     host.proxy.record(json!({"event": "run_end", "tripwire": {"value": "bench/answers"}}));
     host.proxy.read_log(&["refusals", "--run", &run.id]).success().says("the removal of the deny rule");
 }
+
+#[test]
+fn without_a_ca_an_entry_that_only_denies_keeps_the_presets_budget() {
+    let keys = "presets: [github], inspect: [{host: github.com, git: {deny: ['bench/*']}}]";
+    let proxy = Proxy::start(&format!("environments: {{default: {{{keys}}}}}"));
+    proxy.command(&["check", "--config", "policy.yaml"]).success().says("1MiB to github.com");
+}

@@ -197,9 +197,9 @@ fn a_tripwire_ends_the_command_with_a_status_of_its_own() {
         let origin = lab.https(REGISTRY, |_| Response::ok(""));
         let job = Job::of_user(lab);
         let flags = format!("--allow *.example.test --stop-on host={REGISTRY} --stop-on refusals=2");
-        job.inside(&flags, "curl -s https://other.test; true").success();
+        job.inside(&flags, "curl -s https://other.test || true").success();
         for rest in ["sleep 600", "true"] {
-            let ran = job.inside(&flags, &format!("curl -s https://{REGISTRY}; {rest}"));
+            let ran = job.inside(&flags, &format!("curl -s https://{REGISTRY} || {rest}"));
             ran.exits(123).says("ended by a tripwire").says(&format!("stop_on.hosts {REGISTRY}"));
         }
         assert!(origin.connections().is_empty());
