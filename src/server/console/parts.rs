@@ -174,8 +174,14 @@ impl Parts {
     /// permit, and a failure gives an error and not a short file.
     pub async fn export(&self, id: RunId, format: &str) -> Result<Response, Refusal> {
         let format = Format::from_str(format, true).or(Err((StatusCode::NOT_FOUND, "no such format")))?;
-        let _turn = self.cache.readers.acquire().await;
-        let exported = records::export(self.logs.clone(), self.signatures.clone(), id, format).await;
+        let turn = self.cache.readers.clone().acquire_owned().await;
+        let export = records::export(self.logs.clone(), self.signatures.clone(), id, format);
+        // The reading goes on if the viewer leaves, so its turn must last as long.
+        let reading = tokio::spawn(async move {
+            let _turn = turn;
+            export.await
+        });
+        let exported = reading.await.map_err(std::io::Error::other).flatten();
         Ok(exported.unwrap_or_else(|error| problem(StatusCode::UNPROCESSABLE_ENTITY, error)))
     }
 }
