@@ -162,9 +162,15 @@ impl Loader<'_> {
 
 /// Gives a rule for every host that a preset stands for.
 pub(super) fn hosts_of(preset: &'static Preset, registries: &[UserRegistries]) -> Vec<Rule> {
-    let parts: Vec<_> = preset.parts().collect();
-    let own = registries.iter().filter(|each| parts.contains(&each.finding.kind.name()));
-    preset.rules().into_iter().chain(own.flat_map(registry_entries).map(|entry| entry.rule)).collect()
+    let own = registries_of(preset, registries).flat_map(registry_entries);
+    preset.rules().into_iter().chain(own.map(|entry| entry.rule)).collect()
+}
+
+pub(super) fn registries_of<'a>(
+    preset: &'static Preset,
+    all: &'a [UserRegistries],
+) -> impl Iterator<Item = &'a UserRegistries> {
+    all.iter().filter(|each| preset.parts().any(|part| part == each.finding.kind.name()))
 }
 
 /// Gives the presets' rules that stay tunnels everywhere, and their hosts for downloads, each once.

@@ -13,11 +13,11 @@ use super::draft::{Allowed, Draft};
 use super::expansion;
 use super::loader::Loader;
 use super::presets::{self, Preset};
-use super::stop_on::{self, numbered_rules};
+use super::stop_on::{self, numbered_rules, rule_set};
 use super::user_registries::UserRegistries;
 use super::values::{self, Parsed, format_size};
 use super::{Overrides, Sources};
-use crate::policy::{Environment, HostBudget, Limits, Mode, Rule, RuleSet, RunBudgets, RunRules};
+use crate::policy::{Environment, HostBudget, Limits, Mode, Rule, RunBudgets, RunRules};
 
 /// This many combinations of an environment and presets are kept, each for all the runs that have it.
 const KEPT_EXPANSIONS: NonZero<usize> = NonZero::new(64).unwrap();
@@ -132,9 +132,7 @@ impl Blueprints {
     }
 
     fn gaps(&self, preset: &'static Preset) -> impl Iterator<Item = String> {
-        let parts: Vec<_> = preset.parts().collect();
-        let own = self.registries.iter().filter(move |each| parts.contains(&each.finding.kind.name()));
-        own.filter_map(|each| each.finding.note())
+        expansion::registries_of(preset, &self.registries).filter_map(|each| each.finding.note())
     }
 
     /// A rule that opens a preset's host changes what the preset means, so such rules are expanded with the presets.
@@ -266,8 +264,4 @@ fn phase(name: &str) -> Parsed<Arc<str>> {
             Err(format!("a phase's name has up to {MAX_PHASE} letters, digits, dots, dashes and underscores"))
         }
     }
-}
-
-fn rule_set(rules: Vec<Rule>) -> Parsed<RuleSet> {
-    RuleSet::new(rules).map_err(|error| error.to_string())
 }

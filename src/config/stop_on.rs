@@ -34,7 +34,7 @@ pub(super) fn parse(written: &Tripwires, source: &str) -> Parsed<StopOn> {
         return Err("`refusals` must be 1 or more".into());
     }
     Ok(StopOn {
-        hosts: RuleSet::new(numbered_rules(hosts, source)?).map_err(|error| error.to_string())?,
+        hosts: rule_set(numbered_rules(hosts, source)?)?,
         rules: rules.iter().map(|text| text.trim().into()).collect(),
         reasons: reasons.collect::<Result<_, _>>()?,
         refusals: *refusals,
@@ -53,18 +53,20 @@ pub(super) fn numbered_rules(texts: &[String], source: &str) -> Parsed<Vec<Rule>
         .collect()
 }
 
+pub(super) fn rule_set(rules: Vec<Rule>) -> Parsed<RuleSet> {
+    RuleSet::new(rules).map_err(|error| error.to_string())
+}
+
 /// Adds tripwires to an environment that has all its other rules. It fails if one of them could never trip, and
 /// adds them even then.
 pub(super) fn add(environment: &mut Environment, more: &StopOn) -> Parsed<()> {
     environment.deny = environment.deny.and(&more.hosts);
     environment.stop_on = environment.stop_on.and(more);
     let is_known = |name: &str| {
-        let is_named =
-            |text: &str, source: &str| [text, source].iter().any(|own| own.eq_ignore_ascii_case(name));
         let mut of_entries =
             environment.entries().chain(&environment.forge_hosts).flat_map(|entry| entry.deny_rules());
-        of_entries.any(|(text, source)| is_named(text, source))
-            || environment.deny.rules().any(|rule| is_named(&rule.to_string(), &rule.source))
+        of_entries.any(|(text, source)| StopOn::names(name, text, source))
+            || environment.deny.rules().any(|rule| StopOn::names(name, &rule.to_string(), &rule.source))
     };
     match more.rules.iter().find(|name| !is_known(name)) {
         Some(name) => Err(format!(

@@ -58,9 +58,13 @@ impl StopOn {
         }
     }
 
-    /// Finds the item of `rules` that names a deny rule, by its text or by its place.
+    /// Whether an item of `rules` names a deny rule, by its text or by its place.
+    pub fn names(item: &str, text: &str, source: &str) -> bool {
+        item.eq_ignore_ascii_case(text) || item.eq_ignore_ascii_case(source)
+    }
+
     pub fn rule_for(&self, text: &str, source: &str) -> Option<&String> {
-        self.rules.iter().find(|own| own.eq_ignore_ascii_case(text) || own.eq_ignore_ascii_case(source))
+        self.rules.iter().find(|item| Self::names(item, text, source))
     }
 
     /// `count` adds this refusal to those of the run, and gives their number.

@@ -81,10 +81,11 @@ impl Forbidden {
             return Ok(());
         }
         let folders = folders(path::split(request.target).0).ok_or_else(unreadable_path)?;
-        if let Some(denial) = self.denials(request, base).into_iter().next() {
+        let own = in_base(&folders, base);
+        if let Some(denial) = self.matching(request.method, &folders, own).into_iter().next() {
             return Err(denial);
         }
-        let after = |start| after(start, in_base(&folders, base));
+        let after = |start| after(start, own);
         let mut numbers = BEFORE_A_NUMBER.into_iter().filter_map(|start| after(start)?.first());
         let is_nameless = numbers.any(|own| stem(own).iter().all(u8::is_ascii_digit))
             || WITHOUT_A_NAME.into_iter().any(|start| after(start).is_some());
@@ -100,10 +101,14 @@ impl Forbidden {
     /// Gives one for each rule that matches.
     pub fn denials(&self, request: &Request<'_>, base: &str) -> Vec<Denial> {
         let Some(folders) = folders(path::split(request.target).0) else { return Vec::new() };
-        let method = request.method.to_ascii_uppercase();
-        let own = in_base(&folders, base);
+        self.matching(request.method, &folders, in_base(&folders, base))
+    }
+
+    /// `own` is the part of `folders` below the entry's base.
+    fn matching(&self, method: &str, folders: &[Vec<u8>], own: &[Vec<u8>]) -> Vec<Denial> {
+        let method = method.to_ascii_uppercase();
         let paths: Vec<_> = BEFORE_A_REPOSITORY.into_iter().filter_map(|start| after(start, own)).collect();
-        let requests = self.requests.iter().filter(|rule| rule.may_match(&method, &folders));
+        let requests = self.requests.iter().filter(|rule| rule.may_match(&method, folders));
         let repositories =
             self.repositories.iter().filter(|rule| paths.iter().any(|path| rule.may_begin(path)));
         requests
